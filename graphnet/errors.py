@@ -1,0 +1,47 @@
+"""Every error that graphnet raises on purpose."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class GraphnetError(Exception):
+    """The base of all graphnet errors. Its message is written for the user."""
+
+
+class SpecError(GraphnetError):
+    """A spec, or an option given beside one, is wrong."""
+
+
+class ShapeError(SpecError):
+    """Tensors do not fit together."""
+
+
+class DataError(GraphnetError):
+    """Data cannot be read, or does not suit the model."""
+
+
+class DivergedError(GraphnetError):
+    """A step's loss or gradient was not finite, so the step changed nothing."""
+
+
+class PluginError(GraphnetError):
+    """A plugin is missing or faulty."""
+
+
+class ModelFileError(GraphnetError):
+    """A model file cannot be read or written."""
+
+
+class BackendError(GraphnetError):
+    """The chosen backend cannot run here."""
+
+
+def suggest(wrong: str, valid: Iterable[str]) -> str:
+    """A sentence that offers the nearest valid name, or else lists the choices."""
+    names = sorted(valid)
+    if nearest := get_close_matches(wrong, names, n=1):
+        return f"Did you mean {nearest[0]!r}?"
+    if not names:
+        return "There is none to choose from."
+    more = ", ..." if len(names) > 12 else "."
+    return f"Choose from {', '.join(map(repr, names[:12]))}{more}"

@@ -1,0 +1,18 @@
+"""Where the elements of one row of a tensor lie in a buffer."""
+
+from math import prod
+from typing import NamedTuple, Self
+
+Dims = tuple[int, ...]
+
+
+class Layout(NamedTuple):
+    """Element `index` lies at `offset + Σ index[axis] · strides[axis]`."""
+
+    dims: Dims
+    strides: Dims
+    offset: int = 0
+
+    @classmethod
+    def dense(cls, dims: Dims) -> Self:
+        return cls(dims, tuple(prod(dims[axis + 1 :]) for axis in range(len(dims))))

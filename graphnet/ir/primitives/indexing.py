@@ -1,0 +1,39 @@
+"""Look-ups along the first axis of a row. An index out of range takes the nearest end."""
+
+from typing import Any
+
+from graphnet.ir.primitive import Array, Kind, define
+from graphnet.ir.tensor import apply
+
+
+def _places(xp: Any, rows: int, indices: Array, size: int) -> tuple[Array, Array]:
+    row = xp.arange(rows).reshape(rows, *[1] * (indices.ndim - 1))
+    return row, xp.clip(xp.nan_to_num(indices), 0, size - 1).astype(xp.int64)
+
+
+def _scatter_add(xp: Any, values: Array, indices: Array, size: int, over_rows: bool) -> Array:
+    rows = len(indices) if len(values) == 1 else len(values)
+    tables = 1 if over_rows else rows
+    indices = xp.broadcast_to(indices, (rows, *indices.shape[1:]))
+    result = xp.zeros((tables, size, *values.shape[indices.ndim :]), values.dtype)
+    xp.add.at(result, _places(xp, tables, indices, size), values)
+    return result
+
+
+define(
+    "take",
+    Kind.GATHER,
+    shape=lambda table, indices: indices + table[1:],
+    compute=lambda xp, table, indices: table[_places(xp, len(table), indices, table.shape[1])],
+    derivative=lambda g, y, table, indices: [
+        apply("scatter_add", g, indices, size=table.dims[0], over_rows=False),
+        None,
+    ],
+)
+define(
+    "scatter_add",
+    Kind.SCATTER,
+    shape=lambda values, indices, size, over_rows: (size, *values[len(indices) :]),
+    compute=_scatter_add,
+    derivative=lambda g, y, values, indices, **_: [apply("take", g, indices), None],
+)

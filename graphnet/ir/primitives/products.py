@@ -1,0 +1,48 @@
+"""The one product: a sum of pairwise products over named axes, as in `einsum`."""
+
+from typing import Any
+
+from graphnet.errors import ShapeError
+from graphnet.ir.layout import Dims
+from graphnet.ir.primitive import Array, Kind, define
+from graphnet.ir.shapes import describe
+from graphnet.ir.tensor import Tensor, apply
+
+Letters = tuple[str, str, str]  # one letter an axis, for the left side, the right and the result
+
+_ROW = "Z"
+
+
+def _shape(left: Dims, right: Dims, axes: Letters, over_rows: bool) -> Dims:
+    letters = "".join(axes)
+    is_repeated = any(len(set(side)) < len(side) for side in axes)
+    if is_repeated or any(letters.count(c) < 2 or not "a" <= c <= "z" for c in letters):
+        raise ShapeError(f"each axis needs a lowercase letter that is in two of {axes}, once each")
+    sizes = dict(zip(axes[0] + axes[1], left + right, strict=False))
+    if any(tuple(map(sizes.get, axes[side])) != dims for side, dims in enumerate((left, right))):
+        raise ShapeError(f"cannot multiply {describe(left)} by {describe(right)}")
+    return tuple(sizes[letter] for letter in axes[2])
+
+
+def _contract(xp: Any, left: Array, right: Array, axes: Letters, over_rows: bool) -> Array:
+    if over_rows:
+        rule = f"{_ROW}{axes[0]},{_ROW}{axes[1]}->{axes[2]}"
+        return xp.einsum(rule, left, right, optimize=True)[None]
+    if len(right) == 1:
+        left, right, axes = right, left, (axes[1], axes[0], axes[2])
+    # Without a row axis on the shared side, all rows go through one matrix product.
+    left, row = (left[0], "") if len(left) == 1 else (left, _ROW)
+    rule = f"{row}{axes[0]},{_ROW}{axes[1]}->{_ROW}{axes[2]}"
+    return xp.einsum(rule, left, right, optimize=True)
+
+
+def _derivative(g: Tensor, y: Tensor, a: Tensor, b: Tensor, axes: Letters, **_: bool) -> Any:
+    left, right, result = axes
+    return [
+        apply("contract", g, b, axes=(result, right, left), over_rows=False),
+        apply("contract", a, g, axes=(left, result, right), over_rows=False),
+    ]
+
+
+# Only simplification, which follows differentiation, sets `over_rows`.
+define("contract", Kind.PRODUCT, shape=_shape, compute=_contract, derivative=_derivative)

@@ -1,0 +1,215 @@
+"""Views, which only change strides, and the spreads that are their transposes.
+
+A convolution is a product with `windows` of its input, and pooling is a reduction of them.
+"""
+
+from itertools import product
+from math import prod
+from typing import Any
+
+from graphnet.errors import ShapeError
+from graphnet.ir.layout import Dims, Layout
+from graphnet.ir.primitive import Array, Kind, define
+from graphnet.ir.shapes import describe
+from graphnet.ir.tensor import Tensor, apply
+
+
+def _reshape_shape(old: Dims, dims: Dims) -> Dims:
+    if prod(old) != prod(dims) or any(size < 1 for size in dims):
+        raise ShapeError(f"cannot reshape {describe(old)} to {describe(dims)}")
+    return dims
+
+
+def _reshape_layout(source: Layout, dims: Dims) -> Layout | None:
+    old = [axis for axis in zip(source.dims, source.strides, strict=True) if axis[0] > 1]
+    strides: list[int] = []
+    left, stride = 1, 0  # the evenly spaced run of elements that is being divided among new axes
+    for size in reversed(dims):
+        while left % size:
+            old_size, old_stride = old.pop()
+            if left == 1:
+                stride = old_stride
+            elif old_stride != left * stride:
+                return None
+            left *= old_size
+        strides.insert(0, stride)
+        left, stride = left // size, stride * size
+    return Layout(dims, tuple(strides), source.offset)
+
+
+define(
+    "reshape",
+    Kind.VIEW,
+    shape=_reshape_shape,
+    compute=lambda xp, x, dims: x.reshape(len(x), *dims),
+    derivative=lambda g, y, x, dims: [g.with_dims(x.dims)],
+    layout=_reshape_layout,
+)
+
+
+def _aligned(old: Dims, dims: Dims) -> Dims:
+    return (1,) * (len(dims) - len(old)) + old
+
+
+def _stretched_axes(old: Dims, dims: Dims) -> Dims:
+    added = len(dims) - len(old)
+    return tuple(i for i, size in enumerate(dims) if i < added or old[i - added] != size)
+
+
+def _broadcast_shape(old: Dims, dims: Dims) -> Dims:
+    if len(old) > len(dims) or any(_aligned(old, dims)[i] > 1 for i in _stretched_axes(old, dims)):
+        raise ShapeError(f"cannot broadcast {describe(old)} to {describe(dims)}")
+    return dims
+
+
+def _broadcast_layout(source: Layout, dims: Dims) -> Layout:
+    stretched = _stretched_axes(source.dims, dims)
+    strides = enumerate(_aligned(source.strides, dims))
+    return Layout(dims, tuple(0 if i in stretched else step for i, step in strides), source.offset)
+
+
+define(
+    "broadcast",
+    Kind.VIEW,
+    shape=_broadcast_shape,
+    compute=lambda xp, x, dims: xp.broadcast_to(
+        x.reshape(len(x), *_aligned(x.shape[1:], dims)), (len(x), *dims)
+    ),
+    derivative=lambda g, y, x, dims: [
+        apply("sum", g, axes=_stretched_axes(x.dims, dims), over_rows=False).with_dims(x.dims)
+    ],
+    layout=_broadcast_layout,
+)
+
+# The same values in every row.
+define(
+    "repeat",
+    Kind.VIEW,
+    shape=lambda dims, batched: dims,
+    compute=lambda xp, x, batched: x,
+    derivative=lambda g, y, x, batched: [g],
+    layout=lambda source, batched: source,
+)
+
+
+def _permute(values: Dims, axes: Dims) -> Dims:
+    if sorted(axes) != list(range(len(values))):
+        raise ShapeError(f"a transpose of {describe(values)} must name each axis once")
+    return tuple(values[axis] for axis in axes)
+
+
+define(
+    "transpose",
+    Kind.VIEW,
+    shape=_permute,
+    compute=lambda xp, x, axes: x.transpose(0, *(axis + 1 for axis in axes)),
+    derivative=lambda g, y, x, axes: [
+        apply("transpose", g, axes=tuple(map(axes.index, range(len(axes)))))
+    ],
+    layout=lambda source, axes: Layout(
+        _permute(source.dims, axes), _permute(source.strides, axes), source.offset
+    ),
+)
+
+
+def _slices(starts: Dims, steps: Dims, dims: Dims) -> tuple[slice, ...]:
+    picks = [
+        slice(start, stop if (stop := start + step * size) >= 0 else None, step)
+        for start, step, size in zip(starts, steps, dims, strict=False)
+    ]
+    return (slice(None), *picks)
+
+
+def _slice_layout(source: Layout, starts: Dims, steps: Dims, dims: Dims) -> Layout:
+    skipped = sum(start * stride for start, stride in zip(starts, source.strides, strict=True))
+    strides = tuple(step * stride for step, stride in zip(steps, source.strides, strict=True))
+    return Layout(dims, strides, source.offset + skipped)
+
+
+def _pad(xp: Any, x: Array, starts: Dims, steps: Dims, dims: Dims) -> Array:
+    padded = xp.zeros((len(x), *dims), x.dtype)
+    padded[_slices(starts, steps, x.shape[1:])] = x
+    return padded
+
+
+define(
+    "slice",
+    Kind.VIEW,
+    shape=lambda old, dims, **_: dims,
+    compute=lambda xp, x, **picks: x[_slices(**picks)],
+    derivative=lambda g, y, x, dims, **picks: [apply("pad", g, dims=x.dims, **picks)],
+    layout=_slice_layout,
+)
+define(
+    "pad",
+    Kind.SPREAD,
+    shape=lambda old, dims, **_: dims,
+    compute=_pad,
+    derivative=lambda g, y, x, dims, **picks: [apply("slice", g, dims=x.dims, **picks)],
+    layout=lambda old, dims, **picks: _slice_layout(Layout.dense(dims), dims=old, **picks),
+)
+
+
+def _windows_layout(source: Layout, size: Dims, stride: Dims, dilation: Dims) -> Layout:
+    """[height, width, channels] becomes [down, across, *size, channels]."""
+    rank = len(size)
+    spans = [(size[i] - 1) * dilation[i] + 1 for i in range(rank)]
+    if len(source.dims) < rank or any(spans[i] > source.dims[i] for i in range(rank)):
+        raise ShapeError(f"a window of {spans} does not fit in {describe(source.dims)}")
+    counts = [(source.dims[i] - spans[i]) // stride[i] + 1 for i in range(rank)]
+    between = [source.strides[i] * stride[i] for i in range(rank)]
+    within = [source.strides[i] * dilation[i] for i in range(rank)]
+    dims = (*counts, *size, *source.dims[rank:])
+    return Layout(dims, (*between, *within, *source.strides[rank:]), source.offset)
+
+
+def _taps(counts: Dims, size: Dims, stride: Dims, dilation: Dims) -> list[tuple[Any, Any]]:
+    """For each place in a window: its index into the windows, and into the image."""
+    return [
+        (
+            (slice(None),) * (1 + len(size)) + tap,
+            _slices(tuple(i * gap for i, gap in zip(tap, dilation, strict=True)), stride, counts),
+        )
+        for tap in product(*map(range, size))
+    ]
+
+
+def _windows_shape(dims: Dims, **window: Dims) -> Dims:
+    return _windows_layout(Layout.dense(dims), **window).dims
+
+
+def _windows(xp: Any, x: Array, **window: Dims) -> Array:
+    dims = _windows_shape(x.shape[1:], **window)
+    windows = xp.empty((len(x), *dims), x.dtype)
+    for in_windows, in_image in _taps(dims, **window):
+        windows[in_windows] = x[in_image]
+    return windows
+
+
+def _overlap_add(xp: Any, windows: Array, dims: Dims, **window: Dims) -> Array:
+    image = xp.zeros((len(windows), *dims), windows.dtype)
+    for in_windows, in_image in _taps(windows.shape[1:], **window):
+        image[in_image] += windows[in_windows]
+    return image
+
+
+def _windows_derivative(g: Tensor, y: Tensor, x: Tensor, **window: Dims) -> list[Tensor]:
+    return [apply("overlap_add", g, dims=x.dims, **window)]
+
+
+define(
+    "windows",
+    Kind.VIEW,
+    shape=_windows_shape,
+    compute=_windows,
+    derivative=_windows_derivative,
+    layout=_windows_layout,
+)
+define(
+    "overlap_add",
+    Kind.SPREAD,
+    shape=lambda old, dims, **_: dims,
+    compute=_overlap_add,
+    derivative=lambda g, y, x, dims, **window: [apply("windows", g, **window)],
+    layout=lambda old, dims, **window: _windows_layout(Layout.dense(dims), **window),
+)

@@ -1,0 +1,99 @@
+"""Translates NumPy's way of naming axes, where axis 0 is the rows, into per-row terms."""
+
+from collections.abc import Sequence
+from math import prod
+from operator import index as as_integer
+from typing import Any, NoReturn
+
+from graphnet.errors import ShapeError
+from graphnet.ir.layout import Dims
+
+Axes = int | Sequence[int] | None
+
+
+class _Rows(int):
+    """Stands in a shape for the number of rows, which is known only at run time."""
+
+    def __repr__(self) -> str:
+        return "rows"
+
+    def __reduce__(self) -> str:
+        return "ROWS"
+
+    def _refuse(self, *_: object) -> NoReturn:
+        raise TypeError("the number of rows is known only at run time; use x.count(0)")
+
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __pow__ = _refuse
+    __truediv__ = __rtruediv__ = __floordiv__ = __rfloordiv__ = __float__ = _refuse
+    __lt__ = __le__ = __gt__ = __ge__ = _refuse
+
+
+ROWS: int = _Rows(-(2**62))
+
+
+def describe(shape: Sequence[int]) -> str:
+    return str(list(shape))
+
+
+def split_rows(shape: Sequence[int]) -> tuple[bool, Dims]:
+    """Whether `shape` starts with the rows, and the rest of it."""
+    batched = len(shape) > 0 and shape[0] is ROWS
+    if any(size is ROWS for size in shape[batched:]):
+        raise ShapeError(f"the rows must come first in {describe(shape)}")
+    return batched, tuple(as_integer(size) for size in shape[batched:])
+
+
+def split_axes(shape: Dims, axis: Axes) -> tuple[bool, Dims]:
+    """Whether `axis` includes the rows, and its other axes counted within a row."""
+    rank = len(shape)
+    batched, _ = split_rows(shape)
+    given = range(rank) if axis is None else axis if isinstance(axis, Sequence) else [axis]
+    if not all(-rank <= axis < rank for axis in given):
+        raise ShapeError(f"shape {describe(shape)} has no axis {axis}")
+    axes = [axis % rank - batched for axis in given]
+    if len(set(axes)) < len(axes):
+        raise ShapeError(f"an axis is repeated in {list(given)}")
+    return -1 in axes, tuple(axis for axis in axes if axis >= 0)
+
+
+def resolve_dims(shape: Dims, wanted: Dims) -> Dims:
+    """The dims of a row after a reshape, with any -1 worked out."""
+    batched, dims = split_rows(shape)
+    if batched and wanted[:1] == (-1,) and prod(wanted[1:]) == prod(dims):
+        return wanted[1:]
+    keeps_rows, new = split_rows(wanted)
+    if keeps_rows != batched:
+        raise ShapeError(f"reshaping {describe(shape)} to {describe(wanted)} would mix rows")
+    if new.count(-1) == 1 and (known := -prod(new)) > 0 and prod(dims) % known == 0:
+        return tuple(prod(dims) // known if size == -1 else size for size in new)
+    return new
+
+
+def parse_index(shape: Dims, index: Any) -> tuple[Dims, Dims, Dims, Dims]:
+    """The starts, steps and sizes of a slice, and its dims once axes are dropped and added."""
+    parts = list(index) if isinstance(index, tuple) else [index]
+    unnamed = len(shape) - sum(part is not None and part is not ... for part in parts)
+    if unnamed < 0:
+        raise ShapeError(f"too many indices for shape {describe(shape)}")
+    gap = next((place for place, part in enumerate(parts) if part is ...), len(parts))
+    parts[gap : gap + 1] = [slice(None)] * unnamed
+    batched, dims = split_rows(shape)
+    if batched and parts.pop(0) != slice(None):
+        raise ShapeError("the rows cannot be indexed; start with `:` or `...`")
+
+    picks: list[range] = []
+    result: list[int] = []
+    for part in parts:
+        if part is None:
+            result.append(1)
+            continue
+        size = dims[len(picks)]
+        if isinstance(part, slice):
+            picks.append(range(size)[part])
+            result.append(len(picks[-1]))
+        else:
+            picks.append(range(size)[part:][:1] if -size <= as_integer(part) else range(0))
+        if not picks[-1]:
+            raise ShapeError(f"{part} selects nothing from an axis of {size}")
+    starts, steps = tuple(pick.start for pick in picks), tuple(pick.step for pick in picks)
+    return starts, steps, tuple(map(len, picks)), tuple(result)

@@ -1,0 +1,29 @@
+"""What a plugin subclasses, and the registry that finds it. The built-ins use the same."""
+
+from graphnet.plugin.array_op import ArrayOp
+from graphnet.plugin.base import Count, Options, Plugin
+from graphnet.plugin.context import Context, Declaration, Init, UpdateContext
+from graphnet.plugin.kinds import Criterion, Initializer, Loss, Op, Optimizer, Pass
+from graphnet.plugin.registry import blamed_on, load_file, lookup, register, registered
+
+__all__ = [
+    "ArrayOp",
+    "Context",
+    "Count",
+    "Criterion",
+    "Declaration",
+    "Init",
+    "Initializer",
+    "Loss",
+    "Op",
+    "Optimizer",
+    "Options",
+    "Pass",
+    "Plugin",
+    "UpdateContext",
+    "blamed_on",
+    "load_file",
+    "lookup",
+    "register",
+    "registered",
+]

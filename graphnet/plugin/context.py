@@ -1,0 +1,104 @@
+"""What an op or an optimizer may ask for while it describes its computation."""
+
+import math
+import zlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import count
+from typing import Any, TypeAlias
+
+from numpy.typing import ArrayLike
+
+from graphnet.errors import ShapeError
+from graphnet.ir import Dims, Operand, Tensor, apply, describe
+from graphnet.ir.shapes import split_rows
+from graphnet.math import broadcast_to, cos, log1p, sqrt
+
+# An initializer's name, {"name": ..., **options}, one number for all, or literal values.
+Init: TypeAlias = str | Mapping[str, Any] | ArrayLike
+
+
+@dataclass(frozen=True)
+class Declaration:
+    """An array that a node keeps between steps."""
+
+    node: str
+    name: str  # within the node
+    dims: Dims
+    init: Init | None  # None: whatever suits the activation that follows
+    trainable: bool
+
+    @property
+    def full_name(self) -> str:
+        return f"{self.node}.{self.name}"
+
+    @property
+    def is_weight(self) -> bool:
+        """Whether decay, penalties and pruning apply."""
+        return self.trainable and self.name not in ("bias", "gamma", "beta")
+
+
+class Context:
+    """One node's view of the program that is being built."""
+
+    def __init__(self, name: str, training: bool, declare: Callable[[Declaration], Tensor]):
+        self.name = name
+        self.training = training  # False at inference, and always on a frozen node
+        self.updates: list[tuple[Tensor, Tensor]] = []  # each state array and its next value
+        self.min_rows = 1
+        self.index_limits: list[tuple[Tensor, int]] = []
+        self._declare = declare
+        self._draws = count()
+
+    def param(self, name: str, shape: Sequence[int], init: Init | None = None) -> Tensor:
+        """A trainable array, saved as `NODE.name`."""
+        return self._declare(Declaration(self.name, name, _array_dims(shape), init, True))
+
+    def state(self, name: str, shape: Sequence[int], init: Init = 0.0) -> Tensor:
+        """An array that no gradient reaches. It changes only through `update`."""
+        return self._declare(Declaration(self.name, name, _array_dims(shape), init, False))
+
+    def update(self, state: Tensor, value: Operand) -> Tensor:
+        """Stores `value` in `state` when a training step succeeds. Returns `value`."""
+        if state.op != "array":
+            raise TypeError("the first argument of ctx.update must come from ctx.state")
+        new = broadcast_to(value, state.shape)
+        self.updates.append((state, new))
+        return new
+
+    def uniform(self, shape: Sequence[int]) -> Tensor:
+        """Numbers in [0, 1), new for each step, node and call, and the same on every backend."""
+        batched, dims = split_rows(shape)
+        stream = zlib.crc32(f"{self.name}/{next(self._draws)}".encode())
+        return apply("uniform", dims=dims, stream=stream, batched=batched)
+
+    def normal(self, shape: Sequence[int]) -> Tensor:
+        """Standard normal numbers, by the Box-Muller transform."""
+        return sqrt(-2 * log1p(-self.uniform(shape))) * cos(math.tau * self.uniform(shape))
+
+    def require_rows(self, rows: int) -> None:
+        """Has training on smaller batches refused before it starts."""
+        self.min_rows = max(self.min_rows, rows)
+
+    def require_indices(self, indices: Tensor, size: int) -> None:
+        """Has the data behind `indices` checked for whole numbers from 0 to `size` - 1."""
+        self.index_limits.append((indices, size))
+
+
+class UpdateContext(Context):
+    """An optimizer's view of one weight. Its `state` arrays belong to that weight."""
+
+    def __init__(
+        self, name: str, declare: Callable[[Declaration], Tensor], curvature: Callable[[], Tensor]
+    ):
+        super().__init__(name, True, declare)
+        self.lr = apply("runtime", name="lr")  # after the learning-rate schedule
+        self.step = apply("runtime", name="optimizer_step")  # 1 on the first update
+        self.curvature = curvature  # estimates the Gauss-Newton diagonal on this batch
+
+
+def _array_dims(shape: Sequence[int]) -> Dims:
+    batched, dims = split_rows(shape)
+    if batched or any(size < 1 for size in dims):
+        raise ShapeError(f"an array cannot have shape {describe(shape)}; try `x.shape[1:]`")
+    return dims

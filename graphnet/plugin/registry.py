@@ -1,0 +1,96 @@
+"""Finds plugins by name: those registered by decorator, and those of installed packages."""
+
+import runpy
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import TypeVar, cast
+
+from graphnet.errors import GraphnetError, PluginError, SpecError, suggest
+from graphnet.plugin.base import Plugin
+
+P = TypeVar("P", bound=Plugin)
+
+_plugins: defaultdict[str, dict[str, type[Plugin]]] = defaultdict(dict)
+
+
+def register(name: str) -> Callable[[type[P]], type[P]]:
+    """A class decorator that makes a plugin available to specs under `name`."""
+    if not isinstance(name, str) or not name:
+        raise PluginError('a plugin needs a name, as in @gn.register("swish")')
+
+    def add(plugin: type[P]) -> type[P]:
+        if problem := _problem(plugin, name):
+            raise PluginError(f"cannot register {name!r}: {_source(plugin)} {problem}")
+        plugin.registered_as = name
+        _plugins[plugin.kind][name] = plugin
+        return plugin
+
+    return add
+
+
+def registered(kind: type[P]) -> dict[str, type[P]]:
+    """All plugins of a kind, such as `Op`, by name."""
+    _load_installed()
+    return cast(dict[str, type[P]], dict(sorted(_plugins[kind.kind].items())))
+
+
+def lookup(kind: type[P], name: str) -> type[P]:
+    failures = _load_installed()
+    known = _plugins[kind.kind]
+    if name not in known:
+        raise SpecError(
+            " ".join([f"unknown {kind.kind} {name!r}.", suggest(name, known), *failures])
+        )
+    return cast(type[P], known[name])
+
+
+def load_file(path: str | Path) -> None:
+    """Runs a Python file for the plugins that it registers."""
+    with blamed_on(f"plugin file {path}"):
+        runpy.run_path(str(path), run_name=Path(path).name)
+
+
+@contextmanager
+def blamed_on(culprit: str) -> Iterator[None]:
+    """Turns a crash inside a plugin's code into an error that names the plugin."""
+    try:
+        yield
+    except GraphnetError:
+        raise
+    except Exception as error:
+        raise PluginError(f"{culprit} raised {type(error).__name__}: {error}") from error
+
+
+@cache
+def _load_installed() -> list[str]:
+    """A package that fails to load is reported only to those who miss one of its names."""
+    from importlib.metadata import entry_points
+
+    failures = []
+    for entry in entry_points(group="graphnet.plugins"):
+        try:
+            entry.load()
+        except Exception as error:
+            failures.append(f"The plugin package {entry.value} failed to load: {error!r}.")
+    return failures
+
+
+def _problem(plugin: type[Plugin], name: str) -> str | None:
+    if not (isinstance(plugin, type) and issubclass(plugin, Plugin) and hasattr(plugin, "kind")):
+        return "must subclass Op, Loss, Optimizer, Initializer, Pass or Criterion"
+    if missing := plugin.missing_methods():
+        return f"must define {', '.join(missing)}"
+    if clashes := sorted(plugin.reserved_keys & plugin.model_fields.keys()):
+        return f"has the field {clashes[0]!r}, a key that specs use for something else"
+    # The same class may come again, as when a notebook cell is rerun.
+    holder = _plugins[plugin.kind].get(name, plugin)
+    if _source(holder) != _source(plugin):
+        return f"wants a name that {_source(holder)} already has"
+    return None
+
+
+def _source(plugin: type) -> str:
+    return f"{plugin.__module__}.{plugin.__qualname__}"
