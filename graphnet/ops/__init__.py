@@ -1,1 +1,27 @@
-"""Built-in plugins."""
+"""The built-in ops, losses and initializers. Importing a family registers it, as any plugin."""
+
+from graphnet.ops import (
+    activations,
+    arithmetic,
+    convolution,
+    initializers,
+    layers,
+    losses,
+    noise,
+    normalization,
+    pooling,
+    shaping,
+)
+
+__all__ = [
+    "activations",
+    "arithmetic",
+    "convolution",
+    "initializers",
+    "layers",
+    "losses",
+    "noise",
+    "normalization",
+    "pooling",
+    "shaping",
+]

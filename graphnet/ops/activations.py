@@ -1,0 +1,131 @@
+"""Activations. Each stays finite, and so does its gradient, however large its input is."""
+
+from typing import ClassVar
+
+from pydantic import Field
+
+from graphnet import math
+from graphnet.ir import Tensor
+from graphnet.ops.axes import channels, from_end
+from graphnet.plugin import Context, Op, register
+
+
+class Rectifier(Op):
+    """An activation that silences about half of its inputs."""
+
+    suits: ClassVar[str] = "he"
+
+
+@register("relu")
+class Relu(Rectifier):
+    """max(x, 0)."""
+
+    def forward(self, ctx: Context, x: Tensor) -> Tensor:
+        return math.maximum(x, 0)
+
+
+@register("leaky_relu")
+class LeakyRelu(Rectifier):
+    """x above 0, and slope · x below."""
+
+    slope: float = Field(0.01, description="The slope below 0.")
+
+    def forward(self, ctx: Context, x: Tensor) -> Tensor:
+        return math.where(x > 0, x, self.slope * x)
+
+
+@register("prelu")
+class Prelu(Rectifier):
+    """A leaky ReLU that learns a slope for each channel."""
+
+    def forward(self, ctx: Context, x: Tensor) -> Tensor:
+        return math.where(x > 0, x, ctx.param("slope", [channels(x)], 0.25) * x)
+
+
+@register("elu")
+class Elu(Rectifier):
+    """x above 0, and alpha · (eˣ − 1) below."""
+
+    alpha: float = Field(1.0, description="How far below 0 it levels off.")
+
+    def forward(self, ctx: Context, x: Tensor) -> Tensor:
+        # The branch that is not taken must not overflow, or its gradient would be 0 · ∞.
+        below = math.where(x > 0, 0, x)
+        return math.where(x > 0, x, self.alpha * math.expm1(below))
+
+
+@register("softplus")
+class Softplus(Rectifier):
+    """log(1 + eˣ)."""
+
+    def forward(self, ctx: Context, x: Tensor) -> Tensor:
+        return math.softplus(x)
+
+
+@register("gelu")
+class Gelu(Rectifier):
+    """x · Φ(x), with the normal distribution Φ taken exactly, by erf."""
+
+    def forward(self, ctx: Context, x: Tensor) -> Tensor:
+        return x * (0.5 + 0.5 * math.erf(x * 0.5**0.5))
+
+
+@register("silu")
+class Silu(Rectifier):
+    """x · sigmoid(x)."""
+
+    def forward(self, ctx: Context, x: Tensor) -> Tensor:
+        return x * math.sigmoid(x)
+
+
+@register("sigmoid")
+class Sigmoid(Op):
+    """1 / (1 + e⁻ˣ)."""
+
+    def forward(self, ctx: Context, x: Tensor) -> Tensor:
+        return math.sigmoid(x)
+
+
+@register("tanh")
+class Tanh(Op):
+    """The hyperbolic tangent."""
+
+    def forward(self, ctx: Context, x: Tensor) -> Tensor:
+        return math.tanh(x)
+
+
+@register("threshold")
+class Threshold(Op):
+    """1 above 0, and otherwise 0. No gradient passes through it."""
+
+    def forward(self, ctx: Context, x: Tensor) -> Tensor:
+        return x > 0
+
+
+@register("softmax")
+class Softmax(Op):
+    """eˣ / Σeˣ over the last axis."""
+
+    def forward(self, ctx: Context, x: Tensor) -> Tensor:
+        return math.softmax(x, from_end(x, -1))
+
+
+@register("log_softmax")
+class LogSoftmax(Op):
+    """x − log Σeˣ over the last axis."""
+
+    def forward(self, ctx: Context, x: Tensor) -> Tensor:
+        return math.log_softmax(x, from_end(x, -1))
+
+
+@register("identity")
+class Identity(Op):
+    """x, unchanged."""
+
+    def forward(self, ctx: Context, x: Tensor) -> Tensor:
+        return x
+
+
+@register("linear")
+class Linear(Identity):
+    """Another name for `identity`. The layer with weights is `dense`."""

@@ -1,0 +1,69 @@
+"""Reads the options that speak of axes. Specs leave out the batch and put channels last."""
+
+from typing import Annotated, Literal, TypeVar
+
+from pydantic import Field
+
+from graphnet.errors import ShapeError
+from graphnet.ir import Dims, Tensor, describe
+from graphnet.plugin import Count
+
+T = TypeVar("T")
+
+Whole = Annotated[int, Field(strict=True)]
+Width = Annotated[Whole, Field(ge=0)]
+Sizes = Count | tuple[Count, ...]
+Padding = Literal["valid", "same"] | Width | tuple[Width | tuple[Width, Width], ...]
+
+PADDING_HELP = '"valid", "same", a number, or for each axis a number or [before, after].'
+
+
+def channels(x: Tensor) -> int:
+    if not x.dims:
+        raise ShapeError("its input has shape [], with no axis of features; reshape it to [1]")
+    return x.dims[-1]
+
+
+def positions(x: Tensor) -> Dims:
+    """The sizes of the axes before the channels."""
+    if len(x.dims) < 2:
+        raise ShapeError(
+            f"it needs an input of shape [length, channels] or [height, width, channels], "
+            f"not {describe(x.dims)}"
+        )
+    return x.dims[:-1]
+
+
+def from_end(x: Tensor, axis: int) -> int:
+    """`axis` as a negative number, which means the same with and without the rows."""
+    rank = len(x.dims)
+    if not -rank <= axis < rank:
+        raise ShapeError(f"shape {describe(x.dims)} has no axis {axis}; the batch is not counted")
+    return axis % rank - rank
+
+
+def per_axis(x: Tensor, option: str, value: T | tuple[T, ...]) -> tuple[T, ...]:
+    """An option given once, or for each axis before the channels."""
+    rank = len(positions(x))
+    values = value if isinstance(value, tuple) else (value,) * rank
+    if len(values) != rank:
+        raise ShapeError(
+            f"`{option}` has {len(values)} entries, but an input of shape {describe(x.dims)} "
+            f"needs {rank}: one for each axis before the channels"
+        )
+    return values
+
+
+def padding_widths(x: Tensor, padding: Padding, span: Dims, stride: Dims) -> list[tuple[int, int]]:
+    """(before, after) for each axis. "same" gives ⌈size / stride⌉ windows, the extra at the end."""
+    if padding == "same":
+        totals = [
+            max((size - 1) // step * step + extent - size, 0)
+            for size, extent, step in zip(positions(x), span, stride, strict=True)
+        ]
+        return [(total // 2, total - total // 2) for total in totals]
+    if isinstance(padding, tuple):
+        pairs = tuple((width, width) if isinstance(width, int) else width for width in padding)
+        return list(per_axis(x, "padding", pairs))
+    width = 0 if padding == "valid" else padding
+    return [(width, width)] * len(span)

@@ -1,0 +1,53 @@
+"""Layers that are little more than their arrays."""
+
+from pydantic import Field
+
+from graphnet import math
+from graphnet.ir import Tensor
+from graphnet.ops.axes import channels
+from graphnet.plugin import Context, Count, Op, register
+
+
+class Biased(Op):
+    """A layer that may end by adding a number to each channel."""
+
+    bias: bool = Field(True, description="Whether to add a learned number to each output.")
+
+    def add_bias(self, ctx: Context, y: Tensor) -> Tensor:
+        return y + ctx.param("bias", [channels(y)], 0.0) if self.bias else y
+
+
+@register("dense")
+class Dense(Biased):
+    """x · weight + bias, over the last axis."""
+
+    units: Count = Field(description="The number of outputs.")
+
+    def forward(self, ctx: Context, x: Tensor) -> Tensor:
+        return self.add_bias(ctx, x @ ctx.param("weight", [channels(x), self.units]))
+
+
+@register("embedding")
+class Embedding(Op):
+    """Replaces each whole number by a learned vector, on a new last axis."""
+
+    vocabulary: Count = Field(
+        le=2**24,  # beyond this, float32 cannot tell whole numbers apart
+        description="The number of vectors. Inputs run from 0 to one below it.",
+    )
+    units: Count = Field(description="The length of each vector.")
+
+    def forward(self, ctx: Context, indices: Tensor) -> Tensor:
+        ctx.require_indices(indices, self.vocabulary)
+        table = ctx.param("weight", [self.vocabulary, self.units], {"name": "normal", "std": 1.0})
+        return math.take(table, indices)
+
+
+@register("parameter")
+class Parameter(Op):
+    """A learned array that is the same for every row; a constant when frozen."""
+
+    shape: tuple[Count, ...] = Field(description="The shape of the array.")
+
+    def forward(self, ctx: Context) -> Tensor:
+        return ctx.param("value", self.shape)

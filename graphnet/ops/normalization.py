@@ -1,0 +1,74 @@
+"""Batch norm and layer norm. Both centre before they square."""
+
+from math import prod, sqrt
+
+from pydantic import Field
+
+from graphnet import math
+from graphnet.errors import ShapeError
+from graphnet.ir import Tensor
+from graphnet.ops.axes import channels
+from graphnet.plugin import Context, Op, register
+
+
+class Normalization(Op):
+    eps: float = Field(1e-5, gt=0, description="Added to the variance, inside the root.")
+
+    def gamma_and_beta(self, ctx: Context, x: Tensor) -> tuple[Tensor, Tensor]:
+        return ctx.param("gamma", [channels(x)], 1.0), ctx.param("beta", [channels(x)], 0.0)
+
+
+@register("batch_norm")
+class BatchNorm(Normalization):
+    """Standardises each channel: over the batch in training, by running statistics otherwise."""
+
+    decay: float = Field(
+        0.9, ge=0, le=1, description="running = decay · running + (1 − decay) · batch."
+    )
+
+    def forward(self, ctx: Context, x: Tensor) -> Tensor:
+        if not x.batched:
+            raise ShapeError("its input is the same for every row, so it has no batch statistics")
+        gamma, beta = self.gamma_and_beta(ctx, x)
+        running_mean = ctx.state("running_mean", gamma.shape, 0.0)
+        running_var = ctx.state("running_var", gamma.shape, 1.0)
+        if not ctx.training:
+            # Taking the mean off first keeps the digits that a large one would cancel.
+            return (x - running_mean) * (gamma / math.sqrt(running_var + self.eps)) + beta
+
+        if prod(x.dims[:-1]) == 1:
+            ctx.require_rows(2)
+        axes = range(x.ndim - 1)
+        n = x.count(axes)
+        mean = x.mean(axes)
+        centred = x - mean
+        # Dividing inside the sum, it overflows only if the variance itself does.
+        variance = (centred * (1 / n) * centred).sum(axes)
+        for running, batch in (running_mean, mean), (running_var, variance * (n / (n - 1))):
+            ctx.update(running, self.decay * running + (1 - self.decay) * batch)
+
+        scale = 1 / math.sqrt(variance + self.eps)
+        normal = centred * scale
+
+        def derivative(g: Tensor) -> list[Tensor]:
+            by_gamma, by_beta = (g * normal).sum(axes), g.sum(axes)
+            by_x = (g - by_beta / n - normal * (by_gamma / n)) * (gamma * scale)
+            return [by_x, by_gamma, by_beta]
+
+        return math.with_derivative(normal * gamma + beta, [x, gamma, beta], derivative)
+
+
+@register("layer_norm")
+class LayerNorm(Normalization):
+    """Standardises the last axis of each row."""
+
+    def forward(self, ctx: Context, x: Tensor) -> Tensor:
+        gamma, beta = self.gamma_and_beta(ctx, x)
+        n = channels(x)
+        # A power of two changes no digit and cancels below, yet keeps every sum from overflowing.
+        shrink = 0.5 ** (2 * n).bit_length()
+        small = x * shrink
+        centred = small - small.mean(-1, keepdims=True)
+        # √(variance + eps) is the length of the centred row, with √(n · eps) appended, over √n.
+        appended = math.broadcast_to(sqrt(n * self.eps) * shrink, [1])
+        return centred * (sqrt(n) / math.norm([centred, appended], axis=-1)) * gamma + beta
