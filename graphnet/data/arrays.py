@@ -1,0 +1,106 @@
+"""Makes real arrays of the right shape out of what the caller passed."""
+
+from collections.abc import Callable
+from math import prod
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from graphnet.errors import DataError
+from graphnet.ir import Dims
+
+Array = NDArray[Any]
+# Names the place of an entry for an error, from its index: "y, row 3" or "a.csv, line 5".
+Place = Callable[[Dims], str]
+
+
+def as_array(value: object, what: str) -> Array:
+    """`value` as an array with rows, of any dtype."""
+    if type(value) is not np.ndarray:
+        if isinstance(value, np.ma.MaskedArray) and value.mask.any():
+            raise DataError(f"{what} has masked entries. Fill them in, or remove their rows.")
+        try:
+            value = np.asarray(value)
+        except (ValueError, TypeError, RuntimeError) as error:
+            raise DataError(f"{what} cannot be made into an array: {error}") from error
+    if value.ndim == 0:
+        raise DataError(f"{what} must be an array with a row for each example, not {value!s:.60}.")
+    return value
+
+
+def as_numbers(value: object, what: str) -> Array:
+    """`value` as an array of real numbers, not copied if it is one."""
+    array = as_array(value, what)
+    if array.dtype.kind in "fiub":
+        return array
+    if array.dtype.kind != "O":
+        found = "text" if array.dtype.kind in "UST" else array.dtype.name
+        raise DataError(f"{what} must hold real numbers, not {found}.")
+    try:
+        return array.astype(np.float64)
+    except (ValueError, TypeError, OverflowError) as error:
+        raise DataError(f"{what} must hold real numbers: {error}") from error
+
+
+def shaped(array: Array, dims: Dims, what: str) -> Array:
+    """`array` as [rows, *dims], if that leaves no doubt about which value goes where."""
+    given = array.shape[1:]
+    if given == dims:
+        return array
+    if prod(given) == prod(dims) and _is_same_layout(_long_axes(given), _long_axes(dims)):
+        return array.reshape(len(array), *dims)
+    raise DataError(
+        f"{what} has shape {list(array.shape)}, but the model needs {with_rows(dims)}."
+        + _layout_hint(array.shape, dims)
+    )
+
+
+def with_rows(dims: Dims) -> str:
+    return f"[{', '.join(['rows', *map(str, dims)])}]"
+
+
+def place_in(what: str) -> Place:
+    def place(index: Dims) -> str:
+        row, *rest = index
+        if not rest:
+            return f"{what}, row {row}"
+        return f"{what}, row {row}, " + (f"column {rest[0]}" if len(rest) == 1 else f"at {rest}")
+
+    return place
+
+
+def first_false(good: NDArray[np.bool_]) -> Dims:
+    return tuple(map(int, np.unravel_index(good.argmin(), good.shape)))
+
+
+def require(good: NDArray[np.bool_], array: Array, place: Place, rule: str) -> None:
+    """Refuses the first entry of `array` that is not `good`."""
+    if not good.all():
+        index = first_false(good)
+        raise DataError(f"{place(index)}: {str(array[index]).removesuffix('.0')} {rule}.")
+
+
+def are_indices(array: Array, size: int) -> NDArray[np.bool_]:
+    good = (array >= 0) & (array < np.int64(size))
+    return good & (array == np.floor(array)) if array.dtype.kind == "f" else good
+
+
+def _long_axes(dims: Dims) -> Dims:
+    return tuple(size for size in dims if size != 1)
+
+
+def _is_same_layout(given: Dims, wanted: Dims) -> bool:
+    # Flat rows fold into a plane, but not into colour images: those are stored in two orders.
+    return given == wanted or len(wanted) == 1 or (len(given), len(wanted)) == (1, 2)
+
+
+def _layout_hint(shape: Dims, dims: Dims) -> str:
+    given = shape[1:]
+    if shape == dims:
+        return " For a single example, add the axis of rows: array[None]."
+    if given[1:] + given[:1] == dims:
+        return " Channels come last: use np.moveaxis(array, 1, -1)."
+    if prod(given) == prod(dims):
+        return " Reshape or transpose it, so that the order of the values is not a guess."
+    return ""

@@ -1,0 +1,63 @@
+"""Reads a folder of IDX files, the layout of MNIST and its relatives."""
+
+import gzip
+import re
+import zlib
+from math import prod
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from graphnet.data.arrays import Array
+from graphnet.errors import DataError
+
+Part = Literal["train", "test"]
+
+_DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
+_PART_NAMES = {"train": "train", "test": "(t10k|test)"}
+IDX_NAME = r"[-_.]idx\d[-_.][a-z]+(\.gz)?"
+
+
+def read_idx(folder: Path, part: Part, role: Literal["images", "labels"]) -> Array:
+    path = _find(folder, part, role)
+    content = _read_bytes(path)
+    if len(content) < 8 or content[:2] != b"\0\0" or content[2] not in _DTYPES or not content[3]:
+        raise DataError(f"{path} is not an IDX file: it starts with {content[:8]!r}.")
+    dtype, start = np.dtype(_DTYPES[content[2]]), 4 + 4 * content[3]
+    shape = [int.from_bytes(content[at : at + 4], "big") for at in range(4, start, 4)]
+    size = start + prod(shape) * dtype.itemsize
+    if len(content) != size or 0 in shape or len(shape) > 32:
+        raise DataError(
+            f"{path} is damaged: its header gives the shape {shape[:8]}, which takes "
+            f"{size:,} bytes, and it has {len(content):,}. Download it again."
+        )
+    values = np.frombuffer(content, dtype, offset=start).reshape(shape)
+    return values.astype(dtype.newbyteorder("="), copy=False)
+
+
+def _find(folder: Path, part: Part, role: str) -> Path:
+    """Unzipping often leaves the archive beside the file, or the file in a folder of its name."""
+    pattern = re.compile(rf"(?!\.)(.*?){_PART_NAMES[part]}[-_.]{role}{IDX_NAME}", re.IGNORECASE)
+    paths = [*sorted(folder.glob("*")), *sorted(folder.glob("*idx*/*"))]
+    found: dict[str, Path] = {}  # by prefix, such as "emnist-digits-"
+    for path in paths:
+        if (match := pattern.fullmatch(path.name)) and path.is_file():
+            found.setdefault(match[1], path)
+    if not found:
+        name = f"{'train' if part == 'train' else 't10k'}-{role}-idx{3 if role == 'images' else 1}"
+        raise DataError(f"{folder} has no IDX file of {part} {role}, such as {name}-ubyte.gz.")
+    if len(found) > 1:
+        names = ", ".join(path.name for path in found.values())
+        raise DataError(f"{folder} holds several data sets ({names}). Give each its own folder.")
+    return next(iter(found.values()))
+
+
+def _read_bytes(path: Path) -> bytes:
+    content = path.read_bytes()
+    if not content.startswith(b"\x1f\x8b"):  # browsers unzip a download and keep its name
+        return content
+    try:
+        return gzip.decompress(content)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise DataError(f"{path} is damaged: {error}. Download it again.") from error

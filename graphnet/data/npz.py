@@ -1,0 +1,45 @@
+"""Reads arrays from a .npz file. Nothing is ever unpickled."""
+
+import zipfile
+from collections.abc import Collection
+from pathlib import Path
+
+import numpy as np
+
+from graphnet.data.arrays import Array
+from graphnet.data.idx import Part
+from graphnet.errors import DataError
+
+
+def read_npz(path: Path, names: Collection[str], part: Part, usual: str = "") -> dict[str, Array]:
+    """The named arrays. A lone one may go by its `usual` name, as in x, X, x_train or X_test."""
+    stored = _stored_names(path)
+    aliases = [usual, usual.upper()] if usual and len(names) == 1 else []
+    arrays = {}
+    for name in names:
+        keys = [f"{key}{end}" for key in (name, *aliases) for end in (f"_{part}", "")]
+        key = next((key for key in keys if key in stored), None)
+        if key is None:
+            wanted = " or ".join(map(repr, dict.fromkeys([name, *aliases[:1]])))
+            raise DataError(f"{path} has no array {wanted}. It holds {stored}.")
+        arrays[name] = _read(path, key)
+    return arrays
+
+
+def _stored_names(path: Path) -> list[str]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return [name.removesuffix(".npy") for name in archive.namelist()]
+    except (zipfile.BadZipFile, NotImplementedError, ValueError) as error:
+        raise DataError(f"{path} is damaged, or was not written by np.savez: {error}.") from error
+
+
+def _read(path: Path, key: str) -> Array:
+    try:
+        with np.load(path, allow_pickle=False) as archive:
+            return np.asarray(archive[key])
+    except Exception as error:  # zipfile, zlib and NumPy's header parser each raise their own
+        raise DataError(
+            f"{path}: the array {key!r} cannot be read ({error}). "
+            "It must be intact, and hold numbers or text rather than Python objects."
+        ) from error
