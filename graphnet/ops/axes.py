@@ -42,10 +42,15 @@ def from_end(x: Tensor, axis: int) -> int:
     return axis % rank - rank
 
 
-def per_axis(x: Tensor, option: str, value: T | tuple[T, ...]) -> tuple[T, ...]:
+def per_axis(x: Tensor, option: str, value: int | Dims) -> Dims:
     """An option given once, or for each axis before the channels."""
+    if isinstance(value, int):
+        return (value,) * len(positions(x))
+    return _one_for_each_axis(x, option, value)
+
+
+def _one_for_each_axis(x: Tensor, option: str, values: tuple[T, ...]) -> tuple[T, ...]:
     rank = len(positions(x))
-    values = value if isinstance(value, tuple) else (value,) * rank
     if len(values) != rank:
         raise ShapeError(
             f"`{option}` has {len(values)} entries, but an input of shape {describe(x.dims)} "
@@ -64,6 +69,6 @@ def padding_widths(x: Tensor, padding: Padding, span: Dims, stride: Dims) -> lis
         return [(total // 2, total - total // 2) for total in totals]
     if isinstance(padding, tuple):
         pairs = tuple((width, width) if isinstance(width, int) else width for width in padding)
-        return list(per_axis(x, "padding", pairs))
+        return list(_one_for_each_axis(x, "padding", pairs))
     width = 0 if padding == "valid" else padding
     return [(width, width)] * len(span)

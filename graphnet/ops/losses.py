@@ -108,15 +108,8 @@ class Huber(Loss):
         return math.where(abs(error) <= self.delta, error * error / 2, line)
 
 
-class PiecewiseLinear(Loss):
-    """A loss with no curvature. That of squared error stands in, so that pruning can rank."""
-
-    def hessian_root(self, prediction: Tensor, target: Tensor, vector: Tensor) -> Tensor:
-        return math.sqrt(2) * vector
-
-
 @register("mae")
-class AbsoluteError(PiecewiseLinear):
+class AbsoluteError(Loss):
     """|prediction − target|."""
 
     def forward(self, prediction: Tensor, target: Tensor) -> Tensor:
@@ -124,7 +117,7 @@ class AbsoluteError(PiecewiseLinear):
 
 
 @register("epsilon_insensitive")
-class EpsilonInsensitive(PiecewiseLinear):
+class EpsilonInsensitive(Loss):
     """max(|prediction − target| − epsilon, 0), as in support vector regression."""
 
     epsilon: float = Field(0.1, ge=0, description="Errors up to this cost nothing.")
@@ -134,7 +127,7 @@ class EpsilonInsensitive(PiecewiseLinear):
 
 
 @register("hinge")
-class Hinge(PiecewiseLinear):
+class Hinge(Loss):
     """max(1 − target · prediction, 0), for targets ±1."""
 
     task = "margin"
