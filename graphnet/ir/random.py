@@ -4,29 +4,38 @@ NumPy arrays and the code generator's values both pass through here, so every ba
 thread count draws the same numbers.
 """
 
-from typing import Any
+from typing import Protocol, Self, TypeVar
+
+
+class _Bits(Protocol):
+    def __xor__(self, other: Self, /) -> Self: ...
+    def __rshift__(self, bits: int, /) -> Self: ...
+    def __mul__(self, factor: int, /) -> Self: ...
+
+
+Word = TypeVar("Word", bound=_Bits)
 
 FRACTION_BITS = 24  # what float32 holds exactly, so that both float types draw alike
 
 _GOLDEN_RATIO = 0x9E3779B1  # 2³² / φ, odd: spreads consecutive counters apart
 
 
-def _scramble(word: Any) -> Any:
+def _scramble(word: Word) -> Word:
     """A bijection in which each input bit flips about half of the output bits."""
     word = (word ^ (word >> 16)) * 0x85EBCA6B
     word = (word ^ (word >> 13)) * 0xC2B2AE35
     return word ^ (word >> 16)
 
 
-def absorb(key: Any, counter: Any) -> Any:
+def absorb(key: Word, counter: Word) -> Word:
     return _scramble(key ^ (counter * _GOLDEN_RATIO))
 
 
-def step_key(stream: Any, seed: Any, step: Any) -> Any:
+def step_key(stream: Word, seed: Word, step: Word) -> Word:
     """The key of one draw in one step. Absorb the row into it, and then the column."""
     return absorb(absorb(_scramble(stream), seed), step)
 
 
-def fraction(word: Any) -> Any:
+def fraction(word: Word) -> Word:
     """The numerator of a uniform number in [0, 1), over 2 ** FRACTION_BITS."""
     return word >> (32 - FRACTION_BITS)

@@ -3,8 +3,6 @@
 from math import prod
 from typing import Any
 
-import numpy as np
-
 from graphnet.ir import random
 from graphnet.ir.frame import Frame
 from graphnet.ir.layout import Dims
@@ -29,12 +27,8 @@ def _uniform(xp: Any, frame: Frame, dims: Dims, stream: int, batched: bool) -> A
 define("input", Kind.BUFFER, shape=_stated_dims)
 # What lasts between steps: weights, running statistics, masks and optimizer moments.
 define("array", Kind.BUFFER, shape=_stated_dims)
-define(
-    "literal",
-    Kind.BUFFER,
-    shape=_stated_dims,
-    compute=lambda xp, frame, values, dims: xp.asarray(np.frombuffer(values).reshape(1, *dims)),
-)
+# Fixed `values`, as the bytes of float64 numbers.
+define("literal", Kind.BUFFER, shape=_stated_dims)
 define(
     "constant",
     Kind.GENERATED,

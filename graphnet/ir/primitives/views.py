@@ -68,6 +68,11 @@ def _broadcast_layout(source: Layout, dims: Dims) -> Layout:
     return Layout(dims, tuple(0 if i in stretched else step for i, step in strides), source.offset)
 
 
+def summed_to(x: Tensor, dims: Dims) -> Tensor:
+    """Undoes a broadcast from `dims` by summing."""
+    return apply("sum", x, axes=_stretched_axes(dims, x.dims), over_rows=False).with_dims(dims)
+
+
 define(
     "broadcast",
     Kind.VIEW,
@@ -75,9 +80,7 @@ define(
     compute=lambda xp, x, dims: xp.broadcast_to(
         x.reshape(len(x), *_aligned(x.shape[1:], dims)), (len(x), *dims)
     ),
-    derivative=lambda g, y, x, dims: [
-        apply("sum", g, axes=_stretched_axes(x.dims, dims), over_rows=False).with_dims(x.dims)
-    ],
+    derivative=lambda g, y, x, dims: [summed_to(g, x.dims)],
     layout=_broadcast_layout,
 )
 

@@ -1,0 +1,76 @@
+"""The choice of how and in what precision schedules run."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from graphnet.backends.executable import Executable
+from graphnet.backends.interpreter import Interpreter
+from graphnet.backends.llvm import MAX_THREADS, NativeExecutable, usable_cores
+from graphnet.backends.memory import Memory, aligned_zeros
+from graphnet.compiler import Schedule
+from graphnet.errors import BackendError, suggest
+from graphnet.ir import Array
+
+_NAMES = ["numpy"]
+_FLOAT_TYPES = ("float32", "float64", np.float32, np.float64)
+
+
+@dataclass(frozen=True, init=False)
+class Backend:
+    name: str
+    jit: bool
+    dtype: np.dtype[Any]
+    threads: int
+
+    def __init__(
+        self,
+        name: str = "numpy",
+        jit: bool = True,
+        dtype: DTypeLike = "float32",
+        threads: int | None = None,
+    ):
+        if name not in _NAMES:
+            raise BackendError(f"unknown backend {name!r}. {suggest(str(name), _NAMES)}")
+        if dtype not in _FLOAT_TYPES:
+            raise BackendError(f"dtype must be 'float32' or 'float64', not {dtype!r}")
+        if threads is None:
+            threads = min(usable_cores(), MAX_THREADS)
+        if not (isinstance(threads, int | np.integer) and 1 <= threads <= MAX_THREADS):
+            raise BackendError(f"threads must be from 1 to {MAX_THREADS}, not {threads!r}")
+        vars(self).update(name=name, jit=bool(jit), dtype=np.dtype(dtype), threads=int(threads))
+
+    def __str__(self) -> str:
+        return f"{self.name} ({'generated code' if self.jit else 'interpreter'})"
+
+    def allocate(self, values: ArrayLike) -> Array:
+        """An array that executables can be bound to. Change it only in place."""
+        array = aligned_zeros(np.shape(values), self.dtype)
+        array[...] = values
+        return array
+
+    def to_numpy(self, array: Array) -> NDArray[Any]:
+        return np.array(array)
+
+    def build(self, schedule: Schedule, arrays: Mapping[str, Array], capacity: int) -> Executable:
+        memory = Memory(schedule, arrays, capacity)
+        if self.jit:
+            return NativeExecutable(schedule, memory, self.threads)
+        return Interpreter(schedule, memory)
+
+
+def available_backends(dtype: DTypeLike = "float32", threads: int | None = None) -> list[Backend]:
+    """Every way to run a schedule on this machine, the interpreter first."""
+    return [Backend(name, jit, dtype, threads) for name in _NAMES for jit in (False, True)]
+
+
+def capacity_for(rows: int, batch_size: int) -> int:
+    """The rows to plan for. It has few values, so that many batch sizes share a compilation."""
+    if rows <= 1:
+        return 1
+    if batch_size // 4 < rows <= batch_size + 1:  # A lone last row may join a full batch.
+        return batch_size + 1
+    return 1 << ((rows - 1).bit_length() + 1) // 2 * 2  # the next power of 4

@@ -1,0 +1,96 @@
+"""Replays a schedule step by step, to find where it overflows or where backends part."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from graphnet.backends.backend import Backend
+from graphnet.backends.executable import Executable, Inputs
+from graphnet.backends.interpreter import Interpreter, interpret
+from graphnet.backends.memory import Memory
+from graphnet.compiler import Phase, Schedule, Step
+from graphnet.ir import Array, Kind, Tensor
+from graphnet.ir.frame import Frame
+
+
+class Fault(NamedTuple):
+    node: str
+    phase: Phase
+    source: str | None  # the input or array that was not finite to begin with, if one was
+
+
+class StepDifference(NamedTuple):
+    step: Step
+    scale: float  # the largest finite magnitude that the interpreter read or made in the step
+    differences: list[float]  # from the interpreter, for each backend
+
+
+def first_non_finite(
+    schedule: Schedule, arrays: Mapping[str, Array], inputs: Inputs, frame: Frame
+) -> Fault | None:
+    """The earliest value that led to a failed guard. An overflow that did no harm is passed by."""
+    replay = Interpreter(schedule, Memory(schedule, arrays, max(frame.rows, 1)))
+    replay.load(inputs, frame.rows)
+    bad: dict[Tensor, Step] = {}
+    for step in schedule.forward + schedule.reverse:
+        for tensor, value in interpret(step, replay.memory, frame).items():
+            if tensor.kind is not Kind.GENERATED and not np.isfinite(value).all():
+                bad.setdefault(tensor, step)
+    if schedule.guard not in bad:
+        return None
+    harmful = {schedule.guard}
+    for tensor in sorted(bad, key=lambda tensor: -tensor.serial):
+        if tensor in harmful:
+            harmful.update(bad.keys() & tensor.operands)
+    first = min(harmful, key=lambda tensor: (bad[tensor].phase, tensor.serial))
+    source = first.attrs.get("name") if first.kind is Kind.BUFFER else None
+    return Fault(first.origin or bad[first].nodes[0], bad[first].phase, source)
+
+
+def compare_steps(
+    schedule: Schedule,
+    backends: Sequence[Backend],
+    arrays: Mapping[str, NDArray[Any]],
+    inputs: Inputs,
+    frame: Frame,
+) -> list[StepDifference]:
+    """Each step starts from the interpreter's values, so that a difference is that step's own."""
+
+    def prepared(backend: Backend) -> Executable:
+        copies = {name: backend.allocate(values) for name, values in arrays.items()}
+        executable = backend.build(schedule, copies, max(frame.rows, 1))
+        executable.load(inputs, frame.rows)
+        return executable
+
+    def outputs(memory: Memory, step: Step) -> list[Array]:
+        stored = [memory.value(tensor, frame.rows) for tensor in step.stores]
+        return stored + [memory.arrays[name] for name in step.writes]
+
+    reference = prepared(Backend(jit=False, dtype=schedule.dtype)).memory
+    others = [prepared(backend) for backend in backends]
+    found = []
+    for step in schedule.steps:
+        seen = interpret(step, reference, frame)
+        differences = []
+        for other in others:
+            other.run_step(step, frame)
+            pairs = list(zip(outputs(reference, step), outputs(other.memory, step), strict=True))
+            differences.append(max(_difference(*pair) for pair in pairs))
+            for expected, actual in pairs:
+                actual[...] = expected
+        sized = [*step.stores, *step.writes.values(), *step.reads]
+        found.append(StepDifference(step, max(_magnitude(seen[x]) for x in sized), differences))
+    return found
+
+
+def _magnitude(values: NDArray[Any]) -> float:
+    return float(np.abs(values).max(initial=0, where=np.isfinite(values)))
+
+
+def _difference(expected: NDArray[Any], actual: NDArray[Any]) -> float:
+    """Equal infinities and two NaNs agree; a NaN on one side alone is infinitely far off."""
+    differs = (expected != actual) & ~(np.isnan(expected) & np.isnan(actual))
+    gaps = np.abs(expected[differs] - actual[differs])
+    return float(np.where(np.isnan(gaps), np.inf, gaps).max(initial=0))

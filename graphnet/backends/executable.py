@@ -1,0 +1,83 @@
+"""What every backend makes of a schedule."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from graphnet.backends.memory import Memory
+from graphnet.compiler import Schedule, Step
+from graphnet.ir import Array
+from graphnet.ir.frame import Frame
+
+FRAMES = np.dtype(list(Frame.__annotations__.items()))
+
+Inputs = Mapping[str, NDArray[Any]]
+
+
+class Executable(ABC):
+    """A schedule bound to a model's arrays and to an arena. Not safe to share between threads."""
+
+    def __init__(self, schedule: Schedule, memory: Memory):
+        self.schedule = schedule
+        self.memory = memory
+        self.capacity = memory.capacity
+        self._inputs = schedule.inputs
+        self._resize(0)
+
+    def run(self, inputs: Inputs, frame: Frame) -> bool:
+        """Runs every step. False means that the guard refused the update, and nothing changed."""
+        self.load(inputs, frame.rows)
+        return self._run(frame)
+
+    def result(self, name: str) -> Array:
+        """A view, which the next run overwrites."""
+        return self._results[name]
+
+    def load(self, inputs: Inputs, rows: int) -> None:
+        if rows != self._rows:
+            self._resize(rows)
+        for name, buffer in self._input_buffers:
+            given = inputs[name]
+            if given.shape != buffer.shape:
+                raise ValueError(f"{name} has shape {given.shape}, not {buffer.shape}")
+            buffer[...] = self.memory.xp.asarray(given)
+
+    def stage(self, data: Inputs) -> Inputs:
+        """`data` in the form from which `run_batches` gathers fastest."""
+        return data
+
+    def run_batches(
+        self, data: Inputs, order: NDArray[np.int64], frames: NDArray[np.void]
+    ) -> NDArray[np.float64]:
+        """Makes a step for each frame, on the next rows that `order` names.
+
+        Returns the loss of each step made, which stops short if the guard refuses one.
+        """
+        losses, start = [], 0
+        for frame in map(Frame._make, frames.tolist()):
+            rows, start = order[start : start + frame.rows], start + frame.rows
+            if not self.run({name: data[name][rows] for name in self._inputs}, frame):
+                break
+            losses.append(float(self.result("loss")))
+        return np.array(losses)
+
+    @abstractmethod
+    def run_step(self, step: Step, frame: Frame) -> None:
+        """Runs one step alone, on what is in memory."""
+
+    @abstractmethod
+    def _run(self, frame: Frame) -> bool: ...
+
+    def _resize(self, rows: int) -> None:
+        if not 0 <= rows <= self.capacity:
+            raise ValueError(f"{rows} rows do not fit a capacity of {self.capacity}")
+        value = self.memory.value
+        self._rows = rows
+        self._input_buffers = [(name, value(x, rows)) for name, x in self._inputs.items()]
+        self._results = {
+            name: value(x, rows) if x.batched else value(x, rows).reshape(x.dims)
+            for name, x in self.schedule.results.items()
+        }

@@ -1,0 +1,73 @@
+"""What all kernels have in common: their signature, and their share of the work."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from graphnet.backends.executable import FRAMES
+from graphnet.backends.llvm.code import BOOL, F32, F64, I64, POINTER, Function, Integer, Value
+from graphnet.backends.llvm.target import Target
+
+# A frame as kernels see it: where its row numbers start, and room for its loss.
+RECORDS = np.dtype([*FRAMES.descr, ("order", np.int64), ("loss", np.float64)])
+
+CACHE_LINE = 64
+
+
+class Setting(NamedTuple):
+    """All that a kernel's code depends on, besides its description."""
+
+    target: Target
+    itemsize: int
+    team: int  # the threads that run it
+
+    @property
+    def lanes(self) -> int:
+        return self.target.vector_bytes // self.itemsize
+
+    def padded(self, elements: int) -> int:
+        """Rounded up to whole cache lines, so that two threads never write to one."""
+        return elements + -elements % (CACHE_LINE // self.itemsize)
+
+
+class Kernel(Function):
+    """`bool kernel(arguments, frame, thread, scratch)`, which returns whether the step goes on.
+
+    `scratch` is memory that only this thread uses.
+    """
+
+    def __init__(self, setting: Setting):
+        super().__init__(BOOL, POINTER, POINTER, I64, POINTER)
+        self._arguments, self._frame, thread, self.scratch = self.parameters
+        self.setting = setting
+        self.thread: Integer = thread if setting.team > 1 else 0
+        self.real = F32 if setting.itemsize == 4 else F64
+
+    def argument(self, number: int) -> Value:
+        """The address of an entry of the argument table."""
+        return self._arguments.at(I64, number)
+
+    def field(self, name: str) -> Value:
+        """The address of a field of the frame."""
+        return self._frame.at(I64, list(RECORDS.names or ()).index(name))
+
+    def runtime(self, name: str) -> Value:
+        return self.field(name).load(F64 if RECORDS[name].kind == "f" else I64)
+
+    def share(
+        self, total: Integer, part: Integer, parts: int, unit: int = 1
+    ) -> tuple[Integer, Integer]:
+        """The bounds of one of `parts` even shares of `total`, cut at multiples of `unit`."""
+        if parts == 1:
+            return 0, total
+        units = (total + (unit - 1)) // unit
+        start, stop = (units * (part + end) // parts * unit for end in (0, 1))
+        return (start, stop) if unit == 1 else (self.least(start, total), self.least(stop, total))
+
+    def own_rows(self) -> tuple[Integer, Integer]:
+        """The same in every kernel, so that rows stay in one core's cache and need no barrier."""
+        return self.share(self.runtime("rows"), self.thread, self.setting.team)
+
+    def done(self) -> "Kernel":
+        self.finish(self.constant(BOOL, True))
+        return self

@@ -1,0 +1,55 @@
+"""Compiles each distinct kernel once, and keeps it while an executable uses it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+from weakref import WeakValueDictionary
+
+from graphnet.backends.llvm.kernel import Kernel, Setting
+from graphnet.backends.llvm.module import Module
+from graphnet.backends.llvm.product import product_kernel
+from graphnet.backends.llvm.service import Gather, Guard, gather_kernel, guard_kernel
+from graphnet.backends.llvm.sweep import loop_kernel
+from graphnet.backends.llvm.tiling import Tiling
+from graphnet.backends.nest import Nest
+
+
+class Recipe(NamedTuple):
+    description: Nest | Tiling | Gather | Guard
+    setting: Setting
+
+    def generate(self) -> Kernel:
+        match self.description:
+            case Nest():
+                return loop_kernel(self.description, self.setting)
+            case Tiling():
+                return product_kernel(self.description, self.setting)
+            case Gather():
+                return gather_kernel(self.description, self.setting)
+            case Guard():
+                return guard_kernel(self.description, self.setting)
+
+
+@dataclass(frozen=True, eq=False)
+class Compiled:
+    address: int
+    module: Module  # keeps the code alive
+
+
+_in_use: WeakValueDictionary[Recipe, Compiled] = WeakValueDictionary()
+
+
+def named(recipes: Iterable[Recipe]) -> dict[str, Recipe]:
+    distinct = enumerate(dict.fromkeys(recipes))
+    return {f"{type(each.description).__name__.lower()}{n}": each for n, each in distinct}
+
+
+def compiled(recipes: Iterable[Recipe]) -> dict[Recipe, Compiled]:
+    known = {recipe: _in_use.get(recipe) for recipe in recipes}
+    found = {recipe: kernel for recipe, kernel in known.items() if kernel}
+    if missing := named(recipe for recipe in known if recipe not in found):
+        [target] = {recipe.setting.target for recipe in missing.values()}
+        module = Module({name: recipe.generate() for name, recipe in missing.items()}, target)
+        for name, recipe in missing.items():
+            found[recipe] = _in_use[recipe] = Compiled(module.address(name), module)
+    return found

@@ -1,0 +1,130 @@
+"""Runs a schedule as generated machine code."""
+
+import struct
+from functools import cached_property
+from itertools import groupby
+from typing import Any, final
+
+import numpy as np
+from numpy.typing import NDArray
+
+from graphnet.backends.executable import FRAMES, Executable, Inputs
+from graphnet.backends.interpreter import interpret
+from graphnet.backends.llvm.barriers import Call, with_barriers
+from graphnet.backends.llvm.calls import Planner
+from graphnet.backends.llvm.job import Job
+from graphnet.backends.llvm.kernel import RECORDS
+from graphnet.backends.llvm.library import named
+from graphnet.backends.llvm.module import module_text
+from graphnet.backends.llvm.service import Gather
+from graphnet.backends.llvm.target import Target, host_target
+from graphnet.backends.memory import Memory, aligned_zeros
+from graphnet.compiler import Schedule, Step
+from graphnet.ir.frame import Frame
+
+_write_frame = struct.Struct("".join(FRAMES[name].char for name in Frame._fields)).pack_into
+
+
+@final
+class NativeExecutable(Executable):
+    def __init__(
+        self, schedule: Schedule, memory: Memory, threads: int, target: Target | None = None
+    ):
+        super().__init__(schedule, memory)
+        self._planner = Planner(schedule.steps, memory, threads, target or host_target())
+        self._work = _in_order(schedule, self._planner)
+        shape = (self._planner.threads, self._planner.scratch_size)
+        self._scratch = aligned_zeros(shape, memory.dtype)
+        self._frame = np.zeros(1, RECORDS)
+        self._frame_bytes = self._frame.view(np.uint8).data
+        self._batches: tuple[list[Call], Job] | None = None  # the last gathers, and their job
+
+    def stage(self, data: Inputs) -> Inputs:
+        def readable(array: NDArray[Any]) -> NDArray[Any]:
+            dtype = array.dtype if Gather.can_read(array.dtype) else self.memory.dtype
+            return np.require(array, dtype, ["C_CONTIGUOUS", "ALIGNED"])
+
+        return {name: readable(data[name]) for name in self._inputs}
+
+    def run_batches(
+        self, data: Inputs, order: NDArray[np.int64], frames: NDArray[np.void]
+    ) -> NDArray[np.float64]:
+        calls = [item for item in self._work if isinstance(item, Call)]
+        if len(calls) < len(self._work) or len(frames) == 0:
+            return super().run_batches(data, order, frames)
+        data, order = self.stage(data), np.ascontiguousarray(order, np.int64)
+        ends = np.cumsum(frames["rows"])
+        self._check_batches(data, order[: ends[-1]], frames["rows"])
+
+        records = np.zeros(len(frames), RECORDS)
+        records[list(Frame._fields)] = frames
+        records["order"] = order.ctypes.data + (ends - frames["rows"]) * order.itemsize
+        gathers = [self._planner.gather(x, data[name]) for name, x in self._inputs.items()]
+        if self._batches is None or self._batches[0] != gathers:
+            self._batches = gathers, Job(gathers + calls, self._scratch, records)
+        job = self._batches[1]
+        job.aim_at(records)
+        return records["loss"][: job.run()]
+
+    def run_step(self, step: Step, frame: Frame) -> None:
+        if step.calls_host:
+            interpret(step, self.memory, frame)
+            return
+        if self._segments:  # These keep every kernel compiled.
+            _write_frame(self._frame_bytes, 0, *frame)
+            Job([self._planner.calls[step]], self._scratch, self._frame).run()
+
+    def _run(self, frame: Frame) -> bool:
+        _write_frame(self._frame_bytes, 0, *frame)
+        for segment in self._segments:
+            if isinstance(segment, Step):
+                interpret(segment, self.memory, frame)
+            elif not segment.run():
+                return False
+        return True
+
+    @cached_property
+    def _segments(self) -> list[Job | Step]:
+        """One job, unless calls to Python cut it into several."""
+        segments: list[Job | Step] = []
+        for _, group in groupby(self._work, type):
+            items = list(group)
+            calls = [item for item in items if isinstance(item, Call)]
+            steps = [item for item in items if isinstance(item, Step)]
+            segments += steps or [Job(calls, self._scratch, self._frame)]
+        return segments
+
+    def _check_batches(self, data: Inputs, order: NDArray[np.int64], rows: NDArray[Any]) -> None:
+        """Generated code checks no bounds."""
+        if rows.min() < 0 or rows.max() > self.capacity or rows.sum() > len(order):
+            raise ValueError("the frames ask for more rows than there is room or order for")
+        first, last = order.min(initial=0), order.max(initial=-1)
+        for name, tensor in self._inputs.items():
+            if data[name].shape[1:] != tensor.dims or first < 0 or last >= len(data[name]):
+                raise ValueError(f"{name} of shape {data[name].shape} lacks the rows asked for")
+
+
+def emit_llvm(schedule: Schedule, capacity: int, threads: int, target: Target | None = None) -> str:
+    """The kernels of a schedule as LLVM IR, after the order in which they are called."""
+    target = target or host_target()
+    leaves = (x for step in schedule.steps for x in step.reads if x.op == "array")
+    shapes = {x.attrs["name"]: x.dims for x in leaves}
+    shapes |= {name: x.dims for step in schedule.steps for name, x in step.writes.items()}
+    arrays = {name: aligned_zeros(dims, schedule.dtype) for name, dims in shapes.items()}
+    planner = Planner(schedule.steps, Memory(schedule, arrays, capacity), threads, target)
+    calls = [item for item in _in_order(schedule, planner) if isinstance(item, Call)]
+    placed = with_barriers(calls, planner.threads)
+    recipes = named(call.recipe for _, call in placed)
+    names = {recipe: name for name, recipe in recipes.items()}
+    order = "".join(f"; {'barrier, ' * waits}{names[call.recipe]}\n" for waits, call in placed)
+    kernels = {name: recipe.generate() for name, recipe in recipes.items()}
+    return f"{order}\n{module_text(kernels, target)}"
+
+
+def _in_order(schedule: Schedule, planner: Planner) -> list[Call | Step]:
+    """A call for each step and for the guard. A step that calls Python stays as it is."""
+    work = [planner.calls.get(step, step) for step in schedule.steps]
+    if schedule.guard is not None:
+        guard = planner.guard(schedule.guard, schedule.results["loss"])
+        work.insert(len(work) - len(schedule.update), guard)
+    return work

@@ -1,0 +1,67 @@
+"""The elementwise primitives in LLVM.
+
+No multiplication fuses with an addition here, so a value has the same bits in every kernel that
+computes it. The gradient of a maximum relies on that.
+"""
+
+import operator
+from collections.abc import Callable
+
+from graphnet.backends.llvm import polynomials
+from graphnet.backends.llvm.code import Type, Value
+
+
+def maximum(a: Value, b: Value) -> Value:
+    """Unlike llvm.maxnum, passes NaN on. Against a constant it is one instruction."""
+    return b.differs(b).select(b, (b > a).select(b, a))
+
+
+def _c_library(name: str, float32: Callable[[Value], Value] | None = None) -> Callable[..., Value]:
+    def spell(*operands: Value) -> Value:
+        code = operands[0].code
+        if float32 and operands[0].type.itemsize == 4:
+            return float32(*operands)
+        symbol = name + "f" * (operands[0].type.itemsize == 4)
+        lanes = zip(*(operand.scalars() for operand in code.alike(*operands)), strict=True)
+        return code.vector([code.call(lane[0].type, symbol, *lane) for lane in lanes])
+
+    return spell
+
+
+_SPELLINGS: dict[str, Callable[..., Value]] = {
+    "negate": operator.neg,
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "divide": operator.truediv,
+    "maximum": maximum,
+    "less": operator.lt,
+    "less_equal": operator.le,
+    "equal": Value.equals,
+    "copy": lambda x: x,
+    "abs": lambda x: x.intrinsic("fabs"),
+    "floor": lambda x: x.intrinsic("floor"),
+    "sqrt": lambda x: x.intrinsic("sqrt"),
+    "exp": _c_library("exp", polynomials.exp),
+    "expm1": _c_library("expm1", polynomials.expm1),
+    "log": _c_library("log", polynomials.log),
+    "log1p": _c_library("log1p", polynomials.log1p),
+    "tanh": _c_library("tanh", polynomials.tanh),
+    "erf": _c_library("erf", polynomials.erf),
+    "sin": _c_library("sin"),
+    "cos": _c_library("cos"),
+    "power": _c_library("pow"),
+}
+
+
+def spell(op: str, operands: list[Value], real: Type) -> Value:
+    """A comparison stays a mask until arithmetic needs it as 0 or 1."""
+    if op == "where":
+        condition, yes, no = operands
+        mask = condition.differs(0) if condition.type.is_float else condition
+        return mask.select(as_number(yes, real), as_number(no, real))
+    return _SPELLINGS[op](*(as_number(operand, real) for operand in operands))
+
+
+def as_number(value: Value, real: Type) -> Value:
+    return value if value.type.is_float else value.select(value.code.constant(real, 1), 0)

@@ -1,0 +1,202 @@
+"""Generates a nest's loops. The last is vectorised, and each instruction is hoisted out of
+those that it does not depend on.
+"""
+
+from functools import partial
+from typing import NamedTuple
+
+from graphnet.backends.llvm.code import I32, I64, POINTER, Integer, Type, Value
+from graphnet.backends.llvm.kernel import Kernel, Setting
+from graphnet.backends.llvm.spelling import as_number, spell
+from graphnet.backends.llvm.vectors import IDENTITY, for_vectors
+from graphnet.backends.nest import Access, Instruction, Nest, Output
+from graphnet.ir import Dims, random
+
+
+def loop_kernel(nest: Nest, setting: Setting) -> Kernel:
+    """Threads divide the outermost loop."""
+    code = Kernel(setting)
+    sweep = Sweep(code, nest)
+    if nest.batched:
+        rows = code.own_rows()
+        start, stop = (row * nest.extents[0] for row in rows)
+    else:
+        rows = (0, 0)
+        unit = setting.padded(1) if len(nest.extents) == 1 else 1
+        start, stop = code.share(nest.extents[0], code.thread, setting.team, unit)
+    sweep.clear_accumulators(*rows)
+    sweep.loops(sweep.outermost, start, stop)
+    return code.done()
+
+
+class Scope(NamedTuple):
+    """What is known inside the first `depth` loops."""
+
+    depth: int
+    offsets: dict[Dims, Integer]  # how far those loops have moved an access, by its strides
+    values: dict[int, Value]  # by instruction
+    lanes: int = 1
+    products: Value | None = None  # points to the product's present element
+
+
+class Sweep:
+    def __init__(self, code: Kernel, nest: Nest):
+        self._code, self._nest = code, nest
+        self._last = len(nest.extents) - 1
+        self._depths: list[int] = []  # how many loops each instruction must stand in
+        for instruction in nest.instructions:
+            self._depths.append(self._needed_depth(instruction))
+        self._buffers = self._load_pointers()
+        start = Scope(0, {access.strides: 0 for access in nest.accesses}, {})
+        self.outermost = self._evaluated(start)
+
+    def pointer(self, access: Access, offset: Integer = 0) -> Value:
+        assert access.argument is not None
+        return self._buffers[access.argument].at(self._code.real, offset + access.offset)
+
+    def clear_accumulators(self, first_row: Integer, last_row: Integer) -> None:
+        """A thread clears its own rows of a batch, and its own copy of anything else."""
+        code = self._code
+
+        def clear(output: Output, index: Integer, lanes: int) -> None:
+            identity = code.constant(code.real.wide(lanes), IDENTITY[output.combine])
+            self.pointer(output.access._replace(offset=0), index).store(identity)
+
+        for output in self._nest.accumulators:
+            size = output.row_size
+            if output.batched:
+                for_vectors(code, first_row * size, last_row * size, None, partial(clear, output))
+            else:
+                for_vectors(code, 0, size, size, partial(clear, output))
+
+    def inside(self, scope: Scope, index: Integer) -> Scope:
+        """Enters the next loop at `index`."""
+        offsets = {
+            strides: offset + index * strides[scope.depth] if strides[scope.depth] else offset
+            for strides, offset in scope.offsets.items()
+        }
+        return self._evaluated(scope._replace(depth=scope.depth + 1, offsets=offsets))
+
+    def loops(self, scope: Scope, start: Integer, stop: Integer) -> None:
+        """Runs the next loop over a range, and all further loops whole."""
+        if scope.depth == self._last:
+            self.innermost(scope, start, stop)
+            return
+        with self._code.loop(start, stop) as loop:
+            self.loops(self.inside(scope, loop.index), 0, self._nest.extents[scope.depth + 1])
+
+    def innermost(
+        self, scope: Scope, start: Integer, stop: Integer, products: Value | None = None
+    ) -> None:
+        """`products` points to where this row's product would have its column 0."""
+        code, nest = self._code, self._nest
+        # What the last loop reduces stays in registers until the loop ends.
+        reduced = [
+            output for output in nest.accumulators if self._depth(output.access) <= self._last
+        ]
+
+        def body(index: Integer, lanes: int) -> list[Value]:
+            product = products and products.at(code.real, index)
+            inner = self.inside(scope._replace(lanes=lanes, products=product), index)
+            for output in nest.outputs:
+                if output not in reduced:
+                    self._write(inner, output, self._number(inner, output.value))
+            return [self._number(inner, output.value) for output in reduced]
+
+        extent = None if nest.batched and self._last == 0 else nest.extents[-1]
+        combines = [output.combine for output in reduced]
+        totals = for_vectors(code, start, stop, extent, body, combines)
+        for output, total in zip(reduced, totals, strict=True):
+            self._write(scope, output, total)
+
+    def _needed_depth(self, instruction: Instruction) -> int:
+        if instruction.op == "product":
+            return self._last + 1
+        own = self._depth(instruction.access) if instruction.access else 0
+        return max([own, *(self._depths[operand] for operand in instruction.operands)])
+
+    def _depth(self, access: Access) -> int:
+        moving = [axis + 1 for axis, stride in enumerate(access.strides) if stride]
+        return max([*moving, self._depths[access.lookup.instruction] if access.lookup else 0])
+
+    def _load_pointers(self) -> dict[int, Value]:
+        code, setting = self._code, self._code.setting
+        numbers = sorted({a.argument for a in self._nest.accesses if a.argument is not None})
+        pointers = {number: code.argument(number).load(POINTER) for number in numbers}
+        for output in self._nest.accumulators:
+            if not output.batched and (number := output.access.argument) is not None:
+                own_copy = code.thread * setting.padded(output.row_size)
+                pointers[number] = pointers[number].at(code.real, own_copy)
+        return pointers
+
+    def _evaluated(self, scope: Scope) -> Scope:
+        scope = scope._replace(values=dict(scope.values))
+        for number, instruction in enumerate(self._nest.instructions):
+            if self._depths[number] == scope.depth:
+                scope.values[number] = self._evaluate(scope, instruction)
+        return scope
+
+    def _evaluate(self, scope: Scope, instruction: Instruction) -> Value:
+        code, real = self._code, self._code.real
+        operands = [scope.values[operand] for operand in instruction.operands]
+        match instruction:
+            case Instruction("constant", detail=float(value)):
+                return code.constant(real, value)
+            case Instruction("runtime", detail=str(name)):
+                field = code.runtime(name)
+                return field.cast("fptrunc" if field.type.is_float else "sitofp", real)
+            case Instruction("load", access=Access() as access):
+                places = self._places(scope, access)
+                return code.vector([place.load(type, access.strides[-1]) for place, type in places])
+            case Instruction("product") if scope.products:
+                return scope.products.load(real.wide(scope.lanes))
+            case Instruction("position", access=Access() as access):
+                return self._count(scope, access).cast("sitofp", real)
+            case Instruction("key", detail=int(argument)):
+                parts = [code.argument(argument).load(I64), *map(code.runtime, ("seed", "step"))]
+                return random.step_key(*(part.cast("trunc", I32) for part in parts))
+            case Instruction("row_key", access=access):
+                row = code.constant(I32, 0)
+                if access:
+                    row = self._count(scope, access) + code.runtime("row_offset").cast("trunc", I32)
+                return random.absorb(operands[0], row)
+            case Instruction("uniform", access=Access() as access):
+                bits = random.fraction(random.absorb(operands[0], self._count(scope, access)))
+                return bits.cast("sitofp", real) * 2.0**-random.FRACTION_BITS
+            case _:
+                return spell(instruction.op, operands, real)
+
+    def _count(self, scope: Scope, access: Access) -> Value:
+        code = self._code
+        first = code.integer(scope.offsets[access.strides] + access.offset).cast("trunc", I32)
+        lanes = range(scope.lanes if access.strides[-1] else 1)
+        return first + code.vector([code.constant(I32, i * access.strides[-1]) for i in lanes])
+
+    def _places(self, scope: Scope, access: Access) -> list[tuple[Value, Type]]:
+        """One address for the whole vector, or one for each lane if each has its own index."""
+        real, start = self._code.real, self.pointer(access, scope.offsets[access.strides])
+        if access.lookup is None:
+            return [(start, real.wide(scope.lanes))]
+        index, stride, size = access.lookup
+        entry = as_number(scope.values[index], real)
+        entry = (entry > 0).select(entry, 0)  # NaN becomes 0 too
+        entries = (entry < size).select(entry, size).cast("fptosi", I64).intrinsic("smin", size - 1)
+        return [
+            (
+                start.at(real, entry * stride + lane * access.strides[-1]),
+                real.wide(scope.lanes // entries.type.lanes),
+            )
+            for lane, entry in enumerate(entries.scalars())
+        ]
+
+    def _write(self, scope: Scope, output: Output, value: Value) -> None:
+        places, stride = self._places(scope, output.access), output.access.strides[-1]
+        for (place, type), part in zip(
+            places, value.scalars() if len(places) > 1 else [value], strict=True
+        ):
+            if output.combine != "store":
+                part = spell(output.combine, [place.load(type, stride), part], self._code.real)
+            place.store(part, stride)
+
+    def _number(self, scope: Scope, instruction: int) -> Value:
+        return as_number(scope.values[instruction], self._code.real).splat(scope.lanes)

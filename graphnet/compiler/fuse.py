@@ -1,0 +1,96 @@
+"""Groups a program's tensors into steps.
+
+Elementwise work waits until something needs it whole: a reduction, a product, a view or a
+result. Then it joins the earliest step that sweeps the same index space, makes or reads one of
+its operands, and comes after all else that it needs. If there is none, it starts a step.
+
+So fusion stops at a change of shape and after a reduction, and a product only ever leads a step.
+A step reads only earlier steps, so there can be no cycle.
+"""
+
+from collections.abc import Iterable
+
+from graphnet.compiler.program import Program
+from graphnet.compiler.step import STREAMED, Phase, Step, aligned_operands, index_space
+from graphnet.compiler.views import base_of
+from graphnet.ir import Kind, Tensor, ancestors
+
+_FREE = (Kind.BUFFER, Kind.GENERATED, Kind.VIEW)  # no step computes these
+_LEADING = (Kind.PRODUCT, Kind.GATHER, Kind.HOST)
+
+
+def fuse(program: Program) -> list[Step]:
+    whole = needed_whole(program)
+    updates = set(program.updates.values())
+    roots = {
+        Phase.FORWARD: list(program.forward.values()),
+        Phase.REVERSE: [*program.reverse.values(), *program.guards],
+        Phase.UPDATE: list(updates),
+    }
+    fuser = _Fuser()
+    starts: dict[Phase, int] = {}
+    for phase in Phase:
+        starts[phase] = len(fuser.steps)
+        for tensor in ancestors(roots[phase]):
+            waits = tensor.kind is Kind.ELEMENTWISE and not (tensor in whole or tensor in updates)
+            if not (waits or tensor.kind in _FREE or tensor in fuser.home):
+                # Only writes must follow the guard: a norm is taken as its gradient is made.
+                first_phase = phase if tensor in updates else min(phase, Phase.REVERSE)
+                fuser.place(tensor, phase, starts[first_phase])
+    return fuser.steps
+
+
+def needed_whole(program: Program) -> set[Tensor]:
+    """The tensors that must be in memory however the program is grouped."""
+    whole = {*program.results.values(), *program.guards}
+    for tensor in program.tensors:
+        if tensor.kind is not Kind.VIEW:
+            whole.update(_unstreamed_operands(tensor))
+        if tensor.kind not in STREAMED:
+            whole.add(tensor)
+    return whole
+
+
+def _streamed_operands(tensor: Tensor) -> list[Tensor]:
+    return [operand for operand in aligned_operands(tensor) if operand.kind in STREAMED]
+
+
+def _unstreamed_operands(tensor: Tensor) -> list[Tensor]:
+    streamed = _streamed_operands(tensor)
+    return [base_of(operand) for operand in tensor.operands if operand not in streamed]
+
+
+class _Fuser:
+    def __init__(self) -> None:
+        self.steps: list[Step] = []
+        self.home: dict[Tensor, int] = {}
+        self._last_reader: dict[Tensor, int] = {}
+
+    def place(self, root: Tensor, phase: Phase, earliest: int) -> None:
+        """Gives `root`, and the elementwise work that waits for it, a step."""
+        tensors = self._with_waiting_operands(root)
+        aligned = [operand for tensor in tensors for operand in aligned_operands(tensor)]
+        makers = self._homes(x for tensor in tensors for x in _streamed_operands(tensor))
+        finished = self._homes(x for tensor in tensors for x in _unstreamed_operands(tensor))
+        earliest = max([earliest, *makers, *(step + 1 for step in finished)])
+        readers = [self._last_reader[x] for x in aligned if x in self._last_reader]
+        chosen = min((step for step in makers + readers if step >= earliest), default=None)
+        if chosen is None or root.kind in _LEADING:
+            chosen = len(self.steps)
+            self.steps.append(Step(phase, index_space(root)))
+        self.steps[chosen].tensors += tensors
+        self.home.update(dict.fromkeys(tensors, chosen))
+        shared = (x for x in aligned if base_of(x).kind is not Kind.GENERATED)
+        self._last_reader.update(dict.fromkeys(shared, chosen))
+
+    def _homes(self, tensors: Iterable[Tensor]) -> list[int]:
+        return [self.home[tensor] for tensor in tensors if tensor in self.home]
+
+    def _with_waiting_operands(self, root: Tensor) -> list[Tensor]:
+        found, unvisited = {root}, [root]
+        while unvisited:
+            for operand in _streamed_operands(unvisited.pop()):
+                if operand not in self.home and operand not in found:
+                    found.add(operand)
+                    unvisited.append(operand)
+        return sorted(found, key=lambda tensor: tensor.serial)

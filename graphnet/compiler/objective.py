@@ -1,0 +1,68 @@
+"""The losses of a graph, as tensors."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from graphnet import math
+from graphnet.errors import PluginError
+from graphnet.graph import Graph, Trace, loss_operand
+from graphnet.ir import ROWS, Dims, Tensor, apply, attributed_to, constant
+from graphnet.plugin import Loss, blamed_on
+from graphnet.spec import LossSpec
+
+LOSS = "(loss)"  # the origin of tensors that belong to no node
+
+
+class Feed(NamedTuple):
+    """The form in which targets arrive."""
+
+    labels: frozenset[str] = frozenset()  # the targets that are class numbers
+    row_weights: bool = False
+
+
+@dataclass(frozen=True)
+class Term:
+    """One loss. It adds Σ values · weight / values.count() to the objective."""
+
+    loss: Loss
+    prediction: Tensor
+    target: Tensor
+    values: Tensor
+    weight: Tensor
+
+
+def loss_terms(graph: Graph, trace: Trace, feed: Feed) -> list[Term]:
+    with attributed_to(LOSS):
+        return [_term(graph, trace, feed, loss) for loss in graph.losses]
+
+
+def mean_loss(terms: list[Term]) -> Tensor:
+    with attributed_to(LOSS):
+        return sum(((term.values * term.weight).mean() for term in terms), constant(0))
+
+
+def _term(graph: Graph, trace: Trace, feed: Feed, spec: LossSpec) -> Term:
+    loss = spec.plugin
+    operand = loss_operand(graph, trace, spec)
+    prediction = math.broadcast_to(operand, (ROWS, *operand.dims))
+    target = _target(graph, trace, feed, str(spec.target), prediction.dims)
+    if loss.task == "margin":
+        target = math.where(target > 0, 1, -1)
+    with blamed_on(f"loss {loss.registered_as!r}"):
+        values = loss.forward(prediction, target)
+    if not (isinstance(values, Tensor) and values.batched):
+        raise PluginError(f"loss {loss.registered_as!r} must return a Tensor that keeps the rows")
+    row_weights = _input("row_weights", ()) if feed.row_weights else constant(1)
+    return Term(loss, prediction, target, values, row_weights * spec.weight)
+
+
+def _target(graph: Graph, trace: Trace, feed: Feed, name: str, dims: Dims) -> Tensor:
+    if name not in graph.targets:
+        return math.stop_gradient(trace.values[name]).with_dims(dims)
+    if name in feed.labels:
+        return math.one_hot(_input(f"target/{name}", dims[:-1]), dims[-1])
+    return _input(f"target/{name}", dims)
+
+
+def _input(name: str, dims: Dims) -> Tensor:
+    return apply("input", name=name, dims=dims, batched=True)

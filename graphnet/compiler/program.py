@@ -1,0 +1,48 @@
+"""A pure function from inputs and arrays to results and new arrays."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+from graphnet.ir import Dims, Tensor, ancestors
+from graphnet.plugin import Declaration
+
+
+@dataclass(frozen=True)
+class Program:
+    forward: Mapping[str, Tensor]  # results by name
+    reverse: Mapping[str, Tensor] = field(default_factory=dict)  # results that need gradients
+    guard: Tensor | None = None  # 0 if the update may go ahead, and NaN if not
+    updates: Mapping[str, Tensor] = field(default_factory=dict)  # each array's next value
+    slots: Mapping[str, Declaration] = field(default_factory=dict)  # the optimizer's arrays
+    sweeps: int = 1  # a result is the sum of this many runs, numbered by the frame's step
+
+    @property
+    def results(self) -> dict[str, Tensor]:
+        return {**self.forward, **self.reverse}
+
+    @property
+    def guards(self) -> list[Tensor]:
+        return [] if self.guard is None else [self.guard]
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        """All that the program needs, operands first."""
+        return ancestors([*self.results.values(), *self.guards, *self.updates.values()])
+
+    @property
+    def arrays(self) -> dict[str, Dims]:
+        """Every array that the program reads or writes."""
+        read = {tensor.attrs["name"]: tensor for tensor in self.tensors if tensor.op == "array"}
+        return {name: tensor.dims for name, tensor in {**read, **self.updates}.items()}
+
+    def mapped(
+        self, result: Callable[[Tensor], Tensor], update: Callable[[Tensor], Tensor]
+    ) -> Self:
+        return replace(
+            self,
+            forward={name: result(tensor) for name, tensor in self.forward.items()},
+            reverse={name: result(tensor) for name, tensor in self.reverse.items()},
+            guard=None if self.guard is None else result(self.guard),
+            updates={name: update(tensor) for name, tensor in self.updates.items()},
+        )

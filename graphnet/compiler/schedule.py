@@ -1,0 +1,101 @@
+"""A program's steps, in the order in which they run."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+import networkx as nx
+import numpy as np
+from numpy.typing import DTypeLike
+
+from graphnet.compiler.fuse import fuse
+from graphnet.compiler.legalize import legalize
+from graphnet.compiler.program import Program
+from graphnet.compiler.simplify import simplify
+from graphnet.compiler.step import Phase, Step
+from graphnet.compiler.storage import assign_storage
+from graphnet.ir import Tensor, describe
+
+
+@dataclass(frozen=True, eq=False)
+class Schedule:
+    steps: list[Step]
+    dependencies: "nx.DiGraph[Step]"  # an edge says that one step must precede another
+    results: dict[str, Tensor]
+    guard: Tensor | None  # stands between the reverse and the update steps
+    dtype: np.dtype[Any]
+
+    @property
+    def forward(self) -> list[Step]:
+        return self._steps_of(Phase.FORWARD)
+
+    @property
+    def reverse(self) -> list[Step]:
+        return self._steps_of(Phase.REVERSE)
+
+    @property
+    def update(self) -> list[Step]:
+        return self._steps_of(Phase.UPDATE)
+
+    @property
+    def inputs(self) -> dict[str, Tensor]:
+        return {x.attrs["name"]: x for step in self.steps for x in step.reads if x.op == "input"}
+
+    def rows(self) -> list[dict[str, Any]]:
+        """One record a step. `after` lists the steps that it waits for."""
+        numbers = {step: number for number, step in enumerate(self.steps)}
+        return [
+            {
+                "step": number,
+                "phase": str(step.phase),
+                "nodes": step.nodes,
+                "shape": describe(step.shape),
+                "after": sorted(numbers[other] for other in self.dependencies.predecessors(step)),
+                "computes": step.summary,
+                "writes": list(step.writes),
+            }
+            for step, number in numbers.items()
+        ]
+
+    def __repr__(self) -> str:
+        columns = ["step", "phase", "nodes", "shape", "after", "computes"]
+        table = [columns, *([_cell(row[column]) for column in columns] for row in self.rows())]
+        widths = [max(map(len, cells)) for cells in zip(*table, strict=True)]
+        return "\n".join("  ".join(map(str.ljust, cells, widths)).rstrip() for cells in table)
+
+    def _steps_of(self, phase: Phase) -> list[Step]:
+        return [step for step in self.steps if step.phase is phase]
+
+
+def build_schedule(program: Program, dtype: DTypeLike) -> Schedule:
+    program = legalize(simplify(program, np.dtype(dtype)))
+    steps = assign_storage(program, fuse(program))
+    dependencies = _dependencies(steps)
+    # Among the steps that are ready, the first made runs first: its operands are still in cache.
+    rank = {step: (step.phase, number) for number, step in enumerate(steps)}
+    order = list(nx.lexicographical_topological_sort(dependencies, key=rank.__getitem__))
+    return Schedule(order, dependencies, program.results, program.guard, np.dtype(dtype))
+
+
+def _dependencies(steps: list[Step]) -> "nx.DiGraph[Step]":
+    """A step follows the makers of what it reads, and the readers of what it overwrites."""
+    graph: nx.DiGraph[Step] = nx.DiGraph()
+    graph.add_nodes_from(steps)
+    maker = {tensor: step for step in steps for tensor in step.stores}
+    readers = defaultdict(list)
+    for step in steps:
+        for tensor in step.reads:
+            if tensor in maker:
+                graph.add_edge(maker[tensor], step)
+            elif tensor.op == "array":
+                readers[tensor.attrs["name"]].append(step)
+    for step in steps:
+        for name in step.writes:
+            graph.add_edges_from((reader, step) for reader in readers[name] if reader is not step)
+    return graph
+
+
+def _cell(value: object) -> str:
+    if not isinstance(value, list):
+        return str(value)
+    return ", ".join(map(str, value if len(value) <= 4 else [*value[:2], "…", value[-1]]))

@@ -1,0 +1,22 @@
+"""Follows a chain of views down to the tensor whose elements they show."""
+
+from graphnet.ir import Kind, Layout, Tensor
+
+
+def base_of(tensor: Tensor) -> Tensor:
+    while tensor.kind is Kind.VIEW:
+        tensor = tensor.operands[0]
+    return tensor
+
+
+def layout_of(tensor: Tensor) -> Layout | None:
+    """Where a row of `tensor` lies in a row of its base; None if strides cannot say."""
+    chain = []
+    while tensor.kind is Kind.VIEW:
+        chain.append(tensor)
+        tensor = tensor.operands[0]
+    layout: Layout | None = Layout.dense(tensor.dims)
+    for view in reversed(chain):
+        assert view.primitive.layout is not None
+        layout = layout and view.primitive.layout(layout, **view.attrs)
+    return layout
