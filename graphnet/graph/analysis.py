@@ -1,0 +1,90 @@
+"""Everything that tracing finds out about a graph."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from graphnet.errors import PluginError
+from graphnet.graph.inits import resolve_arrays, resolve_masks, setting_problems
+from graphnet.graph.losses import Target, data_targets, loss_problems
+from graphnet.graph.tracing import Trace, trace
+from graphnet.ir import Dims, Kind, Tensor
+from graphnet.plugin import Declaration
+from graphnet.spec import Problem
+from graphnet.spec.problems import refuse
+
+if TYPE_CHECKING:
+    from graphnet.graph.graph import Graph
+
+
+@dataclass(frozen=True)
+class Analysis:
+    shapes: dict[str, Dims]
+    targets: dict[str, Target]
+    arrays: dict[str, Declaration]
+    fixed_masks: dict[str, NDArray[np.bool_]]
+    min_rows: dict[str, int]
+    index_limits: dict[str, int]
+    nodes_with_arrays: frozenset[str]  # their own or shared
+
+
+def analyse(graph: Graph) -> Analysis:
+    training, inference = trace(graph, True), trace(graph, False)
+    _check_modes_agree(graph, training, inference)
+    refuse(chain(_array_problems(graph, training), loss_problems(graph, training)), graph.file)
+    return Analysis(
+        shapes={name: value.dims for name, value in training.values.items()},
+        targets=data_targets(graph, training),
+        arrays=resolve_arrays(graph, training.table),
+        fixed_masks=resolve_masks(graph, training.table),
+        min_rows={
+            name: ctx.min_rows for name, ctx in training.contexts.items() if ctx.min_rows > 1
+        },
+        index_limits=_index_limits(inference),
+        nodes_with_arrays=frozenset(name for name, has in training.table.declared.items() if has),
+    )
+
+
+def _check_modes_agree(graph: Graph, training: Trace, inference: Trace) -> None:
+    for node in graph.nodes:
+        arrays, needed = (each.table.declared[node.name].keys() for each in (training, inference))
+        if training.values[node.name].dims != inference.values[node.name].dims or needed - arrays:
+            raise PluginError(
+                f"op {node.op!r} of node {node.name!r} must have the same shape and arrays in "
+                "training as at inference"
+            )
+
+
+def _array_problems(graph: Graph, traced: Trace) -> Iterator[Problem]:
+    for node in graph.nodes:
+        yield from traced.table.problems(node)
+        yield from setting_problems(graph, node, traced.table)
+
+
+def _index_limits(traced: Trace) -> dict[str, int]:
+    """For each input whose every column is an index: a bound that all of them must keep to."""
+    limits: dict[Tensor, NDArray[np.float64]] = {}
+    for indices, size in (pair for ctx in traced.contexts.values() for pair in ctx.index_limits):
+        views = []
+        while indices.kind is Kind.VIEW:
+            views.append(indices)
+            [indices] = indices.operands
+        if indices.op == "input":
+            by_column = limits.setdefault(indices, np.full(indices.row_size, np.inf))
+            columns = _columns_seen(indices, views[::-1])
+            by_column[columns] = np.minimum(by_column[columns], size)
+    return {x.origin: int(each.max()) for x, each in limits.items() if np.isfinite(each).all()}
+
+
+def _columns_seen(x: Tensor, views: list[Tensor]) -> NDArray[np.intp]:
+    columns = np.arange(x.row_size).reshape(1, *x.dims)
+    for view in views:
+        assert view.primitive.compute is not None
+        columns = view.primitive.compute(np, columns, **view.attrs)
+    return columns.ravel()

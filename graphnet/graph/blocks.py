@@ -1,0 +1,168 @@
+"""Expands blocks into plain nodes, each with a full name and explicit inputs.
+
+The node `conv` of the block node `stage` becomes `stage/conv`, or `stage/0/conv` in the first
+of several repeats. The node that gives the last value takes the name `stage` itself.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from graphnet.errors import SpecError
+from graphnet.graph.outline import least_sizes, list_problems
+from graphnet.graph.signatures import input_counts, plural
+from graphnet.spec import Block, InvalidSpec, Node, Problem, Spec
+from graphnet.spec.placeholders import has_placeholder, substitute
+from graphnet.spec.problems import JsonPath, refuse
+from graphnet.spec.wording import suggest_key
+
+MAX_NODES = 50_000
+
+_LITERAL_KEYS = ("name", "block", "inputs", "inserted_by")  # in which "$" is only a character
+
+
+@dataclass(frozen=True)
+class _Scope:
+    """One pass through a list of nodes: the spec's own, or a block's in one repeat."""
+
+    path: JsonPath
+    nodes: Sequence[Node]
+    inputs: Mapping[str, str]  # the full name behind each of its inputs
+    prefix: str = ""
+    parameters: Mapping[str, Any] = field(default_factory=dict)
+    twin: str | None = None  # the prefix of the nodes whose arrays these nodes use
+    frozen: bool = False
+
+
+class Expansion:
+    """A spec's nodes with every block written out."""
+
+    def __init__(self, spec: Spec):
+        self.nodes: list[Node] = []
+        self.places: list[JsonPath] = []  # where each was written
+        self._spec = spec
+        self._renamed: dict[str, str] = {}
+        self._problems: list[Problem] = []
+        refuse(list_problems(spec), spec.file)
+        self._least_sizes = least_sizes(spec)
+        self._expand(_Scope(("nodes",), spec.nodes, {name: name for name in spec.inputs}))
+        refuse(self._problems, spec.file)
+        self.nodes = [_with_names(node, self.final_name) for node in self.nodes]
+
+    def final_name(self, name: str) -> str:
+        while name in self._renamed:
+            name = self._renamed[name]
+        return name
+
+    def _expand(self, scope: _Scope) -> None:
+        own = {node.name for node in scope.nodes}
+
+        def full_name(name: str) -> str:
+            is_own = name in own or name.partition("/")[0] in own
+            return scope.prefix + name if is_own else scope.inputs.get(name, name)
+
+        for position, written in enumerate(scope.nodes):
+            place = (*scope.path, position)
+            try:
+                node = _filled_in(written, scope.parameters)
+                node = _inherit(_with_names(_wired(node, scope, position), full_name), scope)
+                if node.block:
+                    self._expand_block(node)
+                else:
+                    self.nodes.append(node)
+                    self.places.append(place)
+            except InvalidSpec as error:
+                name = scope.prefix + written.name
+                self._problems += (p.under(*place)._replace(node=name) for p in error.problems)
+
+    def _expand_block(self, node: Node) -> None:
+        block = self._spec.blocks[node.block]
+        refuse(_argument_problems(node, block))
+        inputs = dict(zip(block.inputs, node.inputs, strict=True))
+        size = self._least_sizes[node.block]
+        for index in range(node.repeat):
+            before = len(self.nodes)
+            if before + size * (node.repeat - index) > MAX_NODES:
+                message = f"this makes over {MAX_NODES:,} nodes, which is the limit. Repeat less."
+                raise InvalidSpec([Problem((), message)])
+            prefix, twin = _prefixes(node, index)
+            parameters = block.defaults | node.arguments | {"index": index}
+            path = ("blocks", node.block, "nodes")
+            self._expand(_Scope(path, block.nodes, inputs, prefix, parameters, twin, node.frozen))
+            inputs = inputs | dict.fromkeys(block.inputs[:1], prefix + block.result)
+            size = len(self.nodes) - before
+            if self._problems:
+                break  # the other repeats would only say the same
+        self._renamed[prefix + block.result] = node.name
+
+
+def _filled_in(node: Node, parameters: Mapping[str, Any]) -> Node:
+    keys = node.given()
+    open_keys = [key for key in keys if key not in _LITERAL_KEYS and has_placeholder(keys[key])]
+    for key in open_keys:
+        try:
+            keys[key] = substitute(keys[key], parameters)
+        except SpecError as error:
+            raise InvalidSpec([Problem((key,), str(error))]) from None
+    return Node(**keys) if open_keys else node
+
+
+def _wired(node: Node, scope: _Scope, position: int) -> Node:
+    """With the inputs that go without saying."""
+    if "inputs" in node.model_fields_set or (node.op and input_counts(node.plugin).most == 0):
+        return node
+    inputs = (scope.nodes[position - 1].name,) if position else tuple(scope.inputs)
+    if len(inputs) > 1:
+        message = f"the first node must name its 'inputs', as there are several: {list(inputs)}."
+        raise InvalidSpec([Problem((), message)])
+    return node.model_copy(update={"inputs": inputs})
+
+
+def _with_names(node: Node, rename: Callable[[str], str]) -> Node:
+    """With `rename` applied to its own name and to each name that it mentions."""
+
+    def rename_array(full_name: str) -> str:
+        owner, _, array = full_name.rpartition(".")
+        return f"{rename(owner)}.{array}"
+
+    names: dict[str, Any] = {"name": rename(node.name), "inputs": tuple(map(rename, node.inputs))}
+    if isinstance(node.share, str):
+        names["share"] = rename(node.share)
+    elif isinstance(node.share, dict):
+        names["share"] = {
+            key: value if key == "transpose" else rename_array(value)
+            for key, value in node.share.items()
+        }
+    return node.model_copy(update=names)
+
+
+def _inherit(node: Node, scope: _Scope) -> Node:
+    """With what the block node around it says of all its nodes."""
+    changes: dict[str, Any] = {"frozen": True} if scope.frozen else {}
+    if scope.twin is not None:
+        changes["share"] = scope.twin + node.name.removeprefix(scope.prefix)
+        if node.op:
+            changes |= {"init": None, "mask": None}
+    return node.replace(**changes) if changes else node
+
+
+def _prefixes(node: Node, index: int) -> tuple[str, str | None]:
+    """What the names in one repeat start with, and those of the nodes that they share with."""
+    folder = f"/{index}/" if "repeat" in node.model_fields_set else "/"
+    if isinstance(node.share, str):
+        return node.name + folder, node.share + folder
+    return node.name + folder, f"{node.name}/0/" if node.share and index else None
+
+
+def _argument_problems(node: Node, block: Block) -> Iterator[Problem]:
+    known = [*block.params, *block.defaults]
+    unknown = [key for key in node.arguments if key not in known]
+    for key in unknown:
+        advice = suggest_key(key, [*known, "inputs", "repeat", "share", "frozen"])
+        yield Problem((key,), f"the block {node.block!r} has no parameter {key!r}. {advice}")
+    for key in block.params:
+        if not (unknown or key in node.arguments or key in block.defaults):
+            yield Problem((), f"the key {key!r} is missing: the block {node.block!r} needs it.")
+    if len(node.inputs) != len(block.inputs):
+        takes = f"the block {node.block!r} takes {plural(len(block.inputs), 'input')}"
+        yield Problem(("inputs",), f"{takes}, {list(block.inputs)}, but gets {list(node.inputs)}.")

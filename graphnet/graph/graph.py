@@ -1,0 +1,284 @@
+"""The layer graph, and the edits that passes make to it."""
+
+from __future__ import annotations
+
+import copy
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from fnmatch import fnmatchcase
+from functools import cached_property
+from itertools import chain, count
+from math import prod
+from typing import Any
+
+import networkx as nx
+import numpy as np
+from numpy.typing import NDArray
+
+from graphnet.errors import SpecError, suggest
+from graphnet.graph import wiring
+from graphnet.graph.activations import acts_as_activation
+from graphnet.graph.analysis import Analysis, analyse
+from graphnet.graph.blocks import Expansion
+from graphnet.graph.inits import initial_array
+from graphnet.graph.losses import Target, takes_target_from_graph
+from graphnet.graph.outline import duplicate_name
+from graphnet.ir import Dims
+from graphnet.plugin import Declaration
+from graphnet.spec import Node, Problem, Spec
+from graphnet.spec.problems import JsonPath, refuse
+
+_DERIVED = ("nodes", "spec", "network", "_analysis")
+
+
+class Graph:
+    """A spec's nodes, checked, with blocks expanded and every input explicit.
+
+    An edit is cheap: what follows from the nodes, such as `shapes`, is worked out again only
+    when it is next read. Nodes are never renamed.
+    """
+
+    def __init__(self, spec: Spec):
+        expansion = Expansion(spec)
+        self.file = spec.file
+        self.inputs = dict(spec.inputs)
+        self.editor = "edit"  # what new nodes give as `inserted_by`: the pass that is running
+        self._source = spec
+        self._nodes: dict[str, Node] = {}
+        self._places: dict[str, JsonPath] = {name: ("inputs", name) for name in spec.inputs}
+        self._ranks = dict.fromkeys(spec.inputs, -1)  # the order of nodes that could go either way
+        self._wires: nx.DiGraph[str] = nx.DiGraph()
+        self._wires.add_nodes_from(spec.inputs)
+        self._known_shapes: dict[str, Dims] = {}  # as last traced
+        for rank, (node, place) in enumerate(zip(expansion.nodes, expansion.places, strict=True)):
+            if node.name in self:
+                refuse([Problem((*place, "name"), duplicate_name(node.name), node.name)], self.file)
+            self._places[node.name], self._ranks[node.name] = place, rank
+            self._put(node)
+        self.outputs, self.losses = wiring.find_ends(self, spec, expansion.final_name)
+        self.verify()
+        self._drop_idle_shares()
+
+    def __getitem__(self, name: str) -> Node:
+        if name not in self._nodes:
+            raise SpecError(f"there is no node {name!r}. {suggest(name, self._nodes)}")
+        return self._nodes[name]
+
+    def __contains__(self, name: object) -> bool:
+        """Whether a node or an input has this name."""
+        return name in self._nodes or name in self.inputs
+
+    @cached_property
+    def nodes(self) -> list[Node]:
+        """In topological order, and otherwise as they were written."""
+        wiring.check_links(self, self._wires, list(self._nodes.values()))
+        names = nx.lexicographical_topological_sort(self._wires, self._ranks.__getitem__)
+        return [self._nodes[name] for name in names if name in self._nodes]
+
+    @cached_property
+    def spec(self) -> Spec:
+        """The flat spec as edited, from which the same graph is built again."""
+        losses = tuple(self.losses) if isinstance(self._source.loss, tuple) else None
+        return self._source.replace(
+            blocks=None,
+            nodes=self.nodes,
+            outputs=self.outputs,
+            loss=losses or next(iter(self.losses), None),
+        )
+
+    @cached_property
+    def network(self) -> nx.DiGraph[str]:
+        """Inputs and nodes by name, each with `op`, `shape`, `parameters` and `inserted_by`."""
+        parameters: Counter[str] = Counter()
+        for array in self.arrays.values():
+            parameters[array.node] += prod(array.dims) * array.trainable
+        network: nx.DiGraph[str] = nx.DiGraph()
+        for name, shape in self.shapes.items():
+            node = self._nodes.get(name)
+            op, pass_ = (node.op, node.inserted_by) if node else ("input", None)
+            network.add_node(
+                name, op=op, shape=shape, parameters=parameters[name], inserted_by=pass_
+            )
+        network.add_edges_from((name, node.name) for node in self.nodes for name in node.inputs)
+        return network
+
+    @property
+    def shapes(self) -> dict[str, Dims]:
+        """Of inputs and nodes, without the rows."""
+        return self._analysis.shapes
+
+    @property
+    def targets(self) -> dict[str, Target]:
+        """What `y` must supply. A loss whose target is not here takes it from the graph."""
+        return self._analysis.targets
+
+    @property
+    def arrays(self) -> dict[str, Declaration]:
+        """By full name; a shared array once, under its owner."""
+        return self._analysis.arrays
+
+    @property
+    def fixed_masks(self) -> dict[str, NDArray[np.bool_]]:
+        return self._analysis.fixed_masks
+
+    @property
+    def min_rows(self) -> dict[str, int]:
+        """By node, where training needs more than one row."""
+        return self._analysis.min_rows
+
+    @property
+    def index_limits(self) -> dict[str, int]:
+        """By input, where it must hold whole numbers from 0 to below this."""
+        return self._analysis.index_limits
+
+    def initial_values(self, seed: int) -> dict[str, NDArray[np.float64]]:
+        values = {name: initial_array(array, seed) for name, array in self.arrays.items()}
+        for name, mask in self.fixed_masks.items():
+            values[name][~mask] = 0
+        return values
+
+    def verify(self) -> None:
+        """Raises a SpecError unless the nodes, as edited, fit together."""
+        self._known_shapes = dict(self.shapes)
+
+    def copy(self) -> Graph:
+        twin = copy.copy(self)
+        for name in ("inputs", "outputs", "losses", "_nodes", "_ranks", "_wires", "_known_shapes"):
+            setattr(twin, name, getattr(self, name).copy())
+        return twin
+
+    def select(self, patterns: Sequence[str] | None) -> list[Node]:
+        """The nodes that match any name or glob, or all for None.
+
+        A node also answers to the block nodes that it is in and, if a pass inserted it, to the
+        node that it follows.
+        """
+        if patterns is None:
+            return list(self.nodes)
+        chosen: set[str] = set()
+        for pattern in patterns:
+            found = {name for name in self._nodes if _matches(self.lineage(name), pattern)}
+            if not found:
+                raise SpecError(f"no node matches {pattern!r}. {suggest(pattern, self._nodes)}")
+            chosen |= found
+        return [node for node in self.nodes if node.name in chosen]
+
+    def lineage(self, name: str) -> Iterator[str]:
+        """`name` and, for as long as a pass inserted that, what it follows."""
+        yield name
+        while (node := self._nodes.get(name)) and node.inserted_by and node.inputs:
+            yield (name := node.inputs[0])
+
+    def readers(self, name: str) -> list[Node]:
+        return [
+            self._nodes[each] for each in sorted(self._wires[name], key=self._ranks.__getitem__)
+        ]
+
+    def is_output(self, name: str) -> bool:
+        """Whether this node is an output, or is read by a loss."""
+        is_judged = any(name == loss.input for loss in self.losses)
+        return name in self.outputs or is_judged or (name in self._nodes and self._is_target(name))
+
+    def is_activation(self, name: str) -> bool:
+        """Whether the node's op is elementwise, non-linear and not random, on its one input."""
+        if name in self.inputs or len(self[name].inputs) != 1:
+            return False
+        return acts_as_activation(self[name].plugin, name, self._known_shapes[name])
+
+    def free_name(self, wanted: str) -> str:
+        names = chain([wanted], (f"{wanted}_{number}" for number in count(2)))
+        return next(name for name in names if name not in self)
+
+    def insert_after(self, source: str, name: str, op: str, /, **keys: Any) -> Node:
+        """Adds a node that reads `source`. Readers, outputs and losses move to it; targets stay."""
+        if name in self:
+            raise SpecError(f"{duplicate_name(name)} `graph.free_name` finds one.")
+        source = source if source in self.inputs else self[source].name
+        node = Node(
+            **{"name": name, "op": op, "inputs": [source], "inserted_by": self.editor} | keys
+        )
+        self._ranks[name], self._known_shapes[name] = (
+            self._ranks[source],
+            self._known_shapes[source],
+        )
+        self._redirect(source, name)
+        self._put(node)
+        return node
+
+    def update(self, name: str, /, **keys: Any) -> None:
+        """Changes keys or options of a node. None takes one away."""
+        if keys.keys() & {"name", "block"}:
+            raise SpecError(f"node {name!r} cannot be renamed, or be made a block")
+        self._put(self[name].replace(**keys))
+
+    def remove(self, name: str) -> None:
+        """Takes out a node. Whatever read it reads its one input."""
+        if len(inputs := self[name].inputs) != 1:
+            raise SpecError(f"node {name!r} cannot be removed: it has {len(inputs)} inputs, not 1")
+        self.losses = [
+            loss.replace(target=inputs[0])
+            if loss.target == name and takes_target_from_graph(self, loss)
+            else loss
+            for loss in self.losses
+        ]
+        self._redirect(name, inputs[0])
+        self._wires.remove_node(name)
+        del self._nodes[name]
+        self._forget()
+
+    def problem(self, name: str, message: str, *path: str | int) -> Problem:
+        """A problem with a node or an input, at the place where it was written."""
+        place = (*self._places.get(name, ()), *path)
+        return Problem(place, message, None if name in self.inputs else name)
+
+    def loss_problem(self, place: int, message: str, *path: str) -> Problem:
+        is_listed = isinstance(self._source.loss, tuple)
+        return Problem(("loss", *[place] * is_listed, *path), message)
+
+    @cached_property
+    def _analysis(self) -> Analysis:
+        wiring.check_ends(self)
+        return analyse(self)
+
+    def _is_target(self, name: str) -> bool:
+        losses = (loss for loss in self.losses if loss.target == name)
+        return any(takes_target_from_graph(self, loss) for loss in losses)
+
+    def _put(self, node: Node) -> None:
+        self._wires.add_node(node.name)
+        self._wires.remove_edges_from(list(self._wires.in_edges(node.name)))
+        self._wires.add_edges_from((name, node.name) for name in node.inputs)
+        self._nodes[node.name] = node
+        self._forget()
+
+    def _redirect(self, old: str, new: str) -> None:
+        def moved(names: Iterable[str]) -> list[str]:
+            return [new if name == old else name for name in names]
+
+        for reader in self.readers(old):
+            self._put(reader.model_copy(update={"inputs": tuple(moved(reader.inputs))}))
+        self.outputs = moved(self.outputs)
+        self.losses = [
+            loss.replace(input=new) if loss.input == old else loss for loss in self.losses
+        ]
+
+    def _forget(self) -> None:
+        for name in _DERIVED:
+            vars(self).pop(name, None)
+
+    def _drop_idle_shares(self) -> None:
+        """A block that shares marks all its nodes, since only tracing shows which have arrays."""
+        for node in self.nodes:
+            if node.share and node.name not in self._analysis.nodes_with_arrays:
+                self._nodes[node.name] = node.replace(share=None)
+        self.nodes = [self._nodes[node.name] for node in self.nodes]
+
+
+def _matches(names: Iterable[str], pattern: str) -> bool:
+    return any(
+        name == pattern
+        or fnmatchcase(name, pattern)
+        or fnmatchcase(f"{name}/", f"{pattern}/*")
+        or fnmatchcase(f"{name}/", pattern)
+        for name in names
+    )

@@ -1,0 +1,107 @@
+"""What each loss reads, and what the data must supply for it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, NamedTuple
+
+from graphnet.errors import PluginError, SpecError
+from graphnet.graph.tracing import Trace
+from graphnet.ir import Dims, Tensor, apply, describe
+from graphnet.plugin import Loss, blamed_on, registered
+from graphnet.spec import LossSpec, Node, Problem
+from graphnet.spec.wording import sentence
+
+if TYPE_CHECKING:
+    from graphnet.graph.graph import Graph
+
+
+class Target(NamedTuple):
+    """One key of `y`."""
+
+    node: str  # what it is compared with
+    dims: Dims
+    task: str  # see `Loss.task`
+
+
+def loss_operand(graph: Graph, trace: Trace, loss: LossSpec) -> Tensor:
+    """The loss's input, or the logits behind it if the loss applies that activation itself."""
+    node = graph[loss.input]
+    if _last_op(node) not in loss.plugin.takes_logits_of:
+        return trace.values[node.name]
+    return trace.before_activation[node.name] if node.activation else trace.values[node.inputs[0]]
+
+
+def takes_target_from_graph(graph: Graph, loss: LossSpec) -> bool:
+    """Whether the target is another value of the graph, as in an autoencoder, and not in `y`."""
+    return loss.target in graph and loss.target not in graph.lineage(loss.input)
+
+
+def data_targets(graph: Graph, trace: Trace) -> dict[str, Target]:
+    targets: dict[str, Target] = {}
+    for loss in graph.losses:
+        if not takes_target_from_graph(graph, loss):
+            dims = trace.values[loss.input].dims
+            targets.setdefault(loss.target, Target(loss.input, dims, loss.plugin.task))
+    return targets
+
+
+def loss_problems(graph: Graph, trace: Trace) -> Iterator[Problem]:
+    targets = data_targets(graph, trace)
+    for place, loss in enumerate(graph.losses):
+        if message := _target_fault(graph, trace, loss, targets):
+            yield graph.loss_problem(place, message, "target")
+        elif message := _input_fault(graph[loss.input], loss, loss_operand(graph, trace, loss)):
+            yield graph.loss_problem(place, message)
+
+
+def _last_op(node: Node) -> str:
+    return (node.activation_plugin or node.plugin).registered_as
+
+
+def _target_fault(
+    graph: Graph, trace: Trace, loss: LossSpec, targets: dict[str, Target]
+) -> str | None:
+    dims = trace.values[loss.input].dims
+    if takes_target_from_graph(graph, loss):
+        if loss.target in targets:
+            return f"{loss.target!r} is a node and also a key of y. Give that key another name."
+        if (found := trace.values[loss.target].dims) != dims:
+            shapes = f"{loss.input!r} is {describe(dims)}, but {loss.target!r} is {describe(found)}"
+            return f"{shapes}. A prediction and its target need the same shape."
+    elif (first := targets[loss.target]) != Target(first.node, dims, loss.plugin.task):
+        return (
+            f"{loss.target!r} must hold {loss.plugin.task} of shape {describe(dims)} here, but "
+            f"{first.task} of shape {describe(first.dims)} for another loss. Use two targets."
+        )
+    return None
+
+
+def _input_fault(node: Node, loss: LossSpec, operand: Tensor) -> str | None:
+    plugin, last = loss.plugin, _last_op(node)
+    if plugin.task == "classes" and operand.dims[-1:] in ((), (1,)):
+        return (
+            f"{loss.op!r} needs a value for each class, but {node.name!r} is "
+            f"{describe(operand.dims)}. Give it a unit a class, or use 'binary_cross_entropy'."
+        )
+    if plugin.takes_logits_of and last not in plugin.takes_logits_of:
+        fitting = [name for name, each in registered(Loss).items() if last in each.takes_logits_of]
+        if fitting:
+            return (
+                f"{loss.op!r} needs logits, but {node.name!r} has been through {last!r}. "
+                f"Remove that, or use {fitting[0]!r}."
+            )
+    try:
+        _try_forward(plugin, operand)
+    except SpecError as error:
+        return f"{sentence(str(error))} It reads {node.name!r} {describe(operand.shape)}."
+    return None
+
+
+def _try_forward(loss: Loss, prediction: Tensor) -> None:
+    culprit = f"loss {loss.registered_as!r}"
+    target = apply("input", name="target", dims=prediction.dims, batched=True)
+    with blamed_on(culprit):
+        value: object = loss.forward(prediction, target)
+    if not (isinstance(value, Tensor) and value.batched):
+        raise PluginError(f"{culprit} must return a Tensor that keeps the rows, not {value!r}")

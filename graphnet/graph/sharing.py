@@ -1,0 +1,122 @@
+"""The arrays that nodes declare while they are traced, and who shares whose."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from math import prod
+from typing import TYPE_CHECKING, NamedTuple
+
+from graphnet.errors import PluginError, ShapeError, SpecError, suggest
+from graphnet.ir import Dims, Tensor, apply, describe
+from graphnet.plugin import Declaration
+from graphnet.spec import Node, Problem
+
+if TYPE_CHECKING:
+    from graphnet.graph.graph import Graph
+
+MAX_ELEMENTS = 2**31 - 1  # of an array, or of one row of a value
+
+
+class Source(NamedTuple):
+    """The array that a node uses for one that it declares."""
+
+    node: str
+    name: str
+    transposed: bool = False
+
+    @property
+    def full_name(self) -> str:
+        return f"{self.node}.{self.name}"
+
+
+class ArrayTable:
+    """A node may be traced before the owner of its arrays, so `problems` comes last."""
+
+    def __init__(self, graph: Graph):
+        self.tensors: dict[str, Tensor] = {}  # by full name
+        self.declared: defaultdict[str, dict[str, Declaration]] = defaultdict(dict)  # by node
+        self._graph = graph
+
+    def declare(self, declaration: Declaration) -> Tensor:
+        node, name = declaration.node, declaration.name
+        if name in self.declared[node] or not name or "." in name:
+            raise PluginError(
+                f"the array {name!r} of node {node!r} needs its own name, with no dot"
+            )
+        check_size(f"its array {name!r}", declaration.dims)
+        source = self.source(node, name)
+        self.declared[node][name] = declaration
+        dims = _swap_last(declaration.dims) if source.transposed else declaration.dims
+        if source.full_name not in self.tensors:
+            self.tensors[source.full_name] = apply("array", name=source.full_name, dims=dims)
+        tensor = self.tensors[source.full_name]
+        if tensor.dims != dims:
+            hint = ' Check "transpose".' if tensor.dims == _swap_last(dims) else ""
+            raise ShapeError(
+                f"it needs the shared array {source.full_name!r} to be {describe(dims)}, but node "
+                f"{tensor.origin!r} needs {describe(tensor.dims)}.{hint}"
+            )
+        return (
+            tensor.transpose(_swap_last(tuple(range(len(dims))))) if source.transposed else tensor
+        )
+
+    def source(self, node: str, name: str) -> Source:
+        """Follows `share` from node to node, to the array's owner."""
+        source, seen = Source(node, name), set()
+        while source not in seen:
+            seen.add(source)
+            match self._graph[source.node].share:
+                case str(owner):
+                    source = source._replace(node=owner)
+                case dict(share) if source.name in share:
+                    owner, _, array = share[source.name].rpartition(".")
+                    transposed = source.transposed != share.get("transpose", False)
+                    source = Source(owner, array, transposed)
+                case _:
+                    return source
+        raise SpecError(f"its array {name!r} is shared in a circle. One node must own it")
+
+    def owned(self, node: Node) -> list[Declaration]:
+        """The arrays that are saved under this node's name."""
+        return [
+            replace(declaration, trainable=declaration.trainable and not node.frozen)
+            for name, declaration in self.declared[node.name].items()
+            if self.source(node.name, name) == Source(node.name, name)
+        ]
+
+    def problems(self, node: Node) -> Iterator[Problem]:
+        for message in self._share_faults(node):
+            yield self._graph.problem(node.name, message, "share")
+
+    def _share_faults(self, node: Node) -> Iterator[str]:
+        declared = self.declared[node.name]
+        if isinstance(node.share, dict):
+            for name in sorted(node.share.keys() - declared.keys() - {"transpose"}):
+                yield no_such_array(node, name, declared)
+        elif isinstance(node.share, str) and not declared and self.declared[node.share]:
+            yield f"{node.op!r} has no arrays to share."
+        for name in declared:
+            source = self.source(node.name, name)
+            owner, offered = self._graph[source.node], self.declared[source.node]
+            if source.name not in offered:
+                yield no_such_array(owner, source.name, offered)
+            elif node.frozen and not owner.frozen:
+                yield f"it is frozen, but {owner.name!r} trains their arrays. Freeze that instead."
+
+
+def no_such_array(node: Node, name: str, declared: dict[str, Declaration]) -> str:
+    return f"node {node.name!r} has no array {name!r}. {suggest(name, declared)}"
+
+
+def check_size(what: str, dims: Dims) -> None:
+    if prod(dims) > MAX_ELEMENTS:
+        raise ShapeError(
+            f"{what} would be {describe(dims)}, over the limit of {MAX_ELEMENTS:,} numbers"
+        )
+
+
+def _swap_last(axes: Dims) -> Dims:
+    """For a convolution's weight too, the last two axes are its inputs and outputs."""
+    return (*axes[:-2], *axes[-2:][::-1])

@@ -1,0 +1,106 @@
+"""Runs each op's `forward` on symbolic tensors. Shapes, arrays and programs all come from this."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from functools import reduce
+from operator import add
+from typing import TYPE_CHECKING
+
+from graphnet.errors import PluginError, SpecError
+from graphnet.graph.sharing import ArrayTable, check_size
+from graphnet.ir import ROWS, Tensor, apply, attributed_to, describe
+from graphnet.math import broadcast_to
+from graphnet.plugin import Context, Op, blamed_on
+from graphnet.spec import Input, Node, Problem
+from graphnet.spec.problems import refuse
+from graphnet.spec.wording import sentence
+
+if TYPE_CHECKING:
+    from graphnet.graph.graph import Graph
+
+
+@dataclass
+class Trace:
+    table: ArrayTable
+    # Each input, after divide, mean and std, and each node, after its activation.
+    values: dict[str, Tensor] = field(default_factory=dict)
+    before_activation: dict[str, Tensor] = field(default_factory=dict)
+    updates: dict[str, Tensor] = field(default_factory=dict)  # the next value of state arrays
+    contexts: dict[str, Context] = field(default_factory=dict)
+
+    @property
+    def arrays(self) -> dict[str, Tensor]:
+        """By full name, a shared one under its owner's."""
+        return self.table.tensors
+
+
+def trace(graph: Graph, training: bool) -> Trace:
+    traced = Trace(ArrayTable(graph))
+    problems: list[Problem] = []
+    for name in [*graph.inputs, *(node.name for node in graph.nodes)]:
+        try:
+            with attributed_to(name):
+                if name in graph.inputs:
+                    traced.values[name] = _scaled_input(name, graph.inputs[name])
+                elif all(source in traced.values for source in graph[name].inputs):
+                    _trace_node(graph, graph[name], traced, training)
+        except SpecError as error:
+            problems.append(graph.problem(name, _with_operands(str(error), graph, name, traced)))
+    refuse(problems, graph.file)
+    if training:
+        traced.updates = _updates(graph, traced)
+    return traced
+
+
+def forward(op: Op, ctx: Context, *inputs: Tensor) -> Tensor:
+    """An op's value. If its code is at fault, the error names it."""
+    culprit = f"op {op.registered_as!r} of node {ctx.name!r}"
+    with blamed_on(culprit):
+        value: object = op.forward(ctx, *inputs)
+    if not isinstance(value, Tensor):
+        raise PluginError(f"{culprit} must return a Tensor, not {type(value).__name__}")
+    check_size("a row of its value", value.dims)
+    return value
+
+
+def _scaled_input(name: str, spec: Input) -> Tensor:
+    check_size("a row", spec.shape)
+    x = apply("input", name=f"input/{name}", dims=spec.shape, batched=True)
+    x = x if spec.divide is None else x / spec.divide
+    x = x if spec.mean is None else x - spec.mean
+    return x if spec.std is None else x / spec.std
+
+
+def _trace_node(graph: Graph, node: Node, traced: Trace, training: bool) -> None:
+    is_frozen = node.frozen or (isinstance(node.share, str) and graph[node.share].frozen)
+    ctx = Context(node.name, training and not is_frozen, traced.table.declare)
+    value = forward(node.plugin, ctx, *(traced.values[name] for name in node.inputs))
+    if not value.batched and graph.is_output(node.name):
+        value = broadcast_to(value, (ROWS, *value.dims))
+    traced.before_activation[node.name] = value
+    activation = node.activation_plugin
+    traced.values[node.name] = forward(activation, ctx, value) if activation else value
+    traced.contexts[node.name] = ctx
+
+
+def _updates(graph: Graph, traced: Trace) -> dict[str, Tensor]:
+    """State that several nodes share takes the mean of what each would store."""
+    wishes: defaultdict[str, list[Tensor]] = defaultdict(list)
+    for ctx in traced.contexts.values():
+        for state, value in dict(ctx.updates).items():
+            if not graph[state.attrs["name"].rpartition(".")[0]].frozen:
+                wishes[state.attrs["name"]].append(value)
+    return {name: _mean(values) for name, values in wishes.items()}
+
+
+def _mean(values: list[Tensor]) -> Tensor:
+    with attributed_to(values[0].origin):
+        return reduce(add, values) / len(values) if len(values) > 1 else values[0]
+
+
+def _with_operands(message: str, graph: Graph, name: str, traced: Trace) -> str:
+    sources = () if name in graph.inputs else dict.fromkeys(graph[name].inputs)
+    read = " and ".join(f"{each!r} {describe(traced.values[each].shape)}" for each in sources)
+    return f"{sentence(message)} It reads {read}." if read else sentence(message)

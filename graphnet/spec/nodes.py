@@ -1,0 +1,175 @@
+"""What a network is made of: inputs, nodes, and blocks of nodes."""
+
+import json
+from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+
+from pydantic import (
+    AfterValidator,
+    Field,
+    PlainSerializer,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+)
+
+from graphnet.errors import suggest
+from graphnet.plugin import Count, Op
+from graphnet.spec.arrays import check_each, check_share, read_init, read_mask
+from graphnet.spec.base import Entry, Name, Section, configure, keys_of, plain
+from graphnet.spec.placeholders import PLACEHOLDER, has_placeholder
+from graphnet.spec.problems import Problem
+
+# Keys of a layer that mean nothing on a block node, where they are arguments like any other.
+_LAYER_KEYS = ("activation", "init", "mask")
+
+
+def _unless_placeholder(value: object, validate: ValidatorFunctionWrapHandler) -> object:
+    return plain(value) if has_placeholder(value) else validate(value)
+
+
+def _check_activation(activation: str | dict[str, Any] | None) -> Any:
+    if activation is not None:
+        configure(Op, "op", activation)
+    return plain(activation)
+
+
+def _check_defaults(defaults: dict[str, Any]) -> Any:
+    try:
+        return json.loads(json.dumps(plain(defaults), allow_nan=False))
+    except ValueError:
+        raise ValueError("must hold only JSON values, with finite numbers") from None
+
+
+T = TypeVar("T")
+
+# Within a block such a key may be a placeholder. It is checked once that is filled in.
+_Deferred = Annotated[T, WrapValidator(_unless_placeholder), PlainSerializer(plain)]
+_Activation = Annotated[str | dict[str, Any] | None, AfterValidator(_check_activation)]
+_PerChannel = float | tuple[float, ...]
+
+
+class Input(Section):
+    """What one row of data looks like. The network sees (x / divide − mean) / std."""
+
+    shape: tuple[Count, ...] = Field(description="Without the batch; channels come last.")
+    divide: _PerChannel | None = Field(
+        default=None, description="A number, or one for each channel."
+    )
+    mean: _PerChannel | None = Field(default=None, description="Subtracted after `divide`.")
+    std: _PerChannel | None = Field(default=None, description="Divides last.")
+
+    def _conflicts(self) -> Iterator[Problem]:
+        channels = self.shape[-1] if self.shape else 0
+        for key, value in (("divide", self.divide), ("mean", self.mean), ("std", self.std)):
+            if isinstance(value, tuple) and not 0 < len(value) == channels:
+                yield Problem(
+                    (key,),
+                    f"has {len(value)} numbers, but the last axis of {list(self.shape)} has "
+                    f"{channels}. Give one number, or one for each channel.",
+                )
+            elif key != "mean" and 0 in (value if isinstance(value, tuple) else [value]):
+                yield Problem((key,), "cannot divide by 0. Use 1 to leave values as they are.")
+
+
+class Node(Entry[Op]):
+    """One use of an op or of a block. Its other keys are that op's or block's options."""
+
+    plugin_kind = Op
+    plugin_key = "op"
+
+    name: Name
+    op: str = ""
+    block: str = Field(default="", description="The block to use, in place of an op.")
+    repeat: _Deferred[Count] = Field(default=1, description="How often a block is used.")
+    inputs: tuple[Name, ...] = Field(default=(), description="Left out, the node before this one.")
+    activation: _Deferred[_Activation] = Field(
+        default=None, description="An op to apply to the result."
+    )
+    init: Annotated[Any, AfterValidator(partial(check_each, read_init))] = Field(
+        default=None, description="Starting values for the first trainable array, or by array name."
+    )
+    frozen: _Deferred[bool] = Field(default=False, description="Never trained.")
+    mask: Annotated[Any, AfterValidator(partial(check_each, read_mask))] = Field(
+        default=None, description="0 for each connection that is absent, 1 for the others."
+    )
+    share: Annotated[bool | str | dict[str, Any] | None, AfterValidator(check_share)] = Field(
+        default=None,
+        description="Whose arrays to use. On a block, true has its repeats share theirs.",
+    )
+    inserted_by: str | None = Field(default=None, description="The pass that added this node.")
+
+    if TYPE_CHECKING:
+
+        def __init__(self, /, **keys: Any): ...
+
+    @property
+    def activation_plugin(self) -> Op | None:
+        return None if self.activation is None else configure(Op, "op", self.activation)
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """What a block node passes to its block."""
+        return {key: value for key, value in self.given().items() if key not in _OWN_KEYS}
+
+    def _conflicts(self) -> Iterator[Problem]:
+        if bool(self.op) == bool(self.block):
+            yield Problem((), "needs either an 'op' or a 'block'.")
+        elif self.op and self.repeat != 1:
+            yield Problem(("repeat",), "only blocks repeat. Put this node in one.")
+        elif self.op and isinstance(self.share, bool):
+            yield Problem(("share",), "must name the node whose arrays this one uses.")
+        elif self.block and isinstance(self.share, dict):
+            yield Problem(("share",), "must be true, or name another use of this block.")
+
+    @classmethod
+    def _problems(cls, keys: Mapping[str, Any], of_fields: list[Problem]) -> list[Problem]:
+        problems = super()._problems(keys, of_fields) if keys.get("op") else of_fields
+        deferred = {key for key, value in keys.items() if has_placeholder(value)}
+        name = keys["name"] if isinstance(keys.get("name"), str) else None
+        return [
+            problem._replace(node=name)
+            for problem in problems
+            if problem in of_fields or not _awaits(problem, deferred)
+        ]
+
+
+_OWN_KEYS = keys_of(Node).keys() - _LAYER_KEYS
+
+
+def _awaits(problem: Problem, deferred: set[str]) -> bool:
+    """Whether filling in the placeholders of the `deferred` keys may end the problem."""
+    if problem.message.startswith(("unknown key", "the key")):
+        return False
+    return problem.path[0] in deferred if problem.path else bool(deferred)
+
+
+class Block(Section):
+    """A named sub-graph. In its nodes' options, "$units" stands for the parameter `units`."""
+
+    inputs: tuple[Name, ...] = Field(
+        default=("x",), description="A repeat's result is the next one's first."
+    )
+    params: tuple[Name, ...] = Field(default=(), description="What each use must give.")
+    defaults: Annotated[dict[str, Any], AfterValidator(_check_defaults)] = Field(
+        default={}, description="What each use may give, with the values taken if it does not."
+    )
+    nodes: tuple[Node, ...] = Field(min_length=1)
+    output: Name | None = Field(default=None, description="Left out, the last node.")
+
+    @property
+    def result(self) -> str:
+        return self.output or self.nodes[-1].name
+
+    def _conflicts(self) -> Iterator[Problem]:
+        for key, names in (("params", self.params), ("defaults", self.defaults)):
+            for name in names:
+                if name in _OWN_KEYS or name == "index":
+                    yield Problem((key,), f"{name!r} has its own meaning. Choose another name.")
+                elif not PLACEHOLDER.fullmatch(f"${name}"):
+                    yield Problem((key,), f"{name!r} must be a word of letters, digits and _.")
+        if len(set(self.inputs)) < len(self.inputs):
+            yield Problem(("inputs",), "each input needs a name of its own.")
+        if self.result not in (names := tuple(node.name for node in self.nodes)):
+            advice = suggest(self.result, names)
+            yield Problem(("output",), f"the block has no node {self.result!r}. {advice}")

@@ -1,0 +1,144 @@
+"""The whole of a spec."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, PrivateAttr
+
+from graphnet.plugin import Loss, Pass
+from graphnet.spec.base import Entry, Name, Section
+from graphnet.spec.nodes import Block, Input, Node
+from graphnet.spec.problems import Problem
+from graphnet.spec.train import Train
+from graphnet.spec.wording import shown
+
+
+class LossSpec(Entry[Loss]):
+    """What training minimises, with its options."""
+
+    plugin_kind = Loss
+    plugin_key = "op"
+
+    op: str
+    input: str = Field(
+        default="", description="The node that is judged. Left out, the only output."
+    )
+    target: str = Field(
+        default="", description="A key of y, or another input or node. Left out, `input`."
+    )
+    weight: float = Field(default=1.0, ge=0, description="Its factor in the sum of the losses.")
+
+
+class PassSpec(Entry[Pass]):
+    """A rewrite, with its options."""
+
+    plugin_kind = Pass
+    plugin_key = "pass"
+
+    pass_: str = Field(alias="pass")
+
+    @classmethod
+    def of(cls, name: str, /, **options: Any) -> Self:
+        """Makes one from Python, where `pass` cannot be a keyword."""
+        return cls(**{"pass": name, **options})
+
+    @property
+    def name(self) -> str:
+        return self.pass_
+
+
+class DataSpec(Section):
+    """The data to train on when no other is given."""
+
+    path: Annotated[
+        Name | None, BeforeValidator(lambda path: str(path) if isinstance(path, Path) else path)
+    ] = Field(default=None, description="Relative to the spec's file.")
+    target: Name | None = Field(default=None, description="The column to predict.")
+    ignore: tuple[str, ...] = Field(default=(), description="Columns to leave out.")
+
+
+@dataclass(frozen=True)
+class _Source:
+    """Where a spec was read. That has no bearing on whether two specs are equal."""
+
+    file: Path | None = field(default=None, compare=False)  # as the user spelt it, for errors
+    folder: Path = field(default=Path(), compare=False)
+
+
+class Spec(Section):
+    """A network, and how to train it."""
+
+    misplaced_keys = (*(f"train.{key}" for key in Train.model_fields), "train.optimizer.lr")
+
+    json_schema: str | None = Field(default=None, alias="$schema", description="For editors.")
+    version: Literal[1] = 1
+    name: str | None = None
+    inputs: dict[Name, Input] = Field(min_length=1)
+    blocks: dict[Name, Block] = Field(default_factory=dict)
+    nodes: tuple[Node, ...] = Field(min_length=1)
+    outputs: tuple[Name, ...] = Field(
+        default=(), description="Left out, the node that nothing reads."
+    )
+    loss: LossSpec | tuple[LossSpec, ...] | None = Field(
+        default=None, description="None only predicts."
+    )
+    passes: tuple[PassSpec, ...] = ()
+    train: Train = Field(default_factory=Train)
+    data: DataSpec | None = None
+
+    _source: _Source = PrivateAttr(_Source())
+
+    @property
+    def losses(self) -> tuple[LossSpec, ...]:
+        return (self.loss,) if isinstance(self.loss, LossSpec) else self.loss or ()
+
+    @property
+    def file(self) -> Path | None:
+        """The file that it was read from."""
+        return self._source.file
+
+    @property
+    def data_path(self) -> Path | None:
+        if self.data is None or self.data.path is None:
+            return None
+        return self._source.folder / self.data.path
+
+    def read_from(self, file: Path) -> Self:
+        """A copy that names `file` in errors, and looks for its data beside it."""
+        spec = self.model_copy()
+        spec._source = _Source(file, file.absolute().parent)
+        return spec
+
+    def replace(self, /, **changes: Any) -> Self:
+        spec = super().replace(**changes)
+        spec._source = self._source
+        return spec
+
+    def to_json(self) -> str:
+        """JSON text with a line for each node, loss and pass."""
+        members = (f"  {_line(key)}: {_lines(value)}" for key, value in self.to_dict().items())
+        return "{\n" + ",\n".join(members) + "\n}\n"
+
+    @classmethod
+    def _problems(cls, keys: Mapping[str, Any], of_fields: list[Problem]) -> list[Problem]:
+        if (version := keys.get("version", 1)) == 1:
+            return of_fields
+        # The other keys of another version are not ours to judge.
+        is_newer = isinstance(version, int) and version > 1
+        advice = "Upgrade graphnet." if is_newer else 'Write "version": 1.'
+        return [
+            Problem(("version",), f"this graphnet reads version 1, not {shown(version)}. {advice}")
+        ]
+
+
+def _line(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _lines(value: object) -> str:
+    if isinstance(value, list) and value and isinstance(value[0], dict):
+        return "[\n    " + ",\n    ".join(map(_line, value)) + "\n  ]"
+    return _line(value)

@@ -1,0 +1,104 @@
+"""How a network is trained."""
+
+from collections.abc import Iterator
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from graphnet.plugin import Count, Optimizer
+from graphnet.spec.base import Entry, Section
+from graphnet.spec.problems import Problem
+
+_SCHEDULE_KEYS = {
+    "constant": (),
+    "step": ("every", "factor"),
+    "cosine": ("floor",),
+    "plateau": ("patience", "factor", "min_delta"),
+}
+
+
+class OptimizerSpec(Entry[Optimizer]):
+    """An update rule, with its options."""
+
+    plugin_kind = Optimizer
+    plugin_key = "name"
+
+    name: str
+
+
+class LrSchedule(Section):
+    """How the learning rate changes over `epochs`."""
+
+    name: Literal["constant", "step", "cosine", "plateau"] = "constant"
+    warmup: float = Field(default=0.0, ge=0, description="Epochs over which the rate first rises.")
+    every: Count = Field(default=1, description="step: the epochs between two cuts.")
+    factor: float = Field(
+        default=0.1, gt=0, le=1, description="step, plateau: what a cut multiplies by."
+    )
+    floor: float = Field(
+        default=0.0, ge=0, le=1, description="cosine: the share of the rate at the end."
+    )
+    patience: Count = Field(
+        default=3, description="plateau: the epochs without progress before a cut."
+    )
+    min_delta: float = Field(
+        default=1e-4, ge=0, description="plateau: the least relative fall that counts."
+    )
+
+    def _conflicts(self) -> Iterator[Problem]:
+        for key in self.given():
+            users = [name for name, keys in _SCHEDULE_KEYS.items() if key in keys]
+            if users and self.name not in users:
+                advice = f"It belongs to {' and '.join(map(repr, users))}."
+                yield Problem((key,), f"the schedule {self.name!r} has no {key!r}. {advice}")
+        if self.name == "step" and "every" not in self.given():
+            yield Problem((), "the key 'every' is missing: the epochs between two cuts.")
+
+
+class Stall(Section):
+    """When the next optimizer of a list takes over."""
+
+    patience: Count = Field(default=3, description="Epochs without progress.")
+    min_delta: float = Field(
+        default=1e-3, ge=0, description="The least relative fall that is progress."
+    )
+
+
+class Settle(Section):
+    """Stops training when the moving average of the loss settles."""
+
+    window: Count = Field(default=100, description="The steps that are averaged.")
+    tolerance: float = Field(default=1e-4, ge=0, description="The change that counts as none.")
+
+
+class EarlyStopping(Section):
+    """Stops training when the validation loss no longer falls, and restores the best weights."""
+
+    patience: Count = Field(default=5, description="Epochs without progress.")
+    min_delta: float = Field(default=0.0, ge=0, description="The least fall that is progress.")
+
+
+class Train(Section):
+    """The optimizer, the batches and when to stop."""
+
+    misplaced_keys = tuple(f"optimizer.{key}" for key in Optimizer.model_fields)
+
+    optimizer: OptimizerSpec | Annotated[tuple[OptimizerSpec, ...], Field(min_length=1)] = Field(
+        default_factory=lambda: OptimizerSpec(name="adam"),
+        description="Of a list, each takes over when the one before stalls. Left out, adam.",
+    )
+    batch_size: Count = 32
+    epochs: Count = 10
+    steps: Count | None = Field(
+        default=None, description="The most updates. Alone, it lifts `epochs`."
+    )
+    seed: int = Field(default=0, ge=0, lt=2**32)
+    shuffle: bool = True
+    schedule: LrSchedule = Field(default_factory=LrSchedule)
+    stall: Stall = Field(default_factory=Stall)
+    settle: Settle | None = None
+    early_stopping: EarlyStopping | None = None
+
+    @property
+    def optimizers(self) -> tuple[OptimizerSpec, ...]:
+        return self.optimizer if isinstance(self.optimizer, tuple) else (self.optimizer,)
