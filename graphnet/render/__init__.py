@@ -1,0 +1,5 @@
+"""Pictures of a network."""
+
+from graphnet.render.files import draw
+
+__all__ = ["draw"]

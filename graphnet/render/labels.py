@@ -1,0 +1,48 @@
+"""The text in a picture, as Graphviz's HTML-like labels. Users' names stay text."""
+
+import html
+import json
+from collections.abc import Mapping
+from textwrap import wrap
+from typing import Any
+
+from graphnet.ir import Dims
+
+INK = "#1f2937"
+FAINT_INK = "#5b6472"
+
+_LINE_LENGTH = 40
+_VALUE_LENGTH = 24
+
+
+def card(heading: str, subject: str, *notes: str, size: int = 12) -> str:
+    """A bold heading, a line that says what it is, and small print."""
+    lines = [_line(heading, size, INK, "<B>{}</B>"), _line(subject, size - 1, INK)]
+    lines += (_line(part, 9, FAINT_INK) for note in notes for part in wrap(note, _LINE_LENGTH))
+    return f'<<TABLE BORDER="0" CELLSPACING="0" CELLPADDING="1">{"".join(lines)}</TABLE>>'
+
+
+def shape_text(dims: Dims) -> str:
+    return " × ".join(map(str, dims)) or "scalar"
+
+
+def options_text(options: Mapping[str, Any]) -> str:
+    return ", ".join(f"{key}={_value_text(value)}" for key, value in options.items())
+
+
+def _line(text: str, size: int, colour: str, style: str = "{}") -> str:
+    font = f'<FONT POINT-SIZE="{size}" COLOR="{colour}">{style.format(_escape(text))}</FONT>'
+    return f"<TR><TD>{font}</TD></TR>" if text else ""
+
+
+def _escape(text: str) -> str:
+    """Graphviz reads backslashes even in HTML, and XML has no control characters."""
+    visible = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+    return html.escape(visible).replace("\\", "\\\\").replace("]", "&#93;")
+
+
+def _value_text(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:g}"
+    text = value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
+    return text if len(text) <= _VALUE_LENGTH else f"{text[: _VALUE_LENGTH - 1]}…"
