@@ -1,0 +1,57 @@
+"""The float32 polynomials against float64, and what is not finite through every function."""
+
+import math
+
+import numpy as np
+import pytest
+
+from graphnet.backends import Backend
+from graphnet.compiler import Program, build_schedule
+from graphnet.ir import apply
+from graphnet.ir.frame import Frame
+from graphnet.math import maximum, norm
+
+REFERENCES = {"erf": np.vectorize(math.erf)} | {
+    op: getattr(np, op) for op in ["exp", "expm1", "log", "log1p", "tanh"]
+}
+MAGNITUDES = np.concatenate([np.geomspace(1e-30, 3e38, 20_000), np.linspace(0, 100, 200_001)])
+
+
+def computed(function, values, dtype="float32", jit=True):
+    values = np.asarray(values)
+    x = apply("input", name="x", dims=values.shape, batched=True)
+    schedule = build_schedule(Program({"y": function(x)}), dtype)
+    executable = Backend(jit=jit, dtype=dtype).build(schedule, {}, 1)
+    executable.run({"x": values[None]}, Frame(1, 1))
+    return executable.result("y").ravel()
+
+
+@pytest.mark.parametrize("op", REFERENCES)
+def test_a_polynomial_is_within_four_roundings(op):
+    x = np.concatenate([MAGNITUDES, -MAGNITUDES, [np.inf, -np.inf, np.nan]]).astype(np.float32)
+    with np.errstate(all="ignore"):
+        exact = REFERENCES[op](x.astype(np.float64))
+        expected = np.where(np.isinf(exact.astype(np.float32)), exact * np.inf, exact)
+    limits = np.finfo(np.float32)
+    found = computed(lambda x: apply(op, x), x)
+    np.testing.assert_allclose(found, expected, rtol=4 * limits.eps, atol=2 * limits.tiny)
+
+
+@pytest.mark.parametrize("jit", [True, False])
+@pytest.mark.parametrize("place", [0, 9, 20])
+@pytest.mark.parametrize(
+    "function", [lambda x: maximum(x, 0).sum(), lambda x: maximum(0, x).sum(), lambda x: x.max()]
+)
+def test_a_maximum_passes_nan_on(function, place, jit):
+    assert np.isnan(computed(function, np.where(np.arange(21) == place, np.nan, 1), jit=jit))
+
+
+@pytest.mark.parametrize("jit", [True, False])
+@pytest.mark.parametrize(("dtype", "unit"), [("float32", 1e37), ("float64", 1e307), ("float32", 1)])
+def test_a_norm_does_not_overflow(dtype, unit, jit):
+    assert computed(norm, [3 * unit, 4 * unit], dtype, jit) == pytest.approx(5 * unit, rel=1e-6)
+
+
+def test_subnormals_are_flushed_in_generated_code_and_nowhere_else():
+    assert computed(lambda x: x * 1e-20, [1e-20]) == 0
+    assert np.float32(1e-20) * np.float32(1e-20) > 0

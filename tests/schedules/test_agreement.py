@@ -1,0 +1,108 @@
+"""Generated code, the interpreter and plain evaluation give the same values."""
+
+from dataclasses import replace
+
+import llvmlite.binding as llvm
+import numpy as np
+import pytest
+
+from graphnet.backends import emit_llvm
+from graphnet.backends.llvm.module import module_text, target_machine
+from graphnet.backends.llvm.runtime import runtime_functions
+from graphnet.compiler import Program, build_schedule
+from graphnet.ir import PRIMITIVES, apply
+from tests.schedules.machines import AVX512, HOST, NEON, RUNNABLE, build, outcome
+from tests.schedules.random_programs import Builder, evaluate, training_case
+from tests.schedules.seeds import for_seeds
+
+
+def assert_agree(actual, expected, tolerance):
+    for name, values in expected.items():
+        slack = tolerance * max(np.abs(values).max(initial=0), 0.01)
+        np.testing.assert_allclose(actual[name], values, rtol=0, atol=slack, err_msg=name)
+
+
+def expected_outcome(case):
+    results = {f"result {name}": tensor for name, tensor in case.program.results.items()}
+    return evaluate(results | dict(case.program.updates), case)
+
+
+def test_random_programs_use_every_primitive():
+    used = {x.op for seed in range(60) for x in training_case(seed).program.tensors}
+    assert PRIMITIVES.keys() - used == {"copy", "host_call"}
+
+
+@for_seeds(40)
+def test_scheduling_changes_no_value(seed):
+    case = training_case(seed)
+    interpreter = build(build_schedule(case.program, "float64"), case.arrays, case.frame.rows)
+    assert_agree(outcome(interpreter, case), expected_outcome(case), 1e-10)
+
+
+@pytest.mark.parametrize("target", RUNNABLE)
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float64", 1e-10), ("float32", 2e-4)])
+@for_seeds(8)
+def test_generated_code_agrees_with_the_interpreter(eager_threads, target, dtype, tolerance, seed):
+    # In float32, rounding could put the two on different sides of a kink.
+    case = training_case(seed + target.vector_bytes, kinks=dtype == "float64")
+    schedule = build_schedule(case.program, dtype)
+    capacity, threads = case.frame.rows + seed % 3 * 9, 1 + seed % 4
+    native = build(schedule, case.arrays, capacity, target, threads)
+    expected = outcome(build(schedule, case.arrays, capacity), case)
+    assert_agree(outcome(native, case), expected, tolerance)
+
+
+@pytest.mark.parametrize("threads", [1, 2, 3, 4])
+@pytest.mark.parametrize(
+    ("rows", "inputs", "units"), [(1, 301, 131), (2300, 37, 29), (11, 2100, 45), (40, 530, 270)]
+)
+def test_products_that_are_cut_into_blocks_and_slabs(eager_threads, rows, inputs, units, threads):
+    builder = Builder(0)
+    builder.rows, builder.inputs = rows, {}
+    x, g, w = builder.input((inputs,)), builder.input((units,)), builder.weight((inputs, units))
+    outer = apply("contract", x, g, axes=("i", "o", "io"), over_rows=False)
+    results = {"forward": x @ w, "backward": g @ w.T, "gradient": outer.sum(0)}
+    case = builder.case(Program(results))
+    native = build(build_schedule(case.program, "float32"), case.arrays, rows + 1, HOST, threads)
+    x, g, w = *case.inputs.values(), *case.arrays.values()
+    expected = {"result forward": x @ w, "result backward": g @ w.T, "result gradient": x.T @ g}
+    assert_agree(outcome(native, case), expected, 1e-5)
+
+
+@for_seeds(6)
+def test_one_compilation_serves_any_number_of_rows(eager_threads, seed):
+    """With none, as on a rank that the last batch does not reach, sums over rows are zero."""
+    case = training_case(seed, kinks=False)
+    schedule = build_schedule(replace(case.program, guard=None, updates={}), "float64")
+    native = build(schedule, case.arrays, 3000, HOST, threads=3)
+    for rows in (case.frame.rows, 0, 1):
+        inputs = {name: values[:rows] for name, values in case.inputs.items()}
+        fewer = replace(case, inputs=inputs, frame=case.frame._replace(rows=rows))
+        expected = outcome(build(schedule, case.arrays, 20), fewer)
+        assert_agree(outcome(native, fewer), expected, 1e-10)
+
+
+@for_seeds(4)
+def test_threads_give_the_same_bits_each_time(eager_threads, seed):
+    case = training_case(seed)
+    schedule = build_schedule(replace(case.program, updates={}), "float32")
+    native = build(schedule, case.arrays, case.frame.rows, HOST, threads=4)
+    first = outcome(native, case)
+    for _ in range(50):
+        np.testing.assert_equal(outcome(native, case), first)
+
+
+def assembly(text, target):
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    module = llvm.parse_assembly(text)
+    module.verify()
+    return target_machine(target).emit_assembly(module)
+
+
+@pytest.mark.parametrize(("target", "register"), [(NEON, ".4s"), (AVX512, "%zmm")])
+def test_code_for_other_processors_compiles_to_their_vectors(eager_threads, target, register):
+    assert "sched_yield" in assembly(module_text(runtime_functions(target), target), target)
+    schedules = (build_schedule(training_case(seed).program, "float32") for seed in range(5))
+    listings = [assembly(emit_llvm(schedule, 16, 2, target), target) for schedule in schedules]
+    assert any(register in listing for listing in listings)

@@ -1,0 +1,60 @@
+"""Schedules respect their dependencies, and buffers that live together never overlap."""
+
+from itertools import combinations
+
+from graphnet.compiler import Phase, build_schedule
+from graphnet.compiler.memory import ALIGNMENT, plan_memory
+from graphnet.ir import Kind
+from tests.schedules.random_programs import training_case
+from tests.schedules.seeds import for_seeds
+
+
+def schedule_of(seed):
+    return build_schedule(training_case(seed, steps=16).program, "float32")
+
+
+@for_seeds(40)
+def test_a_step_reads_only_what_is_already_stored(seed):
+    schedule, stored = schedule_of(seed), set()
+    for step in schedule.steps:
+        assert all(x in stored or x.kind is Kind.BUFFER for x in step.reads)
+        assert stored.isdisjoint(step.stores)
+        stored.update(step.stores)
+    assert stored >= {*schedule.results.values(), schedule.guard}
+
+
+@for_seeds(40)
+def test_arrays_are_written_after_the_guard_and_never_read_again(seed):
+    schedule, written = schedule_of(seed), set()
+    assert schedule.steps == schedule.forward + schedule.reverse + schedule.update
+    assert any(schedule.guard in step.stores for step in schedule.reverse)
+    for step in schedule.steps:
+        assert written.isdisjoint(x.attrs["name"] for x in step.reads if x.op == "array")
+        assert step.phase is Phase.UPDATE or not step.writes
+        written.update(step.writes)
+    assert written
+
+
+@for_seeds(10)
+def test_the_order_is_the_same_each_time(seed):
+    assert schedule_of(seed).rows() == schedule_of(seed).rows()
+
+
+@for_seeds(40)
+def test_live_buffers_never_overlap(seed):
+    schedule, capacity = schedule_of(seed), 1 + seed % 37
+    plan = plan_memory(schedule, capacity)
+    born = dict.fromkeys(schedule.inputs.values(), -1)
+    dies = dict.fromkeys([*schedule.results.values(), schedule.guard], len(schedule.steps))
+    for time, step in enumerate(schedule.steps):
+        born |= dict.fromkeys(step.stores, time)
+        dies |= {x: max(time, dies.get(x, 0)) for x in (*step.reads, *step.stores)}
+
+    assert plan.spans.keys() == born.keys()
+    for x, span in plan.spans.items():
+        assert len(span) >= 4 * x.row_size * (capacity if x.batched else 1)
+        assert span.start % ALIGNMENT == 0 and span.stop <= plan.size
+    for (a, first), (b, second) in combinations(plan.spans.items(), 2):
+        if born[a] <= dies[b] and born[b] <= dies[a]:
+            assert first.stop <= second.start or second.stop <= first.start
+    assert plan.size < sum(map(len, plan.spans.values()))
