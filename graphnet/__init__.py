@@ -1,6 +1,7 @@
 """graphnet: a compiler for neural networks."""
 
-from graphnet import math, ops, optimizers
+from graphnet import math, ops, optimizers, testing
+from graphnet.data import Dataset
 from graphnet.errors import (
     BackendError,
     DataError,
@@ -11,6 +12,7 @@ from graphnet.errors import (
     ShapeError,
     SpecError,
 )
+from graphnet.graph import Graph
 from graphnet.ir import ROWS, Tensor
 from graphnet.plugin import (
     ArrayOp,
@@ -23,34 +25,91 @@ from graphnet.plugin import (
     Optimizer,
     Pass,
     UpdateContext,
+    blamed_on,
     lookup,
     register,
+)
+from graphnet.spec import (
+    Block,
+    DataSpec,
+    EarlyStopping,
+    Input,
+    LossSpec,
+    LrSchedule,
+    Node,
+    OptimizerSpec,
+    PassSpec,
+    Settle,
+    Spec,
+    Stall,
+    Train,
+    load_spec,
+)
+
+# `gn.render` is the function. It takes the name over from the package, which is loaded by now.
+from graphnet.training import (
+    Comparison,
+    Examples,
+    History,
+    Model,
+    Report,
+    compare,
+    compile,
+    load,
+    render,
 )
 
 __all__ = [
     "ROWS",
     "ArrayOp",
     "BackendError",
+    "Block",
+    "Comparison",
     "Context",
     "Count",
     "Criterion",
     "DataError",
+    "DataSpec",
+    "Dataset",
     "DivergedError",
+    "EarlyStopping",
+    "Examples",
+    "Graph",
     "GraphnetError",
+    "History",
     "Initializer",
+    "Input",
     "Loss",
+    "LossSpec",
+    "LrSchedule",
+    "Model",
     "ModelFileError",
+    "Node",
     "Op",
     "Optimizer",
+    "OptimizerSpec",
     "Pass",
+    "PassSpec",
     "PluginError",
+    "Report",
+    "Settle",
     "ShapeError",
+    "Spec",
     "SpecError",
+    "Stall",
     "Tensor",
+    "Train",
     "UpdateContext",
+    "blamed_on",
+    "compare",
+    "compile",
+    "load",
+    "load_spec",
     "lookup",
     "math",
     "ops",
     "optimizers",
     "register",
+    "render",
+    "testing",
 ]

@@ -1,0 +1,24 @@
+"""Models: making, training, asking, saving and loading them."""
+
+from graphnet.training.api import compare, compile, load, render
+from graphnet.training.comparison import Comparison
+from graphnet.training.examples import Examples
+from graphnet.training.files import is_model_file
+from graphnet.training.history import History
+from graphnet.training.model import Model
+from graphnet.training.report import Report
+from graphnet.training.steps import NodeTrace
+
+__all__ = [
+    "Comparison",
+    "Examples",
+    "History",
+    "Model",
+    "NodeTrace",
+    "Report",
+    "compare",
+    "compile",
+    "is_model_file",
+    "load",
+    "render",
+]

@@ -1,0 +1,64 @@
+"""The functions that make models, and those that take either a model or a spec."""
+
+from collections.abc import Sequence
+
+from numpy.typing import DTypeLike
+
+from graphnet.backends import Backend, available_backends
+from graphnet.graph import build_graph
+from graphnet.render import draw
+from graphnet.spec import SpecLike
+from graphnet.training import files, saved
+from graphnet.training.comparison import Comparison, compare_backends, random_batch
+from graphnet.training.core import Core
+from graphnet.training.model import Model
+
+
+def compile(
+    spec: SpecLike,
+    *,
+    backend: str = "numpy",
+    jit: bool = True,
+    dtype: DTypeLike = "float32",
+    threads: int | None = None,
+) -> Model:
+    """Checks a spec and runs its graph passes. Machine code is made when it is first needed."""
+    graph = build_graph(spec)
+    chosen = Backend(backend, jit, dtype, threads)
+    return Model(Core(graph, chosen, graph.initial_values(graph.spec.train.seed)))
+
+
+def load(
+    path: files.PathName,
+    *,
+    backend: str = "numpy",
+    jit: bool = True,
+    dtype: DTypeLike | None = None,
+    threads: int | None = None,
+) -> Model:
+    """A saved model, in the float type that it had unless `dtype` is given."""
+    return Model(saved.unpack(files.read(path), str(path), backend, jit, dtype, threads))
+
+
+def render(subject: Model | SpecLike, path: files.PathName | None = None) -> str:
+    """Draws the layer graph as SVG, PNG, PDF or DOT, by the suffix. Returns the DOT text."""
+    return draw(subject.layers if isinstance(subject, Model) else build_graph(subject), path)
+
+
+def compare(
+    subject: Model | SpecLike,
+    x: object = None,
+    y: object = None,
+    *,
+    backends: Sequence[Backend] | None = None,
+    show: bool = True,
+) -> Comparison:
+    """Runs a step on each backend, on the first batch of the data or on a random one."""
+    core = (subject.copy() if isinstance(subject, Model) else compile(subject)).core
+    rows = max(core.train.batch_size, core.min_rows)
+    data = random_batch(core, rows) if x is None else core.intake.examples(x, y)
+    backends = backends or available_backends(core.backend.dtype, core.backend.threads)[1:]
+    comparison = compare_backends(core, data.take(slice(rows)), backends)
+    if show:
+        print(comparison)
+    return comparison

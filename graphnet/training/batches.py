@@ -1,0 +1,100 @@
+"""Trains on a data set in memory, many steps to a native call."""
+
+import time
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from graphnet.backends import FRAMES
+from graphnet.data import Dataset
+from graphnet.errors import DivergedError
+from graphnet.ir.frame import Frame
+from graphnet.training.core import Core
+from graphnet.training.divergence import diverged
+from graphnet.training.steps import next_frame, too_few_rows
+
+CALL_SECONDS = 0.1  # between returns to Python, for the progress bar and Ctrl-C
+
+
+class Made(NamedTuple):
+    """Some steps of an epoch, and the error of the step after them if it was refused."""
+
+    losses: NDArray[np.float64]
+    rows: NDArray[np.int64]
+    error: DivergedError | None = None
+
+
+class Batches:
+    def __init__(self, core: Core, data: Dataset, batch_size: int, shuffle: bool):
+        if (smallest := min(batch_size, data.rows)) < core.min_rows:
+            raise too_few_rows(core, smallest)
+        self._core, self._data, self._shuffle = core, data, shuffle
+        self._batch_size = smallest
+        self._largest_batch = min(smallest + core.min_rows - 1, data.rows)
+        self._staged: Mapping[str, NDArray[Any]] | None = None
+        self._order = np.arange(data.rows)
+        self._steps_a_call = 1
+
+    def open_epoch(self) -> None:
+        counters, rows = self._core.counters, self._data.rows
+        if counters.epoch_rows != rows:  # An epoch that was begun on other data starts over.
+            counters.epoch_rows, counters.row, counters.loss_sum = rows, 0, 0.0
+        if self._shuffle:
+            rng = np.random.default_rng([self._core.train.seed, counters.epoch])
+            self._order = rng.permutation(rows)
+
+    def has_more(self) -> bool:
+        return not self.is_exhausted
+
+    @property
+    def is_exhausted(self) -> bool:
+        return self._core.counters.row >= self._data.rows
+
+    def train(self, most_steps: int) -> Made:
+        core = self._core
+        sizes = self._next_sizes(min(most_steps, self._steps_a_call))
+        frames, order = self._frames(sizes), self._order[core.counters.row :]
+        compiled = core.programs.with_loss("training", self._data)
+        # One capacity for the whole fit, so that no result depends on how steps are grouped.
+        executable = compiled.executable(self._largest_batch)
+        if self._staged is None:
+            self._staged = executable.stage(self._data.feeds())
+        started = time.perf_counter()
+        losses = executable.run_batches(self._staged, order, frames)
+        made = len(losses)
+        self._pace(made, time.perf_counter() - started)
+        core.counters.step += made
+        core.counters.optimizer_steps += made
+        if made == len(frames):
+            return Made(losses, sizes)
+        refused = self._data.take(order[sizes[:made].sum() :][: sizes[made]])
+        frame = Frame._make(frames[made].item())
+        return Made(losses, sizes[:made], diverged(compiled, refused, frame))
+
+    def _next_sizes(self, most_steps: int) -> NDArray[np.int64]:
+        """Rows left over that are too few for the graph join the batch before them."""
+        left = self._data.rows - self._core.counters.row
+        full, rest = divmod(left, self._batch_size)
+        steps = max(1, full + (rest >= self._core.min_rows))
+        sizes = np.full(min(steps, most_steps), self._batch_size)
+        if steps <= most_steps:
+            sizes[-1] = left - (steps - 1) * self._batch_size
+        return sizes
+
+    def _frames(self, sizes: NDArray[np.int64]) -> NDArray[np.void]:
+        core, ahead = self._core, np.arange(len(sizes))
+        frames = np.empty(len(sizes), FRAMES)
+        for name, value in next_frame(core, int(sizes[0]))._asdict().items():
+            frames[name] = value + ahead if name in ("step", "optimizer_step") else value
+        frames["rows"] = frames["global_rows"] = sizes
+        if core.rates.varies:
+            frames["lr"] = [
+                core.rates.at(core.counters, rows, steps, steps * self._batch_size)
+                for steps, rows in enumerate(sizes.tolist())
+            ]
+        return frames
+
+    def _pace(self, steps: int, seconds: float) -> None:
+        self._steps_a_call = max(1, int(CALL_SECONDS * steps / max(seconds, 1e-6)))

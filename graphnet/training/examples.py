@@ -1,0 +1,57 @@
+"""The data that `fit` and the passes get."""
+
+from dataclasses import dataclass
+from numbers import Real
+
+from graphnet.data import Dataset
+from graphnet.errors import DataError
+from graphnet.training.core import Core
+from graphnet.training.inference import require_rows
+
+
+@dataclass(frozen=True)
+class Examples:
+    train: Dataset | None = None
+    validation: Dataset | None = None
+    progress: bool = False  # whether to show progress bars
+
+    def require(self) -> Dataset:
+        """The training data, for a pass that cannot do without."""
+        if self.train is None:
+            raise DataError(
+                "this pass needs training data, as arrays or a file: model.apply(name, x, y)."
+            )
+        return self.train
+
+
+def gather_examples(
+    core: Core, x: object, y: object, row_weights: object, validation: object, progress: bool
+) -> Examples:
+    """`validation` is a share of `x`, a pair, or anything that `x` may be."""
+    train = None if x is None else _checked(core.intake.examples(x, y, row_weights))
+    if validation is None:
+        return Examples(train, None, progress)
+    if isinstance(validation, Real):
+        if train is None:
+            raise DataError(
+                "a share can be held out only of arrays or a file; pass a pair instead."
+            )
+        return Examples(*core.split_data(train, float(validation)), progress)
+    try:
+        held_out = _checked(core.intake.examples(*_parts(core, validation, y)))
+    except DataError as error:
+        raise DataError(f"in the validation data: {error}") from error
+    return Examples(train, held_out, progress)
+
+
+def _parts(core: Core, validation: object, y: object) -> list[object]:
+    is_sequence = isinstance(validation, (tuple, list) if core.graph.targets else tuple)
+    if is_sequence and isinstance(validation, tuple | list) and len(validation) <= 3:
+        return list(validation)
+    return [validation, y if isinstance(y, str) else None]
+
+
+def _checked(data: Dataset) -> Dataset:
+    require_rows(data)
+    data.check_finite()
+    return data

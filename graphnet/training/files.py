@@ -1,0 +1,101 @@
+"""Model files: safetensors with a checksum, written atomically."""
+
+import hashlib
+import json
+import os
+from pathlib import Path
+from typing import NamedTuple, TypeAlias
+from uuid import uuid4
+
+from graphnet.errors import ModelFileError
+from graphnet.training.arrays import Values
+
+FORMAT = 1
+
+PathName: TypeAlias = str | os.PathLike[str]
+
+
+class Contents(NamedTuple):
+    arrays: Values
+    metadata: dict[str, str]
+
+
+def write(path: PathName, contents: Contents) -> None:
+    """Whatever happens, `path` holds either the old file or the whole new one."""
+    from safetensors.numpy import save
+
+    metadata = {"graphnet_format": str(FORMAT), **contents.metadata}
+    checksum = _checksum(Contents(contents.arrays, metadata))
+    data = save(contents.arrays, {**metadata, "sha256": checksum})
+    target = Path(path).resolve()  # A link stays a link.
+    draft = target.parent / f".graphnet-{uuid4().hex}.tmp"
+    try:
+        file = draft.open("xb")
+        try:
+            with file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise ModelFileError(f"cannot write {path}: {error.strerror or error}.") from error
+
+
+def read(path: PathName) -> Contents:
+    from safetensors import SafetensorError, safe_open
+
+    if not Path(path).is_file():
+        raise ModelFileError(f"cannot read {path}: there is no such file.")
+    try:
+        with safe_open(path, framework="np") as file:
+            metadata = dict(file.metadata() or {})
+            _check_format(path, metadata.get("graphnet_format"))
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    except OSError as error:
+        raise ModelFileError(f"cannot read {path}: {error.strerror or error}.") from error
+    except (
+        SafetensorError,
+        TypeError,
+        AttributeError,
+    ) as error:  # The last two: dtypes NumPy lacks.
+        raise ModelFileError(
+            f"{path} is no model file, or has been cut short or altered ({error})."
+        ) from error
+    checksum = metadata.pop("sha256", None)
+    if checksum != _checksum(Contents(arrays, metadata)):
+        raise ModelFileError(f"{path} has been altered or damaged: its checksum does not match.")
+    return Contents(arrays, metadata)
+
+
+def is_model_file(path: PathName) -> bool:
+    """Tells a model file, even a damaged one, from a spec."""
+    try:
+        with Path(path).open("rb") as file:
+            start = file.read(9)
+    except OSError:
+        start = b""
+    # safetensors starts with the length of its header, in 8 bytes, and then that JSON object.
+    return Path(path).suffix == ".safetensors" or start[4:] == b"\0\0\0\0{"
+
+
+def _check_format(path: PathName, found: str | None) -> None:
+    if found is None:
+        raise ModelFileError(
+            f"{path} is a safetensors file, but not a graphnet model. To use its arrays, compile "
+            "a spec and pass them to set_weights."
+        )
+    if found != str(FORMAT):
+        raise ModelFileError(
+            f"{path} has format {found!r}, and this graphnet reads {FORMAT}. Upgrade graphnet."
+        )
+
+
+def _checksum(contents: Contents) -> str:
+    arrays = dict(sorted(contents.arrays.items()))
+    layout = [(name, array.dtype.name, array.shape) for name, array in arrays.items()]
+    digest = hashlib.sha256(json.dumps([contents.metadata, layout], sort_keys=True).encode())
+    for array in arrays.values():
+        digest.update(array.tobytes())
+    return digest.hexdigest()

@@ -1,0 +1,153 @@
+"""One call of `fit`: the passes that come first, the training loop, the passes that come last."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from typing import TYPE_CHECKING, TypeAlias
+
+from graphnet.errors import DataError, SpecError
+from graphnet.training import stopping
+from graphnet.training.batches import Batches
+from graphnet.training.core import Core
+from graphnet.training.counters import NEVER, run_length
+from graphnet.training.examples import Examples, gather_examples
+from graphnet.training.history import History
+from graphnet.training.loop import Goal, Loop
+from graphnet.training.passes import pending, run_pending
+from graphnet.training.programs import require_loss
+from graphnet.training.steps import too_few_rows
+from graphnet.training.stream import Stream, is_stream
+
+if TYPE_CHECKING:
+    from graphnet.training.model import Model
+
+# Called after each epoch. It stops the run by returning True.
+Callback: TypeAlias = "Callable[[Model, History], bool | None]"
+
+
+@dataclass(frozen=True)
+class Fit:
+    model: Model
+    epochs: int | None
+    steps: int | None
+    batch_size: int | None
+    shuffle: bool | None
+    callbacks: Sequence[Callback]
+    before_pass: Callable[[Model], object] | None
+    progress: bool
+
+    def run(self, x: object, y: object, row_weights: object, validation: object) -> History:
+        model, history = self.model, History()
+        self._check_options(validation)
+        stream, data = self._read(x, y, row_weights, validation)
+        goal = self._goal()
+        run_pending(model, "prepare_model", data)
+        if pending(model.core, "edit_model"):
+            if not model.core.counters.has_finished(model.core.train):
+                sooner = Goal(*map(min, goal, _end_of_run(model.core)))
+                self._train(sooner, stream, data, history)
+            self._edit_if_finished(data, history)
+        if history.stopped_by in (None, "epochs", "steps"):
+            self._train(goal, stream, data, history)
+        return history
+
+    def _check_options(self, validation: object) -> None:
+        core = self.model.core
+        require_loss(core.graph)
+        _check_count("epochs", self.epochs, 0)
+        _check_count("steps", self.steps, 0)
+        _check_count("batch_size", self.batch_size, 1)
+        if not isinstance(self.callbacks, Sequence) or not all(map(callable, self.callbacks)):
+            raise SpecError("callbacks must be a list of functions f(model, history).")
+        if core.train.early_stopping and validation is None:
+            raise DataError(
+                "train.early_stopping needs validation data: pass validation=(x, y), or a share "
+                "to hold out, such as validation=0.1."
+            )
+
+    def _read(
+        self, x: object, y: object, row_weights: object, validation: object
+    ) -> tuple[Iterable[object] | None, Examples]:
+        core = self.model.core
+        if is_stream(x, y, core):
+            if row_weights is not None or self.batch_size is not None or self.shuffle:
+                raise DataError(
+                    "with no y, x is a stream, whose items are the batches, in their order. So it "
+                    "takes no batch_size or shuffle, and an item is (x, y) or (x, y, row_weights)."
+                )
+            return x, gather_examples(core, None, None, None, validation, self.progress)
+        if (size := self.batch_size or core.train.batch_size) < core.min_rows:
+            raise too_few_rows(core, size)
+        if x is None and (x := core.spec.data_path) is None:
+            raise DataError(
+                "there is no data: pass x and y, or name a file in the spec's data.path."
+            )
+        return None, gather_examples(core, x, y, row_weights, validation, self.progress)
+
+    def _goal(self) -> Goal:
+        core = self.model.core
+        counters = core.counters
+        if self.epochs is not None or self.steps is not None:
+            return Goal(
+                NEVER if self.epochs is None else counters.epoch + self.epochs,
+                NEVER if self.steps is None else counters.step + self.steps,
+            )
+        if counters.has_finished(core.train) and pending(core, "edit_model"):
+            return Goal(step=counters.step)  # Only the passes are left to do.
+        return _end_of_run(core)
+
+    def _train(
+        self, goal: Goal, stream: Iterable[object] | None, data: Examples, history: History
+    ) -> None:
+        model, core = self.model, self.model.core
+        if reason := goal.reached(core.counters):
+            history.stopped_by = history.stopped_by or reason
+            return
+
+        def after_epoch() -> bool:
+            verdicts = [callback(model, history) for callback in self.callbacks]
+            return any(verdicts)
+
+        history.stopped_by = None
+        loop = Loop(core, self._source(stream, data), data.validation, goal, history, after_epoch)
+        history.stopped_by = loop.run(self.progress)
+
+    def _source(self, stream: Iterable[object] | None, data: Examples) -> Batches | Stream:
+        core = self.model.core
+        if stream is not None:
+            return Stream(core, stream)
+        shuffle = core.train.shuffle if self.shuffle is None else self.shuffle
+        return Batches(core, data.require(), int(self.batch_size or core.train.batch_size), shuffle)
+
+    def _edit_if_finished(self, data: Examples, history: History) -> None:
+        core = self.model.core
+        if core.counters.has_finished(core.train):
+            stopping.restore_best(core)
+            if self.before_pass:
+                self.before_pass(self.model)
+            run_pending(self.model, "edit_model", data)
+            return
+        history.pending = [entry.name for entry in pending(core, "edit_model")]
+        limits = zip(run_length(core.train), ("epochs", "steps"), strict=True)
+        length = " or ".join(f"{count} {unit}" for count, unit in limits if count != NEVER)
+        names = ", ".join(map(repr, history.pending))
+        warnings.warn(f"pass {names} is pending until training reaches {length}", stacklevel=4)
+
+
+def _end_of_run(core: Core) -> Goal:
+    """Where `spec.train` ends; or, once past that, where it next would."""
+    counters, (epochs, steps) = core.counters, run_length(core.train)
+    return Goal(
+        counters.epoch + epochs - counters.run_epochs % epochs,
+        counters.step + steps - counters.run_steps % steps,
+    )
+
+
+def _check_count(name: str, value: object, least: int) -> None:
+    if value is None:
+        return
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise SpecError(f"{name} must be a whole number, {least} or more, not {value!r}.")

@@ -1,0 +1,85 @@
+"""Reads the values that a loss judges as probabilities and classes."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from graphnet.graph import Graph
+from graphnet.ir import Dims
+
+
+@dataclass(frozen=True)
+class Head:
+    """A node that predicts a target."""
+
+    node: str
+    target: str
+    dims: Dims
+    task: str  # as in `Loss.task`
+    last_op: str  # its activation, or else its op
+
+    @property
+    def classifies(self) -> bool:
+        return self.task != "numbers"
+
+    @property
+    def is_multi_label(self) -> bool:
+        """Whether each value answers a question of its own, with yes or no."""
+        return self.task != "classes" and self.dims not in ((), (1,))
+
+    def probabilities(self, values: NDArray[Any]) -> NDArray[Any]:
+        if self.task == "classes":
+            return self._over_classes(values)
+        yes = values if self._is_probability else _sigmoid(values)
+        if self.is_multi_label:
+            return yes
+        no = 1 - values if self._is_probability else _sigmoid(-values)
+        return np.column_stack([no, yes])
+
+    def class_numbers(self, values: NDArray[Any]) -> NDArray[np.int64]:
+        if self.task == "classes":
+            return np.asarray(values.argmax(axis=-1))
+        yes = (values > (0.5 if self._is_probability else 0)).astype(np.int64)
+        return yes if self.is_multi_label else yes.reshape(len(yes))
+
+    @property
+    def _is_probability(self) -> bool:
+        return self.task == "binary" and self.last_op in ("sigmoid", "threshold")
+
+    def _over_classes(self, values: NDArray[Any]) -> NDArray[Any]:
+        if self.last_op == "softmax":
+            return values
+        powers = np.exp(values - values.max(axis=-1, keepdims=True))
+        return np.asarray(powers / powers.sum(axis=-1, keepdims=True))
+
+
+def find_heads(graph: Graph) -> list[Head]:
+    """One for each loss. With no loss, each output is taken to score classes."""
+    judged = [(str(loss.input), str(loss.target), loss.plugin.task) for loss in graph.losses]
+    unjudged = [(name, name, _likely_task(graph, name)) for name in graph.outputs]
+    return [
+        Head(node, target, graph.shapes[node], task, _last_op(graph, node))
+        for node, target, task in dict.fromkeys(judged or unjudged)
+    ]
+
+
+def _likely_task(graph: Graph, node: str) -> str:
+    is_binary = graph.shapes[node] in ((), (1,)) or _last_op(graph, node) in (
+        "sigmoid",
+        "threshold",
+    )
+    return "binary" if is_binary else "classes"
+
+
+def _last_op(graph: Graph, name: str) -> str:
+    if name in graph.inputs:
+        return "input"
+    node = graph[name]
+    activation = node.activation_plugin
+    return activation.registered_as if activation else node.op
+
+
+def _sigmoid(x: NDArray[Any]) -> NDArray[Any]:
+    return np.asarray(np.exp(-np.logaddexp(0, -x)))

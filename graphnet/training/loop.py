@@ -1,0 +1,121 @@
+"""The training loop: steps, epochs, validation and the rules that watch them."""
+
+from collections.abc import Callable
+from contextlib import nullcontext
+from typing import NamedTuple
+
+from graphnet.data import Dataset
+from graphnet.training import stopping
+from graphnet.training.batches import Batches, Made
+from graphnet.training.core import Core
+from graphnet.training.counters import NEVER, Counters, added_in_order
+from graphnet.training.history import History, Reason
+from graphnet.training.inference import evaluate
+from graphnet.training.interrupts import uninterrupted
+from graphnet.training.progress import progress_bar
+from graphnet.training.stream import Stream
+
+
+class Goal(NamedTuple):
+    """The counts at which to stop, whichever comes first."""
+
+    epoch: int = NEVER
+    step: int = NEVER
+
+    def reached(self, counters: Counters) -> Reason | None:
+        if counters.epoch >= self.epoch:
+            return "epochs"
+        return "steps" if counters.step >= self.step else None
+
+
+class Loop:
+    """Trains until a goal is reached, a rule fires or `after_epoch` says to stop."""
+
+    def __init__(
+        self,
+        core: Core,
+        source: Batches | Stream,
+        validation: Dataset | None,
+        goal: Goal,
+        history: History,
+        after_epoch: Callable[[], bool],
+    ):
+        self._core, self._counters = core, core.counters
+        self._source, self._validation = source, validation
+        self._goal, self._history, self._after_epoch = goal, history, after_epoch
+        self._start = self._epochs_done(), core.counters.step
+
+    def run(self, progress: bool) -> Reason:
+        core, counters = self._core, self._counters
+        stopping.resume_from_latest(core, self._validation)
+        counters.stopped, counters.stepped_rows = False, 0
+        title = core.spec.name or "training"
+        with progress_bar(title, self._status) if progress else nullcontext(lambda: None) as draw:
+            reason = None
+            while reason is None:
+                reason = self._train_epoch(draw) or self._goal.reached(counters)
+        with uninterrupted():
+            stopping.restore_best(core)
+        return reason
+
+    def _train_epoch(self, draw: Callable[[], None]) -> Reason | None:
+        counters, source = self._counters, self._source
+        source.open_epoch()
+        settled = False
+        while not settled and counters.step < self._goal.step and source.has_more():
+            most_steps = self._goal.step - counters.step
+            with uninterrupted():
+                made = source.train(min(most_steps, stopping.steps_left_in_window(self._core)))
+                settled = self._count(made)
+            if made.error:
+                raise made.error
+            draw()
+        entry = self._measure()
+        self._history.record(entry)
+        is_over = source.is_exhausted
+        with uninterrupted():
+            past_best = is_over and self._close_epoch(entry)
+            if settled or past_best:
+                stopping.stop(self._core)
+        called_off = is_over and self._after_epoch()
+        if settled or past_best:
+            return "settle" if settled else "early_stopping"
+        return "callback" if called_off else None
+
+    def _count(self, made: Made) -> bool:
+        """Adds steps to the epoch's mean loss, and says whether the loss has settled."""
+        counters = self._counters
+        counters.loss_sum = added_in_order(counters.loss_sum, made.losses * made.rows)
+        counters.row += int(made.rows.sum())
+        return stopping.has_settled(self._core, made.losses)
+
+    def _measure(self) -> dict[str, float]:
+        scores = {} if self._validation is None else evaluate(self._core, self._validation)
+        loss = self._counters.loss_sum / self._counters.row
+        return {"loss": loss} | {f"val_{name}": score for name, score in scores.items()}
+
+    def _close_epoch(self, entry: dict[str, float]) -> bool:
+        """Says whether to stop early."""
+        core, counters = self._core, self._counters
+        counters.epoch += 1
+        counters.epoch_rows, counters.row, counters.loss_sum = counters.row, 0, 0.0
+        watched = entry.get("val_loss", entry["loss"])
+        core.rates.end_epoch(counters, watched)
+        stopping.hand_over_if_stalled(core, entry["loss"])
+        return stopping.is_past_its_best(core, watched)
+
+    def _epochs_done(self) -> float:
+        counters = self._counters
+        return counters.epoch + (counters.row / counters.epoch_rows if counters.epoch_rows else 0)
+
+    def _status(self) -> tuple[float, str]:
+        counters, (first_epoch, first_step) = self._counters, self._start
+        done = max(
+            (self._epochs_done() - first_epoch) / (self._goal.epoch - first_epoch),
+            (counters.step - first_step) / (self._goal.step - first_step),
+        )
+        figures = {name: values[-1] for name, values in self._history.series.items() if values}
+        if counters.row:
+            figures["loss"] = counters.loss_sum / counters.row
+        shown = "  ".join(f"{name} {value:.4g}" for name, value in figures.items())
+        return done, f"epoch {counters.run_epochs + bool(counters.row)}  {shown}"

@@ -1,0 +1,274 @@
+"""`Model`: the public face of a compiled network."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from math import prod
+from threading import RLock
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from graphnet.backends import Backend
+from graphnet.compiler import Schedule
+from graphnet.data import Dataset, Label
+from graphnet.data.idx import Part
+from graphnet.errors import DataError, SpecError, suggest
+from graphnet.graph import Graph, build_graph
+from graphnet.spec import PassSpec, Spec, SpecLike
+from graphnet.training import files, inference, saved, steps
+from graphnet.training.arrays import Values
+from graphnet.training.comparison import main_program, random_batch
+from graphnet.training.core import Core
+from graphnet.training.examples import gather_examples
+from graphnet.training.fit import Callback, Fit
+from graphnet.training.history import History
+from graphnet.training.passes import apply_pass
+from graphnet.training.progress import is_watched
+from graphnet.training.report import Report
+
+if TYPE_CHECKING:
+    import networkx as nx
+
+
+class Model:
+    """Made by `gn.compile` or `gn.load`. Threads may share one; their calls take turns.
+
+    `x` is an array, a dict of arrays, a path or a `Dataset`. Returned arrays are the caller's.
+    """
+
+    def __init__(self, core: Core):
+        self.core = core  # internal; a pass that runs in `fit` replaces it
+        self._lock = RLock()
+
+    # Training
+
+    def fit(
+        self,
+        x: object = None,
+        y: object = None,
+        *,
+        validation: object = None,
+        epochs: int | None = None,
+        steps: int | None = None,
+        batch_size: int | None = None,
+        shuffle: bool | None = None,
+        row_weights: ArrayLike | None = None,
+        callbacks: Sequence[Callback] = (),
+        before_pass: Callable[[Model], object] | None = None,
+        progress: bool | None = None,
+    ) -> History:
+        """Trains `epochs` or `steps` more, or else to the end of what `spec.train` asks for.
+
+        `x` may also be an iterable of batches or rows, or None for the spec's data.
+        """
+        progress = is_watched() if progress is None else progress
+        fit = Fit(self, epochs, steps, batch_size, shuffle, callbacks, before_pass, progress)
+        with self._lock:
+            return fit.run(x, y, row_weights, validation)
+
+    def step(self, x: object, y: object = None, row_weights: ArrayLike | None = None) -> float:
+        """Makes one update on one batch, and returns the loss before it."""
+        with self._lock:
+            return steps.step(self.core, self.core.intake.examples(x, y, row_weights))
+
+    def split(self, data: Dataset, share: float | None = None) -> tuple[Dataset, Dataset]:
+        """Rows to train on and rows held out: the saved split again, unless `share` is new."""
+        with self._lock:
+            return self.core.split_data(data, share)
+
+    # Answers
+
+    def predict(self, x: object) -> Any:
+        """The output's values in inference mode; with several outputs, a dict of them."""
+        with self._lock:
+            core = self.core
+            return _sole(inference.node_values(core, core.intake.inputs(x), core.outputs))
+
+    def predict_proba(self, x: object) -> Any:
+        """[rows, classes], in the order of `classes`."""
+        with self._lock:
+            return _sole(inference.probabilities(self.core, self.core.intake.inputs(x)))
+
+    def predict_label(self, x: object) -> Any:
+        with self._lock:
+            return _sole(inference.labels(self.core, self.core.intake.inputs(x)))
+
+    def evaluate(
+        self, x: object, y: object = None, row_weights: ArrayLike | None = None
+    ) -> dict[str, float]:
+        """The mean loss, without penalties, and the accuracy or the RMSE and R²."""
+        with self._lock:
+            return inference.evaluate(self.core, self._examples(x, y, row_weights, "test"))
+
+    # Looking inside
+
+    def activations(
+        self, x: object, nodes: Iterable[str], before_activation: bool = False
+    ) -> Values:
+        """The values of any nodes or inputs, in inference mode."""
+        names = (nodes,) if isinstance(nodes, str) else tuple(nodes)
+        with self._lock:
+            core = self.core
+            for name in set(names) - core.graph.shapes.keys():
+                raise SpecError(f"there is no node {name!r}. {suggest(name, core.graph.shapes)}")
+            return inference.node_values(core, core.intake.inputs(x), names, before_activation)
+
+    def gradients(
+        self, x: object, y: object = None, row_weights: ArrayLike | None = None
+    ) -> tuple[float, Values]:
+        """The loss and the unclipped gradients of the next step. Changes nothing."""
+        with self._lock:
+            return steps.gradients(self.core, self._examples(x, y, row_weights))
+
+    def trace(
+        self, x: object, y: object = None, row_weights: ArrayLike | None = None
+    ) -> dict[str, steps.NodeTrace]:
+        """Each node's value and gradient in the next step. Changes nothing."""
+        with self._lock:
+            return steps.trace(self.core, self._examples(x, y, row_weights))
+
+    def curvature(
+        self, x: object, y: object = None, row_weights: ArrayLike | None = None
+    ) -> Values:
+        """The Gauss-Newton diagonal of the mean loss, in inference mode."""
+        with self._lock:
+            return inference.curvature(self.core, self._examples(x, y, row_weights))
+
+    @property
+    def spec(self) -> Spec:
+        """As the passes have left it."""
+        return self.core.spec
+
+    @property
+    def layers(self) -> Graph:
+        """A copy of the layer graph, to edit and give to `rebuild`."""
+        return self.core.graph.copy()
+
+    @property
+    def graph(self) -> nx.DiGraph[str]:
+        return self.layers.network
+
+    @property
+    def schedule(self) -> Schedule:
+        """That of a training step; with no loss, that of `predict`."""
+        with self._lock:
+            return main_program(self.core, random_batch(self.core, 1)).schedule
+
+    @property
+    def backend(self) -> Backend:
+        return self.core.backend
+
+    @property
+    def classes(self) -> list[Label] | None:
+        """The labels of the first output that has classes."""
+        heads = [head for head in self.core.heads if head.classifies]
+        return inference.classes_of(self.core, heads[0]) if heads else None
+
+    @property
+    def report(self) -> Report | None:
+        """What the pass that made this model did."""
+        return self.core.report
+
+    @report.setter
+    def report(self, report: Report | None) -> None:
+        self.core.report = report
+
+    # Arrays
+
+    @property
+    def weights(self) -> Mapping[str, NDArray[Any]]:
+        """Copies of all arrays, running statistics included. `set_weights` changes them."""
+        with self._lock:
+            return MappingProxyType(self.core.arrays.read(self.core.arrays.weights))
+
+    def set_weights(self, weights: Mapping[str, ArrayLike] | Model) -> None:
+        """Sets any subset, or every array whose name another model shares. All or nothing."""
+        if isinstance(weights, Model):
+            theirs = weights.weights
+            weights = {name: theirs[name] for name in self.core.graph.arrays if name in theirs}
+            if not weights:
+                raise DataError("the two models have no array's name in common.")
+        with self._lock:
+            self.core.arrays.set_weights(weights)
+
+    @property
+    def masks(self) -> dict[str, NDArray[np.bool_]]:
+        """False where a weight is pruned or not connected. Arrays with no mask are left out."""
+        with self._lock:
+            return self.core.arrays.read_masks()
+
+    def set_masks(self, masks: Mapping[str, ArrayLike]) -> None:
+        """Holds weights at zero where their mask is False. The spec's own masks stay in force."""
+        with self._lock:
+            self.core.set_masks(masks)
+
+    @property
+    def prunable(self) -> list[str]:
+        arrays = self.core.graph.arrays
+        return [name for name, array in arrays.items() if array.is_weight and len(array.dims) > 1]
+
+    # New models
+
+    def apply(
+        self,
+        name: str,
+        /,
+        x: object = None,
+        y: object = None,
+        validation: object = None,
+        progress: bool | None = None,
+        **options: Any,
+    ) -> Model:
+        """A new model, made by running a pass on this one."""
+        entry, model = PassSpec.of(name, **options), self.copy()
+        progress = is_watched() if progress is None else progress
+        return apply_pass(
+            model, entry, gather_examples(model.core, x, y, None, validation, progress)
+        )
+
+    def copy(self, **train: Any) -> Model:
+        """An independent twin. Keywords replace keys of `spec.train`, and start a new run."""
+        with self._lock:
+            core = self.core
+            return Model(core.with_train(train) if train else core.copy(core.graph, core.counters))
+
+    def rebuild(
+        self, graph: Graph | SpecLike, weights: Mapping[str, ArrayLike] | None = None
+    ) -> Model:
+        """A model of another graph, with this one's arrays where name and shape agree."""
+        graph = graph.copy() if isinstance(graph, Graph) else build_graph(graph)
+        with self._lock:
+            model = Model(self.core.rebuild(graph))
+        model.set_weights(weights or {})
+        return model
+
+    def save(self, path: files.PathName, optimizer: bool = True) -> None:
+        """`optimizer=False` leaves out what only resuming needs."""
+        with self._lock:
+            contents = saved.pack(self.core, optimizer)
+        files.write(path, contents)
+
+    def __reduce__(self) -> tuple[Callable[..., Model], tuple[object, ...]]:
+        backend = self.backend
+        with self._lock:
+            return _unpickle, (saved.pack(self.core), backend.name, backend.jit, backend.threads)
+
+    def __repr__(self) -> str:
+        arrays = self.core.graph.arrays.values()
+        parameters = sum(prod(array.dims) for array in arrays if array.trainable)
+        steps = self.core.counters.step
+        return f"<Model {self.spec.name!r}: {parameters:,} parameters, {steps:,} steps>"
+
+    def _examples(self, x: object, y: object, row_weights: object, part: Part = "train") -> Dataset:
+        return self.core.intake.examples(x, y, row_weights, part=part)
+
+
+def _sole(values: Values) -> NDArray[Any] | Values:
+    return values.popitem()[1] if len(values) == 1 else values
+
+
+def _unpickle(contents: files.Contents, backend: str, jit: bool, threads: int | None) -> Model:
+    return Model(saved.unpack(contents, "the pickled model", backend, jit, None, threads))

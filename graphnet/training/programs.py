@@ -1,0 +1,102 @@
+"""A model's schedules and executables, each made on first use."""
+
+from dataclasses import dataclass, field
+from math import prod
+from typing import Literal, TypeAlias
+
+from graphnet import compiler
+from graphnet.backends import Backend, Executable, capacity_for
+from graphnet.compiler import Feed, Program, Schedule, build_schedule
+from graphnet.data import Dataset
+from graphnet.errors import SpecError
+from graphnet.graph import Graph
+from graphnet.ir import Array
+from graphnet.training.arrays import Arrays
+from graphnet.training.counters import Counters
+
+MOST_CHUNK_ROWS = 256
+MOST_CHUNK_ELEMENTS = 2**24  # in the value of any one node
+
+Purpose: TypeAlias = Literal["evaluation", "curvature", "gradients", "trace", "training"]
+
+
+@dataclass(slots=True)
+class Compiled:
+    """One program, bound to a model's arrays."""
+
+    schedule: Schedule
+    arrays: dict[str, Array]
+    sweeps: int
+    backend: Backend
+    batch_size: int
+    _executables: dict[int, Executable] = field(default_factory=dict)
+
+    def executable(self, rows: int) -> Executable:
+        """One with room for `rows` rows."""
+        capacity = capacity_for(rows, self.batch_size)
+        if capacity not in self._executables:
+            self._executables[capacity] = self.backend.build(self.schedule, self.arrays, capacity)
+        return self._executables[capacity]
+
+
+class Programs:
+    def __init__(self, graph: Graph, backend: Backend, arrays: Arrays, counters: Counters):
+        self._graph, self._backend, self._arrays, self._counters = graph, backend, arrays, counters
+        self._train = graph.spec.train
+        self._predictions: dict[tuple[tuple[str, ...], bool], Compiled] = {}
+        self._with_loss: dict[tuple[Purpose, frozenset[str], bool], Compiled] = {}
+        widest = max(prod(dims) for dims in graph.shapes.values())
+        # How many rows of a data set go through a program at a time.
+        self.chunk_rows = max(1, min(MOST_CHUNK_ROWS, MOST_CHUNK_ELEMENTS // widest))
+
+    def prediction(self, nodes: tuple[str, ...], before_activation: bool = False) -> Compiled:
+        key = nodes, before_activation
+        if (compiled := self._predictions.get(key)) is None:
+            program = compiler.lower_prediction(self._graph, nodes, before_activation)
+            compiled = self._predictions[key] = self._compile(program)
+        return compiled
+
+    def with_loss(self, purpose: Purpose, data: Dataset) -> Compiled:
+        """The program for data whose targets have the form that those of `data` have."""
+        key = purpose, data.labels, data.row_weights is not None
+        if (compiled := self._with_loss.get(key)) is None:
+            compiled = self._with_loss[key] = self._compile(self._lower(purpose, Feed(*key[1:])))
+        return compiled
+
+    def forget_updates(self) -> None:
+        """For when the optimizer, or the set of masked arrays, has changed."""
+        self._with_loss = {
+            key: compiled
+            for key, compiled in self._with_loss.items()
+            if key[0] in ("evaluation", "curvature")
+        }
+
+    def _lower(self, purpose: Purpose, feed: Feed) -> Program:
+        graph = self._graph
+        require_loss(graph)
+        masked = frozenset(self._arrays.masks)
+        optimizer = self._train.optimizers[self._counters.optimizer].plugin
+        match purpose:
+            case "evaluation":
+                return compiler.lower_evaluation(graph, feed)
+            case "curvature":
+                return compiler.lower_curvature(graph, feed)
+            case "gradients":
+                return compiler.lower_gradients(graph, feed, masked, optimizer)
+            case "trace":
+                return compiler.lower_trace(graph, feed, optimizer)
+            case "training":
+                return compiler.lower_training(graph, feed, masked, optimizer)
+
+    def _compile(self, program: Program) -> Compiled:
+        schedule = build_schedule(program, self._backend.dtype)
+        arrays = self._arrays.bound_to(program, self._train.seed)
+        return Compiled(schedule, arrays, program.sweeps, self._backend, self._train.batch_size)
+
+
+def require_loss(graph: Graph) -> None:
+    if not graph.losses:
+        raise SpecError(
+            'this spec has no loss, so its model only predicts. Add one, such as "loss": '
+            '{"op": "cross_entropy"} for classes or {"op": "mse"} for numbers.'
+        )

@@ -1,0 +1,112 @@
+"""A model's saved form: what goes into a model file or a pickle, and the way back."""
+
+import json
+from dataclasses import replace
+
+from numpy.typing import DTypeLike
+from pydantic import BaseModel, ConfigDict
+
+from graphnet.backends import Backend
+from graphnet.data import Encoding
+from graphnet.errors import DataError, ModelFileError, SpecError
+from graphnet.graph import Graph
+from graphnet.spec import Spec, load_spec
+from graphnet.training.arrays import MASK, Values
+from graphnet.training.core import Core, Split
+from graphnet.training.counters import Counters, Patience
+from graphnet.training.files import Contents
+from graphnet.training.provenance import Origin, origins, require_installed
+from graphnet.training.report import Report
+
+SHELF = "shelf/"
+
+
+class State(BaseModel):
+    """All that is neither the spec nor an array."""
+
+    model_config = ConfigDict(extra="forbid", ser_json_inf_nan="constants", defer_build=True)
+
+    dtype: str
+    plugins: list[Origin]
+    counters: Counters
+    encoding: Encoding | None
+    split: Split | None
+    report: Report | None
+
+
+def pack(core: Core, optimizer: bool = True) -> Contents:
+    arrays, counters = core.arrays, core.counters
+    values = arrays.read(arrays.weights) | _prefixed(MASK, arrays.read_masks())
+    if optimizer:
+        values |= arrays.read(arrays.slots) | _prefixed(SHELF, arrays.shelf)
+    else:
+        counters = replace(counters, optimizer_steps=0, early=Patience(), showing_best=False)
+    state = State(
+        dtype=core.backend.dtype.name,
+        plugins=origins(core.spec),
+        counters=counters,
+        encoding=core.intake.encoding,
+        split=core.split,
+        report=core.report,
+    )
+    spec = _without_path(core.spec).to_json()
+    return Contents(values, {"spec": spec, "state": state.model_dump_json()})
+
+
+def unpack(
+    contents: Contents,
+    source: str,
+    name: str,
+    jit: bool,
+    dtype: DTypeLike | None,
+    threads: int | None,
+) -> Core:
+    """`source` names the file in errors. With no `dtype`, the model keeps the one it had."""
+    try:
+        state = State.model_validate_json(contents.metadata["state"])
+        document = json.loads(contents.metadata["spec"])
+    except (KeyError, ValueError) as error:
+        raise ModelFileError(f"{source} has metadata that cannot be read: {error}") from error
+    require_installed(state.plugins, source)
+    backend = Backend(name, jit, state.dtype if dtype is None else dtype, threads)
+    try:
+        return _core(contents.arrays, document, state, backend)
+    except (SpecError, DataError) as error:
+        raise ModelFileError(f"{source} does not hold a valid model: {error}") from error
+
+
+def _core(values: Values, document: object, state: State, backend: Backend) -> Core:
+    if not isinstance(document, dict):  # Text would be taken for a path.
+        raise SpecError("its spec is no JSON object")
+    graph = Graph(_without_path(load_spec(document)))
+    for name, array in graph.arrays.items():
+        if name not in values or values[name].shape != array.dims:
+            raise DataError(f"it lacks an array {name!r} of shape {list(array.dims)}")
+    if state.counters.optimizer >= len(graph.spec.train.optimizers):
+        raise DataError("it is trained by an optimizer that its spec lacks")
+    core = Core(graph, backend, values, state.counters, state.encoding)
+    others = {name: value for name, value in values.items() if name not in graph.arrays}
+    core.set_masks(_under(MASK, others))
+    core.arrays.shelf = core.arrays.checked(_under(SHELF, others))
+    core.arrays.set_slots(
+        {name: value for name, value in others.items() if not name.startswith((MASK, SHELF))}
+    )
+    core.split, core.report = state.split, state.report
+    return core
+
+
+def _without_path(spec: Spec) -> Spec:
+    """A model file must not make graphnet read some other file."""
+    return spec.replace(data=spec.data.replace(path=None)) if spec.data else spec
+
+
+def _prefixed(prefix: str, values: Values) -> Values:
+    return {prefix + name: value for name, value in values.items()}
+
+
+def _under(prefix: str, values: Values) -> Values:
+    return {
+        name.removeprefix(prefix): value
+        for name, value in values.items()
+        if name.startswith(prefix)
+    }
