@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Mapping
 from math import prod
 
+from pydantic import Field
+
 from graphnet.data.arrays import Array, Place
 from graphnet.data.table import Table
 from graphnet.errors import DataError
@@ -18,7 +20,7 @@ class Encoding(Options):
     columns: tuple[str, ...] = ()  # all that the training table had, in its order
     features: tuple[str, ...] = ()  # those that fill the inputs
     target: str | None = None
-    classes: dict[str, tuple[Label, ...]] = {}  # by target, where labels are not class numbers
+    classes: dict[str, tuple[Label, ...]] = Field(default_factory=dict)  # by target
 
     def with_columns(self, table: Table, target: str | None, ignore: Iterable[str]) -> "Encoding":
         left_out = {target, *ignore}

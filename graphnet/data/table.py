@@ -31,7 +31,9 @@ class Table:
         folder = tempfile.mkdtemp(prefix="graphnet-")
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
         self._copy = Path(folder, "table.csv")
-        self._copy.write_text(_read_text(path), encoding="utf-8", newline="\n")
+        text = _read_text(path)
+        self._first_line = 1 + len(text) - len(text.lstrip("\n"))
+        self._copy.write_text(text.strip("\n") + "\n", encoding="utf-8", newline="\n")
         self._database = duckdb.connect()
         self._database.execute("SET enable_progress_bar = false")
         self._delimiter, looks_headed = self._sniff()
@@ -86,7 +88,7 @@ class Table:
 
         def place(index: Dims) -> str:
             line, _ = next(islice(self._records(), index[0] + self.has_header, None))
-            column = np.ravel_multi_index(index[1:], dims) if dims else 0
+            column = int(np.ravel_multi_index(index[1:], dims)) if dims else 0
             return f"{self.path}, line {line}, column {names[column]!r}"
 
         return place
@@ -126,13 +128,13 @@ class Table:
         """Each record with its line, which DuckDB does not tell. Too slow for all but errors."""
         with self._copy.open(encoding="utf-8") as file:
             reader = csv.reader(file, delimiter=self._delimiter, skipinitialspace=True)
-            line, width = 1, 0
+            line, width = self._first_line, 0
             try:
                 for cells in reader:
                     width = width or len(cells)
                     if cells or width == 1:  # in a single column, a blank line is an empty cell
                         yield line, cells or [""]
-                    line = reader.line_num + 1
+                    line = self._first_line + reader.line_num
             except csv.Error as error:
                 raise DataError(f"{self.path}, line {line}: {error}. Is a quote open?") from error
 
@@ -152,7 +154,7 @@ def _read_text(path: Path) -> str:
     decoded = from_bytes(path.read_bytes()).best()
     if decoded is None or "\0" in str(decoded):
         raise DataError(f"{path} is not text. Data is a CSV file, a .npz file or an IDX folder.")
-    text = str(decoded).replace("\r\n", "\n").replace("\r", "\n").rstrip("\n")
+    text = str(decoded).replace("\r\n", "\n").replace("\r", "\n")
     if not text.strip():
         raise DataError(f"{path} is empty.")
-    return text + "\n"
+    return text

@@ -1,0 +1,3 @@
+from graphnet.cli import main
+
+main()

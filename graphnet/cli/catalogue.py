@@ -1,0 +1,46 @@
+"""The commands that tell what a spec may hold: schema and plugins."""
+
+import inspect
+from typing import Any
+
+import typer
+
+from graphnet.cli.display import show_json, show_table
+from graphnet.cli.options import Json, Plugins
+from graphnet.plugin import Criterion, Initializer, Loss, Op, Optimizer, Pass, Plugin, registered
+from graphnet.spec import json_schema
+
+_KINDS: list[type[Plugin]] = [Op, Loss, Optimizer, Initializer, Pass, Criterion]
+
+
+def schema(json: Json = False, plugin: Plugins = None) -> None:
+    """Print the JSON Schema of a spec, for editors."""
+    show_json(json_schema())
+
+
+def plugins(json: Json = False, plugin: Plugins = None) -> None:
+    """List the ops, losses, optimizers, initializers, passes and pruning criteria."""
+    listing = {kind.kind: list(map(_entry, registered(kind).values())) for kind in _KINDS}
+    if json:
+        show_json(listing)
+        return
+    for number, (kind, entries) in enumerate(listing.items()):
+        typer.echo(nl=number > 0)
+        rows = (
+            [each["name"], _origin(each["module"]), ", ".join(each["options"])] for each in entries
+        )
+        show_table([kind, "from", "options"], rows)
+
+
+def _entry(plugin: type[Plugin]) -> dict[str, Any]:
+    return {
+        "name": plugin.registered_as,
+        "module": plugin.__module__,
+        "options": list(plugin.model_fields),
+        "summary": inspect.cleandoc(plugin.__doc__ or "").partition("\n")[0],
+    }
+
+
+def _origin(module: str) -> str:
+    """The package, or the file that --plugin named."""
+    return module if module.endswith(".py") else module.partition(".")[0]

@@ -1,0 +1,167 @@
+"""The commands that look at a network: check, compile, render and compare."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from graphnet import training
+from graphnet.backends import capacity_for, emit_llvm
+from graphnet.cli.destinations import check_result_path
+from graphnet.cli.display import counted, note, shortened, show_heading, show_json, show_table
+from graphnet.cli.options import Json, Plugins, Source
+from graphnet.compiler import Schedule
+from graphnet.graph import Graph, build_graph
+from graphnet.render import draw
+from graphnet.spec import load_spec
+from graphnet.training import Model, is_model_file
+
+
+class Language(StrEnum):
+    LLVM = "llvm"
+
+
+def check(source: Source, json: Json = False, plugin: Plugins = None) -> None:
+    """List the nodes, shapes and parameter counts; or every error, with its place."""
+    graph = _graph_of(source)
+    layers = _layers(graph)
+    total = sum(layer["parameters"] for layer in layers)
+    name = graph.spec.name or source.stem
+    if json:
+        losses = [loss.to_dict() for loss in graph.losses]
+        show_json(
+            {"name": name, "nodes": layers, "outputs": graph.outputs, "losses": losses}
+            | {"parameters": total}
+        )
+        return
+    header = ["node", "op", "reads", "shape", "parameters", "added by"]
+    show_table(header, map(_layer_cells, layers), right=["parameters"])
+    losses_text = " + ".join(f"{loss.op}({loss.input})" for loss in graph.losses) or "none"
+    typer.echo()
+    show_heading(f"{name}: {counted(len(graph.nodes), 'node')}, {counted(total, 'parameter')}")
+    typer.echo(f"outputs: {', '.join(graph.outputs)}\nloss: {losses_text}")
+    if passes := graph.spec.passes:
+        typer.echo(f"passes in training: {', '.join(entry.name for entry in passes)}")
+
+
+def compile_(
+    source: Source,
+    emit: Annotated[Language | None, typer.Option(help="Print the generated code.")] = None,
+    json: Json = False,
+    plugin: Plugins = None,
+) -> None:
+    """Print the forward, reverse and update schedules, or the generated code."""
+    model = _model_of(source)
+    schedule = model.schedule
+    if emit is None:
+        _show_schedule(schedule, json)
+        return
+    batch_size = model.spec.train.batch_size
+    code = emit_llvm(schedule, capacity_for(batch_size, batch_size), model.backend.threads)
+    if json:
+        show_json({emit.value: code})
+    else:
+        typer.echo(code)
+
+
+def render(
+    source: Source,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="A .svg, .png, .pdf or .dot file. Left out, print DOT."),
+    ] = None,
+    json: Json = False,
+    plugin: Plugins = None,
+) -> None:
+    """Draw the graph."""
+    graph = _graph_of(source)
+    if out:
+        check_result_path(out, [source])
+    dot = draw(graph, out)
+    if json:
+        show_json({"file": out, "dot": dot})
+    elif out:
+        note(f"Wrote {out}.")
+    else:
+        typer.echo(dot, nl=False)
+
+
+def compare(source: Source, json: Json = False, plugin: Plugins = None) -> None:
+    """Run one step on each backend, on random data. Fails if they disagree."""
+    comparison = training.compare(_model_of(source), show=False)
+    rows, fault = comparison.rows(), comparison.first_disagreement
+    if json:
+        show_json({"agrees": comparison.agrees, "first_disagreement": fault, "steps": rows})
+    else:
+        figures = ["allowed", *comparison.backends]
+        cells = (
+            [str(row["step"]), row["phase"], shortened(row["nodes"])]
+            + [f"{row[name]:.1e}" if row[name] else "0" for name in figures]
+            for row in rows
+        )
+        show_table(["step", "phase", "nodes", *figures], cells, right=["step", *figures])
+        typer.echo()
+        if fault:
+            show_heading(f"The first to disagree is {fault}.", "red")
+        else:
+            show_heading("Every step agrees with the interpreter.", "green")
+    if fault:
+        raise typer.Exit(1)
+
+
+def _model_of(source: Path) -> Model:
+    return training.load(source) if is_model_file(source) else training.compile(source)
+
+
+def _graph_of(source: Path) -> Graph:
+    return training.load(source).layers if is_model_file(source) else build_graph(load_spec(source))
+
+
+def _layers(graph: Graph) -> list[dict[str, Any]]:
+    """A record for each input and node."""
+    records: list[dict[str, Any]] = [
+        {"name": name, "op": "input", "inputs": []} for name in graph.inputs
+    ]
+    for node in graph.nodes:
+        activation = node.activation_plugin
+        records.append(
+            {"name": node.name, "op": node.op, "inputs": node.inputs}
+            | ({"activation": activation.registered_as} if activation else {})
+            | ({"inserted_by": node.inserted_by} if node.inserted_by else {})
+        )
+    for record in records:
+        facts = graph.network.nodes[record["name"]]
+        record.update(shape=list(facts["shape"]), parameters=facts["parameters"])
+    return records
+
+
+def _layer_cells(layer: dict[str, Any]) -> list[str]:
+    return [
+        layer["name"],
+        ", ".join(filter(None, [layer["op"], layer.get("activation")])),
+        shortened(layer["inputs"]),
+        str(layer["shape"]),
+        f"{layer['parameters']:,}" if layer["parameters"] else "",
+        layer.get("inserted_by", ""),
+    ]
+
+
+def _show_schedule(schedule: Schedule, json: bool) -> None:
+    phases: dict[str, list[dict[str, Any]]] = {"forward": [], "reverse": [], "update": []}
+    for row in schedule.rows():
+        phases[row["phase"]].append(row)
+    if json:
+        show_json(phases)
+        return
+    for phase, rows in phases.items():
+        if rows:
+            typer.echo(nl=rows[0]["step"] > 0)
+            show_heading(f"{phase}: {counted(len(rows), 'step')}", "cyan")
+            header = ["step", "nodes", "shape", "after", "computes"]
+            show_table(header, map(_step_cells, rows), right=["step"])
+
+
+def _step_cells(row: dict[str, Any]) -> list[str]:
+    nodes, after = shortened(row["nodes"], 3), shortened(row["after"], 3)
+    return [str(row["step"]), nodes, row["shape"], after, row["computes"]]

@@ -1,0 +1,52 @@
+"""The arguments and options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from graphnet.plugin import load_file
+
+
+def _load_plugins(files: list[Path] | None) -> None:
+    for file in files or ():
+        load_file(file)
+
+
+_DATA_HELP = "A CSV file, a .npz file or a folder of IDX files."
+
+Source = Annotated[Path, Argument(metavar="SPEC", help="A JSON spec, or a saved model.")]
+ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A saved model.")]
+Data = Annotated[Path, Argument(metavar="DATA", help=_DATA_HELP)]
+OptionalData = Annotated[
+    Path | None, Argument(metavar="[DATA]", help=f"{_DATA_HELP} Left out, the spec's own.")
+]
+
+Target = Annotated[str | None, Option(metavar="COL", help="The column to predict.")]
+Ignore = Annotated[
+    list[str] | None, Option(metavar="COL", help="A column to leave out. May be repeated.")
+]
+Validation = Annotated[
+    str | None,
+    Option(
+        metavar="FILE|SHARE",
+        help="Data to validate on, or the share to hold out; 0 for none. "
+        "Left out, the model's saved split, or else a tenth.",
+    ),
+]
+ModelOut = Annotated[
+    Path | None, Option(metavar="MODEL", help="Where to save. Left out, a free name is chosen.")
+]
+Force = Annotated[bool, Option("--force", help="Replace existing files.")]
+BackendName = Annotated[str, Option(metavar="NAME", help="What to run on.")]
+Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
+Plugins = Annotated[
+    list[Path] | None,
+    Option(
+        metavar="FILE.py",
+        exists=True,
+        dir_okay=False,
+        callback=_load_plugins,
+        help="Run this file first, for the plugins that it registers. May be repeated.",
+    ),
+]

@@ -1,0 +1,26 @@
+import gzip
+
+import numpy as np
+
+from graphnet.data import Intake
+from graphnet.graph import Graph
+from graphnet.spec import load_spec
+
+
+def intake_of(spec, encoding=None):
+    return Intake(Graph(load_spec(spec)), encoding)
+
+
+def intake_for(shape=(2,), units=2, loss="cross_entropy", encoding=None, **keys):
+    """For one dense layer, `out`, on one input, `x`."""
+    nodes = [{"name": "flat", "op": "flatten"}, {"name": "out", "op": "dense", "units": units}]
+    spec = {"inputs": {"x": {"shape": list(shape)}}, "nodes": nodes, "loss": {"op": loss}}
+    return intake_of(spec | keys, encoding)
+
+
+def write_idx(path, array):
+    array = np.asarray(array, np.uint8)
+    content = bytes([0, 0, 8, array.ndim]) + np.array(array.shape, ">u4").tobytes()
+    content += array.tobytes()
+    path.parent.mkdir(exist_ok=True)
+    path.write_bytes(gzip.compress(content) if path.suffix == ".gz" else content)

@@ -1,0 +1,154 @@
+import pytest
+
+from graphnet.data import Encoding
+from graphnet.errors import DataError
+from tests.data.helpers import intake_for
+
+PETS = "a,b,pet\n1,2.5,dog\n3,-4e1,cat\n5,6,dog\n"
+
+
+@pytest.fixture
+def csv(tmp_path):
+    def write(text, encoding="utf-8"):
+        path = tmp_path / "it's [a] *table.csv"
+        path.write_bytes(text.encode(encoding))
+        return path
+
+    return write
+
+
+@pytest.fixture
+def trained(csv):
+    """An intake that has seen PETS, as it is after saving and loading."""
+    intake = intake_for()
+    intake.examples(csv(PETS), "pet")
+    return intake_for(encoding=Encoding.model_validate_json(intake.encoding.model_dump_json()))
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        (PETS, "utf-8"),
+        (PETS, "utf-8-sig"),
+        (PETS, "utf-16"),
+        (PETS.replace(",", ";"), "utf-8"),
+        (PETS.replace(",", "\t"), "utf-8"),
+        (PETS.replace(",", " , "), "utf-8"),
+        (PETS.replace("\n", "\r\n", 2), "utf-8"),
+        (PETS.replace("\n", "\n\n"), "utf-8"),
+        ("\n" + PETS.rstrip(), "utf-8"),
+        (PETS.replace("dog", '"dog"').replace("5,6", '"5","6"'), "utf-8"),
+    ],
+)
+def test_each_way_to_save_a_table_reads_alike(csv, text, encoding):
+    intake = intake_for()
+    data = intake.examples(csv(text, encoding), "pet")
+    assert data.inputs["x"].tolist() == [[1, 2.5], [3, -40], [5, 6]]
+    assert data.targets["out"].tolist() == [1, 0, 1]
+    assert (intake.encoding.features, intake.classes()) == (("a", "b"), ["cat", "dog"])
+
+
+def test_columns_match_by_name(csv, trained):
+    assert trained.inputs(csv("b,a,id\n1,2,x\n")).inputs["x"].tolist() == [[2, 1]]
+    with pytest.raises(DataError, match="no column 'b'"):
+        trained.inputs(csv("a\n1\n"))
+
+
+def test_with_no_header_the_first_row_is_data(csv):
+    intake = intake_for()
+    data = intake.examples(csv("dog,1,2\ncat,3,4\n"), "c1")
+    assert data.inputs["x"].tolist() == [[1, 2], [3, 4]]
+    assert intake.inputs(csv("5,6\n")).inputs["x"].tolist() == [[5, 6]]
+    assert intake.inputs(csv("cat,5,6\n")).inputs["x"].tolist() == [[5, 6]]
+    with pytest.raises(DataError, match="matched by position"):
+        intake.inputs(csv("5,6,7,8\n"))
+
+
+def test_a_bad_first_row_does_not_pass_for_a_header(csv):
+    with pytest.raises(DataError, match=r"line 1, column 'c2': '\?' is not a number"):
+        intake_for().examples(csv("1,?,cat\n3,4,dog\n5,6,cat\n"), "c3")
+
+
+def test_a_header_may_be_numbers(csv):
+    intake = intake_for()
+    assert intake.examples(csv("0,1,pet\n3,4,dog\n5,6,cat\n"), "pet").rows == 2
+    assert intake.inputs(csv("1,0\n7,8\n")).inputs["x"].tolist() == [[8, 7]]
+
+
+def test_names_and_labels_stay_text(csv):
+    intake = intake_for()
+    intake.examples(csv('"a"", b",{0},it\'s\n1,2,"x,""y"\n3,4,\'z\n'), "it's")
+    assert (intake.encoding.features, intake.classes()) == (('a", b', "{0}"), ["'z", 'x,"y'])
+
+
+@pytest.mark.parametrize(
+    ("cell", "problem"),
+    [
+        ("", "the cell is empty"),
+        ("?", r"'\?' is not a number"),
+        ("NaN", "'NaN' is not a number"),
+        ("1_2", "'1_2' is not a number"),
+        ("#3", "'#3' is not a number"),
+        ('"1,5"', "'1,5' is not a number .*decimal point"),
+    ],
+)
+def test_a_bad_cell_is_placed_by_line(csv, cell, problem):
+    text = f'a,b,pet\n1,2,"two\nlines"\n\n{cell},4,dog\n'
+    with pytest.raises(DataError, match=f"line 5, column 'a': {problem}"):
+        intake_for().examples(csv(text), "pet")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (PETS + "7,8\n", "line 5: the number of cells is 2"),
+        (PETS + "7,8,cat,9\n", "line 5: the number of cells is 4"),
+        ("My pets\n" + PETS, "Remove any title"),
+        (PETS + "7,8,\n9,1, \n", "line 5, .*missing, as it is in 2 of 5 rows"),
+        ("a,b,pet\n1,2,0\n3,4,?\n", "line 3, .*target is missing"),
+        (PETS + "7,8,Dog\n", "3 different labels .*'Dog' ×1"),
+        ("a,b,pet\n1,2,0\n3,4,1\n5,6,2\n", "line 4, column 'pet': 2 is not a class"),
+        ("a,a,pet\n1,2,dog\n", "several columns named 'a'"),
+        ("a,b,pets\n1,2,dog\n", "Did you mean 'pets'"),
+        ("id,a,b,pet\n1,1,2,dog\n2,3,4,cat\n", r"3 feature columns \(id, a, b\).*--ignore"),
+        ("a,b,pet\n", "no rows"),
+        ("\n", "is empty"),
+    ],
+)
+def test_a_faulty_table_is_refused(csv, text, message):
+    with pytest.raises(DataError, match=message):
+        intake_for().examples(csv(text), "pet")
+
+
+def test_the_target_is_never_guessed(csv):
+    with pytest.raises(DataError, match="--target"):
+        intake_for().examples(csv(PETS))
+
+
+def test_the_spec_names_the_target_and_what_to_ignore(csv):
+    intake = intake_for((1,), data={"path": "x", "target": "pet", "ignore": ["a"]})
+    assert intake.examples(csv(PETS)).inputs["x"].tolist() == [[2.5], [-40], [6]]
+
+
+def test_an_unseen_label_names_the_nearest(csv, trained):
+    with pytest.raises(DataError, match=r"line 2, .*'dog\.'\. Did you mean 'dog'"):
+        trained.examples(csv("a,b,pet\n1,2,dog.\n"), part="test")
+
+
+@pytest.mark.parametrize(("units", "loss"), [(2, "cross_entropy"), (1, "binary_cross_entropy")])
+def test_whole_numbers_may_be_labels(csv, units, loss):
+    intake = intake_for(units=units, loss=loss)
+    data = intake.examples(csv("a,b,y\n1,2,10\n3,4,2.0\n"), "y")
+    assert (data.targets["out"].ravel().tolist(), intake.classes()) == ([1, 0], [2, 10])
+    assert intake.examples(csv("a,b,y\n1,2,2\n")).targets["out"].ravel().tolist() == [0]
+
+
+def test_a_numeric_target_is_taken_as_it_is(csv):
+    intake = intake_for(units=1, loss="mse")
+    assert intake.examples(csv("a,b,y\n1,2,0.1\n"), "y").targets["out"].tolist() == [[0.1]]
+    assert intake.classes() is None
+
+
+def test_a_feature_cannot_become_the_target(csv, trained):
+    with pytest.raises(DataError, match="one of the model's features"):
+        trained.examples(csv(PETS), "a")
