@@ -58,7 +58,7 @@ def evaluate(core: Core, data: Dataset) -> dict[str, float]:
     compiled = core.programs.with_loss("evaluation", data)
     require_rows(data)
     metrics = {head: metric_for(head) for head in core.heads}
-    from_graph = tuple(head.target for head in core.heads if head.target in core.graph.shapes)
+    from_graph = tuple(head.target for head in core.heads if head.target not in core.graph.targets)
     loss = 0.0
     for start, chunk in _chunks(core, data):
         executable = _run(core, compiled, chunk, start)

@@ -72,7 +72,7 @@ class Model:
     def step(self, x: object, y: object = None, row_weights: ArrayLike | None = None) -> float:
         """Makes one update on one batch, and returns the loss before it."""
         with self._lock:
-            return steps.step(self.core, self.core.intake.examples(x, y, row_weights))
+            return steps.step(self.core, self._examples(x, y, row_weights))
 
     def split(self, data: Dataset, share: float | None = None) -> tuple[Dataset, Dataset]:
         """Rows to train on and rows held out: the saved split again, unless `share` is new."""
@@ -263,6 +263,7 @@ class Model:
         return f"<Model {self.spec.name!r}: {parameters:,} parameters, {steps:,} steps>"
 
     def _examples(self, x: object, y: object, row_weights: object, part: Part = "train") -> Dataset:
+        self.core.require_loss()
         return self.core.intake.examples(x, y, row_weights, part=part)
 
 
