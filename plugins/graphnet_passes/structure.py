@@ -1,0 +1,60 @@
+"""What the passes need to know about a layer's place in the graph."""
+
+from collections.abc import Collection, Iterator, Sequence
+
+import graphnet as gn
+
+LAYERS = ("dense", "conv1d", "conv2d")
+
+# These are no activations, yet a layer that reaches an output through them is an output layer.
+_FINISHING = frozenset(
+    {"softmax", "log_softmax", "identity", "linear", "scale", "batch_norm", "dropout"}
+    | {"reshape", "flatten", "transpose"}
+)
+
+
+def select_ops(
+    graph: gn.Graph, patterns: Sequence[str] | None, ops: Collection[str]
+) -> list[gn.Node]:
+    found = [node for node in graph.select(patterns) if node.op in ops]
+    if patterns and not found:
+        raise gn.SpecError(f"`nodes` {list(patterns)} names no {' or '.join(ops)} node.")
+    return found
+
+
+def only_readers(graph: gn.Graph, name: str) -> Iterator[gn.Node]:
+    """The nodes that follow, for as long as each is the only use of the one before."""
+    while not graph.is_output(name) and len(readers := graph.readers(name)) == 1:
+        yield readers[0]
+        name = readers[0].name
+
+
+def followers(graph: gn.Graph, name: str, ops: Collection[str]) -> Iterator[gn.Node]:
+    """The unbroken run of activations and `ops` among the `only_readers`."""
+    for node in only_readers(graph, name):
+        if node.op not in ops and not graph.is_activation(node.name):
+            return
+        yield node
+
+
+def is_activated(graph: gn.Graph, name: str) -> bool:
+    """Whether the node is an activation, or ends in one."""
+    last = graph[name].activation_plugin
+    return graph.is_activation(name) if last is None else last.registered_as not in _FINISHING
+
+
+def is_hidden(graph: gn.Graph, name: str) -> bool:
+    names = [name, *(node.name for node in followers(graph, name, _FINISHING))]
+    return not graph.is_output(names[-1])
+
+
+def tied_nodes(graph: gn.Graph) -> set[str]:
+    """Those that borrow an array, and those that lend one."""
+    tied = set()
+    for node in graph.nodes:
+        if isinstance(node.share, str):
+            tied |= {node.name, node.share}
+        elif isinstance(node.share, dict):
+            arrays = (array for key, array in node.share.items() if key != "transpose")
+            tied |= {node.name, *(array.rpartition(".")[0] for array in arrays)}
+    return tied

@@ -1,0 +1,134 @@
+"""Every built-in op, with options, input shapes, and the same function in PyTorch."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+
+class Case(NamedTuple):
+    op: str
+    shapes: list
+    # (the torch module, *inputs, **arrays) -> the value in training; None if it is random
+    reference: Callable | None
+    options: dict = {}  # noqa: RUF012 (a named tuple's default, never changed)
+
+    def __str__(self):
+        return "-".join([self.op, *(f"{key}={value}" for key, value in self.options.items())])
+
+
+def functional(name, *args, **options):
+    return lambda torch, x: getattr(torch.nn.functional, name)(x, *args, **options)
+
+
+def channels_first(function, pad=(), fill=0.0):
+    """`pad` is PyTorch's: (before, after) for each axis, the last axis first."""
+
+    def reference(torch, x, **arrays):
+        padded = torch.nn.functional.pad(x.movedim(-1, 1), pad, value=fill)
+        return function(torch, padded, **arrays).movedim(1, -1)
+
+    return reference
+
+
+def conv(pad=(), **options):
+    def reference(torch, x, weight, bias=None):
+        rank = weight.ndim - 2
+        convolve = getattr(torch, f"conv{rank}d")
+        return convolve(x, weight.permute(-1, -2, *range(rank)), bias, **options)
+
+    return channels_first(reference, pad)
+
+
+def pool(name, *args, **options):
+    return channels_first(functional(name, *args, **options))
+
+
+def batch_norm(torch, x, gamma, beta, running_mean, running_var):
+    return torch.nn.functional.batch_norm(x, None, None, gamma, beta, training=True)
+
+
+def layer_norm(torch, x, gamma, beta):
+    return torch.nn.functional.layer_norm(x, gamma.shape, gamma, beta, eps=1e-3)
+
+
+def prelu(torch, x, slope):
+    return torch.nn.functional.prelu(x, slope)
+
+
+VECTOR, SERIES, IMAGE = [[19]], [[9, 4]], [[7, 6, 4]]
+PAIR = [[3, 5], [3, 5]]
+
+CASES = [
+    *(
+        Case(name, VECTOR, functional(name))
+        for name in ["relu", "leaky_relu", "softplus", "sigmoid", "tanh", "gelu", "silu"]
+    ),
+    Case("elu", VECTOR, functional("elu", 0.7), {"alpha": 0.7}),
+    Case("prelu", VECTOR, prelu),
+    Case("softmax", SERIES, functional("softmax", -1)),
+    Case("log_softmax", VECTOR, functional("log_softmax", -1)),
+    Case("threshold", VECTOR, lambda torch, x: (x > 0) + 0 * x),
+    Case("identity", VECTOR, lambda torch, x: x),
+    Case("linear", VECTOR, lambda torch, x: x),
+    Case("add", [[3, 5], [5], [3, 1]], lambda torch, a, b, c: a + b[:, None] + c),
+    Case("sub", PAIR, lambda torch, a, b: a - b),
+    Case("mul", [*PAIR, [3, 1]], lambda torch, a, b, c: a * b * c),
+    Case("div", PAIR, lambda torch, a, b: a / b),
+    Case("scale", VECTOR, lambda torch, x: x * 0.3 - 2, {"factor": 0.3, "shift": -2}),
+    Case("matmul", [[2, 3, 4], [2, 4, 5]], lambda torch, a, b: a @ b),
+    Case("concat", [[3, 5], [3, 2], [3, 1]], lambda torch, *xs: torch.cat(xs, -1)),
+    Case("concat", [[3, 5], [1, 5]], lambda torch, *xs: torch.cat(xs, 1), {"axis": 0}),
+    Case("slice", VECTOR, lambda torch, x: x[:, 2:-3:2], {"start": 2, "stop": -3, "step": 2}),
+    Case("slice", IMAGE, lambda torch, x: x.flip(2), {"axis": 1, "step": -1}),
+    Case("flatten", IMAGE, lambda torch, x: x.flatten(1)),
+    Case("reshape", SERIES, lambda torch, x: x.reshape(-1, 2, 6, 3), {"shape": [2, -1, 3]}),
+    Case("transpose", SERIES, lambda torch, x: x.mT),
+    Case("transpose", IMAGE, lambda torch, x: x.permute(0, 3, 1, 2), {"axes": [-1, 0, 1]}),
+    Case("dense", VECTOR, lambda torch, x, weight, bias: x @ weight + bias, {"units": 7}),
+    Case("dense", SERIES, lambda torch, x, weight: x @ weight, {"units": 3, "bias": False}),
+    Case("conv1d", SERIES, conv(), {"filters": 5, "kernel": 3}),
+    Case(
+        "conv1d",
+        SERIES,
+        conv(pad=(4, 0), dilation=2, groups=2),
+        {"filters": 6, "kernel": 3, "padding": [[4, 0]], "dilation": 2, "groups": 2},
+    ),
+    Case("conv2d", IMAGE, conv(padding=1), {"filters": 5, "kernel": 3, "padding": "same"}),
+    Case(
+        "conv2d",
+        IMAGE,
+        conv(pad=(0, 1, 1, 2), stride=2),
+        {"filters": 3, "kernel": [4, 3], "stride": 2, "padding": "same", "bias": False},
+    ),
+    Case(
+        "conv2d",
+        IMAGE,
+        conv(padding=(2, 0), stride=(1, 3), dilation=(2, 1), groups=4),
+        {"filters": 8, "kernel": 2, "padding": [2, 0], "stride": [1, 3], "dilation": [2, 1]}
+        | {"groups": 4},
+    ),
+    Case("max_pool", IMAGE, pool("max_pool2d", 2), {"size": 2}),
+    Case("max_pool", IMAGE, pool("max_pool2d", 3, 2, 1), {"size": 3, "stride": 2, "padding": 1}),
+    Case(
+        "max_pool",
+        SERIES,
+        pool("max_pool1d", 2, ceil_mode=True),
+        {"size": 2, "padding": "same"},
+    ),
+    Case("avg_pool", IMAGE, pool("avg_pool2d", (3, 2), padding=1), {"size": [3, 2], "padding": 1}),
+    Case(
+        "avg_pool",
+        SERIES,
+        pool("avg_pool1d", 3, 1, 1, count_include_pad=False),
+        {"size": 3, "stride": 1, "padding": "same", "count_padding": False},
+    ),
+    Case("global_avg_pool", IMAGE, lambda torch, x: x.mean((1, 2))),
+    Case("batch_norm", VECTOR, batch_norm),
+    Case("batch_norm", IMAGE, channels_first(batch_norm)),
+    Case("layer_norm", SERIES, layer_norm, {"eps": 1e-3}),
+    Case("dropout", VECTOR, None, {"rate": 0.3}),
+    Case("random_flip", IMAGE, None),
+    Case("random_crop", IMAGE, None, {"padding": 2}),
+    Case("random_crop", SERIES, None, {"size": 4}),
+    Case("embedding", [[3]], None, {"vocabulary": 6, "units": 5}),
+    Case("parameter", [], None, {"shape": [2, 3]}),
+]
