@@ -8,7 +8,6 @@ from numpy.typing import ArrayLike
 
 from graphnet.backends import Backend
 from graphnet.data import Dataset, Encoding, Intake
-from graphnet.errors import SpecError
 from graphnet.graph import Graph
 from graphnet.training.arrays import Arrays, Values
 from graphnet.training.counters import Counters
@@ -50,13 +49,6 @@ class Core:
         self.programs = Programs(graph, backend, self.arrays, self.counters)
         self.split: Split | None = None
         self.report: Report | None = None
-
-    def require_loss(self) -> None:
-        if not self.graph.losses:
-            raise SpecError(
-                'this spec has no loss, so its model only predicts. Add one, such as "loss": '
-                '{"op": "cross_entropy"} for classes or {"op": "mse"} for numbers.'
-            )
 
     def set_masks(self, masks: Mapping[str, ArrayLike]) -> None:
         masked = set(self.arrays.masks)

@@ -17,6 +17,7 @@ from graphnet.training.examples import Examples, gather_examples
 from graphnet.training.history import History
 from graphnet.training.loop import Goal, Loop
 from graphnet.training.passes import pending, run_pending
+from graphnet.training.programs import require_loss
 from graphnet.training.steps import too_few_rows
 from graphnet.training.stream import Stream, is_stream
 
@@ -55,7 +56,7 @@ class Fit:
 
     def _check_options(self, validation: object) -> None:
         core = self.model.core
-        core.require_loss()
+        require_loss(core.graph)
         _check_count("epochs", self.epochs, 0)
         _check_count("steps", self.steps, 0)
         _check_count("batch_size", self.batch_size, 1)

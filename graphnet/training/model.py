@@ -26,6 +26,7 @@ from graphnet.training.examples import gather_examples
 from graphnet.training.fit import Callback, Fit
 from graphnet.training.history import History
 from graphnet.training.passes import apply_pass
+from graphnet.training.programs import require_loss
 from graphnet.training.progress import is_watched
 from graphnet.training.report import Report
 
@@ -263,7 +264,7 @@ class Model:
         return f"<Model {self.spec.name!r}: {parameters:,} parameters, {steps:,} steps>"
 
     def _examples(self, x: object, y: object, row_weights: object, part: Part = "train") -> Dataset:
-        self.core.require_loss()
+        require_loss(self.core.graph)
         return self.core.intake.examples(x, y, row_weights, part=part)
 
 

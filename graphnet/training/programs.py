@@ -8,6 +8,7 @@ from graphnet import compiler
 from graphnet.backends import Backend, Executable, capacity_for
 from graphnet.compiler import Feed, Program, Schedule, build_schedule
 from graphnet.data import Dataset
+from graphnet.errors import SpecError
 from graphnet.graph import Graph
 from graphnet.ir import Array
 from graphnet.training.arrays import Arrays
@@ -90,3 +91,11 @@ class Programs:
         schedule = build_schedule(program, self._backend.dtype)
         arrays = self._arrays.bound_to(program, self._train.seed)
         return Compiled(schedule, arrays, program.sweeps, self._backend, self._train.batch_size)
+
+
+def require_loss(graph: Graph) -> None:
+    if not graph.losses:
+        raise SpecError(
+            'this spec has no loss, so its model only predicts. Add one, such as "loss": '
+            '{"op": "cross_entropy"} for classes or {"op": "mse"} for numbers.'
+        )
