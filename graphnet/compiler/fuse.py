@@ -12,7 +12,7 @@ from collections.abc import Iterable
 
 from graphnet.compiler.program import Program
 from graphnet.compiler.step import STREAMED, Phase, Step, aligned_operands, index_space
-from graphnet.compiler.views import base_of
+from graphnet.compiler.views import base_of, fills_memory
 from graphnet.ir import Kind, Tensor, ancestors
 
 _FREE = (Kind.BUFFER, Kind.GENERATED, Kind.VIEW)  # no step computes these
@@ -80,8 +80,7 @@ class _Fuser:
             self.steps.append(Step(phase, index_space(root)))
         self.steps[chosen].tensors += tensors
         self.home.update(dict.fromkeys(tensors, chosen))
-        shared = (x for x in aligned if base_of(x).kind is not Kind.GENERATED)
-        self._last_reader.update(dict.fromkeys(shared, chosen))
+        self._last_reader.update(dict.fromkeys(filter(fills_memory, aligned), chosen))
 
     def _homes(self, tensors: Iterable[Tensor]) -> list[int]:
         return [self.home[tensor] for tensor in tensors if tensor in self.home]

@@ -5,7 +5,7 @@ from collections import defaultdict
 from graphnet.compiler.fuse import needed_whole
 from graphnet.compiler.program import Program
 from graphnet.compiler.step import STREAMED, Phase, Step, aligned_operands
-from graphnet.compiler.views import base_of
+from graphnet.compiler.views import base_of, fills_memory
 from graphnet.ir import Kind, Tensor, apply, attributed_to
 
 # A trip through memory costs about as much as this many simple instructions.
@@ -51,9 +51,8 @@ def _recipe(tensor: Tensor, stored: set[Tensor]) -> list[Tensor] | None:
     while unvisited:
         part = unvisited.pop()
         if part in stored or part.kind not in STREAMED:
-            base = base_of(part)
-            if base.kind is not Kind.GENERATED and base.shape == tensor.shape:
-                buffers.add(base)
+            if part.shape == tensor.shape and fills_memory(part):
+                buffers.add(part)
         elif part not in recipe:
             recipe.append(part)
             unvisited += part.operands

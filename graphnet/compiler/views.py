@@ -20,3 +20,10 @@ def layout_of(tensor: Tensor) -> Layout | None:
         assert view.primitive.layout is not None
         layout = layout and view.primitive.layout(layout, **view.attrs)
     return layout
+
+
+def fills_memory(tensor: Tensor) -> bool:
+    """Whether reading it is real traffic, unlike a broadcast or a generated value."""
+    base = base_of(tensor)
+    is_as_large = base.batched == tensor.batched and base.row_size >= tensor.row_size
+    return is_as_large and base.kind is not Kind.GENERATED
