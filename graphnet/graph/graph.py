@@ -157,7 +157,7 @@ class Graph:
             return list(self.nodes)
         chosen: set[str] = set()
         for pattern in patterns:
-            found = {name for name in self._nodes if _matches(self.lineage(name), pattern)}
+            found = {node.name for node in self.nodes if _matches(self.lineage(node.name), pattern)}
             if not found:
                 raise SpecError(f"no node matches {pattern!r}. {suggest(pattern, self._nodes)}")
             chosen |= found
@@ -275,10 +275,8 @@ class Graph:
 
 
 def _matches(names: Iterable[str], pattern: str) -> bool:
+    """With a slash added, "stage" and "stage/*" each match both `stage` and `stage/conv`."""
+    globs = (pattern, f"{pattern}/*")
     return any(
-        name == pattern
-        or fnmatchcase(name, pattern)
-        or fnmatchcase(f"{name}/", f"{pattern}/*")
-        or fnmatchcase(f"{name}/", pattern)
-        for name in names
+        name == pattern or any(fnmatchcase(f"{name}/", glob) for glob in globs) for name in names
     )

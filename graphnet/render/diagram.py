@@ -5,7 +5,7 @@ from typing import Any
 
 from graphnet.graph import Graph
 from graphnet.graph.signatures import plural
-from graphnet.render.labels import FAINT_INK, card, options_text, shape_text
+from graphnet.render.labels import FAINT_INK, card, options_text, shape_text, title
 from graphnet.spec import Node
 
 _FONT = "Helvetica"
@@ -25,7 +25,7 @@ def to_dot(graph: Graph) -> str:
         graph_attr={"label": _title(graph), "labelloc": "t", "fontname": _FONT}
         | {"ranksep": "0.2", "nodesep": "0.35", "pad": "0.25"},
         node_attr={"shape": "box", "style": "rounded,filled", "fontname": _FONT}
-        | {"margin": "0.14,0.05", "width": "1.7"},
+        | {"margin": "0.14,0.07", "width": "1.7"},
         edge_attr={"color": "#7b8594", "arrowsize": "0.65", "fontname": _FONT}
         | {"fontsize": "9", "fontcolor": FAINT_INK},
     )
@@ -37,8 +37,7 @@ def to_dot(graph: Graph) -> str:
     for node in graph.nodes:
         border = {"penwidth": "2"} if node.name in graph.outputs else {}
         dot.node(ids[node.name], _node_card(graph, node), **_LOOKS[_role(graph, node)], **border)
-        for source in node.inputs:
-            dot.edge(ids[source], ids[node.name], _wire_text(graph, source))
+    _add_wires(dot, graph, ids)
     _add_losses(dot, graph, ids)
     return str(dot.source)
 
@@ -47,7 +46,9 @@ def _title(graph: Graph) -> str:
     parameters = sum(count for _, count in graph.network.nodes(data="parameters"))
     summary = f"{plural(len(graph.nodes), 'node')}, {plural(parameters, 'parameter')}"
     pending = ", ".join(entry.name for entry in graph.spec.passes)
-    return card(graph.spec.name or "", summary, pending and f"later passes: {pending}", size=14)
+    return title(
+        graph.spec.name or "", f"{summary}; passes to come: {pending}" if pending else summary
+    )
 
 
 def _role(graph: Graph, node: Node) -> str:
@@ -74,9 +75,19 @@ def _notes(graph: Graph, node: Node) -> Iterator[str]:
     if node.frozen:
         yield "frozen"
     if node.inserted_by:
-        yield f"inserted by {node.inserted_by}"
+        yield f"inserted by the {node.inserted_by} pass"
     if node.name in graph.outputs:
-        yield f"output: {shape_text(graph.shapes[node.name])}"
+        yield f"output of shape {shape_text(graph.shapes[node.name])}"
+
+
+def _add_wires(dot: Any, graph: Graph, ids: dict[str, str]) -> None:
+    """Heavy wires stay straight, so the longest path is the spine and skips go around it."""
+    depths = dict.fromkeys(graph.inputs, 0)
+    for node in graph.nodes:
+        depths[node.name] = 1 + max((depths[source] for source in node.inputs), default=0)
+        for source in node.inputs:
+            weight = "8" if depths[source] == depths[node.name] - 1 else "1"
+            dot.edge(ids[source], ids[node.name], _wire_text(graph, source), weight=weight)
 
 
 def _add_losses(dot: Any, graph: Graph, ids: dict[str, str]) -> None:

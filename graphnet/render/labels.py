@@ -15,11 +15,15 @@ _LINE_LENGTH = 40
 _VALUE_LENGTH = 24
 
 
-def card(heading: str, subject: str, *notes: str, size: int = 12) -> str:
+def card(heading: str, subject: str, *notes: str) -> str:
     """A bold heading, a line that says what it is, and small print."""
-    lines = [_line(heading, size, INK, "<B>{}</B>"), _line(subject, size - 1, INK)]
-    lines += (_line(part, 9, FAINT_INK) for note in notes for part in wrap(note, _LINE_LENGTH))
-    return f'<<TABLE BORDER="0" CELLSPACING="0" CELLPADDING="1">{"".join(lines)}</TABLE>>'
+    small_print = (_line(part, 9, FAINT_INK) for note in notes for part in wrap(note, _LINE_LENGTH))
+    return _table(_line(heading, 12, INK, "<B>{}</B>"), _line(subject, 11, INK), *small_print)
+
+
+def title(heading: str, summary: str) -> str:
+    gap = '<TR><TD HEIGHT="10"></TD></TR>'
+    return _table(_line(heading, 15, INK, "<B>{}</B>"), _line(summary, 10, FAINT_INK), gap)
 
 
 def shape_text(dims: Dims) -> str:
@@ -28,6 +32,10 @@ def shape_text(dims: Dims) -> str:
 
 def options_text(options: Mapping[str, Any]) -> str:
     return ", ".join(f"{key}={_value_text(value)}" for key, value in options.items())
+
+
+def _table(*lines: str) -> str:
+    return f'<<TABLE BORDER="0" CELLSPACING="0" CELLPADDING="1">{"".join(lines)}</TABLE>>'
 
 
 def _line(text: str, size: int, colour: str, style: str = "{}") -> str:
