@@ -1,7 +1,7 @@
 """A model's arrays: weights, masks and the optimizer's state."""
 
 from collections.abc import Mapping
-from typing import Any, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -15,6 +15,18 @@ from graphnet.ir import Array
 Values: TypeAlias = dict[str, NDArray[Any]]
 
 MASK = "mask/"
+
+
+class ReadOnlyWeights(Values):
+    """Refuses assignments, which would look as if they had changed the model."""
+
+    def _refuse(self, *_: object, **__: object) -> NoReturn:
+        raise TypeError("model.weights is read-only; use model.set_weights({name: values})")
+
+    __setitem__ = __delitem__ = update = _refuse
+
+    def __reduce__(self) -> tuple[type[Values], tuple[Values]]:
+        return dict, (dict(self),)
 
 
 class Arrays:
@@ -33,7 +45,7 @@ class Arrays:
         return {name: self._backend.to_numpy(array) for name, array in arrays.items()}
 
     def read_masks(self) -> dict[str, NDArray[np.bool_]]:
-        return {name: mask != 0 for name, mask in self.read(self.masks).items()}
+        return {name: mask.astype(np.bool_) for name, mask in self.read(self.masks).items()}
 
     def set_weights(self, given: Mapping[str, ArrayLike]) -> None:
         """Changes nothing unless every value is acceptable. Masked entries stay zero."""

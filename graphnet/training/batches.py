@@ -1,7 +1,8 @@
 """Trains on a data set in memory, many steps to a native call."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,11 +20,11 @@ CALL_SECONDS = 0.1  # between returns to Python, for the progress bar and Ctrl-C
 
 
 class Made(NamedTuple):
-    """Some steps of an epoch, and the error of the step after them if it was refused."""
+    """Some steps of an epoch."""
 
     losses: NDArray[np.float64]
     rows: NDArray[np.int64]
-    error: DivergedError | None = None
+    explain_refusal: Callable[[], DivergedError] | None = None  # if the guard refused the next
 
 
 class Batches:
@@ -71,7 +72,7 @@ class Batches:
             return Made(losses, sizes)
         refused = self._data.take(order[sizes[:made].sum() :][: sizes[made]])
         frame = Frame._make(frames[made].item())
-        return Made(losses, sizes[:made], diverged(compiled, refused, frame))
+        return Made(losses, sizes[:made], partial(diverged, compiled, refused, frame))
 
     def _next_sizes(self, most_steps: int) -> NDArray[np.int64]:
         """Rows left over that are too few for the graph join the batch before them."""

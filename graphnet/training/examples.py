@@ -45,8 +45,10 @@ def gather_examples(
 
 
 def _parts(core: Core, validation: object, y: object) -> list[object]:
-    is_sequence = isinstance(validation, (tuple, list) if core.graph.targets else tuple)
-    if is_sequence and isinstance(validation, tuple | list) and len(validation) <= 3:
+    """The arguments of `Intake.examples`. A file has its target under the name that `x` has."""
+    if isinstance(validation, tuple) or (isinstance(validation, list) and core.graph.targets):
+        if not 1 <= len(validation) <= 3:
+            raise DataError("it must be (x, y), (x, y, row_weights), a file or a share.")
         return list(validation)
     return [validation, y if isinstance(y, str) else None]
 

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import shutil
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 from uuid import uuid4
@@ -27,18 +28,8 @@ def write(path: PathName, contents: Contents) -> None:
     metadata = {"graphnet_format": str(FORMAT), **contents.metadata}
     checksum = _checksum(Contents(contents.arrays, metadata))
     data = save(contents.arrays, {**metadata, "sha256": checksum})
-    target = Path(path).resolve()  # A link stays a link.
-    draft = target.parent / f".graphnet-{uuid4().hex}.tmp"
     try:
-        file = draft.open("xb")
-        try:
-            with file:
-                file.write(data)
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
+        _replace(Path(path).resolve(), data)  # Resolved, so that a link stays a link.
     except OSError as error:
         raise ModelFileError(f"cannot write {path}: {error.strerror or error}.") from error
 
@@ -55,11 +46,7 @@ def read(path: PathName) -> Contents:
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except OSError as error:
         raise ModelFileError(f"cannot read {path}: {error.strerror or error}.") from error
-    except (
-        SafetensorError,
-        TypeError,
-        AttributeError,
-    ) as error:  # The last two: dtypes NumPy lacks.
+    except (SafetensorError, TypeError, AttributeError) as error:  # Also a dtype NumPy lacks.
         raise ModelFileError(
             f"{path} is no model file, or has been cut short or altered ({error})."
         ) from error
@@ -78,6 +65,22 @@ def is_model_file(path: PathName) -> bool:
         start = b""
     # safetensors starts with the length of its header, in 8 bytes, and then that JSON object.
     return Path(path).suffix == ".safetensors" or start[4:] == b"\0\0\0\0{"
+
+
+def _replace(target: Path, data: bytes) -> None:
+    if target.exists() and not target.is_file():
+        raise OSError("it is not a regular file")
+    draft = target.with_name(f".graphnet-{uuid4().hex}.tmp")
+    try:
+        with draft.open("xb") as file:
+            if target.exists():
+                shutil.copymode(target, draft)
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def _check_format(path: PathName, found: str | None) -> None:

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import TYPE_CHECKING, TypeAlias
 
+import numpy as np
+
 from graphnet.errors import DataError, SpecError
 from graphnet.training import stopping
 from graphnet.training.batches import Batches
@@ -109,7 +111,7 @@ class Fit:
 
         def after_epoch() -> bool:
             verdicts = [callback(model, history) for callback in self.callbacks]
-            return any(verdicts)
+            return any(isinstance(verdict, bool | np.bool_) and verdict for verdict in verdicts)
 
         history.stopped_by = None
         loop = Loop(core, self._source(stream, data), data.validation, goal, history, after_epoch)

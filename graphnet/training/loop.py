@@ -11,7 +11,7 @@ from graphnet.training.core import Core
 from graphnet.training.counters import NEVER, Counters, added_in_order
 from graphnet.training.history import History, Reason
 from graphnet.training.inference import evaluate
-from graphnet.training.interrupts import uninterrupted
+from graphnet.training.interrupts import Shield
 from graphnet.training.progress import progress_bar
 from graphnet.training.stream import Stream
 
@@ -44,36 +44,31 @@ class Loop:
         self._source, self._validation = source, validation
         self._goal, self._history, self._after_epoch = goal, history, after_epoch
         self._start = self._epochs_done(), core.counters.step
+        self._shield = Shield()
 
     def run(self, progress: bool) -> Reason:
         core, counters = self._core, self._counters
-        stopping.resume_from_latest(core, self._validation)
-        counters.stopped, counters.stepped_rows = False, 0
         title = core.spec.name or "training"
-        with progress_bar(title, self._status) if progress else nullcontext(lambda: None) as draw:
+        bar = progress_bar(title, self._status) if progress else nullcontext(lambda: None)
+        with self._shield.installed(), bar as draw:
+            with self._shield:
+                stopping.resume_from_latest(core, self._validation)
+                counters.stopped, counters.stepped_rows = False, 0
             reason = None
             while reason is None:
                 reason = self._train_epoch(draw) or self._goal.reached(counters)
-        with uninterrupted():
-            stopping.restore_best(core)
+            with self._shield:
+                stopping.restore_best(core)
         return reason
 
     def _train_epoch(self, draw: Callable[[], None]) -> Reason | None:
-        counters, source = self._counters, self._source
-        source.open_epoch()
-        settled = False
-        while not settled and counters.step < self._goal.step and source.has_more():
-            most_steps = self._goal.step - counters.step
-            with uninterrupted():
-                made = source.train(min(most_steps, stopping.steps_left_in_window(self._core)))
-                settled = self._count(made)
-            if made.error:
-                raise made.error
-            draw()
+        """Trains to the end of the epoch, or as much of it as the goal and the rules allow."""
+        self._source.open_epoch()
+        settled = self._make_steps(draw)
         entry = self._measure()
         self._history.record(entry)
-        is_over = source.is_exhausted
-        with uninterrupted():
+        is_over = self._source.is_exhausted
+        with self._shield:
             past_best = is_over and self._close_epoch(entry)
             if settled or past_best:
                 stopping.stop(self._core)
@@ -81,6 +76,20 @@ class Loop:
         if settled or past_best:
             return "settle" if settled else "early_stopping"
         return "callback" if called_off else None
+
+    def _make_steps(self, draw: Callable[[], None]) -> bool:
+        """Says whether the loss has settled."""
+        counters, source = self._counters, self._source
+        settled = False
+        while not settled and counters.step < self._goal.step and source.has_more():
+            most_steps = self._goal.step - counters.step
+            with self._shield:
+                made = source.train(min(most_steps, stopping.steps_left_in_window(self._core)))
+                settled = self._count(made)
+            if made.explain_refusal:
+                raise made.explain_refusal()
+            draw()
+        return settled
 
     def _count(self, made: Made) -> bool:
         """Adds steps to the epoch's mean loss, and says whether the loss has settled."""

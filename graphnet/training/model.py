@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from math import prod
 from threading import RLock
-from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,7 +18,7 @@ from graphnet.errors import DataError, SpecError, suggest
 from graphnet.graph import Graph, build_graph
 from graphnet.spec import PassSpec, Spec, SpecLike
 from graphnet.training import files, inference, saved, steps
-from graphnet.training.arrays import Values
+from graphnet.training.arrays import ReadOnlyWeights, Values
 from graphnet.training.comparison import main_program, random_batch
 from graphnet.training.core import Core
 from graphnet.training.examples import gather_examples
@@ -183,7 +182,7 @@ class Model:
     def weights(self) -> Mapping[str, NDArray[Any]]:
         """Copies of all arrays, running statistics included. `set_weights` changes them."""
         with self._lock:
-            return MappingProxyType(self.core.arrays.read(self.core.arrays.weights))
+            return ReadOnlyWeights(self.core.arrays.read(self.core.arrays.weights))
 
     def set_weights(self, weights: Mapping[str, ArrayLike] | Model) -> None:
         """Sets any subset, or every array whose name another model shares. All or nothing."""
@@ -260,8 +259,8 @@ class Model:
     def __repr__(self) -> str:
         arrays = self.core.graph.arrays.values()
         parameters = sum(prod(array.dims) for array in arrays if array.trainable)
-        steps = self.core.counters.step
-        return f"<Model {self.spec.name!r}: {parameters:,} parameters, {steps:,} steps>"
+        name = f" {self.spec.name!r}" if self.spec.name else ""
+        return f"<Model{name}: {parameters:,} parameters, {self.core.counters.step:,} steps>"
 
     def _examples(self, x: object, y: object, row_weights: object, part: Part = "train") -> Dataset:
         require_loss(self.core.graph)

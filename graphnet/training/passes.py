@@ -6,8 +6,9 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Literal, Protocol, TypeAlias, runtime_checkable
 
+from graphnet.compiler.update import EditsGradients
 from graphnet.errors import PluginError
-from graphnet.graph import Graph, apply_graph_pass
+from graphnet.graph import Graph, GraphPass, apply_graph_pass
 from graphnet.plugin import blamed_on
 from graphnet.spec import PassSpec, Spec
 from graphnet.training.core import Core
@@ -26,21 +27,26 @@ class AdaptsModel(Protocol):
         """After `edit_graph` on a model that has weights: sets those of `new`, in place."""
 
 
+@runtime_checkable
 class PreparesModel(Protocol):
     def prepare_model(self, model: Model, data: Examples) -> Model:
         """The model that training is to start from. `model` is the pass's to change."""
 
 
+@runtime_checkable
 class EditsModel(Protocol):
     def edit_model(self, model: Model, data: Examples) -> Model:
         """The model that is to replace a trained one. `model` is the pass's to change."""
+
+
+_STAGES: dict[Stage, type] = {"prepare_model": PreparesModel, "edit_model": EditsModel}
 
 
 def apply_pass(model: Model, entry: PassSpec, data: Examples) -> Model:
     """Runs each stage that the pass has. `model` is a copy that nobody else holds."""
     plugin = entry.plugin
     model.core.report = None
-    if hasattr(plugin, "edit_graph"):
+    if isinstance(plugin, GraphPass):
         old, model = model, model.rebuild(apply_graph_pass(model.core.graph, entry))
         if isinstance(plugin, AdaptsModel):
             with blamed_on(f"pass {entry.name!r}"):
@@ -48,7 +54,7 @@ def apply_pass(model: Model, entry: PassSpec, data: Examples) -> Model:
     if _stages(entry):
         for stage in _stages(entry):
             model.core = _run_stage(model, entry, stage, data, model.spec.passes)
-    elif hasattr(plugin, "edit_gradients") and entry not in model.spec.passes:
+    elif isinstance(plugin, EditsGradients) and entry not in model.spec.passes:
         graph = _with_passes(model.spec, [*model.spec.passes, entry])
         graph.select(plugin.nodes)  # A name that matches nothing is an error now, not later.
         model.core = model.core.copy(graph, model.core.counters)
@@ -62,7 +68,7 @@ def pending(core: Core, stage: Stage) -> list[PassSpec]:
 def run_pending(model: Model, stage: Stage, data: Examples) -> None:
     """In place. Each pass leaves the spec, unless it has more to do during or after training."""
     for entry in pending(model.core, stage):
-        later = hasattr(entry.plugin, "edit_gradients") or hasattr(entry.plugin, "edit_model")
+        later = isinstance(entry.plugin, EditsGradients | EditsModel)
         remaining = list(model.spec.passes)
         if stage == "edit_model" or not later:
             remaining.remove(entry)
@@ -91,8 +97,8 @@ def _run_stage(
 
 
 def _stages(entry: PassSpec) -> list[Stage]:
-    stages: list[Stage] = ["prepare_model", "edit_model"]
-    return [stage for stage in stages if hasattr(entry.plugin, stage)]
+    """Those of the pass's stages that take a model and data."""
+    return [stage for stage, protocol in _STAGES.items() if isinstance(entry.plugin, protocol)]
 
 
 def _with_passes(spec: Spec, passes: Iterable[PassSpec]) -> Graph:
