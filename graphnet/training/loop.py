@@ -114,8 +114,9 @@ class Loop:
         return stopping.is_past_its_best(core, watched)
 
     def _epochs_done(self) -> float:
-        counters = self._counters
-        return counters.epoch + (counters.row / counters.epoch_rows if counters.epoch_rows else 0)
+        """An epoch counts as whole only once it is closed."""
+        row, rows = self._counters.row, self._counters.epoch_rows
+        return self._counters.epoch + (min(row, rows - 1) / rows if rows else 0)
 
     def _status(self) -> tuple[float, str]:
         counters, (first_epoch, first_step) = self._counters, self._start

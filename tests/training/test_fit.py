@@ -156,6 +156,15 @@ def test_ctrl_c_leaves_a_model_that_resumes_to_the_same_bits(monkeypatch):
     assert bits(interrupted) == bits(whole)
 
 
+def test_an_epoch_that_was_interrupted_after_its_last_step_is_only_closed(monkeypatch):
+    model = build(line(lr=0.25))
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(batches.Batches, "_pace", lambda *_: signal.raise_signal(signal.SIGINT))
+        model.fit([1.0], [1.0])
+    assert model.fit([1.0], [1.0], epochs=1, progress=True).loss == [1]
+    assert slope(model) == 0.5
+
+
 def test_a_share_is_held_out_and_saved(tmp_path):
     model, (x, y) = build(classifier()), blobs()
     history = model.fit(x, y, validation=0.25, epochs=1)
