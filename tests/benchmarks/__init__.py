@@ -1,0 +1,1 @@
+"""Training speed against PyTorch and JAX. Run `python -m tests.benchmarks --help`."""
