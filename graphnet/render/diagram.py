@@ -9,6 +9,7 @@ from graphnet.render.labels import FAINT_INK, card, options_text, shape_text, ti
 from graphnet.spec import Node
 
 _FONT = "Helvetica"
+_HEAVY = "8"
 _LOOKS = {
     "data": {"fillcolor": "#e3f5e9", "color": "#3f9b63"},
     "layer": {"fillcolor": "#e3edfc", "color": "#4a7ac7"},
@@ -86,7 +87,7 @@ def _add_wires(dot: Any, graph: Graph, ids: dict[str, str]) -> None:
     for node in graph.nodes:
         depths[node.name] = 1 + max((depths[source] for source in node.inputs), default=0)
         for source in node.inputs:
-            weight = "8" if depths[source] == depths[node.name] - 1 else "1"
+            weight = _HEAVY if depths[source] == depths[node.name] - 1 else "1"
             dot.edge(ids[source], ids[node.name], _wire_text(graph, source), weight=weight)
 
 
@@ -97,7 +98,7 @@ def _add_losses(dot: Any, graph: Graph, ids: dict[str, str]) -> None:
         target = f"target: {loss.target}" if is_given and loss.target != loss.input else ""
         label = card("loss", loss.op, options_text(loss.options | weight), target)
         dot.node(f"loss{number}", label, **_LOOKS["loss"])
-        dot.edge(ids[loss.input], f"loss{number}", _wire_text(graph, loss.input))
+        dot.edge(ids[loss.input], f"loss{number}", _wire_text(graph, loss.input), weight=_HEAVY)
         if not is_given:
             dot.edge(ids[loss.target], f"loss{number}", "  target", style="dashed")
 

@@ -28,7 +28,7 @@ Name = Annotated[str, Field(min_length=1)]
 class Section(Options):
     """A JSON object. It is written out with only the keys that it was given."""
 
-    model_config = ConfigDict(serialize_by_alias=True)
+    model_config = ConfigDict(serialize_by_alias=True, str_max_length=10_000)
 
     # Keys that people put here, though they belong one level down, such as "optimizer.lr".
     misplaced_keys: ClassVar[tuple[str, ...]] = ()
@@ -152,7 +152,7 @@ def keys_of(model: type[BaseModel]) -> dict[str, str]:
 
 def _as_list(value: Any) -> Any:
     if not hasattr(value, "tolist"):
-        raise ValueError(f"a {type(value).__name__} cannot be written in JSON")
+        raise ValueError(f"a value of type {type(value).__name__} cannot be written in JSON")
     return value.tolist()
 
 

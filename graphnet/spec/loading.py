@@ -19,6 +19,7 @@ SpecLike: TypeAlias = Spec | Mapping[str, Any] | str | PathLike[str]
 _SLIPS = {
     r"//|/\*|#": "JSON has no comments.",
     r"['“”‘’]": 'JSON needs straight double quotes (").',  # noqa: RUF001
+    r"```": "Remove the Markdown fence around it.",
     r"True|False|None": "JSON spells these true, false and null.",
     r"\.\d": "A number needs a digit before its point.",
     r"\Z": "The text ends too soon.",

@@ -54,7 +54,7 @@ def _calculate(formula: str, parameters: Mapping[str, Any]) -> float:
         if len(numbers) <= _LONGEST_FORMULA:
             result = _evaluate(ast.parse(numbers, mode="eval").body)
             if abs(result) < _LARGEST_RESULT:
-                return result
+                return int(result) if result == int(result) else result
     except (SyntaxError, ValueError, ArithmeticError):
         pass
     raise SpecError(

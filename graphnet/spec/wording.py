@@ -64,6 +64,7 @@ def suggest_key(wrong: str, keys: Collection[str]) -> str:
 def shown(value: object) -> str:
     """A value as JSON spells it, cut short."""
     text = json.dumps(value, ensure_ascii=False, default=repr, skipkeys=True)
+    text = text.encode(errors="backslashreplace").decode()  # JSON can spell half a character
     return text if len(text) <= 40 else f"{text[:37]}..."
 
 

@@ -33,7 +33,7 @@ EVERY_KEY = {
             "defaults": {"kind": "relu", "fixed": False},
             "nodes": [
                 dense("wide", "2 * $units", activation="$kind", frozen="$fixed"),
-                node("same", "reshape", shape=["2 * $units"]),
+                node("same", "reshape", shape=["4 * $units / 2"]),
                 node("bend", "$kind"),
             ],
         }

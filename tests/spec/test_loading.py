@@ -2,11 +2,13 @@ import copy
 import json
 import pickle
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from graphnet import SpecError
+from graphnet.graph import build_graph
 from graphnet.spec import Block, Input, LossSpec, Node, PassSpec, Spec, Train, load_spec
 from tests.spec.helpers import EVERY_KEY, dense, net, refusal
 
@@ -74,12 +76,13 @@ def test_data_lies_beside_the_spec_wherever_the_process_goes(file, monkeypatch):
         ('{\n  // mine\n  "name": "a"}', "line 2, column 3: .* JSON has no comments"),
         ("{'name': 'a'}", "line 1, column 2: .* double quotes"),
         ('{"name": True}', "line 1, column 10: .* true, false and null"),
+        ("```json\n{}\n```", "Markdown fence"),
         ('{"nodes": [', "ends too soon"),
         ("", "ends too soon"),
         ("[1]", "a spec is an object"),
         ("[" * 100_000, "nested too deeply"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_bad_syntax_is_placed_and_explained(file, text, expected):
     file.write_text(text)
@@ -104,3 +107,9 @@ def test_what_is_no_spec_file(file):
     file.write_bytes('{"name": "größe"}'.encode("cp1252"))
     assert "Save the spec as UTF-8" in refusal(file)
     assert "a path, a dict or a Spec, not a list" in refusal([])
+
+
+def test_the_specs_in_the_manual_build():
+    page = (Path(__file__).parents[2] / "docs" / "spec.md").read_text("utf-8")
+    graphs = [build_graph(json.loads(text)) for text in re.findall(r"```json(.*?)```", page, re.S)]
+    assert [sum(name.endswith(".weight") for name in g.arrays) for g in graphs] == [3, 50, 2]

@@ -96,7 +96,7 @@ def slots(value):
 
 
 ODD_VALUES = [None, True, -1, 0, 1.5, nan, 10**30, "", "a", "x", "$units", "$a +", [], [[]], ["a"]]
-ODD_VALUES += [{}, {"a": 1}, {"name": 1}, {"op": []}, [{}], [1, None]]
+ODD_VALUES += [{}, {"a": 1}, {"name": 1}, {"op": []}, [{}], [1, None], "\ud800"]
 
 
 def test_a_mutated_spec_builds_or_is_refused_in_plain_words():
@@ -106,7 +106,7 @@ def test_a_mutated_spec_builds_or_is_refused_in_plain_words():
         holder, key = rng.choice(list(slots(spec)))
         holder[key] = rng.choice(ODD_VALUES)
         try:
-            build_graph(spec).spec.to_json()
+            build_graph(spec).spec.to_json().encode()
         except GraphnetError as error:
             assert isinstance(error, SpecError)
             assert not any(word in str(error) for word in ("pydantic", "Input should", "tuple"))
