@@ -44,7 +44,7 @@ def to_dot(graph: Graph) -> str:
 
 
 def _title(graph: Graph) -> str:
-    parameters = sum(count for _, count in graph.network.nodes(data="parameters"))
+    parameters = sum(facts["parameters"] for facts in graph.network.nodes.values())
     summary = f"{plural(len(graph.nodes), 'node')}, {plural(parameters, 'parameter')}"
     pending = ", ".join(entry.name for entry in graph.spec.passes)
     return title(
