@@ -39,8 +39,9 @@ class BackendError(GraphnetError):
 def suggest(wrong: str, valid: Iterable[str]) -> str:
     """A sentence that offers the nearest valid name, or else lists the choices."""
     names = sorted(valid)
-    if nearest := get_close_matches(wrong, names, n=1):
-        return f"Did you mean {nearest[0]!r}?"
+    by_fold = {name.casefold(): name for name in names}
+    if nearest := get_close_matches(wrong.casefold(), by_fold, n=1):
+        return f"Did you mean {by_fold[nearest[0]]!r}?"
     if not names:
         return "There is none to choose from."
     more = ", ..." if len(names) > 12 else "."

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from graphnet.backends.executable import Executable
-from graphnet.backends.interpreter import Interpreter
+from graphnet.backends.executable import Executable, Interpreter
 from graphnet.backends.llvm import MAX_THREADS, NativeExecutable, usable_cores
 from graphnet.backends.memory import Memory, aligned_zeros
 from graphnet.compiler import Schedule

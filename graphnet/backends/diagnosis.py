@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from graphnet.backends.backend import Backend
-from graphnet.backends.executable import Executable, Inputs
-from graphnet.backends.interpreter import Interpreter, interpret
+from graphnet.backends.executable import Executable, Inputs, Interpreter
+from graphnet.backends.interpreter import interpret
 from graphnet.backends.memory import Memory
 from graphnet.compiler import Phase, Schedule, Step
 from graphnet.ir import Array, Kind, Tensor

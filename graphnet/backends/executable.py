@@ -2,11 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, final
 
 import numpy as np
 from numpy.typing import NDArray
 
+from graphnet.backends.interpreter import interpret
 from graphnet.backends.memory import Memory
 from graphnet.compiler import Schedule, Step
 from graphnet.ir import Array
@@ -26,11 +27,17 @@ class Executable(ABC):
         self.capacity = memory.capacity
         self._inputs = schedule.inputs
         self._resize(0)
+        self.refresh()
 
     def run(self, inputs: Inputs, frame: Frame) -> bool:
         """Runs every step. False means that the guard refused the update, and nothing changed."""
         self.load(inputs, frame.rows)
         return self._run(frame)
+
+    def refresh(self) -> None:
+        """Follows a change in the arrays. A program that fixes its arrays must be told of each."""
+        for step in self.schedule.prepare:
+            interpret(step, self.memory, Frame(0, 0))
 
     def result(self, name: str) -> Array:
         """A view, which the next run overwrites."""
@@ -81,3 +88,20 @@ class Executable(ABC):
             name: value(x, rows) if x.batched else value(x, rows).reshape(x.dims)
             for name, x in self.schedule.results.items()
         }
+
+
+@final
+class Interpreter(Executable):
+    """Makes one array call for each primitive."""
+
+    def run_step(self, step: Step, frame: Frame) -> None:
+        interpret(step, self.memory, frame)
+
+    def _run(self, frame: Frame) -> bool:
+        for step in self.schedule.forward + self.schedule.reverse:
+            self.run_step(step, frame)
+        if self.schedule.guard is not None and self.memory.buffer(self.schedule.guard)[0] != 0:
+            return False
+        for step in self.schedule.update:
+            self.run_step(step, frame)
+        return True

@@ -1,29 +1,11 @@
-"""Runs a schedule one array call at a time. It is the reference for generated code."""
-
-from typing import final
+"""Runs a step one array call at a time. It is the reference for generated code."""
 
 import numpy as np
 
-from graphnet.backends.executable import Executable
 from graphnet.backends.memory import Memory
 from graphnet.compiler import Step
 from graphnet.ir import Array, Kind, Tensor
 from graphnet.ir.frame import Frame
-
-
-@final
-class Interpreter(Executable):
-    def run_step(self, step: Step, frame: Frame) -> None:
-        interpret(step, self.memory, frame)
-
-    def _run(self, frame: Frame) -> bool:
-        for step in self.schedule.forward + self.schedule.reverse:
-            self.run_step(step, frame)
-        if self.schedule.guard is not None and self.memory.buffer(self.schedule.guard)[0] != 0:
-            return False
-        for step in self.schedule.update:
-            self.run_step(step, frame)
-        return True
 
 
 def interpret(step: Step, memory: Memory, frame: Frame) -> dict[Tensor, Array]:

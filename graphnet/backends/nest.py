@@ -68,17 +68,21 @@ class Product(NamedTuple):
 
 
 class Nest(NamedTuple):
-    extents: Dims  # outermost first
+    extents: Dims  # outermost first; 0 if given at run time
     batched: bool  # then the first extent is to be multiplied by the rows
     instructions: tuple[Instruction, ...]
     outputs: tuple[Output, ...]
+    argument_count: int
     product: Product | None = None
+
+    @property
+    def sides(self) -> tuple[Access, ...]:
+        return () if self.product is None else (self.product.left, self.product.right)
 
     @property
     def accesses(self) -> list[Access]:
         loads = [each.access for each in self.instructions if each.access is not None]
-        sides = [] if self.product is None else [self.product.left, self.product.right]
-        return [*loads, *sides, *(output.access for output in self.outputs)]
+        return [*loads, *self.sides, *(output.access for output in self.outputs)]
 
     @property
     def accumulators(self) -> list[Output]:

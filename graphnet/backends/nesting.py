@@ -43,8 +43,9 @@ class _Builder:
                 self._values[tensor] = self._compute(tensor)
         targets: list[tuple[Tensor | str, Tensor]] = [(x, x) for x in self._step.stores]
         outputs = tuple(self._output(*pair) for pair in [*targets, *self._step.writes.items()])
-        extents = (1, *self._dims)
-        return Nest(extents, self._step.batched, tuple(self._instructions), outputs, self._product)
+        extents, instructions = (1, *self._dims), tuple(self._instructions)
+        count = len(self.arguments)
+        return Nest(extents, self._step.batched, instructions, outputs, count, self._product)
 
     def _compute(self, tensor: Tensor) -> int:
         if tensor.kind is Kind.PRODUCT:
@@ -161,6 +162,7 @@ def _merge_loops(nest: Nest) -> Nest:
         nest.batched,
         tuple(each._replace(access=each.access and new[each.access]) for each in nest.instructions),
         tuple(output._replace(access=new[output.access]) for output in nest.outputs),
+        nest.argument_count,
         product and product._replace(left=new[product.left], right=new[product.right]),
     )
 

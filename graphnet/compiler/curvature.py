@@ -32,6 +32,7 @@ def lower_curvature(graph: Graph, feed: Feed) -> Program:
         forward={},
         reverse={f"curvature/{name}": value for name, value in diagonal.items()},
         sweeps=ceil(max(term.prediction.row_size for term in terms) / _COLUMNS_A_SWEEP),
+        fixes_arrays=True,
     )
 
 

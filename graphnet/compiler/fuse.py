@@ -23,6 +23,7 @@ def fuse(program: Program) -> list[Step]:
     whole = needed_whole(program)
     updates = set(program.updates.values())
     roots = {
+        Phase.PREPARE: list(whole & program.fixed),
         Phase.FORWARD: list(program.forward.values()),
         Phase.REVERSE: [*program.reverse.values(), *program.guards],
         Phase.UPDATE: list(updates),

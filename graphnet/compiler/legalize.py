@@ -1,5 +1,6 @@
 """Puts a program in the form that kernels can run, mostly by copying what is not in memory."""
 
+from graphnet.compiler.convolution import flip_convolution
 from graphnet.compiler.program import Program
 from graphnet.compiler.rewrite import rewrite
 from graphnet.compiler.views import base_of, layout_of
@@ -14,7 +15,8 @@ def legalize(program: Program) -> Program:
     def result(tensor: Tensor) -> Tensor:
         return _copy(tensor) if tensor.kind in (*_WITHOUT_BUFFER, Kind.BUFFER) else tensor
 
-    return rewrite(program, [_unroll_thin_product, _copy_operands]).mapped(result, _copy)
+    rules = [flip_convolution, _unroll_thin_product, _copy_operands]
+    return rewrite(program, rules).mapped(result, _copy)
 
 
 def _copy(tensor: Tensor) -> Tensor:

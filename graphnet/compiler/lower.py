@@ -17,14 +17,14 @@ def lower_prediction(
 ) -> Program:
     traced = trace(graph, training=False)
     values = {**traced.values, **(traced.before_activation if before_activation else {})}
-    return Program(_values(values, graph.outputs if nodes is None else nodes))
+    return Program(_values(values, graph.outputs if nodes is None else nodes), fixes_arrays=True)
 
 
 def lower_evaluation(graph: Graph, feed: Feed) -> Program:
     traced = trace(graph, training=False)
     read = [*graph.outputs, *(str(loss.input) for loss in graph.losses)]
     loss = mean_loss(loss_terms(graph, traced, feed))
-    return Program({"loss": loss, **_values(traced.values, read)})
+    return Program({"loss": loss, **_values(traced.values, read)}, fixes_arrays=True)
 
 
 def lower_gradients(

@@ -19,7 +19,7 @@ class MemoryPlan:
 def plan_memory(schedule: Schedule, capacity: int) -> MemoryPlan:
     """Gives each buffer the lowest gap that is free for its whole life, for `capacity` rows."""
     last_use = {tensor: step for step in schedule.steps for tensor in (*step.stores, *step.reads)}
-    kept = {*schedule.results.values(), schedule.guard}
+    kept = {*schedule.results.values(), schedule.guard, *schedule.fixed}
     expiring = defaultdict(list)
     for tensor, step in last_use.items():
         if tensor not in kept:

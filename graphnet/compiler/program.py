@@ -16,6 +16,7 @@ class Program:
     updates: Mapping[str, Tensor] = field(default_factory=dict)  # each array's next value
     slots: Mapping[str, Declaration] = field(default_factory=dict)  # the optimizer's arrays
     sweeps: int = 1  # a result is the sum of this many runs, numbered by the frame's step
+    fixes_arrays: bool = False  # whether its arrays change so seldom that it is told when they do
 
     @property
     def results(self) -> dict[str, Tensor]:
@@ -35,6 +36,16 @@ class Program:
         """Every array that the program reads or writes."""
         read = {tensor.attrs["name"]: tensor for tensor in self.tensors if tensor.op == "array"}
         return {name: tensor.dims for name, tensor in {**read, **self.updates}.items()}
+
+    @property
+    def fixed(self) -> set[Tensor]:
+        """The tensors that stay the same from run to run."""
+        fixed: set[Tensor] = set()
+        for tensor in self.tensors if self.fixes_arrays else ():
+            varies = tensor.batched or tensor.op in ("input", "runtime", "uniform")
+            if not varies and fixed.issuperset(tensor.operands):
+                fixed.add(tensor)
+        return fixed
 
     def mapped(
         self, result: Callable[[Tensor], Tensor], update: Callable[[Tensor], Tensor]

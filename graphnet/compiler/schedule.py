@@ -24,6 +24,15 @@ class Schedule:
     results: dict[str, Tensor]
     guard: Tensor | None  # stands between the reverse and the update steps
     dtype: np.dtype[Any]
+    fixed: set[Tensor]  # change only along with the arrays, if the program fixes those
+
+    @property
+    def prepare(self) -> list[Step]:
+        return self._steps_of(Phase.PREPARE)
+
+    @property
+    def each_run(self) -> list[Step]:
+        return self.steps[len(self.prepare) :]
 
     @property
     def forward(self) -> list[Step]:
@@ -74,7 +83,9 @@ def build_schedule(program: Program, dtype: DTypeLike) -> Schedule:
     # Among the steps that are ready, the first made runs first: its operands are still in cache.
     rank = {step: (step.phase, number) for number, step in enumerate(steps)}
     order = list(nx.lexicographical_topological_sort(dependencies, key=rank.__getitem__))
-    return Schedule(order, dependencies, program.results, program.guard, np.dtype(dtype))
+    return Schedule(
+        order, dependencies, program.results, program.guard, np.dtype(dtype), program.fixed
+    )
 
 
 def _dependencies(steps: list[Step]) -> "nx.DiGraph[Step]":

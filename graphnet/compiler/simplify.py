@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from graphnet.compiler.convolution import flip_cropped_convolution
 from graphnet.compiler.program import Program
 from graphnet.compiler.rewrite import rewrite
 from graphnet.ir import Kind, Tensor, apply, constant
@@ -15,7 +16,7 @@ _NEUTRAL = {"add": 0, "subtract": 0, "multiply": 1, "divide": 1}
 
 def simplify(program: Program, dtype: np.dtype[Any]) -> Program:
     rules = [_drop_neutral, _fold_constants, _expand_power, _shorten_views, _merge_sums]
-    return rewrite(program, [partial(_resolve, dtype=dtype), *rules])
+    return rewrite(program, [partial(_resolve, dtype=dtype), *rules, flip_cropped_convolution])
 
 
 def _resolve(tensor: Tensor, dtype: np.dtype[Any]) -> Tensor | None:

@@ -14,9 +14,10 @@ ACCUMULATED = (Kind.REDUCE, Kind.SPREAD, Kind.SCATTER)
 
 
 class Phase(IntEnum):
-    FORWARD = 0
-    REVERSE = 1
-    UPDATE = 2
+    PREPARE = 0  # depends on fixed arrays alone, so it runs only when they have changed
+    FORWARD = 1
+    REVERSE = 2
+    UPDATE = 3
 
     def __str__(self) -> str:
         return self.name.lower()

@@ -6,7 +6,7 @@ from graphnet.compiler.fuse import needed_whole
 from graphnet.compiler.program import Program
 from graphnet.compiler.step import STREAMED, Phase, Step, aligned_operands
 from graphnet.compiler.views import base_of, fills_memory
-from graphnet.ir import Kind, Tensor, apply, attributed_to
+from graphnet.ir import Tensor, apply, attributed_to
 
 # A trip through memory costs about as much as this many simple instructions.
 _RECOMPUTE_LIMIT = 8

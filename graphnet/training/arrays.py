@@ -39,6 +39,7 @@ class Arrays:
         self.masks: dict[str, Array] = {}  # 0 or 1, in the model's float type
         self.slots: dict[str, Array] = {}  # the optimizer's state, made on first use
         self.shelf: Values = {}  # early stopping's second set of weights
+        self.version = 0  # grows with each change, so that what was derived from them is renewed
         self.set_masks(graph.fixed_masks)
 
     def read(self, arrays: Mapping[str, Array]) -> Values:
@@ -51,7 +52,7 @@ class Arrays:
         """Changes nothing unless every value is acceptable. Masked entries stay zero."""
         for name, values in self.checked(given).items():
             self.weights[name][...] = values
-            self._apply_mask(name)
+            self._changed(name)
 
     def set_masks(self, given: Mapping[str, ArrayLike]) -> None:
         masks = self.checked(given)
@@ -64,7 +65,7 @@ class Arrays:
                 self.masks[name][...] = kept
             else:
                 self.masks[name] = self._backend.allocate(kept)
-            self._apply_mask(name)
+            self._changed(name)
 
     def set_slots(self, values: Values) -> None:
         """Only before anything is bound, or along with a change of optimizer."""
@@ -88,7 +89,8 @@ class Arrays:
         everything = self.weights | masks | self.slots
         return {name: everything[name] for name in program.arrays}
 
-    def _apply_mask(self, name: str) -> None:
+    def _changed(self, name: str) -> None:
+        self.version += 1
         if name in self.masks:
             self.weights[name][self.masks[name] == 0] = 0
 

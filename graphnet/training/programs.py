@@ -29,14 +29,22 @@ class Compiled:
     sweeps: int
     backend: Backend
     batch_size: int
+    owner: Arrays
+    writes: bool
     _executables: dict[int, Executable] = field(default_factory=dict)
+    _versions: dict[int, int] = field(default_factory=dict)  # of the arrays, as each last saw them
 
     def executable(self, rows: int) -> Executable:
-        """One with room for `rows` rows."""
-        capacity = capacity_for(rows, self.batch_size)
-        if capacity not in self._executables:
-            self._executables[capacity] = self.backend.build(self.schedule, self.arrays, capacity)
-        return self._executables[capacity]
+        """One with room for `rows` rows, for use at once."""
+        capacity, owner = capacity_for(rows, self.batch_size), self.owner
+        if (executable := self._executables.get(capacity)) is None:
+            executable = self.backend.build(self.schedule, self.arrays, capacity)
+            self._executables[capacity] = executable
+        elif self.schedule.fixed and self._versions[capacity] != owner.version:
+            executable.refresh()
+        self._versions[capacity] = owner.version
+        owner.version += self.writes
+        return executable
 
 
 class Programs:
@@ -90,7 +98,8 @@ class Programs:
     def _compile(self, program: Program) -> Compiled:
         schedule = build_schedule(program, self._backend.dtype)
         arrays = self._arrays.bound_to(program, self._train.seed)
-        return Compiled(schedule, arrays, program.sweeps, self._backend, self._train.batch_size)
+        size, writes = self._train.batch_size, bool(program.updates)
+        return Compiled(schedule, arrays, program.sweeps, self._backend, size, self._arrays, writes)
 
 
 def require_loss(graph: Graph) -> None:

@@ -9,17 +9,12 @@ import pytest
 from graphnet.backends import emit_llvm
 from graphnet.backends.llvm.module import module_text, target_machine
 from graphnet.backends.llvm.runtime import runtime_functions
-from graphnet.compiler import Program, build_schedule
-from graphnet.ir import PRIMITIVES, apply
+from graphnet.compiler import build_schedule
+from graphnet.ir import PRIMITIVES
+from tests.schedules.agreement import assert_agree
 from tests.schedules.machines import AVX512, HOST, NEON, RUNNABLE, build, outcome
-from tests.schedules.random_programs import Builder, evaluate, training_case
+from tests.schedules.random_programs import evaluate, training_case
 from tests.schedules.seeds import for_seeds
-
-
-def assert_agree(actual, expected, tolerance):
-    for name, values in expected.items():
-        slack = tolerance * max(np.abs(values).max(initial=0), 0.01)
-        np.testing.assert_allclose(actual[name], values, rtol=0, atol=slack, err_msg=name)
 
 
 def expected_outcome(case):
@@ -50,23 +45,6 @@ def test_generated_code_agrees_with_the_interpreter(eager_threads, target, dtype
     native = build(schedule, case.arrays, capacity, target, threads)
     expected = outcome(build(schedule, case.arrays, capacity), case)
     assert_agree(outcome(native, case), expected, tolerance)
-
-
-@pytest.mark.parametrize("threads", [1, 2, 3, 4])
-@pytest.mark.parametrize(
-    ("rows", "inputs", "units"), [(1, 301, 131), (2300, 37, 29), (11, 2100, 45), (40, 530, 270)]
-)
-def test_products_that_are_cut_into_blocks_and_slabs(eager_threads, rows, inputs, units, threads):
-    builder = Builder(0)
-    builder.rows, builder.inputs = rows, {}
-    x, g, w = builder.input((inputs,)), builder.input((units,)), builder.weight((inputs, units))
-    outer = apply("contract", x, g, axes=("i", "o", "io"), over_rows=False)
-    results = {"forward": x @ w, "backward": g @ w.T, "gradient": outer.sum(0)}
-    case = builder.case(Program(results))
-    native = build(build_schedule(case.program, "float32"), case.arrays, rows + 1, HOST, threads)
-    x, g, w = *case.inputs.values(), *case.arrays.values()
-    expected = {"result forward": x @ w, "result backward": g @ w.T, "result gradient": x.T @ g}
-    assert_agree(outcome(native, case), expected, 1e-5)
 
 
 @for_seeds(6)

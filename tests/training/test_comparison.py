@@ -4,7 +4,7 @@ import pytest
 
 import graphnet as gn
 from graphnet.backends import Backend
-from graphnet.backends.interpreter import Interpreter
+from graphnet.backends.executable import Interpreter
 from graphnet.backends.memory import Memory
 from tests.training.support import DROP, NORM, bits, blobs, build, classifier
 

@@ -36,16 +36,16 @@ class Call:
     recipe: Recipe
     arguments: list[int]
     touches: list[Touch]
-    merges: list["Call"] = field(default_factory=list)  # combine the threads' partial sums
+    followers: list["Call"] = field(default_factory=list)  # finish the threads' partial sums
 
 
 def with_barriers(calls: Iterable[Call], threads: int) -> list[tuple[bool, Call]]:
-    """Each call, merges included, and whether a barrier must precede it."""
+    """Each call, followers included, and whether a barrier must precede it."""
     if threads == 1:
-        return [(False, call) for call in calls]
+        return [(False, each) for call in calls for each in (call, *call.followers)]
     placed = []
     recent: list[Touch] = []
-    for call in _with_merges(calls):
+    for call in _with_followers(calls):
         waits = len(recent) > _REMEMBERED or any(
             touch.races_with(earlier) for touch in call.touches for earlier in recent
         )
@@ -54,16 +54,15 @@ def with_barriers(calls: Iterable[Call], threads: int) -> list[tuple[bool, Call]
     return placed
 
 
-def _with_merges(calls: Iterable[Call]) -> Iterable[Call]:
-    """Merges wait until one of them is needed, and then share a barrier."""
+def _with_followers(calls: Iterable[Call]) -> Iterable[Call]:
+    """Followers wait until one of them must run, and then share a barrier."""
     waiting: list[Call] = []
     for call in calls:
-        results = [merge.touches[0] for merge in waiting]
-        if len(waiting) > _REMEMBERED or any(
-            a.depends_on(b) for a in call.touches for b in results
-        ):
+        held = [touch for follower in waiting for touch in follower.touches]
+        wanted = (touch for each in (call, *call.followers) for touch in each.touches)
+        if len(held) > _REMEMBERED or any(a.depends_on(b) for a in wanted for b in held):
             yield from waiting
             waiting = []
         yield call
-        waiting += call.merges
+        waiting += call.followers
     yield from waiting

@@ -268,12 +268,16 @@ class Function:
         self, start: Integer, stop: Integer, step: int = 1, carried: Sequence[Value] = ()
     ) -> Iterator[Loop]:
         is_known = isinstance(start, int) and isinstance(stop, int)
-        if isinstance(start, int) and isinstance(stop, int) and start < stop <= start + step:
-            yield Loop(start, list(carried))
+        if isinstance(start, int) and isinstance(stop, int) and stop <= start + step:
+            lines, block = len(self._lines), self._block
+            yield (once := Loop(start, list(carried)))
+            if stop <= start:  # It never runs, so its body is taken back.
+                del self._lines[lines:]
+                self._block, once.carried = block, list(carried)
             return
         before, (body, after) = self._block, self._labels("loop", "done")
         first = [self.integer(start), *carried]
-        runs = self.constant(BOOL, True) if is_known and start < stop else first[0] < stop
+        runs = self.constant(BOOL, True) if is_known else first[0] < stop
         self.do(f"br {runs}, label %{body}, label %{after}")
         self._enter(body)
         phi_lines = len(self._lines)

@@ -1,5 +1,7 @@
 """What all kernels have in common: their signature, and their share of the work."""
 
+from collections.abc import Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -29,6 +31,11 @@ class Setting(NamedTuple):
         """Rounded up to whole cache lines, so that two threads never write to one."""
         return elements + -elements % (CACHE_LINE // self.itemsize)
 
+    def staggered(self, elements: int) -> int:
+        """An odd number of cache lines, so that blocks of this size start in different sets."""
+        line = CACHE_LINE // self.itemsize
+        return (self.padded(elements) // line | 1) * line
+
 
 class Kernel(Function):
     """`bool kernel(arguments, frame, thread, scratch)`, which returns whether the step goes on.
@@ -38,7 +45,7 @@ class Kernel(Function):
 
     def __init__(self, setting: Setting):
         super().__init__(BOOL, POINTER, POINTER, I64, POINTER)
-        self._arguments, self._frame, thread, self.scratch = self.parameters
+        self._arguments, self._frame, thread, self._scratch = self.parameters
         self.setting = setting
         self.thread: Integer = thread if setting.team > 1 else 0
         self.real = F32 if setting.itemsize == 4 else F64
@@ -46,6 +53,10 @@ class Kernel(Function):
     def argument(self, number: int) -> Value:
         """The address of an entry of the argument table."""
         return self._arguments.at(I64, number)
+
+    def scratch_parts(self, sizes: Sequence[int]) -> list[Value]:
+        starts = accumulate(map(self.setting.padded, sizes[:-1]), initial=0)
+        return [self._scratch.at(self.real, start) for start in starts]
 
     def field(self, name: str) -> Value:
         """The address of a field of the frame."""

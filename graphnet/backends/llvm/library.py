@@ -2,32 +2,25 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 from weakref import WeakValueDictionary
 
 from graphnet.backends.llvm.kernel import Kernel, Setting
 from graphnet.backends.llvm.module import Module
-from graphnet.backends.llvm.product import product_kernel
-from graphnet.backends.llvm.service import Gather, Guard, gather_kernel, guard_kernel
-from graphnet.backends.llvm.sweep import loop_kernel
-from graphnet.backends.llvm.tiling import Tiling
-from graphnet.backends.nest import Nest
+
+
+class Description(Protocol):
+    """All that a kernel does, as a value that can be hashed."""
+
+    def generate(self, setting: Setting) -> Kernel: ...
 
 
 class Recipe(NamedTuple):
-    description: Nest | Tiling | Gather | Guard
+    description: Description
     setting: Setting
 
     def generate(self) -> Kernel:
-        match self.description:
-            case Nest():
-                return loop_kernel(self.description, self.setting)
-            case Tiling():
-                return product_kernel(self.description, self.setting)
-            case Gather():
-                return gather_kernel(self.description, self.setting)
-            case Guard():
-                return guard_kernel(self.description, self.setting)
+        return self.description.generate(self.setting)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,7 +1,6 @@
 """Runs a schedule as generated machine code."""
 
 import struct
-from functools import cached_property
 from itertools import groupby
 from typing import Any, final
 
@@ -30,13 +29,20 @@ class NativeExecutable(Executable):
     def __init__(
         self, schedule: Schedule, memory: Memory, threads: int, target: Target | None = None
     ):
-        super().__init__(schedule, memory)
-        self._planner = Planner(schedule.steps, memory, threads, target or host_target())
-        self._work = _in_order(schedule, self._planner)
-        shape = (self._planner.threads, self._planner.scratch_size)
-        self._scratch = aligned_zeros(shape, memory.dtype)
+        self._threads, self._target = threads, target or host_target()
         self._frame = np.zeros(1, RECORDS)
         self._frame_bytes = self._frame.view(np.uint8).data
+        super().__init__(schedule, memory)
+
+    def refresh(self) -> None:
+        super().refresh()
+        if hasattr(self, "_planner") and self._planner.rearrange():
+            return
+        self._planner: Planner = Planner(self.schedule, self.memory, self._threads, self._target)
+        self._work = _in_order(self.schedule, self._planner)
+        shape = (self._planner.threads, self._planner.scratch_size)
+        self._scratch = aligned_zeros(shape, self.memory.dtype)
+        self._segments: list[Job | Step] = []  # compiled on first use
         self._batches: tuple[list[Call], Job] | None = None  # the last gathers, and their job
 
     def stage(self, data: Inputs) -> Inputs:
@@ -67,32 +73,33 @@ class NativeExecutable(Executable):
         return records["loss"][: job.run()]
 
     def run_step(self, step: Step, frame: Frame) -> None:
-        if step.calls_host:
+        if step not in self._planner.calls:
             interpret(step, self.memory, frame)
             return
-        if self._segments:  # These keep every kernel compiled.
-            _write_frame(self._frame_bytes, 0, *frame)
-            Job([self._planner.calls[step]], self._scratch, self._frame).run()
+        self._compiled_segments()  # One module for all kernels is quicker than one for each.
+        _write_frame(self._frame_bytes, 0, *frame)
+        Job([self._planner.calls[step]], self._scratch, self._frame).run()
 
     def _run(self, frame: Frame) -> bool:
         _write_frame(self._frame_bytes, 0, *frame)
-        for segment in self._segments:
+        for segment in self._segments or self._compiled_segments():
             if isinstance(segment, Step):
                 interpret(segment, self.memory, frame)
             elif not segment.run():
                 return False
         return True
 
-    @cached_property
-    def _segments(self) -> list[Job | Step]:
+    def _compiled_segments(self) -> list[Job | Step]:
         """One job, unless calls to Python cut it into several."""
-        segments: list[Job | Step] = []
-        for _, group in groupby(self._work, type):
-            items = list(group)
-            calls = [item for item in items if isinstance(item, Call)]
-            steps = [item for item in items if isinstance(item, Step)]
-            segments += steps or [Job(calls, self._scratch, self._frame)]
-        return segments
+        if not self._segments:
+            segments: list[Job | Step] = []
+            for _, group in groupby(self._work, type):
+                items = list(group)
+                calls = [item for item in items if isinstance(item, Call)]
+                steps = [item for item in items if isinstance(item, Step)]
+                segments += steps or [Job(calls, self._scratch, self._frame)]
+            self._segments = segments
+        return self._segments
 
     def _check_batches(self, data: Inputs, order: NDArray[np.int64], rows: NDArray[Any]) -> None:
         """Generated code checks no bounds."""
@@ -111,7 +118,7 @@ def emit_llvm(schedule: Schedule, capacity: int, threads: int, target: Target | 
     shapes = {x.attrs["name"]: x.dims for x in leaves}
     shapes |= {name: x.dims for step in schedule.steps for name, x in step.writes.items()}
     arrays = {name: aligned_zeros(dims, schedule.dtype) for name, dims in shapes.items()}
-    planner = Planner(schedule.steps, Memory(schedule, arrays, capacity), threads, target)
+    planner = Planner(schedule, Memory(schedule, arrays, capacity), threads, target)
     calls = [item for item in _in_order(schedule, planner) if isinstance(item, Call)]
     placed = with_barriers(calls, planner.threads)
     recipes = named(call.recipe for _, call in placed)
@@ -123,7 +130,7 @@ def emit_llvm(schedule: Schedule, capacity: int, threads: int, target: Target | 
 
 def _in_order(schedule: Schedule, planner: Planner) -> list[Call | Step]:
     """A call for each step and for the guard. A step that calls Python stays as it is."""
-    work = [planner.calls.get(step, step) for step in schedule.steps]
+    work = [planner.calls.get(step, step) for step in schedule.each_run]
     if schedule.guard is not None:
         guard = planner.guard(schedule.guard, schedule.results["loss"])
         work.insert(len(work) - len(schedule.update), guard)

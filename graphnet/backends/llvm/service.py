@@ -1,16 +1,17 @@
-"""The kernels that are no step of a schedule: the batch gather, the guard and partial sums."""
+"""The kernels that are no step of a schedule: the batch gather and the guard."""
 
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from graphnet.backends.llvm.code import F32, F64, I64, POINTER, Integer, Type
 from graphnet.backends.llvm.kernel import Kernel, Setting
 from graphnet.backends.llvm.vectors import for_vectors
-from graphnet.backends.nest import Access, Instruction, Nest, Output
 
 
-class Gather(NamedTuple):
+@dataclass(frozen=True)
+class Gather:
     """Copies the frame's rows of a data set (argument 1) to an input (argument 0)."""
 
     source: np.dtype[Any]
@@ -20,49 +21,36 @@ class Gather(NamedTuple):
     def can_read(dtype: np.dtype[Any]) -> bool:
         return dtype.isnative and (dtype.kind in "biu" or dtype in (np.float32, np.float64))
 
+    def generate(self, setting: Setting) -> Kernel:
+        code, dtype, size = Kernel(setting), self.source, self.row_size
+        if dtype.kind == "f":
+            stored = F32 if dtype.itemsize == 4 else F64
+            conversion = "fpext" if dtype.itemsize == 4 else "fptrunc"
+        else:
+            stored = Type(f"i{dtype.itemsize * 8}")
+            conversion = "sitofp" if dtype.kind == "i" else "uitofp"
+        batch, data = (code.argument(number).load(POINTER) for number in range(2))
+        order = code.field("order").load(POINTER)
+        with code.loop(*code.own_rows()) as row:
+            source = data.at(stored, order.at(I64, row.index).load(I64) * size)
+            destination = batch.at(code.real, row.index * size)
 
-class Guard(NamedTuple):
+            def copy(index: Integer, lanes: int) -> None:
+                values = source.at(stored, index).load(stored.wide(lanes))
+                destination.at(code.real, index).store(values.cast(conversion, code.real))
+
+            for_vectors(code, 0, size, size, copy)
+        return code.done()
+
+
+@dataclass(frozen=True)
+class Guard:
     """Records the loss (argument 1), and ends the step unless the guard (argument 0) is 0."""
 
-
-def gather_kernel(gather: Gather, setting: Setting) -> Kernel:
-    code, (dtype, size) = Kernel(setting), gather
-    if dtype.kind == "f":
-        stored = F32 if dtype.itemsize == 4 else F64
-        conversion = "fpext" if dtype.itemsize == 4 else "fptrunc"
-    else:
-        stored = Type(f"i{dtype.itemsize * 8}")
-        conversion = "sitofp" if dtype.kind == "i" else "uitofp"
-    batch, data = (code.argument(number).load(POINTER) for number in range(2))
-    order = code.field("order").load(POINTER)
-    with code.loop(*code.own_rows()) as row:
-        source = data.at(stored, order.at(I64, row.index).load(I64) * size)
-        destination = batch.at(code.real, row.index * size)
-
-        def copy(index: Integer, lanes: int) -> None:
-            values = source.at(stored, index).load(stored.wide(lanes))
-            destination.at(code.real, index).store(values.cast(conversion, code.real))
-
-        for_vectors(code, 0, size, size, copy)
-    return code.done()
-
-
-def guard_kernel(_: Guard, setting: Setting) -> Kernel:
-    code = Kernel(setting)
-    guard, loss = (code.argument(number).load(POINTER).load(code.real) for number in range(2))
-    with code.when(code.integer(code.thread).equals(0)):
-        code.field("loss").store(loss.cast("fpext", F64))
-    code.finish(guard.equals(0))
-    return code
-
-
-def merging_nest(output: Output, setting: Setting) -> Nest:
-    """Combines the threads' copies of an accumulator (argument 1) in its buffer (argument 0)."""
-    size, team = output.row_size, setting.team
-    copies = [Access(1, (1,), thread * setting.padded(size)) for thread in range(team)]
-    instructions = [Instruction("load", access=copy) for copy in copies]
-    for thread in range(1, team):
-        so_far = len(instructions) - 1 if thread > 1 else 0
-        instructions.append(Instruction(output.combine, (so_far, thread)))
-    result = Output("store", len(instructions) - 1, Access(0, (1,)), size, False)
-    return Nest((size,), False, tuple(instructions), (result,))
+    def generate(self, setting: Setting) -> Kernel:
+        code = Kernel(setting)
+        guard, loss = (code.argument(number).load(POINTER).load(code.real) for number in range(2))
+        with code.when(code.integer(code.thread).equals(0)):
+            code.field("loss").store(loss.cast("fpext", F64))
+        code.finish(guard.equals(0))
+        return code

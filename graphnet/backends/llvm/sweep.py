@@ -6,27 +6,11 @@ from functools import partial
 from typing import NamedTuple
 
 from graphnet.backends.llvm.code import I32, I64, POINTER, Integer, Type, Value
-from graphnet.backends.llvm.kernel import Kernel, Setting
+from graphnet.backends.llvm.kernel import Kernel
 from graphnet.backends.llvm.spelling import as_number, spell
 from graphnet.backends.llvm.vectors import IDENTITY, for_vectors
 from graphnet.backends.nest import Access, Instruction, Nest, Output
 from graphnet.ir import Dims, random
-
-
-def loop_kernel(nest: Nest, setting: Setting) -> Kernel:
-    """Threads divide the outermost loop."""
-    code = Kernel(setting)
-    sweep = Sweep(code, nest)
-    if nest.batched:
-        rows = code.own_rows()
-        start, stop = (row * nest.extents[0] for row in rows)
-    else:
-        rows = (0, 0)
-        unit = setting.padded(1) if len(nest.extents) == 1 else 1
-        start, stop = code.share(nest.extents[0], code.thread, setting.team, unit)
-    sweep.clear_accumulators(*rows)
-    sweep.loops(sweep.outermost, start, stop)
-    return code.done()
 
 
 class Scope(NamedTuple):
@@ -103,7 +87,7 @@ class Sweep:
                     self._write(inner, output, self._number(inner, output.value))
             return [self._number(inner, output.value) for output in reduced]
 
-        extent = None if nest.batched and self._last == 0 else nest.extents[-1]
+        extent = None if self._last == 0 and nest.batched else nest.extents[-1] or None
         combines = [output.combine for output in reduced]
         totals = for_vectors(code, start, stop, extent, body, combines)
         for output, total in zip(reduced, totals, strict=True):

@@ -1,0 +1,223 @@
+"""The general product: dense layers, convolutions and their gradients alike.
+
+for each outer index, block of columns and slab of the depth:
+    pack that part of the right side into panels as wide as a tile
+    for each strip of lines:
+        for each panel: sum a register tile, and put it in scratch
+        after the last slab: sweep the rest of the nest over the strip, while it is in cache
+"""
+
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from math import ceil, prod
+from typing import Any, Literal
+
+from numpy.typing import NDArray
+
+from graphnet.backends.llvm.code import POINTER, Integer, Value
+from graphnet.backends.llvm.kernel import Kernel, Setting
+from graphnet.backends.llvm.products.division import (
+    Division,
+    Range,
+    Share,
+    divide,
+    line_axes,
+    line_count,
+)
+from graphnet.backends.llvm.products.fixed import FixedSide
+from graphnet.backends.llvm.products.packing import pack_panel
+from graphnet.backends.llvm.products.tile import (
+    Stretch,
+    Tile,
+    choose_tile,
+    for_panels,
+    multiply_tile,
+)
+from graphnet.backends.nest import Nest
+from graphnet.ir import Dims
+
+_BLOCK_BYTES = 200 * 1024  # of the right side, to stay in the second-level cache
+_MAX_DEPTH = 2048  # a longer sum is cut into slabs,
+_SLAB_DEPTH = 512  # of about this many terms
+_ALIASING_BYTES = 512  # addresses a multiple of this apart crowd into a few cache sets
+
+_RightPacking = Literal["never", "each run", "ahead"]
+_LeftPacking = Literal["a strip", "all"] | None
+
+
+@dataclass(frozen=True)
+class Dense:
+    nest: Nest
+    division: Division
+    by_depth: bool
+    tile: Tile
+    block: int  # the columns that are packed together
+    slab: int | None  # the part of the first depth that is packed together; None for all
+    packs_right: _RightPacking
+    packs_left: _LeftPacking  # with "all", the first block packs each strip for the others
+    sizes: Dims  # in scratch: the packed right side, the packed left, the sums
+
+    def generate(self, setting: Setting) -> Kernel:
+        return _DenseKernel(self, setting).generate()
+
+    def rearranged(self, fixed: FixedSide, setting: Setting) -> list[NDArray[Any]]:
+        """The kernel's extra argument: all the panels, one after another."""
+        matrix, width = fixed.matrix, self.tile.vectors * setting.lanes
+        depth, columns = matrix.shape
+        whole, padded = columns - columns % width, columns + -columns % setting.lanes
+        packed = fixed.room("panels", depth * padded, matrix.dtype)
+        panels = matrix[:, :whole].reshape(depth, -1, width).transpose(1, 0, 2)
+        packed[: depth * whole].reshape(panels.shape)[...] = panels
+        last = packed[depth * whole :].reshape(depth, padded - whole)
+        last[:, : columns - whole] = matrix[:, whole:]
+        return [packed]
+
+
+def plan_dense(
+    nest: Nest, setting: Setting, capacity: int, fixed: FixedSide | None, by_depth: bool
+) -> Dense:
+    product = nest.product
+    assert product is not None
+    division, lines = divide(nest, setting, capacity)
+    if by_depth:
+        division, lines = Division(line_axes(nest), by_rows=True), line_count(nest, capacity)
+    columns = ceil(nest.extents[-1] / division.grid[1])
+    tile = choose_tile(lines, columns, setting)
+    width = tile.vectors * setting.lanes
+
+    first = product.depths[0].extent * (capacity if product.over_rows else 1)
+    rest = prod(depth.extent for depth in product.depths[1:])
+    slab = max(_SLAB_DEPTH // rest, 1) if first * rest > _MAX_DEPTH and lines > tile.lines else None
+    depth = (slab or first) * rest
+    panels = ceil(columns / width)
+    blocks = ceil(panels / max(_BLOCK_BYTES // (depth * width * setting.itemsize), 1))
+    block = ceil(panels / blocks) * width
+
+    packs_right: _RightPacking = "ahead" if fixed else "each run"
+    is_compact = product.depths[-1].right_stride <= width or lines <= 2 * tile.lines
+    if is_compact and product.right.strides[-1] == 1 and not fixed:
+        packs_right = "never"
+    packs_left: _LeftPacking = None
+    if _left_is_crowded(nest, setting) and panels > 2 and not slab:
+        packs_left = "all" if division.grid[1] > 1 or blocks > 1 else "a strip"
+    all_lines = lines + 2 * tile.lines
+    sizes = (
+        depth * block if packs_right == "each run" else 0,
+        depth * {"all": all_lines, "a strip": tile.lines, None: 0}[packs_left] + setting.lanes,
+        block * (all_lines if slab else tile.lines),
+    )
+    return Dense(nest, division, by_depth, tile, block, slab, packs_right, packs_left, sizes)
+
+
+def _left_is_crowded(nest: Nest, setting: Setting) -> bool:
+    """As in a weight's gradient, where the lines lie side by side and the depth runs down rows."""
+    assert nest.product is not None
+    line_strides = [nest.product.left.strides[axis] for axis in line_axes(nest)]
+    gaps = [depth.left_stride * setting.itemsize % _ALIASING_BYTES for depth in nest.product.depths]
+    return line_strides == [1] and gaps == [0]
+
+
+class _DenseKernel:
+    def __init__(self, plan: Dense, setting: Setting):
+        assert plan.nest.product is not None
+        code = self._code = Kernel(setting)
+        self._plan, self._product = plan, plan.nest.product
+        self._share = Share(code, plan.nest, plan.division)
+        self._right, self._left, self._sums = code.scratch_parts(plan.sizes)
+        if plan.packs_right == "ahead":
+            self._right = code.argument(plan.nest.argument_count).load(POINTER)
+        self._columns = self._share.columns(plan.tile.vectors * setting.lanes)
+        self._lines = self._share.lines(plan.tile.lines)
+        rows: Range = (0, 1)
+        if self._product.over_rows:
+            rows = code.own_rows() if plan.by_depth else (0, code.runtime("rows"))
+        extent = self._product.depths[0].extent
+        self._depth = rows[0] * extent, rows[1] * extent
+
+    def generate(self) -> Kernel:
+        code, plan, share = self._code, self._plan, self._share
+        with ExitStack() as loops:
+            for axis, bounds in enumerate(share.ranges):
+                if axis not in plan.division.line_axes:
+                    share.outer[axis] = loops.enter_context(code.loop(*bounds)).index
+            first = loops.enter_context(code.loop(*self._columns, plan.block)).index
+            self._block = first, code.least(first + plan.block, self._columns[1])
+            self._slab = start, stop = self._depth
+            if plan.slab:  # With no rows it still runs once, for the zeros.
+                end = code.integer(stop).intrinsic("smax", start + 1)
+                start = loops.enter_context(code.loop(start, end, plan.slab)).index
+                self._slab = start, code.least(start + plan.slab, stop)
+            if plan.packs_right == "each run":
+                for_panels(code, self._block, plan.nest.extents[-1], plan.tile, self._pack_right)
+            with code.loop(*self._lines, plan.tile.lines) as strip:
+                self._strip(strip.index)
+        return code.done()
+
+    def _strip(self, line: Integer) -> None:
+        code, plan, share, real = self._code, self._plan, self._share, self._code.real
+        waiting = (line - self._lines[0]) * plan.block if plan.slab else 0
+        sums = self._sums.at(real, waiting - self._block[0])  # as if it had a column 0
+        tile = partial(self._tile, self._lefts(line), sums)
+        for_panels(code, self._block, plan.nest.extents[-1], plan.tile, tile)
+        stop = code.least(line + plan.tile.lines, self._lines[1])
+        if plan.slab:
+            stop = (code.integer(self._slab[1]) < self._depth[1]).select(0, stop)
+        with code.loop(line, stop) as each:
+            products = sums.at(real, (each.index - line) * plan.block)
+            share.finish(share.indices(each.index), self._block, products)
+
+    def _lefts(self, line: Integer) -> list[Value]:
+        """Lines past the end repeat the last one, or read what follows; their sums are ignored."""
+        code, plan, share, count = self._code, self._plan, self._share, self._plan.tile.lines
+        if not plan.packs_left:
+            lines = (code.least(line + i, self._lines[1] - 1) for i in range(count))
+            return [share.start(self._product.left, share.indices(each)) for each in lines]
+        start, stop = self._depth
+        offset = (line - self._lines[0]) * (stop - start) if plan.packs_left == "all" else 0
+        strip = self._left.at(code.real, offset - start * count)
+        with code.when(code.integer(self._block[0]).equals(self._columns[0])):
+            source = share.start(self._product.left, share.indices(line))
+            move = Stretch(self._depth, self._product.depths[0].left_stride, count)
+            pack_panel(code, source, strip, [move], count, 1)
+        return [strip.at(code.real, i) for i in range(count)]
+
+    def _tile(self, lefts: list[Value], sums: Value, column: Integer, columns: int) -> None:
+        code, plan = self._code, self._plan
+        right, depths = self._panel(column, columns)
+        if plan.packs_left:
+            depths = [depths[0]._replace(left_stride=plan.tile.lines)]
+        places = [sums.at(code.real, column + i * plan.block) for i in range(len(lefts))]
+        resumes = code.integer(self._slab[0]) > self._depth[0] if plan.slab else None
+        multiply_tile(code, lefts, right, depths, places, columns, resumes)
+
+    def _stretches(self) -> list[Stretch]:
+        first, *rest = (Stretch((0, depth.extent), *depth[1:]) for depth in self._product.depths)
+        return [first._replace(bounds=self._slab), *rest]
+
+    def _panel(self, column: Integer, columns: int) -> tuple[Value, list[Stretch]]:
+        """Where a tile finds its part of the right side, as at depth 0, and the strides there."""
+        code, share, stretches = self._code, self._share, self._stretches()
+        if self._plan.packs_right == "never":
+            return share.start(self._product.right, share.outer).at(code.real, column), stretches
+        extents = [depth.extent for depth in self._product.depths]
+        width = columns + -columns % code.setting.lanes
+        stretches = [
+            stretch._replace(right_stride=width * prod(extents[level + 1 :]))
+            for level, stretch in enumerate(stretches)
+        ]
+        if self._plan.packs_right == "ahead":
+            return self._right.at(code.real, column * prod(extents)), stretches
+        start, stop = self._slab
+        offset = (column - self._block[0]) * (stop - start) * prod(extents[1:])
+        return self._right.at(code.real, offset - start * stretches[0].right_stride), stretches
+
+    def _pack_right(self, column: Integer, columns: int) -> None:
+        right, share = self._product.right, self._share
+        panel, packed = self._panel(column, columns)
+        source = share.start(right, {**share.outer, len(right.strides) - 1: column})
+        moves = [
+            Stretch(old.bounds, old.right_stride, new.right_stride)
+            for old, new in zip(self._stretches(), packed, strict=True)
+        ]
+        pack_panel(self._code, source, panel, moves, columns, right.strides[-1])
