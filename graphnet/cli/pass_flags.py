@@ -3,7 +3,7 @@
 import inspect
 import json
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from typing import Annotated, Any
 
 import typer
@@ -31,26 +31,13 @@ def with_flags_of(pass_name: str, command: Callable[..., None]) -> Callable[...,
 
 def _flag(name: str, field: FieldInfo, panel: str) -> inspect.Parameter:
     """The pass checks the values, with the same messages as in a spec."""
-    described = field.description or ""
-    default = False if field.default is None else str(field.default)
+    default = "" if field.default is None else f" Left out, {field.default}."
+    option = partial(typer.Option, help=(field.description or "") + default, rich_help_panel=panel)
     flag: object
-    if field.annotation is bool:
-        flag = Annotated[
-            bool | None, typer.Option(help=described, show_default=default, rich_help_panel=panel)
-        ]
-    elif name == "nodes":
-        flag = Annotated[
-            list[str] | None, typer.Option(metavar="GLOB", help=described, rich_help_panel=panel)
-        ]
+    if name == "nodes":
+        flag = Annotated[list[str] | None, option(metavar="GLOB")]
     else:
-        option = typer.Option(
-            metavar="VALUE",
-            parser=_number_or_text,
-            help=described,
-            show_default=default,
-            rich_help_panel=panel,
-        )
-        flag = Annotated[str | None, option]
+        flag = Annotated[str | None, option(metavar="VALUE", parser=_number_or_text)]
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=flag)
 
 

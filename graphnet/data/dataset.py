@@ -9,7 +9,7 @@ from graphnet.data.arrays import Array, place_in, require
 from graphnet.errors import DataError
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(slots=True, eq=False)  # Not frozen: that would cost each `step` a microsecond.
 class Dataset:
     """Shapes are exact, and labels and indices are in range. `Intake` makes these."""
 

@@ -19,10 +19,11 @@ from graphnet.data.arrays import (
     shaped,
 )
 from graphnet.data.dataset import Dataset
-from graphnet.data.encoding import Encoding, Label
+from graphnet.data.encoding import Encoding
 from graphnet.data.idx import IDX_NAME, Part, read_idx
-from graphnet.data.labels import class_count, encode_labels, read_target
+from graphnet.data.labels import encode_labels, read_target
 from graphnet.data.npz import read_npz
+from graphnet.data.shortcut import Shortcut
 from graphnet.data.table import Table
 from graphnet.data.targets import checked_target
 from graphnet.errors import DataError
@@ -40,9 +41,12 @@ class Intake:
         data = graph.spec.data
         self._target_column = data.target if data else None
         self._ignored = tuple(data.ignore) if data else ()
+        self._shortcut: Shortcut | None = None
 
     def inputs(self, x: object) -> Dataset:
         """Data to predict for. Of an IDX folder, the test files."""
+        if type(x) is np.ndarray:  # First, since `predict` on one row waits for this.
+            return Dataset(self._array_inputs(x))
         if isinstance(x, Dataset):
             return x
         if isinstance(x, (str, PathLike)):
@@ -56,7 +60,12 @@ class Intake:
         self, x: object, y: object = None, row_weights: object = None, *, part: Part = "train"
     ) -> Dataset:
         """Inputs with their targets. With a file, `y` may name the target's column or array."""
+        if type(x) is np.ndarray and type(y) is np.ndarray and row_weights is None:
+            known = self._shortcut and self._shortcut.examples(x, y)
+            return known or self._learn_shortcut(x, y, part)
         if isinstance(x, Dataset):
+            if y is not None or row_weights is not None:
+                raise DataError("a Dataset holds its own targets and row weights. Pass it alone.")
             return x
         if isinstance(x, (str, PathLike)):
             if not (y is None or isinstance(y, str)):
@@ -65,20 +74,7 @@ class Intake:
                 if _is_table(path):
                     return self._table_examples(path, y, row_weights, part)
                 x, y = self._file_inputs(path, part), self._file_targets(path, y, part)
-        inputs = self._array_inputs(x)
-        targets = {
-            name: (as_array(value, f"target {name!r}"), place_in(f"target {name!r}"))
-            for name, value in _by_name(y, self._targets, "y", "target").items()
-        }
-        return self._assemble(inputs, targets, row_weights, self.encoding, part)
-
-    def classes(self) -> list[Label] | None:
-        """The labels of the first target that has classes, in the order of their numbers."""
-        for name, target in self._targets.items():
-            if count := class_count(target):
-                saved = self.encoding.classes if self.encoding else {}
-                return list(saved.get(name, range(count)))
-        return None
+        return self._array_examples(x, y, row_weights, part)
 
     def table(self, path: str | PathLike[str], target: str | None = None) -> Table:
         """A CSV file, its columns named as the model knows them."""
@@ -91,6 +87,21 @@ class Intake:
         if fitted and not table.has_header:
             table.names = fitted.names_by_position(table)
         return table
+
+    def _learn_shortcut(self, x: Array, y: Array, part: Part) -> Dataset:
+        data = self._array_examples(x, y, None, part)
+        has_labels = self.encoding and self.encoding.classes
+        if not (has_labels or self._index_limits):
+            self._shortcut = Shortcut.learn(x, y, data, *self._targets.values())
+        return data
+
+    def _array_examples(self, x: object, y: object, row_weights: object, part: Part) -> Dataset:
+        inputs = self._array_inputs(x)
+        targets = {
+            name: (as_array(value, f"target {name!r}"), place_in(f"target {name!r}"))
+            for name, value in _by_name(y, self._targets, "y", "target").items()
+        }
+        return self._assemble(inputs, targets, row_weights, self.encoding, part)
 
     def _array_inputs(self, x: object) -> dict[str, Array]:
         if self.encoding and self.encoding.columns and hasattr(x, "columns"):
@@ -190,7 +201,7 @@ class Intake:
             arrays["row_weights"] = weights = _checked_weights(row_weights)
         _require_equal_rows(arrays)
         if part == "train":  # only now: data that was refused leaves no trace
-            self.encoding = encoding
+            self.encoding, self._shortcut = encoding, None
         return Dataset(inputs, targets, frozenset(labels), weights)
 
 

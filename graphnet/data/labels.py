@@ -13,7 +13,7 @@ from graphnet.graph import Target
 _MISSING_NUMBERS = ("?", "-", "na", "n/a", "#n/a", "nan", "null")
 
 
-def class_count(target: Target) -> int | None:
+def _class_count(target: Target) -> int | None:
     """How many labels the target tells apart; None for numbers, or for several binary answers."""
     if target.task == "classes":
         return target.dims[-1]
@@ -25,7 +25,7 @@ def encode_labels(
 ) -> tuple[Array, Encoding | None]:
     """Class numbers in place of labels, and the encoding that knows those labels."""
     is_one_hot = target.task == "classes" and values.shape[1:] == target.dims
-    if is_one_hot or not class_count(target):
+    if is_one_hot or not _class_count(target):
         return values, encoding
     classes = encoding.classes.get(name) if encoding else None
     if _is_text(values):
@@ -42,7 +42,7 @@ def read_target(
     table: Table, column: str, name: str, target: Target, encoding: Encoding
 ) -> tuple[Array, Encoding]:
     """A table's target as numbers or as text. Whole numbers may be labels too, as 2 and 4."""
-    count = class_count(target)
+    count = _class_count(target)
     if not count:
         return table.numbers([column])[:, 0], encoding
     known = encoding.classes.get(name)
@@ -89,12 +89,12 @@ def _find_classes(labels: Array, target: Target) -> tuple[Label, ...]:
     """The distinct labels in order: one for each class of the target."""
     distinct, counts = np.unique(labels, return_counts=True)
     classes = tuple(label if isinstance(label, str) else int(label) for label in distinct.tolist())
-    if len(classes) != class_count(target):
+    if len(classes) != _class_count(target):
         seen = ", ".join(f"{label!r} ×{n}" for label, n in zip(classes[:10], counts, strict=False))
         raise DataError(
             f"the target has {len(classes)} different labels ({seen}"
             f"{', ...' if len(classes) > 10 else ''}), but {target.node!r} tells "
-            f"{class_count(target)} classes apart. Correct the labels, or the size of that node."
+            f"{_class_count(target)} classes apart. Correct the labels, or the size of that node."
         )
     return classes
 

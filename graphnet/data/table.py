@@ -1,9 +1,11 @@
 """Reads a CSV file. DuckDB finds the dialect and parses; it may neither skip nor retype a cell."""
 
 import csv
+import math
 import re
 import shutil
 import tempfile
+import warnings
 import weakref
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
@@ -16,6 +18,7 @@ from graphnet.data.arrays import Array, Place, first_false
 from graphnet.errors import DataError, suggest
 from graphnet.ir import Dims
 
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # The first that decodes is taken.
 _DIALECT = """quote='"', escape='"', comment='', skip=0"""
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?")
 
@@ -56,7 +59,7 @@ class Table:
             others = [name for name in self.names if name not in names] or self.names
             hint = suggest(missing[0], others)
             if not self.has_header:
-                hint = f"It has no header, so its columns are c1 to c{len(self.names)}."
+                hint = f"It has no header, so its columns are {self.names[0]} to {self.names[-1]}."
             raise DataError(f"{self.path} has no column {listed}. {hint}")
 
     def numbers(self, names: Sequence[str]) -> Array:
@@ -151,10 +154,17 @@ class Table:
 def _read_text(path: Path) -> str:
     from charset_normalizer import from_bytes
 
-    decoded = from_bytes(path.read_bytes()).best()
-    if decoded is None or "\0" in str(decoded):
-        raise DataError(f"{path} is not text. Data is a CSV file, a .npz file or an IDX folder.")
-    text = str(decoded).replace("\r\n", "\n").replace("\r", "\n")
+    # A table has too few words for the library's own ranking, which takes UTF-8 for Korean.
+    readings = from_bytes(path.read_bytes(), cp_isolation=_ENCODINGS, threshold=math.inf)
+    reading = min(readings, key=lambda each: _ENCODINGS.index(each.encoding), default=None)
+    if reading is None or "\0" in str(reading):
+        raise DataError(
+            f"{path} is not UTF-8 text. Data is a CSV file, a .npz file or a folder of IDX files."
+        )
+    if reading.encoding == "cp1252":
+        message = f"{path} is read as Windows-1252. If its text looks wrong, save it as UTF-8."
+        warnings.warn(message, stacklevel=1)
+    text = str(reading).replace("\r\n", "\n").replace("\r", "\n")
     if not text.strip():
         raise DataError(f"{path} is empty.")
-    return text
+    return re.sub(r"\n +(?=\n|\Z)", "\n", text)  # A line of spaces is a blank line.

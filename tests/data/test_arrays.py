@@ -130,7 +130,7 @@ def test_binary_targets_are_checked(loss, y, message):
 def test_signs_are_remembered_as_labels():
     intake = intake_for(units=1, loss="hinge")
     assert intake.examples(X, [1, -1, 1]).targets["out"].tolist() == [[1], [0], [1]]
-    assert intake.classes() == [-1, 1]
+    assert list(intake.encoding.classes["out"]) == [-1, 1]
 
 
 @pytest.mark.parametrize("dtype", [str, object, bytes, np.dtypes.StringDType()])
@@ -139,7 +139,7 @@ def test_text_labels_are_numbered_once(dtype):
     first = intake.examples(X, np.array(["yes", "no", "yes"], dtype))
     assert first.targets["out"].tolist() == [1, 0, 1]
     assert intake.examples(X, ["yes"] * 3).targets["out"].tolist() == [1, 1, 1]
-    assert intake.classes() == ["no", "yes"]
+    assert list(intake.encoding.classes["out"]) == ["no", "yes"]
 
 
 def test_a_missing_text_label_is_no_class():
@@ -165,3 +165,28 @@ def test_no_rows_can_be_predicted_for_but_not_learnt_from():
     assert intake_for().inputs(X[:0]).rows == 0
     with pytest.raises(DataError, match="no rows"):
         intake_for().examples(X[:0], [])
+
+
+@pytest.mark.parametrize("rows", [3, 100])
+@pytest.mark.parametrize(
+    ("units", "loss", "bad"),
+    [(3, "cross_entropy", 3), (3, "cross_entropy", -1), (1, "hinge", 2), (1, "logistic", -2)],
+)
+def test_later_batches_are_checked_as_the_first(rows, units, loss, bad):
+    intake, x, y = intake_for(units=units, loss=loss), np.ones((rows, 2, 1)), np.arange(rows) % 2
+    first, second = intake.examples(x, y), intake.examples(x, y)
+    assert first.labels == second.labels
+    for name, array in first.feeds().items():
+        np.testing.assert_array_equal(second.feeds()[name], array, strict=True)
+    with pytest.raises(DataError, match="rows differ"):
+        intake.examples(x, y[1:])
+    y[2] = bad
+    with pytest.raises(DataError, match=f"row 2: {bad} is not"):
+        intake.examples(x, y)
+
+
+def test_a_dataset_takes_no_second_targets():
+    data = intake_for().examples(X, [0, 1, 0])
+    assert intake_for().examples(data) is data
+    with pytest.raises(DataError, match="Pass it alone"):
+        intake_for().examples(data, row_weights=[1, 1, 1])

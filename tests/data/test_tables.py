@@ -36,6 +36,7 @@ def trained(csv):
         (PETS.replace(",", " , "), "utf-8"),
         (PETS.replace("\n", "\r\n", 2), "utf-8"),
         (PETS.replace("\n", "\n\n"), "utf-8"),
+        (PETS.replace("\n", "\n  \n"), "utf-8"),
         ("\n" + PETS.rstrip(), "utf-8"),
         (PETS.replace("dog", '"dog"').replace("5,6", '"5","6"'), "utf-8"),
     ],
@@ -45,7 +46,24 @@ def test_each_way_to_save_a_table_reads_alike(csv, text, encoding):
     data = intake.examples(csv(text, encoding), "pet")
     assert data.inputs["x"].tolist() == [[1, 2.5], [3, -40], [5, 6]]
     assert data.targets["out"].tolist() == [1, 0, 1]
-    assert (intake.encoding.features, intake.classes()) == (("a", "b"), ["cat", "dog"])
+    assert (intake.encoding.features, list(intake.encoding.classes["out"])) == (
+        ("a", "b"),
+        ["cat", "dog"],
+    )
+
+
+@pytest.mark.parametrize("label", ["Fuë Düdé-Soçsâsî", "航兰", "👨‍🎨 ✅", "№ 90"])
+def test_utf8_is_never_taken_for_another_encoding(csv, label):
+    intake = intake_for()
+    intake.examples(csv("a,b,pet\n" + f"2.39,4374.5,{label}\n1.5,900.1,Chinstrap\n" * 12), "pet")
+    assert label in intake.encoding.classes["out"]
+
+
+def test_a_windows_encoding_is_read_with_a_warning(csv):
+    intake = intake_for()
+    with pytest.warns(UserWarning, match="Windows-1252"):
+        intake.examples(csv(PETS.replace("dog", "größe €"), "cp1252"), "pet")
+    assert intake.encoding.classes["out"] == ("cat", "größe €")
 
 
 def test_columns_match_by_name(csv, trained):
@@ -78,7 +96,10 @@ def test_a_header_may_be_numbers(csv):
 def test_names_and_labels_stay_text(csv):
     intake = intake_for()
     intake.examples(csv('"a"", b",{0},it\'s\n1,2,"x,""y"\n3,4,\'z\n'), "it's")
-    assert (intake.encoding.features, intake.classes()) == (('a", b', "{0}"), ["'z", 'x,"y'])
+    assert (intake.encoding.features, list(intake.encoding.classes["out"])) == (
+        ('a", b', "{0}"),
+        ["'z", 'x,"y'],
+    )
 
 
 @pytest.mark.parametrize(
@@ -139,14 +160,17 @@ def test_an_unseen_label_names_the_nearest(csv, trained):
 def test_whole_numbers_may_be_labels(csv, units, loss):
     intake = intake_for(units=units, loss=loss)
     data = intake.examples(csv("a,b,y\n1,2,10\n3,4,2.0\n"), "y")
-    assert (data.targets["out"].ravel().tolist(), intake.classes()) == ([1, 0], [2, 10])
+    assert (data.targets["out"].ravel().tolist(), list(intake.encoding.classes["out"])) == (
+        [1, 0],
+        [2, 10],
+    )
     assert intake.examples(csv("a,b,y\n1,2,2\n")).targets["out"].ravel().tolist() == [0]
 
 
 def test_a_numeric_target_is_taken_as_it_is(csv):
     intake = intake_for(units=1, loss="mse")
     assert intake.examples(csv("a,b,y\n1,2,0.1\n"), "y").targets["out"].tolist() == [[0.1]]
-    assert intake.classes() is None
+    assert intake.encoding.classes == {}
 
 
 def test_a_feature_cannot_become_the_target(csv, trained):

@@ -1,0 +1,64 @@
+"""A quick check for batch after batch of one kind: the full one outlasts a small step."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from graphnet.data.arrays import Array
+from graphnet.data.dataset import Dataset
+from graphnet.graph import Target
+from graphnet.ir import Dims
+
+_FEW = 64  # Up to this many values, Python's min and max are faster than NumPy's.
+
+
+@dataclass(frozen=True, slots=True)
+class Shortcut:
+    """Made from two arrays that passed the full check. In doubt, it leaves data to that."""
+
+    kinds: tuple[object, ...]
+    input: str
+    input_dims: Dims
+    target: str
+    target_dims: Dims
+    labels: frozenset[str]
+    limit: int | None  # Targets are whole numbers from 0 to below this; None for any number.
+
+    @classmethod
+    def learn(cls, x: Array, y: Array, checked: Dataset, target: Target) -> "Shortcut | None":
+        [(x_name, x_checked)], [(y_name, y_checked)] = (
+            checked.inputs.items(),
+            checked.targets.items(),
+        )
+        if target.task == "numbers":
+            limit = None
+        elif y.dtype.kind in "iub" and (checked.labels or target.task != "classes"):
+            limit = target.dims[-1] if checked.labels else 2
+        else:
+            return None
+        if np.dtype(object) in (x.dtype, y.dtype):
+            return None
+        x_dims, y_dims = x_checked.shape[1:], y_checked.shape[1:]
+        return cls(_kinds(x, y), x_name, x_dims, y_name, y_dims, checked.labels, limit)
+
+    def examples(self, x: Array, y: Array) -> Dataset | None:
+        if _kinds(x, y) != self.kinds or not 0 < len(x) == len(y):
+            return None
+        if self.limit and not _lie_below(y, self.limit):
+            return None
+        return Dataset(
+            {self.input: x.reshape(len(x), *self.input_dims)},
+            {self.target: y.reshape(len(y), *self.target_dims)},
+            self.labels,
+        )
+
+
+def _kinds(x: Array, y: Array) -> tuple[object, ...]:
+    return x.ndim, x.shape[1:], x.dtype, y.ndim, y.shape[1:], y.dtype
+
+
+def _lie_below(numbers: Array, limit: int) -> bool:
+    if numbers.size > _FEW:
+        return int(numbers.min()) >= 0 and int(numbers.max()) < limit
+    listed: list[int] = numbers.ravel().tolist()
+    return min(listed) >= 0 and max(listed) < limit

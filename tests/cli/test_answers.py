@@ -1,0 +1,79 @@
+import csv
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import graphnet as gn
+from tests.cli.conftest import write_spec
+
+
+def test_evaluate_agrees_with_python(run, model):
+    result = run("evaluate m.safetensors pets.csv --json").json
+    assert result == pytest.approx({"rows": 100, **model.evaluate("pets.csv")}, rel=1e-4)
+    assert run("evaluate m.safetensors pets.csv").out.split()[-1] == "100.00%"
+
+
+def test_predict_gives_labels_and_then_probabilities(run, model):
+    Path("new.csv").write_text("b,id,a\n3,007,2\n-3,008,-2\n")
+    header, *rows = csv.reader(run("predict m.safetensors new.csv --keep id").out.splitlines())
+    assert header == ["id", "pet", "p_cat", "p_dog"]
+    assert [row[:2] for row in rows] == [["007", "dog"], ["008", "cat"]]
+    chances = np.array([row[2:] for row in rows], float)
+    np.testing.assert_allclose(chances, model.predict_proba([[2, 3], [-2, -3]]), rtol=1e-4)
+
+
+def test_a_kept_target_stands_beside_the_answer(run, model):
+    first = run("predict m.safetensors pets.csv --keep pet --json").json[0]
+    assert list(first) == ["pet", "predicted_pet", "p_cat", "p_dog"]
+
+
+def test_text_does_not_become_a_formula(run, model):
+    Path("new.csv").write_text("id,a,b\n=1+1,0,0\n-2.5,0,0\n-A1,0,0\n@x,0,0\n")
+    run("predict m.safetensors new.csv --keep id --out p.csv")
+    kept = [line.split(",")[0] for line in Path("p.csv").read_text().splitlines()]
+    assert kept == ["id", "'=1+1", "-2.5", "'-A1", "'@x"]
+
+
+def test_output_is_utf8_whatever_the_locale(run, model):
+    Path("new.csv").write_text("id,a,b\n航,0,0\n", encoding="utf-8")
+    command = [
+        sys.executable,
+        "-m",
+        "graphnet",
+        "predict",
+        "m.safetensors",
+        "new.csv",
+        "--keep",
+        "id",
+    ]
+    environment = os.environ | {"PYTHONIOENCODING": "ascii"}
+    assert "航," in subprocess.check_output(command, env=environment).decode()
+
+
+def test_numbers_are_answered_with_a_column_each(run):
+    node = {"name": "y", "op": "dense", "units": 2, "init": [[1, 0], [1, 2]]}
+    write_spec(nodes=[node], loss={"op": "mse"})
+    gn.compile("net.json").save("m.safetensors")
+    np.savez("new.npz", x=[[1, 2]])
+    assert run("predict m.safetensors new.npz").out == "y_0,y_1\n3.0,4.0\n"
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("predict m.safetensors pets.csv --out pets.csv", "is an input"),
+        ("predict m.safetensors pets.csv --keep name", "no column 'name'"),
+        ("predict m.safetensors nan.npz", "row 0, column 1: nan"),
+        ("predict m.safetensors nan.npz --keep id", "not a table"),
+        ("render net.json --out m.safetensors", "is a model"),
+        ("evaluate net.json pets.csv", "no model file"),
+        ("evaluate m.safetensors m.safetensors", "not UTF-8 text"),
+    ],
+)
+def test_a_mistake_gets_a_short_message(run, model, line, cause):
+    np.savez("nan.npz", x=[[1, np.nan]])
+    assert run(line).refused(cause)
