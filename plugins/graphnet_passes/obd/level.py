@@ -1,0 +1,46 @@
+"""What the loop needs of a level: weights, units or features."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol, Self, TypeAlias
+
+import graphnet as gn
+from graphnet_passes.statistics import Values
+
+# By node or input: units or features, as the unpruned model numbers or names them.
+Survivors: TypeAlias = dict[str, list[int] | list[str]]
+
+
+class Cut(NamedTuple):
+    model: gn.Model
+    level: "Level"  # as it stands after the cut
+    lost: Values  # True for each weight that went, in the shapes from before the cut
+
+
+class Level(Protocol):
+    """A value that no cut changes. It holds only what JSON can, so that a run can be resumed."""
+
+    @classmethod
+    def of(cls, model: gn.Model, nodes: Sequence[str] | None) -> Self:
+        """Before the first cut. Raises a SpecError that says why, if nothing can be removed."""
+
+    def present(self, model: gn.Model) -> dict[str, int]:
+        """How many removable weights, units or features each array, node or input has left."""
+
+    def cut(self, model: gn.Model, keep: int, saliency: Values, sample: gn.Dataset | None) -> Cut:
+        """A new model with the `keep` most salient, or with the fewest that leave it whole.
+
+        `saliency` has each of `model.prunable`. `sample` serves to refit what reads the removed
+        values; without it, the cut is a cheap trial of which only the size matters.
+        """
+
+    def narrow(self, data: gn.Dataset) -> gn.Dataset:
+        """Data that the unpruned model takes, as the pruned one takes it."""
+
+    def survivors(self) -> Survivors:
+        """What is left. Empty for weights, which the masks list."""
+
+    def blocked(self) -> dict[str, str]:
+        """By node or input, why it could lose nothing."""
+
+    def scores(self, model: gn.Model, saliency: Values) -> dict[str, dict[str, float]]:
+        """By node or input, the saliency of each of the `survivors`, under its number or name."""
