@@ -9,7 +9,7 @@ from pydantic import Field
 
 import graphnet as gn
 from graphnet_passes.statistics import moments_of
-from graphnet_passes.structure import LAYERS, followers, is_hidden, select_ops, tied_nodes
+from graphnet_passes.structure import followers, hidden_layers, tied_nodes
 
 
 @gn.register("batch_norm")
@@ -25,8 +25,8 @@ class InsertBatchNorm(gn.Pass):
     def edit_graph(self, graph: gn.Graph) -> None:
         tied, learned = tied_nodes(graph), _arrays_of_activations(graph)
         options = self.model_dump(include={"eps", "decay"}, exclude_unset=True)
-        for name in [layer.name for layer in select_ops(graph, self.nodes, LAYERS)]:
-            if not is_hidden(graph, name) or _has_norm(graph, name):
+        for name in [layer.name for layer in hidden_layers(graph, self.nodes)]:
+            if _has_norm(graph, name):
                 continue
             layer = graph[name]
             # An activation whose arrays are shared along with the layer's cannot leave its node.

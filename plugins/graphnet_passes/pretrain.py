@@ -9,7 +9,7 @@ from pydantic import Field
 import graphnet as gn
 from graphnet_passes.progress import with_progress
 from graphnet_passes.statistics import activations_in_pieces
-from graphnet_passes.structure import LAYERS, followers, is_hidden, select_ops
+from graphnet_passes.structure import followers, hidden_layers
 
 
 @gn.register("pretrain")
@@ -23,8 +23,8 @@ class Pretrain(gn.Pass):
         train, graph = data.require(), model.layers
         encoders = [
             [layer, *followers(graph, layer.name, ["batch_norm", "layer_norm"])]
-            for layer in select_ops(graph, self.nodes, LAYERS)
-            if is_hidden(graph, layer.name) and not layer.frozen
+            for layer in hidden_layers(graph, self.nodes)
+            if not layer.frozen
         ]
         encoders = [nodes for nodes in encoders if not any(node.share for node in nodes)]
         rows = [
@@ -74,7 +74,8 @@ class Pretrain(gn.Pass):
             threads=backend.threads,
         )
         result.set_weights(model)
-        result.set_masks({name: m for name, m in model.masks.items() if name in result.weights})
+        arrays = result.layers.arrays
+        result.set_masks({name: mask for name, mask in model.masks.items() if name in arrays})
         if window:
             result.set_weights({f"{windows}.weight": np.eye(seen).reshape(*window, -1, seen)})
         return result

@@ -39,13 +39,24 @@ def followers(graph: gn.Graph, name: str, ops: Collection[str]) -> Iterator[gn.N
 
 def is_activated(graph: gn.Graph, name: str) -> bool:
     """Whether the node is an activation, or ends in one."""
-    last = graph[name].activation_plugin
-    return graph.is_activation(name) if last is None else last.registered_as not in _FINISHING
+    if last := graph[name].activation_plugin:
+        return last.registered_as not in _FINISHING
+    return graph[name].op not in _FINISHING and graph.is_activation(name)
 
 
 def is_hidden(graph: gn.Graph, name: str) -> bool:
     names = [name, *(node.name for node in followers(graph, name, _FINISHING))]
     return not graph.is_output(names[-1])
+
+
+def hidden_layers(graph: gn.Graph, patterns: Sequence[str] | None) -> list[gn.Node]:
+    """Leaves out those that never see the data, such as a layer on a learned first state."""
+    fed = set(graph.inputs)
+    for node in graph.nodes:
+        if not fed.isdisjoint(node.inputs):
+            fed.add(node.name)
+    layers = select_ops(graph, patterns, LAYERS)
+    return [layer for layer in layers if layer.name in fed and is_hidden(graph, layer.name)]
 
 
 def tied_nodes(graph: gn.Graph) -> set[str]:
