@@ -1,6 +1,6 @@
 """From a layer graph to ordered schedules: lower, differentiate, simplify, fuse, order."""
 
-from graphnet.compiler.curvature import lower_curvature
+from graphnet.compiler.curvature import lower_curvature, lower_sampled_curvature
 from graphnet.compiler.lower import (
     lower_evaluation,
     lower_gradients,
@@ -24,6 +24,7 @@ __all__ = [
     "lower_evaluation",
     "lower_gradients",
     "lower_prediction",
+    "lower_sampled_curvature",
     "lower_trace",
     "lower_training",
 ]

@@ -36,6 +36,11 @@ def lower_curvature(graph: Graph, feed: Feed) -> Program:
     )
 
 
+def lower_sampled_curvature(graph: Graph, feed: Feed) -> Program:
+    estimates = sampled_curvature(graph, feed).items()
+    return Program({}, {f"curvature/{name}": value for name, value in estimates}, fixes_arrays=True)
+
+
 def sampled_curvature(graph: Graph, feed: Feed) -> dict[str, Tensor]:
     """An unbiased estimate from one reverse pass: the columns, summed with random signs."""
 

@@ -21,13 +21,17 @@ class Contents(NamedTuple):
     metadata: dict[str, str]
 
 
-def write(path: PathName, contents: Contents) -> None:
-    """Whatever happens, `path` holds either the old file or the whole new one."""
+def encode(contents: Contents) -> bytes:
     from safetensors.numpy import save
 
     metadata = {"graphnet_format": str(FORMAT), **contents.metadata}
     checksum = _checksum(Contents(contents.arrays, metadata))
-    data = save(contents.arrays, {**metadata, "sha256": checksum})
+    return save(contents.arrays, {**metadata, "sha256": checksum})
+
+
+def write(path: PathName, contents: Contents) -> None:
+    """Whatever happens, `path` holds either the old file or the whole new one."""
+    data = encode(contents)
     try:
         _replace(Path(path).resolve(), data)  # Resolved, so that a link stays a link.
     except OSError as error:

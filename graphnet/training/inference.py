@@ -75,8 +75,8 @@ def evaluate(core: Core, data: Dataset) -> dict[str, float]:
     }
 
 
-def curvature(core: Core, data: Dataset) -> Values:
-    compiled = core.programs.with_loss("curvature", data)
+def curvature(core: Core, data: Dataset, sampled: bool) -> Values:
+    compiled = core.programs.with_loss("sampled_curvature" if sampled else "curvature", data)
     require_rows(data)
     arrays = core.graph.arrays
     sums = {name: np.zeros(array.dims) for name, array in arrays.items() if array.trainable}

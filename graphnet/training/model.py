@@ -21,6 +21,7 @@ from graphnet.training import files, inference, saved, steps
 from graphnet.training.arrays import ReadOnlyWeights, Values
 from graphnet.training.comparison import main_program, random_batch
 from graphnet.training.core import Core
+from graphnet.training.costs import Costs
 from graphnet.training.examples import gather_examples
 from graphnet.training.fit import Callback, Fit
 from graphnet.training.history import History
@@ -131,11 +132,19 @@ class Model:
             return steps.trace(self.core, self._examples(x, y, row_weights))
 
     def curvature(
-        self, x: object, y: object = None, row_weights: ArrayLike | None = None
+        self,
+        x: object,
+        y: object = None,
+        row_weights: ArrayLike | None = None,
+        *,
+        sampled: bool = False,
     ) -> Values:
-        """The Gauss-Newton diagonal of the mean loss, in inference mode."""
+        """The Gauss-Newton diagonal of the mean loss, in inference mode.
+
+        `sampled` gives an unbiased estimate, from one reverse pass in place of one an output.
+        """
         with self._lock:
-            return inference.curvature(self.core, self._examples(x, y, row_weights))
+            return inference.curvature(self.core, self._examples(x, y, row_weights), sampled)
 
     @property
     def spec(self) -> Spec:
@@ -160,6 +169,11 @@ class Model:
     @property
     def backend(self) -> Backend:
         return self.core.backend
+
+    @property
+    def costs(self) -> Costs:
+        """Its `parameters`, `flops` and `bytes`."""
+        return Costs(self.core)
 
     @property
     def classes(self) -> list[Label] | None:

@@ -17,7 +17,9 @@ from graphnet.training.counters import Counters
 MOST_CHUNK_ROWS = 256
 MOST_CHUNK_ELEMENTS = 2**24  # in the value of any one node
 
-Purpose: TypeAlias = Literal["evaluation", "curvature", "gradients", "trace", "training"]
+Purpose: TypeAlias = Literal[
+    "evaluation", "curvature", "sampled_curvature", "gradients", "trace", "training"
+]
 
 
 @dataclass(slots=True)
@@ -76,7 +78,7 @@ class Programs:
         self._with_loss = {
             key: compiled
             for key, compiled in self._with_loss.items()
-            if key[0] in ("evaluation", "curvature")
+            if key[0] in ("evaluation", "curvature", "sampled_curvature")
         }
 
     def _lower(self, purpose: Purpose, feed: Feed) -> Program:
@@ -88,6 +90,8 @@ class Programs:
                 return compiler.lower_evaluation(graph, feed)
             case "curvature":
                 return compiler.lower_curvature(graph, feed)
+            case "sampled_curvature":
+                return compiler.lower_sampled_curvature(graph, feed)
             case "gradients":
                 return compiler.lower_gradients(graph, feed, masked, optimizer)
             case "trace":

@@ -3,7 +3,8 @@
 import json
 from dataclasses import replace
 
-from numpy.typing import DTypeLike
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
 from pydantic import BaseModel, ConfigDict
 
 from graphnet.backends import Backend
@@ -17,8 +18,10 @@ from graphnet.training.counters import Counters, Patience
 from graphnet.training.files import Contents
 from graphnet.training.provenance import Origin, origins, require_installed
 from graphnet.training.report import Report
+from graphnet.training.sparse_form import is_sparse, pack_mask, spread, unpack_mask
 
 SHELF = "shelf/"
+KEPT = "kept/"
 
 
 class State(BaseModel):
@@ -36,7 +39,7 @@ class State(BaseModel):
 
 def pack(core: Core, optimizer: bool = True) -> Contents:
     arrays, counters = core.arrays, core.counters
-    values = arrays.read(arrays.weights) | _prefixed(MASK, arrays.read_masks())
+    values = arrays.read(arrays.weights)
     if optimizer:
         values |= arrays.read(arrays.slots) | _prefixed(SHELF, arrays.shelf)
     else:
@@ -50,7 +53,8 @@ def pack(core: Core, optimizer: bool = True) -> Contents:
         report=core.report,
     )
     spec = _without_path(core.spec).to_json()
-    return Contents(values, {"spec": spec, "state": state.model_dump_json()})
+    stored = _without_pruned(values, arrays.read_masks())
+    return Contents(stored, {"spec": spec, "state": state.model_dump_json()})
 
 
 def unpack(
@@ -75,10 +79,11 @@ def unpack(
         raise ModelFileError(f"{source} does not hold a valid model: {error}") from error
 
 
-def _core(values: Values, document: object, state: State, backend: Backend) -> Core:
+def _core(stored: Values, document: object, state: State, backend: Backend) -> Core:
     if not isinstance(document, dict):  # Text would be taken for a path.
         raise SpecError("its spec is no JSON object")
     graph = Graph(_without_path(load_spec(document)))
+    values, masks = _with_pruned(stored, graph)
     for name, array in graph.arrays.items():
         if name not in values or values[name].shape != array.dims:
             raise DataError(f"it lacks an array {name!r} of shape {list(array.dims)}")
@@ -86,13 +91,45 @@ def _core(values: Values, document: object, state: State, backend: Backend) -> C
         raise DataError("it is trained by an optimizer that its spec lacks")
     core = Core(graph, backend, values, state.counters, state.encoding)
     others = {name: value for name, value in values.items() if name not in graph.arrays}
-    core.set_masks(_under(MASK, others))
+    core.set_masks(masks)
     core.arrays.shelf = core.arrays.checked(_under(SHELF, others))
     core.arrays.set_slots(
-        {name: value for name, value in others.items() if not name.startswith((MASK, SHELF))}
+        {name: value for name, value in others.items() if not name.startswith(SHELF)}
     )
     core.split, core.report = state.split, state.report
     return core
+
+
+def _without_pruned(values: Values, masks: Values) -> Values:
+    stored: Values = {MASK + name: pack_mask(mask) for name, mask in masks.items()}
+    for name, value in values.items():
+        mask = _mask_for(name, masks)
+        if mask is not None and is_sparse(value, mask):
+            stored[KEPT + name] = value[mask]
+        else:
+            stored[name] = value
+    return stored
+
+
+def _with_pruned(stored: Values, graph: Graph) -> tuple[Values, Values]:
+    """The arrays in their full shapes, and the masks."""
+    values = dict(stored)
+    masks = {
+        name: unpack_mask(name, values.pop(MASK + name), array.dims)
+        for name, array in graph.arrays.items()
+        if MASK + name in values
+    }
+    for name, kept in _under(KEPT, stored).items():
+        if KEPT + name not in graph.arrays:
+            del values[KEPT + name]
+            values[name] = spread(name, kept, _mask_for(name, masks))
+    return values, masks
+
+
+def _mask_for(name: str, masks: Values) -> NDArray[np.bool_] | None:
+    """A weight's mask also serves its shelved copy and the optimizer's state for it."""
+    owners = name, name.removeprefix(SHELF), name.removeprefix("optimizer/").rpartition(".")[0]
+    return next((masks[owner] for owner in owners if owner in masks), None)
 
 
 def _without_path(spec: Spec) -> Spec:

@@ -27,10 +27,10 @@ class Level(Protocol):
         """How many removable weights, units or features each array, node or input has left."""
 
     def cut(self, model: gn.Model, keep: int, saliency: Values, sample: gn.Dataset | None) -> Cut:
-        """A new model with the `keep` most salient, or with the fewest that leave it whole.
+        """A model with the `keep` most salient, or with the fewest that leave it whole.
 
         `saliency` has each of `model.prunable`. `sample` serves to refit what reads the removed
-        values; without it, the cut is a cheap trial of which only the size matters.
+        values. Without it, the cut is a cheap trial that must leave `model` as it is.
         """
 
     def narrow(self, data: gn.Dataset) -> gn.Dataset:
