@@ -13,7 +13,20 @@ Survivors: TypeAlias = dict[str, list[int] | list[str]]
 class Cut(NamedTuple):
     model: gn.Model
     level: "Level"  # as it stands after the cut
-    lost: Values  # True for each weight that went, in the shapes from before the cut
+    rise: float | None  # in the loss, as predicted; None unless the saliencies are rises in loss
+
+
+class Ranking(Protocol):
+    """An order of what one model still has."""
+
+    def cut(self, keep: int, trial: bool = False) -> Cut:
+        """A model with the `keep` most salient, or with the fewest that leave it whole.
+
+        A trial is cheap, and only its size matters. A real cut may change the ranked model.
+        """
+
+    def scores(self) -> dict[str, dict[str, float]]:
+        """By node or input, the saliency of each of the `survivors`, under its number or name."""
 
 
 class Level(Protocol):
@@ -26,12 +39,10 @@ class Level(Protocol):
     def present(self, model: gn.Model) -> dict[str, int]:
         """How many removable weights, units or features each array, node or input has left."""
 
-    def cut(self, model: gn.Model, keep: int, saliency: Values, sample: gn.Dataset | None) -> Cut:
-        """A model with the `keep` most salient, or with the fewest that leave it whole.
-
-        `saliency` has each of `model.prunable`. `sample` serves to refit what reads the removed
-        values. Without it, the cut is a cheap trial that must leave `model` as it is.
-        """
+    def rank(
+        self, model: gn.Model, saliency: Values, sample: gn.Dataset | None, is_loss: bool
+    ) -> Ranking:
+        """`saliency` has each of `model.prunable`; `is_loss` says that it is h · w² / 2."""
 
     def narrow(self, data: gn.Dataset) -> gn.Dataset:
         """Data that the unpruned model takes, as the pruned one takes it."""
@@ -41,6 +52,3 @@ class Level(Protocol):
 
     def blocked(self) -> dict[str, str]:
         """By node or input, why it could lose nothing."""
-
-    def scores(self, model: gn.Model, saliency: Values) -> dict[str, dict[str, float]]:
-        """By node or input, the saliency of each of the `survivors`, under its number or name."""
