@@ -12,7 +12,7 @@ from graphnet.errors import (
     ShapeError,
     SpecError,
 )
-from graphnet.graph import Graph
+from graphnet.graph import Graph, Reader, UnitMap
 from graphnet.ir import ROWS, Tensor
 from graphnet.plugin import (
     ArrayOp,
@@ -91,6 +91,7 @@ __all__ = [
     "Pass",
     "PassSpec",
     "PluginError",
+    "Reader",
     "Report",
     "Settle",
     "ShapeError",
@@ -99,6 +100,7 @@ __all__ = [
     "Stall",
     "Tensor",
     "Train",
+    "UnitMap",
     "UpdateContext",
     "blamed_on",
     "compare",

@@ -5,12 +5,15 @@ from graphnet.graph.inits import initial_array
 from graphnet.graph.losses import Target, loss_operand
 from graphnet.graph.passes import GraphPass, apply_graph_pass, build_graph
 from graphnet.graph.tracing import Trace, trace
+from graphnet.graph.units import Reader, UnitMap
 
 __all__ = [
     "Graph",
     "GraphPass",
+    "Reader",
     "Target",
     "Trace",
+    "UnitMap",
     "apply_graph_pass",
     "build_graph",
     "initial_array",

@@ -42,7 +42,7 @@ def resolve_arrays(graph: Graph, table: ArrayTable) -> dict[str, Declaration]:
     suited = _suited_inits(graph)
     arrays = {}
     for node in graph.nodes:
-        chosen = _by_array(node.init, table.declared[node.name])
+        chosen = by_array(node.init, table.declared[node.name])
         for declaration in table.owned(node):
             default = suited[node.name] if declaration.init is None else declaration.init
             init = chosen.get(declaration.name)
@@ -56,7 +56,7 @@ def resolve_masks(graph: Graph, table: ArrayTable) -> dict[str, NDArray[np.bool_
     return {
         f"{node.name}.{name}": read_mask(mask)
         for node in graph.nodes
-        for name, mask in _by_array(node.mask, table.declared[node.name]).items()
+        for name, mask in by_array(node.mask, table.declared[node.name]).items()
     }
 
 
@@ -64,7 +64,7 @@ def setting_problems(graph: Graph, node: Node, table: ArrayTable) -> Iterator[Pr
     """An `init` or `mask` that does not fit the node's arrays."""
     declared = table.declared[node.name]
     for key, setting in (("init", node.init), ("mask", node.mask)):
-        parts = _by_array(setting, declared)
+        parts = by_array(setting, declared)
         if setting is not None and not parts and not is_by_array(setting):
             yield graph.problem(node.name, f"{node.op!r} has no trainable array.", key)
         for name, part in parts.items():
@@ -100,7 +100,7 @@ def _check_own_init(node: Node, declaration: Declaration) -> None:
         raise PluginError(f"{culprit} gave {declaration.name!r} a bad init: {error}") from None
 
 
-def _by_array(setting: Any, declared: dict[str, Declaration]) -> dict[str, Any]:
+def by_array(setting: Any, declared: dict[str, Declaration]) -> dict[str, Any]:
     if is_by_array(setting):
         return dict(setting)
     first = [name for name, declaration in declared.items() if declaration.trainable][:1]

@@ -45,7 +45,7 @@ def trace(graph: Graph, training: bool) -> Trace:
                 if name in graph.inputs:
                     traced.values[name] = _scaled_input(name, graph.inputs[name])
                 elif all(source in traced.values for source in graph[name].inputs):
-                    _trace_node(graph, graph[name], traced, training)
+                    trace_node(graph, graph[name], traced, training)
         except SpecError as error:
             problems.append(graph.problem(name, _with_operands(str(error), graph, name, traced)))
     refuse(problems, graph.file)
@@ -73,7 +73,7 @@ def _scaled_input(name: str, spec: Input) -> Tensor:
     return x if spec.std is None else x / spec.std
 
 
-def _trace_node(graph: Graph, node: Node, traced: Trace, training: bool) -> None:
+def trace_node(graph: Graph, node: Node, traced: Trace, training: bool) -> None:
     is_frozen = node.frozen or (isinstance(node.share, str) and graph[node.share].frozen)
     ctx = Context(node.name, training and not is_frozen, traced.table.declare)
     value = forward(node.plugin, ctx, *(traced.values[name] for name in node.inputs))

@@ -1,0 +1,169 @@
+"""Follows units through primitives.
+
+Each index of each axis gets a label. Labels that must go together are tied: the two sides of a
+sum, or a value's channel and the row of the weight that reads it. Labels that must stay are
+pinned. An axis without labels can never change.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+from math import prod
+from operator import mul
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from graphnet.ir import Dims, Kind, Tensor
+
+Labels: TypeAlias = NDArray[np.intp]
+Axes: TypeAlias = list[Labels | None]
+
+
+class Flow:
+    def __init__(self) -> None:
+        self.axes: dict[Tensor, Axes] = {}
+        self.arrays: dict[str, Axes] = {}  # by full name
+        self.pins: list[tuple[Labels, str]] = []  # each with the node that holds them
+        self._ties: list[tuple[Labels, Labels]] = []
+        self._count = 0
+
+    def fresh(self, size: int) -> Labels:
+        self._count += size
+        return np.arange(self._count - size, self._count)
+
+    def pin(self, axes: Sequence[Labels | None], node: str) -> None:
+        self.pins += [(labels, node) for labels in axes if labels is not None]
+
+    def tie(self, axes: Sequence[Labels | None], node: str) -> Labels | None:
+        """Makes several axes one. If any of them cannot change, none can."""
+        first, *others = axes
+        if first is None or any(labels is None for labels in others):
+            self.pin(axes, node)
+            return None
+        self._ties += [(first, each) for each in others if each is not None and each is not first]
+        return first
+
+    def follow(self, tensor: Tensor) -> None:
+        """Labels a tensor whose operands have been labelled."""
+        self.axes[tensor] = self._result(tensor, *(self.axes[each] for each in tensor.operands))
+
+    def leaders(self) -> Labels:
+        """For each label, the least of those that it is tied to."""
+        leaders = np.arange(self._count)
+        ends = np.hstack([np.empty((2, 0), np.intp), *self._ties])
+        while (ends := ends[:, ends[0] != ends[1]]).size:
+            np.minimum.at(leaders, ends.max(0), ends.min(0))
+            while (leaders != (higher := leaders[leaders])).any():
+                leaders = higher
+            ends = leaders[ends]
+        return leaders
+
+    def _result(self, y: Tensor, *operands: Axes) -> Axes:
+        node, attrs = y.origin, y.attrs
+        match y.op:
+            case "array":
+                return self.arrays.setdefault(attrs["name"], list(map(self.fresh, y.dims)))
+            case "constant" | "uniform":
+                return list(map(self.fresh, y.dims))
+            case "with_derivative" | "repeat":
+                return operands[0]
+            case _ if y.kind is Kind.ELEMENTWISE:
+                return [self.tie(axis, node) for axis in zip(*operands, strict=True)]
+            case "transpose":
+                return [operands[0][axis] for axis in attrs["axes"]]
+            case "broadcast":
+                return self._broadcast(y, *operands)
+            case "reshape":
+                return list(self._reshape(y, *operands))
+            case "slice":
+                picked = zip(operands[0], places(y), strict=True)
+                return [None if labels is None else labels[at] for labels, at in picked]
+            case "pad":
+                return list(self._pad(y, *operands))
+            case "windows":
+                rank = len(attrs["size"])
+                self.pin(operands[0][:rank], node)
+                return [*[None] * (2 * rank), *operands[0][rank:]]
+            case "sum" | "max":
+                self.pin([operands[0][axis] for axis in attrs["axes"]], node)
+                return [each for axis, each in enumerate(operands[0]) if axis not in attrs["axes"]]
+            case "contract":
+                return self._contract(y, *operands)
+            case "take":
+                table, indices = operands
+                self.pin(table[:1], node)
+                return [*indices, *table[1:]]
+        self.pin([labels for axes in operands for labels in axes], node)
+        return [None] * len(y.dims)
+
+    def _broadcast(self, y: Tensor, axes: Axes) -> Axes:
+        result: Axes = list(map(self.fresh, y.dims))
+        for axis in range(-len(axes), 0):
+            if y.operands[0].dims[axis] == y.dims[axis]:
+                result[axis] = axes[axis]
+            else:
+                self.pin([axes[axis]], y.origin)
+        return result
+
+    def _reshape(self, y: Tensor, axes: Axes) -> Iterator[Labels | None]:
+        """Of axes that are merged or split, the last that can change carries the labels."""
+        old = y.operands[0].dims
+        for before, after in _matching_runs(old, y.dims):
+            result: Axes = [None] * len(after)
+            carriers = [(axis, labels) for axis in before if (labels := axes[axis]) is not None]
+            carriers.sort(key=lambda carrier: old[carrier[0]] > 1)
+            if carriers and after:
+                axis, labels = carriers.pop()
+                spread = labels.reshape(-1, *[1] * (before.stop - axis - 1))
+                spread = np.broadcast_to(spread, old[before.start : before.stop])
+                result = self._split(spread.reshape(y.dims[after.start : after.stop]))
+            self.pin([labels for _, labels in carriers], y.origin)
+            yield from result
+
+    def _split(self, labels: Labels) -> Axes:
+        """Along the other axes labels are tied, which keeps a convolution's groups even."""
+        varying = [axis for axis in range(labels.ndim) if np.ptp(labels, axis).any()]
+        carrier = max(varying, default=labels.ndim - 1)
+        lines = np.moveaxis(labels, carrier, -1).reshape(-1, labels.shape[carrier])
+        self._ties.append((np.tile(lines[0], len(lines) - 1), lines[1:].ravel()))
+        return [lines[0] if axis == carrier else None for axis in range(labels.ndim)]
+
+    def _pad(self, y: Tensor, axes: Axes) -> Iterator[Labels | None]:
+        """The padding gets labels too: in a concat, it is added to another input's units."""
+        for labels, at, size in zip(axes, places(y), y.dims, strict=True):
+            if labels is None and len(at) == size:
+                yield None
+                continue
+            padded = self.fresh(size)
+            self.tie([padded[at], labels], y.origin)
+            yield padded
+
+    def _contract(self, y: Tensor, left: Axes, right: Axes) -> Axes:
+        """A sum over units is where they end, if one side is a weight."""
+        first, second, result = y.attrs["axes"]
+        letters = list(zip(first + second, left + right, strict=True))
+        tied = {
+            letter: self.tie([labels for each, labels in letters if each == letter], y.origin)
+            for letter in dict(letters)
+        }
+        if all(operand.batched for operand in y.operands):
+            self.pin([labels for letter, labels in tied.items() if letter not in result], y.origin)
+        return [tied[letter] for letter in result]
+
+
+def places(y: Tensor) -> list[Labels]:
+    """For each axis: which indices a slice takes, or which a pad fills."""
+    sizes = y.dims if y.op == "slice" else y.operands[0].dims
+    picks = zip(y.attrs["starts"], y.attrs["steps"], sizes, strict=True)
+    return [start + step * np.arange(size) for start, step, size in picks]
+
+
+def _matching_runs(old: Dims, new: Dims) -> Iterator[tuple[range, range]]:
+    """The shortest runs of old and of new axes that hold the same elements."""
+    ends = [{size: end for end, size in enumerate(accumulate(dims, mul), 1)} for dims in (old, new)]
+    start = 0, 0
+    for size in sorted((ends[0].keys() & ends[1].keys()) | {prod(old)}):
+        end = ends[0].get(size, 0), ends[1].get(size, 0)
+        yield range(start[0], end[0]), range(start[1], end[1])
+        start = end

@@ -1,0 +1,216 @@
+"""The units of a graph, and the smaller graph that is left without some."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from math import prod
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from graphnet.errors import SpecError
+from graphnet.graph.graph import Graph
+from graphnet.graph.inits import by_array
+from graphnet.graph.tracing import trace
+from graphnet.graph.units.flow import Axes, Flow, Labels
+from graphnet.graph.units.readers import Reader, find_readers
+from graphnet.graph.units.resizing import follows, results, width_option, width_options
+from graphnet.ir import Dims, Tensor, ancestors
+from graphnet.spec import Input, Node
+
+Units = Sequence[int] | Labels
+
+
+class UnitMap:
+    """Numbers the units that can be removed, from 0 to below `count`. -1 marks all else.
+
+    A unit is an index of a layer's last axis, with everything that must go when it goes: layers
+    whose values are added share their units. With `features`, the units start at these inputs
+    instead; each is given a number for each index of its last axis, and equal numbers go together.
+    """
+
+    def __init__(self, graph: Graph, features: Mapping[str, Units] | None = None):
+        self._graph = graph
+        self._traces = {training: trace(graph, training) for training in (False, True)}
+        options = {
+            node.name: width_option(graph, node, self._traces[False]) for node in graph.nodes
+        }
+        self._options = {name: option for name, option in options.items() if option}
+        self._flow = Flow()
+        self._starts = self._follow(features)
+        self._leaders = self._flow.leaders()
+        self._number()
+        for trial in list(self._trials()):
+            for node in list(self._misfits(trial)):
+                self._flow.pin(self._around(node), node.name)
+        self._number()
+
+    @property
+    def layers(self) -> dict[str, Labels]:
+        """By layer or input, the unit at each index of its last axis."""
+        return {name: self._units[labels] for name, labels in self._starts.items()}
+
+    @property
+    def stops(self) -> dict[str, str]:
+        """By layer or input that has units which must stay: the first node that holds them."""
+        pins = self._flow.pins
+        firsts = {name: self._holders[labels].min() for name, labels in self._starts.items()}
+        return {name: pins[first][1] for name, first in firsts.items() if first < len(pins)}
+
+    @cached_property
+    def readers(self) -> list[Reader]:
+        return list(find_readers(self._graph, self._traces[False], self._units_of))
+
+    @cached_property
+    def work(self) -> NDArray[np.float64]:
+        """The multiplications that each unit adds to the products in predicting one row."""
+        work = np.zeros(self.count + 1)
+        for tensor in ancestors(self._traces[False].values.values()):
+            if tensor.op == "contract":
+                axes = [units for side in tensor.operands for units in self._units_of(side)]
+                by_letter = dict(zip("".join(tensor.attrs["axes"][:2]), axes, strict=True))
+                total = prod(map(len, by_letter.values()))
+                for units in by_letter.values():
+                    np.add.at(work, units, total / len(units))
+        return work[:-1]
+
+    def along(self, array: str) -> list[Labels]:
+        """For each axis of an array, the unit at each index."""
+        return self._on(self._flow.arrays.get(array), self._graph.arrays[array].dims)
+
+    def sliced(self, array: str, values: ArrayLike, removed: Units) -> NDArray[Any]:
+        """What is left of an array's values, or of its mask."""
+        kept = [~np.isin(units, removed) for units in self.along(array)]
+        return np.asarray(np.asarray(values)[np.ix_(*kept)])
+
+    def allowed(self, removed: Units) -> Labels:
+        """`removed`, less the latest of any units whose loss a node cannot follow."""
+        removed = np.asarray(removed, np.intp)
+        while node := next(self._misfits(removed), None):
+            near = self._units[np.concatenate(self._around(node))]
+            removed = np.delete(removed, np.flatnonzero(np.isin(removed, near))[-1])
+        return removed
+
+    def without(self, removed: Units) -> Graph:
+        """The graph that computes the same, but for what these units added to their readers."""
+        if node := next(self._misfits(removed), None):
+            raise SpecError(f"node {node.name!r} cannot follow the loss of these units.")
+        spec = self._graph.spec
+        inputs = {name: self._input(name, each, removed) for name, each in spec.inputs.items()}
+        nodes = [self._with_settings(self._resized(node, removed), removed) for node in spec.nodes]
+        return Graph(spec.replace(inputs=inputs, nodes=nodes))
+
+    def _follow(self, features: Mapping[str, Units] | None) -> dict[str, Labels]:
+        """Labels every tensor of both modes. Returns the labels at which units start."""
+        flow, graph = self._flow, self._graph
+        starts = {name: flow.fresh(len(each))[each] for name, each in (features or {}).items()}
+        for traced in self._traces.values():
+            inputs = {traced.values[name]: name for name in features or ()}
+            layers = {traced.before_activation[name]: name for name in self._options}
+            ends = [tensor for node in graph.nodes for tensor in results(traced, node.name)]
+            for tensor in ancestors([*ends, *traced.values.values()]):
+                flow.follow(tensor)
+                others, last = flow.axes[tensor][:-1], flow.axes[tensor][-1:]
+                if tensor in inputs:
+                    flow.axes[tensor] = [*others, starts[inputs[tensor]]]
+                elif tensor in layers and features is not None:
+                    flow.pin(last, layers[tensor])
+                    flow.axes[tensor] = [*others, None]
+                elif tensor in layers and last[0] is not None:
+                    starts.setdefault(layers[tensor], last[0])
+            for name in filter(graph.is_output, traced.values):
+                flow.pin(flow.axes[traced.values[name]], name)
+        for loss in graph.losses:
+            if loss.target in graph.inputs:
+                flow.pin([starts.get(loss.target)], loss.input)
+        return starts
+
+    def _number(self) -> None:
+        leaders, pins = self._leaders, self._flow.pins
+        holders = np.full(len(leaders), len(pins))
+        for place, (labels, _) in reversed(list(enumerate(pins))):
+            holders[leaders[labels]] = place
+        self._holders = holders[leaders]  # for each label, the first pin on it
+        starts = np.concatenate([np.empty(0, np.intp), *self._starts.values()])
+        free = np.unique(leaders[starts[self._holders[starts] == len(pins)]])
+        numbers = np.full(len(leaders), -1)
+        numbers[free] = np.arange(len(free))
+        self._units: Labels = numbers[leaders]  # for each label
+        self.count = len(free)
+
+    def _trials(self) -> Iterator[Labels]:
+        """Each layer's first unit, and all but its first two. Few ops follow only other cuts."""
+        layers = [np.unique(units[units >= 0]) for units in self.layers.values()]
+        firsts, spared, lasts = (
+            np.concatenate([np.empty(0, np.intp), *(units[part] for units in layers)])
+            for part in (slice(1), slice(2), slice(-1, None))
+        )
+        yield np.setdiff1d(firsts, lasts)
+        yield np.setdiff1d(np.arange(self.count), spared)
+
+    def _misfits(self, removed: Units) -> Iterator[Node]:
+        """The nodes that would not compute the same without these units."""
+        stays = ~np.isin(np.append(np.arange(self.count), -1), removed)
+
+        def kept(tensor: Tensor) -> list[NDArray[np.bool_]]:
+            return [stays[units] for units in self._units_of(tensor)]
+
+        for node in self._graph.nodes:
+            if all(stays[self._units[labels]].all() for labels in self._around(node)):
+                continue
+            try:
+                smaller = self._resized(node, removed)
+            except SpecError:
+                yield node
+                continue
+            modes = self._traces.items()
+            if not all(follows(self._graph, smaller, each, kept, mode) for mode, each in modes):
+                yield node
+
+    def _around(self, node: Node) -> list[Labels]:
+        """The labels on a node's inputs and on its value."""
+        traced = self._traces[False]
+        tensors = [traced.before_activation[node.name], *map(traced.values.get, node.inputs)]
+        axes = (self._flow.axes[tensor] for tensor in tensors if tensor is not None)
+        return [labels for each in axes for labels in each if labels is not None]
+
+    def _units_of(self, tensor: Tensor) -> list[Labels]:
+        return self._on(self._flow.axes[tensor], tensor.dims)
+
+    def _on(self, axes: Axes | None, dims: Dims) -> list[Labels]:
+        return [
+            np.full(size, -1) if labels is None else self._units[labels]
+            for labels, size in zip(axes or [None] * len(dims), dims, strict=True)
+        ]
+
+    def _stays(self, name: str, removed: Units) -> NDArray[np.bool_]:
+        return ~np.isin(self._units[self._starts[name]], removed)
+
+    def _resized(self, node: Node, removed: Units) -> Node:
+        if node.name not in self._starts or (stays := self._stays(node.name, removed)).all():
+            return node
+        return node.replace(**width_options(node, self._options[node.name], int(stays.sum())))
+
+    def _with_settings(self, node: Node, removed: Units) -> Node:
+        """With what is left of its literal `init` and its `mask`."""
+        declared = self._traces[True].table.declared[node.name]
+        for key, setting in (("init", node.init), ("mask", node.mask)):
+            parts = by_array(setting, declared)
+            literals = {
+                name: self.sliced(f"{node.name}.{name}", part, removed).tolist()
+                for name, part in parts.items()
+                if isinstance(part, list)
+            }
+            node = node.replace(**{key: parts | literals}) if literals else node
+        return node
+
+    def _input(self, name: str, spec: Input, removed: Units) -> Input:
+        if name not in self._starts:
+            return spec
+        stays = self._stays(name, removed)
+        scalings = {
+            key: np.compress(stays, value).tolist()
+            for key in ("divide", "mean", "std")
+            if isinstance(value := getattr(spec, key), tuple)
+        }
+        return spec.replace(shape=(*spec.shape[:-1], int(stays.sum())), **scalings)
