@@ -51,10 +51,7 @@ def follows(graph: Graph, node: Node, traced: Trace, kept: Kept, training: bool)
     def dims_of(tensor: Tensor) -> Dims:
         return tuple(int(axis.sum()) for axis in kept(tensor))
 
-    try:
-        again = _trace_alone(graph, node, traced, dims_of, training)
-    except GraphnetError:
-        return False
+    again = _trace_alone(graph, node, traced, dims_of, training)
     inputs = {again.values[name]: traced.values[name] for name in node.inputs}
     olds, news = (results(each, node.name) for each in (traced, again))
     pairs, seen = list(zip(olds, news, strict=False)), set()

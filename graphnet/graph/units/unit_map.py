@@ -1,6 +1,6 @@
 """The units of a graph, and the smaller graph that is left without some."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from math import prod
 from typing import Any
@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from graphnet.errors import SpecError
+from graphnet.errors import GraphnetError, SpecError
 from graphnet.graph.graph import Graph
 from graphnet.graph.inits import by_array
 from graphnet.graph.tracing import trace
 from graphnet.graph.units.flow import Axes, Flow, Labels
 from graphnet.graph.units.readers import Reader, find_readers
-from graphnet.graph.units.resizing import follows, results, width_option, width_options
+from graphnet.graph.units.resizing import Kept, follows, results, width_option, width_options
 from graphnet.ir import Dims, Tensor, ancestors
 from graphnet.spec import Input, Node
 
@@ -42,7 +42,7 @@ class UnitMap:
         self._number()
         for trial in list(self._trials()):
             for node in list(self._misfits(trial)):
-                self._flow.pin(self._around(node), node.name)
+                self._flow.pin([self._around(node)], node.name)
         self._number()
 
     @property
@@ -87,7 +87,7 @@ class UnitMap:
         """`removed`, less the latest of any units whose loss a node cannot follow."""
         removed = np.asarray(removed, np.intp)
         while node := next(self._misfits(removed), None):
-            near = self._units[np.concatenate(self._around(node))]
+            near = self._units[self._around(node)]
             removed = np.delete(removed, np.flatnonzero(np.isin(removed, near))[-1])
         return removed
 
@@ -131,7 +131,7 @@ class UnitMap:
         for place, (labels, _) in reversed(list(enumerate(pins))):
             holders[leaders[labels]] = place
         self._holders = holders[leaders]  # for each label, the first pin on it
-        starts = np.concatenate([np.empty(0, np.intp), *self._starts.values()])
+        starts = _joined(self._starts.values())
         free = np.unique(leaders[starts[self._holders[starts] == len(pins)]])
         numbers = np.full(len(leaders), -1)
         numbers[free] = np.arange(len(free))
@@ -142,7 +142,7 @@ class UnitMap:
         """Each layer's first unit, and all but its first two. Few ops follow only other cuts."""
         layers = [np.unique(units[units >= 0]) for units in self.layers.values()]
         firsts, spared, lasts = (
-            np.concatenate([np.empty(0, np.intp), *(units[part] for units in layers)])
+            _joined(units[part] for units in layers)
             for part in (slice(1), slice(2), slice(-1, None))
         )
         yield np.setdiff1d(firsts, lasts)
@@ -156,23 +156,23 @@ class UnitMap:
             return [stays[units] for units in self._units_of(tensor)]
 
         for node in self._graph.nodes:
-            if all(stays[self._units[labels]].all() for labels in self._around(node)):
-                continue
-            try:
-                smaller = self._resized(node, removed)
-            except SpecError:
+            near = self._units[self._around(node)]
+            if not stays[near].all() and not self._follows(node, np.flatnonzero(~stays), kept):
                 yield node
-                continue
-            modes = self._traces.items()
-            if not all(follows(self._graph, smaller, each, kept, mode) for mode, each in modes):
-                yield node
+                stays[near] = True  # so that later nodes are not blamed for this one
 
-    def _around(self, node: Node) -> list[Labels]:
+    def _follows(self, node: Node, removed: Units, kept: Kept) -> bool:
+        try:
+            smaller, modes = self._resized(node, removed), self._traces.items()
+            return all(follows(self._graph, smaller, each, kept, mode) for mode, each in modes)
+        except GraphnetError:
+            return False
+
+    def _around(self, node: Node) -> Labels:
         """The labels on a node's inputs and on its value."""
         traced = self._traces[False]
-        tensors = [traced.before_activation[node.name], *map(traced.values.get, node.inputs)]
-        axes = (self._flow.axes[tensor] for tensor in tensors if tensor is not None)
-        return [labels for each in axes for labels in each if labels is not None]
+        tensors = [traced.before_activation[node.name], *(traced.values[x] for x in node.inputs)]
+        return _joined(each for x in tensors for each in self._flow.axes[x] if each is not None)
 
     def _units_of(self, tensor: Tensor) -> list[Labels]:
         return self._on(self._flow.axes[tensor], tensor.dims)
@@ -214,3 +214,7 @@ class UnitMap:
             if isinstance(value := getattr(spec, key), tuple)
         }
         return spec.replace(shape=(*spec.shape[:-1], int(stays.sum())), **scalings)
+
+
+def _joined(parts: Iterable[Labels]) -> Labels:
+    return np.concatenate([np.empty(0, np.intp), *parts])
