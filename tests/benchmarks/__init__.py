@@ -1,1 +1,1 @@
-"""Training speed against PyTorch and JAX. Run `python -m tests.benchmarks --help`."""
+"""graphnet's speed against its peers'. Run `python -m tests.benchmarks --help`."""

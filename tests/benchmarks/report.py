@@ -3,51 +3,34 @@
 import os
 import platform
 import re
+from collections.abc import Iterable
 from importlib import metadata
 from pathlib import Path
 
-from .contenders import RIVALS
-from .measure import Timing
-from .workloads import Workload
+Row = dict[str, str]
 
-Results = list[tuple[Workload, dict[str, Timing]]]
-
-LIBRARIES = "graphnet-compiler", "llvmlite", "numpy", "torch", "jax"
-FIRST_STEP_TARGET = 3  # against JAX, the quicker of the peers that compile
+LIBRARIES = (
+    "graphnet-compiler",
+    "llvmlite",
+    "numpy",
+    "torch",
+    "jax",
+    "onnxruntime",
+    "backpack-for-pytorch",
+)
 MISSING = "–"
 
 
-def report(results: Results, contenders: list[str]) -> str:
-    steps, first_steps = [], []
-    for workload, timings in results:
-        step = {contender: timing.step for contender, timing in timings.items()}
-        ratios = {f"{ours} ratio": ratio(step, ours, rivals) for ours, rivals in RIVALS.items()}
-        steps.append(row(workload, step, contenders) | ratios | {"target": f"{workload.target}×"})
-
-        first = {contender: timing.first_step for contender, timing in timings.items()}
-        ratios = {"jax / step": ratio(first, "step", ["jax"]), "target": f"{FIRST_STEP_TARGET}×"}
-        first_steps.append(row(workload, first, contenders) | ratios)
-
-    paragraphs = [
-        machine(),
-        "One training step. A ratio is the fastest peer's time over graphnet's; "
-        "only `fit` races the scan.",
-        table(steps),
-        "From the spec to the end of the first step, with nothing cached and imports left out.",
-        table(first_steps),
-    ]
-    return "\n\n".join(paragraphs)
+def print_table(caption: str, rows: Iterable[Row]) -> None:
+    """Each row as soon as it is measured. With no rows, nothing."""
+    for index, row in enumerate(rows):
+        if index == 0:
+            print(f"\n{caption}\n\n{line(row)}\n{line(['---'] * len(row))}")
+        print(line(row.values()), flush=True)
 
 
-def row(workload: Workload, seconds: dict[str, float], contenders: list[str]) -> dict[str, str]:
-    sizes = ", ".join(f"{name} {size}" for name, size in workload.sizes.items())
-    times = {name: duration(seconds[name]) if name in seconds else MISSING for name in contenders}
-    return {"workload": f"{workload.name} ({sizes})" if sizes else workload.name} | times
-
-
-def ratio(seconds: dict[str, float], ours: str, rivals: list[str]) -> str:
-    theirs = [seconds[rival] for rival in rivals if rival in seconds]
-    return f"{min(theirs) / seconds[ours]:.2f}×" if theirs and ours in seconds else MISSING
+def line(cells: Iterable[str]) -> str:
+    return f"| {' | '.join(cells)} |"
 
 
 def duration(seconds: float) -> str:
@@ -57,10 +40,22 @@ def duration(seconds: float) -> str:
     return f"{seconds:.3g} s"
 
 
-def table(rows: list[dict[str, str]]) -> str:
-    headings = list(rows[0])
-    lines = [headings, ["---"] * len(headings), *(cells.values() for cells in rows)]
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+def durations(seconds: dict[str, float], names: Iterable[str]) -> Row:
+    return {name: duration(seconds[name]) if name in seconds else MISSING for name in names}
+
+
+def speedup(seconds: dict[str, float], ours: str, peers: Iterable[str]) -> float | None:
+    """The fastest peer's time over graphnet's, if both raced."""
+    theirs = [seconds[peer] for peer in peers if peer in seconds]
+    return min(theirs) / seconds[ours] if theirs and ours in seconds else None
+
+
+def times(ratio: float | None) -> str:
+    return MISSING if ratio is None else f"{ratio:.2f}×"
+
+
+def share(floor: float, seconds: float | None) -> str:
+    return MISSING if seconds is None else f"{floor / seconds:.0%}"
 
 
 def machine() -> str:

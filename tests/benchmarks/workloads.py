@@ -2,8 +2,7 @@
 
 import inspect
 import random
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -16,12 +15,14 @@ class Network:
     def __init__(self, *shape: int):
         self.shape = list(shape)
         self.nodes: list[dict] = []
+        self.blocks: dict[str, dict] = {}
         self.last = "x"
 
-    def add(self, op: str, *other_inputs: str, **options) -> None:
-        name = f"{op}_{len(self.nodes)}"
-        self.nodes.append({"name": name, "op": op, "inputs": [self.last, *other_inputs], **options})
-        self.last = name
+    def add(self, op: str, *other_inputs: str, after: str | None = None, **options) -> str:
+        inputs, self.last = [after or self.last, *other_inputs], f"{op}_{len(self.nodes)}"
+        kind = "block" if op in self.blocks else "op"
+        self.nodes.append({"name": self.last, kind: op, "inputs": inputs, **options})
+        return self.last
 
     def dense_block(self, units: int) -> None:
         self.add("dense", units=units, bias=False)
@@ -39,13 +40,16 @@ class Network:
         self.add("add", skip)
         self.add("relu")
 
-    def classifier(self, batch: int, optimizer="adam", lr=0.001, clip=True) -> dict:
-        self.add("dense", units=CLASSES)
+    def finish(
+        self, batch, optimizer="adam", lr=0.001, clip=True, loss="cross_entropy", outputs=CLASSES
+    ) -> dict:
+        self.add("dense", units=outputs)
         return {
             "version": 1,
             "inputs": {"x": {"shape": self.shape}},
+            "blocks": self.blocks,
             "nodes": self.nodes,
-            "loss": {"op": "cross_entropy"},
+            "loss": {"op": loss},
             "passes": [{"pass": "clip", "max_norm": 1}] if clip else [],
             "train": {"optimizer": {"name": optimizer, "lr": lr}, "batch_size": batch},
         }
@@ -55,14 +59,14 @@ def online(features=64, units=32):
     net = Network(features)
     net.add("dense", units=units)
     net.add("tanh")
-    return net.classifier(batch=1, optimizer="sgd", lr=0.01, clip=False)
+    return net.finish(batch=1, optimizer="sgd", lr=0.01, clip=False)
 
 
 def tabular(features=30, first=128, second=64, batch=64):
     net = Network(features)
     net.dense_block(first)
     net.dense_block(second)
-    return net.classifier(batch)
+    return net.finish(batch)
 
 
 def lenet300(features=784, first=300, second=100, batch=128):
@@ -81,7 +85,7 @@ def deep(features=128, units=128, blocks=8, batch=128):
         net.dense_block(units)
         net.add("dense", units=units, bias=False)
         net.join(skip)
-    return net.classifier(batch)
+    return net.finish(batch)
 
 
 def lenet5(first=20, second=50, units=500, batch=64):
@@ -93,7 +97,7 @@ def lenet5(first=20, second=50, units=500, batch=64):
     net.add("dense", units=units)
     net.add("relu")
     net.add("dropout", rate=0.2)
-    return net.classifier(batch)
+    return net.finish(batch)
 
 
 def resnet(first=32, second=64, batch=64):
@@ -106,58 +110,63 @@ def resnet(first=32, second=64, batch=64):
         net.join(skip)
         net.add("max_pool", size=2)
     net.add("flatten")
-    return net.classifier(batch)
+    return net.finish(batch)
 
 
 @dataclass(frozen=True)
 class Workload:
-    build: Callable[..., dict]
+    name: str
+    spec: dict
     batches: int  # distinct ones in an epoch: enough that the cost of starting it fades
-    target: float  # the fastest peer's time over graphnet's
-    sizes: dict[str, int] = field(default_factory=dict)  # in place of the builder's defaults
+    dtype: str = "float32"
 
     @property
-    def name(self) -> str:
-        return self.build.__name__
-
-    @property
-    def spec(self) -> dict:
-        return self.build(**self.sizes)
+    def rows(self) -> int:
+        return self.spec["train"]["batch_size"]
 
     @property
     def convolutional(self) -> bool:
-        return any(node["op"] == "conv2d" for node in self.spec["nodes"])
+        return any(node.get("op") == "conv2d" for node in self.spec["nodes"])
 
-    def varied(self, seed: int) -> "Workload":
-        """The same kind of network with each size from half to double, seldom a round number."""
-        rng = random.Random(f"{self.name} {seed}")
-        usual = inspect.signature(self.build).parameters.values()
-        sizes = {size.name: round(size.default * 2 ** rng.uniform(-1, 1)) for size in usual}
-        return replace(self, sizes=sizes)
+    def with_rows(self, rows: int, batches: int) -> "Workload":
+        spec = self.spec | {"train": self.spec["train"] | {"batch_size": rows}}
+        return replace(self, spec=spec, batches=batches)
+
+    def without_dropout(self) -> "Workload":
+        nodes = [n | {"rate": 0.0} if n.get("op") == "dropout" else n for n in self.spec["nodes"]]
+        return replace(self, spec=self.spec | {"nodes": nodes})
+
+    def data(self) -> tuple[np.ndarray, np.ndarray]:
+        """Inputs and targets, each [batches, rows, ...], the same in every process."""
+        rng = np.random.default_rng(0)
+        first, *_, last = self.spec["nodes"]
+        leading = self.batches, self.rows
+        inputs, outputs = (*leading, *self.spec["inputs"]["x"]["shape"]), (*leading, last["units"])
+        if first["op"] == "embedding":
+            x = rng.integers(first["vocabulary"], size=inputs, dtype=np.int32)
+        else:
+            x = rng.standard_normal(inputs, self.dtype)
+        match self.spec["loss"]["op"]:
+            case "cross_entropy":
+                return x, rng.integers(last["units"], size=leading, dtype=np.int32)
+            case "binary_cross_entropy":
+                return x, rng.integers(2, size=outputs).astype(self.dtype)
+            case _:
+                return x, rng.standard_normal(outputs, self.dtype)
 
 
-WORKLOADS = {
-    workload.name: workload
-    for workload in [
-        Workload(online, batches=4096, target=2),
-        Workload(tabular, batches=256, target=4),
-        Workload(lenet300, batches=64, target=3),
-        Workload(deep, batches=64, target=4),
-        Workload(lenet5, batches=32, target=3),
-        Workload(resnet, batches=8, target=2),
-        Workload(wide, batches=8, target=1.5),
-    ]
-}
+BATCHES = {online: 4096, tabular: 256, lenet300: 64, deep: 64, lenet5: 32, resnet: 8, wide: 8}
 
 
-def without_dropout(spec: dict) -> dict:
-    nodes = [node | {"rate": 0.0} if node["op"] == "dropout" else node for node in spec["nodes"]]
-    return spec | {"nodes": nodes}
-
-
-def random_batches(spec: dict, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Inputs [count, rows, ...] and labels [count, rows], the same in every process."""
-    rng = np.random.default_rng(0)
-    leading = count, spec["train"]["batch_size"]
-    x = rng.standard_normal((*leading, *spec["inputs"]["x"]["shape"]), dtype=np.float32)
-    return x, rng.integers(CLASSES, size=leading, dtype=np.int32)
+def workloads(seed: int | None = None) -> dict[str, Workload]:
+    """The usual ones. With a seed, each size is from half to double, and seldom a round number."""
+    found = {}
+    for build, batches in BATCHES.items():
+        name, sizes = build.__name__, {}
+        if seed is not None:
+            rng = random.Random(f"{name} {seed}")
+            usual = inspect.signature(build).parameters.values()
+            sizes = {size.name: round(size.default * 2 ** rng.uniform(-1, 1)) for size in usual}
+            name += f" ({', '.join(f'{key} {size}' for key, size in sizes.items())})"
+        found[build.__name__] = Workload(name, build(**sizes), batches)
+    return found

@@ -1,15 +1,21 @@
 """graphnet, as a user would call it: NumPy arrays in, default settings."""
 
+from functools import partial
+
+import numpy as np
+
 import graphnet as gn
 
+from .. import plugin  # noqa: F401
 
-def starting_weights(spec):
-    return dict(gn.compile(spec).weights)
+
+def starting_weights(workload):
+    return dict(gn.compile(workload.spec, dtype=workload.dtype).weights)
 
 
 class Step:
-    def __init__(self, spec, weights):
-        self.model = gn.compile(spec)  # the spec's seed gives it those very weights
+    def __init__(self, workload, weights):
+        self.model = gn.compile(workload.spec, dtype=workload.dtype)  # its seed gives those weights
 
     def epoch(self, x, y):
         batches = list(zip(x, y, strict=True))
@@ -18,6 +24,31 @@ class Step:
 
 class Fit(Step):
     def epoch(self, x, y):
-        rows, labels = x.reshape(-1, *x.shape[2:]), y.reshape(-1)
+        rows, targets = x.reshape(-1, *x.shape[2:]), y.reshape(-1, *y.shape[2:])
         options = {"epochs": 1, "progress": False, "shuffle": False}  # the peers do not shuffle
-        return lambda: self.model.fit(rows, labels, **options).loss[-1:]
+        return lambda: self.model.fit(rows, targets, **options).loss[-1:]
+
+
+class Predict:
+    def __init__(self, workload, weights):
+        self.model = gn.compile(workload.spec)
+        self.model.set_weights(weights)
+        pruned = [name for name in self.model.prunable if np.mean(weights[name] == 0) > 0.5]
+        self.model.set_masks({name: weights[name] != 0 for name in pruned})
+
+    def epoch(self, x, y):
+        batches = list(x)
+        return lambda: [self.model.predict(batch) for batch in batches]
+
+
+class Curvature(Step):
+    def epoch(self, x, y):
+        batches = list(zip(x, y, strict=True))
+        return lambda: [self.model.curvature(*batch) for batch in batches]
+
+
+def product(left, right):
+    node = {"name": "product", "op": "dense", "units": right.shape[1], "bias": False}
+    model = gn.compile({"inputs": {"x": {"shape": [len(right)]}}, "nodes": [node]})
+    model.set_weights({"product.weight": right})
+    return partial(model.predict, left)

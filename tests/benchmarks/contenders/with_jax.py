@@ -7,6 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from .jax_formulas import LOSSES, OPTIMIZERS, PLAIN_OPS
+
 
 def batch_norm(x, name, parameters, statistics):
     """The normalised `x`, and the layer's new running statistics."""
@@ -19,43 +21,66 @@ def batch_norm(x, name, parameters, statistics):
     return (x - mean) * scale + parameters[f"{name}.beta"], running
 
 
-def max_pool(x, size):
-    """By reshaping, which differentiates to quicker code than `lax.reduce_window` does."""
+def convolution(x, kernel, node):
+    padding = node["padding"]
+    return lax.conv_general_dilated(
+        x,
+        kernel,
+        window_strides=[node.get("stride", 1)] * 2,
+        padding=padding if isinstance(padding, str) else [(padding, padding)] * 2,
+        dimension_numbers=("NHWC", "HWIO", "NHWC"),
+        feature_group_count=node.get("groups", 1),
+    )
+
+
+def windows(x, size):
+    """On axes 2 and 4. Pooling those differentiates to quicker code than `reduce_window` does."""
     rows, height, width, channels = x.shape
-    return x.reshape(rows, height // size, size, width // size, size, channels).max((2, 4))
+    x = x[:, : height - height % size, : width - width % size]
+    return x.reshape(rows, height // size, size, width // size, size, channels)
 
 
-def forward(nodes, parameters, statistics, key, x, y):
+def attention(*inputs, heads):
+    query, key, value = (x.reshape(*x.shape[:2], heads, -1) for x in inputs)
+    scores = jnp.einsum("rqhc,rkhc->rhqk", query, key) * query.shape[-1] ** -0.5
+    return jnp.einsum("rhqk,rkhc->rqhc", jax.nn.softmax(scores), value).reshape(inputs[0].shape)
+
+
+def forward(spec, parameters, statistics, key, x, y):
     """The loss, and the new running statistics."""
     values, running = {"x": x}, {}
-    for index, node in enumerate(nodes):
+    for index, node in enumerate(spec["nodes"]):
         name = node["name"]
         x, *others = (values[source] for source in node["inputs"])
-        match node["op"]:
+        match node.get("op") or node["block"]:
             case "dense":
                 x = x @ parameters[f"{name}.weight"]
             case "conv2d":
-                kernel, layout = parameters[f"{name}.weight"], ("NHWC", "HWIO", "NHWC")
-                x = lax.conv_general_dilated(
-                    x, kernel, (1, 1), node["padding"], dimension_numbers=layout
-                )
+                x = convolution(x, parameters[f"{name}.weight"], node)
+            case "embedding":
+                x = parameters[f"{name}.weight"][x]
+            case "attention":
+                x = attention(x, *others, heads=node["heads"])
             case "batch_norm":
                 x, updated = batch_norm(x, name, parameters, statistics)
                 running |= updated
+            case "layer_norm":
+                x = jax.nn.standardize(x) * parameters[f"{name}.gamma"] + parameters[f"{name}.beta"]
             case "dropout":
                 keep = 1 - node["rate"]
-                kept = jax.random.bernoulli(jax.random.fold_in(key, index), keep, x.shape)
+                chance = np.float32(keep)  # or float64 draws twice the bits
+                kept = jax.random.bernoulli(jax.random.fold_in(key, index), chance, x.shape)
                 x = jnp.where(kept, x / keep, 0)
             case "max_pool":
-                x = max_pool(x, node["size"])
-            case "flatten":
-                x = x.reshape(len(x), -1)
+                x = windows(x, node["size"]).max((2, 4))
+            case "avg_pool":
+                x = windows(x, node["size"]).mean((2, 4))
             case op:
-                x = {"relu": jax.nn.relu, "tanh": jnp.tanh, "add": jnp.add}[op](x, *others)
+                x = (PLAIN_OPS.get(op) or getattr(jax.nn, op))(x, *others)
         if f"{name}.bias" in parameters:
             x += parameters[f"{name}.bias"]
         values[name] = x
-    return -jnp.take_along_axis(jax.nn.log_softmax(x), y[:, None], axis=1).mean(), running
+    return LOSSES[spec["loss"]["op"]](x, y).mean(), running
 
 
 def clip(gradients, max_norm):
@@ -63,51 +88,37 @@ def clip(gradients, max_norm):
     return {name: g * jnp.minimum(1, max_norm / norm) for name, g in gradients.items()}
 
 
-def sgd(gradient, moments, count):
-    return gradient, moments
-
-
-def adam(gradient, moments, count):
-    first = 0.9 * moments[0] + 0.1 * gradient
-    second = 0.999 * moments[1] + 0.001 * gradient**2
-    direction = first / (1 - 0.9**count) / (jnp.sqrt(second / (1 - 0.999**count)) + 1e-8)
-    return direction, (first, second)
-
-
-# Each optimizer's rule, and how many moments it keeps for a parameter.
-OPTIMIZERS = {"sgd": (sgd, 0), "adam": (adam, 2)}
-
-
 def train_step(spec, state, batch):
     parameters, statistics, moments, count = state
     count += 1
     key = jax.random.fold_in(jax.random.key(0), count)
-    differentiate = jax.value_and_grad(partial(forward, spec["nodes"]), has_aux=True)
+    differentiate = jax.value_and_grad(partial(forward, spec), has_aux=True)
     (loss, statistics), gradients = differentiate(parameters, statistics, key, *batch)
     for clipping in spec["passes"]:
         gradients = clip(gradients, clipping["max_norm"])
     optimizer = spec["train"]["optimizer"]
     rule, _ = OPTIMIZERS[optimizer["name"]]
     for name, gradient in gradients.items():
-        direction, moments[name] = rule(gradient, moments[name], count)
+        direction, *moments[name] = rule(gradient, count, *moments[name])
         parameters[name] -= optimizer["lr"] * direction
     return (parameters, statistics, moments, count), loss
 
 
-def starting_state(spec, weights):
+def starting_state(workload, weights):
+    jax.config.update("jax_enable_x64", workload.dtype == "float64")
     statistics = {name: array for name, array in weights.items() if ".running_" in name}
     parameters = {name: array for name, array in weights.items() if name not in statistics}
-    _, kept = OPTIMIZERS[spec["train"]["optimizer"]["name"]]
+    _, kept = OPTIMIZERS[workload.spec["train"]["optimizer"]["name"]]
     moments = {
-        name: tuple(np.zeros_like(array) for _ in range(kept)) for name, array in parameters.items()
+        name: [np.zeros_like(array) for _ in range(kept)] for name, array in parameters.items()
     }
     return jax.device_put((parameters, statistics, moments, np.int32(0)), may_alias=False)
 
 
 class Jit:
-    def __init__(self, spec, weights):
-        self.state = starting_state(spec, weights)
-        self.step = jax.jit(partial(train_step, spec), donate_argnums=0)
+    def __init__(self, workload, weights):
+        self.state = starting_state(workload, weights)
+        self.step = jax.jit(partial(train_step, workload.spec), donate_argnums=0)
 
     def epoch(self, x, y):
         batches = jax.device_put(list(zip(x, y, strict=True)))
@@ -124,10 +135,10 @@ class Jit:
 
 
 class Scan:
-    def __init__(self, spec, weights):
-        self.state = starting_state(spec, weights)
-        unroll = 4 if spec["train"]["batch_size"] == 1 else 1  # it pays only for tiny steps
-        scan = partial(lax.scan, partial(train_step, spec), unroll=unroll)
+    def __init__(self, workload, weights):
+        self.state = starting_state(workload, weights)
+        unroll = 4 if workload.rows == 1 else 1  # it pays only for tiny steps
+        scan = partial(lax.scan, partial(train_step, workload.spec), unroll=unroll)
         self.scan = jax.jit(scan, donate_argnums=0)
 
     def epoch(self, x, y):
@@ -138,3 +149,8 @@ class Scan:
             return losses.block_until_ready()
 
         return run
+
+
+def product(left, right):
+    multiply, operands = jax.jit(jnp.matmul), jax.device_put((left, right))
+    return lambda: multiply(*operands).block_until_ready()

@@ -1,25 +1,58 @@
-"""PyTorch, eager and compiled: channels last, a fused optimizer, subnormals flushed."""
+"""PyTorch eager: channels last, a fused optimizer, subnormals flushed."""
 
 from functools import partial
 
 import torch
-import torch._inductor.compile_fx  # otherwise imported on first use, inside the timed first step
+import torch._dynamo  # otherwise the optimizer imports it, inside the timed first step
 import torch.nn.functional as F
 
 # Before any worker thread starts, since each inherits the mode of the thread that starts it.
 torch.set_flush_denormal(True)
 
-OPTIMIZERS = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam}
+OPTIMIZERS = {  # fused, where there is such a kernel
+    "sgd": partial(torch.optim.SGD, fused=True),
+    "momentum": partial(torch.optim.SGD, momentum=0.9, fused=True),
+    "nesterov": partial(torch.optim.SGD, momentum=0.9, nesterov=True, fused=True),
+    "adagrad": partial(torch.optim.Adagrad, fused=True),
+    "rmsprop": partial(torch.optim.RMSprop, foreach=True),
+    "adadelta": partial(torch.optim.Adadelta, foreach=True),
+    "adam": partial(torch.optim.Adam, fused=True),
+}
+LOSSES = {
+    "cross_entropy": F.cross_entropy,
+    "binary_cross_entropy": F.binary_cross_entropy_with_logits,
+    "mse": F.mse_loss,
+    "mae": F.l1_loss,
+    "huber": F.huber_loss,
+}
+IN_PLACE = {
+    "relu": torch.relu_,
+    "leaky_relu": F.leaky_relu_,
+    "elu": F.elu_,
+    "sigmoid": torch.sigmoid_,
+    "tanh": torch.tanh_,
+}
 
 
 def to_torch(name, array):
     """One of graphnet's arrays, in the layout that PyTorch's kernels expect."""
     tensor = torch.tensor(array)
-    if tensor.ndim == 2:
+    if name.startswith("dense") and tensor.ndim == 2:
         tensor = tensor.T.contiguous()
     if tensor.ndim == 4:
         tensor = tensor.permute(3, 2, 0, 1).clone(memory_format=torch.channels_last)
     return tensor.requires_grad_(".running_" not in name)
+
+
+def attention(*inputs, heads):
+    split = (x.unflatten(2, (heads, -1)).transpose(1, 2) for x in inputs)
+    return F.scaled_dot_product_attention(*split).transpose(1, 2).flatten(2)
+
+
+def convolution(node, weight, bias):
+    stride, groups = node.get("stride", 1), node.get("groups", 1)
+    padding = {"valid": 0, "same": node["kernel"] // 2}.get(node["padding"], node["padding"])
+    return lambda x: F.conv2d(x, weight, bias, stride, padding, groups=groups)
 
 
 def layer(node, tensors):
@@ -28,65 +61,85 @@ def layer(node, tensors):
     def own(*names):
         return [tensors.get(f"{node['name']}.{name}") for name in names]
 
-    match node["op"]:
+    weight, bias, gamma, beta = own("weight", "bias", "gamma", "beta")
+    match node.get("op") or node["block"]:
         case "dense":
-            weight, bias = own("weight", "bias")
             return lambda x: F.linear(x, weight, bias)
         case "conv2d":
-            weight, bias = own("weight", "bias")
-            padding = node["kernel"] // 2 if node["padding"] == "same" else 0
-            return lambda x: F.conv2d(x, weight, bias, padding=padding)
+            return convolution(node, weight, bias)
+        case "embedding":
+            return lambda x: F.embedding(x, weight)
+        case "attention":
+            return partial(attention, heads=node["heads"])
         case "batch_norm":
-            arrays = own("running_mean", "running_var", "gamma", "beta")
-            return lambda x: F.batch_norm(x, *arrays, training=True)
+            mean, variance = own("running_mean", "running_var")
+            return lambda x: F.batch_norm(x, mean, variance, gamma, beta, training=True)
+        case "layer_norm":
+            return lambda x: F.layer_norm(x, gamma.shape, gamma, beta)
         case "dropout":
             return partial(F.dropout, p=node["rate"])
-        case "max_pool":
-            return partial(F.max_pool2d, kernel_size=node["size"])
-        case "flatten":
-            return lambda x: x.permute(0, 2, 3, 1).flatten(1)  # a view, with channels last
+        case "max_pool" | "avg_pool" as op:
+            return partial(getattr(F, f"{op}2d"), kernel_size=node["size"])
+        case "global_avg_pool":
+            return lambda x: F.adaptive_avg_pool2d(x, 1).flatten(1) if x.ndim == 4 else x.mean(1)
+        case "flatten":  # a view, with channels last
+            return lambda x: (x.permute(0, 2, 3, 1) if x.ndim == 4 else x).flatten(1)
+        case "add":
+            return torch.add
+        case "softsign_gate":
+            return lambda x: x * (1 + F.softsign(x))
+        case op if op in IN_PLACE:
+            # Nothing else reads an activation's input. But a dense layer gives a sequence as a
+            # view, and writing to a view costs autograd a copy.
+            in_place, anew = IN_PLACE[op], getattr(F, op)
+            return lambda x: anew(x) if x.ndim == 3 else in_place(x)
         case op:
-            # In place where possible: in these networks nothing else reads an activation's input.
-            return {"relu": torch.relu_, "tanh": torch.tanh_, "add": torch.add}[op]
+            return getattr(F, op)
 
 
 class Eager:
-    def __init__(self, spec, weights):
+    def __init__(self, workload, weights):
+        spec = workload.spec
         tensors = {name: to_torch(name, array) for name, array in weights.items()}
         self.layers = [(node, layer(node, tensors)) for node in spec["nodes"]]
+        self.criterion = LOSSES[spec["loss"]["op"]]
         self.parameters = [tensor for tensor in tensors.values() if tensor.requires_grad]
         self.max_norm = next((clip["max_norm"] for clip in spec["passes"]), None)
         options = spec["train"]["optimizer"]
-        self.optimizer = OPTIMIZERS[options["name"]](self.parameters, options["lr"], fused=True)
+        self.optimizer = OPTIMIZERS[options["name"]](self.parameters, options["lr"])
 
     def loss(self, x, y):
         values = {"x": x}
         for node, function in self.layers:
             values[node["name"]] = x = function(*[values[source] for source in node["inputs"]])
-        return F.cross_entropy(x, y)
+        return self.criterion(x, y)
+
+    def clip(self):
+        norm = torch.nn.utils.get_total_norm([p.grad for p in self.parameters], foreach=True)
+        excess = (norm / self.max_norm).clamp(min=1)
+        if self.optimizer.defaults.get("fused") and excess.dtype == torch.float32:
+            self.optimizer.grad_scale = excess  # the fused update divides by it as it goes
+        elif excess > 1:
+            torch._foreach_div_([p.grad for p in self.parameters], excess)
 
     def step(self, x, y):
         loss = self.loss(x, y)
         loss.backward()
         if self.max_norm:
-            # The fused update divides by `grad_scale` as it goes: quicker than `clip_grad_norm_`.
-            norm = torch.nn.utils.get_total_norm([p.grad for p in self.parameters], foreach=True)
-            self.optimizer.grad_scale = (norm / self.max_norm).clamp(min=1)
+            self.clip()
         self.optimizer.step()
         for parameter in self.parameters:
             parameter.grad = None  # `zero_grad`, without its profiler hooks
         return loss.item()
 
     def epoch(self, x, y):
-        x, y = torch.tensor(x), torch.tensor(y, dtype=torch.int64)
+        x, y = torch.from_numpy(x), torch.from_numpy(y)
         if x.ndim == 5:
             x = x.permute(0, 1, 4, 2, 3)  # PyTorch's order of axes; in memory, channels stay last
-        batches = list(zip(x, y, strict=True))
+        batches = list(zip(x, y if y.is_floating_point() else y.long(), strict=True))
         return lambda: [self.step(*batch) for batch in batches]
 
 
-class Compiled(Eager):
-    def __init__(self, spec, weights):
-        super().__init__(spec, weights)
-        # Forward and backward only: a compiled update is no quicker than the fused one.
-        self.loss = torch.compile(self.loss, fullgraph=True, dynamic=False)
+def product(left, right):
+    left, right = torch.tensor(left), torch.tensor(right)
+    return partial(torch.mm, left, right, out=left @ right)

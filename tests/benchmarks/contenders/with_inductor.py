@@ -1,0 +1,13 @@
+"""PyTorch under `torch.compile`. Its imports stay out of the eager contender's memory."""
+
+import torch
+import torch._inductor.compile_fx  # otherwise imported on first use, inside the timed first step
+
+from .with_torch import Eager
+
+
+class Compiled(Eager):
+    def __init__(self, workload, weights):
+        super().__init__(workload, weights)
+        # Forward and backward only: a compiled update is no quicker than the fused one.
+        self.loss = torch.compile(self.loss, fullgraph=True, dynamic=False)

@@ -1,0 +1,164 @@
+"""Networks drawn from a seed, so that tuning cannot fit itself to the usual workloads.
+
+`draw(seed)` is a spec. `drawn(seed)` has it as `.spec`, with its `.dtype` and `.data()`.
+`python -m tests.benchmarks.draws SEED` prints the spec as JSON.
+"""
+
+import json
+import random
+import sys
+
+from .floor import work
+from .measure import CHECKED_STEPS
+from .workloads import Network, Workload
+
+ACTIVATIONS = ["relu", "relu", "leaky_relu", "elu", "softplus", "gelu", "silu", "sigmoid", "tanh"]
+PLUGIN_OP = "softsign_gate"
+LOSSES = ["cross_entropy", "cross_entropy", "binary_cross_entropy", "mse", "mae", "huber"]
+LEARNING_RATES = {
+    "sgd": 1e-3,
+    "momentum": 1e-4,
+    "nesterov": 1e-4,
+    "adagrad": 1e-4,
+    "rmsprop": 1e-5,
+    "adadelta": 0.01,
+    "adam": 1e-4,
+}
+MOST_SECONDS = 0.04  # for a step, as `rough_seconds` reckons
+EPOCH_SECONDS = 0.02
+
+ATTENTION = {  # a block, so that a peer can put its own fused kernel in its place
+    "inputs": ["query", "key", "value"],
+    "params": ["length", "heads", "size", "factor"],
+    "nodes": [
+        *(
+            node
+            for name, axes in {"query": [1, 0, 2], "key": [1, 2, 0], "value": [1, 0, 2]}.items()
+            for node in [
+                {
+                    "name": f"{name}_split",
+                    "op": "reshape",
+                    "inputs": [name],
+                    "shape": ["$length", "$heads", "$size"],
+                },
+                {"name": f"{name}_heads", "op": "transpose", "axes": axes},
+            ]
+        ),
+        {"name": "scores", "op": "matmul", "inputs": ["query_heads", "key_heads"]},
+        {"name": "shares", "op": "scale", "factor": "$factor", "activation": "softmax"},
+        {"name": "mixed", "op": "matmul", "inputs": ["shares", "value_heads"]},
+        {"name": "by_position", "op": "transpose", "axes": [1, 0, 2]},
+        {"name": "joined", "op": "reshape", "shape": ["$length", -1]},
+    ],
+}
+
+
+class Draw(random.Random):
+    """The choices that hold throughout one network, and a method for each kind of network."""
+
+    def spec(self) -> dict:
+        self.batch = self.size(1, 4096)
+        self.activation = self.choice([*ACTIVATIONS, PLUGIN_OP, PLUGIN_OP])
+        self.dropout = self.choice([0, 0, 0.1, 0.3])
+        kind = self.choice(
+            [self.dense, self.dense, self.image, self.image, self.bag, self.attention]
+        )
+        loss, optimizer = self.choice(LOSSES), self.choice(list(LEARNING_RATES))
+        outputs = self.size(2 if loss == "cross_entropy" else 1, 100)
+        rate, clip = LEARNING_RATES[optimizer], self.random() < 0.5
+        name = f"{kind.__name__}, {self.activation}, {loss}, {optimizer}"
+        return {"name": name} | kind().finish(self.batch, optimizer, rate, clip, loss, outputs)
+
+    def size(self, least: int, most: int) -> int:
+        """As likely in any doubling as in any other."""
+        return round(least * (most / least) ** self.random())
+
+    def dense(self) -> Network:
+        return self.hidden(Network(self.size(3, 1500)), self.randint(1, 5))
+
+    def image(self) -> Network:
+        height, width, channels = self.randint(12, 48), self.randint(12, 48), self.randint(1, 3)
+        net, side = Network(height, width, channels), min(height, width)
+        normed = self.random() < 0.6
+        for _ in range(self.randint(1, 4)):
+            kernel = self.choice([k for k in (1, 3, 3, 3, 5, 7) if k < side])
+            stride, padding = self.choice([1, 1, 2]), self.choice([0, kernel // 2])
+            groups = self.choice([g for g in (1, 1, 1, 2, 4, channels) if channels % g == 0])
+            channels = groups * max(1, self.size(6, 96) // groups)
+            window = {"kernel": kernel, "stride": stride, "padding": padding}
+            net.add("conv2d", filters=channels, groups=groups, bias=not normed, **window)
+            if normed:
+                net.add("batch_norm")
+            net.add(self.activation)
+            side = (side + 2 * padding - kernel) // stride + 1
+            if side >= 6 and self.random() < 0.5:
+                net.add(self.choice(["max_pool", "avg_pool"]), size=2)
+                side //= 2
+            if side < 4:
+                break
+        net.add(self.choice(["flatten", "global_avg_pool"]))
+        return self.hidden(net, self.randint(0, 1))
+
+    def bag(self) -> Network:
+        net = Network(self.size(2, 64))
+        net.add("embedding", vocabulary=self.size(20, 5000), units=self.size(4, 128))
+        net.add(self.choice(["flatten", "global_avg_pool"]))
+        return self.hidden(net, self.randint(1, 2))
+
+    def attention(self) -> Network:
+        length, heads, size = self.size(4, 96), self.randint(1, 6), self.size(4, 48)
+        net, units = Network(length), heads * size
+        net.blocks["attention"] = ATTENTION
+        net.add("embedding", vocabulary=self.size(20, 5000), units=units)
+        for _ in range(self.randint(1, 3)):
+            skip, normed = net.last, net.add("layer_norm")
+            query, *others = (net.add("dense", after=normed, units=units) for _ in range(3))
+            sizes = {"length": length, "heads": heads, "size": size, "factor": size**-0.5}
+            net.add("attention", *others, after=query, **sizes)
+            net.add("dense", units=units)
+            skip = net.add("add", skip)
+            net.add("layer_norm")
+            net.add("dense", units=self.size(units, 4 * units))
+            self.activate(net)
+            net.add("dense", units=units)
+            net.add("add", skip)
+        net.add("global_avg_pool")
+        return net
+
+    def hidden(self, net: Network, layers: int) -> Network:
+        norm = self.choice([None, "layer_norm", "batch_norm" if self.batch >= 8 else None])
+        for _ in range(layers):
+            net.add("dense", units=self.size(8, 1200), bias=norm is None)
+            if norm:
+                net.add(norm)
+            self.activate(net)
+        return net
+
+    def activate(self, net: Network) -> None:
+        net.add(self.activation)
+        if self.dropout:
+            net.add("dropout", rate=self.dropout)
+
+
+def rough_seconds(spec: dict, dtype: str) -> float:
+    """A step's time for a peer on two cores. Not measured, so a seed means the same everywhere."""
+    counts, rows = work(spec), spec["train"]["batch_size"]
+    seconds = rows * (counts.training / 50e9 + counts.values / 0.5e9) + counts.weights / 0.5e9
+    return 5e-5 + seconds * (2 if dtype == "float64" else 1)
+
+
+def drawn(seed: int) -> Workload:
+    choices = Draw(seed)
+    dtype = "float64" if choices.random() < 0.15 else "float32"
+    while (seconds := rough_seconds(spec := choices.spec(), dtype)) > MOST_SECONDS:
+        pass
+    name = f"{seed}: {spec['name']}, batch {choices.batch}, {dtype}"
+    return Workload(name, spec, max(CHECKED_STEPS, round(EPOCH_SECONDS / seconds)), dtype)
+
+
+def draw(seed: int) -> dict:
+    return drawn(seed).spec
+
+
+if __name__ == "__main__":
+    print(json.dumps(draw(int(sys.argv[1])), indent=2))

@@ -1,0 +1,48 @@
+"""The least time that a network's products could take here, by the direct method."""
+
+from dataclasses import dataclass
+from math import prod
+
+from graphnet.graph import build_graph
+
+from . import measure
+from .race import call, fresh_process
+
+
+@dataclass(frozen=True)
+class Work:
+    """Multiply-adds for one row, or in `values` and `weights`, numbers held."""
+
+    forward: int
+    backward: int  # to the layers' inputs, but not to the data
+    values: int
+    weights: int
+
+    @property
+    def training(self) -> int:
+        return 2 * self.forward + self.backward  # the weights' gradients cost a forward pass
+
+
+def work(spec: dict) -> Work:
+    graph = build_graph(spec)
+    shapes, arrays, forward, backward = graph.shapes, graph.arrays, 0, 0
+    for node in graph.nodes:
+        if node.op in ("dense", "conv2d"):
+            count = prod(shapes[node.name][:-1]) * prod(arrays[f"{node.name}.weight"].dims)
+        elif node.op == "matmul":
+            count = prod(shapes[node.name]) * shapes[node.inputs[0]][-1]
+        else:
+            continue
+        forward += count
+        backward += 0 if node.inputs[0] == "x" else count
+    values = sum(prod(shape) for shape in shapes.values())
+    return Work(forward, backward, values, sum(prod(array.dims) for array in arrays.values()))
+
+
+def best_rate(libraries: list[str]) -> tuple[float, str]:
+    """The most multiply-adds a second that any of the libraries reaches, and which one does."""
+    rates = []
+    for library in libraries:
+        with fresh_process() as process:
+            rates.append((call(process, measure.product_rate, library), library))
+    return max(rates)
