@@ -1,0 +1,168 @@
+"""Least squares: how the inputs that a layer keeps can stand in for those that it loses."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from math import ceil
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+import graphnet as gn
+from graphnet_passes.statistics import Values, activations_in_pieces
+
+Array: TypeAlias = NDArray[Any]
+
+_MOST_INPUTS = 2048  # of one regression; a wider layer gets several, side by side
+_MOST_PLACES = 4096  # of an image, at which patches are taken
+_PATCHES = 16384  # drawn from all rows together
+_PATCHES_AT_ONCE = 2048
+
+
+@dataclass(eq=False)
+class Regression:
+    """The moments of some inputs of one matrix product, and where its weights lie."""
+
+    weight: str
+    cells: Array  # [inputs, outputs], into the flattened weight
+    units: Array  # of each input
+    adjustable: bool  # whether the weights serve nothing else, and so may change
+    offset: str | None  # the array that can take a constant
+    offset_cells: Array  # [outputs]
+    sign: int
+
+    def __post_init__(self) -> None:
+        self._count = 0
+        self._origin = np.zeros(len(self.units))
+        self._sum = np.zeros(len(self.units))
+        self._products = np.zeros((len(self.units), len(self.units)))
+
+    def add(self, inputs: Array) -> None:
+        """Measured from the first row, a large mean cancels no digits, and a constant is exact."""
+        if not self._count:
+            self._origin = inputs[0].astype(np.float64)
+        shifted = inputs - self._origin
+        self._count += len(inputs)
+        self._sum += shifted.sum(0)
+        self._products += shifted.T @ shifted
+
+    @property
+    def mean(self) -> Array:
+        return self._origin + self._sum / self._count
+
+    @property
+    def mean_square(self) -> Array:
+        variance = self._products.diagonal() / self._count - (self._sum / self._count) ** 2
+        return np.asarray(variance + self.mean**2)
+
+    @cached_property
+    def normalised(self) -> tuple[Array, Array]:
+        """Each input's spread, and the correlations, with a ridge that grows as data gets scarce.
+
+        Both are about the mean if an offset can take that, and otherwise about zero.
+        """
+        shift = self._sum / self._count
+        moments = self._products / self._count - np.outer(shift, shift)
+        if not self.offset:
+            moments += np.outer(self.mean, self.mean)
+        spread = np.sqrt(moments.diagonal().clip(0))
+        divisor = np.where(spread > 0, spread, np.inf)
+        correlations = moments / np.outer(divisor, divisor) * self.adjustable
+        np.fill_diagonal(correlations, 1 + max((len(spread) / self._count) ** 2, 1e-7))
+        return spread, correlations
+
+    def refit(self, removed: Array, weights: Values, masks: Mapping[str, Array]) -> None:
+        """Changes `weights` in place, so that the outputs miss the removed units least."""
+        gone = np.isin(self.units, removed)
+        if not gone.any():
+            return
+        spread, correlations = self.normalised
+        old = weights[self.weight].take(self.cells).astype(np.float64)
+        missed = correlations[:, gone] @ (old[gone] * spread[gone, None])
+        present = masks[self.weight].take(self.cells) if self.weight in masks else True
+        usable = np.broadcast_to(present, old.shape) & (~gone & (spread > 0))[:, None]
+        change = np.zeros_like(old)
+        for inputs, outputs in _equal_columns(usable):
+            block = np.ix_(inputs, outputs)
+            solved = np.linalg.solve(correlations[np.ix_(inputs, inputs)], missed[block])
+            change[block] = solved / spread[inputs, None]
+        weights[self.weight].put(self.cells, old + change)
+        if self.offset:
+            constant = self.mean[gone] @ old[gone] - self.mean @ change
+            offset = weights[self.offset]
+            offset.put(self.offset_cells, offset.take(self.offset_cells) + self.sign * constant)
+
+
+def measure(model: gn.Model, readers: Sequence[gn.Reader], data: gn.Dataset) -> list[Regression]:
+    """The regressions of all readers, from one pass through the data."""
+    rng = np.random.default_rng(model.spec.train.seed)
+    fixed = {name for name, mask in model.masks.items() if not mask.all()}
+    graph = model.layers
+    fixed |= {name for name, array in graph.arrays.items() if graph[array.node].frozen}
+    feeds = [feed for alike in _pooled(readers) for feed in _feeds(alike, fixed, rng)]
+    sources = sorted({source for _, source, _ in feeds})
+    if not sources:
+        return []
+    for piece in activations_in_pieces(model, data, sources, np.arange(data.rows)):
+        # The zero at the end of each row is what padding, at index -1, reads.
+        padded = {
+            name: np.pad(x.reshape(len(x), -1), [(0, 0), (0, 1)]) for name, x in piece.items()
+        }
+        for regression, source, patches in feeds:
+            for inputs in _draw(padded[source], patches, data.rows, rng):
+                regression.add(inputs)
+    return list(dict.fromkeys(regression for regression, _, _ in feeds))
+
+
+def _pooled(readers: Sequence[gn.Reader]) -> list[list[gn.Reader]]:
+    """Readers that use the same arrays in the same way, as a recurrent layer's steps do."""
+    pools = defaultdict(list)
+    for reader in readers:
+        layout = reader.cells().tobytes() if reader.uses > 1 else None
+        pools[reader.weight, reader.offset, layout].append(reader)
+    return list(pools.values())
+
+
+def _feeds(
+    readers: list[gn.Reader], fixed: set[str], rng: np.random.Generator
+) -> Iterator[tuple[Regression, str, Array]]:
+    """Each regression of a pool, with each source and the patches of it that are its inputs."""
+    first, patches = readers[0], [reader.patches() for reader in readers]
+    places = [rng.permutation(each.shape[-1])[:_MOST_PLACES] for each in patches]
+    offset = first.offset
+    if offset and (offset.name in fixed or offset.uses > len(readers)):
+        offset = None
+    for group, cells in enumerate(first.cells()):
+        inputs, outputs = cells.shape
+        for part in np.array_split(np.arange(inputs), ceil(inputs / _MOST_INPUTS)):
+            regression = Regression(
+                weight=first.weight,
+                cells=cells[part],
+                units=first.units[part],
+                adjustable=first.uses == len(readers),
+                offset=offset.name if offset else None,
+                offset_cells=group * outputs + np.arange(outputs),
+                sign=offset.sign if offset else 0,
+            )
+            for reader, each, chosen in zip(readers, patches, places, strict=True):
+                yield regression, reader.source, each[group].T[np.ix_(chosen, part)]
+
+
+def _draw(rows: Array, patches: Array, all_rows: int, rng: np.random.Generator) -> Iterator[Array]:
+    """These rows' share of the patches: at least as many as there are rows."""
+    total = len(rows) * len(patches)
+    count = min(total, len(rows) * ceil(_PATCHES / all_rows))
+    drawn = np.sort(rng.choice(total, count, replace=False))
+    for some in np.array_split(drawn, ceil(count / _PATCHES_AT_ONCE)):
+        row, place = np.divmod(some, len(patches))
+        yield rows.take(row[:, None] * rows.shape[1] + patches[place] % rows.shape[1])
+
+
+def _equal_columns(usable: Array) -> Iterator[tuple[Array, list[int]]]:
+    """Outputs that may use the same inputs are solved for together."""
+    alike = defaultdict(list)
+    for output, column in enumerate(usable.T):
+        alike[column.tobytes()].append(output)
+    return ((np.flatnonzero(usable[:, outputs[0]]), outputs) for outputs in alike.values())
