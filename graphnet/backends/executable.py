@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from graphnet.backends.interpreter import interpret
-from graphnet.backends.memory import Memory
+from graphnet.backends.memory import Memory, assign
 from graphnet.compiler import Schedule, Step
 from graphnet.ir import Array
 from graphnet.ir.frame import Frame
@@ -50,7 +50,7 @@ class Executable(ABC):
             given = inputs[name]
             if given.shape != buffer.shape:
                 raise ValueError(f"{name} has shape {given.shape}, not {buffer.shape}")
-            buffer[...] = self.memory.xp.asarray(given)
+            assign(buffer, given)
 
     def stage(self, data: Inputs) -> Inputs:
         """`data` in the form from which `run_batches` gathers fastest."""
@@ -77,6 +77,15 @@ class Executable(ABC):
 
     @abstractmethod
     def _run(self, frame: Frame) -> bool: ...
+
+    def _check_batches(self, data: Inputs, order: NDArray[np.int64], rows: NDArray[Any]) -> None:
+        """Generated code checks no bounds."""
+        if rows.min() < 0 or rows.max() > self.capacity or rows.sum() > len(order):
+            raise ValueError("the frames ask for more rows than there is room or order for")
+        first, last = order.min(initial=0), order.max(initial=-1)
+        for name, tensor in self._inputs.items():
+            if data[name].shape[1:] != tensor.dims or first < 0 or last >= len(data[name]):
+                raise ValueError(f"{name} of shape {data[name].shape} lacks the rows asked for")
 
     def _resize(self, rows: int) -> None:
         if not 0 <= rows <= self.capacity:

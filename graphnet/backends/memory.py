@@ -22,6 +22,14 @@ def aligned_zeros(shape: Dims, dtype: DTypeLike) -> NDArray[Any]:
     return block[start : start + size].view(dtype).reshape(shape)
 
 
+def assign(array: Array, values: Array) -> None:
+    """`array[...] = values`, which CuPy refuses for values on the host. The shapes are equal."""
+    if isinstance(array, np.ndarray) or not isinstance(values, np.ndarray):
+        array[...] = values
+    else:
+        array.set(np.asarray(values, array.dtype, order="C"))
+
+
 class Memory:
     def __init__(
         self, schedule: Schedule, arrays: Mapping[str, Array], capacity: int, xp: Any = np
@@ -52,7 +60,7 @@ class Memory:
             return self._array(tensor.attrs["name"], tensor.dims).reshape(shape)
         if tensor.op == "literal":
             literal = self._zeros(shape)
-            literal[...] = self.xp.asarray(np.frombuffer(tensor.attrs["values"]).reshape(shape))
+            assign(literal, np.frombuffer(tensor.attrs["values"]).reshape(shape))
             return literal
         start = self.plan.spans[tensor].start // self.dtype.itemsize
         return self._arena[start : start + prod(shape)].reshape(shape)

@@ -3,9 +3,12 @@
 A nest holds no name and no address. Steps that differ only in those share one kernel.
 """
 
+from math import inf
 from typing import Literal, NamedTuple
 
 from graphnet.ir import Dims
+
+IDENTITY = {"add": 0.0, "maximum": -inf}  # what an accumulator starts from
 
 
 class Lookup(NamedTuple):
@@ -87,3 +90,9 @@ class Nest(NamedTuple):
     @property
     def accumulators(self) -> list[Output]:
         return [output for output in self.outputs if output.combine != "store"]
+
+    def loading_product(self, access: Access) -> "Nest":
+        """What is left to do once the product is in memory."""
+        load = Instruction("load", access=access)
+        rest = tuple(load if each.op == "product" else each for each in self.instructions)
+        return self._replace(instructions=rest, product=None)

@@ -112,7 +112,7 @@ class _Builder:
         sizes |= zip(operands[0][0], operands[0][1].dims, strict=True)
         summed = [c for c in sizes if c not in result]
         axes = [(sizes[c], (left[c], right[c])) for c in summed]
-        depths = tuple(Depth(extent, *strides) for extent, strides in _merged(axes, over_rows))
+        depths = tuple(Depth(extent, *strides) for extent, strides in merged_axes(axes, over_rows))
         left_access, right_access = (
             access._replace(strides=tuple(strides.get(c, 0) for c in f"_{result}"))
             for access, strides in zip(accesses, (left, right), strict=True)
@@ -147,7 +147,7 @@ def _layout(tensor: Tensor) -> Layout:
 def _merge_loops(nest: Nest) -> Nest:
     accesses = list(dict.fromkeys(nest.accesses))
     strides = zip(*(access.strides for access in accesses), strict=True)
-    axes = _merged(list(zip(nest.extents, strides, strict=True)), nest.batched)
+    axes = merged_axes(list(zip(nest.extents, strides, strict=True)), nest.batched)
     if nest.product and nest.batched and len(axes) == 1:
         # A product's columns are fixed in number, so they cannot merge with the rows.
         [(extent, steps)] = axes
@@ -167,7 +167,7 @@ def _merge_loops(nest: Nest) -> Nest:
     )
 
 
-def _merged(axes: Sequence[_Axis], starts_with_rows: bool) -> list[_Axis]:
+def merged_axes(axes: Sequence[_Axis], starts_with_rows: bool) -> list[_Axis]:
     """Drops axes of one element, and joins neighbours that every stride runs across evenly."""
     merged = [axes[0]] if starts_with_rows else []
     for extent, strides in axes[starts_with_rows:]:

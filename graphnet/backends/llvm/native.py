@@ -101,15 +101,6 @@ class NativeExecutable(Executable):
             self._segments = segments
         return self._segments
 
-    def _check_batches(self, data: Inputs, order: NDArray[np.int64], rows: NDArray[Any]) -> None:
-        """Generated code checks no bounds."""
-        if rows.min() < 0 or rows.max() > self.capacity or rows.sum() > len(order):
-            raise ValueError("the frames ask for more rows than there is room or order for")
-        first, last = order.min(initial=0), order.max(initial=-1)
-        for name, tensor in self._inputs.items():
-            if data[name].shape[1:] != tensor.dims or first < 0 or last >= len(data[name]):
-                raise ValueError(f"{name} of shape {data[name].shape} lacks the rows asked for")
-
 
 def emit_llvm(schedule: Schedule, capacity: int, threads: int, target: Target | None = None) -> str:
     """The kernels of a schedule as LLVM IR, after the order in which they are called."""

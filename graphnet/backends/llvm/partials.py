@@ -20,10 +20,6 @@ def split_product(nest: Nest) -> tuple[Nest, Nest]:
     """A nest that only adds the product to one more argument, and one that does the rest."""
     sums = Access(nest.argument_count, Layout.dense(nest.extents).strides)
     nest = nest._replace(argument_count=nest.argument_count + 1)
-    product, load = Instruction("product"), Instruction("load", access=sums)
     added = Output("add", 0, sums, prod(nest.extents), False)
-    rest = tuple(load if each == product else each for each in nest.instructions)
-    return (
-        nest._replace(instructions=(product,), outputs=(added,)),
-        nest._replace(instructions=rest, product=None),
-    )
+    product = nest._replace(instructions=(Instruction("product"),), outputs=(added,))
+    return product, nest.loading_product(sums)

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from graphnet.backends.llvm.code import I32, I64, POINTER, Integer, Type, Value
 from graphnet.backends.llvm.kernel import Kernel
 from graphnet.backends.llvm.spelling import as_number, spell
-from graphnet.backends.llvm.vectors import IDENTITY, for_vectors
-from graphnet.backends.nest import Access, Instruction, Nest, Output
+from graphnet.backends.llvm.vectors import for_vectors
+from graphnet.backends.nest import IDENTITY, Access, Instruction, Nest, Output
 from graphnet.ir import Dims, random
 
 

@@ -1,13 +1,11 @@
 """The vectorised loop, with its tail and its reductions."""
 
 from collections.abc import Callable, Sequence
-from math import inf
 
 from graphnet.backends.llvm.code import Integer, Value
 from graphnet.backends.llvm.kernel import Kernel
 from graphnet.backends.llvm.spelling import spell
-
-IDENTITY = {"add": 0.0, "maximum": -inf}
+from graphnet.backends.nest import IDENTITY
 
 
 def for_vectors(
