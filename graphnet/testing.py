@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from graphnet.backends import Backend, available_backends
+from graphnet.backends import Backend, assign, available_backends
 from graphnet.compiler import Program, build_schedule
 from graphnet.compiler.autodiff import backpropagate
 from graphnet.graph import initial_array
@@ -116,7 +116,7 @@ class _Runner:
     def results(self) -> Values:
         """For the values that the case has now."""
         for name, array in self._arrays.items():
-            array[...] = self._case.arrays[name]
+            assign(array, self._case.arrays[name])
         executable = self._executable
         executable.run(self._case.inputs, self._case.frame)
         names = executable.schedule.results

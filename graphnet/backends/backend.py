@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from graphnet.backends import cuda
 from graphnet.backends.executable import Executable, Interpreter
 from graphnet.backends.llvm import MAX_THREADS, NativeExecutable, usable_cores
 from graphnet.backends.memory import Memory, aligned_zeros
@@ -14,7 +15,7 @@ from graphnet.compiler import Schedule
 from graphnet.errors import BackendError, suggest
 from graphnet.ir import Array
 
-_NAMES = ["numpy"]
+_NAMES = ["numpy", "cupy"]
 _FLOAT_TYPES = ("float32", "float64", np.float32, np.float64)
 
 
@@ -24,6 +25,7 @@ class Backend:
     jit: bool
     dtype: np.dtype[Any]
     threads: int
+    tf32: bool  # whether cuBLAS may round the factors of a product to 10 bits
 
     def __init__(
         self,
@@ -31,6 +33,7 @@ class Backend:
         jit: bool = True,
         dtype: DTypeLike = "float32",
         threads: int | None = None,
+        tf32: bool = False,
     ):
         if name not in _NAMES:
             raise BackendError(f"unknown backend {name!r}. {suggest(str(name), _NAMES)}")
@@ -40,30 +43,51 @@ class Backend:
             threads = min(usable_cores(), MAX_THREADS)
         if not (isinstance(threads, int | np.integer) and 1 <= threads <= MAX_THREADS):
             raise BackendError(f"threads must be from 1 to {MAX_THREADS}, not {threads!r}")
-        vars(self).update(name=name, jit=bool(jit), dtype=np.dtype(dtype), threads=int(threads))
+        if tf32 and not (name == "cupy" and jit and np.dtype(dtype) == np.float32):
+            raise BackendError("tf32 needs backend='cupy', jit=True and dtype='float32'")
+        if name == "cupy":
+            cuda.load_cupy()  # to fail now, and not at the first step
+        vars(self).update(name=name, jit=bool(jit), dtype=np.dtype(dtype))
+        vars(self).update(threads=int(threads), tf32=bool(tf32))
 
     def __str__(self) -> str:
         return f"{self.name} ({'generated code' if self.jit else 'interpreter'})"
 
     def allocate(self, values: ArrayLike) -> Array:
         """An array that executables can be bound to. Change it only in place."""
+        if self.name == "cupy":
+            with cuda.device_memory():
+                return cuda.load_cupy().asarray(np.asarray(values, self.dtype, order="C"))
         array = aligned_zeros(np.shape(values), self.dtype)
         array[...] = values
         return array
 
     def to_numpy(self, array: Array) -> NDArray[Any]:
-        return np.array(array)
+        """A copy."""
+        return np.array(array) if self.name == "numpy" else cuda.on_host(array)
 
     def build(self, schedule: Schedule, arrays: Mapping[str, Array], capacity: int) -> Executable:
+        if self.name == "cupy":
+            return self._build_on_gpu(schedule, arrays, capacity)
         memory = Memory(schedule, arrays, capacity)
         if self.jit:
             return NativeExecutable(schedule, memory, self.threads)
         return Interpreter(schedule, memory)
 
+    @cuda.device_memory()
+    def _build_on_gpu(
+        self, schedule: Schedule, arrays: Mapping[str, Array], capacity: int
+    ) -> Executable:
+        memory = Memory(schedule, arrays, capacity, cuda.load_cupy())
+        if self.jit:
+            return cuda.CudaExecutable(schedule, memory, self.tf32)
+        return cuda.DeviceInterpreter(schedule, memory)
+
 
 def available_backends(dtype: DTypeLike = "float32", threads: int | None = None) -> list[Backend]:
     """Every way to run a schedule on this machine, the interpreter first."""
-    return [Backend(name, jit, dtype, threads) for name in _NAMES for jit in (False, True)]
+    names = [name for name in _NAMES if name != "cupy" or cuda.is_usable()]
+    return [Backend(name, jit, dtype, threads) for name in names for jit in (False, True)]
 
 
 def capacity_for(rows: int, batch_size: int) -> int:

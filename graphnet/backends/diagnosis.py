@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from graphnet.backends.backend import Backend
+from graphnet.backends.cuda import on_host
 from graphnet.backends.executable import Executable, Inputs, Interpreter
 from graphnet.backends.interpreter import interpret
-from graphnet.backends.memory import Memory
+from graphnet.backends.memory import Memory, assign
 from graphnet.compiler import Phase, Schedule, Step
 from graphnet.ir import Array, Kind, Tensor
 from graphnet.ir.frame import Frame
@@ -31,6 +32,7 @@ def first_non_finite(
     schedule: Schedule, arrays: Mapping[str, Array], inputs: Inputs, frame: Frame
 ) -> Fault | None:
     """The earliest value that led to a failed guard. An overflow that did no harm is passed by."""
+    arrays, inputs = _all_on_host(arrays), _all_on_host(inputs)
     replay = Interpreter(schedule, Memory(schedule, arrays, max(frame.rows, 1)))
     replay.load(inputs, frame.rows)
     bad: dict[Tensor, Step] = {}
@@ -57,6 +59,7 @@ def compare_steps(
     frame: Frame,
 ) -> list[StepDifference]:
     """Each step starts from the interpreter's values, so that a difference is that step's own."""
+    inputs = _all_on_host(inputs)
 
     def prepared(backend: Backend) -> Executable:
         copies = {name: backend.allocate(values) for name, values in arrays.items()}
@@ -77,12 +80,16 @@ def compare_steps(
         for other in others:
             other.run_step(step, frame)
             pairs = list(zip(outputs(reference, step), outputs(other.memory, step), strict=True))
-            differences.append(max(_difference(*pair) for pair in pairs))
+            differences.append(max(_difference(x, on_host(actual)) for x, actual in pairs))
             for expected, actual in pairs:
-                actual[...] = expected
+                assign(actual, expected)
         sized = [*step.stores, *step.writes.values(), *step.reads]
         found.append(StepDifference(step, max(_magnitude(seen[x]) for x in sized), differences))
     return found
+
+
+def _all_on_host(arrays: Mapping[str, Array]) -> Inputs:
+    return {name: on_host(array) for name, array in arrays.items()}
 
 
 def _magnitude(values: NDArray[Any]) -> float:

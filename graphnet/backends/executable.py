@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Any, final
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -99,7 +99,6 @@ class Executable(ABC):
         }
 
 
-@final
 class Interpreter(Executable):
     """Makes one array call for each primitive."""
 

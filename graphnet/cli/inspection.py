@@ -1,4 +1,4 @@
-"""The commands that look at a network: check, compile, render and compare."""
+"""The commands that look at a network: check, compile and compare."""
 
 from enum import StrEnum
 from pathlib import Path
@@ -7,19 +7,18 @@ from typing import Annotated, Any
 import typer
 
 from graphnet import training
-from graphnet.backends import capacity_for, emit_llvm
-from graphnet.cli.destinations import check_result_path
-from graphnet.cli.display import counted, note, shortened, show_heading, show_json, show_table
+from graphnet.backends import capacity_for, emit_cuda, emit_llvm
+from graphnet.cli.display import counted, shortened, show_heading, show_json, show_table
 from graphnet.cli.options import Json, Plugins, Source
 from graphnet.compiler import Schedule
 from graphnet.graph import Graph, build_graph
-from graphnet.render import draw
 from graphnet.spec import load_spec
 from graphnet.training import Model, is_model_file
 
 
 class Language(StrEnum):
     LLVM = "llvm"
+    CUDA = "cuda"
 
 
 def check(source: Source, json: Json = False, plugin: Plugins = None) -> None:
@@ -58,33 +57,15 @@ def compile_(
         _show_schedule(schedule, json)
         return
     batch_size = model.spec.train.batch_size
-    code = emit_llvm(schedule, capacity_for(batch_size, batch_size), model.backend.threads)
+    capacity = capacity_for(batch_size, batch_size)
+    if emit is Language.CUDA:
+        code = emit_cuda(schedule, capacity)
+    else:
+        code = emit_llvm(schedule, capacity, model.backend.threads)
     if json:
         show_json({emit.value: code})
     else:
         typer.echo(code)
-
-
-def render(
-    source: Source,
-    out: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="A .svg, .png, .pdf or .dot file. Left out, print DOT."),
-    ] = None,
-    json: Json = False,
-    plugin: Plugins = None,
-) -> None:
-    """Draw the graph."""
-    graph = _graph_of(source)
-    if out:
-        check_result_path(out, [source])
-    dot = draw(graph, out)
-    if json:
-        show_json({"file": out, "dot": dot})
-    elif out:
-        note(f"Wrote {out}.")
-    else:
-        typer.echo(dot, nl=False)
 
 
 def compare(source: Source, json: Json = False, plugin: Plugins = None) -> None:

@@ -38,7 +38,7 @@ ModelOut = Annotated[
     Path | None, Option(metavar="MODEL", help="Where to save. Left out, a free name is chosen.")
 ]
 Force = Annotated[bool, Option("--force", help="Replace existing files.")]
-BackendName = Annotated[str, Option(metavar="NAME", help="What to run on.")]
+BackendName = Annotated[str, Option(metavar="NAME", help="numpy for the CPU, or cupy for a GPU.")]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Plugins = Annotated[
     list[Path] | None,

@@ -6,7 +6,7 @@ from typing import Any, NoReturn, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from graphnet.backends import Backend
+from graphnet.backends import Backend, as_cupy, assign, is_on_gpu, on_host
 from graphnet.compiler import Program
 from graphnet.errors import DataError, ModelFileError, suggest
 from graphnet.graph import Graph, initial_array
@@ -51,7 +51,7 @@ class Arrays:
     def set_weights(self, given: Mapping[str, ArrayLike]) -> None:
         """Changes nothing unless every value is acceptable. Masked entries stay zero."""
         for name, values in self.checked(given).items():
-            self.weights[name][...] = values
+            assign(self.weights[name], values)
             self._changed(name)
 
     def set_masks(self, given: Mapping[str, ArrayLike]) -> None:
@@ -62,7 +62,7 @@ class Arrays:
         for name, mask in masks.items():
             kept = mask * self._fixed_masks.get(name, 1)
             if name in self.masks:
-                self.masks[name][...] = kept
+                assign(self.masks[name], np.asarray(kept))
             else:
                 self.masks[name] = self._backend.allocate(kept)
             self._changed(name)
@@ -102,6 +102,8 @@ class Arrays:
     def _as_values_of(self, name: str, given: ArrayLike) -> NDArray[Any]:
         if name not in self.weights:
             raise DataError(f"the model has no array {name!r}. {suggest(str(name), self.weights)}")
+        if is_on_gpu(given):
+            given = on_host(as_cupy(given))
         try:
             with np.errstate(over="raise"):
                 values = np.asarray(given).astype(self._backend.dtype, casting="same_kind")
