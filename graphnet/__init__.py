@@ -56,6 +56,7 @@ from graphnet.training import (
     compare,
     compile,
     load,
+    plot,
     render,
 )
 
@@ -111,6 +112,7 @@ __all__ = [
     "math",
     "ops",
     "optimizers",
+    "plot",
     "register",
     "render",
     "testing",

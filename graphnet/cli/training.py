@@ -2,14 +2,14 @@
 
 import time
 from dataclasses import asdict, dataclass
-from math import prod
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from graphnet import training
-from graphnet.cli.destinations import model_paths
+from graphnet.cli.destinations import check_result_path, model_paths
 from graphnet.cli.display import counted, metric_cells, note, show_json, show_table
 from graphnet.cli.holdout import Holdout, hold_out, parse_validation
 from graphnet.cli.options import (
@@ -27,10 +27,14 @@ from graphnet.cli.options import (
     Validation,
 )
 from graphnet.errors import DataError
+from graphnet.render.charts import CHART_FORMATS
+from graphnet.render.files import format_of
 from graphnet.spec import DataSpec, PassSpec, Spec, load_spec
 from graphnet.training import Model, is_model_file
 from graphnet.training.passes import pending
 from graphnet.training.programs import require_loss
+
+_CRITERIA = ("obd", "magnitude", "random")  # those that --curves compares
 
 
 @dataclass(frozen=True)
@@ -43,10 +47,7 @@ class Result:
 
     @classmethod
     def of(cls, model: Model, file: Path, data: Holdout) -> "Result":
-        arrays = model.core.graph.arrays.values()
-        declared = sum(prod(array.dims) for array in arrays if array.trainable)
-        masked = sum(int((~mask).sum()) for mask in model.masks.values())
-        return cls(file, declared - masked, model.evaluate(data.judged))
+        return cls(file, model.costs.parameters, model.evaluate(data.judged))
 
 
 def train(
@@ -106,6 +107,13 @@ def prune(
     validation: Validation = None,
     out: ModelOut = None,
     force: Force = False,
+    curves: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help="Also prune by the other criteria, and chart them all as .svg, .png or .pdf.",
+        ),
+    ] = None,
     backend: BackendName = "numpy",
     json: Json = False,
     plugin: Plugins = None,
@@ -119,11 +127,20 @@ def prune(
     held_out = parse_validation(validation)
     stem = f"{model_file.stem.removesuffix('.unpruned')}.pruned"
     [path] = model_paths(out, stem, [""], _files(model_file, data, held_out), force)
+    if curves:
+        format_of(curves, CHART_FORMATS)
+        check_result_path(curves, _files(model_file, data, held_out))
 
     parts = hold_out(model, data, target, held_out)
     note(f"Pruning {model_file} on {counted(parts.train.rows, 'row')}.")
-    pruned = model.apply("obd", parts.train, validation=parts.validation, **options)
-    pruned.save(path)
+    apply = partial(model.apply, "obd", parts.train, validation=parts.validation, **options)
+    pruned = apply()
+    pruned.save(path, optimizer=False)
+    if curves:
+        others = [name for name in _CRITERIA if name != options.get("criterion", "obd")]
+        note(f"Pruning again, by {' and by '.join(others)}.")
+        training.plot([pruned, *(apply(criterion=name) for name in others)], curves)
+        note(f"Wrote {curves}.")
     if not json:
         typer.echo(f"{pruned.report}\n")
     _show(

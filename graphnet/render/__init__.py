@@ -1,5 +1,5 @@
 """Pictures of a network."""
 
-from graphnet.render.files import draw
+from graphnet.render.files import draw, draw_saliency
 
-__all__ = ["draw"]
+__all__ = ["draw", "draw_saliency"]

@@ -1,6 +1,6 @@
 """The layer graph as DOT: inputs, nodes and losses, with shapes on the wires."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from graphnet.graph import Graph
@@ -19,11 +19,13 @@ _LOOKS = {
 }
 
 
-def to_dot(graph: Graph) -> str:
+def to_dot(graph: Graph, looks: Mapping[str, Mapping[str, str]] = {}, summary: str = "") -> str:
+    """`looks` replaces the attributes of nodes, and `summary` the line under the title."""
     from graphviz import Digraph
 
+    heading = title(graph.spec.name or "", summary or _summary(graph))
     dot = Digraph(
-        graph_attr={"label": _title(graph), "labelloc": "t", "fontname": _FONT}
+        graph_attr={"label": heading, "labelloc": "t", "fontname": _FONT}
         | {"ranksep": "0.2", "nodesep": "0.35", "pad": "0.25"},
         node_attr={"shape": "box", "style": "rounded,filled", "fontname": _FONT}
         | {"margin": "0.14,0.07", "width": "1.7"},
@@ -37,19 +39,18 @@ def to_dot(graph: Graph) -> str:
         dot.node(ids[name], card(name, "input", options_text(scaling)), **_LOOKS["data"])
     for node in graph.nodes:
         border = {"penwidth": "2"} if node.name in graph.outputs else {}
-        dot.node(ids[node.name], _node_card(graph, node), **_LOOKS[_role(graph, node)], **border)
+        usual = {"label": _node_card(graph, node), **_LOOKS[_role(graph, node)]}
+        dot.node(ids[node.name], **looks.get(node.name, usual), **border)
     _add_wires(dot, graph, ids)
     _add_losses(dot, graph, ids)
     return str(dot.source)
 
 
-def _title(graph: Graph) -> str:
+def _summary(graph: Graph) -> str:
     parameters = sum(facts["parameters"] for facts in graph.network.nodes.values())
     summary = f"{plural(len(graph.nodes), 'node')}, {plural(parameters, 'parameter')}"
     pending = ", ".join(entry.name for entry in graph.spec.passes)
-    return title(
-        graph.spec.name or "", f"{summary}; passes to come: {pending}" if pending else summary
-    )
+    return f"{summary}; passes to come: {pending}" if pending else summary
 
 
 def _role(graph: Graph, node: Node) -> str:

@@ -15,10 +15,11 @@ _LINE_LENGTH = 40
 _VALUE_LENGTH = 24
 
 
-def card(heading: str, subject: str, *notes: str) -> str:
-    """A bold heading, a line that says what it is, and small print."""
+def card(heading: str, subject: str, *notes: str, below: str = "") -> str:
+    """A bold heading, a line that says what it is, small print, and perhaps a table below."""
     small_print = (_line(part, 9, FAINT_INK) for note in notes for part in wrap(note, _LINE_LENGTH))
-    return _table(_line(heading, 12, INK, "<B>{}</B>"), _line(subject, 11, INK), *small_print)
+    lines = _line(heading, 12, INK, "<B>{}</B>"), _line(subject, 11, INK), *small_print
+    return _table(*lines, below and f"<TR><TD>{below}</TD></TR>")
 
 
 def title(heading: str, summary: str) -> str:

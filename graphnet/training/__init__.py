@@ -6,6 +6,7 @@ from graphnet.training.examples import Examples
 from graphnet.training.files import is_model_file
 from graphnet.training.history import History
 from graphnet.training.model import Model
+from graphnet.training.pictures import plot
 from graphnet.training.report import Report
 from graphnet.training.steps import NodeTrace
 
@@ -20,5 +21,6 @@ __all__ = [
     "compile",
     "is_model_file",
     "load",
+    "plot",
     "render",
 ]

@@ -1,17 +1,20 @@
 """The functions that make models, and those that take either a model or a spec."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 from numpy.typing import DTypeLike
 
 from graphnet.backends import Backend, available_backends
+from graphnet.errors import GraphnetError
 from graphnet.graph import build_graph
-from graphnet.render import draw
+from graphnet.render import draw, draw_saliency
 from graphnet.spec import SpecLike
 from graphnet.training import files, saved
 from graphnet.training.comparison import Comparison, compare_backends, random_batch
 from graphnet.training.core import Core
 from graphnet.training.model import Model
+from graphnet.training.pictures import pruning_report
 
 
 def compile(
@@ -40,9 +43,19 @@ def load(
     return Model(saved.unpack(files.read(path), str(path), backend, jit, dtype, threads))
 
 
-def render(subject: Model | SpecLike, path: files.PathName | None = None) -> str:
+def render(
+    subject: Model | SpecLike,
+    path: files.PathName | None = None,
+    view: Literal["graph", "saliency"] = "graph",
+) -> str:
     """Draws the layer graph as SVG, PNG, PDF or DOT, by the suffix. Returns the DOT text."""
-    return draw(subject.layers if isinstance(subject, Model) else build_graph(subject), path)
+    graph = subject.layers if isinstance(subject, Model) else build_graph(subject)
+    match view:
+        case "graph":
+            return draw(graph, path)
+        case "saliency":
+            return draw_saliency(graph, pruning_report(subject), path)
+    raise GraphnetError(f'there is no view {view!r}, only "graph" and "saliency".')
 
 
 def compare(

@@ -1,13 +1,31 @@
+import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
+from numpy.testing import assert_array_equal
 
 import graphnet as gn
-from graphnet_passes.obd.plan import plan_rounds
-from tests.passes.nets import CONVOLUTIONAL, IMAGE, TWO_LAYERS, build, dense, rows, scrambled
+from graphnet_passes.obd.loop import Pruning
+from graphnet_passes.obd.plan import Effort, Schedule
+from graphnet_passes.obd.report import Round
+from graphnet_passes.obd.retraining import Retraining
+from tests.passes.nets import (
+    CONVOLUTIONAL,
+    IMAGE,
+    TWO_LAYERS,
+    assert_same,
+    build,
+    dense,
+    node,
+    rows,
+    scrambled,
+)
 
 DATA = rows(40, 4), rows(40, 4, seed=1)
+LABELLED = DATA[0], DATA[0][:, :3].argmax(1)
+BRIEFLY = {"rounds": 3, "retrain_epochs": 3}
 
 
 def left(model):
@@ -18,15 +36,29 @@ def cut(model, data=DATA, **options):
     return model.apply("obd", *data, retrain_epochs=0, **options)
 
 
+def classifier(**last):
+    nodes = [dense("h", units=16, activation="relu"), dense("y", units=3, **last)]
+    train = {"optimizer": {"name": "adam", "lr": 0.05}, "epochs": 10}
+    return build(nodes, "batch_norm", "dropout", loss={"op": "cross_entropy"}, train=train)
+
+
+@pytest.fixture(scope="module")
+def trained():
+    model = classifier()
+    model.fit(*LABELLED)
+    return model
+
+
 @pytest.mark.parametrize(("criterion", "kept"), [("obd", [1, 0]), ("magnitude", [0, 2])])
 def test_a_small_weight_on_a_large_input_matters_more(criterion, kept):
     model = build([dense("y", units=1, init=[[1], [2]])], shape=[2])
     x = np.array([[10.0, 1], [-10, 1]])
     result = cut(model, (x, model.predict(x)), remove=0.5, criterion=criterion)
     assert result.weights["y.weight"].ravel().tolist() == kept
-    if criterion == "obd":  # For a linear model at its minimum the prediction is exact.
-        assert result.report.rows[1]["predicted_rise"] == pytest.approx(4)
-        assert result.report.rows[1]["loss"] == pytest.approx(4)
+    row = result.report.rows[1]
+    # For a linear model at its minimum the prediction is exact.
+    expected = (4, 4, 4) if criterion == "obd" else (None, 100, 100)
+    assert (row["predicted_rise"], row["rise"], row["loss"]) == expected
 
 
 @pytest.mark.parametrize(("nodes", "shape"), [(TWO_LAYERS, (4,)), (CONVOLUTIONAL, IMAGE)])
@@ -37,7 +69,16 @@ def test_one_ranking_spans_all_layers(nodes, shape):
     kept = np.concatenate([result.masks[name] for name in model.prunable], None)
     assert kept.mean() == 0.75
     assert saliency[kept].min() >= saliency[~kept].max()
-    assert not model.masks
+
+
+def test_many_outputs_are_ranked_by_sampled_curvature():
+    model, data = (
+        build([dense("h", activation="tanh"), dense("y", units=17)]),
+        (DATA[0], rows(40, 17)),
+    )
+    sampled, weight = model.curvature(*data, sampled=True)["h.weight"], model.weights["h.weight"]
+    found = cut(model, data, remove=0).report.details["saliency"]["h.weight"]
+    assert found["sum"] == pytest.approx((sampled * weight**2).sum() / 2, rel=1e-4)
 
 
 def test_each_layer_keeps_a_weight_and_the_report_says_what_was_reached():
@@ -65,31 +106,151 @@ def test_nodes_narrows_it_and_frozen_layers_stay():
         cut(model, nodes=["a"])
 
 
-@pytest.mark.parametrize(("rounds", "steps"), [(1, 50), (7, 100), (20, 3)])
-def test_the_plan_spends_all_steps_and_slows_toward_the_end(rounds, steps):
-    plan = plan_rounds(10**6, 0.9, rounds, steps)
-    kept = np.log([10**6, *(keep for keep, _ in plan)])
-    assert (len(plan), plan[-1].keep, sum(each.steps for each in plan)) == (rounds, 10**5, steps)
-    assert (np.diff(kept, 2) > 0).all()
+@pytest.mark.parametrize(("count", "steps"), [(1, 50), (7, 100), (20, 3)])
+def test_the_schedule_spends_all_steps_and_slows_toward_the_end(count, steps):
+    plan, rounds = Schedule(Effort(count, steps)), [Round(10**6, None, None, {})]
+    while not plan.is_over(rounds):
+        rounds.append(Round(plan.keep(rounds, lambda exact: 10**5), None, None, {}))
+    spent, anneals = zip(*map(plan.training, range(1, count + 1)), strict=True)
+    assert (len(rounds), rounds[-1].left, sum(spent)) == (count + 1, 10**5, steps)
+    assert anneals == (False,) * (count - 1) + (True,)
+    assert (np.diff(np.log([each.left for each in rounds]), 2) > 0).all()
+
+
+def test_a_deeper_cut_gets_more_rounds_and_more_training():
+    efforts = [Effort.for_cut(share, epoch_steps=400) for share in (0.9, 0.5, 0.1, 0.01)]
+    assert (np.diff(efforts, axis=0) > 0).all()
 
 
 def test_in_a_spec_it_runs_when_training_ends_and_its_masks_hold():
     entry = {"pass": "obd", "remove": 0.75, "rounds": 2, "retrain_epochs": 2}
     model = build(TWO_LAYERS, entry, train={"epochs": 2, "early_stopping": {}})
     model.fit(*DATA, validation=DATA)
-    assert [row["weights"] for row in model.report.rows] == [48, 17, 12]
+    assert [row["left"] for row in model.report.rows] == [48, 17, 12]
     assert (model.spec.passes, model.spec.train.epochs) == ((), 2)
     model.fit(*DATA, validation=DATA)
     assert sum(left(model).values()) == 12
 
 
+def test_the_original_stays_as_it_was_and_the_result_has_its_settings(trained):
+    before = trained.weights
+    result = trained.apply("obd", *LABELLED, **BRIEFLY)
+    np.testing.assert_equal(dict(trained.weights), dict(before))
+    assert (trained.masks, trained.report) == ({}, None)
+    assert result.spec == trained.spec
+    assert result.report.rows[-1]["loss"] == pytest.approx(result.evaluate(*LABELLED)["loss"], 1e-4)
+
+
+@pytest.mark.parametrize("last", [{}, {"activation": "softmax"}])
+def test_the_teachers_answers_are_its_softened_logits(last):
+    model = scrambled(classifier(**last))
+    logits = model.activations(DATA[0], "y", before_activation=True)["y"]
+    lessons = Retraining(model, model.core.intake.examples(*LABELLED), teaches=True).lessons
+    powers = np.exp(logits / 3)
+    assert_same(lessons.targets["(teacher) y"], powers / powers.sum(1, keepdims=True))
+
+
+def test_distillation_is_cross_entropy_on_cooled_logits():
+    loss = {"op": "distillation", "temperature": 2}
+    model = build([dense("y", units=3)], loss=loss)
+    nodes = [dense("y", units=3), node("cooled", "scale", factor=0.5)]
+    plain = build(nodes, loss={"op": "cross_entropy", "weight": 4})
+    assert_same(model.evaluate(*LABELLED)["loss"], plain.evaluate(*LABELLED)["loss"])
+    assert_same(model.curvature(*LABELLED)["y.weight"], plain.curvature(*LABELLED)["y.weight"])
+
+
+@pytest.mark.parametrize("goal", [{"remove": 0.8}, {"max_drop": 0.1}, {"level": "unit"}])
+def test_a_run_goes_on_from_any_round_to_the_same_bits(trained, goal, tmp_path):
+    examples = trained.core.intake.examples(*LABELLED)
+    options, data = gn.PassSpec.of("obd", **goal, **BRIEFLY).plugin, gn.Examples(examples, examples)
+    state = Pruning(options, trained, data).start()
+    while not (pruning := Pruning(options, trained, data)).plan.is_over(state.rounds):
+        state = pruning.next_round(state)
+        state.student.save(tmp_path / "student")
+        state = replace(state, student=gn.load(tmp_path / "student", jit=False))
+    resumed, straight = pruning.finish(state), options.edit_model(trained, data)
+    np.testing.assert_equal(dict(resumed.weights), dict(straight.weights))
+    assert resumed.report.rows == straight.report.rows
+
+
+@pytest.mark.parametrize("level", ["weight", "unit"])
 @pytest.mark.parametrize(
-    ("options", "cause"),
-    [({"remove": 1}, "remove"), ({"criterion": "magnitud"}, "Did you mean 'magnitude'")],
+    ("option", "cost", "limit"), [("max_params", "parameters", 90), ("max_flops", "flops", 90)]
 )
-def test_bad_options(options, cause):
-    with pytest.raises(gn.SpecError, match=cause):
-        build(TWO_LAYERS, {"pass": "obd", **options})
+def test_a_budget_is_met_and_used(trained, level, option, cost, limit):
+    result = trained.apply("obd", *LABELLED, level=level, **{option: limit}, **BRIEFLY)
+    reached = getattr(result.costs, cost)
+    assert limit - (1 if level == "weight" else 14) < reached <= limit
+    assert result.report.summary["reached"] == reached
+
+
+def test_a_budget_of_bytes_counts_the_whole_file(tmp_path):
+    model = build([dense("h", units=400), dense("y")], dtype="float32")
+    result = model.apply("obd", *DATA, max_bytes=9000, **BRIEFLY)
+    result.save(tmp_path / "small")
+    size = (tmp_path / "small").stat().st_size
+    assert 8000 < size <= 9000
+    assert result.report.summary["reached"] == pytest.approx(size, abs=32)
+
+
+@pytest.mark.parametrize("goal", [{"max_params": 10**6}, {"remove": 0}])
+def test_a_goal_that_is_met_already_changes_nothing(trained, goal):
+    result = trained.apply("obd", *LABELLED, **goal)
+    np.testing.assert_equal(dict(result.weights), dict(trained.weights))
+    assert (len(result.report.rows), result.masks) == (1, {})
+
+
+def test_max_drop_undoes_the_cuts_that_cost_too_much():
+    # Each weight explains a known share of the target's variation: 1, 4, 9 and 86 in 100.
+    model = build([dense("y", units=1, init=np.sqrt([[1], [4], [9], [86]]).tolist())])
+    x = np.concatenate([np.eye(4), -np.eye(4)])
+    data = x, model.predict(x)
+    for max_drop, kept in (0, 4), (0.05, 2), (0.13, 2), (0.9, 1):
+        result = cut(model, data, validation=data, max_drop=max_drop)
+        assert left(result) == {"y.weight": kept}
+        assert result.report.summary["reached"] == pytest.approx(1 - result.evaluate(*data)["r2"])
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "cause"),
+    [
+        ({"remove": 1}, gn.SpecError, "remove"),
+        ({"criterion": "magnitud"}, gn.SpecError, "Did you mean 'magnitude'"),
+        ({"remove": 0.5, "max_bytes": 10}, gn.SpecError, "remove and max_bytes .* only one"),
+        ({"max_params": 36}, gn.SpecError, "out of reach: .* 37 parameters"),
+        ({"max_flops": 3}, gn.SpecError, "out of reach: .* 4 flops"),
+        ({"max_bytes": 100}, gn.SpecError, "out of reach"),
+        ({"max_drop": 0.01}, gn.DataError, "needs validation data"),
+    ],
+)
+def test_an_impossible_request_is_refused(trained, options, error, cause):
+    with pytest.raises(error, match=cause):
+        trained.apply("obd", *LABELLED, **options)
+
+
+def test_the_report_as_json_and_as_a_table(trained):
+    result = cut(trained, LABELLED, remove=0.5)
+    summary = json.loads(result.report.model_dump_json())["summary"]
+    before, after = summary["costs"]
+    assert [(each["parameters"], each["flops"]) for each in (before, after)] == [
+        (147, 224),
+        (91, 112),
+    ]
+    assert before["bytes"] == pytest.approx(trained.costs.bytes, abs=32)
+    assert before["latency_ms"] > 0 < after["latency_ms"]
+    assert {row["name"]: row["after"] for row in summary["layers"]} == left(result)
+    counted = {
+        name: sum(each["decades"]) for name, each in result.report.details["saliency"].items()
+    }
+    assert counted == left(result)
+    lines = [line.split() for line in str(result.report).splitlines()]
+    assert lines[1] == ["round", "left", "predicted_rise", "rise", "loss", "accuracy"]
+    assert ["h.weight", "64", str(left(result)["h.weight"])] in lines
+
+
+def test_a_loss_with_no_curvature_is_pruned_as_squared_error_would_be():
+    straight, squared = (cut(build(TWO_LAYERS, loss={"op": op})) for op in ("mae", "mse"))
+    assert_array_equal(straight.masks["h1.weight"], squared.masks["h1.weight"])
 
 
 def test_on_digits_the_defaults_cost_little_and_saliency_beats_chance():
@@ -107,6 +268,6 @@ def test_on_digits_the_defaults_cost_little_and_saliency_beats_chance():
     pruned = model.apply("obd", *train, validation=held_out)
     by_chance = model.apply("obd", *train, validation=held_out, criterion="random")
     first, *_, last = pruned.report.rows
-    assert sum(left(pruned).values()) == last["weights"] == round(0.2 * first["weights"])
-    assert last["accuracy"] == pruned.evaluate(*held_out)["accuracy"] >= first["accuracy"] - 0.01
+    assert sum(left(pruned).values()) == last["left"] == round(0.2 * first["left"])
+    assert last["accuracy"] >= first["accuracy"] - 0.01
     assert last["loss"] < by_chance.report.rows[-1]["loss"] / 1.5

@@ -1,25 +1,94 @@
-"""How many weights each round leaves, and how long it then trains."""
+"""How much each round leaves, how long it then trains, and when the rounds end."""
 
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from math import ceil, log2
+from typing import NamedTuple, Protocol, Self
 
-# Of the retraining, the share that follows the last cut, while the learning rate decays.
-_FINAL_SHARE = 0.3
+from graphnet_passes.obd.report import Round, largest_fall, last_kept
+
+SEARCH_DEPTH = 1 / 32  # the share left that a search is given effort for, since none is known
+
+_FINAL_SHARE = 0.3  # of the retraining: what follows the last cut, while the rate decays
+_STEPS_A_HALVING = 200  # the least; an epoch of a small data set is over too soon
+_FIRST_STRIDE = 0.7  # the share that a search keeps in a round, until it first fails
+_MOST_FAILURES = 4
 
 
-class Round(NamedTuple):
-    keep: int
+class Effort(NamedTuple):
+    rounds: int
     steps: int
 
+    @classmethod
+    def for_cut(cls, share_left: float, epoch_steps: int) -> Self:
+        """Each halving is harder to recover from than the one before."""
+        halvings = -log2(share_left)
+        epochs = 4 + halvings**2
+        return cls(ceil(6 * halvings), ceil(max(epochs * epoch_steps, _STEPS_A_HALVING * halvings)))
 
-def plan_rounds(present: int, remove: float, rounds: int, steps: int) -> list[Round]:
-    """The kept share falls geometrically, and slows toward the end, where cuts hurt most."""
-    if not steps:
-        rounds = 1
-    between = int(steps * (1 - _FINAL_SHARE)) // max(rounds - 1, 1)
-    return [
-        Round(
-            keep=round(present * (1 - remove) ** (1 - (1 - number / rounds) ** 2)),
-            steps=between if number < rounds else steps - between * (rounds - 1),
-        )
-        for number in range(1, rounds + 1)
-    ]
+
+class Plan(Protocol):
+    """Holds no state: what comes next follows from the rounds so far, round 0 first."""
+
+    @property
+    def effort(self) -> Effort: ...
+
+    def is_over(self, rounds: Sequence[Round]) -> bool: ...
+
+    def keep(self, rounds: Sequence[Round], end: Callable[[bool], int]) -> int:
+        """`end(exact)` is how many may be left in the end, as the ranking stands now."""
+
+    def training(self, number: int) -> tuple[int, bool]:
+        """The steps of a round, and whether the learning rate decays to zero over them."""
+
+    def accepts(self, first: Mapping[str, float], latest: Mapping[str, float]) -> bool: ...
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """Heads for a known size. The share left falls geometrically, and slows toward the end."""
+
+    effort: Effort
+
+    def is_over(self, rounds: Sequence[Round]) -> bool:
+        return len(rounds) > self.effort.rounds
+
+    def keep(self, rounds: Sequence[Round], end: Callable[[bool], int]) -> int:
+        left, to_come = rounds[-1].left, self.effort.rounds - len(rounds)
+        last = min(end(not to_come), left)
+        # On a log scale, the way that is still to go shrinks as the square of the rounds to come.
+        return round(last * float((left / last) ** ((to_come / (to_come + 1)) ** 2)))
+
+    def training(self, number: int) -> tuple[int, bool]:
+        rounds, steps = self.effort
+        between = int(steps * (1 - _FINAL_SHARE)) // max(rounds - 1, 1)
+        return (between, False) if number < rounds else (steps - between * (rounds - 1), True)
+
+    def accepts(self, first: Mapping[str, float], latest: Mapping[str, float]) -> bool:
+        return True
+
+
+@dataclass(frozen=True)
+class Search:
+    """Cuts for as long as the metrics hold. A round that fails is undone, and halves the stride."""
+
+    effort: Effort
+    max_drop: float
+
+    def is_over(self, rounds: Sequence[Round]) -> bool:
+        is_stuck = len(rounds) > 1 and rounds[-1].left == last_kept(rounds[:-1]).left
+        return is_stuck or _failures(rounds) >= _MOST_FAILURES or len(rounds) > self.effort.rounds
+
+    def keep(self, rounds: Sequence[Round], end: Callable[[bool], int]) -> int:
+        left, stride = last_kept(rounds).left, _FIRST_STRIDE ** (0.5 ** _failures(rounds))
+        return min(round(left * float(stride)), left - 1)
+
+    def training(self, number: int) -> tuple[int, bool]:
+        return ceil(self.effort.steps / self.effort.rounds), True
+
+    def accepts(self, first: Mapping[str, float], latest: Mapping[str, float]) -> bool:
+        return largest_fall(first, latest) <= self.max_drop
+
+
+def _failures(rounds: Sequence[Round]) -> int:
+    return sum(each.undone for each in rounds)

@@ -1,51 +1,64 @@
-"""Chooses the weights that stay."""
+"""Asks a criterion for the saliency of every weight."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
+from math import prod
 
 import numpy as np
 
 import graphnet as gn
+from graphnet_passes.obd.criteria import Array, Saliency
+from graphnet_passes.obd.level import Level, Ranking
 from graphnet_passes.statistics import Values
 
+_SAMPLE_ROWS = 4096  # more hardly change a ranking
+# Exact curvature takes a reverse pass for each output. Beyond either of these, it is sampled.
+_MOST_EXACT_OUTPUTS = 16
+_MOST_EXACT_FLOPS = 10**7
 
-def saliencies(
-    criterion: gn.Criterion,
-    weights: Values,
-    curvature: Callable[[], Values],
-    rng: np.random.Generator,
-) -> Values:
-    culprit = f"criterion {criterion.registered_as!r}"
-    found = {}
-    for name, weight in weights.items():
+
+class Ranker:
+    """Its random numbers follow from the model's seed and the number of the round."""
+
+    def __init__(self, criterion: str, model: gn.Model):
+        self._criterion = gn.lookup(gn.Criterion, criterion)()
+        self._seed = model.spec.train.seed
+        graph = model.layers
+        outputs = max((prod(graph.shapes[loss.input]) for loss in graph.losses), default=0)
+        self._sampled = (
+            outputs > _MOST_EXACT_OUTPUTS or outputs * model.costs.flops > _MOST_EXACT_FLOPS
+        )
+
+    def sample(self, data: gn.Dataset, number: int) -> gn.Dataset:
+        if data.rows <= _SAMPLE_ROWS:
+            return data
+        rng = np.random.default_rng([self._seed, number, 0])
+        return data.take(rng.choice(data.rows, _SAMPLE_ROWS, replace=False))
+
+    def rank(self, model: gn.Model, level: Level, sample: gn.Dataset, number: int) -> Ranking:
+        is_loss = isinstance(self._criterion, Saliency)
+        return level.rank(model, self.saliencies(model, sample, number), sample, is_loss)
+
+    def saliencies(self, model: gn.Model, sample: gn.Dataset, number: int) -> Values:
+        """For each array that can be pruned. Masked weights have 0."""
+        rng = np.random.default_rng([self._seed, number, 1])
+        curvature = cache(partial(model.curvature, sample, sampled=self._sampled))
+        weights, masks = model.weights, model.masks
+        return {
+            name: np.where(masks.get(name, True), self._ask(name, weights[name], curvature, rng), 0)
+            for name in model.prunable
+        }
+
+    def _ask(
+        self, name: str, weight: Array, curvature: Callable[[], Values], rng: np.random.Generator
+    ) -> Array:
+        culprit = f"criterion {self._criterion.registered_as!r}"
         with gn.blamed_on(culprit):
-            given = criterion.saliency(weight, partial(lambda key: curvature()[key], name), rng)
-            found[name] = np.asarray(given, np.float64)
-        if found[name].shape != weight.shape or np.isnan(found[name]).any():
+            given = self._criterion.saliency(weight, lambda: curvature()[name], rng)
+            values = np.asarray(given, np.float64)
+        if values.shape != weight.shape or np.isnan(values).any():
             raise gn.PluginError(
                 f"{culprit} must give a number, not NaN, for each entry of {name!r}, "
                 f"in shape {list(weight.shape)}."
             )
-    return found
-
-
-def most_salient(saliency: Values, present: Values, count: int) -> Values:
-    """Masks that keep `count` of the present weights, ranked across all arrays together.
-
-    Each array keeps its best weight, even if that makes more than `count`.
-    """
-    scores = [saliency[name][mask] for name, mask in present.items()]
-    ends = np.cumsum([len(part) for part in scores])
-    kept = np.zeros(ends[-1], bool)
-    parts = np.split(kept, ends[:-1])  # views, one for each array
-    for part, score in zip(parts, scores, strict=True):
-        if len(score):
-            part[score.argmax()] = True
-    others = np.flatnonzero(~kept)
-    if (room := count - kept.sum()) > 0:
-        kept[others[np.argpartition(np.concatenate(scores)[others], -room)[-room:]]] = True
-
-    masks = {name: mask.copy() for name, mask in present.items()}
-    for (name, mask), part in zip(present.items(), parts, strict=True):
-        masks[name][mask] = part
-    return masks
+        return values

@@ -1,0 +1,67 @@
+"""The command that draws: render."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from graphnet import training
+from graphnet.cli.destinations import check_result_path
+from graphnet.cli.display import note, show_json
+from graphnet.cli.options import Json, Plugins, Source, Target
+from graphnet.errors import GraphnetError
+from graphnet.training import Model, is_model_file
+
+
+class View(StrEnum):
+    GRAPH = "graph"
+    SALIENCY = "saliency"
+    SPARSITY = "sparsity"
+    FEATURES = "features"
+
+
+def render(
+    source: Source,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="A .svg, .png, .pdf or .dot file. Left out, print DOT."),
+    ] = None,
+    view: Annotated[
+        View, typer.Option(help="All but the graph show what pruning found.")
+    ] = View.GRAPH,
+    data: Annotated[
+        Path | None,
+        typer.Option(metavar="DATA", help="Rank weights or features on this, without pruning."),
+    ] = None,
+    target: Target = None,
+    json: Json = False,
+    plugin: Plugins = None,
+) -> None:
+    """Draw the graph, or what pruning found."""
+    if out:
+        check_result_path(out, [source, *filter(None, [data])])
+    if data and view not in (View.SALIENCY, View.FEATURES):
+        raise GraphnetError("--data serves only --view saliency and --view features.")
+    dot = None
+    if view is View.GRAPH:
+        dot = training.render(training.load(source) if is_model_file(source) else source, out)
+    elif view is View.SALIENCY:
+        dot = training.render(_ranked(source, data, target, "weight"), out, view.value)
+    elif out:
+        training.plot(_ranked(source, data, target, "feature"), out, view.value)
+    else:
+        raise GraphnetError(f"--view {view} needs --out, with a .svg, .png or .pdf file.")
+    if json:
+        show_json({"file": out, "dot": dot})
+    elif out:
+        note(f"Wrote {out}.")
+    else:
+        typer.echo(dot, nl=False)
+
+
+def _ranked(source: Path, data: Path | None, target: str | None, level: str) -> Model:
+    model = training.load(source)
+    if data is None:
+        return model
+    return model.apply("obd", data, target, level=level, remove=0, retrain_epochs=0)

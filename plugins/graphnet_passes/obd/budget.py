@@ -1,0 +1,37 @@
+"""Turns a limit on parameters, operations or bytes into a number of things to keep."""
+
+from bisect import bisect_right
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import graphnet as gn
+from graphnet_passes.obd.level import Ranking
+from graphnet_passes.obd.options import BUDGETS
+
+_ROUGH_COUNTS = 128  # to choose among, where the count need not be exact
+
+
+@dataclass(frozen=True)
+class Budget:
+    option: str
+    limit: float
+    as_saved: Callable[[gn.Model], gn.Model]
+    reserved: int = 0  # for what is not in the model yet
+
+    def cost(self, model: gn.Model) -> int:
+        return int(getattr(self.as_saved(model).costs, BUDGETS[self.option])) + self.reserved
+
+    def most_that_fit(self, ranking: Ranking, present: int, exact: bool) -> int:
+        def cost_of(keep: int) -> int:
+            return self.cost(ranking.cut(keep, trial=True).model)
+
+        counts = range(present, 0, -1 if exact else -max(present // _ROUGH_COUNTS, 1))[::-1]
+        fitting = bisect_right(counts, self.limit, key=cost_of)
+        return counts[fitting - 1] if fitting else 1
+
+    def require_within_reach(self, ranking: Ranking) -> None:
+        if (least := self.cost(ranking.cut(0, trial=True).model)) > self.limit:
+            raise gn.SpecError(
+                f"{self.option} {self.limit:,} is out of reach: the least that this level can "
+                f"leave is {least:,} {BUDGETS[self.option]}. Allow more, or try another level."
+            )

@@ -1,0 +1,131 @@
+"""Rank, cut, retrain, repeat."""
+
+from dataclasses import dataclass
+from functools import cached_property, partial
+from math import ceil
+
+import graphnet as gn
+from graphnet_passes.obd.budget import Budget
+from graphnet_passes.obd.level import Level, Ranking
+from graphnet_passes.obd.options import BUDGETS, Options
+from graphnet_passes.obd.plan import SEARCH_DEPTH, Effort, Plan, Schedule, Search
+from graphnet_passes.obd.ranking import Ranker
+from graphnet_passes.obd.removal import Features, Units
+from graphnet_passes.obd.report import Reporter, Round
+from graphnet_passes.obd.retraining import Retraining
+from graphnet_passes.obd.weights import Weights
+
+_LEVELS: dict[str, type[Level]] = {"weight": Weights, "unit": Units, "feature": Features}
+
+
+@dataclass(frozen=True)
+class State:
+    """All that one round hands to the next."""
+
+    student: gn.Model
+    level: Level
+    rounds: tuple[Round, ...]  # round 0 is the model as it came
+
+
+class Pruning:
+    """What stays the same through a run. It follows from the options, the model and the data.
+
+    So a new one that is given a saved `State` goes on to the same bits.
+    """
+
+    def __init__(self, options: Options, model: gn.Model, data: gn.Examples):
+        self._options, self._original, self._train = options, model, data.require()
+        self._goal, self._asked = options.goal
+        if self._goal == "max_drop" and not data.validation:
+            raise gn.DataError(
+                "max_drop needs validation data that the model has not been trained on: pass "
+                "validation=(x, y), or on the command line --validation."
+            )
+        self._level = _LEVELS[options.level].of(model, options.nodes)
+        self._present = _count(self._level, model)
+        self._ranker = Ranker(options.criterion, model)
+        self._sample = self._ranker.sample(self._train, 0)
+        self._judged = data.validation or self._sample
+        self._retraining = Retraining(model, self._train, teaches=options.retrain_epochs != 0)
+        scores = self._first_ranking.scores() if options.level == "feature" else {}
+        self._reporter = Reporter(options, model, self._level, scores, data, self._sample)
+
+        self._share_left = self._first_share()
+        self.plan = self._plan()
+        if self._goal in BUDGETS:
+            self._budget(self.plan.effort.rounds).require_within_reach(self._first_ranking)
+
+    def start(self) -> State:
+        first = Round(self._present, None, None, self._original.evaluate(self._judged))
+        return State(self._retraining.student(self._share_left), self._level, (first,))
+
+    def next_round(self, state: State) -> State:
+        """Uses up `state`, whose student it may change."""
+        student, number = state.student, len(state.rounds)
+        steps, anneals = self.plan.training(number)
+        if anneals:  # This also leaves the old student as it was, for a round that is undone.
+            student = student.copy(steps=max(steps, 1), schedule={"name": "cosine"})
+
+        sample = self._ranker.sample(self._retraining.lessons, number)
+        ranking = self._ranker.rank(student, state.level, state.level.narrow(sample), number)
+        end = partial(self._end, ranking, _count(state.level, student), self.plan.effort.rounds)
+        before = student.evaluate(state.level.narrow(sample))["loss"]
+        student, level, predicted = ranking.cut(self.plan.keep(state.rounds, end))
+        rise = student.evaluate(level.narrow(sample))["loss"] - before
+
+        if steps:
+            student.fit(level.narrow(self._retraining.lessons), steps=steps, progress=False)
+        metrics = self._retraining.examine(student, level.narrow(self._judged))
+        undone = not self.plan.accepts(state.rounds[0].metrics, metrics)
+        rounds = (*state.rounds, Round(_count(level, student), predicted, rise, metrics, undone))
+        return (
+            State(state.student, state.level, rounds) if undone else State(student, level, rounds)
+        )
+
+    def finish(self, state: State) -> gn.Model:
+        student, level = state.student, state.level
+        sample = level.narrow(self._ranker.sample(self._retraining.lessons, 0))
+        saliency = self._ranker.saliencies(student, sample, 0)
+        model = self._retraining.graduate(student)
+        self._reporter.attach(model, level, state.rounds, saliency)
+        return model
+
+    def _plan(self) -> Plan:
+        options = self._options
+        epoch_steps = ceil(self._train.rows / self._original.spec.train.batch_size)
+        rounds, steps = Effort.for_cut(self._share_left, epoch_steps)
+        if options.retrain_epochs is not None:
+            steps = options.retrain_epochs * epoch_steps
+        if self._goal == "max_drop":
+            return Search(Effort(options.rounds or rounds, steps), self._asked)
+        removed = self._present - round(self._present * self._share_left)
+        return Schedule(Effort(min((options.rounds or rounds) if steps else 1, removed), steps))
+
+    def _first_share(self) -> float:
+        """The share that will be left, as far as is known at the start."""
+        if self._goal == "max_drop":
+            return SEARCH_DEPTH
+        if self._goal == "remove":
+            return self._kept_by_share / self._present
+        return self._end(self._first_ranking, self._present, 1, exact=False) / self._present
+
+    def _end(self, ranking: Ranking, present: int, rounds: int, exact: bool) -> int:
+        if self._goal == "remove":
+            return self._kept_by_share
+        return self._budget(rounds).most_that_fit(ranking, present, exact)
+
+    def _budget(self, rounds: int) -> Budget:
+        reserved = self._reporter.most_bytes(rounds) if self._goal == "max_bytes" else 0
+        return Budget(self._goal, self._asked, self._retraining.graduate, reserved)
+
+    @property
+    def _kept_by_share(self) -> int:
+        return max(round(self._present * (1 - self._asked)), 1)
+
+    @cached_property
+    def _first_ranking(self) -> Ranking:
+        return self._ranker.rank(self._original, self._level, self._sample, 0)
+
+
+def _count(level: Level, model: gn.Model) -> int:
+    return sum(level.present(model).values())

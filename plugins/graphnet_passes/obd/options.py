@@ -1,0 +1,59 @@
+"""What the user may ask of the `obd` pass."""
+
+from typing import Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+import graphnet as gn
+
+BUDGETS = {"max_params": "parameters", "max_flops": "flops", "max_bytes": "bytes"}
+_GOALS = ("remove", "max_drop", *BUDGETS)
+_USUAL_SHARES = {"weight": 0.8, "unit": 0.5, "feature": 0.5}
+
+
+class Options(gn.Pass):
+    level: Literal["weight", "unit", "feature"] = Field(
+        "weight", description='What is removed: "weight", "unit" or "feature".'
+    )
+    remove: float | None = Field(
+        None,
+        ge=0,
+        lt=1,
+        description="The share of those still present. With no other goal, 0.8 of the weights, "
+        "or half of the units or features.",
+    )
+    max_drop: float | None = Field(
+        None, ge=0, lt=1, description="Or: how far the validation accuracy or R² may fall."
+    )
+    max_params: gn.Count | None = Field(None, description="Or: the most parameters to leave.")
+    max_flops: gn.Count | None = Field(None, description="Or: the most operations for one row.")
+    max_bytes: gn.Count | None = Field(None, description="Or: the largest model file.")
+    rounds: gn.Count | None = Field(
+        None, description="The number of cuts. Left out, it grows with the depth of the cut."
+    )
+    retrain_epochs: int | None = Field(
+        None,
+        ge=0,
+        description="In total; 0 is one cut and no training. Left out, it grows with the depth.",
+    )
+    criterion: str = Field("obd", description='"obd", "magnitude", "random" or a registered one.')
+
+    @property
+    def goal(self) -> tuple[str, float]:
+        """The option that says when to stop, and its value."""
+        return next(iter(self._goals().items()), ("remove", _USUAL_SHARES[self.level]))
+
+    def _goals(self) -> dict[str, float]:
+        return {name: value for name in _GOALS if (value := getattr(self, name)) is not None}
+
+    @field_validator("criterion")
+    @classmethod
+    def _is_registered(cls, name: str) -> str:
+        gn.lookup(gn.Criterion, name)
+        return name
+
+    @model_validator(mode="after")
+    def _has_one_goal(self) -> Self:
+        if len(goals := self._goals()) > 1:
+            raise ValueError(f"{' and '.join(goals)} each say when to stop; give only one")
+        return self

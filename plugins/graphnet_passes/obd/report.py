@@ -1,0 +1,184 @@
+"""What a run of `obd` tells about itself."""
+
+import json
+import time
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import graphnet as gn
+from graphnet_passes.obd.level import Level
+from graphnet_passes.obd.options import BUDGETS, Options
+from graphnet_passes.statistics import Values
+
+_TIMED_ROWS = 256
+_TIMED_CALLS = 7
+_DECADES = 10  # in a histogram of saliencies
+_WIDEST = -1.2345e-100  # of the numbers in a report
+_SPARE_BYTES = 256  # for what a file gains after the pass, such as the passes still to come
+
+
+class Round(NamedTuple):
+    left: int
+    predicted_rise: float | None
+    rise: float | None  # measured right after the cut
+    metrics: dict[str, float]  # after retraining
+    undone: bool = False
+
+
+class Reporter:
+    def __init__(
+        self,
+        options: Options,
+        model: gn.Model,
+        level: Level,
+        scores: Mapping[str, Mapping[str, float]],
+        data: gn.Examples,
+        sample: gn.Dataset,
+    ):
+        self._options, self._original, self._level, self._scores = options, model, level, scores
+        self._measured_on = "validation" if data.validation else "training"
+        self._timed = sample.take(slice(_TIMED_ROWS))
+
+    def attach(
+        self, model: gn.Model, level: Level, rounds: Sequence[Round], saliency: Values
+    ) -> None:
+        after = _measure(model, level.narrow(self._timed))
+        profiles = _profiles(model, saliency)
+        for _ in range(3):  # The file's size counts the report that states it.
+            model.report = self._report(model, level, rounds, after, profiles)
+            after["bytes"] = model.costs.bytes
+
+    def most_bytes(self, rounds: int) -> int:
+        """A bound on what the report adds to a model file."""
+        return self._draft_bytes[0] + self._draft_bytes[1] * (rounds + 1) + _SPARE_BYTES
+
+    @cached_property
+    def _draft_bytes(self) -> tuple[int, int]:
+        """Of a report that is as long as can be: without its rows, and of one row."""
+        model = self._original
+        metrics = dict.fromkeys(model.evaluate(self._timed), _WIDEST)
+        row = Round(sum(self._level.present(model).values()), _WIDEST, _WIDEST, metrics)
+        profiles = {
+            name: {"sum": _WIDEST, "top": -100, "decades": [model.weights[name].size] * _DECADES}
+            for name in model.prunable
+        }
+        draft = self._report(model, self._level, [row], self._before, profiles)
+        # A file holds the report as JSON within JSON.
+        parts = draft.model_dump(exclude={"rows"}), draft.rows
+        whole, line = (len(json.dumps(json.dumps(part))) for part in parts)
+        return whole, line
+
+    @cached_property
+    def _before(self) -> dict[str, float]:
+        return _measure(self._original, self._timed)
+
+    def _report(
+        self,
+        model: gn.Model,
+        level: Level,
+        rounds: Sequence[Round],
+        after: Mapping[str, float],
+        profiles: Mapping[str, object],
+    ) -> gn.Report:
+        options, (goal, asked) = self._options, self._options.goal
+        had, has = self._level.present(self._original), level.present(model)
+        summary = {
+            "level": options.level,
+            "criterion": options.criterion,
+            "measured_on": self._measured_on,
+            "goal": goal,
+            "asked": asked,
+            "reached": _reached(goal, rounds, after),
+            "costs": [{"model": "before", **self._before}, {"model": "after", **after}],
+            "layers": [
+                {"name": name, "before": had[name], "after": has.get(name, 0)} for name in had
+            ],
+        }
+        extras = {
+            "survivors": level.survivors(),
+            "blocked": level.blocked(),
+            "ranking": self._ranking(level),
+        }
+        return gn.Report(
+            title="Optimal Brain Damage",
+            summary=_rounded(summary | {key: value for key, value in extras.items() if value}),
+            rows=_rounded([_row(number, each) for number, each in enumerate(rounds)]),
+            details=_rounded({"saliency": profiles}),
+        )
+
+    def _ranking(self, level: Level) -> list[dict[str, Any]]:
+        survivors = {name: set(map(str, left)) for name, left in level.survivors().items()}
+        rows: list[dict[str, Any]] = [
+            {"input": name, "feature": feature, "saliency": score}
+            | {"kept": feature in survivors.get(name, ())}
+            for name, scores in self._scores.items()
+            for feature, score in scores.items()
+        ]
+        return sorted(rows, key=lambda row: -row["saliency"])
+
+
+def _row(number: int, each: Round) -> dict[str, Any]:
+    row = {"round": number, "left": each.left, "predicted_rise": each.predicted_rise}
+    return row | {"rise": each.rise, **each.metrics} | ({"undone": True} if each.undone else {})
+
+
+def _reached(goal: str, rounds: Sequence[Round], after: Mapping[str, float]) -> float:
+    """In the terms of the goal."""
+    first, last = rounds[0], last_kept(rounds)
+    if goal == "remove":
+        return 1 - last.left / first.left
+    return largest_fall(first.metrics, last.metrics) if goal == "max_drop" else after[BUDGETS[goal]]
+
+
+def last_kept(rounds: Sequence[Round]) -> Round:
+    return next(each for each in reversed(rounds) if not each.undone)
+
+
+def largest_fall(before: Mapping[str, float], after: Mapping[str, float]) -> float:
+    """Among the accuracies and R² of all outputs. Rounded, so that 0.98 − 0.97 is 0.01."""
+    watched = [name for name in before if name.endswith(("accuracy", "r2"))]
+    return round(float(np.max([before[name] - after[name] for name in watched])), 12)
+
+
+def _measure(model: gn.Model, rows: gn.Dataset) -> dict[str, float]:
+    seconds = []
+    for _ in range(_TIMED_CALLS):
+        start = time.perf_counter()
+        model.predict(rows)
+        seconds.append(time.perf_counter() - start)
+    costs = {name: getattr(model.costs, name) for name in BUDGETS.values()}
+    return costs | {"latency_ms": 1000 * min(seconds)}
+
+
+def _profiles(model: gn.Model, saliency: Values) -> dict[str, object]:
+    """Each array's sum, and how many of its weights lie in each power of ten up to 10^top."""
+    masks = model.masks
+    left = {name: values[masks.get(name, True)].ravel() for name, values in saliency.items()}
+    powers = {name: np.ceil(np.log10(values.clip(1e-99, 1e99))) for name, values in left.items()}
+    top = int(max(each.max(initial=-99) for each in powers.values()))
+    places = {
+        name: (each - top + _DECADES - 1).clip(0).astype(int) for name, each in powers.items()
+    }
+    return {
+        name: {
+            "sum": float(values.sum()),
+            "top": top,
+            "decades": np.bincount(places[name], minlength=_DECADES).tolist(),
+        }
+        for name, values in left.items()
+    }
+
+
+def _rounded(value: Any) -> Any:
+    """Five digits are plenty, and the report is a good part of a small model's file."""
+    match value:
+        case float():
+            return float(f"{value:.5g}")
+        case list():
+            return list(map(_rounded, value))
+        case dict():
+            return {key: _rounded(entry) for key, entry in value.items()}
+    return value

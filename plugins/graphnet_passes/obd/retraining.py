@@ -1,0 +1,91 @@
+"""The student: a twin of the model that is cut and retrained under settings of its own."""
+
+from dataclasses import replace
+from functools import cached_property
+from math import prod, sqrt
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import graphnet as gn
+
+_TEMPERATURE = 3.0
+_TEACHERS_SHARE = 0.9  # of a loss; the rest stays with the labels
+_MOST_ANSWERS = 2**28  # numbers that are kept of a teacher's answers
+
+
+class Retraining:
+    def __init__(self, teacher: gn.Model, train: gn.Dataset, teaches: bool):
+        self._teacher, self._train = teacher, train
+        self._examined: gn.Model | None = None
+        self._layers: object = None  # of the student that `_examined` was made of
+        graph = teacher.layers
+        self._taught = [
+            loss
+            for loss in graph.losses
+            if teaches
+            and loss.op == "cross_entropy"
+            and loss.target in graph.targets
+            and train.rows * prod(graph.shapes[loss.input]) <= _MOST_ANSWERS
+        ]
+
+    @cached_property
+    def lessons(self) -> gn.Dataset:
+        """The training data, with the teacher's softened answers as further targets."""
+        answers = {_answer_key(loss): self._answers(loss.input) for loss in self._taught}
+        return replace(self._train, targets=self._train.targets | answers)
+
+    def student(self, share_left: float) -> gn.Model:
+        """Dropout falls with the root of the share that is to be left: cuts regularise too."""
+        spec = self._teacher.spec
+        nodes = [
+            node.replace(rate=_rate(node) * sqrt(share_left)) if node.op == "dropout" else node
+            for node in spec.nodes
+        ]
+        losses = [part for loss in spec.losses for part in self._with_teacher(loss)]
+        # No rule may end a round early, and no other optimizer take over.
+        train = spec.train.replace(
+            optimizer=spec.train.optimizers[0], schedule=None, early_stopping=None, settle=None
+        )
+        return self._teacher.rebuild(spec.replace(nodes=nodes, loss=losses, train=train))
+
+    def graduate(self, student: gn.Model) -> gn.Model:
+        """The student's layers and arrays, under the teacher's settings again."""
+        own = self._teacher.spec
+        dropouts = {node.name: _rate(node) for node in own.nodes if node.op == "dropout"}
+        nodes = [
+            node.replace(rate=dropouts[node.name]) if node.name in dropouts else node
+            for node in student.spec.nodes
+        ]
+        return student.rebuild(student.spec.replace(nodes=nodes, loss=own.loss, train=own.train))
+
+    def examine(self, student: gn.Model, data: gn.Dataset) -> dict[str, float]:
+        """Its graduate's metrics. While the layers stay the same, so does the machine code."""
+        layers = student.spec.inputs, student.spec.nodes
+        if self._examined is None or self._layers != layers:
+            self._examined, self._layers = self.graduate(student), layers
+        self._examined.set_masks(student.masks)
+        self._examined.set_weights(student)
+        return self._examined.evaluate(data)
+
+    def _with_teacher(self, loss: gn.LossSpec) -> list[gn.LossSpec]:
+        if loss not in self._taught:
+            return [loss]
+        keys: dict[str, Any] = {"input": loss.input, "target": _answer_key(loss)}
+        keys |= {"weight": loss.weight * _TEACHERS_SHARE, "temperature": _TEMPERATURE}
+        labels = loss.replace(weight=loss.weight * (1 - _TEACHERS_SHARE))
+        return [labels, gn.LossSpec(op="distillation", **keys)]
+
+    def _answers(self, node: str) -> NDArray[Any]:
+        found = self._teacher.predict_proba(self._train)
+        powers = (found[node] if isinstance(found, dict) else found) ** (1 / _TEMPERATURE)
+        return np.asarray(powers / powers.sum(-1, keepdims=True))
+
+
+def _answer_key(loss: gn.LossSpec) -> str:
+    return f"(teacher) {loss.input}"
+
+
+def _rate(dropout: gn.Node) -> float:
+    return float(dropout.plugin.model_dump()["rate"])
