@@ -24,10 +24,11 @@ def compile(
     jit: bool = True,
     dtype: DTypeLike = "float32",
     threads: int | None = None,
+    tf32: bool = False,
 ) -> Model:
     """Checks a spec and runs its graph passes. Machine code is made when it is first needed."""
     graph = build_graph(spec)
-    chosen = Backend(backend, jit, dtype, threads)
+    chosen = Backend(backend, jit, dtype, threads, tf32)
     return Model(Core(graph, chosen, graph.initial_values(graph.spec.train.seed)))
 
 
@@ -38,9 +39,10 @@ def load(
     jit: bool = True,
     dtype: DTypeLike | None = None,
     threads: int | None = None,
+    tf32: bool = False,
 ) -> Model:
     """A saved model, in the float type that it had unless `dtype` is given."""
-    return Model(saved.unpack(files.read(path), str(path), backend, jit, dtype, threads))
+    return Model(saved.unpack(files.read(path), str(path), backend, jit, dtype, threads, tf32))
 
 
 def render(

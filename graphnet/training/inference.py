@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from graphnet.backends import Executable
+from graphnet.backends import Executable, empty_on_gpu, is_on_gpu, on_host
 from graphnet.data import Dataset, Label
 from graphnet.errors import DataError, SpecError
 from graphnet.ir.frame import Frame
@@ -20,18 +20,20 @@ from graphnet.training.programs import Compiled
 def node_values(
     core: Core, data: Dataset, nodes: tuple[str, ...], before_activation: bool = False
 ) -> Values:
+    """Data on the GPU has its answers left there."""
     compiled = core.programs.prediction(nodes, before_activation)
-    rows = data.rows
-    if 0 < rows <= core.programs.chunk_rows:
+    rows, backend = data.rows, core.backend
+    stays = backend.name == "cupy" and any(map(is_on_gpu, data.inputs.values()))
+    if 0 < rows <= core.programs.chunk_rows and not stays:
         executable = _run(core, compiled, data, 0)
         return {node: _result(core, executable, node) for node in nodes}
-    values = {
-        node: np.empty((rows, *core.graph.shapes[node]), core.backend.dtype) for node in nodes
-    }
+    empty = empty_on_gpu if stays else np.empty
+    values = {node: empty((rows, *core.graph.shapes[node]), backend.dtype) for node in nodes}
     for start, chunk in _chunks(core, data):
         executable = _run(core, compiled, chunk, start)
         for node in nodes:
-            values[node][start : start + chunk.rows] = _result(core, executable, node)
+            result = executable.result("value/" + node)
+            values[node][start : start + chunk.rows] = result if stays else on_host(result)
     return values
 
 
@@ -67,7 +69,7 @@ def evaluate(core: Core, data: Dataset) -> dict[str, float]:
         weights = np.ones(chunk.rows) if chunk.row_weights is None else chunk.row_weights
         for head, metric in metrics.items():
             values = _result(core, executable, head.node)
-            metric.add(values, targets[head.target], weights.astype(np.float64))
+            metric.add(values, on_host(targets[head.target]), weights.astype(np.float64))
     return {"loss": loss / data.rows} | {
         name if len(metrics) == 1 else f"{head.node}_{name}": value
         for head, metric in metrics.items()
@@ -102,7 +104,7 @@ def _scores(core: Core, data: Dataset) -> list[tuple[Head, NDArray[Any]]]:
             "such as cross_entropy."
         )
     values = node_values(core, data, tuple(head.node for head in heads))
-    return [(head, values[head.node]) for head in heads]
+    return [(head, on_host(values[head.node])) for head in heads]
 
 
 def _chunks(core: Core, data: Dataset) -> Iterator[tuple[int, Dataset]]:

@@ -268,7 +268,8 @@ class Model:
     def __reduce__(self) -> tuple[Callable[..., Model], tuple[object, ...]]:
         backend = self.backend
         with self._lock:
-            return _unpickle, (saved.pack(self.core), backend.name, backend.jit, backend.threads)
+            contents = saved.pack(self.core)
+        return _unpickle, (contents, backend.name, backend.jit, backend.threads, backend.tf32)
 
     def __repr__(self) -> str:
         arrays = self.core.graph.arrays.values()
@@ -285,5 +286,5 @@ def _sole(values: Values) -> NDArray[Any] | Values:
     return values.popitem()[1] if len(values) == 1 else values
 
 
-def _unpickle(contents: files.Contents, backend: str, jit: bool, threads: int | None) -> Model:
-    return Model(saved.unpack(contents, "the pickled model", backend, jit, None, threads))
+def _unpickle(contents: files.Contents, backend: str, jit: bool, threads: int, tf32: bool) -> Model:
+    return Model(saved.unpack(contents, "the pickled model", backend, jit, None, threads, tf32))

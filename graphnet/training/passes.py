@@ -6,7 +6,9 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Literal, Protocol, TypeAlias, runtime_checkable
 
+from graphnet.backends import on_host
 from graphnet.compiler.update import EditsGradients
+from graphnet.data import Dataset
 from graphnet.errors import PluginError
 from graphnet.graph import Graph, GraphPass, apply_graph_pass
 from graphnet.plugin import blamed_on
@@ -50,7 +52,7 @@ def apply_pass(model: Model, entry: PassSpec, data: Examples) -> Model:
         old, model = model, model.rebuild(apply_graph_pass(model.core.graph, entry))
         if isinstance(plugin, AdaptsModel):
             with blamed_on(f"pass {entry.name!r}"):
-                plugin.adapt_model(old, model, data)
+                plugin.adapt_model(old, model, _on_host(data))
     if _stages(entry):
         for stage in _stages(entry):
             model.core = _run_stage(model, entry, stage, data, model.spec.passes)
@@ -86,7 +88,7 @@ def _run_stage(
     counters = replace(core.counters, early=Patience(), showing_best=False)  # No way back.
     given = type(model)(core.copy(_with_passes(core.spec, active), counters))
     with blamed_on(f"pass {entry.name!r}"):
-        result = getattr(entry.plugin, stage)(given, data)
+        result = getattr(entry.plugin, stage)(given, _on_host(data))
     if not isinstance(result, type(model)):
         raise PluginError(f"pass {entry.name!r} must return a Model from {stage}, not {result!r}")
     added = [other for other in result.spec.passes if other not in active]
@@ -94,6 +96,15 @@ def _run_stage(
     edited = result.core.copy(_with_passes(spec, [*remaining, *added]), counters)
     edited.report = edited.report or core.report
     return edited
+
+
+def _on_host(data: Examples) -> Examples:
+    """A pass is written for NumPy, whatever the backend."""
+
+    def copied(part: Dataset | None) -> Dataset | None:
+        return part and replace(part, inputs={key: on_host(x) for key, x in part.inputs.items()})
+
+    return replace(data, train=copied(data.train), validation=copied(data.validation))
 
 
 def _stages(entry: PassSpec) -> list[Stage]:

@@ -64,6 +64,7 @@ def unpack(
     jit: bool,
     dtype: DTypeLike | None,
     threads: int | None,
+    tf32: bool,
 ) -> Core:
     """`source` names the file in errors. With no `dtype`, the model keeps the one it had."""
     try:
@@ -72,7 +73,7 @@ def unpack(
     except (KeyError, ValueError) as error:
         raise ModelFileError(f"{source} has metadata that cannot be read: {error}") from error
     require_installed(state.plugins, source)
-    backend = Backend(name, jit, state.dtype if dtype is None else dtype, threads)
+    backend = Backend(name, jit, state.dtype if dtype is None else dtype, threads, tf32)
     try:
         return _core(contents.arrays, document, state, backend)
     except (SpecError, DataError) as error:

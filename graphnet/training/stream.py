@@ -7,6 +7,7 @@ from typing import TypeGuard
 
 import numpy as np
 
+from graphnet.backends import as_cupy, is_on_gpu
 from graphnet.data import Dataset
 from graphnet.errors import DataError
 from graphnet.training.arrays import Values
@@ -91,7 +92,9 @@ def _is_one_row(core: Core, x: object) -> bool:
 
 def _with_row_axis(part: object) -> object:
     if isinstance(part, Mapping):
-        return {name: np.asarray(value)[None] for name, value in part.items()}
+        return {name: _with_row_axis(value) for name, value in part.items()}
+    if is_on_gpu(part):
+        return as_cupy(part)[None]
     return None if part is None else np.asarray(part)[None]
 
 

@@ -3,10 +3,10 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
-from graphnet.backends.cuda.device import load_cupy
-from graphnet.ir import Array
+from graphnet.backends.cuda.device import device_memory, load_cupy
+from graphnet.ir import Array, Dims
 
 _GPU_MEMORY = (2, 13)  # DLPack's numbers for CUDA's own and its managed memory
 
@@ -21,6 +21,11 @@ def as_cupy(value: object) -> Array:
     """The same memory, safe to use on CuPy's current stream."""
     cupy = load_cupy()
     return value if isinstance(value, cupy.ndarray) else cupy.from_dlpack(value)
+
+
+@device_memory()
+def empty_on_gpu(shape: Dims, dtype: DTypeLike) -> Array:
+    return load_cupy().empty(shape, dtype)
 
 
 def on_host(array: Array) -> NDArray[Any]:

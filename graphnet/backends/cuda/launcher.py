@@ -90,7 +90,7 @@ class Launcher:
 class Replay:
     """Calls that become a graph for each number of rows, since that fixes the products' sizes.
 
-    The first time, they run directly. That warms cuBLAS up, and rows that never recur cost no graph.
+    The first time, they run directly. That warms cuBLAS up, and a size seen once costs no graph.
     """
 
     def __init__(self, launcher: Launcher, calls: Sequence[Call]):

@@ -4,8 +4,8 @@ A kernel runs chains side by side, each on blocks of its own. Tasks that depend 
 share a kernel only in one chain of one block, whose threads can wait for each other.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from graphnet.backends.cuda.products import Gemm
@@ -13,7 +13,9 @@ from graphnet.backends.cuda.task import Argument, Task
 
 _LOOK_BACK = 16  # launches that a task may overtake
 _MOST_TASKS = 128  # in a kernel
-_MOST_DELAY = 2  # tasks that joining chains may add to the longest of them: about one launch
+_MOST_DELAY = 2  # tasks that one may wait for needlessly in a chain: about the cost of a launch
+
+Chains = list[list[Task]]
 
 
 class Region(NamedTuple):
@@ -22,78 +24,77 @@ class Region(NamedTuple):
     stop: int = 1
 
 
-class _Footprint(NamedTuple):
-    reads: set[Region]
-    writes: set[Region]
-
-    def conflicts_with(self, other: "_Footprint") -> bool:
-        return (
-            _overlap(self.writes, other.reads)
-            or _overlap(self.writes, other.writes)
-            or _overlap(self.reads, other.writes)
-        )
+class _Touch(NamedTuple):
+    region: Region
+    writes: bool
 
 
-@dataclass(eq=False)
-class _Chain:
-    tasks: list[Task]
-    footprint: _Footprint
-
-
-@dataclass(eq=False)
 class _Launch:
-    gemm: Gemm | None = None  # then it has one chain, of no tasks
-    chains: list[_Chain] = field(default_factory=list)
+    """A kernel, or else one call to cuBLAS. Its work is numbered in the order of arrival."""
+
+    def __init__(self) -> None:
+        self._work: list[Task | Gemm] = []
+        self._chains: list[list[int]] = []
+        self._touches: defaultdict[Hashable, list[tuple[_Touch, int]]] = defaultdict(list)
 
     @property
     def has_room(self) -> bool:
-        return self.gemm is None and sum(len(chain.tasks) for chain in self.chains) < _MOST_TASKS
+        return isinstance(self._work[0], Task) and len(self._work) < _MOST_TASKS
 
+    def awaited_by(self, touches: list[_Touch]) -> set[int]:
+        return {
+            number
+            for (memory, start, stop), writes in touches
+            for (other, other_writes), number in self._touches.get(memory, ())
+            if (writes or other_writes) and start < other.stop and other.start < stop
+        }
 
-Chains = list[list[Task]]
+    def can_chain(self, task: Task, awaited: set[int]) -> bool:
+        chains = self._chains_of(awaited)
+        firsts = [task, *(self._work[chain[0]] for chain in chains)]
+        if not all(isinstance(first, Task) and first.blocks == 1 for first in firsts):
+            return False
+        needed = max(at + 1 for chain in chains for at, x in enumerate(chain) if x in awaited)
+        return self.has_room and sum(map(len, chains)) - needed <= _MOST_DELAY
+
+    def add(self, item: Task | Gemm, touches: list[_Touch], awaited: set[int]) -> None:
+        joined, number = self._chains_of(awaited), len(self._work)
+        self._chains = [chain for chain in self._chains if chain not in joined]
+        self._chains.append([*(earlier for chain in joined for earlier in chain), number])
+        self._work.append(item)
+        for touch in touches:
+            self._touches[touch.region.memory].append((touch, number))
+
+    def result(self) -> Chains | Gemm:
+        if isinstance(self._work[0], Gemm):
+            return self._work[0]
+        tasks = [item for item in self._work if isinstance(item, Task)]
+        return [[tasks[number] for number in chain] for chain in self._chains]
+
+    def _chains_of(self, numbers: set[int]) -> list[list[int]]:
+        return [chain for chain in self._chains if not numbers.isdisjoint(chain)]
 
 
 def pack(work: Iterable[Task | Gemm], locate: Callable[[Argument], Region]) -> list[Chains | Gemm]:
     launches: list[_Launch] = []
     for item in work:
-        footprint = _Footprint(set(map(locate, item.reads)), set(map(locate, item.writes)))
-        if isinstance(item, Gemm):
-            launches.append(_Launch(item, [_Chain([], footprint)]))
-        else:
-            _place(_Chain([item], footprint), launches)
-    return [each.gemm or [chain.tasks for chain in each.chains] for each in launches]
+        touches = [_Touch(locate(x), False) for x in item.reads]
+        touches += [_Touch(locate(x), True) for x in item.writes]
+        launch, awaited = _earliest(item, touches, launches)
+        if launch is None:
+            launches.append(launch := _Launch())
+        launch.add(item, touches, awaited)
+    return [launch.result() for launch in launches]
 
 
-def _place(new: _Chain, launches: list[_Launch]) -> None:
-    """Puts a task in the earliest kernel that it can."""
+def _earliest(
+    item: Task | Gemm, touches: list[_Touch], launches: list[_Launch]
+) -> tuple[_Launch | None, set[int]]:
+    """The first kernel that can take the item, if any can, and what it must wait for in there."""
     chosen = None
-    for launch in reversed(launches[-_LOOK_BACK:]):
-        awaited = [x for x in launch.chains if x.footprint.conflicts_with(new.footprint)]
-        if awaited and launch.has_room and _can_join(awaited, new):
-            launch.chains = [x for x in launch.chains if x not in awaited]
-            launch.chains.append(_joined([*awaited, new]))
-            return
-        if awaited:
-            break
-        chosen = launch if launch.has_room else chosen
-    if chosen is None:
-        launches.append(chosen := _Launch())
-    chosen.chains.append(new)
-
-
-def _can_join(awaited: list[_Chain], new: _Chain) -> bool:
-    lengths = [len(chain.tasks) for chain in awaited]
-    are_small = all(chain.tasks[0].blocks == 1 for chain in (*awaited, new))
-    return are_small and sum(lengths) - max(lengths) <= _MOST_DELAY
-
-
-def _joined(chains: list[_Chain]) -> _Chain:
-    reads, writes = zip(*(chain.footprint for chain in chains), strict=True)
-    tasks = [task for chain in chains for task in chain.tasks]
-    return _Chain(tasks, _Footprint(set[Region]().union(*reads), set[Region]().union(*writes)))
-
-
-def _overlap(these: set[Region], those: set[Region]) -> bool:
-    return any(
-        a.memory == b.memory and a.start < b.stop and b.start < a.stop for a in these for b in those
-    )
+    if isinstance(item, Task):
+        for launch in reversed(launches[-_LOOK_BACK:]):
+            if awaited := launch.awaited_by(touches):
+                return (launch, awaited) if launch.can_chain(item, awaited) else (chosen, set())
+            chosen = launch if launch.has_room else chosen
+    return chosen, set()

@@ -60,10 +60,11 @@ class Source:
             name = self._tasks.setdefault(task.code, f"task{len(self._tasks)}")
             calls.append(f"    {name}(arguments + {used}, state, block % {blocks});\n")
             used += len(task.arguments)
+        start = f"{first_argument} + block / {blocks} * {used}"
         return (
             f"if (blockIdx.x < {first_block + copies * blocks}) {{\n"
             f"    const unsigned block = blockIdx.x - {first_block};\n"
-            f"    const long long* arguments = table + {first_argument} + block / {blocks} * {used};\n"
+            f"    const long long* arguments = table + {start};\n"
             + "    __syncthreads();\n".join(calls)
             + "  }"
         )
