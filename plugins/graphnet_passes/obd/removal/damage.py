@@ -78,7 +78,7 @@ class _Residuals:
         by_size = defaultdict(list)
         for unit, inputs in self._inputs.items():
             by_size[len(inputs)].append(unit)
-        found = {}
+        found: dict[int, float] = {}
         for units in by_size.values():
             inputs = np.array([self._inputs[unit] for unit in units])
             weights = self._weights[inputs]

@@ -111,7 +111,8 @@ class Units(Removal):
 
     @staticmethod
     def costs(units: gn.UnitMap) -> Array:
-        return units.work.clip(1)
+        """The root of its work. Work itself would strip a network's first filters too soon."""
+        return np.sqrt(units.work.clip(1))
 
     def rebuild(self, model: gn.Model, graph: gn.Graph, weights: Values, stays: Values) -> gn.Model:
         return model.rebuild(graph, weights)

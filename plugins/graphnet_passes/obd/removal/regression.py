@@ -160,9 +160,9 @@ def _draw(rows: Array, patches: Array, all_rows: int, rng: np.random.Generator) 
         yield rows.take(row[:, None] * rows.shape[1] + patches[place] % rows.shape[1])
 
 
-def _equal_columns(usable: Array) -> Iterator[tuple[Array, list[int]]]:
+def _equal_columns(usable: Array) -> Iterator[tuple[Array, Array]]:
     """Outputs that may use the same inputs are solved for together."""
     alike = defaultdict(list)
     for output, column in enumerate(usable.T):
         alike[column.tobytes()].append(output)
-    return ((np.flatnonzero(usable[:, outputs[0]]), outputs) for outputs in alike.values())
+    return ((np.flatnonzero(usable[:, each[0]]), np.array(each)) for each in alike.values())
