@@ -102,10 +102,15 @@ def norm(tensors: Tensor | Iterable[Tensor], axis: Axes = None) -> Tensor:
         return sqrt(reduce(add, ((x * x).sum(axis, axis is not None) for x in values)))
 
     # Both sums come from one pass over the data; the shrunken one serves if the plain overflows.
-    shrink = sqrt(apply("tiny")) * 2.0**-16
+    shrink = overflow_shield()
     plain = root_of_squares(parts)
     y = where(plain < float("inf"), plain, root_of_squares(x * shrink for x in parts) / shrink)
     return with_derivative(y, parts, lambda g: [where(y, g * (x / y), 0) for x in parts])
+
+
+def overflow_shield() -> Tensor:
+    """A power of two so small that no sum of squares of finite numbers times it can overflow."""
+    return sqrt(apply("tiny")) * 2.0**-16
 
 
 def one_hot(labels: Tensor, classes: int) -> Tensor:

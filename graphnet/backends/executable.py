@@ -1,7 +1,7 @@
 """What every backend makes of a schedule."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from graphnet.ir.frame import Frame
 FRAMES = np.dtype(list(Frame.__annotations__.items()))
 
 Inputs = Mapping[str, NDArray[Any]]
+Borrower = Callable[[str, NDArray[Any], Array], bool]
 
 
 class Executable(ABC):
@@ -43,14 +44,16 @@ class Executable(ABC):
         """A view, which the next run overwrites."""
         return self._results[name]
 
-    def load(self, inputs: Inputs, rows: int) -> None:
+    def load(self, inputs: Inputs, rows: int, borrows: Borrower | None = None) -> None:
+        """Copies each input to its buffer, unless `borrows` arranges to do without."""
         if rows != self._rows:
             self._resize(rows)
         for name, buffer in self._input_buffers:
             given = inputs[name]
             if given.shape != buffer.shape:
                 raise ValueError(f"{name} has shape {given.shape}, not {buffer.shape}")
-            assign(buffer, given)
+            if not (borrows and borrows(name, given, buffer)):
+                assign(buffer, given)
 
     def stage(self, data: Inputs) -> Inputs:
         """`data` in the form from which `run_batches` gathers fastest."""

@@ -12,12 +12,12 @@ from graphnet.compiler.memory import ALIGNMENT, plan_memory
 from graphnet.ir import Array, Dims, Tensor
 
 # A product loads whole vectors, so it may read, and then ignore, this far past its operand.
-_SLACK = 64
+SLACK = 64
 
 
 def aligned_zeros(shape: Dims, dtype: DTypeLike) -> NDArray[Any]:
     size = prod(shape) * np.dtype(dtype).itemsize
-    block = np.zeros(size + ALIGNMENT + _SLACK, np.uint8)
+    block = np.zeros(size + ALIGNMENT + SLACK, np.uint8)
     start = -block.ctypes.data % ALIGNMENT
     return block[start : start + size].view(dtype).reshape(shape)
 

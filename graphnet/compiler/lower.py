@@ -8,7 +8,7 @@ from graphnet.compiler.program import Program
 from graphnet.compiler.update import Update, edited_gradients, penalty, without_pruned
 from graphnet.graph import Graph, Trace, trace
 from graphnet.ir import ROWS, Tensor, attributed_to, constant
-from graphnet.math import broadcast_to
+from graphnet.math import broadcast_to, overflow_shield
 from graphnet.plugin import Optimizer
 
 
@@ -50,7 +50,7 @@ def lower_training(
     update = Update(graph, feed, optimizer, masked)
     for name, gradient in edited_gradients(graph, gradients, weights).items():
         update.add(name, weights[name], gradient)
-    guard = _guard([loss, *gradients.values(), *traced.updates.values(), *update.estimates])
+    guard = _guard([*gradients.values(), loss, *traced.updates.values(), *update.estimates])
     return Program({"loss": loss}, {}, guard, {**traced.updates, **update.values}, update.slots)
 
 
@@ -75,9 +75,10 @@ def _gradients(loss: Tensor, wanted: Mapping[str, Tensor]) -> dict[str, Tensor]:
 
 
 def _guard(tensors: list[Tensor]) -> Tensor:
-    """x · 0 is 0 for every finite x and NaN for the rest, and unlike x² it cannot overflow."""
+    """0 if all are finite, else NaN. A norm takes the same sums, so clipping gets them free."""
     with attributed_to("(guard)"):
-        return sum(((tensor * 0).sum() for tensor in tensors), constant(0))
+        shrunken = (tensor * overflow_shield() for tensor in tensors)
+        return sum(((x * x).sum() for x in shrunken), constant(0)) * 0
 
 
 def _values(values: Mapping[str, Tensor], nodes: Iterable[str]) -> dict[str, Tensor]:

@@ -19,7 +19,11 @@ class MemoryPlan:
 def plan_memory(schedule: Schedule, capacity: int) -> MemoryPlan:
     """Gives each buffer the lowest gap that is free for its whole life, for `capacity` rows."""
     last_use = {tensor: step for step in schedule.steps for tensor in (*step.stores, *step.reads)}
-    kept = {*schedule.results.values(), schedule.guard, *schedule.fixed}
+    # To reuse a small buffer would save little, and make threads wait for one another.
+    small = [
+        x for step in schedule.steps for x in step.stores if not x.batched and x.row_size <= 2048
+    ]
+    kept = {*schedule.results.values(), schedule.guard, *schedule.fixed, *small}
     expiring = defaultdict(list)
     for tensor, step in last_use.items():
         if tensor not in kept:
@@ -32,11 +36,12 @@ def plan_memory(schedule: Schedule, capacity: int) -> MemoryPlan:
         size = tensor.row_size * (capacity if tensor.batched else 1) * schedule.dtype.itemsize
         spans[tensor] = arena.take(size + -size % ALIGNMENT)
 
-    for tensor in schedule.inputs.values():
+    for tensor in (*schedule.inputs.values(), *small):
         allocate(tensor)
     for step in schedule.steps:
         for tensor in step.stores:
-            allocate(tensor)
+            if tensor not in spans:
+                allocate(tensor)
         for tensor in expiring[step]:
             if tensor in spans:
                 arena.give_back(spans[tensor])

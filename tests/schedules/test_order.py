@@ -2,9 +2,9 @@
 
 from itertools import combinations
 
-from graphnet.compiler import Phase, build_schedule
+from graphnet.compiler import Phase, Program, build_schedule
 from graphnet.compiler.memory import ALIGNMENT, plan_memory
-from graphnet.ir import Kind
+from graphnet.ir import Kind, apply
 from tests.schedules.random_programs import training_case
 from tests.schedules.seeds import for_seeds
 
@@ -57,4 +57,13 @@ def test_live_buffers_never_overlap(seed):
     for (a, first), (b, second) in combinations(plan.spans.items(), 2):
         if born[a] <= dies[b] and born[b] <= dies[a]:
             assert first.stop <= second.start or second.stop <= first.start
-    assert plan.size < sum(map(len, plan.spans.values()))
+
+
+def test_a_chain_of_layers_takes_turns_in_two_buffers():
+    x, weight = (
+        apply("input", name="x", dims=(16,), batched=True),
+        apply("array", name="w", dims=(16, 16)),
+    )
+    for _ in range(10):
+        x = x @ weight
+    assert plan_memory(build_schedule(Program({"y": x}), "float32"), 8).size == 2 * 8 * 16 * 4

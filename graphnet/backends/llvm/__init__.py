@@ -2,6 +2,6 @@
 
 from graphnet.backends.llvm.cores import usable_cores
 from graphnet.backends.llvm.native import NativeExecutable, emit_llvm
-from graphnet.backends.llvm.pool import MAX_THREADS
+from graphnet.backends.llvm.runtime import MAX_THREADS
 
 __all__ = ["MAX_THREADS", "NativeExecutable", "emit_llvm", "usable_cores"]

@@ -31,21 +31,27 @@ class Touch(NamedTuple):
         return self.depends_on(other) and (self.owner is None or self.owner != other.owner)
 
 
-@dataclass
+@dataclass(eq=False)
 class Call:
     recipe: Recipe
-    arguments: list[int]
-    touches: list[Touch]
+    team: int  # how many threads make it
+    arguments: list[int | NDArray[Any]] = field(default_factory=list)  # an array: one a thread
+    touches: list[Touch] = field(default_factory=list)
+    inputs: list[tuple[int, str]] = field(default_factory=list)  # arguments that point to inputs
     followers: list["Call"] = field(default_factory=list)  # finish the threads' partial sums
+
+    @property
+    def with_followers(self) -> list["Call"]:
+        return [self, *(each for call in self.followers for each in call.with_followers)]
 
 
 def with_barriers(calls: Iterable[Call], threads: int) -> list[tuple[bool, Call]]:
     """Each call, followers included, and whether a barrier must precede it."""
     if threads == 1:
-        return [(False, each) for call in calls for each in (call, *call.followers)]
+        return [(False, each) for call in calls for each in call.with_followers]
     placed = []
     recent: list[Touch] = []
-    for call in _with_followers(calls):
+    for call in _in_order(calls):
         waits = len(recent) > _REMEMBERED or any(
             touch.races_with(earlier) for touch in call.touches for earlier in recent
         )
@@ -54,15 +60,17 @@ def with_barriers(calls: Iterable[Call], threads: int) -> list[tuple[bool, Call]
     return placed
 
 
-def _with_followers(calls: Iterable[Call]) -> Iterable[Call]:
+def _in_order(calls: Iterable[Call]) -> Iterable[Call]:
     """Followers wait until one of them must run, and then share a barrier."""
     waiting: list[Call] = []
+    held: list[Touch] = []
     for call in calls:
-        held = [touch for follower in waiting for touch in follower.touches]
-        wanted = (touch for each in (call, *call.followers) for touch in each.touches)
+        wanted = (touch for each in call.with_followers for touch in each.touches)
         if len(held) > _REMEMBERED or any(a.depends_on(b) for a in wanted for b in held):
-            yield from waiting
-            waiting = []
+            yield from _in_order(waiting)
+            waiting, held = [], []
         yield call
         waiting += call.followers
-    yield from waiting
+        held += (touch for each in call.with_followers[1:] for touch in each.touches)
+    if waiting:
+        yield from _in_order(waiting)

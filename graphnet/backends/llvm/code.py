@@ -30,7 +30,7 @@ class Type(NamedTuple):
 
     @property
     def itemsize(self) -> int:
-        return {"float": 4, "double": 8, "ptr": 8}.get(self.scalar) or int(self.scalar[1:]) // 8
+        return {"float": 4, "double": 8, "ptr": 8}.get(self.scalar) or -(-int(self.scalar[1:]) // 8)
 
     @property
     def suffix(self) -> str:
@@ -225,6 +225,12 @@ class Function:
 
     def integer(self, value: Integer) -> Value:
         return self.constant(I64, value) if isinstance(value, int) else value
+
+    def variable(self, first: Value) -> Value:
+        """A pointer to a place on the stack. Make it before any loop or branch."""
+        place = self.emit(POINTER, f"alloca {first.type}")
+        place.store(first)
+        return place
 
     def vector(self, scalars: Sequence[Value]) -> Value:
         type = scalars[0].type.wide(len(scalars))

@@ -36,7 +36,7 @@ class Loops:
             unit = setting.padded(1) if len(nest.extents) == 1 else 1
             sweep.clear_accumulators(0, 0)
             sweep.loops(sweep.outermost, *code.share(length, code.thread, setting.team, unit))
-            return code.done()
+            return sweep.done()
 
         start, stop = code.own_rows()
         if prod(nest.extents) >= _LONG_ROW and all(x.batched for x in nest.accumulators):
@@ -46,4 +46,4 @@ class Loops:
         else:
             sweep.clear_accumulators(start, stop)
             sweep.loops(sweep.outermost, start * first, stop * first)
-        return code.done()
+        return sweep.done()

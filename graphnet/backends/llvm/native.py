@@ -1,5 +1,6 @@
 """Runs a schedule as generated machine code."""
 
+import mmap
 import struct
 from itertools import groupby
 from typing import Any, final
@@ -17,11 +18,14 @@ from graphnet.backends.llvm.library import named
 from graphnet.backends.llvm.module import module_text
 from graphnet.backends.llvm.service import Gather
 from graphnet.backends.llvm.target import Target, host_target
-from graphnet.backends.memory import Memory, aligned_zeros
+from graphnet.backends.memory import SLACK, Memory, aligned_zeros
 from graphnet.compiler import Schedule, Step
+from graphnet.ir import Array
 from graphnet.ir.frame import Frame
 
 _write_frame = struct.Struct("".join(FRAMES[name].char for name in Frame._fields)).pack_into
+
+_WORTH_BORROWING = 48 * 1024  # bytes; a smaller input is copied sooner than its address is found
 
 
 @final
@@ -33,6 +37,8 @@ class NativeExecutable(Executable):
         self._frame = np.zeros(1, RECORDS)
         self._frame_bytes = self._frame.view(np.uint8).data
         super().__init__(schedule, memory)
+        buffers = {name: memory.buffer(tensor) for name, tensor in self._inputs.items()}
+        self._large_inputs = {name for name, x in buffers.items() if x.nbytes >= _WORTH_BORROWING}
 
     def refresh(self) -> None:
         super().refresh()
@@ -43,7 +49,8 @@ class NativeExecutable(Executable):
         shape = (self._planner.threads, self._planner.scratch_size)
         self._scratch = aligned_zeros(shape, self.memory.dtype)
         self._segments: list[Job | Step] = []  # compiled on first use
-        self._batches: tuple[list[Call], Job] | None = None  # the last gathers, and their job
+        self._batches: tuple[object, Job] | None = None  # for the last data, and what that was
+        self._moved: dict[str, int] = {}  # how far from its buffer the one job reads an input
 
     def stage(self, data: Inputs) -> Inputs:
         def readable(array: NDArray[Any]) -> NDArray[Any]:
@@ -65,9 +72,10 @@ class NativeExecutable(Executable):
         records = np.zeros(len(frames), RECORDS)
         records[list(Frame._fields)] = frames
         records["order"] = order.ctypes.data + (ends - frames["rows"]) * order.itemsize
-        gathers = [self._planner.gather(x, data[name]) for name, x in self._inputs.items()]
-        if self._batches is None or self._batches[0] != gathers:
-            self._batches = gathers, Job(gathers + calls, self._scratch, records)
+        places = [(array.ctypes.data, array.dtype) for array in data.values()]
+        if self._batches is None or self._batches[0] != places:
+            gathers = [self._planner.gather(x, data[name]) for name, x in self._inputs.items()]
+            self._batches = places, Job(gathers + calls, self._scratch, records)
         job = self._batches[1]
         job.aim_at(records)
         return records["loss"][: job.run()]
@@ -77,8 +85,14 @@ class NativeExecutable(Executable):
             interpret(step, self.memory, frame)
             return
         self._compiled_segments()  # One module for all kernels is quicker than one for each.
+        for tensor in step.reads:
+            self._planner.spread(tensor)
         _write_frame(self._frame_bytes, 0, *frame)
         Job([self._planner.calls[step]], self._scratch, self._frame).run()
+
+    def run(self, inputs: Inputs, frame: Frame) -> bool:
+        self.load(inputs, frame.rows, self._borrows if self._large_inputs else None)
+        return self._run(frame)
 
     def _run(self, frame: Frame) -> bool:
         _write_frame(self._frame_bytes, 0, *frame)
@@ -88,6 +102,22 @@ class NativeExecutable(Executable):
             elif not segment.run():
                 return False
         return True
+
+    def _borrows(self, name: str, given: NDArray[Any], buffer: Array) -> bool:
+        """Has the kernels read a large input where it lies, if they can."""
+        job, *others = self._compiled_segments()
+        if name not in self._large_inputs or others or not isinstance(job, Job):
+            return False
+        address = given.ctypes.data
+        is_readable = (
+            given.dtype == buffer.dtype and given.flags.c_contiguous and given.flags.aligned
+        )
+        # A kernel may read a little past the end, which is safe only within the last page.
+        borrows = is_readable and -(address + given.nbytes) % mmap.PAGESIZE >= SLACK
+        distance = address - buffer.ctypes.data if borrows else 0
+        job.move_input(name, distance - self._moved.get(name, 0))
+        self._moved[name] = distance
+        return borrows
 
     def _compiled_segments(self) -> list[Job | Step]:
         """One job, unless calls to Python cut it into several."""

@@ -3,16 +3,13 @@
 import ctypes
 import os
 import threading
-from functools import cache
-
-import numpy as np
+from collections.abc import Callable
+from functools import cache, partial
 
 from graphnet.backends.llvm.module import Module
-from graphnet.backends.llvm.runtime import LINE_WORDS, runtime_functions
+from graphnet.backends.llvm.runtime import CLOSED, FIRST_SEAT, MAX_THREADS, SEAT, runtime_functions
 from graphnet.backends.llvm.target import host_target
 from graphnet.backends.memory import aligned_zeros
-
-MAX_THREADS = 256
 
 # Calls through these release the GIL.
 _Lead = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
@@ -23,7 +20,7 @@ _new_lock = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", ctypes
 class _Pool:
     def __init__(self) -> None:
         self._module = Module(runtime_functions(host_target()), host_target())
-        self._lines = aligned_zeros((MAX_THREADS, LINE_WORDS), np.int64)
+        self._lines = aligned_zeros((FIRST_SEAT + MAX_THREADS,), SEAT)
         self.address = self._lines.ctypes.data
         self._lead = _Lead(self._module.address("lead"))
         self._reset()
@@ -31,27 +28,30 @@ class _Pool:
         # Workers run this code and read these lines until the process ends, even during shutdown.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
 
-    def run(self, job: int, threads: int) -> int:
-        """Runs the job at an address, and returns how many frames it completed."""
-        if threads == 1:
-            return int(self._lead(job))
-        with self._busy:
-            while self._threads < threads:
-                self._hire()
-            return int(self._lead(job))
+    def runner(self, job: int, threads: int) -> Callable[[], int]:
+        """A function that runs the job at an address, and returns how many frames it completed."""
+        lead: Callable[[], int] = partial(self._lead, ctypes.c_void_p(job))
+
+        def with_workers() -> int:
+            with self._busy:
+                while self._threads < threads:
+                    self._hire()
+                return lead()
+
+        return lead if threads == 1 else with_workers
 
     def _hire(self) -> None:
         number = self._threads
-        self._lines[number, 1] = lock = _new_lock()
+        self._lines["lock"][FIRST_SEAT + number] = lock = _new_lock()
         ctypes.pythonapi.PyThread_acquire_lock(ctypes.c_void_p(lock), 1)  # so that sleep blocks
-        arguments = (self._lines[number].ctypes.data, number)
+        arguments = (self.address, number)
         serve = _Serve(self._module.address("serve"))
         threading.Thread(target=serve, args=arguments, name="graphnet", daemon=True).start()
         self._threads += 1
 
     def _reset(self) -> None:
         """A forked child has none of its parent's threads."""
-        self._lines[...] = 0
+        self._lines["claim"] = [0] * FIRST_SEAT + [CLOSED] * MAX_THREADS
         self._threads = 1
         self._busy = threading.Lock()
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from graphnet.backends.llvm.code import I32, I64, POINTER, Integer, Type, Value
 from graphnet.backends.llvm.kernel import Kernel
 from graphnet.backends.llvm.spelling import as_number, spell
-from graphnet.backends.llvm.vectors import for_vectors
+from graphnet.backends.llvm.vectors import combined, for_vectors, horizontal
 from graphnet.backends.nest import IDENTITY, Access, Instruction, Nest, Output
 from graphnet.ir import Dims, random
 
@@ -30,9 +30,27 @@ class Sweep:
         self._depths: list[int] = []  # how many loops each instruction must stand in
         for instruction in nest.instructions:
             self._depths.append(self._needed_depth(instruction))
-        self._buffers = self._load_pointers()
+        numbers = sorted(
+            {access.argument for access in nest.accesses if access.argument is not None}
+        )
+        self._buffers = {number: code.argument(number).load(POINTER) for number in numbers}
         start = Scope(0, {access.strides: 0 for access in nest.accesses}, {})
         self.outermost = self._evaluated(start)
+        # What all loops reduce stays a vector until the kernel ends.
+        scalars = (output for output in nest.accumulators if self._depth(output.access) == 0)
+        self._vector = code.real.wide(code.setting.lanes)
+        self._totals = {
+            output: code.variable(code.constant(self._vector, IDENTITY[output.combine]))
+            for output in scalars
+            if self._last > 0
+        }
+
+    def done(self) -> Kernel:
+        for output, total in self._totals.items():
+            self._write(
+                self.outermost, output, horizontal(output.combine, total.load(self._vector))
+            )
+        return self._code.done()
 
     def pointer(self, access: Access, offset: Integer = 0) -> Value:
         assert access.argument is not None
@@ -91,7 +109,10 @@ class Sweep:
         combines = [output.combine for output in reduced]
         totals = for_vectors(code, start, stop, extent, body, combines)
         for output, total in zip(reduced, totals, strict=True):
-            self._write(scope, output, total)
+            if so_far := self._totals.get(output):
+                so_far.store(combined(output.combine, so_far.load(self._vector), total))
+            else:
+                self._write(scope, output, horizontal(output.combine, total))
 
     def _needed_depth(self, instruction: Instruction) -> int:
         if instruction.op == "product":
@@ -102,16 +123,6 @@ class Sweep:
     def _depth(self, access: Access) -> int:
         moving = [axis + 1 for axis, stride in enumerate(access.strides) if stride]
         return max([*moving, self._depths[access.lookup.instruction] if access.lookup else 0])
-
-    def _load_pointers(self) -> dict[int, Value]:
-        code, setting = self._code, self._code.setting
-        numbers = sorted({a.argument for a in self._nest.accesses if a.argument is not None})
-        pointers = {number: code.argument(number).load(POINTER) for number in numbers}
-        for output in self._nest.accumulators:
-            if not output.batched and (number := output.access.argument) is not None:
-                own_copy = code.thread * setting.padded(output.row_size)
-                pointers[number] = pointers[number].at(code.real, own_copy)
-        return pointers
 
     def _evaluated(self, scope: Scope) -> Scope:
         scope = scope._replace(values=dict(scope.values))

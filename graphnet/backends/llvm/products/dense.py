@@ -152,7 +152,7 @@ class _DenseKernel:
                 for_panels(code, self._block, plan.nest.extents[-1], plan.tile, self._pack_right)
             with code.loop(*self._lines, plan.tile.lines) as strip:
                 self._strip(strip.index)
-        return code.done()
+        return share.sweep.done()
 
     def _strip(self, line: Integer) -> None:
         code, plan, share, real = self._code, self._plan, self._share, self._code.real

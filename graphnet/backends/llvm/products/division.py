@@ -47,20 +47,23 @@ def divide(
 ) -> tuple[Division, int]:
     """The division, and the most lines that it leaves to one thread."""
     axes, lines, team = line_axes(nest), line_count(nest, capacity), setting.team
-    grid = (team, 1) if whole_columns else _grid(lines, nest.extents[-1], setting)
+    grid = (team, 1) if whole_columns else _grid(nest, lines, setting)
     owns_rows = any(output.batched for output in nest.accumulators) or 0 not in axes
     if nest.batched and (owns_rows or (grid[1] == 1 and capacity >= 4 * team)):
         return Division(axes, True), line_count(nest, ceil(capacity / team))
     return Division(axes, False, grid), ceil(lines / grid[0])
 
 
-def _grid(lines: int, columns: int, setting: Setting) -> tuple[int, int]:
+def _grid(nest: Nest, lines: int, setting: Setting) -> tuple[int, int]:
     """The one that leaves the busiest thread the least to multiply and to fetch."""
 
     def cost(grid: tuple[int, int]) -> float:
         own_lines = ceil(lines / grid[0])
-        own_columns = ceil(columns / setting.lanes / grid[1]) * setting.lanes
-        return own_lines * own_columns + 4 * own_lines + 4 * own_columns
+        own_columns = ceil(nest.extents[-1] / setting.lanes / grid[1]) * setting.lanes
+        if not nest.batched:
+            return own_lines * own_columns + 4 * (own_lines + own_columns)
+        # Rows lie in the cache of the core that owns them, and weights must be packed.
+        return own_lines * own_columns + (10 if grid[1] > 1 else 4) * own_lines + 8 * own_columns
 
     team = setting.team
     return min(((team // n, n) for n in range(1, team + 1) if team % n == 0), key=cost)

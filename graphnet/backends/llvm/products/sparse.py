@@ -76,7 +76,7 @@ class Sparse:
             with code.loop(0, count) as line:
                 indices = share.indices(strip.index + line.index)
                 share.finish(indices, (0, columns), sums.at(real, line.index * pitch))
-        return code.done()
+        return share.sweep.done()
 
     def rearranged(self, fixed: FixedSide, setting: Setting) -> list[NDArray[Any]]:
         """The kernel's extra arguments: where each column starts, and its weights' rows and values.

@@ -67,7 +67,7 @@ class Winograd:
                 self._finish(
                     code, share, unflatten(strip.index + each.index, image.patches), pixels
                 )
-        return code.done()
+        return share.sweep.done()
 
     def _panel(self, code: Kernel, plane: Value, column: Integer) -> Value:
         return plane.at(code.real, column * self.image.channels)
