@@ -2,8 +2,7 @@
 
 import ctypes
 from collections.abc import Mapping
-
-import llvmlite.binding as llvm
+from typing import Any
 
 from graphnet.backends.llvm.code import Function
 from graphnet.backends.llvm.target import Target
@@ -23,8 +22,10 @@ def module_text(functions: Mapping[str, Function], target: Target) -> str:
     return "\n\n".join(parts) + "\n"
 
 
-def target_machine(target: Target) -> llvm.TargetMachine:
+def target_machine(target: Target) -> Any:
     """A new one each time, since an engine takes over the one that it is given."""
+    import llvmlite.binding as llvm
+
     family = llvm.Target.from_triple(target.triple)
     return family.create_target_machine(target.cpu, target.features, opt=2, jit=True)
 
@@ -33,6 +34,8 @@ class Module:
     """Machine code, which lasts as long as this object."""
 
     def __init__(self, functions: Mapping[str, Function], target: Target):
+        import llvmlite.binding as llvm
+
         for name in _declarations(functions):
             if not name.startswith("llvm."):
                 _link(name)
@@ -58,6 +61,8 @@ def _declarations(functions: Mapping[str, Function]) -> dict[str, str]:
 
 def _link(name: str) -> None:
     """Left unresolved, a symbol would compile and then crash."""
+    import llvmlite.binding as llvm
+
     symbol = getattr(ctypes.pythonapi, name, None)
     if symbol is None:
         raise BackendError(f"generated code needs {name}, which this system lacks; use jit=False")

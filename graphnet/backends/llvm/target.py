@@ -3,8 +3,6 @@
 from functools import cache
 from typing import NamedTuple
 
-import llvmlite.binding as llvm
-
 
 class Target(NamedTuple):
     triple: str
@@ -20,6 +18,8 @@ class Target(NamedTuple):
 
 @cache
 def host_target() -> Target:
+    import llvmlite.binding as llvm
+
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     triple, features = llvm.get_process_triple(), llvm.get_host_cpu_features()
