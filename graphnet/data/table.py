@@ -54,12 +54,8 @@ class Table:
 
     def require(self, names: Collection[str]) -> None:
         if missing := [name for name in names if name not in self.names]:
-            self._refuse_ragged_lines()  # such as a title, which hides the header
             listed = ", ".join(map(repr, missing[:5])) + (", ..." if len(missing) > 5 else "")
-            others = [name for name in self.names if name not in names] or self.names
-            hint = suggest(missing[0], others)
-            if not self.has_header:
-                hint = f"It has no header, so its columns are {self.names[0]} to {self.names[-1]}."
+            hint = self._why_missing(missing[0], names)
             raise DataError(f"{self.path} has no column {listed}. {hint}")
 
     def numbers(self, names: Sequence[str]) -> Array:
@@ -96,6 +92,19 @@ class Table:
 
         return place
 
+    def _why_missing(self, name: str, wanted: Collection[str]) -> str:
+        for line, cells in islice(self._records(), 1, 20):
+            if name in cells:
+                return f"If line {line} is the header, remove the lines above it."
+        if len(self.names) == 1:
+            return (
+                "It reads as a single column. Separate cells by commas, semicolons or tabs, "
+                "and close every quote."
+            )
+        if not self.has_header:
+            return f"It has no header, so its columns are {self.names[0]} to {self.names[-1]}."
+        return suggest(name, [other for other in self.names if other not in wanted] or self.names)
+
     def _sniff(self) -> tuple[str, bool]:
         query = f"SELECT Delimiter, HasHeader FROM sniff_csv(?, {_DIALECT}, ignore_errors=true)"
         delimiter, has_header = self._query(query, str(self._copy))
@@ -123,8 +132,8 @@ class Table:
         try:
             result = self._database.execute(query, parameters).fetchnumpy()
         except duckdb.Error as error:
-            cause = " ".join(str(error).splitlines()[:3]).replace(str(self._copy), str(self.path))
-            raise DataError(f"{self.path} cannot be read as CSV: {cause:.300}") from error
+            cause = str(error).partition("\n")[0].replace(str(self._copy), str(self.path))
+            raise DataError(f"{self.path} is not valid CSV ({cause}). Is a quote open?") from error
         return [np.asarray(column) for column in result.values()]
 
     def _records(self) -> Iterator[tuple[int, list[str]]]:

@@ -124,7 +124,10 @@ def test_a_bad_cell_is_placed_by_line(csv, cell, problem):
     [
         (PETS + "7,8\n", "line 5: the number of cells is 2"),
         (PETS + "7,8,cat,9\n", "line 5: the number of cells is 4"),
-        ("My pets\n" + PETS, "Remove any title"),
+        ("My pets\n" + PETS, "If line 2 is the header"),
+        ("My pets,,\n" + PETS, "If line 2 is the header"),
+        (PETS.replace(",", " "), "a single column"),
+        (PETS + '7,8,"cat\n9,1,dog\n', "quote"),
         (PETS + "7,8,\n9,1, \n", "line 5, .*missing, as it is in 2 of 5 rows"),
         ("a,b,pet\n1,2,0\n3,4,?\n", "line 3, .*target is missing"),
         (PETS + "7,8,Dog\n", "3 different labels .*'Dog' ×1"),
