@@ -23,9 +23,11 @@ ROWS = 50_000
 
 
 def kill_units(model: gn.Model) -> None:
-    """Shifts half of each batch norm's units so far down that the ReLU never lets them through."""
-    shifts = {name: array for name, array in model.weights.items() if name.endswith(".beta")}
-    model.set_weights({name: np.where(every_other(a), a, -100) for name, a in shifts.items()})
+    """Shifts half of the hidden units so far down that no gradient passes their activation."""
+    output = f"{model.spec.nodes[-1].name}.bias"
+    for name, shift in model.weights.items():
+        if name.endswith((".beta", ".bias")) and name != output:
+            model.set_weights({name: np.where(every_other(shift), shift, -100)})
 
 
 def prune_units(model: gn.Model) -> None:
