@@ -1,4 +1,4 @@
-"""Turns the gradient of a convolution's input into a convolution itself, where that is faster.
+"""Faster forms of the gradient of a convolution's input.
 
 As derived, it multiplies and then adds overlapping windows into the image. With stride 1 the same
 sums come from sliding the flipped kernel over the padded gradient. That form can be fused with
@@ -7,10 +7,22 @@ what follows, and has the fast kernels that any convolution has.
 
 from math import prod
 
-from graphnet.ir import Dims, Tensor
+from graphnet.ir import Dims, Tensor, apply
 from graphnet.math import contract, pad, windows
 
 _MAX_WASTE = 1.35  # the new form also multiplies the padding
+
+
+def add_windows_by_group(tensor: Tensor) -> Tensor | None:
+    """Joins the groups' channels after the overlapping, so that it fuses with their product."""
+    if tensor.op != "overlap_add" or tensor.operands[0].op != "reshape":
+        return None
+    [joined], rank = tensor.operands, len(tensor.attrs["size"])
+    [grouped] = joined.operands
+    if grouped.dims[: 2 * rank] != joined.dims[: 2 * rank]:
+        return None
+    attrs = {**tensor.attrs, "dims": tensor.dims[:rank] + grouped.dims[2 * rank :]}
+    return apply("overlap_add", grouped, **attrs).with_dims(tensor.dims)
 
 
 def flip_cropped_convolution(tensor: Tensor) -> Tensor | None:

@@ -56,14 +56,14 @@ def _unroll_thin_product(tensor: Tensor) -> Tensor | None:
         return None
 
     order = result[:last] + summed + result[last:]  # the last long axis stays innermost
+    swept = [letter for letter in order if letter in result or sizes[letter] > 1]
 
     def aligned(operand: Tensor, letters: str) -> Tensor:
         axes = tuple(letters.index(letter) for letter in order if letter in letters)
-        dims = tuple(sizes[letter] if letter in letters else 1 for letter in order)
+        dims = tuple(sizes[letter] if letter in letters else 1 for letter in swept)
         in_order = list(axes) == sorted(axes)
         return (operand if in_order else apply("transpose", operand, axes=axes)).with_dims(dims)
 
     terms = aligned(a, left) * aligned(b, right)
-    if not (summed or over_rows):
-        return terms
-    return apply("sum", terms, axes=tuple(map(order.index, summed)), over_rows=over_rows)
+    axes = tuple(at for at, letter in enumerate(swept) if letter in summed)
+    return apply("sum", terms, axes=axes, over_rows=over_rows) if axes or over_rows else terms

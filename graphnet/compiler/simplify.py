@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from graphnet.compiler.convolution import flip_cropped_convolution
+from graphnet.compiler.convolution import add_windows_by_group, flip_cropped_convolution
 from graphnet.compiler.program import Program
 from graphnet.compiler.rewrite import rewrite
 from graphnet.ir import Kind, Tensor, apply, constant
@@ -16,7 +16,8 @@ _NEUTRAL = {"add": 0, "subtract": 0, "multiply": 1, "divide": 1}
 
 def simplify(program: Program, dtype: np.dtype[Any]) -> Program:
     rules = [_drop_neutral, _fold_constants, _expand_power, _shorten_views, _merge_sums]
-    return rewrite(program, [partial(_resolve, dtype=dtype), *rules, flip_cropped_convolution])
+    rules += [add_windows_by_group, flip_cropped_convolution]
+    return rewrite(program, [partial(_resolve, dtype=dtype), *rules])
 
 
 def _resolve(tensor: Tensor, dtype: np.dtype[Any]) -> Tensor | None:

@@ -6,6 +6,7 @@ computes it. The gradient of a maximum relies on that.
 
 import operator
 from collections.abc import Callable
+from functools import partial
 
 from graphnet.backends.llvm import polynomials
 from graphnet.backends.llvm.code import Type, Value
@@ -16,16 +17,23 @@ def maximum(a: Value, b: Value) -> Value:
     return b.differs(b).select(b, (b > a).select(b, a))
 
 
-def _c_library(name: str, float32: Callable[[Value], Value] | None = None) -> Callable[..., Value]:
-    def spell(*operands: Value) -> Value:
-        code = operands[0].code
-        if float32 and operands[0].type.itemsize == 4:
-            return float32(*operands)
-        symbol = name + "f" * (operands[0].type.itemsize == 4)
-        lanes = zip(*(operand.scalars() for operand in code.alike(*operands)), strict=True)
-        return code.vector([code.call(lane[0].type, symbol, *lane) for lane in lanes])
+POLYNOMIALS: dict[str, Callable[[Value], Value]] = {
+    "exp": polynomials.exp,
+    "expm1": polynomials.expm1,
+    "log": polynomials.log,
+    "log1p": polynomials.log1p,
+    "tanh": polynomials.tanh,
+    "erf": polynomials.erf,
+}
 
-    return spell
+
+def _transcendental(name: str, *operands: Value) -> Value:
+    """A polynomial where there is one, and else the C library's function on each lane."""
+    code, is_single = operands[0].code, operands[0].type.itemsize == 4
+    if is_single and name in POLYNOMIALS:
+        return POLYNOMIALS[name](*operands)
+    lanes = zip(*(operand.scalars() for operand in code.alike(*operands)), strict=True)
+    return code.vector([code.call(lane[0].type, name + "f" * is_single, *lane) for lane in lanes])
 
 
 _SPELLINGS: dict[str, Callable[..., Value]] = {
@@ -42,15 +50,8 @@ _SPELLINGS: dict[str, Callable[..., Value]] = {
     "abs": lambda x: x.intrinsic("fabs"),
     "floor": lambda x: x.intrinsic("floor"),
     "sqrt": lambda x: x.intrinsic("sqrt"),
-    "exp": _c_library("exp", polynomials.exp),
-    "expm1": _c_library("expm1", polynomials.expm1),
-    "log": _c_library("log", polynomials.log),
-    "log1p": _c_library("log1p", polynomials.log1p),
-    "tanh": _c_library("tanh", polynomials.tanh),
-    "erf": _c_library("erf", polynomials.erf),
-    "sin": _c_library("sin"),
-    "cos": _c_library("cos"),
-    "power": _c_library("pow"),
+    "power": partial(_transcendental, "pow"),
+    **{name: partial(_transcendental, name) for name in (*POLYNOMIALS, "sin", "cos")},
 }
 
 

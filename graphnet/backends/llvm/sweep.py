@@ -6,8 +6,8 @@ from functools import partial
 from typing import NamedTuple
 
 from graphnet.backends.llvm.code import I32, I64, POINTER, Integer, Type, Value
-from graphnet.backends.llvm.kernel import Kernel
-from graphnet.backends.llvm.spelling import as_number, spell
+from graphnet.backends.llvm.kernel import Kernel, Setting
+from graphnet.backends.llvm.spelling import POLYNOMIALS, as_number, spell
 from graphnet.backends.llvm.vectors import combined, for_vectors, horizontal
 from graphnet.backends.nest import IDENTITY, Access, Instruction, Nest, Output
 from graphnet.ir import Dims, random
@@ -38,7 +38,7 @@ class Sweep:
         self.outermost = self._evaluated(start)
         # What all loops reduce stays a vector until the kernel ends.
         scalars = (output for output in nest.accumulators if self._depth(output.access) == 0)
-        self._vector = code.real.wide(code.setting.lanes)
+        self._vector = code.real.wide(_lanes(nest, code.setting))
         self._totals = {
             output: code.variable(code.constant(self._vector, IDENTITY[output.combine]))
             for output in scalars
@@ -107,7 +107,9 @@ class Sweep:
 
         extent = None if self._last == 0 and nest.batched else nest.extents[-1] or None
         combines = [output.combine for output in reduced]
-        totals = for_vectors(code, start, stop, extent, body, combines)
+        is_whole = extent is None or (isinstance(stop, int) and (start, stop) == (0, extent))
+        lanes = self._vector.lanes if is_whole else None
+        totals = for_vectors(code, start, stop, extent, body, combines, lanes)
         for output, total in zip(reduced, totals, strict=True):
             if so_far := self._totals.get(output):
                 so_far.store(combined(output.combine, so_far.load(self._vector), total))
@@ -195,3 +197,10 @@ class Sweep:
 
     def _number(self, scope: Scope, instruction: int) -> Value:
         return as_number(scope.values[instruction], self._code.real).splat(scope.lanes)
+
+
+def _lanes(nest: Nest, setting: Setting) -> int:
+    """A polynomial is one long chain, so several are interleaved to keep the core busy."""
+    has_chain = setting.itemsize == 4 and any(each.op in POLYNOMIALS for each in nest.instructions)
+    wide = min(4 * setting.lanes, 32)
+    return wide if has_chain and nest.extents[-1] >= wide else setting.lanes

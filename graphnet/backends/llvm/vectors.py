@@ -15,6 +15,7 @@ def for_vectors(
     extent: int | None,
     body: Callable[[Integer, int], Sequence[Value] | None],
     combines: Sequence[str] = (),
+    lanes: int | None = None,
 ) -> list[Value]:
     """Covers a range with `body(index, lanes)`, and combines what it returns, lane by lane.
 
@@ -31,7 +32,7 @@ def for_vectors(
     def joined(left: Sequence[Value], right: Sequence[Value]) -> list[Value]:
         return [combined(*each) for each in zip(combines, left, right, strict=True)]
 
-    lanes = code.setting.lanes
+    lanes = lanes or code.setting.lanes
     if extent is None:
         whole = stop - (stop - start) % lanes
         return joined(cover(start, whole, lanes), cover(whole, stop, 1))

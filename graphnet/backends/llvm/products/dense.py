@@ -34,12 +34,10 @@ from graphnet.backends.llvm.products.tile import (
     for_panels,
     multiply_tile,
 )
-from graphnet.backends.nest import Nest
+from graphnet.backends.nest import Nest, Product
 from graphnet.ir import Dims
 
 _BLOCK_BYTES = 200 * 1024  # of the right side, to stay in the second-level cache
-_MAX_DEPTH = 2048  # a longer sum is cut into slabs,
-_SLAB_DEPTH = 512  # of about this many terms
 _ALIASING_BYTES = 512  # addresses a multiple of this apart crowd into a few cache sets
 
 _RightPacking = Literal["never", "each run", "ahead"]
@@ -86,10 +84,9 @@ def plan_dense(
     tile = choose_tile(lines, columns, setting)
     width = tile.vectors * setting.lanes
 
-    first = product.depths[0].extent * (capacity if product.over_rows else 1)
-    rest = prod(depth.extent for depth in product.depths[1:])
-    slab = max(_SLAB_DEPTH // rest, 1) if first * rest > _MAX_DEPTH and lines > tile.lines else None
-    depth = (slab or first) * rest
+    slab = _slab(product, capacity, by_depth) if lines > tile.lines else None
+    first = slab or product.depths[0].extent * (capacity if product.over_rows else 1)
+    depth = first * prod(depth.extent for depth in product.depths[1:])
     panels = ceil(columns / width)
     blocks = ceil(panels / max(_BLOCK_BYTES // (depth * width * setting.itemsize), 1))
     block = ceil(panels / blocks) * width
@@ -99,7 +96,7 @@ def plan_dense(
     if is_compact and product.right.strides[-1] == 1 and not fixed:
         packs_right = "never"
     packs_left: _LeftPacking = None
-    if _left_is_crowded(nest, setting) and panels > 2 and not slab:
+    if panels > 2 and not slab and _left_is_scattered(nest, setting, blocks):
         packs_left = "all" if division.grid[1] > 1 or blocks > 1 else "a strip"
     all_lines = lines + 2 * tile.lines
     sizes = (
@@ -110,12 +107,24 @@ def plan_dense(
     return Dense(nest, division, by_depth, tile, block, slab, packs_right, packs_left, sizes)
 
 
-def _left_is_crowded(nest: Nest, setting: Setting) -> bool:
+def _slab(product: Product, capacity: int, by_depth: bool) -> int | None:
+    """A long sum is cut so that a strip's part of the left side stays in the first-level cache.
+
+    That comes much sooner down the rows, where each term lies on a cache line of its own.
+    """
+    longest, terms = (384, 192) if by_depth else (2048, 512)
+    first, *others = (depth.extent for depth in product.depths)
+    is_long = first * prod(others) * (capacity if product.over_rows else 1) > longest
+    return max(terms // prod(others), 1) if is_long else None
+
+
+def _left_is_scattered(nest: Nest, setting: Setting, blocks: int) -> bool:
     """As in a weight's gradient, where the lines lie side by side and the depth runs down rows."""
     assert nest.product is not None
-    line_strides = [nest.product.left.strides[axis] for axis in line_axes(nest)]
-    gaps = [depth.left_stride * setting.itemsize % _ALIASING_BYTES for depth in nest.product.depths]
-    return line_strides == [1] and gaps == [0]
+    first, *others = nest.product.depths
+    if others or [nest.product.left.strides[axis] for axis in line_axes(nest)] != [1]:
+        return False
+    return blocks > 1 or first.left_stride * setting.itemsize % _ALIASING_BYTES == 0
 
 
 class _DenseKernel:
