@@ -1,7 +1,7 @@
 """graphnet: a compiler for neural networks."""
 
 from graphnet import math, ops, optimizers, testing
-from graphnet.data import Dataset
+from graphnet.data import Dataset, Encoding
 from graphnet.errors import (
     BackendError,
     DataError,
@@ -74,6 +74,7 @@ __all__ = [
     "Dataset",
     "DivergedError",
     "EarlyStopping",
+    "Encoding",
     "Examples",
     "Graph",
     "GraphnetError",

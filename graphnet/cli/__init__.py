@@ -33,6 +33,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
 def _app() -> typer.Typer:
     app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
     app.callback()(_graphnet)
+    app.command("new")(catalogue.new)
     app.command("check")(inspection.check)
     app.command("compile")(inspection.compile_)
     app.command("train")(training.train)

@@ -12,10 +12,11 @@ import typer
 from graphnet.cli.destinations import check_result_path
 from graphnet.cli.display import counted, metric_cells, note, show_json, show_table
 from graphnet.cli.options import BackendName, Data, Json, ModelFile, Plugins, Target
-from graphnet.data import Dataset
+from graphnet.data import Dataset, Source, Table
 from graphnet.data.arrays import Array
+from graphnet.errors import DataError
 from graphnet.training import Model, load
-from graphnet.training.inference import classes_of
+from graphnet.training.inference import classes_of, predictions
 from graphnet.training.programs import require_loss
 
 # What a spreadsheet would run as a formula. A signed number, or a sign alone, is harmless.
@@ -64,9 +65,8 @@ def predict(
     if out:
         check_result_path(out, [model_file, data])
     intake = model.core.intake
-    table = intake.table(data) if keep else None
-    kept = [(name, table.text(name)) for name in keep or ()] if table else []
-    rows = intake.inputs(table or data)
+    source = intake.open(data, part="test", with_targets=False)
+    kept, rows = _kept(source, keep or [], data), intake.inputs(source)
     rows.check_finite()
     columns = _with_distinct_names([*kept, *_answers(model, rows)])
     write = _write_json if json else _write_csv
@@ -78,6 +78,15 @@ def predict(
         write(columns, sys.stdout)
 
 
+def _kept(source: Source, names: list[str], path: Path) -> list[Column]:
+    """Of images, always the file."""
+    if isinstance(source.x, Table):
+        return [(name, source.x.text(name)) for name in names]
+    if names:
+        raise DataError(f"{path} is not a table, so it has no columns.")
+    return [("file", np.array(list(map(str, source.files))))] if source.files else []
+
+
 def _answers(model: Model, rows: Dataset) -> list[Column]:
     """Labels and probabilities where a loss says that there are classes; else the outputs."""
     core = model.core
@@ -85,7 +94,7 @@ def _answers(model: Model, rows: Dataset) -> list[Column]:
     nodes = [*heads, *(name for name in core.outputs if name not in heads)]
     target = core.intake.encoding.target if core.intake.encoding and core.graph.targets else None
     columns = []
-    for node, values in model.activations(rows, nodes).items():
+    for node, values in predictions(core, rows, tuple(nodes)).items():
         name = target if target and len(nodes) == 1 else node
         if node not in heads:
             columns += _spread(name, values)
@@ -125,7 +134,7 @@ def _write_csv(columns: dict[str, Array], file: TextIO) -> None:
     writer = csv.writer(file, lineterminator="\n")
     writer.writerow(map(_as_text, columns))
     cells = (
-        map(str if values.dtype.kind in "fi" else _as_text, values) for values in columns.values()
+        map(str if values.dtype.kind in "fib" else _as_text, values) for values in columns.values()
     )
     writer.writerows(zip(*cells, strict=True))
 

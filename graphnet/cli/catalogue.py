@@ -1,7 +1,7 @@
-"""The commands that tell what a spec may hold: schema and plugins."""
+"""The commands that tell what a spec may hold: new, schema and plugins."""
 
 import inspect
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 
@@ -9,8 +9,24 @@ from graphnet.cli.display import show_json, show_table
 from graphnet.cli.options import Json, Plugins
 from graphnet.plugin import Criterion, Initializer, Loss, Op, Optimizer, Pass, Plugin, registered
 from graphnet.spec import json_schema
+from graphnet.templates import TEMPLATES, template
 
 _KINDS: list[type[Plugin]] = [Op, Loss, Optimizer, Initializer, Pass, Criterion]
+
+
+def new(
+    name: Annotated[
+        str | None, typer.Argument(metavar="[TEMPLATE]", help="Left out, list the templates.")
+    ] = None,
+    json: Json = False,
+) -> None:
+    """Print a spec to start from, which trains without editing."""
+    if name:
+        typer.echo(template(name), nl=False)
+    elif json:
+        show_json(TEMPLATES)
+    else:
+        show_table(["template", "what it is"], TEMPLATES.items())
 
 
 def schema(json: Json = False, plugin: Plugins = None) -> None:

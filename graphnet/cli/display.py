@@ -10,7 +10,10 @@ from rich.cells import cell_len
 
 
 def show_table(
-    header: Sequence[str], rows: Iterable[Sequence[str]], right: Collection[str] = ()
+    header: Sequence[str],
+    rows: Iterable[Sequence[str]],
+    right: Collection[str] = (),
+    err: bool = False,
 ) -> None:
     """`right` names the columns of numbers. Columns with nothing in them are left out."""
     body = [[_printable(cell) for cell in row] for row in rows]
@@ -21,8 +24,7 @@ def show_table(
     ]
     lines = ["  ".join(cells).rstrip() for cells in zip(*columns, strict=True)]
     if lines:
-        show_heading(lines[0])
-        typer.echo("\n".join(lines[1:]))
+        typer.echo("\n".join([_styled(lines[0], None), *lines[1:]]), err=err)
 
 
 def show_heading(text: str, colour: str | None = None) -> None:

@@ -4,10 +4,18 @@ import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
+from graphnet import training
+from graphnet.backends import Backend
 from graphnet.cli.display import counted, note
-from graphnet.data import Dataset
+from graphnet.cli.reading import show_reading
+from graphnet.data import Dataset, Source
 from graphnet.errors import DataError
+from graphnet.graph import sketch
+from graphnet.spec import DataSpec, Spec
 from graphnet.training import Model
+from graphnet.training.core import DEFAULT_SHARE
+from graphnet.training.lessons import open_for
+from graphnet.training.programs import require_loss
 
 _FEWEST_ROWS_TO_SPLIT = 10
 
@@ -39,17 +47,50 @@ def parse_validation(text: str | None) -> float | Path | None:
     return share
 
 
+def compile_on(
+    spec: Spec,
+    path: Path,
+    target: str | None,
+    task: str | None,
+    validation: float | Path | None,
+    backend: str,
+) -> tuple[Model, Holdout]:
+    """A new model, which has learnt its encoding from the rows that it is to train on."""
+    Backend(backend)  # What is wrong apart from the data is found before that is read.
+    if spec.loss is None:
+        require_loss(sketch(spec)[0])
+    if task:
+        spec = spec.replace(data=(spec.data or DataSpec()).replace(task=task))
+    source = open_for(spec, path, target)
+    source.remarks = {}
+    share = None if isinstance(validation, Path) else validation
+    if validation is None and source.rows >= _FEWEST_ROWS_TO_SPLIT:
+        share = DEFAULT_SHARE
+    model = training.compile(spec, data=source, validation=share, backend=backend)
+    parts = _parted(model, _read(model, path, source), path, target, validation)
+    show_reading(model, source.remarks, is_chosen=spec.loss == "auto" and not task)
+    return model, parts
+
+
 def hold_out(
     model: Model, path: Path, target: str | None, validation: float | Path | None
 ) -> Holdout:
-    examples = _read(model, path, target)
+    examples = _read(model, path, model.core.intake.open(path, target))
+    return _parted(model, examples, path, target, validation)
+
+
+def _parted(
+    model: Model, examples: Dataset, path: Path, target: str | None, validation: float | Path | None
+) -> Holdout:
     if validation is None and examples.rows < _FEWEST_ROWS_TO_SPLIT:
         note(f"With only {counted(examples.rows, 'row')}, none is held out.")
         validation = 0
     if isinstance(validation, Path) or validation == 0:
         model.core.split = None  # Every row is trained on from now on.
-        held_out = _read(model, validation, target) if isinstance(validation, Path) else None
-        if isinstance(validation, Path) and validation.samefile(path):
+        if not isinstance(validation, Path):
+            return Holdout(examples, None)
+        held_out = _read(model, validation, model.core.intake.open(validation, target))
+        if validation.samefile(path):
             warnings.warn("the validation data is the training data.", stacklevel=1)
         return Holdout(examples, held_out)
     saved = model.core.split
@@ -63,8 +104,8 @@ def hold_out(
     return parts
 
 
-def _read(model: Model, path: Path, target: str | None) -> Dataset:
-    examples = model.core.intake.examples(path, target)
+def _read(model: Model, path: Path, source: Source) -> Dataset:
+    examples = model.core.intake.examples(source)
     try:
         examples.check_finite()
     except DataError as error:

@@ -11,7 +11,7 @@ from graphnet.backends import capacity_for, emit_cuda, emit_llvm
 from graphnet.cli.display import counted, shortened, show_heading, show_json, show_table
 from graphnet.cli.options import Json, Plugins, Source
 from graphnet.compiler import Schedule
-from graphnet.graph import Graph, build_graph
+from graphnet.graph import Graph, build_graph, sketch
 from graphnet.spec import load_spec
 from graphnet.training import Model, is_model_file
 
@@ -23,12 +23,14 @@ class Language(StrEnum):
 
 def check(source: Source, json: Json = False, plugin: Plugins = None) -> None:
     """List the nodes, shapes and parameter counts; or every error, with its place."""
-    graph = _graph_of(source)
-    layers = _layers(graph)
-    total = sum(layer["parameters"] for layer in layers)
+    graph, twin = (_graph_of(source),) * 2 if is_model_file(source) else sketch(source)
+    layers = list(map(_agreed, _layers(graph), _layers(twin)))
+    counts = [layer["parameters"] for layer in layers]
+    total = None if None in counts else sum(counts)
+    is_auto = not is_model_file(source) and load_spec(source).loss == "auto"
+    losses = [loss.to_dict() | ({"op": None} if is_auto else {}) for loss in graph.losses]
     name = graph.spec.name or source.stem
     if json:
-        losses = [loss.to_dict() for loss in graph.losses]
         show_json(
             {"name": name, "nodes": layers, "outputs": graph.outputs, "losses": losses}
             | {"parameters": total}
@@ -36,9 +38,10 @@ def check(source: Source, json: Json = False, plugin: Plugins = None) -> None:
         return
     header = ["node", "op", "reads", "shape", "parameters", "added by"]
     show_table(header, map(_layer_cells, layers), right=["parameters"])
-    losses_text = " + ".join(f"{loss.op}({loss.input})" for loss in graph.losses) or "none"
+    losses_text = " + ".join(f"{loss['op'] or '?'}({loss['input']})" for loss in losses) or "none"
     typer.echo()
-    show_heading(f"{name}: {counted(len(graph.nodes), 'node')}, {counted(total, 'parameter')}")
+    parameters = "? parameters" if total is None else counted(total, "parameter")
+    show_heading(f"{name}: {counted(len(graph.nodes), 'node')}, {parameters}")
     typer.echo(f"outputs: {', '.join(graph.outputs)}\nloss: {losses_text}")
     if passes := graph.spec.passes:
         typer.echo(f"passes in training: {', '.join(entry.name for entry in passes)}")
@@ -117,13 +120,20 @@ def _layers(graph: Graph) -> list[dict[str, Any]]:
     return records
 
 
+def _agreed(layer: dict[str, Any], twin: dict[str, Any]) -> dict[str, Any]:
+    """With None for the sizes that depend on the data."""
+    shape = [a if a == b else None for a, b in zip(layer["shape"], twin["shape"], strict=True)]
+    parameters = layer["parameters"] if layer["parameters"] == twin["parameters"] else None
+    return layer | {"shape": shape, "parameters": parameters}
+
+
 def _layer_cells(layer: dict[str, Any]) -> list[str]:
     return [
         layer["name"],
         ", ".join(filter(None, [layer["op"], layer.get("activation")])),
         shortened(layer["inputs"]),
-        str(layer["shape"]),
-        f"{layer['parameters']:,}" if layer["parameters"] else "",
+        str(layer["shape"]).replace("None", "?"),
+        {None: "?", 0: ""}.get(layer["parameters"], f"{layer['parameters'] or 0:,}"),
         layer.get("inserted_by", ""),
     ]
 

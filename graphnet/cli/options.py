@@ -1,7 +1,7 @@
 """The arguments and options that several commands share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Argument, Option
 
@@ -13,7 +13,9 @@ def _load_plugins(files: list[Path] | None) -> None:
         load_file(file)
 
 
-_DATA_HELP = "A CSV file, a .npz file or a folder of IDX files."
+_DATA_HELP = (
+    "A table (CSV, Parquet, xlsx), a .npy or .npz file, or a folder of images or IDX files."
+)
 
 Source = Annotated[Path, Argument(metavar="SPEC", help="A JSON spec, or a saved model.")]
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A saved model.")]
@@ -23,6 +25,10 @@ OptionalData = Annotated[
 ]
 
 Target = Annotated[str | None, Option(metavar="COL", help="The column to predict.")]
+Task = Annotated[
+    Literal["classes", "numbers"] | None,
+    Option(help='What the target holds, for a loss that is "auto". Left out, the data tells.'),
+]
 Ignore = Annotated[
     list[str] | None, Option(metavar="COL", help="A column to leave out. May be repeated.")
 ]

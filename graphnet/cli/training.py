@@ -11,7 +11,7 @@ import typer
 from graphnet import training
 from graphnet.cli.destinations import check_result_path, model_paths
 from graphnet.cli.display import counted, metric_cells, note, show_json, show_table
-from graphnet.cli.holdout import Holdout, hold_out, parse_validation
+from graphnet.cli.holdout import Holdout, compile_on, hold_out, parse_validation
 from graphnet.cli.options import (
     BackendName,
     Data,
@@ -24,6 +24,7 @@ from graphnet.cli.options import (
     Plugins,
     Source,
     Target,
+    Task,
     Validation,
 )
 from graphnet.errors import DataError
@@ -31,7 +32,7 @@ from graphnet.render.charts import CHART_FORMATS
 from graphnet.render.files import format_of
 from graphnet.spec import DataSpec, PassSpec, Spec, load_spec
 from graphnet.training import Model, is_model_file
-from graphnet.training.passes import pending
+from graphnet.training.passes import EditsModel
 from graphnet.training.programs import require_loss
 
 _CRITERIA = ("obd", "magnitude", "random")  # those that --curves compares
@@ -54,6 +55,7 @@ def train(
     source: Source,
     data: OptionalData = None,
     target: Target = None,
+    task: Task = None,
     ignore: Ignore = None,
     validation: Validation = None,
     out: ModelOut = None,
@@ -69,19 +71,22 @@ def train(
     plugin: Plugins = None,
 ) -> None:
     """Train a spec, or fine-tune a model, and save the result."""
+    tuned = None
     if is_model_file(source):
-        model = _for_fine_tuning(training.load(source, backend=backend), ignore, epochs, seed)
-    else:
-        spec = _overruled(load_spec(source), ignore, epochs, seed)
-        model, data = training.compile(spec, backend=backend), data or spec.data_path
-    require_loss(model.core.graph)
-    if data is None:
+        tuned = _for_fine_tuning(training.load(source, backend=backend), ignore, epochs, seed)
+    spec = tuned.spec if tuned else _overruled(load_spec(source), ignore, epochs, seed)
+    if (data := data or spec.data_path) is None:
         raise DataError(f"there is no data to train on. Name it: graphnet train {source} DATA")
     held_out = parse_validation(validation)
-    tags = ["", ".unpruned"] if pending(model.core, "edit_model") else [""]
+    prunes = any(isinstance(entry.plugin, EditsModel) for entry in spec.passes)
+    tags = ["", ".unpruned"] if prunes else [""]
     paths = model_paths(out, source.stem, tags, _files(source, data, held_out), force)
 
-    parts = hold_out(model, data, target, held_out)
+    if tuned:
+        require_loss(tuned.core.graph)
+        model, parts = tuned, hold_out(tuned, data, target, held_out)
+    else:
+        model, parts = compile_on(spec, data, target, task, held_out, backend)
     note(f"Training {model.spec.name or source.stem} on {counted(parts.train.rows, 'row')}.")
     results: list[Result] = []
 
@@ -162,7 +167,7 @@ def _for_fine_tuning(
 ) -> Model:
     """At the start of a new run, with the same weights."""
     encoding = model.core.intake.encoding
-    if used := [name for name in ignore or () if encoding and name in encoding.features]:
+    if used := [name for name in ignore or () if encoding and name in encoding.feature_names]:
         raise DataError(f"cannot ignore {used[0]!r}: the model was trained on that column.")
     return model.rebuild(_overruled(model.spec, ignore, epochs, seed))
 

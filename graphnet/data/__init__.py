@@ -1,8 +1,10 @@
-"""Turns what users have (arrays, .npz, IDX folders, CSV) into checked arrays that suit a graph."""
+"""Turns what users have (arrays, tables, images) into checked arrays that suit a graph."""
 
-from graphnet.data.dataset import Dataset
+from graphnet.data.dataset import Dataset, Split
 from graphnet.data.encoding import Encoding, Label
 from graphnet.data.intake import Intake
-from graphnet.data.table import Table
+from graphnet.data.learning import Lesson
+from graphnet.data.sources import Opener, Source
+from graphnet.data.tables import Table
 
-__all__ = ["Dataset", "Encoding", "Intake", "Label", "Table"]
+__all__ = ["Dataset", "Encoding", "Intake", "Label", "Lesson", "Opener", "Source", "Split", "Table"]

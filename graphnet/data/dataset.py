@@ -1,12 +1,21 @@
 """Arrays that have been checked against a graph."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from graphnet.data.arrays import Array, place_in, require
+from graphnet.data.arrays import Array, place_in
+from graphnet.data.storage import require_finite, taken
 from graphnet.errors import DataError
+
+
+class Split(NamedTuple):
+    """On the same data, these hold out the same rows."""
+
+    share: float
+    seed: int
 
 
 @dataclass(slots=True, eq=False)  # Not frozen: that would cost each `step` a microsecond.
@@ -24,23 +33,17 @@ class Dataset:
 
     def take(self, indices: NDArray[np.integer] | slice) -> "Dataset":
         return Dataset(
-            {name: array[indices] for name, array in self.inputs.items()},
-            {name: array[indices] for name, array in self.targets.items()},
+            {name: taken(array, indices) for name, array in self.inputs.items()},
+            {name: taken(array, indices) for name, array in self.targets.items()},
             self.labels,
             None if self.row_weights is None else self.row_weights[indices],
         )
 
     def split(self, share: float, seed: int) -> tuple["Dataset", "Dataset"]:
         """The rows to train on, and a random `share` held out, evenly from each class."""
-        if not 0 < share < 1:
-            raise DataError(f"the share to hold out must lie between 0 and 1, not {share}.")
-        if self.rows < 2:
-            raise DataError("at least two rows are needed to hold one out for validation.")
-        count = min(max(round(self.rows * share), 1), self.rows - 1)
-        order = np.random.default_rng(seed).permutation(self.rows)
-        order = order[np.argsort(self._strata()[order], kind="stable")]
-        held = np.zeros(self.rows, bool)
-        held[order[(2 * np.arange(count) + 1) * self.rows // (2 * count)]] = True
+        found = (strata_of(array, name in self.labels) for name, array in self.targets.items())
+        strata = next((each for each in found if each is not None), np.zeros(self.rows))
+        held = held_out(strata, Split(share, seed))
         return self.take(np.flatnonzero(~held)), self.take(np.flatnonzero(held))
 
     def feeds(self) -> dict[str, Array]:
@@ -55,16 +58,28 @@ class Dataset:
     def check_finite(self) -> None:
         for role, arrays in (("input", self.inputs), ("target", self.targets)):
             for name, array in arrays.items():
-                if array.dtype.kind == "f":
-                    place = place_in(f"{role} {name!r}")
-                    require(np.isfinite(array), array, place, "is not a finite number")
+                require_finite(array, place_in(f"{role} {name!r}"), "is not a finite number")
 
-    def _strata(self) -> Array:
-        """Each row's class, from the first target that is a label, binary or one-hot."""
-        for name, array in self.targets.items():
-            columns = array.reshape(self.rows, -1)
-            if name in self.labels:
-                return columns[:, 0]
-            if np.isin(columns, (-1, 0, 1)).all():
-                return columns[:, 0] if columns.shape[1] == 1 else columns.argmax(axis=1)
-        return np.zeros(self.rows)
+
+def held_out(strata: Array, split: Split) -> NDArray[np.bool_]:
+    rows = len(strata)
+    if not 0 < split.share < 1:
+        raise DataError(f"the share to hold out must lie between 0 and 1, not {split.share}.")
+    if rows < 2:
+        raise DataError("at least two rows are needed to hold one out for validation.")
+    count = min(max(round(rows * split.share), 1), rows - 1)
+    order = np.random.default_rng(split.seed).permutation(rows)
+    order = order[np.argsort(strata[order], kind="stable")]
+    held = np.zeros(rows, bool)
+    held[order[(2 * np.arange(count) + 1) * rows // (2 * count)]] = True
+    return held
+
+
+def strata_of(target: Array, are_labels: bool) -> Array | None:
+    """Each row's class, if the target is a label, two-valued or one-hot. Units do not matter."""
+    columns = target.reshape(len(target), -1)
+    if are_labels:
+        return columns[:, 0]
+    if not ((columns == columns.min()) | (columns == columns.max())).all():
+        return None
+    return columns[:, 0] if columns.shape[1] == 1 else np.asarray(columns.argmax(axis=1))

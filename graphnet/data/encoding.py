@@ -1,63 +1,139 @@
 """What a model remembers about its data, and how a table's columns become inputs."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
+from itertools import accumulate
 from math import prod
 
+import numpy as np
 from pydantic import Field
 
+from graphnet.data import storage
 from graphnet.data.arrays import Array, Place
-from graphnet.data.table import Table
-from graphnet.errors import DataError
+from graphnet.data.columns import Boolean, Column, Number, Scale
+from graphnet.data.tables import Table
+from graphnet.errors import DataError, suggest
 from graphnet.ir import Dims
 from graphnet.plugin import Options
 
-Label = int | str
+Label = bool | int | float | str
 
 
 class Encoding(Options):
-    """Fitted once, on the training data, and saved with the model."""
+    """Fitted once, on the training rows, and saved with the model."""
 
     columns: tuple[str, ...] = ()  # all that the training table had, in its order
-    features: tuple[str, ...] = ()  # those that fill the inputs
-    target: str | None = None
-    classes: dict[str, tuple[Label, ...]] = Field(default_factory=dict)  # by target
+    features: tuple[Column, ...] = ()  # They fill the inputs in order, each input row-major.
+    left_out: dict[str, str] = Field(default_factory=dict)  # by column: the reason
+    target: str | None = None  # the column
+    classes: dict[str, tuple[Label, ...]] = Field(default_factory=dict)  # by the graph's target
+    scales: dict[str, Scale] = Field(default_factory=dict)  # of those that are standardised
 
-    def with_columns(self, table: Table, target: str | None, ignore: Iterable[str]) -> "Encoding":
-        left_out = {target, *ignore}
-        features = tuple(name for name in table.names if name not in left_out)
-        return Encoding(columns=table.names, features=features, target=target, classes=self.classes)
+    @property
+    def feature_names(self) -> list[str]:
+        return [column.name for column in self.features]
+
+    @property
+    def width(self) -> int:
+        return sum(column.width for column in self.features)
+
+    @property
+    def changes_inputs(self) -> bool:
+        """False if the inputs are the table's numbers as they are, so that an array will do."""
+        return not all(
+            isinstance(column, Number | Boolean)
+            and (column.mean, column.std, column.flag) == (0, 1, False)
+            for column in self.features
+        )
+
+    def positions(self, inputs: Mapping[str, Dims]) -> dict[str, tuple[str, range]]:
+        """By column: the input that it fills, and its positions there, row-major."""
+        if not self.features:
+            return {}
+        spans, places = iter(zip(self.features, self._spans(), strict=True)), {}
+        for name, whole in _spans_of(inputs).items():
+            for column, span in spans:
+                places[column.name] = name, range(span.start - whole.start, span.stop - whole.start)
+                if span.stop >= whole.stop:
+                    break
+        return places
+
+    def without(self, names: Collection[str]) -> "Encoding":
+        """For narrower inputs. Tables may hold these columns or not."""
+        for name in set(names) - set(self.feature_names):
+            raise DataError(f"there is no feature {name!r}. {suggest(name, self.feature_names)}")
+        features = tuple(column for column in self.features if column.name not in names)
+        if names and not features:
+            raise DataError("a model must keep at least one of its features.")
+        left_out = self.left_out | dict.fromkeys(names, "pruned")
+        return self.model_copy(update={"features": features, "left_out": left_out})
+
+    def verbatim(self, table: Table, target: str | None, ignore: Collection[str]) -> "Encoding":
+        """Takes the table's numbers as they are, for a model that has learnt nothing about them."""
+        target = table.find(target) if target else None
+        left_out = {own: "ignored" for name in ignore if (own := table.find(name))}
+        features = [Number(name=name) for name in table.names if name not in {target, *left_out}]
+        table_facts = {"columns": table.names, "features": tuple(features), "left_out": left_out}
+        return self.model_copy(update={**table_facts, "target": target})
 
     def knowing(self, target: str, classes: tuple[Label, ...]) -> "Encoding":
         return self.model_copy(update={"classes": self.classes | {target: classes}})
 
-    def names_by_position(self, table: Table) -> tuple[str, ...]:
+    def in_units(self, target: str, values: Array) -> Array:
+        """Undoes the standardisation of a target."""
+        if target not in self.scales:
+            return values
+        return values.astype(np.float64) * self.scales[target].std + self.scales[target].mean
+
+    def names_by_position(self, table: Table) -> list[str]:
         """What to call the columns of a table that has no header."""
-        without_target = tuple(name for name in self.columns if name != self.target)
-        for names in (self.columns, without_target, self.features):
-            if len(names) == len(table.names):
+        used = {*self.feature_names, self.target}
+        for kept in (self.columns, set(self.columns) - {self.target}, self.feature_names, used):
+            if len(names := [name for name in self.columns if name in kept]) == len(table.names):
                 return names
         raise DataError(
-            f"{table.path} has no header, so its {len(table.names)} columns are matched by "
+            f"{table.title} has no header, so its {len(table.names)} columns are matched by "
             f"position; but the model was trained on a table of {len(self.columns)}, "
             f"of which {len(self.features)} are features."
         )
 
-    def encode(self, table: Table, inputs: Mapping[str, Dims]) -> dict[str, tuple[Array, Place]]:
-        """The feature columns fill the inputs in order, each input row-major."""
-        table.require(self.features)
-        needed = sum(map(prod, inputs.values()))
-        if len(self.features) != needed:
-            shown = ", ".join(self.features[:8]) + (", ..." if len(self.features) > 8 else "")
+    def require_width(self, table: Table, needed: int) -> None:
+        if self.width != needed:
+            names = self.feature_names
+            shown = ", ".join(names[:8]) + (", ..." if len(names) > 8 else "")
             raise DataError(
-                f"{table.path} has {len(self.features)} feature columns ({shown}), but the model "
-                f"takes {needed} numbers a row. Change the input's shape, or leave columns out "
-                "with --ignore or data.ignore."
+                f"{table.title} has {len(names)} feature columns ({shown}), which give "
+                f'{self.width} numbers a row, but the model takes {needed}. Write "shape": "auto" '
+                "for the input, or leave columns out with --ignore or data.ignore."
             )
-        values = table.numbers(self.features)
-        encoded, start = {}, 0
-        for name, dims in inputs.items():
-            span = slice(start, start + prod(dims))
-            array = values[:, span].reshape(len(values), *dims)
-            encoded[name] = array, table.place_in(self.features[span], dims)
-            start = span.stop
-        return encoded
+
+    def encode(
+        self, table: Table, inputs: Mapping[str, Dims]
+    ) -> tuple[dict[str, tuple[Array, Place]], dict[str, str]]:
+        """The inputs; and by column, a remark on the cells that were missing or unknown."""
+        table.require(self.feature_names)
+        self.require_width(table, sum(map(prod, inputs.values())))
+        readings = [column.read(table) for column in self.features]
+        dtype = np.float32 if self.changes_inputs else np.float64  # the same bits as in an array
+        values, spans = storage.allocate((table.rows, self.width), dtype), self._spans()
+        with np.errstate(over="ignore"):  # The caller refuses what is not finite.
+            for rows in storage.chunks(values.shape):
+                for reading, span in zip(readings, spans, strict=True):
+                    reading.write(rows, values[rows, span])
+        owners = [column.name for column in self.features for _ in range(column.width)]
+        encoded = {
+            name: (
+                values[:, span].reshape(table.rows, *inputs[name]),
+                table.place_in(owners[span], inputs[name]),
+            )
+            for name, span in _spans_of(inputs).items()
+        }
+        remarks = zip(self.feature_names, readings, strict=True)
+        return encoded, {name: reading.remark for name, reading in remarks if reading.remark}
+
+    def _spans(self) -> list[slice]:
+        return list(_spans_of({each.name: (each.width,) for each in self.features}).values())
+
+
+def _spans_of(shapes: Mapping[str, Dims]) -> dict[str, slice]:
+    ends = zip(shapes.items(), accumulate(map(prod, shapes.values())), strict=True)
+    return {name: slice(end - prod(dims), end) for (name, dims), end in ends}

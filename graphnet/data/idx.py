@@ -46,7 +46,9 @@ def _find(folder: Path, part: Part, role: str) -> Path:
             found.setdefault(match[1], path)
     if not found:
         name = f"{'train' if part == 'train' else 't10k'}-{role}-idx{3 if role == 'images' else 1}"
-        raise DataError(f"{folder} has no IDX file of {part} {role}, such as {name}-ubyte.gz.")
+        raise DataError(
+            f"{folder} has no images, and no IDX file of {part} {role} such as {name}-ubyte.gz."
+        )
     if len(found) > 1:
         names = ", ".join(path.name for path in found.values())
         raise DataError(f"{folder} holds several data sets ({names}). Give each its own folder.")

@@ -1,4 +1,4 @@
-"""Reads arrays from a .npz file. Nothing is ever unpickled."""
+"""Reads arrays from .npy and .npz files. Nothing is ever unpickled."""
 
 import zipfile
 from collections.abc import Collection
@@ -9,6 +9,18 @@ import numpy as np
 from graphnet.data.arrays import Array
 from graphnet.data.idx import Part
 from graphnet.errors import DataError
+
+
+def read_npy(path: Path) -> Array:
+    """Mapped, so that only the rows in use take memory."""
+    path.stat()
+    try:
+        return np.asarray(np.lib.format.open_memmap(path, mode="r"))
+    except Exception as error:  # NumPy's header parser raises several kinds
+        raise DataError(
+            f"{path} cannot be read ({error}). It must be intact, be written by np.save, and "
+            "hold numbers or text rather than Python objects."
+        ) from error
 
 
 def read_npz(path: Path, names: Collection[str], part: Part, usual: str = "") -> dict[str, Array]:

@@ -4,6 +4,7 @@ from graphnet.graph.graph import Graph
 from graphnet.graph.inits import initial_array
 from graphnet.graph.losses import Target, loss_operand
 from graphnet.graph.passes import GraphPass, apply_graph_pass, build_graph
+from graphnet.graph.sketch import sketch
 from graphnet.graph.tracing import Trace, trace
 from graphnet.graph.units import Reader, UnitMap
 
@@ -18,5 +19,6 @@ __all__ = [
     "build_graph",
     "initial_array",
     "loss_operand",
+    "sketch",
     "trace",
 ]

@@ -26,6 +26,7 @@ from graphnet.graph.outline import duplicate_name
 from graphnet.ir import Dims
 from graphnet.plugin import Declaration
 from graphnet.spec import Node, Problem, Spec
+from graphnet.spec.auto import require_filled_in
 from graphnet.spec.problems import JsonPath, refuse
 
 _DERIVED = ("nodes", "spec", "network", "_analysis")
@@ -39,6 +40,7 @@ class Graph:
     """
 
     def __init__(self, spec: Spec):
+        require_filled_in(spec)
         expansion = Expansion(spec)
         self.file = spec.file
         self.inputs = dict(spec.inputs)

@@ -66,6 +66,7 @@ def forward(op: Op, ctx: Context, *inputs: Tensor) -> Tensor:
 
 
 def _scaled_input(name: str, spec: Input) -> Tensor:
+    assert spec.shape != "auto"
     check_size("a row", spec.shape)
     x = apply("input", name=f"input/{name}", dims=spec.shape, batched=True)
     x = x if spec.divide is None else x / spec.divide

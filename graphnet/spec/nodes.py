@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -52,7 +52,9 @@ _PerChannel = float | tuple[float, ...]
 class Input(Section):
     """What one row of data looks like. The network sees (x / divide − mean) / std."""
 
-    shape: tuple[Count, ...] = Field(description="Without the batch; channels come last.")
+    shape: tuple[Count, ...] | Literal["auto"] = Field(
+        description='Without the batch; channels come last. "auto" takes it from the data.'
+    )
     divide: _PerChannel | None = Field(
         default=None, description="A number, or one for each channel."
     )
@@ -62,7 +64,7 @@ class Input(Section):
     def _conflicts(self) -> Iterator[Problem]:
         channels = self.shape[-1] if self.shape else 0
         for key, value in (("divide", self.divide), ("mean", self.mean), ("std", self.std)):
-            if isinstance(value, tuple) and not 0 < len(value) == channels:
+            if isinstance(value, tuple) and self.shape != "auto" and not 0 < len(value) == channels:
                 yield Problem(
                     (key,),
                     f"has {len(value)} numbers, but the last axis of {list(self.shape)} has "
@@ -108,6 +110,10 @@ class Node(Entry[Op]):
         return None if self.activation is None else configure(Op, "op", self.activation)
 
     @property
+    def has_auto_units(self) -> bool:
+        return self.options.get("units") == "auto"
+
+    @property
     def arguments(self) -> dict[str, Any]:
         """What a block node passes to its block."""
         return {key: value for key, value in self.given().items() if key not in _OWN_KEYS}
@@ -124,6 +130,8 @@ class Node(Entry[Op]):
 
     @classmethod
     def _problems(cls, keys: Mapping[str, Any], of_fields: list[Problem]) -> list[Problem]:
+        if isinstance(keys.get("units"), str) and keys["units"] == "auto":
+            keys = {**keys, "units": 1}  # Any number will do to check the other options.
         problems = super()._problems(keys, of_fields) if keys.get("op") else of_fields
         deferred = {key for key, value in keys.items() if has_placeholder(value)}
         name = keys["name"] if isinstance(keys.get("name"), str) else None

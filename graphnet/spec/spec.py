@@ -51,13 +51,26 @@ class PassSpec(Entry[Pass]):
 
 
 class DataSpec(Section):
-    """The data to train on when no other is given."""
+    """The data to train on when no other is given, and how to read a table."""
 
     path: Annotated[
         Name | None, BeforeValidator(lambda path: str(path) if isinstance(path, Path) else path)
     ] = Field(default=None, description="Relative to the spec's file.")
     target: Name | None = Field(default=None, description="The column to predict.")
     ignore: tuple[str, ...] = Field(default=(), description="Columns to leave out.")
+    task: Literal["classes", "numbers"] | None = Field(
+        default=None, description="What the target holds. Left out, the loss or the data tells."
+    )
+    columns: dict[str, Literal["number", "category", "boolean", "date"]] = Field(
+        default_factory=dict, description="The types of columns, in place of those found."
+    )
+    missing: tuple[str, ...] = Field(default=(), description="Further marks of a missing value.")
+    decimal: Literal[".", ","] | None = Field(
+        default=None, description="The decimal mark, where a table such as 1,234 leaves it open."
+    )
+    date_order: Literal["dmy", "mdy"] | None = Field(
+        default=None, description="The order in 01/02/2024, where a table leaves it open."
+    )
 
 
 @dataclass(frozen=True)
@@ -82,8 +95,8 @@ class Spec(Section):
     outputs: tuple[Name, ...] = Field(
         default=(), description="Left out, the node that nothing reads."
     )
-    loss: LossSpec | tuple[LossSpec, ...] | None = Field(
-        default=None, description="None only predicts."
+    loss: LossSpec | tuple[LossSpec, ...] | Literal["auto"] | None = Field(
+        default=None, description='None only predicts. "auto" suits the data\'s target.'
     )
     passes: tuple[PassSpec, ...] = ()
     train: Train = Field(default_factory=Train)
@@ -93,7 +106,9 @@ class Spec(Section):
 
     @property
     def losses(self) -> tuple[LossSpec, ...]:
-        return (self.loss,) if isinstance(self.loss, LossSpec) else self.loss or ()
+        if isinstance(self.loss, LossSpec):
+            return (self.loss,)
+        return self.loss if isinstance(self.loss, tuple) else ()
 
     @property
     def file(self) -> Path | None:

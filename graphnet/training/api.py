@@ -6,13 +6,15 @@ from typing import Literal
 from numpy.typing import DTypeLike
 
 from graphnet.backends import Backend, available_backends
+from graphnet.data import Split
 from graphnet.errors import GraphnetError
 from graphnet.graph import build_graph
 from graphnet.render import draw, draw_saliency
-from graphnet.spec import SpecLike
+from graphnet.spec import SpecLike, load_spec
 from graphnet.training import files, saved
 from graphnet.training.comparison import Comparison, compare_backends, random_batch
 from graphnet.training.core import Core
+from graphnet.training.lessons import graph_for, with_data
 from graphnet.training.model import Model
 from graphnet.training.pictures import pruning_report
 
@@ -20,16 +22,27 @@ from graphnet.training.pictures import pruning_report
 def compile(
     spec: SpecLike,
     *,
+    data: object = None,
+    target: str | None = None,
+    validation: float | None = None,
     backend: str = "numpy",
     jit: bool = True,
     dtype: DTypeLike = "float32",
     threads: int | None = None,
     tf32: bool = False,
 ) -> Model:
-    """Checks a spec and runs its graph passes. Machine code is made when it is first needed."""
-    graph = build_graph(spec)
+    """Checks a spec and runs its graph passes. Machine code is made when it is first needed.
+
+    `data`, a table, a folder or (x, y), fills in "auto" and fits the encoding, on all its rows
+    but the share `validation`. `fit` with no arguments then trains on it, if it is a path.
+    """
+    spec = with_data(load_spec(spec), data, target)
     chosen = Backend(backend, jit, dtype, threads, tf32)
-    return Model(Core(graph, chosen, graph.initial_values(graph.spec.train.seed)))
+    split = Split(float(validation), spec.train.seed) if validation else None
+    graph, encoding = graph_for(spec, data, split)
+    core = Core(graph, chosen, graph.initial_values(spec.train.seed), encoding=encoding)
+    core.split = split
+    return Model(core)
 
 
 def load(

@@ -2,12 +2,11 @@
 
 from collections.abc import Mapping
 from copy import deepcopy
-from typing import NamedTuple
 
 from numpy.typing import ArrayLike
 
 from graphnet.backends import Backend
-from graphnet.data import Dataset, Encoding, Intake
+from graphnet.data import Dataset, Encoding, Intake, Split
 from graphnet.graph import Graph
 from graphnet.training.arrays import Arrays, Values
 from graphnet.training.counters import Counters
@@ -17,13 +16,6 @@ from graphnet.training.rates import Rates
 from graphnet.training.report import Report
 
 DEFAULT_SHARE = 0.1
-
-
-class Split(NamedTuple):
-    """On the same data, these hold out the same rows."""
-
-    share: float
-    seed: int
 
 
 class Core:
@@ -56,10 +48,12 @@ class Core:
         if masked != self.arrays.masks.keys():
             self.programs.forget_updates()
 
-    def split_data(self, data: Dataset, share: float | None) -> tuple[Dataset, Dataset]:
+    def split_for(self, share: float | None) -> Split:
         split = self.split or Split(DEFAULT_SHARE, self.train.seed)
-        if share is not None:
-            split = Split(float(share), split.seed)
+        return split if share is None else Split(float(share), split.seed)
+
+    def split_data(self, data: Dataset, share: float | None) -> tuple[Dataset, Dataset]:
+        split = self.split_for(share)
         parts = data.split(*split)
         self.split = split
         return parts

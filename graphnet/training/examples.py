@@ -7,6 +7,7 @@ from graphnet.data import Dataset
 from graphnet.errors import DataError
 from graphnet.training.core import Core
 from graphnet.training.inference import require_rows
+from graphnet.training.lessons import training_examples
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,8 @@ def gather_examples(
     core: Core, x: object, y: object, row_weights: object, validation: object, progress: bool
 ) -> Examples:
     """`validation` is a share of `x`, a pair, or anything that `x` may be."""
-    train = None if x is None else _checked(core.intake.examples(x, y, row_weights))
+    split = core.split_for(float(validation)) if isinstance(validation, Real) else None
+    train = None if x is None else _checked(training_examples(core, x, y, row_weights, split))
     if validation is None:
         return Examples(train, None, progress)
     if isinstance(validation, Real):

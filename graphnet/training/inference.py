@@ -37,6 +37,15 @@ def node_values(
     return values
 
 
+def predictions(core: Core, data: Dataset, nodes: tuple[str, ...]) -> Values:
+    """The nodes' values; of one that predicts a standardised target, in that target's units."""
+    values, encoding = node_values(core, data, nodes), core.intake.encoding
+    if encoding is not None and encoding.scales:
+        for head in (head for head in core.heads if head.node in values):
+            values[head.node] = encoding.in_units(head.target, values[head.node])
+    return values
+
+
 def probabilities(core: Core, data: Dataset) -> Values:
     return {head.node: head.probabilities(scores) for head, scores in _scores(core, data)}
 
@@ -59,7 +68,7 @@ def classes_of(core: Core, head: Head) -> list[Label]:
 def evaluate(core: Core, data: Dataset) -> dict[str, float]:
     compiled = core.programs.with_loss("evaluation", data)
     require_rows(data)
-    metrics = {head: metric_for(head) for head in core.heads}
+    metrics = {head: metric_for(head, core.intake.encoding) for head in core.heads}
     from_graph = tuple(head.target for head in core.heads if head.target not in core.graph.targets)
     loss = 0.0
     for start, chunk in _chunks(core, data):

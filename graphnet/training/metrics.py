@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from graphnet.data import Encoding
 from graphnet.training.heads import Head
 
 
@@ -29,7 +30,8 @@ class Accuracy:
 class Errors:
     """Over several outputs, R² is 1 − their total squared error / their total variation."""
 
-    def __init__(self) -> None:
+    def __init__(self, unit: float = 1.0):
+        self._unit = unit  # of standardised values, in the target's own units
         self._squares = self._variation = self._weight = 0.0
         self._mean = np.zeros(1)
 
@@ -47,14 +49,17 @@ class Errors:
         self._weight += weight
 
     def results(self) -> dict[str, float]:
-        rmse = _ratio(self._squares, self._weight * len(self._mean)) ** 0.5
+        rmse = _ratio(self._squares, self._weight * len(self._mean)) ** 0.5 * self._unit
         if not self._variation:  # A constant target is either met or missed.
             return {"rmse": rmse, "r2": float(rmse == 0)}
         return {"rmse": rmse, "r2": 1 - self._squares / self._variation}
 
 
-def metric_for(head: Head) -> Accuracy | Errors:
-    return Accuracy(head) if head.classifies else Errors()
+def metric_for(head: Head, encoding: Encoding | None) -> Accuracy | Errors:
+    if head.classifies:
+        return Accuracy(head)
+    scale = encoding.scales.get(head.target) if encoding else None
+    return Errors(scale.std if scale else 1.0)
 
 
 def _by_row(array: NDArray[Any]) -> NDArray[Any]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from math import prod
 from threading import RLock
 from typing import TYPE_CHECKING, Any
@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from graphnet.backends import Backend
 from graphnet.compiler import Schedule
-from graphnet.data import Dataset, Label
+from graphnet.data import Dataset, Encoding, Label
 from graphnet.data.idx import Part
 from graphnet.errors import DataError, SpecError, suggest
 from graphnet.graph import Graph, build_graph
@@ -37,7 +37,8 @@ if TYPE_CHECKING:
 class Model:
     """Made by `gn.compile` or `gn.load`. Threads may share one; their calls take turns.
 
-    `x` is an array, a dict of arrays, a path or a `Dataset`. Returned arrays are the caller's.
+    `x` is an array, a dict of arrays, a data frame, a path or a `Dataset`.
+    Returned arrays are the caller's.
     """
 
     def __init__(self, core: Core):
@@ -86,7 +87,7 @@ class Model:
         """The output's values in inference mode; with several outputs, a dict of them."""
         with self._lock:
             core = self.core
-            return _sole(inference.node_values(core, core.intake.inputs(x), core.outputs))
+            return _sole(inference.predictions(core, core.intake.inputs(x), core.outputs))
 
     def predict_proba(self, x: object) -> Any:
         """[rows, classes], in the order of `classes`."""
@@ -182,6 +183,18 @@ class Model:
         return inference.classes_of(self.core, heads[0]) if heads else None
 
     @property
+    def encoding(self) -> Encoding | None:
+        """How it reads a table's columns and the user's labels."""
+        return self.core.intake.encoding
+
+    @property
+    def features(self) -> dict[str, tuple[str, range]]:
+        """For each column of its table: the input that it fills, and its positions there."""
+        graph = self.core.graph
+        inputs = {name: graph.shapes[name] for name in graph.inputs}
+        return self.encoding.positions(inputs) if self.encoding else {}
+
+    @property
     def report(self) -> Report | None:
         """What the pass that made this model did."""
         return self.core.report
@@ -250,12 +263,20 @@ class Model:
             return Model(core.with_train(train) if train else core.copy(core.graph, core.counters))
 
     def rebuild(
-        self, graph: Graph | SpecLike, weights: Mapping[str, ArrayLike] | None = None
+        self,
+        graph: Graph | SpecLike,
+        weights: Mapping[str, ArrayLike] | None = None,
+        without: Collection[str] = (),
     ) -> Model:
-        """A model of another graph, with this one's arrays where name and shape agree."""
+        """A model of another graph, with this one's arrays where name and shape agree.
+
+        `without` names the table's columns for which the new graph's inputs have no room.
+        """
         graph = graph.copy() if isinstance(graph, Graph) else build_graph(graph)
         with self._lock:
             model = Model(self.core.rebuild(graph))
+        if without:
+            model.core.intake.adopt((self.encoding or Encoding()).without(without))
         model.set_weights(weights or {})
         return model
 

@@ -8,12 +8,12 @@ from numpy.typing import DTypeLike, NDArray
 from pydantic import BaseModel, ConfigDict
 
 from graphnet.backends import Backend
-from graphnet.data import Encoding
+from graphnet.data import Encoding, Split
 from graphnet.errors import DataError, ModelFileError, SpecError
 from graphnet.graph import Graph
 from graphnet.spec import Spec, load_spec
 from graphnet.training.arrays import MASK, Values
-from graphnet.training.core import Core, Split
+from graphnet.training.core import Core
 from graphnet.training.counters import Counters, Patience
 from graphnet.training.files import Contents
 from graphnet.training.provenance import Origin, origins, require_installed

@@ -23,7 +23,9 @@ def test_predict_gives_labels_and_then_probabilities(run, model):
     assert header == ["id", "pet", "p_cat", "p_dog"]
     assert [row[:2] for row in rows] == [["007", "dog"], ["008", "cat"]]
     chances = np.array([row[2:] for row in rows], float)
-    np.testing.assert_allclose(chances, model.predict_proba([[2, 3], [-2, -3]]), rtol=1e-4)
+    np.testing.assert_allclose(
+        chances, model.predict_proba({"a": [2, -2], "b": [3, -3]}), rtol=1e-4
+    )
 
 
 def test_a_kept_target_stands_beside_the_answer(run, model):
@@ -67,7 +69,7 @@ def test_numbers_are_answered_with_a_column_each(run):
     [
         ("predict m.safetensors pets.csv --out pets.csv", "is an input"),
         ("predict m.safetensors pets.csv --keep name", "no column 'name'"),
-        ("predict m.safetensors nan.npz", "row 0, column 1: nan"),
+        ("predict m.safetensors nan.npz", "trained on a table"),
         ("predict m.safetensors nan.npz --keep id", "not a table"),
         ("render net.json --out m.safetensors", "is a model"),
         ("evaluate net.json pets.csv", "no model file"),

@@ -30,7 +30,7 @@ def test_validation_is_a_share_or_a_file(run, validation, rows):
 def test_flags_name_the_target_and_what_to_ignore(run):
     write_spec(data=None)
     assert run("train net.json pets.csv").refused("--target")
-    assert run("train net.json pets.csv --target pet --ignore ID").refused("no column 'ID'")
+    assert run("train net.json pets.csv --target pet --ignore di").refused("no column 'di'")
     assert run("train net.json pets.csv --target pet --ignore id").status == 0
 
 

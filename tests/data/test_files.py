@@ -57,7 +57,7 @@ def test_an_idx_file_cut_anywhere_is_refused(tmp_path, suffix):
 @pytest.mark.parametrize(
     ("name", "message"),
     [
-        (".", "no IDX file of train images"),
+        (".", "no images, and no IDX file of train images"),
         ("train-images-idx3-ubyte", "Give its folder"),
         ("absent.csv", "No such file"),
         ("absent.npz", "No such file"),

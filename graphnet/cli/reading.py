@@ -1,0 +1,41 @@
+"""Tells how `train` has read the data."""
+
+from graphnet.cli.display import note, shortened, show_table
+from graphnet.data import Encoding
+from graphnet.training import Model
+
+
+def show_reading(model: Model, remarks: dict[str, str], is_chosen: bool) -> None:
+    """`is_chosen` says that the data, not the user, has decided between classes and numbers."""
+    encoding = model.encoding or Encoding()
+    rules = {rule.name: rule for rule in encoding.features}
+    if encoding.changes_inputs or remarks:
+        rows = [
+            [name, rule.kind, str(rule.width), rule.describe(), remarks.get(name, "")]
+            if (rule := rules.get(name))
+            else [name, "left out", "", encoding.left_out[name], ""]
+            for name in encoding.columns
+            if name != encoding.target
+        ]
+        show_table(["column", "read as", "inputs", "how", "cells"], rows, ["inputs"], err=True)
+        note("To overrule these, use data.columns in the spec, or --ignore.")
+    elif rules:
+        note(f"The columns {shortened(list(rules))} are taken as they are.")
+        for name, reason in encoding.left_out.items():
+            note(f"The column {name!r} is left out: {reason}.")
+    if len(model.core.graph.targets) == 1 and (rules or is_chosen):
+        note(_target_sentence(model, encoding, is_chosen))
+
+
+def _target_sentence(model: Model, encoding: Encoding, is_chosen: bool) -> str:
+    subject = f"The target {encoding.target!r}" if encoding.target else "The target"
+    loss = model.core.graph.losses[0].op
+    if classes := model.classes:
+        return (
+            f"{subject} has {len(classes)} classes ({shortened(list(map(repr, classes)))}): {loss}."
+        )
+    scaled = "".join(
+        f" ({s.mean:.4g} ± {s.std:.4g}, standardised)" for s in encoding.scales.values()
+    )
+    other = " If its values are classes, add --task classes." if is_chosen else ""
+    return f"{subject} is a number{scaled}: {loss}.{other}"

@@ -1,0 +1,148 @@
+"""Opens whatever holds data: a file, a folder or a data frame."""
+
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from os import PathLike
+from pathlib import Path
+
+from graphnet.data import images
+from graphnet.data.arrays import Array, as_array
+from graphnet.data.encoding import Encoding, Label
+from graphnet.data.idx import IDX_NAME, Part, read_idx
+from graphnet.data.labels import Answers
+from graphnet.data.npz import read_npy, read_npz
+from graphnet.data.tables import Table, is_frame
+from graphnet.errors import DataError
+from graphnet.spec import DataSpec, Spec
+
+
+@dataclass
+class Source:
+    """Data that has been opened, so that it can be used twice and is read once."""
+
+    x: object  # a Table, an array or a dict of arrays
+    y: object = None  # with a Table, also the name of a column
+    has_classes: bool = False  # whether the format itself says so
+    files: list[Path] = field(default_factory=list)  # for each row, if it is an image
+    remarks: dict[str, str] | None = None  # collects by column what would otherwise be warned of
+    _answers: Answers | None = None
+
+    @property
+    def rows(self) -> int:
+        x = next(iter(self.x.values())) if isinstance(self.x, Mapping) else self.x
+        return x.rows if isinstance(x, Table) else len(as_array(x, "x"))
+
+    def column_answers(self, is_numeric: bool, known: Sequence[Label] = ()) -> Answers:
+        """Of the table's column that `y` names."""
+        assert isinstance(self.x, Table) and isinstance(self.y, str)
+        self._answers = self._answers or Answers.of_column(self.x, self.y, is_numeric, known)
+        return self._answers
+
+
+@dataclass(frozen=True)
+class Opener:
+    spec: Spec
+    targets: Collection[str]  # those that are wanted: none, to predict
+    encoding: Encoding | None = None
+
+    def open(self, x: object, y: object = None, part: Part = "train") -> Source:
+        if isinstance(x, Source):
+            return x
+        if isinstance(x, str | PathLike):
+            with _reading(x) as path:
+                return self._open_path(path, y, part)
+        if is_frame(x) or self._is_dict_of_columns(x, y):
+            return self._open_table(x, y)
+        return Source(x, y)
+
+    @property
+    def _stated_target(self) -> str | None:
+        return self.spec.data.target if self.spec.data and self.targets else None
+
+    def _is_dict_of_columns(self, x: object, y: object) -> bool:
+        wants_table = (
+            isinstance(y, str)
+            or bool(self._stated_target)
+            or bool(self.encoding and self.encoding.features)
+        )
+        return wants_table and isinstance(x, Mapping) and x.keys() != self.spec.inputs.keys()
+
+    def _open_path(self, path: Path, y: object, part: Part) -> Source:
+        if re.search(f"{IDX_NAME}$", path.name) and not path.is_dir():
+            raise DataError(f"{path} is one file of an IDX set. Give its folder.")
+        if path.suffix.lower() == ".npy":
+            return self._open_npy(path, self._stated_target if y is None else y)
+        if not (y is None or isinstance(y, str)):
+            raise DataError(f"{path} holds the targets too, so y can only be a name in it.")
+        if path.suffix.lower() == ".npz":
+            return self._open_npz(path, y, part)
+        folder, files = images.find_images(path, part)
+        if not (files or path.is_dir()):
+            return self._open_table(path, y)
+        if y:
+            raise DataError(f"{path} holds images or IDX files: it has no column {y!r}.")
+        if not files or any(path.glob("*idx*")):
+            pixels = read_idx(path, part, "images")
+            labels = read_idx(path, part, "labels") if self.targets else None
+            return Source(pixels[..., None] if pixels.ndim == 3 else pixels, labels, True)
+        shape = next(iter(self.spec.inputs.values())).shape
+        pixels = images.read_images(files, None if shape == "auto" else shape)
+        return Source(pixels, self._folder_labels(folder, files), True, files)
+
+    def _folder_labels(self, folder: Path, files: list[Path]) -> Array | None:
+        """Folders named 0 to 9 give class numbers, as the labels of other files do."""
+        if not self.targets:
+            return None
+        labels = images.labels_of(folder, files)
+        are_numbers = all(re.fullmatch("0|[1-9][0-9]{0,8}", label) for label in set(labels))
+        return labels.astype(int) if are_numbers else labels
+
+    def _open_npz(self, path: Path, name: str | None, part: Part) -> Source:
+        x = read_npz(path, self.spec.inputs, part, usual="x")
+        if not self.targets:
+            return Source(x)
+        y = read_npz(path, [name] if name else self.targets, part, usual="" if name else "y")
+        return Source(x, y.popitem()[1] if len(y) == 1 else y)
+
+    def _open_npy(self, path: Path, y: object) -> Source:
+        """A table if the model or the target asks for one; else an array, with y beside it."""
+        x = read_npy(path)
+        if isinstance(y, str | PathLike) and str(y).lower().endswith(".npy"):
+            y = read_npy(Path(y))
+        is_table = isinstance(y, str) or bool(self.encoding and self.encoding.features)
+        if x.dtype.names or (is_table and x.ndim == 2):
+            return self._open_table(x, y)
+        if self.targets and (y is None or isinstance(y, str)):
+            raise DataError(
+                f"{path} holds no targets. Name the .npy file that does, with --target."
+            )
+        return Source(x, y)
+
+    def _open_table(self, source: object, y: object) -> Source:
+        options = self.spec.data or DataSpec()
+        fitted = self.encoding if self.encoding and self.encoding.features else None
+        if y is None and self.targets:
+            y = (fitted and fitted.target) or options.target
+        named = y if isinstance(y, str) else options.target
+        expected = fitted.feature_names if fitted else [named] if named else []
+        table = Table(source, expected, options)
+        if fitted and not table.has_header:
+            table.rename(fitted.names_by_position(table))
+        if self.targets and y is None:
+            raise DataError(
+                f"name the column of {table.title} to predict, with --target, data.target or y. "
+                f"Its first column is {table.names[0]!r} and its last is {table.names[-1]!r}."
+            )
+        if isinstance(y, str) and len(self.targets) > 1:
+            raise DataError(f"a table gives one target, not {list(self.targets)}. Use .npz.")
+        return Source(table, y)
+
+
+@contextmanager
+def _reading(path: str | PathLike[str]) -> Iterator[Path]:
+    try:
+        yield Path(path)
+    except OSError as error:
+        raise DataError(f"cannot read {error.filename or path}: {error.strerror}.") from error

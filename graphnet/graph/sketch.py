@@ -1,0 +1,41 @@
+"""What can be known of a spec's graph before the data has filled in its "auto"."""
+
+from graphnet.errors import SpecError
+from graphnet.graph.graph import Graph
+from graphnet.graph.passes import build_graph
+from graphnet.ir import Dims
+from graphnet.spec import Spec, SpecLike, load_spec
+from graphnet.spec.auto import auto_keys, filled_in, reconstructed_input
+
+# Pairs of stand-ins for a row of a table, an image and a sequence.
+_SHAPES: list[tuple[Dims, Dims]] = [
+    ((12,), (24,)),
+    ((64, 64, 3), (128, 128, 6)),
+    ((64, 3), (128, 6)),
+]
+
+
+def sketch(source: SpecLike) -> tuple[Graph, Graph]:
+    """The graph with two different stand-ins for "auto". What they disagree on is not known."""
+    spec = load_spec(source)
+    if not auto_keys(spec):
+        graph = build_graph(spec)
+        return graph, graph
+    errors = []
+    for first, second in _SHAPES:
+        try:
+            return _with_stand_ins(spec, first, 3), _with_stand_ins(spec, second, 5)
+        except SpecError as error:
+            errors.append(error)
+    raise min(errors, key=lambda error: "It reads" in str(error))  # A fault of any shape first.
+
+
+def _with_stand_ins(spec: Spec, shape: Dims, units: int) -> Graph:
+    shapes = {}
+    for name, each in spec.inputs.items():
+        channels = [len(v) for v in (each.divide, each.mean, each.std) if isinstance(v, tuple)]
+        open_shape = (*shape[:-1], channels[0]) if channels else shape
+        shapes[name] = open_shape if each.shape == "auto" else each.shape
+    if target := reconstructed_input(spec):
+        units = shapes[target][-1]
+    return build_graph(filled_in(spec, shapes, units, "numbers"))

@@ -1,0 +1,51 @@
+"""The keys of a spec that may be "auto", which the data fills in."""
+
+from collections.abc import Mapping
+
+from graphnet.ir import Dims
+from graphnet.spec.problems import InvalidSpec, JsonPath, Problem
+from graphnet.spec.spec import Spec
+
+
+def auto_keys(spec: Spec) -> list[JsonPath]:
+    paths: list[JsonPath] = [
+        ("inputs", name, "shape") for name, each in spec.inputs.items() if each.shape == "auto"
+    ]
+    paths += [("nodes", at, "units") for at, node in enumerate(spec.nodes) if node.has_auto_units]
+    return [*paths, ("loss",)] if spec.loss == "auto" else paths
+
+
+def require_filled_in(spec: Spec) -> None:
+    if paths := auto_keys(spec):
+        advice = "Give the data, as in gn.compile(spec, data=..., target=...), or state the value."
+        raise InvalidSpec(
+            [Problem(paths[0], f'"auto" is taken from the data. {advice}')], spec.file
+        )
+
+
+def reconstructed_input(spec: Spec) -> str | None:
+    """The input that is also the target, as in an autoencoder."""
+    return next((loss.target for loss in spec.losses if loss.target in spec.inputs), None)
+
+
+def filled_in(spec: Spec, shapes: Mapping[str, Dims], units: int | None, task: str | None) -> Spec:
+    """`units` counts the classes, or the numbers to predict; None if there is no target."""
+    if units is None and (paths := [path for path in auto_keys(spec) if path[0] != "inputs"]):
+        message = '"auto" is taken from the target, so the data must have exactly one.'
+        raise InvalidSpec([Problem(paths[0], message)], spec.file)
+    loss: object = spec.loss
+    if loss == "auto":
+        last = spec.nodes[-1]
+        is_binary = last.options.get("units") == 1 or "sigmoid" in (last.op, last.activation)
+        loss = {"op": "binary_cross_entropy" if is_binary else "cross_entropy"}
+        loss = loss if task == "classes" else {"op": "mse"}
+    inputs = {
+        name: each.replace(shape=shapes[name]) if each.shape == "auto" else each
+        for name, each in spec.inputs.items()
+    }
+    spec = spec.replace(inputs=inputs, loss=loss)
+    if units == 2 and task == "classes" and spec.losses[0].plugin.task != "classes":
+        units = 1  # A binary or margin loss tells two classes apart by one value.
+    return spec.replace(
+        nodes=[node.replace(units=units) if node.has_auto_units else node for node in spec.nodes]
+    )
