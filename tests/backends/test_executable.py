@@ -1,4 +1,4 @@
-"""The guard, the inner loop, calls to Python and in-place writes, on both ways to run."""
+"""The guard, the inner loop, calls to Python and in-place writes, on every way to run."""
 
 import numpy as np
 import pytest
@@ -9,18 +9,21 @@ from graphnet.compiler import Phase, Program, build_schedule
 from graphnet.ir import apply, attributed_to
 from graphnet.ir.frame import Frame
 from graphnet.math import log, sigmoid
+from tests.schedules.machines import GPU_INTERPRETERS, GPUS, HOST, INTERPRETER, on
 
 X = apply("input", name="x", dims=(3,), batched=True)
 A, B = (apply("array", name=name, dims=(3,)) for name in "ab")
 LR = apply("runtime", name="lr")
 
+everywhere = on(HOST, INTERPRETER, *GPUS, *GPU_INTERPRETERS)
 
-@pytest.fixture(params=[True, False], ids=["generated", "interpreted"])
-def build(request):
+
+@pytest.fixture
+def build(machine):
     def build(program):
-        backend = Backend(jit=request.param)
-        arrays = {"a": backend.allocate([1, 2, 3]), "b": backend.allocate([4, 5, 6])}
-        return backend.build(build_schedule(program, "float32"), arrays, 4), arrays
+        values = {"a": [1, 2, 3], "b": [4, 5, 6]}
+        executable = machine.build(build_schedule(program, "float32"), values, 4)
+        return executable, executable.memory.arrays
 
     return build
 
@@ -34,6 +37,7 @@ def frames_of(*rows):
     return np.array([Frame(n, n, lr=1.0) for n in rows], FRAMES)
 
 
+@everywhere
 def test_the_guard_leaves_every_array_as_it_was(build):
     executable, arrays = build(accumulating())
     assert not executable.run({"x": np.array([[1, np.inf, 1]])}, Frame(1, 1, lr=1.0))
@@ -42,6 +46,7 @@ def test_the_guard_leaves_every_array_as_it_was(build):
     assert arrays["a"].tolist() == [2, 3, 4]
 
 
+@everywhere
 @pytest.mark.parametrize("dtype", ["?", "u1", "i1", "i2", "u4", "i8", "f2", "f4", "f8", ">i4"])
 def test_batches_are_gathered_from_any_type(build, dtype):
     executable, arrays = build(accumulating())
@@ -52,6 +57,7 @@ def test_batches_are_gathered_from_any_type(build, dtype):
     assert arrays["a"].tolist() == (exact[[4, 0, 0, 2]].sum(0) + np.array([1, 2, 3])).tolist()
 
 
+@everywhere
 def test_batches_stop_at_the_first_that_diverges(build):
     executable, arrays = build(accumulating())
     data = np.array([[1, 1, 1], [np.nan, 0, 0], [5, 5, 5]])
@@ -59,6 +65,7 @@ def test_batches_stop_at_the_first_that_diverges(build):
     assert arrays["a"].tolist() == [2, 3, 4]
 
 
+@everywhere
 @pytest.mark.parametrize(
     ("shape", "order", "rows"), [((2, 3), [2], 1), ((2, 2), [0], 1), ((9, 3), range(9), 5)]
 )
@@ -68,6 +75,7 @@ def test_batches_never_reach_outside_their_buffers(build, shape, order, rows):
         executable.run_batches({"x": np.ones(shape)}, np.array(order), frames_of(rows))
 
 
+@everywhere
 def test_a_call_to_python_stands_between_native_segments(build):
     ordered = apply("host_call", -X, function=lambda xp, x: xp.sort(x), name="sort", dims=(3,))
     executable, arrays = build(accumulating(ordered * 2))
@@ -76,6 +84,7 @@ def test_a_call_to_python_stands_between_native_segments(build):
     assert arrays["a"].tolist() == [-11, -6, -1]
 
 
+@everywhere
 def test_updates_all_see_the_old_values(build):
     executable, arrays = build(Program({}, updates={"a": B, "b": A[::-1] + B[::-1]}))
     executable.run({}, Frame(0, 0))

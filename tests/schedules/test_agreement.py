@@ -1,8 +1,8 @@
 """Generated code, the interpreter and plain evaluation give the same values."""
 
 from dataclasses import replace
+from zlib import crc32
 
-import llvmlite.binding as llvm
 import numpy as np
 import pytest
 
@@ -12,7 +12,18 @@ from graphnet.backends.llvm.runtime import runtime_functions
 from graphnet.compiler import build_schedule
 from graphnet.ir import PRIMITIVES
 from tests.schedules.agreement import assert_agree
-from tests.schedules.machines import AVX512, HOST, NEON, RUNNABLE, build, outcome
+from tests.schedules.machines import (
+    AVX512,
+    EAGER_GPUS,
+    GPU_INTERPRETERS,
+    GPUS,
+    HOST,
+    INTERPRETER,
+    NEON,
+    PROCESSORS,
+    on,
+    outcome,
+)
 from tests.schedules.random_programs import evaluate, training_case
 from tests.schedules.seeds import for_seeds
 
@@ -27,50 +38,57 @@ def test_random_programs_use_every_primitive():
     assert PRIMITIVES.keys() - used == {"copy", "host_call"}
 
 
+@on(INTERPRETER, *GPU_INTERPRETERS)
 @for_seeds(40)
-def test_scheduling_changes_no_value(seed):
+def test_scheduling_changes_no_value(machine, seed):
     case = training_case(seed)
-    interpreter = build(build_schedule(case.program, "float64"), case.arrays, case.frame.rows)
+    interpreter = machine.build(
+        build_schedule(case.program, "float64"), case.arrays, case.frame.rows
+    )
     assert_agree(outcome(interpreter, case), expected_outcome(case), 1e-10)
 
 
-@pytest.mark.parametrize("target", RUNNABLE)
+@on(*PROCESSORS, *GPUS, *EAGER_GPUS)
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float64", 1e-10), ("float32", 2e-4)])
 @for_seeds(8)
-def test_generated_code_agrees_with_the_interpreter(eager_threads, target, dtype, tolerance, seed):
+def test_generated_code_agrees_with_the_interpreter(machine, dtype, tolerance, seed):
     # In float32, rounding could put the two on different sides of a kink.
-    case = training_case(seed + target.vector_bytes, kinks=dtype == "float64")
+    case = training_case(seed + crc32(machine.name.encode()), kinks=dtype == "float64")
     schedule = build_schedule(case.program, dtype)
     capacity, threads = case.frame.rows + seed % 3 * 9, 1 + seed % 4
-    native = build(schedule, case.arrays, capacity, target, threads)
-    expected = outcome(build(schedule, case.arrays, capacity), case)
+    native = machine.with_threads(threads).build(schedule, case.arrays, capacity)
+    expected = outcome(INTERPRETER.build(schedule, case.arrays, capacity), case)
     assert_agree(outcome(native, case), expected, tolerance)
 
 
+@on(HOST.with_threads(3), *GPUS)
 @for_seeds(6)
-def test_one_compilation_serves_any_number_of_rows(eager_threads, seed):
+def test_one_compilation_serves_any_number_of_rows(machine, seed):
     """With none, as on a rank that the last batch does not reach, sums over rows are zero."""
     case = training_case(seed, kinks=False)
     schedule = build_schedule(replace(case.program, guard=None, updates={}), "float64")
-    native = build(schedule, case.arrays, 3000, HOST, threads=3)
+    native = machine.build(schedule, case.arrays, 300 if machine.is_emulated else 3000)
     for rows in (case.frame.rows, 0, 1):
         inputs = {name: values[:rows] for name, values in case.inputs.items()}
         fewer = replace(case, inputs=inputs, frame=case.frame._replace(rows=rows))
-        expected = outcome(build(schedule, case.arrays, 20), fewer)
+        expected = outcome(INTERPRETER.build(schedule, case.arrays, 20), fewer)
         assert_agree(outcome(native, fewer), expected, 1e-10)
 
 
+@on(HOST.with_threads(4), *EAGER_GPUS)
 @for_seeds(4)
-def test_threads_give_the_same_bits_each_time(eager_threads, seed):
+def test_threads_give_the_same_bits_each_time(machine, seed):
     case = training_case(seed)
     schedule = build_schedule(replace(case.program, updates={}), "float32")
-    native = build(schedule, case.arrays, case.frame.rows, HOST, threads=4)
+    native = machine.build(schedule, case.arrays, case.frame.rows)
     first = outcome(native, case)
-    for _ in range(50):
+    for _ in range(3 if machine.is_emulated else 50):
         np.testing.assert_equal(outcome(native, case), first)
 
 
 def assembly(text, target):
+    import llvmlite.binding as llvm
+
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     module = llvm.parse_assembly(text)

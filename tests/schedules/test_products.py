@@ -7,15 +7,10 @@ from graphnet.compiler import Program, build_schedule
 from graphnet.compiler.autodiff import backpropagate
 from graphnet.ir import constant
 from tests.schedules.agreement import assert_agree
-from tests.schedules.machines import AVX512, HOST, NEON, build, outcome, shaped_like
+from tests.schedules.machines import EAGER_GPUS, GPUS, HOST, NARROW, WIDE, on, outcome
 from tests.schedules.random_programs import Builder, evaluate
 
-MACHINES = [
-    pytest.param(HOST, 1, id="host-1"),
-    pytest.param(HOST, 2, id="host-2"),
-    pytest.param(shaped_like(AVX512), 3, id="512-bit-3"),
-    pytest.param(shaped_like(NEON), 4, id="128-bit-4"),
-]
+PROCESSORS = [HOST, HOST.with_threads(2), WIDE.with_threads(3), NARROW.with_threads(4)]
 
 
 def layer(rows, dims, weight_dims, **window):
@@ -36,9 +31,9 @@ def in_all_directions(*sizes, **window):
     return builder.case(Program({"y": y}, gradients))
 
 
-def assert_runs_right(case, target, threads, spare_rows=1):
+def assert_runs_right(case, machine, spare_rows=1):
     schedule = build_schedule(case.program, "float32")
-    native = build(schedule, case.arrays, case.frame.rows + spare_rows, target, threads)
+    native = machine.build(schedule, case.arrays, case.frame.rows + spare_rows)
     expected = evaluate({f"result {k}": x for k, x in case.program.results.items()}, case)
     assert_agree(outcome(native, case), expected, 1e-5)
     return native
@@ -48,42 +43,42 @@ def kernels_of(native):
     return {type(call.recipe.description).__name__ for call in native._planner.calls.values()}
 
 
-@pytest.mark.parametrize(("target", "threads"), MACHINES)
+@on(*PROCESSORS, *GPUS)
 @pytest.mark.parametrize(
     ("rows", "inputs", "units"),
     [(1, 301, 131), (2300, 37, 29), (21, 2100, 45), (40, 530, 270), (300, 128, 700)],
 )
-def test_dense_products_in_blocks_and_slabs(eager_threads, rows, inputs, units, target, threads):
-    assert_runs_right(in_all_directions(rows, (inputs,), (inputs, units)), target, threads)
+def test_dense_products_in_blocks_and_slabs(rows, inputs, units, machine):
+    assert_runs_right(in_all_directions(rows, (inputs,), (inputs, units)), machine)
 
 
-@pytest.mark.parametrize(("target", "threads"), MACHINES)
+@on(*PROCESSORS)
 @pytest.mark.parametrize(
     ("rows", "dims", "filters", "padding"),
     [(9, (8, 8, 16), 32, (1, 1)), (3, (17, 15, 19), 21, (0, 0))],
 )
-def test_winograd(eager_threads, rows, dims, filters, padding, target, threads):
+def test_winograd(rows, dims, filters, padding, machine):
     case = in_all_directions(rows, dims, (3, 3, dims[-1], filters), padding=padding)
-    native = assert_runs_right(case, target, threads)
+    native = assert_runs_right(case, machine)
     assert kernels_of(native) - {"Loops"} == {"Winograd", "WinogradGradient"}
 
 
+@on(HOST.with_threads(2), *GPUS)
 @pytest.mark.parametrize("window", [{"stride": 2, "padding": (1, 1)}, {"padding": (2, 1)}])
-def test_other_convolutions(eager_threads, window):
+def test_other_convolutions(window, machine):
     case = in_all_directions(30, (13, 11, 17), (4, 3, 17, 18), **window)
-    assert kernels_of(assert_runs_right(case, HOST, 2)) - {"Loops"} == {"Dense"}
+    native = assert_runs_right(case, machine)
+    assert machine.backend != "numpy" or kernels_of(native) - {"Loops"} == {"Dense"}
 
 
-@pytest.mark.parametrize(("target", "threads"), MACHINES)
+@on(*PROCESSORS)
 @pytest.mark.parametrize(
     "sizes", [(1, (203,), (203, 151)), (77, (203,), (203, 151)), (3, (7, 6, 21), (2, 5, 21, 50))]
 )
-def test_fixed_weights_are_followed_as_they_thin_out_and_fill_up(
-    eager_threads, sizes, target, threads
-):
+def test_fixed_weights_are_followed_as_they_thin_out_and_fill_up(sizes, machine):
     builder, _, _, y = layer(*sizes)
     case = builder.case(Program({"y": math.maximum(y, -0.1)}, fixes_arrays=True))
-    native = assert_runs_right(case, target, threads, spare_rows=0)
+    native = assert_runs_right(case, machine, spare_rows=0)
     [(name, full)] = case.arrays.items()
     for share, kernel in [(0.01, "Sparse"), (0.005, "Sparse"), (0, "Sparse"), (0.9, "Dense")]:
         thinned = native.memory.arrays[name]
@@ -92,3 +87,19 @@ def test_fixed_weights_are_followed_as_they_thin_out_and_fill_up(
         expected = evaluate({"result y": case.program.forward["y"]}, case, **{name: thinned})
         assert_agree(outcome(native, case), expected, 1e-5)
         assert kernels_of(native) == {kernel}
+
+
+@on(HOST, *EAGER_GPUS)
+@pytest.mark.parametrize(
+    "rule", ["gik,gkj->gij", "igk,jgk->igj", "ik,kj->ji", "kil,lkj->ij", "ki,jk->ij"]
+)
+def test_stacks_and_transposes_in_all_directions(rule, machine):
+    """Each rule with rows on the left, on the right and on both sides."""
+    builder, sizes = Builder(0), {"g": 2, "i": 3, "j": 5, "k": 7, "l": 4}
+    left, right = (tuple(map(sizes.get, side)) for side in rule.split("->")[0].split(","))
+    a, b = builder.input(left), builder.input(right)
+    v, w = builder.weight(left), builder.weight(right)
+    ys = [math.contract(rule, *pair) for pair in [(a, w), (v, b), (a, b)]]
+    found = backpropagate({math.sin(y).sum(): constant(1) for y in ys}, [a, b, v, w])
+    results = {str(number): x for number, x in enumerate([*ys, *found.values()])}
+    assert_runs_right(builder.case(Program(results)), machine)

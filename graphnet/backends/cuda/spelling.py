@@ -39,9 +39,7 @@ _SPELLINGS = {name: f"{name}({{}})" for name in _FUNCTIONS} | {
 _HELPERS = f"""\
 // Addresses come from a table, so the compiler must be told which memory they are in.
 template <class T> __device__ T* at(long long address) {{
-  T* pointer = (T*)address;
-  __builtin_assume(__isGlobal(pointer));
-  return pointer;
+  return (T*)__cvta_global_to_generic(address);
 }}
 
 __device__ real add(real a, real b) {{ return a + b; }}

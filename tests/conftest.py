@@ -1,0 +1,24 @@
+import pytest
+
+from graphnet.backends.cuda import products, sweep
+from graphnet.backends.llvm import calls
+
+
+@pytest.fixture
+def eager_threads(monkeypatch):
+    """Has even tiny steps shared among all the threads asked for."""
+    monkeypatch.setattr(calls, "WORK_A_THREAD", 1)
+    monkeypatch.setattr(calls, "WORK_TO_SHARE", 20)
+
+
+@pytest.fixture
+def machine(request, monkeypatch):
+    """The machine that `on` has named, ready for use."""
+    machine = request.param
+    if machine.backend == "numpy":
+        request.getfixturevalue("eager_threads")
+    if machine.is_eager:
+        monkeypatch.setattr(products, "SHALLOW_DEPTH", 0)
+        monkeypatch.setattr(sweep, "LONGEST_LOOP", 4)
+    with machine.ready():
+        yield machine
