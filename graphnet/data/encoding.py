@@ -1,6 +1,6 @@
 """What a model remembers about its data, and how a table's columns become inputs."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from itertools import accumulate
 from math import prod
 
@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field
 
 from graphnet.data import storage
-from graphnet.data.arrays import Array, Place
+from graphnet.data.arrays import Array, Place, shaped
 from graphnet.data.columns import Boolean, Column, Number, Scale
 from graphnet.data.tables import Table
 from graphnet.errors import DataError, suggest
@@ -27,6 +27,8 @@ class Encoding(Options):
     target: str | None = None  # the column
     classes: dict[str, tuple[Label, ...]] = Field(default_factory=dict)  # by the graph's target
     scales: dict[str, Scale] = Field(default_factory=dict)  # of those that are standardised
+    # By input, for each width that its last axis had before a pruning: the positions that stayed.
+    picks: dict[str, dict[int, tuple[int, ...]]] = Field(default_factory=dict)
 
     @property
     def feature_names(self) -> list[str]:
@@ -66,6 +68,19 @@ class Encoding(Options):
             raise DataError("a model must keep at least one of its features.")
         left_out = self.left_out | dict.fromkeys(names, "pruned")
         return self.model_copy(update={"features": features, "left_out": left_out})
+
+    def picking(self, name: str, width: int, positions: Sequence[int]) -> "Encoding":
+        """For an input that takes only `positions` of arrays that are `width` wide."""
+        wider = {each: at for each, at in self.picks.get(name, {}).items() if each > width}
+        picks = self.picks | {name: wider | {width: tuple(positions)}}
+        return self.model_copy(update={"picks": picks})
+
+    def picked(self, name: str, array: Array, dims: Dims) -> Array:
+        """An array for the input as it was before a pruning, without the features that went."""
+        for width, positions in sorted(self.picks.get(name, {}).items(), reverse=True):
+            if prod(array.shape[1:]) == prod(wide := (*dims[:-1], width)):
+                array = shaped(array, wide, f"input {name!r}").take(positions, axis=-1)
+        return array
 
     def verbatim(self, table: Table, target: str | None, ignore: Collection[str]) -> "Encoding":
         """Takes the table's numbers as they are, for a model that has learnt nothing about them."""

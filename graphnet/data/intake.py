@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -45,7 +46,7 @@ class Intake:
         if type(x) is np.ndarray and x.shape[1:] == self._plain_dims and x.dtype.kind in "fiub":
             return Dataset({self._plain_input: x})
         if isinstance(x, Dataset):
-            return x
+            return self._narrowed(x)
         source = self.open(x, part="test", with_targets=False)
         if isinstance(source.x, Table):
             encoding = self._encoding_for(source.x, self._options.target)
@@ -62,7 +63,7 @@ class Intake:
         if isinstance(x, Dataset):
             if y is not None or row_weights is not None:
                 raise DataError("a Dataset holds its own targets and row weights. Pass it alone.")
-            return x
+            return self._narrowed(x)
         source = self.open(x, y, part)
         if isinstance(source.x, Table):
             return self._table_examples(source, source.x, row_weights, part)
@@ -76,9 +77,20 @@ class Intake:
         targets = self._targets if with_targets else ()
         return Opener(self._spec, targets, self.encoding).open(x, y, part)
 
+    def _narrowed(self, data: Dataset) -> Dataset:
+        if not (self.encoding and self.encoding.picks):
+            return data
+        return replace(
+            data, inputs={name: self._picked(name, x) for name, x in data.inputs.items()}
+        )
+
+    def _picked(self, name: str, array: Array) -> Array:
+        return self.encoding.picked(name, array, self._inputs[name]) if self.encoding else array
+
     def _learn_shortcut(self, x: Array, y: Array, part: Part) -> Dataset:
         data = self.examples(Source(x, y), part=part)
-        translates = self.encoding and (self.encoding.classes or self.encoding.scales)
+        encoding = self.encoding
+        translates = encoding and (encoding.classes or encoding.scales or encoding.picks)
         if not (translates or self._index_limits):
             self._shortcut = Shortcut.learn(x, y, data, *self._targets.values())
         return data
@@ -97,7 +109,8 @@ class Intake:
         inputs = {}
         for name, value in _by_name(x, self._inputs, "x", "input").items():
             what = f"input {name!r}"
-            inputs[name] = shaped(as_numbers(value, what), self._inputs[name], what)
+            array = self._picked(name, as_numbers(value, what))
+            inputs[name] = shaped(array, self._inputs[name], what)
             self._check_indices(name, inputs[name], place_in(what))
         if len(inputs) > 1:
             _require_equal_rows({f"input {name!r}": array for name, array in inputs.items()})

@@ -87,7 +87,9 @@ class Opener:
             pixels = read_idx(path, part, "images")
             labels = read_idx(path, part, "labels") if self.targets else None
             return Source(pixels[..., None] if pixels.ndim == 3 else pixels, labels, True)
-        shape = next(iter(self.spec.inputs.values())).shape
+        name, shape = next((name, each.shape) for name, each in self.spec.inputs.items())
+        if shape != "auto" and self.encoding and name in self.encoding.picks:
+            shape = (*shape[:-1], max(self.encoding.picks[name]))  # with the pruned channels
         pixels = images.read_images(files, None if shape == "auto" else shape)
         return Source(pixels, self._folder_labels(folder, files), True, files)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from math import prod
 from threading import RLock
 from typing import TYPE_CHECKING, Any
@@ -266,17 +266,17 @@ class Model:
         self,
         graph: Graph | SpecLike,
         weights: Mapping[str, ArrayLike] | None = None,
-        without: Collection[str] = (),
+        encoding: Encoding | None = None,
     ) -> Model:
         """A model of another graph, with this one's arrays where name and shape agree.
 
-        `without` names the table's columns for which the new graph's inputs have no room.
+        `encoding` replaces this model's, for a graph with other inputs.
         """
         graph = graph.copy() if isinstance(graph, Graph) else build_graph(graph)
         with self._lock:
             model = Model(self.core.rebuild(graph))
-        if without:
-            model.core.intake.adopt((self.encoding or Encoding()).without(without))
+        if encoding:
+            model.core.intake.adopt(encoding)
         model.set_weights(weights or {})
         return model
 

@@ -33,7 +33,7 @@ class Level(Protocol):
     """A value that no cut changes. It holds only what JSON can, so that a run can be resumed."""
 
     @classmethod
-    def of(cls, model: gn.Model, nodes: Sequence[str] | None) -> Self:
+    def of(cls, model: gn.Model, nodes: Sequence[str] | None, goal: str) -> Self:
         """Before the first cut. Raises a SpecError that says why, if nothing can be removed."""
 
     def present(self, model: gn.Model) -> dict[str, int]:

@@ -41,7 +41,7 @@ class Pruning:
                 "max_drop needs validation data that the model has not been trained on: pass "
                 "validation=(x, y), or on the command line --validation."
             )
-        self._level = _LEVELS[options.level].of(model, options.nodes)
+        self._level = _LEVELS[options.level].of(model, options.nodes, self._goal)
         self._present = _count(self._level, model)
         self._ranker = Ranker(options.criterion, model)
         self._sample = self._ranker.sample(self._train, 0)

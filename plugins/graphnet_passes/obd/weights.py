@@ -18,7 +18,7 @@ class Weights:
     arrays: tuple[str, ...]
 
     @classmethod
-    def of(cls, model: gn.Model, nodes: Sequence[str] | None) -> Self:
+    def of(cls, model: gn.Model, nodes: Sequence[str] | None, goal: str) -> Self:
         graph = model.layers
         chosen = {node.name for node in graph.select(nodes)}
         level = cls(tuple(name for name in model.prunable if graph.arrays[name].node in chosen))

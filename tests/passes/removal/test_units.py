@@ -198,3 +198,23 @@ def test_nodes_narrows_the_cut():
 def test_with_no_unit_to_remove_the_error_says_why(nodes, options, message):
     with pytest.raises(gn.SpecError, match=message):
         cut(build(nodes), rows(9, 4), 0.5, **options)
+
+
+def test_a_unit_is_weighed_against_what_it_saves_of_the_budget():
+    wide, narrow = dense("wide", "x", units=2), dense("narrow", "part", units=2)
+    nodes = [
+        wide,
+        node("part", "slice", "x", stop=2),
+        narrow,
+        node("all", "concat", "wide", "narrow"),
+    ]
+    model, x = build([*nodes, dense("y", units=1)], shape=[40]), rows(500, 40)
+    weights = {"wide.weight": np.eye(40, 2, -2), "narrow.weight": np.eye(2)}
+    model.set_weights(weights | {"y.weight": [[9], [2], [9], [1]]})
+    for goal, left in (
+        ({"remove": 0.25}, [2, 1]),
+        ({"max_flops": model.costs.flops - 1}, [1, 2]),
+        ({"max_params": model.costs.parameters - 1}, [1, 2]),
+    ):
+        small = model.apply("obd", x, x[:, 0], level="unit", retrain_epochs=0, **goal)
+        assert [small.layers.shapes[name][0] for name in ("wide", "narrow")] == left

@@ -23,7 +23,7 @@ class Damage:
         weights: Mapping[str, Array],
         regressions: Sequence[Regression],
     ):
-        self.by_unit = _summed(units, saliency)
+        self.by_unit = summed(units, saliency)
         self._readers: defaultdict[int, list[_Residuals]] = defaultdict(list)
         for regression in regressions:
             if regression.weight in saliency:
@@ -88,9 +88,10 @@ class _Residuals:
         return found
 
 
-def _summed(units: gn.UnitMap, saliency: Values) -> Array:
+def summed(units: gn.UnitMap, by_array: Values) -> Array:
+    """For each unit, the sum over the entries that go with it."""
     sums = np.zeros(units.count + 1)  # The last is for -1, which is no unit.
-    for name, values in saliency.items():
+    for name, values in by_array.items():
         for axis, owners in enumerate(units.along(name)):
             np.add.at(sums, owners, np.moveaxis(values, axis, 0).reshape(len(owners), -1).sum(1))
     return sums[:-1]

@@ -1,103 +1,13 @@
-"""The `unit` and `feature` levels: what each may remove, and what it remembers."""
+"""The `unit` and `feature` levels."""
 
-from abc import ABC, abstractmethod
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from collections.abc import Sequence
 
 import numpy as np
 
 import graphnet as gn
-from graphnet_passes.obd.level import Survivors
-from graphnet_passes.obd.removal.ranking import Ranking
-from graphnet_passes.obd.removal.regression import Array
+from graphnet_passes.obd.removal.removal import Labels, Removal
 from graphnet_passes.statistics import Values
 from graphnet_passes.structure import is_hidden
-
-
-@dataclass(frozen=True)
-class Removal(ABC):
-    """A level that takes whole indices out of the last axis of layers or of inputs."""
-
-    noun: ClassVar[str]
-
-    # By layer or input, for each index that is left: where it was at first, and what it is called.
-    positions: dict[str, list[int]]
-    labels: dict[str, list[Any]]
-    reasons: dict[str, str]
-
-    @classmethod
-    def of(cls, model: gn.Model, nodes: Sequence[str] | None) -> Self:
-        units, graph = cls.unit_map(model), model.layers
-        labels = cls._first_labels(model, units, nodes)
-        reasons = {name: _stopped_by(graph, node) for name, node in units.stops.items()}
-        reasons = dict(_held(graph, units, labels)) | reasons
-        positions = {name: list(range(len(each))) for name, each in labels.items()}
-        level = cls(positions, labels, {name: reasons[name] for name in labels if name in reasons})
-        if not level.present(model):
-            why = " ".join(f"{name!r}: {reason}." for name, reason in level.reasons.items())
-            raise gn.SpecError(
-                f"no {cls.noun} can be removed. {why or 'There is no hidden layer.'}"
-            )
-        return level
-
-    def present(self, model: gn.Model) -> dict[str, int]:
-        """Units that several layers share count once, under all their names."""
-        units = self.unit_map(model)
-        removable, owners = self.removable(model, units), defaultdict[int, list[str]](list)
-        for name, each in units.layers.items():
-            for unit in np.intersect1d(each, np.flatnonzero(removable)):
-                owners[unit].append(name)
-        return dict(Counter(map("+".join, owners.values())))
-
-    def rank(
-        self, model: gn.Model, saliency: Values, sample: gn.Dataset | None, is_loss: bool
-    ) -> Ranking:
-        return Ranking(self, model, saliency, sample, is_loss)
-
-    def narrow(self, data: gn.Dataset) -> gn.Dataset:
-        inputs = {
-            name: x.take(self.positions[name], axis=-1) if name in self.positions else x
-            for name, x in data.inputs.items()
-        }
-        return replace(data, inputs=inputs)
-
-    def survivors(self) -> Survivors:
-        return {name: list(dict.fromkeys(each)) for name, each in self.labels.items()}
-
-    def blocked(self) -> dict[str, str]:
-        return self.reasons
-
-    def removable(self, model: gn.Model, units: gn.UnitMap) -> Array:
-        held = [each for _, each in _holds(model.layers, units, self.labels)]
-        return ~np.isin(np.arange(units.count), np.concatenate([[], *held]))
-
-    def keeping(self, stays: Values) -> Self:
-        positions, labels = (
-            {name: np.compress(stays[name], each).tolist() for name, each in lists.items()}
-            for lists in (self.positions, self.labels)
-        )
-        return replace(self, positions=positions, labels=labels)
-
-    @staticmethod
-    @abstractmethod
-    def unit_map(model: gn.Model) -> gn.UnitMap: ...
-
-    @staticmethod
-    @abstractmethod
-    def costs(units: gn.UnitMap) -> Array:
-        """What each unit's damage is weighed against."""
-
-    @abstractmethod
-    def rebuild(self, model: gn.Model, graph: gn.Graph, weights: Values, stays: Values) -> gn.Model:
-        """The model that has only the indices that stay."""
-
-    @staticmethod
-    @abstractmethod
-    def _first_labels(
-        model: gn.Model, units: gn.UnitMap, nodes: Sequence[str] | None
-    ) -> dict[str, list[Any]]: ...
 
 
 class Units(Removal):
@@ -110,23 +20,17 @@ class Units(Removal):
         return gn.UnitMap(model.layers)
 
     @staticmethod
-    def costs(units: gn.UnitMap) -> Array:
-        """The root of its work. Work itself would strip a network's first filters too soon."""
-        return np.sqrt(units.work.clip(1))
-
-    def rebuild(self, model: gn.Model, graph: gn.Graph, weights: Values, stays: Values) -> gn.Model:
-        return model.rebuild(graph, weights)
-
-    @staticmethod
-    def _first_labels(
-        model: gn.Model, units: gn.UnitMap, nodes: Sequence[str] | None
-    ) -> dict[str, list[Any]]:
+    def chosen(model: gn.Model, units: gn.UnitMap, nodes: Sequence[str] | None) -> Labels:
         graph, layers = model.layers, units.layers
         names = [node.name for node in graph.select(nodes) if node.name in layers]
         hidden = [name for name in names if is_hidden(graph, name) or layers[name].max() >= 0]
-        if nodes is not None and not hidden:
-            raise gn.SpecError(f"`nodes` {list(nodes)} names no hidden layer, and outputs stay.")
+        if not hidden:
+            where = "the model has" if nodes is None else f"`nodes` {list(nodes)} names"
+            raise gn.SpecError(f"{where} no hidden layer, and output units are never removed.")
         return {name: list(range(len(layers[name]))) for name in hidden}
+
+    def encoding(self, model: gn.Model, stays: Values) -> gn.Encoding | None:
+        return model.encoding
 
 
 class Features(Removal):
@@ -136,56 +40,35 @@ class Features(Removal):
 
     @staticmethod
     def unit_map(model: gn.Model) -> gn.UnitMap:
-        names = _feature_names(model)
-        numbers = {name: np.unique(each, return_inverse=True)[1] for name, each in names.items()}
+        labels = _feature_labels(model)
+        numbers = {name: np.unique(each, return_inverse=True)[1] for name, each in labels.items()}
         return gn.UnitMap(model.layers, numbers)
 
     @staticmethod
-    def costs(units: gn.UnitMap) -> Array:
-        """A column is as much trouble to collect, however many categories it has."""
-        return np.ones(units.count)
-
-    def rebuild(self, model: gn.Model, graph: gn.Graph, weights: Values, stays: Values) -> gn.Model:
-        return model.rebuild(graph, weights)
-
-    @staticmethod
-    def _first_labels(
-        model: gn.Model, units: gn.UnitMap, nodes: Sequence[str] | None
-    ) -> dict[str, list[Any]]:
+    def chosen(model: gn.Model, units: gn.UnitMap, nodes: Sequence[str] | None) -> Labels:
         if nodes is not None:
             raise gn.SpecError("features belong to inputs, not to nodes. Leave out `nodes`.")
-        return _feature_names(model)
+        return _feature_labels(model)
+
+    def encoding(self, model: gn.Model, stays: Values) -> gn.Encoding:
+        gone = [
+            column
+            for column, (name, span) in model.features.items()
+            if name in stays and not stays[name][span.start % len(stays[name])]
+        ]
+        encoding = (model.encoding or gn.Encoding()).without(gone)
+        for name, positions in self.positions.items():
+            if len(positions) < (width := len(self.first_labels[name])):
+                encoding = encoding.picking(name, width, positions)
+        return encoding
 
 
-def _feature_names(model: gn.Model) -> dict[str, list[Any]]:
-    return {
-        name: list(range(each.shape[-1])) for name, each in model.spec.inputs.items() if each.shape
-    }
-
-
-def _stopped_by(graph: gn.Graph, name: str) -> str:
-    if name in graph.inputs or graph.is_output(name):
-        return f"its values reach {name!r}, whose shape is fixed"
-    node = graph[name]
-    ops = [node.op, *([node.activation_plugin.registered_as] if node.activation_plugin else [])]
-    return f"node {name!r} ({', '.join(ops)}) mixes them or fixes their number"
-
-
-def _holds(
-    graph: gn.Graph, units: gn.UnitMap, chosen: dict[str, Any]
-) -> Iterator[tuple[str, Array]]:
-    """Units that could go but for the user's wishes, and why."""
-    for name, each in units.layers.items():
-        if name not in chosen:
-            yield f"they are tied to {name!r}, which `nodes` leaves out", each
-    for name, array in graph.arrays.items():
-        if graph[array.node].frozen and sum(size > 1 for size in array.dims) > 1:
-            yield f"{name!r} is frozen", np.concatenate(units.along(name))
-
-
-def _held(graph: gn.Graph, units: gn.UnitMap, chosen: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    layers = units.layers
-    for reason, held in _holds(graph, units, chosen):
-        yield from (
-            (name, reason) for name in chosen if np.isin(layers[name], held[held >= 0]).any()
-        )
+def _feature_labels(model: gn.Model) -> Labels:
+    """A categorical column fills several indices, which then have one name."""
+    graph = model.layers
+    shapes = {name: graph.shapes[name] for name in graph.inputs}
+    labels: Labels = {name: list(range(dims[-1])) for name, dims in shapes.items() if dims}
+    for column, (name, span) in model.features.items():
+        if len(shapes[name]) == 1:
+            labels[name][span.start : span.stop] = [column] * len(span)
+    return labels

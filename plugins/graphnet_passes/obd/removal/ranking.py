@@ -9,15 +9,17 @@ import numpy as np
 
 import graphnet as gn
 from graphnet_passes.obd.level import Cut
-from graphnet_passes.obd.removal.damage import Damage
+from graphnet_passes.obd.removal.damage import Damage, summed
 from graphnet_passes.obd.removal.regression import Array, measure
 from graphnet_passes.statistics import Values
 
 if TYPE_CHECKING:
-    from graphnet_passes.obd.removal.levels import Removal
+    from graphnet_passes.obd.removal.removal import Removal
 
 
 class Ranking:
+    """The order is worked out only as far as a cut needs it."""
+
     def __init__(
         self,
         level: "Removal",
@@ -32,8 +34,10 @@ class Ranking:
         self._regressions = measure(model, units.readers, sample) if sample else []
         damage = Damage(units, saliency, model.weights, self._regressions if is_loss else [])
         self._scores = damage.by_unit.copy()
-        self._rest = _cheapest_first(units, self._removable, damage, level.costs(units))
-        self._order: dict[int, float] = {}  # as far as any cut has needed it
+        self._rest = _cheapest_first(
+            units, self._removable, damage, _savings(model, units, level.goal)
+        )
+        self._order: dict[int, float] = {}  # each unit with its damage
 
     def cut(self, keep: int, trial: bool = False) -> Cut:
         count = max(int(self._removable.sum()) - keep, 0)
@@ -43,11 +47,12 @@ class Ranking:
         for regression in [] if trial else self._regressions:
             regression.refit(removed, weights, masks)
         stays = {name: ~np.isin(each, removed) for name, each in self._units.layers.items()}
-        graph = self._units.without(removed)
-        model = self._level.rebuild(self._model, graph, self._sliced(weights, removed), stays)
+        level, graph = self._level.keeping(stays), self._units.without(removed)
+        encoding = level.encoding(self._model, stays)
+        model = self._model.rebuild(graph, self._sliced(weights, removed), encoding)
         model.set_masks(self._sliced(masks, removed))
         rise = sum(self._order[unit] for unit in removed) if self._is_loss else None
-        return Cut(model, self._level.keeping(stays), rise)
+        return Cut(model, level, rise)
 
     def scores(self) -> dict[str, dict[str, float]]:
         layers = self._units.layers
@@ -64,10 +69,20 @@ class Ranking:
         return {name: self._units.sliced(name, each, removed) for name, each in arrays.items()}
 
 
+def _savings(model: gn.Model, units: gn.UnitMap, goal: str) -> Array:
+    """What removing each unit does for the goal."""
+    if goal == "remove":
+        return np.ones(units.count)
+    if goal in ("max_flops", "max_drop"):
+        return units.work.clip(1)
+    sizes = {name: np.ones(array.dims) for name, array in model.layers.arrays.items()}
+    return summed(units, sizes | model.masks).clip(1)
+
+
 def _cheapest_first(
-    units: gn.UnitMap, removable: Array, damage: Damage, costs: Array
+    units: gn.UnitMap, removable: Array, damage: Damage, savings: Array
 ) -> Iterator[tuple[int, float]]:
-    """Each unit with its damage, in the order of damage over cost. No layer loses its last."""
+    """Each unit with its damage, in the order of damage over saving. No layer loses its last."""
     left = {name: set(each.tolist()) for name, each in units.layers.items()}
     layers_of = defaultdict(list)
     for layer in left.values():
@@ -75,7 +90,7 @@ def _cheapest_first(
             layers_of[unit].append(layer)
     waiting = removable.copy()
     while (candidates := np.flatnonzero(waiting)).size:
-        unit = int(candidates[(damage.by_unit / costs)[candidates].argmin()])
+        unit = int(candidates[(damage.by_unit / savings)[candidates].argmin()])
         waiting[unit] = False
         if all(len(layer) > 1 for layer in layers_of[unit]):
             yield unit, float(damage.by_unit[unit])

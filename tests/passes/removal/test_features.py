@@ -1,0 +1,117 @@
+"""The `feature` level: which inputs go, and what the smaller model takes."""
+
+from itertools import product
+
+import numpy as np
+import pytest
+
+import graphnet as gn
+from tests.passes.nets import build, dense, node, rows, scrambled
+
+
+def cut(model, x, y, remove, **options):
+    return model.apply("obd", x, y, level="feature", remove=remove, retrain_epochs=0, **options)
+
+
+def write_table(path, names, lines):
+    path.write_text("\n".join(",".join(map(str, line)) for line in [names, *lines]))
+    return path
+
+
+@pytest.fixture
+def blind():
+    """A model that makes no use of its inputs 1 and 2."""
+    model = scrambled(build([dense("h", activation="tanh"), dense("y")], shape=[5]))
+    model.set_weights({"h.weight": model.weights["h.weight"] * [[1], [0], [0], [1], [9]]})
+    return model
+
+
+def test_monks_first_problem_needs_three_attributes(tmp_path):
+    names = ["a1", "a2", "a3", "a4", "a5", "a6", "class"]
+    robots = product("abc", "abc", "ab", "abc", "abcd", "ab")
+    lines = np.array([[*a, int(a[0] == a[1] or a[4] == "a")] for a in robots])
+    train = write_table(
+        tmp_path / "train.csv", names, np.random.default_rng(0).permutation(lines)[:200]
+    )
+    spec = {
+        "inputs": {"x": {"shape": "auto"}},
+        "nodes": [dense("h", units=16, activation="tanh"), dense("y", units="auto")],
+        "loss": "auto",
+        "train": {"optimizer": {"name": "adam", "lr": 0.02}, "epochs": 60},
+        "data": {"path": train, "target": "class"},
+    }
+    model = gn.compile(spec, jit=False)
+    model.fit(progress=False)
+    small = model.apply("obd", train, level="feature", remove=0.5)
+    assert small.report.summary["survivors"] == {"x": ["a1", "a2", "a5"]}
+    assert {row["feature"] for row in small.report.summary["ranking"][:3]} == {"a1", "a2", "a5"}
+
+    small.save(tmp_path / "small")
+    loaded = gn.load(tmp_path / "small", jit=False)
+    assert (list(loaded.features), loaded.layers.shapes["x"]) == (["a1", "a2", "a5"], (10,))
+    assert loaded.evaluate(write_table(tmp_path / "all.csv", names, lines))["accuracy"] == 1
+    three = write_table(tmp_path / "three.csv", ["a5", "a1", "a2"], lines[:, [4, 0, 1]])
+    assert loaded.predict_label(three).astype(int).tolist() == lines[:, -1].astype(int).tolist()
+
+
+def test_an_array_may_have_the_kept_features_or_all(blind, tmp_path):
+    x, y = rows(50, 5), rows(50, 4)
+    cut(blind, x, y, 0.4).save(tmp_path / "small")
+    small = gn.load(tmp_path / "small", jit=False)
+    assert (small.report.summary["survivors"], small.layers.shapes["x"]) == ({"x": [0, 3, 4]}, (3,))
+    expected = blind.predict(x)
+    x[:, 1] = np.nan
+    for given in (x, x[:, [0, 3, 4]]):
+        np.testing.assert_allclose(small.predict(given), expected)
+        for _ in range(2):
+            assert np.isfinite(small.copy().step(given, y))
+    with pytest.raises(gn.DataError, match=r"needs \[rows, 3\]"):
+        small.predict(x[:, :4])
+
+
+def test_a_second_cut_still_takes_the_first_arrays(blind):
+    x, y = rows(50, 5), rows(50, 4)
+    smaller, first = cut(cut(blind, x, y, 0.4), x, y, 0.6), x[:, [0, 3, 4]]
+    for given in (first, first[:, smaller.report.summary["survivors"]["x"]]):
+        np.testing.assert_array_equal(smaller.predict(given), smaller.predict(x))
+
+
+def test_a_pass_in_the_spec_leaves_a_model_for_the_same_data():
+    prune = {"pass": "obd", "level": "feature", "remove": 0.5, "retrain_epochs": 2}
+    train = {"optimizer": {"name": "adam", "lr": 0.1}, "epochs": 20}
+    model, x = build([dense("y", units=1)], prune, train=train), rows(200, 4)
+    y = x[:, 1] - x[:, 3]
+    model.fit(x, y, validation=0.2, progress=False)
+    assert model.report.summary["survivors"] == {"x": [1, 3]}
+    model.fit(x, y, epochs=5, progress=False)
+    assert model.evaluate(x, y)["r2"] > 0.99
+
+
+def test_a_feature_that_others_explain_goes_first_and_is_made_up_for(blind):
+    x = rows(3000, 5)
+    x[:, 4] = 2 * x[:, 0] + 1
+    small = cut(blind, x, rows(3000, 4), 0.6)
+    np.testing.assert_allclose(small.predict(x), blind.predict(x), atol=1e-2)
+
+
+def test_an_image_loses_channels():
+    model = scrambled(build([node("y", "conv2d", filters=2, kernel=2)], shape=[3, 3, 2]))
+    model.set_weights({"y.weight": model.weights["y.weight"] * [[0], [1]]})
+    x = rows(9, 3, 3, 2)
+    small = cut(model, x, model.predict(x), 0.5)
+    assert small.layers.shapes["x"] == (3, 3, 1)
+    np.testing.assert_allclose(small.predict(x), model.predict(x))
+
+
+@pytest.mark.parametrize(
+    ("nodes", "keys", "options", "message"),
+    [
+        ([node("n", "layer_norm"), dense("y")], {}, {}, r"'x': node 'n' \(layer_norm\)"),
+        ([dense("y")], {"loss": {"op": "mse", "target": "x"}}, {}, "shape is fixed"),
+        ([dense("y")], {}, {"nodes": ["y"]}, "Leave out `nodes`"),
+    ],
+)
+def test_with_no_feature_to_remove_the_error_says_why(nodes, keys, options, message):
+    x = rows(9, 4)
+    with pytest.raises(gn.SpecError, match=message):
+        cut(build(nodes, **keys), x, None if keys else x, 0.5, **options)
