@@ -132,11 +132,14 @@ class Eager:
             parameter.grad = None  # `zero_grad`, without its profiler hooks
         return loss.item()
 
-    def epoch(self, x, y):
+    def batches(self, x, y):
         x, y = torch.from_numpy(x), torch.from_numpy(y)
         if x.ndim == 5:
             x = x.permute(0, 1, 4, 2, 3)  # PyTorch's order of axes; in memory, channels stay last
-        batches = list(zip(x, y if y.is_floating_point() else y.long(), strict=True))
+        return list(zip(x, y if y.is_floating_point() else y.long(), strict=True))
+
+    def epoch(self, x, y):
+        batches = self.batches(x, y)
         return lambda: [self.step(*batch) for batch in batches]
 
 
