@@ -57,6 +57,7 @@ from graphnet.training import (
     compile,
     load,
     plot,
+    profile,
     render,
 )
 
@@ -114,6 +115,7 @@ __all__ = [
     "ops",
     "optimizers",
     "plot",
+    "profile",
     "register",
     "render",
     "testing",

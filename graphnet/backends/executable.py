@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -77,6 +78,10 @@ class Executable(ABC):
     @abstractmethod
     def run_step(self, step: Step, frame: Frame) -> None:
         """Runs one step alone, on what is in memory."""
+
+    def runner(self, step: Step | None, frame: Frame) -> Callable[[], object]:
+        """A function that runs one step, or none, with as little else as can be."""
+        return partial(self.run_step, step, frame) if step else lambda: None
 
     @abstractmethod
     def _run(self, frame: Frame) -> bool: ...

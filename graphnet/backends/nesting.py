@@ -83,7 +83,7 @@ class _Builder:
     def _output(self, buffer: Tensor | str, tensor: Tensor) -> Output:
         combine: Literal["store", "add", "maximum"] = "store"
         layout: Layout | None = Layout.dense(tensor.dims)
-        if tensor.kind in ACCUMULATED:
+        if tensor.kind in ACCUMULATED and tensor.op != "pad":  # The plan keeps padding at zero.
             combine = "maximum" if tensor.op == "max" else "add"
         if tensor.primitive.layout is not None:
             layout = tensor.primitive.layout(tensor.operands[0].dims, **tensor.attrs)
@@ -93,7 +93,7 @@ class _Builder:
         access = Access(self._argument(Pointer(buffer)), strides, offset=layout.offset)
         if tensor.kind is Kind.SCATTER:
             access = self._indexed(access, tensor.dims[0], tensor.operands[1])
-        value = self._value(tensor if combine == "store" else tensor.operands[0])
+        value = self._value(tensor.operands[0] if tensor.kind in ACCUMULATED else tensor)
         return Output(combine, value, access, tensor.row_size, tensor.batched)
 
     def _describe_product(self, tensor: Tensor) -> Product:

@@ -42,6 +42,7 @@ def _app() -> typer.Typer:
     app.command("prune")(with_flags_of("obd", training.prune))
     app.command("render")(pictures.render)
     app.command("compare")(inspection.compare)
+    app.command("profile")(inspection.profile)
     app.command("schema")(catalogue.schema)
     app.command("plugins")(catalogue.plugins)
     return app

@@ -1,4 +1,4 @@
-"""The commands that look at a network: check, compile and compare."""
+"""The commands that look at a network: check, compile, compare and profile."""
 
 from enum import StrEnum
 from pathlib import Path
@@ -92,6 +92,21 @@ def compare(source: Source, json: Json = False, plugin: Plugins = None) -> None:
             show_heading("Every step agrees with the interpreter.", "green")
     if fault:
         raise typer.Exit(1)
+
+
+def profile(
+    source: Source,
+    rows: Annotated[int | None, typer.Option(help="The batch size; by default the spec's.")] = None,
+    predict: Annotated[bool, typer.Option("--predict", help="Time prediction.")] = False,
+    json: Json = False,
+    plugin: Plugins = None,
+) -> None:
+    """Time each step of the schedule, on random data."""
+    report = training.profile(_model_of(source), rows, predict)
+    if json:
+        show_json(report.summary | {"steps": report.rows})
+    else:
+        typer.echo(report)
 
 
 def _model_of(source: Path) -> Model:

@@ -2,12 +2,15 @@
 
 from bisect import insort
 from collections import defaultdict
+from collections.abc import Hashable
 from dataclasses import dataclass
+from itertools import accumulate
 
 from graphnet.compiler.schedule import Schedule
 from graphnet.ir import Tensor
 
 ALIGNMENT = 64  # a cache line, and the widest vector
+_SMALL = 2048  # elements
 
 
 @dataclass(frozen=True)
@@ -19,36 +22,45 @@ class MemoryPlan:
 def plan_memory(schedule: Schedule, capacity: int) -> MemoryPlan:
     """Gives each buffer the lowest gap that is free for its whole life, for `capacity` rows."""
     last_use = {tensor: step for step in schedule.steps for tensor in (*step.stores, *step.reads)}
-    # To reuse a small buffer would save little, and make threads wait for one another.
-    small = [
-        x for step in schedule.steps for x in step.stores if not x.batched and x.row_size <= 2048
-    ]
-    kept = {*schedule.results.values(), schedule.guard, *schedule.fixed, *small}
+    kept = {*schedule.results.values(), schedule.guard, *schedule.fixed}
     expiring = defaultdict(list)
     for tensor, step in last_use.items():
         if tensor not in kept:
             expiring[step].append(tensor)
 
-    arena = _Arena()
+    regions: defaultdict[Hashable, _Region] = defaultdict(_Region)
     spans: dict[Tensor, range] = {}
 
     def allocate(tensor: Tensor) -> None:
         size = tensor.row_size * (capacity if tensor.batched else 1) * schedule.dtype.itemsize
-        spans[tensor] = arena.take(size + -size % ALIGNMENT)
+        spans[tensor] = regions[_kind_of(tensor)].take(size + -size % ALIGNMENT)
 
-    for tensor in (*schedule.inputs.values(), *small):
+    for tensor in schedule.inputs.values():
         allocate(tensor)
     for step in schedule.steps:
         for tensor in step.stores:
-            if tensor not in spans:
-                allocate(tensor)
+            allocate(tensor)
         for tensor in expiring[step]:
             if tensor in spans:
-                arena.give_back(spans[tensor])
-    return MemoryPlan(spans, arena.size)
+                regions[_kind_of(tensor)].give_back(spans[tensor])
+
+    *bounds, size = accumulate((region.size for region in regions.values()), initial=0)
+    starts = dict(zip(regions, bounds, strict=True))
+    for tensor, span in spans.items():
+        start = starts[_kind_of(tensor)]
+        spans[tensor] = range(start + span.start, start + span.stop)
+    return MemoryPlan(spans, size)
 
 
-class _Arena:
+def _kind_of(tensor: Tensor) -> Hashable:
+    """Only buffers of one kind take turns in the same bytes."""
+    if tensor.op == "pad":  # The arena starts as zeros, so no kernel need ever write the padding.
+        return tensor.shape, tensor.operands[0].dims, tensor.attrs["starts"], tensor.attrs["steps"]
+    # To reuse a small buffer would save little, and make threads wait for one another.
+    return tensor if not tensor.batched and tensor.row_size <= _SMALL else None
+
+
+class _Region:
     def __init__(self) -> None:
         self.size = 0
         self._gaps: list[range] = []  # in order, and never adjacent

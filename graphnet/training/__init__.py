@@ -1,6 +1,6 @@
 """Models: making, training, asking, saving and loading them."""
 
-from graphnet.training.api import compare, compile, load, render
+from graphnet.training.api import compare, compile, load, profile, render
 from graphnet.training.comparison import Comparison
 from graphnet.training.examples import Examples
 from graphnet.training.files import is_model_file
@@ -22,5 +22,6 @@ __all__ = [
     "is_model_file",
     "load",
     "plot",
+    "profile",
     "render",
 ]

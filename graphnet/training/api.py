@@ -17,6 +17,8 @@ from graphnet.training.core import Core
 from graphnet.training.lessons import graph_for, with_data
 from graphnet.training.model import Model
 from graphnet.training.pictures import pruning_report
+from graphnet.training.profile import profile_steps
+from graphnet.training.report import Report
 
 
 def compile(
@@ -90,3 +92,13 @@ def compare(
     if show:
         print(comparison)
     return comparison
+
+
+def profile(
+    subject: Model | SpecLike, rows: int | None = None, predict: bool = False, seconds: float = 1.0
+) -> Report:
+    """Time, GFLOP/s and bytes for each step of a training step, or of `predict`."""
+    core = (subject.copy() if isinstance(subject, Model) else compile(subject)).core
+    if rows is not None and rows < 1:
+        raise GraphnetError(f"rows must be at least 1, not {rows}.")
+    return profile_steps(core, rows or core.train.batch_size, predict, seconds)

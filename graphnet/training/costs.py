@@ -5,6 +5,7 @@ from math import prod
 from graphnet.compiler import lower_prediction
 from graphnet.compiler.views import base_of
 from graphnet.ir import Kind, Tensor
+from graphnet.ir.primitives.products import term_count
 from graphnet.training import files, saved
 from graphnet.training.core import Core
 
@@ -34,7 +35,7 @@ class Costs:
             return float(shares.get(base.attrs["name"], 1)) if base.op == "array" else 1
 
         return sum(
-            round(2 * _terms(tensor) * prod(map(share_left, tensor.operands)))
+            round(2 * term_count(tensor) * prod(map(share_left, tensor.operands)))
             for tensor in lower_prediction(self._core.graph).tensors
             if tensor.kind is Kind.PRODUCT and tensor.batched
         )
@@ -48,8 +49,3 @@ class Costs:
         return (
             f"<Costs: {self.parameters:,} parameters, {self.flops:,} flops, {self.bytes:,} bytes>"
         )
-
-
-def _terms(product: Tensor) -> int:
-    (left, right), (left_axes, right_axes, _) = product.operands, product.attrs["axes"]
-    return prod(dict(zip(left_axes + right_axes, left.dims + right.dims, strict=True)).values())

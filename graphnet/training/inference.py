@@ -24,13 +24,12 @@ def node_values(
     compiled = core.programs.prediction(nodes, before_activation)
     rows, backend = data.rows, core.backend
     stays = backend.name == "cupy" and any(map(is_on_gpu, data.inputs.values()))
-    if 0 < rows <= core.programs.chunk_rows and not stays:
-        executable = _run(core, compiled, data, 0)
+    if 0 < rows <= compiled.chunk_rows and not stays:
+        [(_, _, executable)] = _runs(core, compiled, data)
         return {node: _result(core, executable, node) for node in nodes}
     empty = empty_on_gpu if stays else np.empty
     values = {node: empty((rows, *core.graph.shapes[node]), backend.dtype) for node in nodes}
-    for start, chunk in _chunks(core, data):
-        executable = _run(core, compiled, chunk, start)
+    for start, chunk, executable in _runs(core, compiled, data):
         for node in nodes:
             result = executable.result("value/" + node)
             values[node][start : start + chunk.rows] = result if stays else on_host(result)
@@ -71,8 +70,7 @@ def evaluate(core: Core, data: Dataset) -> dict[str, float]:
     metrics = {head: metric_for(head, core.intake.encoding) for head in core.heads}
     from_graph = tuple(head.target for head in core.heads if head.target not in core.graph.targets)
     loss = 0.0
-    for start, chunk in _chunks(core, data):
-        executable = _run(core, compiled, chunk, start)
+    for _, chunk, executable in _runs(core, compiled, data):
         loss += float(executable.result("loss")) * chunk.rows
         targets = chunk.targets | (node_values(core, chunk, from_graph) if from_graph else {})
         weights = np.ones(chunk.rows) if chunk.row_weights is None else chunk.row_weights
@@ -89,15 +87,14 @@ def evaluate(core: Core, data: Dataset) -> dict[str, float]:
 def curvature(core: Core, data: Dataset, sampled: bool) -> Values:
     compiled = core.programs.with_loss("sampled_curvature" if sampled else "curvature", data)
     require_rows(data)
-    arrays = core.graph.arrays
-    sums = {name: np.zeros(array.dims) for name, array in arrays.items() if array.trainable}
-    for start, chunk in _chunks(core, data):
-        for sweep in range(compiled.sweeps):
-            executable = _run(core, compiled, chunk, start, sweep)
+    arrays, dtype = core.graph.arrays, core.backend.dtype
+    sums = {name: np.zeros(array.dims, dtype) for name, array in arrays.items() if array.trainable}
+    for sweep in range(compiled.sweeps):
+        # Told the size of the whole data set, each chunk gives its own share of the mean.
+        for _, _, executable in _runs(core, compiled, data, sweep, data.rows):
             for name, total in sums.items():
-                share = core.backend.to_numpy(executable.result(f"curvature/{name}"))
-                total += share * (chunk.rows / data.rows)
-    return {name: total.astype(core.backend.dtype) for name, total in sums.items()}
+                total += on_host(executable.result(f"curvature/{name}"))
+    return sums
 
 
 def require_rows(data: Dataset) -> None:
@@ -116,17 +113,18 @@ def _scores(core: Core, data: Dataset) -> list[tuple[Head, NDArray[Any]]]:
     return [(head, on_host(values[head.node])) for head in heads]
 
 
-def _chunks(core: Core, data: Dataset) -> Iterator[tuple[int, Dataset]]:
-    size = core.programs.chunk_rows
-    for start in range(0, data.rows, size):
-        yield start, data.take(slice(start, start + size))
-
-
-def _run(core: Core, compiled: Compiled, chunk: Dataset, start: int, sweep: int = 0) -> Executable:
-    rows = chunk.rows
-    executable = compiled.executable(rows)
-    executable.run(chunk.feeds(), Frame(rows, rows, start, core.train.seed, sweep))
-    return executable
+def _runs(
+    core: Core, compiled: Compiled, data: Dataset, sweep: int = 0, global_rows: int | None = None
+) -> Iterator[tuple[int, Dataset, Executable]]:
+    """Each chunk's first row, the chunk, and the executable that has just run it."""
+    rows, size = data.rows, compiled.chunk_rows
+    for start in range(0, rows, size):
+        chunk = data if rows <= size else data.take(slice(start, start + size))
+        count, executable = chunk.rows, compiled.executable(min(rows, size))
+        executable.run(
+            chunk.feeds(), Frame(count, global_rows or count, start, core.train.seed, sweep)
+        )
+        yield start, chunk, executable
 
 
 def _result(core: Core, executable: Executable, node: str) -> NDArray[Any]:

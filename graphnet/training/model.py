@@ -28,6 +28,7 @@ from graphnet.training.history import History
 from graphnet.training.passes import apply_pass
 from graphnet.training.programs import require_loss
 from graphnet.training.progress import is_watched
+from graphnet.training.replay import Replay
 from graphnet.training.report import Report
 
 if TYPE_CHECKING:
@@ -44,6 +45,7 @@ class Model:
     def __init__(self, core: Core):
         self.core = core  # internal; a pass that runs in `fit` replaces it
         self._lock = RLock()
+        self._replay: Replay | None = None
 
     # Training
 
@@ -87,7 +89,12 @@ class Model:
         """The output's values in inference mode; with several outputs, a dict of them."""
         with self._lock:
             core = self.core
-            return _sole(inference.predictions(core, core.intake.inputs(x), core.outputs))
+            if self._replay and (answer := self._replay.predict(core, x)) is not None:
+                return answer
+            data = core.intake.inputs(x)
+            answers = inference.predictions(core, data, core.outputs)
+            self._replay = Replay.of(core, x, data)
+            return _sole(answers)
 
     def predict_proba(self, x: object) -> Any:
         """[rows, classes], in the order of `classes`."""

@@ -1,12 +1,13 @@
 """A model's schedules and executables, each made on first use."""
 
 from dataclasses import dataclass, field
-from math import prod
+from functools import cached_property
 from typing import Literal, TypeAlias
 
 from graphnet import compiler
 from graphnet.backends import Backend, Executable, capacity_for
 from graphnet.compiler import Feed, Program, Schedule, build_schedule
+from graphnet.compiler.memory import plan_memory
 from graphnet.data import Dataset
 from graphnet.errors import SpecError
 from graphnet.graph import Graph
@@ -14,15 +15,15 @@ from graphnet.ir import Array
 from graphnet.training.arrays import Arrays
 from graphnet.training.counters import Counters
 
-MOST_CHUNK_ROWS = 256
-MOST_CHUNK_ELEMENTS = 2**24  # in the value of any one node
+_CACHE_BYTES = 2**21  # for each thread
+_GPU_CHUNK_BYTES = 2**28
 
 Purpose: TypeAlias = Literal[
     "evaluation", "curvature", "sampled_curvature", "gradients", "trace", "training"
 ]
 
 
-@dataclass(slots=True)
+@dataclass
 class Compiled:
     """One program, bound to a model's arrays."""
 
@@ -35,6 +36,20 @@ class Compiled:
     writes: bool
     _executables: dict[int, Executable] = field(default_factory=dict)
     _versions: dict[int, int] = field(default_factory=dict)  # of the arrays, as each last saw them
+
+    @cached_property
+    def chunk_rows(self) -> int:
+        """How many rows of a data set to run at a time.
+
+        Few enough that their values stay in cache, unless the weights are the greater traffic.
+        """
+        few, more = (plan_memory(self.schedule, rows).size for rows in (16, 32))
+        on_cpu = _CACHE_BYTES * self.backend.threads + 2 * sum(
+            x.nbytes for x in self.arrays.values()
+        )
+        room = _GPU_CHUNK_BYTES if self.backend.name == "cupy" else on_cpu
+        fitting = (rows for rows in (1024, 256, 64, 16) if rows * (more - few) <= 16 * room)
+        return next(fitting, 4 if more - few <= _GPU_CHUNK_BYTES else 1)
 
     def executable(self, rows: int) -> Executable:
         """One with room for `rows` rows, for use at once."""
@@ -55,9 +70,6 @@ class Programs:
         self._train = graph.spec.train
         self._predictions: dict[tuple[tuple[str, ...], bool], Compiled] = {}
         self._with_loss: dict[tuple[Purpose, frozenset[str], bool], Compiled] = {}
-        widest = max(prod(dims) for dims in graph.shapes.values())
-        # How many rows of a data set go through a program at a time.
-        self.chunk_rows = max(1, min(MOST_CHUNK_ROWS, MOST_CHUNK_ELEMENTS // widest))
 
     def prediction(self, nodes: tuple[str, ...], before_activation: bool = False) -> Compiled:
         key = nodes, before_activation

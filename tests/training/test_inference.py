@@ -145,9 +145,13 @@ def test_memory_does_not_grow_with_the_data(method):
     spec = classifier()
     spec["nodes"][0]["units"] = 64
     call, (x, y) = getattr(build(spec), method), blobs(10_240)
-    call(x[:256], y[:256])
-    tracemalloc.start()
+
+    def peak(rows):
+        tracemalloc.start()
+        call(x[:rows], y[:rows])
+        found = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return found
+
     call(x, y)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < len(x) * 64 * 8 / 2
+    assert peak(10_240) < 1.1 * peak(2048)

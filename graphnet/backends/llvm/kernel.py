@@ -72,7 +72,7 @@ class Kernel(Function):
         if parts == 1:
             return 0, total
         units = (total + (unit - 1)) // unit
-        start, stop = (units * (part + end) // parts * unit for end in (0, 1))
+        start, stop = ((units * (part + end) + (parts - 1)) // parts * unit for end in (0, 1))
         return (start, stop) if unit == 1 else (self.least(start, total), self.least(stop, total))
 
     def own_rows(self) -> tuple[Integer, Integer]:

@@ -2,6 +2,7 @@
 
 import mmap
 import struct
+from collections.abc import Callable
 from itertools import groupby
 from typing import Any, final
 
@@ -84,11 +85,17 @@ class NativeExecutable(Executable):
         if step not in self._planner.calls:
             interpret(step, self.memory, frame)
             return
-        self._compiled_segments()  # One module for all kernels is quicker than one for each.
         for tensor in step.reads:
             self._planner.spread(tensor)
+        self.runner(step, frame)()
+
+    def runner(self, step: Step | None, frame: Frame) -> Callable[[], object]:
+        if step and step not in self._planner.calls:
+            return super().runner(step, frame)
+        self._compiled_segments()  # One module for all kernels is quicker than one for each.
         _write_frame(self._frame_bytes, 0, *frame)
-        Job([self._planner.calls[step]], self._scratch, self._frame).run()
+        job = Job([self._planner.calls[step]] if step else [], self._scratch, self._frame)
+        return lambda: job.run()  # `job.run` alone would not keep the job alive.
 
     def run(self, inputs: Inputs, frame: Frame) -> bool:
         self.load(inputs, frame.rows, self._borrows if self._large_inputs else None)

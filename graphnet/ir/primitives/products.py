@@ -1,5 +1,6 @@
 """The one product: a sum of pairwise products over named axes, as in `einsum`."""
 
+from math import prod
 from typing import Any
 
 from graphnet.errors import ShapeError
@@ -22,6 +23,12 @@ def _shape(left: Dims, right: Dims, axes: Letters, over_rows: bool) -> Dims:
     if any(tuple(map(sizes.get, axes[side])) != dims for side, dims in enumerate((left, right))):
         raise ShapeError(f"cannot multiply {describe(left)} by {describe(right)}")
     return tuple(sizes[letter] for letter in axes[2])
+
+
+def term_count(product: Tensor) -> int:
+    """The multiply-adds for one row."""
+    (left, right), (left_axes, right_axes, _) = product.operands, product.attrs["axes"]
+    return prod(dict(zip(left_axes + right_axes, left.dims + right.dims, strict=True)).values())
 
 
 def _contract(xp: Any, left: Array, right: Array, axes: Letters, over_rows: bool) -> Array:
