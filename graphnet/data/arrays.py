@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from graphnet.backends import as_cupy, is_on_gpu, on_host
 from graphnet.errors import DataError
 from graphnet.ir import Dims
 
@@ -15,23 +16,24 @@ Array = NDArray[Any]
 Place = Callable[[Dims], str]
 
 
-def as_array(value: object, what: str) -> Array:
+def as_array(value: object, what: str, may_stay_on_gpu: bool = False) -> Array:
     """`value` as an array with rows, of any dtype."""
     if type(value) is not np.ndarray:
         if isinstance(value, np.ma.MaskedArray) and value.mask.any():
             raise DataError(f"{what} has masked entries. Fill them in, or remove their rows.")
         try:
-            value = np.asarray(value)
-        except (ValueError, TypeError, RuntimeError) as error:
+            array: Array = as_cupy(value) if is_on_gpu(value) else np.asarray(value)
+        except (ValueError, TypeError, RuntimeError, BufferError) as error:
             raise DataError(f"{what} cannot be made into an array: {error}") from error
+        value = array if may_stay_on_gpu else on_host(array)
     if value.ndim == 0:
         raise DataError(f"{what} must be an array with a row for each example, not {value!s:.60}.")
     return value
 
 
-def as_numbers(value: object, what: str) -> Array:
+def as_numbers(value: object, what: str, may_stay_on_gpu: bool = False) -> Array:
     """`value` as an array of real numbers, not copied if it is one."""
-    array = as_array(value, what)
+    array = as_array(value, what, may_stay_on_gpu)
     if array.dtype.kind in "fiub":
         return array
     if array.dtype.kind != "O":

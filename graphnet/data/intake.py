@@ -24,7 +24,8 @@ from graphnet.spec import DataSpec
 class Intake:
     """Checks data against one graph. Training data adds its columns and labels to `encoding`."""
 
-    def __init__(self, graph: Graph, encoding: Encoding | None = None):
+    def __init__(self, graph: Graph, encoding: Encoding | None = None, for_gpu: bool = False):
+        self._for_gpu = for_gpu  # Then inputs that are on the GPU stay there; targets never do.
         self._spec = graph.spec
         self._options = graph.spec.data or DataSpec()
         self._inputs = {name: graph.shapes[name] for name in graph.inputs}
@@ -109,7 +110,7 @@ class Intake:
         inputs = {}
         for name, value in _by_name(x, self._inputs, "x", "input").items():
             what = f"input {name!r}"
-            array = self._picked(name, as_numbers(value, what))
+            array = self._picked(name, as_numbers(value, what, self._for_gpu))
             inputs[name] = shaped(array, self._inputs[name], what)
             self._check_indices(name, inputs[name], place_in(what))
         if len(inputs) > 1:

@@ -32,7 +32,7 @@ class Source:
     @property
     def rows(self) -> int:
         x = next(iter(self.x.values())) if isinstance(self.x, Mapping) else self.x
-        return x.rows if isinstance(x, Table) else len(as_array(x, "x"))
+        return x.rows if isinstance(x, Table) else len(as_array(x, "x", may_stay_on_gpu=True))
 
     def column_answers(self, is_numeric: bool, known: Sequence[Label] = ()) -> Answers:
         """Of the table's column that `y` names."""

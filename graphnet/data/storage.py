@@ -9,6 +9,7 @@ from math import prod
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from graphnet.backends import is_on_gpu
 from graphnet.data.arrays import Array, Place, require
 from graphnet.errors import DataError
 from graphnet.ir import Dims
@@ -34,7 +35,7 @@ def chunks(shape: Dims) -> Iterator[slice]:
 
 def taken(array: Array, rows: NDArray[np.integer] | slice) -> Array:
     """`array[rows]`, however large that is."""
-    if isinstance(rows, slice) or array.nbytes <= LARGEST_IN_MEMORY:
+    if isinstance(rows, slice) or array.nbytes <= LARGEST_IN_MEMORY or is_on_gpu(array):
         return array[rows]
     result = allocate((len(rows), *array.shape[1:]), array.dtype)
     for chunk in chunks(result.shape):

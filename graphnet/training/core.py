@@ -34,7 +34,7 @@ class Core:
         self.outputs = tuple(graph.outputs)
         self.heads = find_heads(graph)
         self.min_rows = max(graph.min_rows.values(), default=1)
-        self.intake = Intake(graph, encoding)
+        self.intake = Intake(graph, encoding, for_gpu=backend.name == "cupy")
         self.arrays = Arrays(graph, backend, weights)
         self.counters = counters or Counters()
         self.rates = Rates(self.train)
