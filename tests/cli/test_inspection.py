@@ -70,6 +70,10 @@ def test_the_emitted_code_is_valid_llvm(run):
     assert any(not function.is_declaration for function in module.functions)
 
 
+def test_cuda_is_emitted_without_cupy_or_a_gpu(run):
+    assert 'extern "C" __global__ void' in run("compile net.json --emit cuda").out
+
+
 def test_render_prints_dot_or_writes_a_picture(run):
     assert "hidden" in run("render net.json").out
     assert run("render net.json --out net.svg").status == 0

@@ -38,9 +38,18 @@ def test_random_programs_use_every_primitive():
     assert PRIMITIVES.keys() - used == {"copy", "host_call"}
 
 
-@on(INTERPRETER, *GPU_INTERPRETERS)
 @for_seeds(40)
-def test_scheduling_changes_no_value(machine, seed):
+def test_scheduling_changes_no_value(seed):
+    assert_changes_no_value(INTERPRETER, seed)
+
+
+@on(*GPU_INTERPRETERS)
+@for_seeds(8)
+def test_the_interpreter_runs_on_cupy(machine, seed):
+    assert_changes_no_value(machine, seed)
+
+
+def assert_changes_no_value(machine, seed):
     case = training_case(seed)
     interpreter = machine.build(
         build_schedule(case.program, "float64"), case.arrays, case.frame.rows

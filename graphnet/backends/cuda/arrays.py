@@ -14,7 +14,10 @@ _GPU_MEMORY = (2, 13)  # DLPack's numbers for CUDA's own and its managed memory
 def is_on_gpu(value: Any) -> bool:
     if isinstance(value, np.ndarray) or not hasattr(value, "__dlpack_device__"):
         return False
-    return value.__dlpack_device__()[0] in _GPU_MEMORY
+    try:
+        return value.__dlpack_device__()[0] in _GPU_MEMORY
+    except TypeError:  # Arrow's answer for text, which DLPack cannot hold
+        return False
 
 
 def as_cupy(value: object) -> Array:

@@ -43,7 +43,10 @@ class Blas:
             # After the stream, because setting that discards the workspace.
             cublas.set_workspace(handle, self._workspace.data.ptr, _WORKSPACE_BYTES)
             cublas.set_math_mode(handle, self._mode)
-            yield
+            try:
+                yield
+            finally:
+                cublas.set_stream(handle, 0)  # The handle outlives the stream and the workspace.
 
     def multiply(self, gemm: Gemm, sizes: list[int], address: Callable[[Argument], int]) -> None:
         """cuBLAS reads by columns, so to it each matrix is the transpose: Cᵀ = Bᵀ · Aᵀ."""

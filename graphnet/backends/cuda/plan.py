@@ -73,7 +73,7 @@ class Plan:
 def emit_cuda(schedule: Schedule, capacity: int) -> str:
     """The kernels of a schedule as CUDA C, after the order in which they are launched."""
     plan = Plan(schedule, capacity, plan_memory(schedule, capacity))
-    order = []
+    order: list[str] = []
     for segment in plan.segments:
         order += ["a call to Python"] if isinstance(segment, Step) else map(_describe, segment)
     return "".join(f"// {line}\n" for line in order) + f"\n{plan.source.text()}"

@@ -1,5 +1,7 @@
 """What the host and the kernels share in device memory. Every field takes eight bytes."""
 
+from typing import Any
+
 import numpy as np
 
 from graphnet.backends.executable import FRAMES
@@ -18,13 +20,13 @@ STATE = np.dtype(
     ]
 )
 
-_STRUCTS = {FRAMES: "Frame", BATCH: "Batch", STATE: "State"}
+_STRUCTS: dict[np.dtype[Any], str] = {FRAMES: "Frame", BATCH: "Batch", STATE: "State"}
 _NUMBERS = {"b1": "bool", "f4": "float", "f8": "double"}
 _NUMBERS |= {"i1": "signed char", "i2": "short", "i4": "int", "i8": "long long"}
 _NUMBERS |= {"u1": "unsigned char", "u2": "unsigned short", "u4": "unsigned"}
 
 
-def c_type(dtype: np.dtype[np.generic]) -> str | None:
+def c_type(dtype: np.dtype[Any]) -> str | None:
     """None for a type that kernels do not read."""
     return _STRUCTS.get(dtype) or _NUMBERS.get(dtype.str[1:])
 
