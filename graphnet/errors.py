@@ -36,6 +36,10 @@ class BackendError(GraphnetError):
     """The chosen backend cannot run here."""
 
 
+class RanksError(GraphnetError):
+    """Another MPI rank has failed, or the ranks are not doing the same thing."""
+
+
 def suggest(wrong: str, valid: Iterable[str]) -> str:
     """A sentence that offers the nearest valid name, or else lists the choices."""
     names = sorted(valid)

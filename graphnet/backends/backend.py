@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,8 @@ from graphnet.backends import cuda
 from graphnet.backends.executable import Executable, Interpreter
 from graphnet.backends.llvm import MAX_THREADS, NativeExecutable, usable_cores
 from graphnet.backends.memory import Memory, aligned_zeros
+from graphnet.backends.mpi import MpiRanks, SharedExecutable, ranks_of
+from graphnet.backends.ranks import Ranks
 from graphnet.compiler import Schedule
 from graphnet.errors import BackendError, suggest
 from graphnet.ir import Array
@@ -26,6 +29,7 @@ class Backend:
     dtype: np.dtype[Any]
     threads: int
     tf32: bool  # whether cuBLAS may round the factors of a product to 10 bits
+    ranks: Ranks
 
     def __init__(
         self,
@@ -34,21 +38,24 @@ class Backend:
         dtype: DTypeLike = "float32",
         threads: int | None = None,
         tf32: bool = False,
+        comm: object = None,
     ):
+        ranks = ranks_of(comm)
         if name not in _NAMES:
             raise BackendError(f"unknown backend {name!r}. {suggest(str(name), _NAMES)}")
         if dtype not in _FLOAT_TYPES:
             raise BackendError(f"dtype must be 'float32' or 'float64', not {dtype!r}")
         if threads is None:
-            threads = min(usable_cores(), MAX_THREADS)
+            threads = min(ranks.threads or usable_cores(), MAX_THREADS)
         if not (isinstance(threads, int | np.integer) and 1 <= threads <= MAX_THREADS):
             raise BackendError(f"threads must be from 1 to {MAX_THREADS}, not {threads!r}")
         if tf32 and not (name == "cupy" and jit and np.dtype(dtype) == np.float32):
             raise BackendError("tf32 needs backend='cupy', jit=True and dtype='float32'")
         if name == "cupy":
             cuda.load_cupy()  # to fail now, and not at the first step
+            ranks.take_gpu()
         vars(self).update(name=name, jit=bool(jit), dtype=np.dtype(dtype))
-        vars(self).update(threads=int(threads), tf32=bool(tf32))
+        vars(self).update(threads=int(threads), tf32=bool(tf32), ranks=ranks)
 
     def __str__(self) -> str:
         return f"{self.name} ({'generated code' if self.jit else 'interpreter'})"
@@ -67,6 +74,12 @@ class Backend:
         return np.array(array) if self.name == "numpy" else cuda.on_host(array)
 
     def build(self, schedule: Schedule, arrays: Mapping[str, Array], capacity: int) -> Executable:
+        if schedule.shares_rows and isinstance(self.ranks, MpiRanks):
+            share = ceil(capacity / self.ranks.size)
+            return SharedExecutable(self._build(schedule, arrays, share), self.ranks)
+        return self._build(schedule, arrays, capacity)
+
+    def _build(self, schedule: Schedule, arrays: Mapping[str, Array], capacity: int) -> Executable:
         if self.name == "cupy":
             return self._build_on_gpu(schedule, arrays, capacity)
         memory = Memory(schedule, arrays, capacity)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from graphnet.backends.all_reduce import run_all_reduce
 from graphnet.backends.memory import Memory
 from graphnet.compiler import Step
 from graphnet.ir import Array, Kind, Tensor
@@ -10,6 +11,8 @@ from graphnet.ir.frame import Frame
 
 def interpret(step: Step, memory: Memory, frame: Frame) -> dict[Tensor, Array]:
     """Runs one step, and returns every value that it saw."""
+    if step.all_reduces:
+        return run_all_reduce(step, memory)
     values = {tensor: memory.value(tensor, frame.rows) for tensor in step.reads}
     if step.calls_host:  # A plugin's function must neither change the arena nor keep a view of it.
         values = {tensor: value.copy() for tensor, value in values.items()}

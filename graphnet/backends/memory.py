@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from graphnet.backends.ranks import ALONE
 from graphnet.compiler import Schedule
 from graphnet.compiler.memory import ALIGNMENT, plan_memory
 from graphnet.ir import Array, Dims, Tensor
@@ -35,6 +36,7 @@ class Memory:
         self, schedule: Schedule, arrays: Mapping[str, Array], capacity: int, xp: Any = np
     ):
         self.xp = xp
+        self.ranks = ALONE  # with whom its all-reduces are made
         self.dtype = schedule.dtype
         self.capacity = capacity
         self.arrays = dict(arrays)

@@ -2,12 +2,14 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import networkx as nx
 import numpy as np
 from numpy.typing import DTypeLike
 
+from graphnet.compiler.all_reduce import with_all_reduces
 from graphnet.compiler.fuse import fuse
 from graphnet.compiler.legalize import legalize
 from graphnet.compiler.program import Program
@@ -15,6 +17,7 @@ from graphnet.compiler.simplify import simplify
 from graphnet.compiler.step import Phase, Step
 from graphnet.compiler.storage import assign_storage
 from graphnet.ir import Tensor, describe
+from graphnet.text import format_table, shortened
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +28,7 @@ class Schedule:
     guard: Tensor | None  # stands between the reverse and the update steps
     dtype: np.dtype[Any]
     fixed: set[Tensor]  # change only along with the arrays, if the program fixes those
+    shares_rows: bool
 
     @property
     def prepare(self) -> list[Step]:
@@ -50,6 +54,10 @@ class Schedule:
     def inputs(self) -> dict[str, Tensor]:
         return {x.attrs["name"]: x for step in self.steps for x in step.reads if x.op == "input"}
 
+    @cached_property
+    def calls_host(self) -> bool:
+        return any(step.calls_host for step in self.steps)
+
     def rows(self) -> list[dict[str, Any]]:
         """One record a step. `after` lists the steps that it waits for."""
         numbers = {step: number for number, step in enumerate(self.steps)}
@@ -68,23 +76,29 @@ class Schedule:
 
     def __repr__(self) -> str:
         columns = ["step", "phase", "nodes", "shape", "after", "computes"]
-        table = [columns, *([_cell(row[column]) for column in columns] for row in self.rows())]
-        widths = [max(map(len, cells)) for cells in zip(*table, strict=True)]
-        return "\n".join("  ".join(map(str.ljust, cells, widths)).rstrip() for cells in table)
+        return format_table(columns, ([_cell(row[key]) for key in columns] for row in self.rows()))
 
     def _steps_of(self, phase: Phase) -> list[Step]:
         return [step for step in self.steps if step.phase is phase]
 
 
-def build_schedule(program: Program, dtype: DTypeLike) -> Schedule:
-    program = legalize(simplify(program, np.dtype(dtype)))
+def build_schedule(program: Program, dtype: DTypeLike, shares_rows: bool = False) -> Schedule:
+    """`shares_rows` says that other ranks hold the rest of each batch."""
+    program = simplify(program, np.dtype(dtype))
+    program = legalize(with_all_reduces(program) if shares_rows else program)
     steps = assign_storage(program, fuse(program))
     dependencies = _dependencies(steps)
     # Among the steps that are ready, the first made runs first: its operands are still in cache.
     rank = {step: (step.phase, number) for number, step in enumerate(steps)}
     order = list(nx.lexicographical_topological_sort(dependencies, key=rank.__getitem__))
     return Schedule(
-        order, dependencies, program.results, program.guard, np.dtype(dtype), program.fixed
+        order,
+        dependencies,
+        program.results,
+        program.guard,
+        np.dtype(dtype),
+        program.fixed,
+        shares_rows,
     )
 
 
@@ -107,6 +121,4 @@ def _dependencies(steps: list[Step]) -> "nx.DiGraph[Step]":
 
 
 def _cell(value: object) -> str:
-    if not isinstance(value, list):
-        return str(value)
-    return ", ".join(map(str, value if len(value) <= 4 else [*value[:2], "…", value[-1]]))
+    return shortened(value) if isinstance(value, list) else str(value)

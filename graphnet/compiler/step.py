@@ -54,6 +54,10 @@ class Step:
     def calls_host(self) -> bool:
         return self.tensors[0].kind is Kind.HOST
 
+    @property
+    def all_reduces(self) -> bool:
+        return self.tensors[0].op == "all_reduce"
+
     def loads(self) -> Iterator[tuple[Tensor, Tensor]]:
         """Each tensor with each of its operands that comes from memory."""
         own = set(self.tensors)

@@ -65,7 +65,9 @@ class Batches:
         started = time.perf_counter()
         losses = executable.run_batches(self._staged, order, frames)
         made = len(losses)
-        self._pace(made, time.perf_counter() - started)
+        # A plugin's Python may raise, and the steps before it in the call would go uncounted.
+        if not compiled.schedule.calls_host:
+            self._pace(made, time.perf_counter() - started)
         core.counters.step += made
         core.counters.optimizer_steps += made
         if made == len(frames):
@@ -98,4 +100,5 @@ class Batches:
         return frames
 
     def _pace(self, steps: int, seconds: float) -> None:
+        seconds = self._core.backend.ranks.largest("train", seconds)  # All must group steps alike.
         self._steps_a_call = max(1, int(CALL_SECONDS * steps / max(seconds, 1e-6)))

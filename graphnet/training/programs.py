@@ -49,7 +49,8 @@ class Compiled:
         )
         room = _GPU_CHUNK_BYTES if self.backend.name == "cupy" else on_cpu
         fitting = (rows for rows in (1024, 256, 64, 16) if rows * (more - few) <= 16 * room)
-        return next(fitting, 4 if more - few <= _GPU_CHUNK_BYTES else 1)
+        ranks = self.backend.ranks.size if self.schedule.shares_rows else 1
+        return ranks * next(fitting, 4 if more - few <= _GPU_CHUNK_BYTES else 1)
 
     def executable(self, rows: int) -> Executable:
         """One with room for `rows` rows, for use at once."""
@@ -82,7 +83,10 @@ class Programs:
         """The program for data whose targets have the form that those of `data` have."""
         key = purpose, data.labels, data.row_weights is not None
         if (compiled := self._with_loss.get(key)) is None:
-            compiled = self._with_loss[key] = self._compile(self._lower(purpose, Feed(*key[1:])))
+            program = self._lower(purpose, Feed(*key[1:]))
+            compiled = self._with_loss[key] = self._compile(
+                program, self._backend.ranks.shares_rows
+            )
         return compiled
 
     def forget_updates(self) -> None:
@@ -111,8 +115,8 @@ class Programs:
             case "training":
                 return compiler.lower_training(graph, feed, masked, optimizer)
 
-    def _compile(self, program: Program) -> Compiled:
-        schedule = build_schedule(program, self._backend.dtype)
+    def _compile(self, program: Program, shares_rows: bool = False) -> Compiled:
+        schedule = build_schedule(program, self._backend.dtype, shares_rows)
         arrays = self._arrays.bound_to(program, self._train.seed)
         size, writes = self._train.batch_size, bool(program.updates)
         return Compiled(schedule, arrays, program.sweeps, self._backend, size, self._arrays, writes)

@@ -72,6 +72,7 @@ class Pretrain(gn.Pass):
             jit=backend.jit,
             dtype=backend.dtype.name,
             threads=backend.threads,
+            comm=backend.ranks,
         )
         result.set_weights(model)
         arrays = result.layers.arrays

@@ -35,7 +35,7 @@ def expected_outcome(case):
 
 def test_random_programs_use_every_primitive():
     used = {x.op for seed in range(60) for x in training_case(seed).program.tensors}
-    assert PRIMITIVES.keys() - used == {"copy", "host_call"}
+    assert PRIMITIVES.keys() - used == {"all_reduce", "copy", "host_call"}
 
 
 @for_seeds(40)

@@ -1,6 +1,7 @@
 """The primitives, by family. Importing a family defines it."""
 
 from graphnet.ir.primitives import (
+    collectives,
     escapes,
     indexing,
     leaves,
@@ -10,4 +11,13 @@ from graphnet.ir.primitives import (
     views,
 )
 
-__all__ = ["escapes", "indexing", "leaves", "pointwise", "products", "reductions", "views"]
+__all__ = [
+    "collectives",
+    "escapes",
+    "indexing",
+    "leaves",
+    "pointwise",
+    "products",
+    "reductions",
+    "views",
+]
