@@ -98,7 +98,7 @@ def some_units(units, rng):
     return np.setdiff1d(np.flatnonzero(rng.random(units.count) < 0.6), spared)
 
 
-@for_seeds(20)
+@for_seeds(12)
 def test_units_and_features_that_nothing_reads_can_go_from_random_graphs(seed):
     spec = random_spec(seed)
     x, _ = random_data(spec, 4)

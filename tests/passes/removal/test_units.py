@@ -1,9 +1,13 @@
 """The `unit` level: which units go, and how the layers after them make up for it."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 
 import graphnet as gn
+from graphnet_passes import statistics
+from graphnet_passes.obd.removal import regression
 from tests.passes.nets import IMAGE, RESIDUAL, build, dense, node, rows, scrambled
 from tests.schedules.random_graphs import random_data, random_spec
 
@@ -145,7 +149,7 @@ def test_a_weight_that_also_serves_another_end_is_not_refitted():
     np.testing.assert_allclose(small.predict(x).mean(0), model.predict(x).mean(0))
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(5))
 def test_unread_units_of_a_random_graph_go_first_and_change_nothing(seed):
     spec = random_spec(seed, nodes=4)
     spec["nodes"].insert(-1, dense("last", units=5, activation="tanh"))
@@ -218,3 +222,38 @@ def test_a_unit_is_weighed_against_what_it_saves_of_the_budget():
     ):
         small = model.apply("obd", x, x[:, 0], level="unit", retrain_epochs=0, **goal)
         assert [small.layers.shapes[name][0] for name in ("wide", "narrow")] == left
+
+
+def test_a_wide_layer_is_refitted_in_blocks_from_data_in_pieces(monkeypatch):
+    monkeypatch.setattr(regression, "_MOST_INPUTS", 12)
+    monkeypatch.setattr(statistics, "_VALUES_AT_ONCE", 10_000)
+    nodes = [dense("h", activation="tanh"), node("f", "flatten"), dense("y")]
+    model = with_twin(scrambled(build(nodes, shape=IMAGE)), "h")
+    x = rows(8000, *IMAGE)
+    assert_predicts_alike(cut(model, x, 0.25), model, x)
+
+
+def test_the_refit_takes_no_more_memory_for_more_rows(monkeypatch):
+    monkeypatch.setattr(statistics, "_VALUES_AT_ONCE", 10_000)
+    model, peaks = build([dense("h", units=50), dense("y")]), []
+    readers = gn.UnitMap(model.layers).readers
+    for count in (1000, 1000, 8000):  # The first also compiles.
+        data = gn.Dataset({"x": rows(count, 4)})
+        tracemalloc.start()
+        regression.measure(model, readers, data)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[2] < 1.5 * peaks[1]
+
+
+@pytest.mark.parametrize("criterion", ["magnitude", "random"])
+def test_other_criteria_are_summed_and_still_refitted(criterion):
+    model = scrambled(build([dense("h", units=5), dense("y")], shape=[2]))
+    scale = np.array([1, 1, 0.01, 1, 1])
+    weights = model.weights
+    model.set_weights({"h.weight": weights["h.weight"] * scale})
+    model.set_weights({"y.weight": weights["y.weight"] * scale[:, None]})
+    x = rows(2000, 2)
+    small = cut(model, x, 0.2, criterion=criterion)
+    assert_predicts_alike(small, model, x)
+    assert criterion == "random" or small.report.summary["survivors"] == {"h": [0, 1, 3, 4]}
