@@ -1,6 +1,7 @@
 """Turns a step into a loop nest with as few loops as its strides allow."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from graphnet.backends.nest import Access, Depth, Instruction, Lookup, Nest, Output, Product
@@ -144,6 +145,7 @@ def _layout(tensor: Tensor) -> Layout:
     return layout
 
 
+@lru_cache(maxsize=256)  # Layer after layer gives the same nests.
 def _merge_loops(nest: Nest) -> Nest:
     accesses = list(dict.fromkeys(nest.accesses))
     strides = zip(*(access.strides for access in accesses), strict=True)

@@ -17,10 +17,10 @@ from graphnet.ir import Kind, Tensor, ancestors
 
 _FREE = (Kind.BUFFER, Kind.GENERATED, Kind.VIEW)  # no step computes these
 _LEADING = (Kind.PRODUCT, Kind.GATHER, Kind.HOST)
+_LONG = 100  # tensors; the time to compile a kernel grows faster than its length
 
 
-def fuse(program: Program) -> list[Step]:
-    whole = needed_whole(program)
+def fuse(program: Program, whole: set[Tensor]) -> list[Step]:
     updates = set(program.updates.values())
     roots = {
         Phase.PREPARE: list(whole & program.fixed),
@@ -30,11 +30,17 @@ def fuse(program: Program) -> list[Step]:
     }
     fuser = _Fuser()
     starts: dict[Phase, int] = {}
+    backlog: dict[Tensor, int] = {}  # about how many tensors wait along with one
     for phase in Phase:
         starts[phase] = len(fuser.steps)
         for tensor in ancestors(roots[phase]):
-            waits = tensor.kind is Kind.ELEMENTWISE and not (tensor in whole or tensor in updates)
-            if not (waits or tensor.kind in _FREE or tensor in fuser.home):
+            if tensor.kind in _FREE or tensor in fuser.home:
+                continue
+            backlog[tensor] = 1 + sum(
+                backlog.get(x, 0) for x in tensor.operands if x not in fuser.home
+            )
+            is_needed = tensor in whole or tensor in updates or backlog[tensor] > _LONG
+            if is_needed or tensor.kind is not Kind.ELEMENTWISE:
                 # Only writes must follow the guard: a norm is taken as its gradient is made.
                 first_phase = phase if tensor in updates else min(phase, Phase.REVERSE)
                 fuser.place(tensor, phase, starts[first_phase])
@@ -75,7 +81,8 @@ class _Fuser:
         finished = self._homes(x for tensor in tensors for x in _unstreamed_operands(tensor))
         earliest = max([earliest, *makers, *(step + 1 for step in finished)])
         readers = [self._last_reader[x] for x in aligned if x in self._last_reader]
-        chosen = min((step for step in makers + readers if step >= earliest), default=None)
+        open_steps = (n for n in makers + readers if len(self.steps[n].tensors) < _LONG)
+        chosen = min((step for step in open_steps if step >= earliest), default=None)
         if chosen is None or root.kind in _LEADING:
             chosen = len(self.steps)
             self.steps.append(Step(phase, index_space(root)))

@@ -8,6 +8,7 @@ from graphnet.compiler.program import Program
 from graphnet.compiler.update import Update, edited_gradients, penalty, without_pruned
 from graphnet.graph import Graph, Trace, trace
 from graphnet.ir import ROWS, Tensor, attributed_to, constant
+from graphnet.ir.collector import collector_paused
 from graphnet.math import broadcast_to, overflow_shield
 from graphnet.plugin import Optimizer
 
@@ -41,6 +42,7 @@ def lower_trace(graph: Graph, feed: Feed, optimizer: Optimizer) -> Program:
     return Program(values, _named("gradient", _gradients(loss, traced.values)))
 
 
+@collector_paused()
 def lower_training(
     graph: Graph, feed: Feed, masked: frozenset[str], optimizer: Optimizer
 ) -> Program:

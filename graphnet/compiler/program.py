@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Self
 
 from graphnet.ir import Dims, Tensor, ancestors
@@ -26,7 +27,7 @@ class Program:
     def guards(self) -> list[Tensor]:
         return [] if self.guard is None else [self.guard]
 
-    @property
+    @cached_property
     def tensors(self) -> list[Tensor]:
         """All that the program needs, operands first."""
         return ancestors([*self.results.values(), *self.guards, *self.updates.values()])
@@ -37,7 +38,7 @@ class Program:
         read = {tensor.attrs["name"]: tensor for tensor in self.tensors if tensor.op == "array"}
         return {name: tensor.dims for name, tensor in {**read, **self.updates}.items()}
 
-    @property
+    @cached_property
     def fixed(self) -> set[Tensor]:
         """The tensors that stay the same from run to run."""
         fixed: set[Tensor] = set()

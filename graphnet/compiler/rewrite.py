@@ -20,7 +20,9 @@ def rewrite(program: Program, rules: Sequence[Rule]) -> Program:
             operands = tuple(map(visit, tensor.operands))
             definition = (tensor.op, operands, _hashable(tensor.attrs))
             if definition not in by_definition:
-                by_definition[definition] = improved(apply(tensor.op, *operands, **tensor.attrs))
+                is_same = operands == tensor.operands
+                rebuilt = tensor if is_same else apply(tensor.op, *operands, **tensor.attrs)
+                by_definition[definition] = improved(rebuilt)
             result = by_definition[definition]
             rewritten[tensor] = rewritten[result] = result
         return rewritten[tensor]

@@ -10,13 +10,14 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from graphnet.compiler.all_reduce import with_all_reduces
-from graphnet.compiler.fuse import fuse
+from graphnet.compiler.fuse import fuse, needed_whole
 from graphnet.compiler.legalize import legalize
 from graphnet.compiler.program import Program
 from graphnet.compiler.simplify import simplify
 from graphnet.compiler.step import Phase, Step
 from graphnet.compiler.storage import assign_storage
 from graphnet.ir import Tensor, describe
+from graphnet.ir.collector import collector_paused
 from graphnet.text import format_table, shortened
 
 
@@ -82,11 +83,13 @@ class Schedule:
         return [step for step in self.steps if step.phase is phase]
 
 
+@collector_paused()
 def build_schedule(program: Program, dtype: DTypeLike, shares_rows: bool = False) -> Schedule:
     """`shares_rows` says that other ranks hold the rest of each batch."""
     program = simplify(program, np.dtype(dtype))
     program = legalize(with_all_reduces(program) if shares_rows else program)
-    steps = assign_storage(program, fuse(program))
+    whole = needed_whole(program)
+    steps = assign_storage(program, fuse(program, whole), whole)
     dependencies = _dependencies(steps)
     # Among the steps that are ready, the first made runs first: its operands are still in cache.
     rank = {step: (step.phase, number) for number, step in enumerate(steps)}

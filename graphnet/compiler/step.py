@@ -75,9 +75,9 @@ def index_space(tensor: Tensor) -> Dims:
     return (ROWS,) * batched + tensor.operands[0].dims
 
 
-def aligned_operands(tensor: Tensor) -> tuple[Tensor, ...]:
+def aligned_operands(tensor: Tensor) -> list[Tensor]:
     """The operands of which `tensor` needs only the element at the present index."""
-    if tensor.kind is not Kind.ELEMENTWISE and tensor.kind not in ACCUMULATED:
-        return ()
-    values = tensor.operands[:1] if tensor.kind is Kind.SCATTER else tensor.operands
-    return tuple(operand for operand in values if operand.shape == index_space(tensor))
+    if tensor.kind is Kind.ELEMENTWISE:
+        return [operand for operand in tensor.operands if operand.batched == tensor.batched]
+    is_aligned = tensor.kind in ACCUMULATED and tensor.operands[0].shape == index_space(tensor)
+    return [tensor.operands[0]] if is_aligned else []

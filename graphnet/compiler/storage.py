@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 
-from graphnet.compiler.fuse import needed_whole
 from graphnet.compiler.program import Program
 from graphnet.compiler.step import STREAMED, Phase, Step, aligned_operands
 from graphnet.compiler.views import base_of, fills_memory
@@ -14,12 +13,12 @@ _CHEAP = {"copy", "negate", "abs", "add", "subtract", "multiply", "maximum", "wh
 _CHEAP |= {"less", "less_equal", "equal"}
 
 
-def assign_storage(program: Program, steps: list[Step]) -> list[Step]:
-    _store_or_recompute(program, steps)
+def assign_storage(program: Program, steps: list[Step], whole: set[Tensor]) -> list[Step]:
+    _store_or_recompute(steps, set(whole))
     return steps + _assign_writes(program, steps)
 
 
-def _store_or_recompute(program: Program, steps: list[Step]) -> None:
+def _store_or_recompute(steps: list[Step], stored: set[Tensor]) -> None:
     """A value that a later step needs is recomputed if it is cheap and reads at most one buffer.
 
     Batch norm, ReLU and dropout thus keep nothing for the reverse pass but the layer's output.
@@ -32,7 +31,6 @@ def _store_or_recompute(program: Program, steps: list[Step]) -> None:
                 if operand.kind in STREAMED and home[operand] is not step:
                     borrowers[operand].append(step)
 
-    stored = needed_whole(program)
     for tensor in sorted(borrowers.keys() - stored, key=lambda tensor: tensor.serial):
         if (recipe := _recipe(tensor, stored)) is None:
             stored.add(tensor)

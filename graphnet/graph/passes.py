@@ -4,6 +4,7 @@ from typing import Protocol, runtime_checkable
 
 from graphnet.errors import PluginError, SpecError
 from graphnet.graph.graph import Graph
+from graphnet.ir.collector import collector_paused
 from graphnet.plugin import Pass, blamed_on
 from graphnet.spec import InvalidSpec, PassSpec, Problem, SpecLike, load_spec
 
@@ -14,6 +15,7 @@ class GraphPass(Protocol):
         """Changes `graph` in place. A second call should find nothing left to do."""
 
 
+@collector_paused()
 def build_graph(source: SpecLike) -> Graph:
     """The graph after the passes that edit it. Those that act later stay in its spec."""
     spec = load_spec(source)

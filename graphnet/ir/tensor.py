@@ -5,51 +5,50 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
 from itertools import count
 from math import prod
-from typing import Any, NoReturn, TypeAlias
+from operator import attrgetter
+from typing import Any, Final, NoReturn, TypeAlias, final
 
 import numpy as np
 from numpy.typing import NDArray
 
 from graphnet.errors import ShapeError
 from graphnet.ir.layout import Dims
-from graphnet.ir.primitive import PRIMITIVES, Kind, Primitive
+from graphnet.ir.primitive import PRIMITIVES, Primitive
 from graphnet.ir.shapes import ROWS, Axes, describe, parse_index, resolve_dims, split_axes
 
 Operand: TypeAlias = "Tensor | float | Sequence[Any] | NDArray[Any]"
 
 _origin: ContextVar[str] = ContextVar("origin", default="")
 _serials = count()
+_dims, _is_batched = attrgetter("dims"), attrgetter("batched")
 
 
-@dataclass(frozen=True, eq=False, repr=False, slots=True)
+@final
 class Tensor:
     """A value of the model's float type. Conditions are 0 or 1, and indices are whole floats."""
 
-    primitive: Primitive
-    operands: tuple[Tensor, ...]
-    attrs: Mapping[str, Any]
-    dims: Dims  # the shape of one row
-    batched: bool  # whether there is a leading row axis
-    origin: str = field(default_factory=_origin.get)  # the spec node that it belongs to
-    serial: int = field(default_factory=_serials.__next__)  # operands always have lower ones
-
     __array_ufunc__ = None  # so that `array * tensor` comes here
 
-    @property
-    def op(self) -> str:
-        return self.primitive.name
-
-    @property
-    def kind(self) -> Kind:
-        return self.primitive.kind
-
-    @property
-    def shape(self) -> Dims:
-        """As in NumPy, with `ROWS` for the number of rows."""
-        return (ROWS, *self.dims) if self.batched else self.dims
+    def __init__(
+        self,
+        primitive: Primitive,
+        operands: tuple[Tensor, ...],
+        attrs: Mapping[str, Any],
+        dims: Dims,
+        batched: bool,
+    ):
+        self.primitive: Final = primitive
+        self.op: Final = primitive.name
+        self.kind: Final = primitive.kind
+        self.operands: Final = operands
+        self.attrs: Final = attrs
+        self.dims: Final = dims  # the shape of one row
+        self.batched: Final = batched  # whether there is a leading row axis
+        self.shape: Final = (ROWS, *dims) if batched else dims  # as in NumPy
+        self.origin: Final = _origin.get()  # the spec node that it belongs to
+        self.serial: Final = next(_serials)  # operands always have lower ones
 
     @property
     def ndim(self) -> int:
@@ -139,7 +138,11 @@ class Tensor:
 
     def expanded(self, dims: Dims) -> Tensor:
         """Each row broadcast to `dims`."""
-        return self if dims == self.dims else apply("broadcast", self, dims=dims)
+        if dims == self.dims:
+            return self
+        if self.op == "constant" and not self.dims:
+            return constant(self.attrs["value"], dims)
+        return apply("broadcast", self, dims=dims)
 
     def reshape(self, *shape: int | Sequence[int]) -> Tensor:
         """As in NumPy. A batch keeps its rows first: `x.reshape(gn.ROWS, -1)`."""
@@ -187,8 +190,8 @@ class Tensor:
 def apply(op: str, /, *operands: Tensor, **attrs: Any) -> Tensor:
     """The result of a primitive. It has rows if an operand has, unless an attribute says else."""
     primitive = PRIMITIVES[op]
-    dims = primitive.shape(*(operand.dims for operand in operands), **attrs)
-    batched = attrs.get("batched") or any(operand.batched for operand in operands)
+    dims = primitive.shape(*map(_dims, operands), **attrs)
+    batched = attrs.get("batched") or any(map(_is_batched, operands))
     return Tensor(primitive, operands, attrs, dims, batched and not attrs.get("over_rows"))
 
 
@@ -199,6 +202,8 @@ def constant(value: float, dims: Dims = ()) -> Tensor:
 def as_tensor(value: Operand) -> Tensor:
     if isinstance(value, Tensor):
         return value
+    if isinstance(value, int | float):
+        return constant(value)
     array = np.asarray(value, np.float64)
     if array.ndim == 0:
         return constant(float(array))
@@ -208,12 +213,13 @@ def as_tensor(value: Operand) -> Tensor:
 def elementwise(op: str, *operands: Operand) -> Tensor:
     """Applies `op` after broadcasting. Rows meet rows; the other axes align as in NumPy."""
     tensors = [as_tensor(operand) for operand in operands]
+    shapes = set(map(_dims, tensors)) - {()}
     try:
-        dims = np.broadcast_shapes(*{tensor.dims for tensor in tensors})
+        dims = np.broadcast_shapes(*shapes) if len(shapes) > 1 else next(iter(shapes), ())
     except ValueError:
-        shapes = " and ".join(describe(tensor.shape) for tensor in tensors)
-        raise ShapeError(f"cannot {op} shapes {shapes}") from None
-    return apply(op, *(tensor.expanded(dims) for tensor in tensors))
+        listed = " and ".join(describe(tensor.shape) for tensor in tensors)
+        raise ShapeError(f"cannot {op} shapes {listed}") from None
+    return apply(op, *[tensor.expanded(dims) for tensor in tensors])
 
 
 @contextmanager

@@ -33,6 +33,7 @@ from graphnet.backends.nest import Nest, Output
 from graphnet.backends.nesting import Pointer, nest_of
 from graphnet.compiler import Schedule
 from graphnet.ir import Tensor
+from graphnet.ir.collector import collector_paused
 
 # Work is counted in scalar instructions; a product's multiply-add costs about half of one.
 WORK_A_THREAD = 300_000  # in a whole program, to pay for waking it and for the barriers
@@ -45,6 +46,7 @@ _Argument = Pointer | int | NDArray[Any]
 class Planner:
     """Its calls hold addresses, so it keeps alive what they point to."""
 
+    @collector_paused()
     def __init__(self, schedule: Schedule, memory: Memory, threads: int, target: Target):
         self._capacity, self._fixed = memory.capacity, schedule.fixed
         nests = {step: nest_of(step) for step in schedule.each_run if not step.calls_host}

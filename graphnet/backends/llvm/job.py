@@ -12,11 +12,13 @@ from graphnet.backends.llvm.barriers import Call, with_barriers
 from graphnet.backends.llvm.library import compiled
 from graphnet.backends.llvm.pool import pool
 from graphnet.backends.llvm.runtime import CALL, JOB
+from graphnet.ir.collector import collector_paused
 
 
 class Job:
     """`run()` returns how many frames it completed."""
 
+    @collector_paused()
     def __init__(self, calls: Sequence[Call], scratch: NDArray[Any], frames: NDArray[np.void]):
         """`scratch` has a row for each thread, and so has the table of arguments."""
         self._scratch, threads = scratch, len(scratch)

@@ -30,6 +30,7 @@ class Places:
         self._kept: list[NDArray[Any]] = []
         # The first thread's copy is the one in the arena; these are those of all the others.
         self._twins: dict[Tensor, NDArray[Any]] = {}
+        self._twin_addresses: dict[Tensor, NDArray[np.int64]] = {}
 
     def give(self, call: Call, buffer: Buffer, crew: Crew, writes: bool, offset: int = 0) -> None:
         """Makes `buffer` the call's next argument."""
@@ -39,9 +40,10 @@ class Places:
         if isinstance(buffer, Tensor):
             if crew is Crew.EACH and writes and self._threads > 1:
                 self._twins[buffer] = self._rows(self._threads - 1, array.size)
+                self._twin_addresses[buffer] = np.append(touch.start, _starts(self._twins[buffer]))
             if buffer in self._twins:
                 touch = touch._replace(owner=Crew.FIRST)
-                addresses = np.array([touch.start, *_starts(self._twins[buffer])])
+                addresses = self._twin_addresses[buffer]
             elif crew is Crew.BY_ROWS and buffer.batched:
                 owner: Hashable = (touch.start, buffer.row_size)
                 touch = touch._replace(owner=owner)
