@@ -1,4 +1,5 @@
 import json
+import runpy
 import subprocess
 import sys
 
@@ -33,3 +34,19 @@ def test_the_residual_net_learns_and_each_repeat_has_its_own_weights():
     model = trained("resnet", x[:160], y[:160], epochs=6, batch_size=16)
     assert model.evaluate(x[160:], y[160:])["accuracy"] > 0.8
     assert sum(array.ndim == 4 for array in model.weights.values()) == 15
+
+
+def test_the_fashion_net_learns():
+    x, y = digit_images(28, 600)
+    model = trained("fashion", x[::2], y[::2], epochs=8, batch_size=32)
+    assert model.evaluate(x[1::2], y[1::2])["accuracy"] > 0.85
+
+
+def test_sigmoid_layers_learn_sooner_with_batch_norm(tmp_path):
+    x, y = digit_images(28, 1200)
+    np.savez(tmp_path / "digits.npz", x=x, y=y)
+    script = runpy.run_path(str(SPECS / "batch_norm_curves.py"))
+    curves = script["accuracy_curves"](tmp_path / "digits.npz", epochs=5)
+    assert curves["with batch norm"][-1] > 0.85 > 0.5 > curves["without"][-1]
+    script["draw"](curves, tmp_path / "curves.png")
+    assert (tmp_path / "curves.png").read_bytes().startswith(b"\x89PNG")
