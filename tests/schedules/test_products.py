@@ -103,3 +103,10 @@ def test_stacks_and_transposes_in_all_directions(rule, machine):
     found = backpropagate({math.sin(y).sum(): constant(1) for y in ys}, [a, b, v, w])
     results = {str(number): x for number, x in enumerate([*ys, *found.values()])}
     assert_runs_right(builder.case(Program(results)), machine)
+
+
+@on(HOST, *EAGER_GPUS)
+def test_a_product_lands_inside_its_padding(machine):
+    builder, _, _, y = layer(3, (7,), (7, 5))
+    padded = math.pad(y, [(2, 1)])
+    assert_runs_right(builder.case(Program({"y": padded + 1})), machine)

@@ -24,9 +24,12 @@ class Region(NamedTuple):
     stop: int = 1
 
 
-class _Touch(NamedTuple):
-    region: Region
-    writes: bool
+class _Touches(NamedTuple):
+    reads: list[Region]
+    writes: list[Region]
+
+
+_Users = defaultdict[Hashable, list[tuple[Region, int]]]  # by memory: a region, and who uses it
 
 
 class _Launch:
@@ -35,19 +38,16 @@ class _Launch:
     def __init__(self) -> None:
         self._work: list[Task | Gemm] = []
         self._chains: list[list[int]] = []
-        self._touches: defaultdict[Hashable, list[tuple[_Touch, int]]] = defaultdict(list)
+        self._readers: _Users = defaultdict(list)
+        self._writers: _Users = defaultdict(list)
 
     @property
     def has_room(self) -> bool:
         return isinstance(self._work[0], Task) and len(self._work) < _MOST_TASKS
 
-    def awaited_by(self, touches: list[_Touch]) -> set[int]:
-        return {
-            number
-            for (memory, start, stop), writes in touches
-            for (other, other_writes), number in self._touches.get(memory, ())
-            if (writes or other_writes) and start < other.stop and other.start < stop
-        }
+    def awaited_by(self, touches: _Touches) -> set[int]:
+        earlier_reads = _users_of(touches.writes, self._readers)
+        return earlier_reads | _users_of(touches.reads + touches.writes, self._writers)
 
     def can_chain(self, task: Task, awaited: set[int]) -> bool:
         chains = self._chains_of(awaited)
@@ -57,13 +57,14 @@ class _Launch:
         needed = max(at + 1 for chain in chains for at, x in enumerate(chain) if x in awaited)
         return self.has_room and sum(map(len, chains)) - needed <= _MOST_DELAY
 
-    def add(self, item: Task | Gemm, touches: list[_Touch], awaited: set[int]) -> None:
+    def add(self, item: Task | Gemm, touches: _Touches, awaited: set[int]) -> None:
         joined, number = self._chains_of(awaited), len(self._work)
         self._chains = [chain for chain in self._chains if chain not in joined]
         self._chains.append([*(earlier for chain in joined for earlier in chain), number])
         self._work.append(item)
-        for touch in touches:
-            self._touches[touch.region.memory].append((touch, number))
+        for regions, users in zip(touches, (self._readers, self._writers), strict=True):
+            for region in regions:
+                users[region.memory].append((region, number))
 
     def result(self) -> Chains | Gemm:
         if isinstance(self._work[0], Gemm):
@@ -78,8 +79,7 @@ class _Launch:
 def pack(work: Iterable[Task | Gemm], locate: Callable[[Argument], Region]) -> list[Chains | Gemm]:
     launches: list[_Launch] = []
     for item in work:
-        touches = [_Touch(locate(x), False) for x in item.reads]
-        touches += [_Touch(locate(x), True) for x in item.writes]
+        touches = _Touches(list(map(locate, item.reads)), list(map(locate, item.writes)))
         launch, awaited = _earliest(item, touches, launches)
         if launch is None:
             launches.append(launch := _Launch())
@@ -88,7 +88,7 @@ def pack(work: Iterable[Task | Gemm], locate: Callable[[Argument], Region]) -> l
 
 
 def _earliest(
-    item: Task | Gemm, touches: list[_Touch], launches: list[_Launch]
+    item: Task | Gemm, touches: _Touches, launches: list[_Launch]
 ) -> tuple[_Launch | None, set[int]]:
     """The first kernel that can take the item, if any can, and what it must wait for in there."""
     chosen = None
@@ -98,3 +98,12 @@ def _earliest(
                 return (launch, awaited) if launch.can_chain(item, awaited) else (chosen, set())
             chosen = launch if launch.has_room else chosen
     return chosen, set()
+
+
+def _users_of(regions: list[Region], users: _Users) -> set[int]:
+    return {
+        number
+        for memory, start, stop in regions
+        for (_, other_start, other_stop), number in users.get(memory, ())
+        if start < other_stop and other_start < stop
+    }

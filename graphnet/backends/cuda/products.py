@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from graphnet.backends.cuda.task import Argument, Scratch, full_extents, size_of
 from graphnet.backends.nest import Access, Instruction, Nest, Output
-from graphnet.backends.nesting import merged_axes
+from graphnet.backends.nesting import Pointer, merged_axes
 from graphnet.ir import Dims, Layout
 
 # Within both limits, a loop in the kernel that needs the product costs less than a launch.
@@ -153,6 +153,8 @@ class _Divider:
             (runs, leading), (length, step) = plane[::-1] if transposed else plane
             if (step == 1 or length == 1) and (leading >= length or runs == 1):
                 buffer = self._arguments[access.argument]
+                if isinstance(buffer, Pointer):  # A padded result starts past its border.
+                    buffer = buffer._replace(offset=buffer.offset + access.offset)
                 return Matrices(buffer, transposed, max(leading, length), between)
         return None
 

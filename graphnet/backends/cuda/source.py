@@ -1,6 +1,7 @@
 """Assembles tasks into the text of a CUDA module."""
 
-from collections import defaultdict
+import re
+from collections import Counter, defaultdict
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +9,8 @@ import numpy as np
 from graphnet.backends.cuda.packing import Chains
 from graphnet.backends.cuda.spelling import THREADS, prelude
 from graphnet.backends.cuda.task import Argument, Task
+
+_MOST_INLINED = 4  # calls of a task; a deep network would otherwise take minutes to compile
 
 
 class Kernel(NamedTuple):
@@ -41,9 +44,10 @@ class Source:
         return Kernel(name, blocks, arguments)
 
     def text(self) -> str:
+        calls = Counter(re.findall(r"task\d+", "".join(self._kernels)))
         tasks = (
-            f"__device__ void {name}(const long long* arguments, State* state, int block) {{\n"
-            f"{body}}}"
+            f"__device__ {'__noinline__ ' * (calls[name] > _MOST_INLINED)}void\n"
+            f"{name}(const long long* arguments, State* state, int block) {{\n{body}}}"
             for body, name in self._tasks.items()
         )
         kernels = (

@@ -11,6 +11,7 @@ void fail(const char* why);
 
 #define __global__
 #define __device__ static
+#define __noinline__
 #define __shared__ static  // Blocks run one at a time.
 #define __launch_bounds__(threads)
 
