@@ -9,6 +9,7 @@ from graphnet.errors import (
     GraphnetError,
     ModelFileError,
     PluginError,
+    RanksError,
     ShapeError,
     SpecError,
 )
@@ -48,6 +49,7 @@ from graphnet.spec import (
 
 # `gn.render` is the function. It takes the name over from the package, which is loaded by now.
 from graphnet.training import (
+    Checkpoints,
     Comparison,
     Examples,
     History,
@@ -66,6 +68,7 @@ __all__ = [
     "ArrayOp",
     "BackendError",
     "Block",
+    "Checkpoints",
     "Comparison",
     "Context",
     "Count",
@@ -94,6 +97,7 @@ __all__ = [
     "Pass",
     "PassSpec",
     "PluginError",
+    "RanksError",
     "Reader",
     "Report",
     "Settle",

@@ -13,16 +13,19 @@ from graphnet.cli import answers, catalogue, inspection, pictures, training
 from graphnet.cli.display import announce
 from graphnet.cli.options import Plugins
 from graphnet.cli.pass_flags import with_flags_of
+from graphnet.cli.ranks import leave_to_first_rank, with_one_voice
 from graphnet.errors import GraphnetError
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    arguments = sys.argv[1:] if arguments is None else arguments
     if isinstance(sys.stdout, TextIOWrapper):  # A pipe's own encoding may lack users' letters.
         sys.stdout.reconfigure(encoding="utf-8")
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_: announce("warning", str(message))
         try:
-            _app()(arguments, prog_name="graphnet")
+            with with_one_voice():
+                _app()(arguments, prog_name="graphnet", obj=arguments)
         except (GraphnetError, OSError) as error:
             announce("error", str(error))
         except MemoryError as error:
@@ -55,9 +58,11 @@ def _show_version(wanted: bool) -> None:
 
 
 def _graphnet(
+    context: typer.Context,
     plugin: Plugins = None,
     show_version: Annotated[
         bool, typer.Option("--version", callback=_show_version, help="Print the version.")
     ] = False,
 ) -> None:
     """Compile a neural network from a JSON spec; then train, prune and run it."""
+    leave_to_first_rank(context.invoked_subcommand)

@@ -12,6 +12,7 @@ import typer
 from graphnet.cli.destinations import check_result_path
 from graphnet.cli.display import counted, metric_cells, note, show_json, show_table
 from graphnet.cli.options import BackendName, Data, Json, ModelFile, Plugins, Target
+from graphnet.cli.ranks import load_on_ranks
 from graphnet.data import Dataset, Source, Table
 from graphnet.data.arrays import Array
 from graphnet.errors import DataError
@@ -34,7 +35,7 @@ def evaluate(
     plugin: Plugins = None,
 ) -> None:
     """Measure a model on data. Of an IDX folder, on the test files."""
-    model = load(model_file, backend=backend)
+    model = load_on_ranks(model_file, backend)
     require_loss(model.core.graph)
     examples = model.core.intake.examples(data, target, part="test")
     examples.check_finite()

@@ -1,8 +1,8 @@
 """Makes sure, before any work is done, that a result can be written and will destroy nothing."""
 
 import tempfile
-from collections.abc import Iterable, Sequence
-from itertools import count
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import count, takewhile
 from pathlib import Path
 
 from graphnet.errors import GraphnetError
@@ -14,16 +14,22 @@ def model_paths(
 ) -> list[Path]:
     """A path for each tag: "" gives m.safetensors, and ".unpruned" m.unpruned.safetensors."""
     if out is None:
-        names = (f"{stem}-{number}" if number > 1 else stem for number in count(1))
-        choices = (Path(f"{name}.safetensors") for name in names)
-        out = next(path for path in choices if not any(map(Path.exists, _tagged(path, tags))))
+        out = next(path for path in _usual_names(stem) if not _is_taken(path, tags))
     _require_file(out)
     paths = _tagged(out, tags)
     for path in paths:
         _check(path, inputs)
         if path.exists() and not force:
-            raise GraphnetError(f"{path} exists. Choose another --out, or replace it with --force.")
+            raise GraphnetError(
+                f"{path} exists. Choose another --out, --resume it, or replace it with --force."
+            )
     return paths
+
+
+def latest_model_path(stem: str) -> Path:
+    """The last name that `model_paths` has chosen by itself; or the first that it would."""
+    *_, latest = next(_usual_names(stem)), *takewhile(Path.exists, _usual_names(stem))
+    return latest
 
 
 def check_result_path(out: Path, inputs: Sequence[Path]) -> None:
@@ -31,6 +37,14 @@ def check_result_path(out: Path, inputs: Sequence[Path]) -> None:
     _check(out, inputs)
     if out.exists() and is_model_file(out):
         raise GraphnetError(f"{out} is a model. Choose another --out.")
+
+
+def _usual_names(stem: str) -> Iterator[Path]:
+    return (Path(f"{stem}{f'-{number}' * (number > 1)}.safetensors") for number in count(1))
+
+
+def _is_taken(path: Path, tags: Iterable[str]) -> bool:
+    return any(map(Path.exists, _tagged(path, tags)))
 
 
 def _tagged(path: Path, tags: Iterable[str]) -> list[Path]:

@@ -6,7 +6,8 @@ from typing import Literal, TextIO
 
 import typer
 from pydantic_core import to_json
-from rich.cells import cell_len
+
+from graphnet.text import format_table, printable
 
 
 def show_table(
@@ -15,20 +16,13 @@ def show_table(
     right: Collection[str] = (),
     err: bool = False,
 ) -> None:
-    """`right` names the columns of numbers. Columns with nothing in them are left out."""
-    body = [[_printable(cell) for cell in row] for row in rows]
-    columns = [
-        _padded([_printable(name), *cells], name in right)
-        for name, *cells in zip(header, *body, strict=True)
-        if any(cells)
-    ]
-    lines = ["  ".join(cells).rstrip() for cells in zip(*columns, strict=True)]
-    if lines:
-        typer.echo("\n".join([_styled(lines[0], None), *lines[1:]]), err=err)
+    if table := format_table(header, rows, right):
+        heading, _, body = table.partition("\n")
+        typer.echo(f"{_styled(heading, None)}\n{body}", err=err)
 
 
 def show_heading(text: str, colour: str | None = None) -> None:
-    typer.echo(_styled(_printable(text), colour))
+    typer.echo(_styled(printable(text), colour))
 
 
 def show_json(result: object, file: TextIO | None = None) -> None:
@@ -52,24 +46,6 @@ def metric_cells(metrics: Mapping[str, float]) -> list[str]:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-def shortened(items: Sequence[object], most: int = 4) -> str:
-    return ", ".join(
-        map(str, items if len(items) <= most else [*items[: most - 2], "…", items[-1]])
-    )
-
-
-def _padded(cells: list[str], right: bool) -> list[str]:
-    lengths = list(map(cell_len, cells))
-    width = max(lengths)
-    gaps = (" " * (width - length) for length in lengths)
-    return [gap + cell if right else cell + gap for cell, gap in zip(cells, gaps, strict=True)]
-
-
-def _printable(text: str) -> str:
-    """A user's name for something cannot break a line or steer the terminal."""
-    return text if text.isprintable() else repr(text)[1:-1]
 
 
 def _styled(text: str, colour: str | None) -> str:

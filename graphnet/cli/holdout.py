@@ -6,6 +6,7 @@ from pathlib import Path
 
 from graphnet import training
 from graphnet.backends import Backend
+from graphnet.backends.mpi import launched_ranks
 from graphnet.cli.display import counted, note
 from graphnet.cli.reading import show_reading
 from graphnet.data import Dataset, Source
@@ -66,7 +67,9 @@ def compile_on(
     share = None if isinstance(validation, Path) else validation
     if validation is None and source.rows >= _FEWEST_ROWS_TO_SPLIT:
         share = DEFAULT_SHARE
-    model = training.compile(spec, data=source, validation=share, backend=backend)
+    model = training.compile(
+        spec, data=source, validation=share, backend=backend, comm=launched_ranks()
+    )
     parts = _parted(model, _read(model, path, source), path, target, validation)
     show_reading(model, source.remarks, is_chosen=spec.loss == "auto" and not task)
     return model, parts

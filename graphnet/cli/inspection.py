@@ -8,11 +8,13 @@ import typer
 
 from graphnet import training
 from graphnet.backends import capacity_for, emit_cuda, emit_llvm
-from graphnet.cli.display import counted, shortened, show_heading, show_json, show_table
-from graphnet.cli.options import Json, Plugins, Source
+from graphnet.cli.display import counted, show_heading, show_json, show_table
+from graphnet.cli.options import Json, Mpi, Plugins, Source
+from graphnet.cli.ranks import ranks_to_show
 from graphnet.compiler import Schedule
 from graphnet.graph import Graph, build_graph, sketch
 from graphnet.spec import load_spec
+from graphnet.text import shortened
 from graphnet.training import Model, is_model_file
 
 
@@ -50,11 +52,12 @@ def check(source: Source, json: Json = False, plugin: Plugins = None) -> None:
 def compile_(
     source: Source,
     emit: Annotated[Language | None, typer.Option(help="Print the generated code.")] = None,
+    mpi: Mpi = False,
     json: Json = False,
     plugin: Plugins = None,
 ) -> None:
     """Print the forward, reverse and update schedules, or the generated code."""
-    model = _model_of(source)
+    model = _model_of(source, ranks_to_show(mpi))
     schedule = model.schedule
     if emit is None:
         _show_schedule(schedule, json)
@@ -109,8 +112,9 @@ def profile(
         typer.echo(report)
 
 
-def _model_of(source: Path) -> Model:
-    return training.load(source) if is_model_file(source) else training.compile(source)
+def _model_of(source: Path, comm: object = None) -> Model:
+    make = training.load if is_model_file(source) else training.compile
+    return make(source, comm=comm)
 
 
 def _graph_of(source: Path) -> Graph:

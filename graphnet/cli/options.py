@@ -45,6 +45,7 @@ ModelOut = Annotated[
 ]
 Force = Annotated[bool, Option("--force", help="Replace existing files.")]
 BackendName = Annotated[str, Option(metavar="NAME", help="numpy for the CPU, or cupy for a GPU.")]
+Mpi = Annotated[bool, Option("--mpi", help="The schedule under MPI, with its all-reduces.")]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Plugins = Annotated[
     list[Path] | None,

@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -16,6 +16,7 @@ from graphnet.training import Model, is_model_file
 
 class View(StrEnum):
     GRAPH = "graph"
+    SCHEDULE = "schedule"
     SALIENCY = "saliency"
     SPARSITY = "sparsity"
     FEATURES = "features"
@@ -28,8 +29,12 @@ def render(
         typer.Option(metavar="FILE", help="A .svg, .png, .pdf or .dot file. Left out, print DOT."),
     ] = None,
     view: Annotated[
-        View, typer.Option(help="All but the graph show what pruning found.")
+        View, typer.Option(help="The last three show what pruning found.")
     ] = View.GRAPH,
+    blocks: Annotated[
+        Literal["folded", "open"] | None,
+        typer.Option(help="Left out, open in a small graph and folded in a large one."),
+    ] = None,
     data: Annotated[
         Path | None,
         typer.Option(metavar="DATA", help="Rank weights or features on this, without pruning."),
@@ -38,14 +43,17 @@ def render(
     json: Json = False,
     plugin: Plugins = None,
 ) -> None:
-    """Draw the graph, or what pruning found."""
+    """Draw the graph, its schedules, or what pruning found."""
     if out:
         check_result_path(out, [source, *filter(None, [data])])
     if data and view not in (View.SALIENCY, View.FEATURES):
         raise GraphnetError("--data serves only --view saliency and --view features.")
+    if blocks and view is not View.GRAPH:
+        raise GraphnetError("--blocks serves only --view graph.")
     dot = None
-    if view is View.GRAPH:
-        dot = training.render(training.load(source) if is_model_file(source) else source, out)
+    if view is View.GRAPH or view is View.SCHEDULE:
+        subject = training.load(source) if is_model_file(source) else source
+        dot = training.render(subject, out, view.value, blocks)
     elif view is View.SALIENCY:
         dot = training.render(_ranked(source, data, target, "weight"), out, view.value)
     elif out:

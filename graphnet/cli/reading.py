@@ -1,7 +1,8 @@
 """Tells how `train` has read the data."""
 
-from graphnet.cli.display import note, shortened, show_table
+from graphnet.cli.display import note, show_table
 from graphnet.data import Encoding
+from graphnet.text import shortened
 from graphnet.training import Model
 
 

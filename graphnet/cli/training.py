@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from graphnet import training
-from graphnet.cli.destinations import check_result_path, model_paths
+from graphnet.cli.destinations import check_result_path, latest_model_path, model_paths
 from graphnet.cli.display import counted, metric_cells, note, show_json, show_table
 from graphnet.cli.holdout import Holdout, compile_on, hold_out, parse_validation
 from graphnet.cli.options import (
@@ -27,11 +27,14 @@ from graphnet.cli.options import (
     Task,
     Validation,
 )
-from graphnet.errors import DataError
-from graphnet.render.charts import CHART_FORMATS
+from graphnet.cli.ranks import load_on_ranks, on_ranks
+from graphnet.cli.resuming import resumed, telling_how_to_resume
+from graphnet.cli.run_page import gradient_watcher, write_page
+from graphnet.errors import DataError, GraphnetError
+from graphnet.render.figures import CHART_FORMATS
 from graphnet.render.files import format_of
 from graphnet.spec import DataSpec, PassSpec, Spec, load_spec
-from graphnet.training import Model, is_model_file
+from graphnet.training import Checkpoints, Model, is_model_file
 from graphnet.training.passes import EditsModel
 from graphnet.training.programs import require_loss
 
@@ -52,6 +55,7 @@ class Result:
 
 
 def train(
+    context: typer.Context,
     source: Source,
     data: OptionalData = None,
     target: Target = None,
@@ -60,8 +64,19 @@ def train(
     validation: Validation = None,
     out: ModelOut = None,
     force: Force = False,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Go on with the run that --out holds.")
+    ] = False,
+    checkpoint_every: Annotated[
+        float | None,
+        typer.Option(min=0, metavar="SECONDS", help="Left out, 5; more if saving is slow."),
+    ] = None,
+    report: Annotated[
+        Path | None, typer.Option(metavar="FILE.html", help="Write a page about the run.")
+    ] = None,
     epochs: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="In place of the spec's.")
+        int | None,
+        typer.Option(min=1, metavar="N", help="In place of the spec's; always the total."),
     ] = None,
     seed: Annotated[
         int | None, typer.Option(min=0, metavar="N", help="In place of the spec's.")
@@ -73,36 +88,61 @@ def train(
     """Train a spec, or fine-tune a model, and save the result."""
     tuned = None
     if is_model_file(source):
-        tuned = _for_fine_tuning(training.load(source, backend=backend), ignore, epochs, seed)
+        tuned = _for_fine_tuning(load_on_ranks(source, backend), ignore, epochs, seed)
     spec = tuned.spec if tuned else _overruled(load_spec(source), ignore, epochs, seed)
     if (data := data or spec.data_path) is None:
         raise DataError(f"there is no data to train on. Name it: graphnet train {source} DATA")
     held_out = parse_validation(validation)
     prunes = any(isinstance(entry.plugin, EditsModel) for entry in spec.passes)
     tags = ["", ".unpruned"] if prunes else [""]
-    paths = model_paths(out, source.stem, tags, _files(source, data, held_out), force)
+    inputs = _files(data, held_out, None if resume and tuned else source)
+    if resume and out is None:
+        out = source if tuned else latest_model_path(source.stem)
+    paths = model_paths(out, source.stem, tags, inputs, force or resume)
+    if report:
+        _check_report_path(report, [source, *inputs], paths)
+    checkpoints = Checkpoints(paths[0], checkpoint_every)
+    if resume:
+        spec, checkpoints.resume = resumed(spec, paths, has_length=epochs is not None)
 
     if tuned:
         require_loss(tuned.core.graph)
-        model, parts = tuned, hold_out(tuned, data, target, held_out)
+        model = tuned.rebuild(spec) if resume else tuned
+        parts = hold_out(model, data, target, held_out)
     else:
         model, parts = compile_on(spec, data, target, task, held_out, backend)
-    note(f"Training {model.spec.name or source.stem} on {counted(parts.train.rows, 'row')}.")
-    results: list[Result] = []
-
-    def save(trained: Model, path: Path) -> None:
-        trained.save(path)
-        results.append(Result.of(trained, path, parts))
-
-    start = time.perf_counter()
-    history = model.fit(
-        parts.train, validation=parts.validation, before_pass=lambda it: save(it, paths[-1])
+    name = model.spec.name or source.stem
+    note(
+        f"{'Resuming' if resume else 'Training'} {name} on {counted(parts.train.rows, 'row')}{on_ranks()}."
     )
-    save(model, paths[0])
+    start = time.perf_counter()
+    with telling_how_to_resume(checkpoints, context.obj):
+        history = model.fit(
+            parts.train,
+            validation=parts.validation,
+            callbacks=[gradient_watcher(parts.train)] if report else [],
+            before_pass=lambda _: checkpoints.save_as(paths[-1]),
+            checkpoints=checkpoints,
+            diagnose=True,
+        )
     rule = "" if history.stopped_by in ("epochs", "steps") else f", stopped by {history.stopped_by}"
     seconds = time.perf_counter() - start
-    note(f"{counted(len(history.loss), 'epoch')}{rule}; {seconds:.1f} s in all.\n")
-    _show(results, model, parts, json, history=history.series, stopped_by=history.stopped_by)
+    note(f"{counted(model.core.counters.epochs_begun, 'epoch')}{rule}; {seconds:.1f} s in all.")
+    if report:
+        write_page(report, name, model, history, parts)
+        note(f"Wrote {report}.")
+    note("")
+    unpruned = [(training.load(path, backend=backend), path) for path in paths[1:] if path.exists()]
+    results = [Result.of(*each, parts) for each in [*unpruned, (model, paths[0])]]
+    _show(
+        results,
+        model,
+        parts,
+        json,
+        history=history.series,
+        stopped_by=history.stopped_by,
+        findings=history.findings,
+    )
 
 
 def prune(
@@ -127,7 +167,7 @@ def prune(
 ) -> None:
     """Prune a trained model by Optimal Brain Damage, and save the result."""
     PassSpec.of("obd", **options)  # A wrong option is found before any data is read.
-    model = _without_pending_obd(training.load(model_file, backend=backend))
+    model = _without_pending_obd(load_on_ranks(model_file, backend))
     require_loss(model.core.graph)
     held_out = parse_validation(validation)
     stem = f"{model_file.stem.removesuffix('.unpruned')}.pruned"
@@ -137,14 +177,16 @@ def prune(
         check_result_path(curves, _files(model_file, data, held_out))
 
     parts = hold_out(model, data, target, held_out)
-    note(f"Pruning {model_file} on {counted(parts.train.rows, 'row')}.")
+    note(f"Pruning {model_file} on {counted(parts.train.rows, 'row')}{on_ranks()}.")
     apply = partial(model.apply, "obd", parts.train, validation=parts.validation, **options)
     pruned = apply()
     pruned.save(path, optimizer=False)
     if curves:
         others = [name for name in _CRITERIA if name != options.get("criterion", "obd")]
         note(f"Pruning again, by {' and by '.join(others)}.")
-        training.plot([pruned, *(apply(criterion=name) for name in others)], curves)
+        rivals = [apply(criterion=name) for name in others]
+        if model.backend.ranks.is_first:
+            training.plot([pruned, *rivals], curves)
         note(f"Wrote {curves}.")
     if not json:
         typer.echo(f"{pruned.report}\n")
@@ -178,6 +220,14 @@ def _without_pending_obd(model: Model) -> Model:
     return (
         model if passes == model.spec.passes else model.rebuild(model.spec.replace(passes=passes))
     )
+
+
+def _check_report_path(report: Path, inputs: list[Path], models: list[Path]) -> None:
+    if report.suffix.lower() not in (".html", ".htm"):
+        raise GraphnetError(f"{report}: the name of a report must end in .html")
+    if report.resolve() in map(Path.resolve, models):
+        raise GraphnetError(f"{report} cannot hold both the model and the report.")
+    check_result_path(report, inputs)
 
 
 def _files(*arguments: object) -> list[Path]:

@@ -1,5 +1,6 @@
-"""Pictures of a network."""
+"""Pictures of a network and of its training."""
 
-from graphnet.render.files import draw, draw_saliency
+from graphnet.render.diagram import Blocks
+from graphnet.render.views import draw, draw_saliency, draw_schedule, preview
 
-__all__ = ["draw", "draw_saliency"]
+__all__ = ["Blocks", "draw", "draw_saliency", "draw_schedule", "preview"]

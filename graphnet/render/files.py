@@ -1,38 +1,26 @@
 """Lays a picture out and writes it. The pygraphviz wheel brings its own Graphviz."""
 
-from collections.abc import Mapping, Sequence
-from os import PathLike
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from threading import Lock
 
 from graphnet.errors import GraphnetError
-from graphnet.graph import Graph
-from graphnet.render.diagram import to_dot
-from graphnet.render.saliency import saliency_looks
 
 _FORMATS = ("svg", "png", "pdf", "dot")
 _PNG_DPI = 144
+_MOST_PIXELS = 32_000  # along one side; Cairo can make no more than 32,767
+_STDERR = 2
+_graphviz = Lock()  # It keeps its state in globals.
 
 
-def draw(graph: Graph, path: str | PathLike[str] | None = None) -> str:
-    """The graph as DOT text. With a path, also writes it in the format that the suffix names."""
-    return _written(to_dot(graph), path)
-
-
-def draw_saliency(
-    graph: Graph, report: Mapping[str, Any], path: str | PathLike[str] | None = None
-) -> str:
-    """Likewise, with the saliencies that a report of `obd` holds."""
-    summary = f"weights by saliency ({report['summary']['criterion']})"
-    return _written(
-        to_dot(graph, saliency_looks(graph, report["details"]["saliency"]), summary), path
-    )
-
-
-def _written(dot: str, path: str | PathLike[str] | None) -> str:
+def write_dot(dot: str, path: str | os.PathLike[str] | None) -> str:
+    """With a path, writes the picture in the format that the suffix names. Returns `dot`."""
     if path is not None:
         suffix = format_of(Path(path), _FORMATS)
-        write_picture(Path(path), dot.encode() if suffix == "dot" else _lay_out(dot, suffix))
+        write_picture(Path(path), dot.encode() if suffix == "dot" else lay_out(dot, suffix))
     return dot
 
 
@@ -51,10 +39,24 @@ def write_picture(path: Path, content: bytes) -> None:
         raise GraphnetError(f"{path}: cannot write the picture: {error.strerror}") from None
 
 
-def _lay_out(dot: str, suffix: str) -> bytes:
+def lay_out(dot: str, suffix: str) -> bytes:
     from pygraphviz import AGraph
 
-    picture = AGraph(string=dot)
-    if suffix == "png":
-        picture.graph_attr["dpi"] = _PNG_DPI
-    return bytes(picture.draw(format=suffix, prog="dot"))
+    with _graphviz, _without_font_warnings():
+        picture = AGraph(string=dot)
+        if suffix == "png":
+            picture.graph_attr.update(dpi=_PNG_DPI, size=_MOST_PIXELS // _PNG_DPI)
+        return bytes(picture.draw(format=suffix, prog="dot"))
+
+
+@contextmanager
+def _without_font_warnings() -> Iterator[None]:
+    """The wheel's Fontconfig is older than most systems' settings, and says so, from C."""
+    with tempfile.TemporaryFile() as caught, os.fdopen(os.dup(_STDERR), "wb") as stderr:
+        try:
+            os.dup2(caught.fileno(), _STDERR)
+            yield
+        finally:
+            os.dup2(stderr.fileno(), _STDERR)
+            caught.seek(0)
+            stderr.writelines(line for line in caught if not line.startswith(b"Fontconfig warn"))

@@ -2,11 +2,11 @@
 
 import html
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from textwrap import wrap
 from typing import Any
 
-from graphnet.ir import Dims
+from graphnet.text import printable
 
 INK = "#1f2937"
 FAINT_INK = "#5b6472"
@@ -27,7 +27,7 @@ def title(heading: str, summary: str) -> str:
     return _table(_line(heading, 15, INK, "<B>{}</B>"), _line(summary, 10, FAINT_INK), gap)
 
 
-def shape_text(dims: Dims) -> str:
+def shape_text(dims: Iterable[object]) -> str:
     return " × ".join(map(str, dims)) or "scalar"
 
 
@@ -45,8 +45,8 @@ def _line(text: str, size: int, colour: str, style: str = "{}") -> str:
 
 
 def _escape(text: str) -> str:
-    """Graphviz reads backslashes even in HTML, and XML has no control characters."""
-    visible = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+    """Graphviz reads backslashes even in HTML."""
+    visible = printable(text.replace("\xa0", " "))  # Lines have been broken by now.
     return html.escape(visible).replace("\\", "\\\\").replace("]", "&#93;")
 
 

@@ -137,6 +137,11 @@ class Spec(Section):
         members = (f"  {_line(key)}: {_lines(value)}" for key, value in self.to_dict().items())
         return "{\n" + ",\n".join(members) + "\n}\n"
 
+    def _repr_svg_(self) -> str | None:
+        from graphnet.render import preview  # Jupyter asks the spec, and pictures lie above it.
+
+        return preview(self)
+
     @classmethod
     def _problems(cls, keys: Mapping[str, Any], of_fields: list[Problem]) -> list[Problem]:
         if (version := keys.get("version", 1)) == 1:

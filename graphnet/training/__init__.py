@@ -1,6 +1,7 @@
 """Models: making, training, asking, saving and loading them."""
 
 from graphnet.training.api import compare, compile, load, profile, render
+from graphnet.training.checkpoints import Checkpoints
 from graphnet.training.comparison import Comparison
 from graphnet.training.examples import Examples
 from graphnet.training.files import is_model_file
@@ -11,6 +12,7 @@ from graphnet.training.report import Report
 from graphnet.training.steps import NodeTrace
 
 __all__ = [
+    "Checkpoints",
     "Comparison",
     "Examples",
     "History",

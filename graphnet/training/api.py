@@ -6,10 +6,11 @@ from typing import Literal
 from numpy.typing import DTypeLike
 
 from graphnet.backends import Backend, available_backends
+from graphnet.backends.mpi import ranks_of
 from graphnet.data import Split
 from graphnet.errors import GraphnetError
 from graphnet.graph import build_graph
-from graphnet.render import draw, draw_saliency
+from graphnet.render import Blocks, draw, draw_saliency, draw_schedule
 from graphnet.spec import SpecLike, load_spec
 from graphnet.training import files, saved
 from graphnet.training.comparison import Comparison, compare_backends, random_batch
@@ -32,14 +33,16 @@ def compile(
     dtype: DTypeLike = "float32",
     threads: int | None = None,
     tf32: bool = False,
+    comm: object = None,
 ) -> Model:
     """Checks a spec and runs its graph passes. Machine code is made when it is first needed.
 
     `data`, a table, a folder or (x, y), fills in "auto" and fits the encoding, on all its rows
     but the share `validation`. `fit` with no arguments then trains on it, if it is a path.
+    The ranks of `comm`, an mpi4py communicator, share the rows of each batch.
     """
+    chosen = Backend(backend, jit, dtype, threads, tf32, comm)
     spec = with_data(load_spec(spec), data, target)
-    chosen = Backend(backend, jit, dtype, threads, tf32)
     split = Split(float(validation), spec.train.seed) if validation else None
     graph, encoding = graph_for(spec, data, split)
     core = Core(graph, chosen, graph.initial_values(spec.train.seed), encoding=encoding)
@@ -55,24 +58,38 @@ def load(
     dtype: DTypeLike | None = None,
     threads: int | None = None,
     tf32: bool = False,
+    comm: object = None,
 ) -> Model:
     """A saved model, in the float type that it had unless `dtype` is given."""
-    return Model(saved.unpack(files.read(path), str(path), backend, jit, dtype, threads, tf32))
+    contents = ranks_of(comm).from_first("load a model", lambda: files.read(path))
+    return Model(saved.unpack(contents, str(path), backend, jit, dtype, threads, tf32, comm))
 
 
 def render(
     subject: Model | SpecLike,
     path: files.PathName | None = None,
-    view: Literal["graph", "saliency"] = "graph",
+    view: Literal["graph", "schedule", "saliency"] = "graph",
+    blocks: Blocks | None = None,
 ) -> str:
-    """Draws the layer graph as SVG, PNG, PDF or DOT, by the suffix. Returns the DOT text."""
-    graph = subject.layers if isinstance(subject, Model) else build_graph(subject)
+    """Draws a network as SVG, PNG, PDF or DOT, by the suffix. Returns the DOT text.
+
+    Left out, `blocks` are open in a small graph and folded in a large one.
+    """
+    if blocks not in (None, "folded", "open"):
+        raise GraphnetError(f'blocks are "folded" or "open", not {blocks!r}.')
+    if blocks and view != "graph":
+        raise GraphnetError('only the view "graph" can fold or open blocks.')
     match view:
         case "graph":
-            return draw(graph, path)
+            drawn = subject.layers if isinstance(subject, Model) else load_spec(subject)
+            return draw(drawn, path, blocks)
+        case "schedule":
+            model = subject if isinstance(subject, Model) else compile(subject)
+            return draw_schedule(model.layers, model.schedule, path)
         case "saliency":
+            graph = subject.layers if isinstance(subject, Model) else build_graph(subject)
             return draw_saliency(graph, pruning_report(subject), path)
-    raise GraphnetError(f'there is no view {view!r}, only "graph" and "saliency".')
+    raise GraphnetError(f'there is no view {view!r}, only "graph", "schedule" and "saliency".')
 
 
 def compare(

@@ -12,7 +12,7 @@ from graphnet.data import Dataset
 from graphnet.ir.frame import Frame
 from graphnet.training.core import Core
 from graphnet.training.programs import Compiled
-from graphnet.training.report import format_table
+from graphnet.training.report import format_records
 from graphnet.training.steps import next_frame
 
 # Of a step's largest value: room for the rounding of long sums that are added in another order.
@@ -52,7 +52,7 @@ class Comparison:
 
     def __str__(self) -> str:
         verdict = f"The first to disagree is {self.first_disagreement}."
-        return f"{format_table(self.rows())}\n{'All steps agree.' if self.agrees else verdict}"
+        return f"{format_records(self.rows())}\n{'All steps agree.' if self.agrees else verdict}"
 
     def __repr__(self) -> str:
         return f"<Comparison: {self.first_disagreement or 'all steps agree'}>"

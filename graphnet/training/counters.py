@@ -52,6 +52,7 @@ class Counters:
     window_steps: NonNegativeInt = 0
     window_sum: float = 0.0
     last_window_mean: float | None = None
+    settled: bool = False  # the run stops as soon as the epoch has been measured
 
     early: Patience = field(default_factory=Patience)
     showing_best: bool = False  # the best weights are in place, and the latest on the shelf
@@ -63,6 +64,10 @@ class Counters:
     @property
     def run_epochs(self) -> int:
         return self.epoch - self.first_epoch
+
+    @property
+    def epochs_begun(self) -> int:
+        return self.run_epochs + bool(self.row)
 
     def has_finished(self, train: Train) -> bool:
         epochs, steps = run_length(train)

@@ -28,6 +28,12 @@ def _remedy(batch: Dataset, frame: Frame) -> str:
         batch.check_finite()
     except DataError as error:
         return f"Mend the batch: {error}"
+    if not frame.step:
+        return (
+            "No update has been made yet, so the learning rate is not the cause. Look at that "
+            "node's init, and at what it reads: a root, a logarithm or a quotient may need a "
+            "small constant added, and large inputs need divide, mean and std."
+        )
     return (
         f"Try a learning rate below {frame.lr:.3g}, the clip pass, or scaling the inputs with "
         "divide, mean and std."

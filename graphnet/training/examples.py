@@ -1,7 +1,10 @@
 """The data that `fit` and the passes get."""
 
-from dataclasses import dataclass
+from __future__ import annotations
+
+from dataclasses import dataclass, field
 from numbers import Real
+from typing import TYPE_CHECKING, Any
 
 from graphnet.data import Dataset
 from graphnet.errors import DataError
@@ -9,12 +12,27 @@ from graphnet.training.core import Core
 from graphnet.training.inference import require_rows
 from graphnet.training.lessons import training_examples
 
+if TYPE_CHECKING:
+    from graphnet.training.model import Model
+
+
+class Bookmark:
+    """Where a long pass keeps its place. Unless the run has checkpoints, it keeps nothing."""
+
+    def mark(self, number: int, model: Model, notes: Any) -> None:
+        """After round `number`. `notes` is whatever else the pass needs, as JSON can hold it."""
+
+    def last(self) -> tuple[Model, Any] | None:
+        """On resuming: the model and the notes that were last marked."""
+        return None
+
 
 @dataclass(frozen=True)
 class Examples:
     train: Dataset | None = None
     validation: Dataset | None = None
     progress: bool = False  # whether to show progress bars
+    bookmark: Bookmark = field(default_factory=Bookmark)
 
     def require(self) -> Dataset:
         """The training data, for a pass that cannot do without."""

@@ -4,6 +4,10 @@ import hashlib
 import json
 import os
 import shutil
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 from uuid import uuid4
@@ -12,6 +16,8 @@ from graphnet.errors import ModelFileError
 from graphnet.training.arrays import Values
 
 FORMAT = 1
+
+_STARTED = time.time()
 
 PathName: TypeAlias = str | os.PathLike[str]
 
@@ -32,10 +38,13 @@ def encode(contents: Contents) -> bytes:
 def write(path: PathName, contents: Contents) -> None:
     """Whatever happens, `path` holds either the old file or the whole new one."""
     data = encode(contents)
-    try:
-        _replace(Path(path).resolve(), data)  # Resolved, so that a link stays a link.
-    except OSError as error:
-        raise ModelFileError(f"cannot write {path}: {error.strerror or error}.") from error
+    with _writing(path) as target:
+        _replace(target, data)
+
+
+def require_writable(path: PathName) -> None:
+    with _writing(path) as target:
+        tempfile.TemporaryFile(dir=target.parent).close()
 
 
 def read(path: PathName) -> Contents:
@@ -71,10 +80,24 @@ def is_model_file(path: PathName) -> bool:
     return Path(path).suffix == ".safetensors" or start[4:] == b"\0\0\0\0{"
 
 
+@contextmanager
+def _writing(path: PathName) -> Iterator[Path]:
+    try:
+        target = Path(path).resolve()  # so that a link stays a link
+        if target.exists() and not target.is_file():
+            raise OSError("it is not a regular file")
+        yield target
+    except OSError as error:
+        raise ModelFileError(f"cannot write {path}: {error.strerror or error}.") from error
+
+
 def _replace(target: Path, data: bytes) -> None:
-    if target.exists() and not target.is_file():
-        raise OSError("it is not a regular file")
-    draft = target.with_name(f".graphnet-{uuid4().hex}.tmp")
+    stem = f".graphnet-{hashlib.sha256(os.fsencode(target.name)).hexdigest()[:8]}"
+    for old in target.parent.glob(f"{stem}-*.tmp"):
+        with suppress(OSError):
+            if old.stat().st_mtime < _STARTED:  # left by a process that was killed as it wrote
+                old.unlink()
+    draft = target.with_name(f"{stem}-{uuid4().hex}.tmp")
     try:
         with draft.open("xb") as file:
             if target.exists():

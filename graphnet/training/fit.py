@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
 from graphnet.errors import DataError, SpecError
-from graphnet.training import stopping
+from graphnet.training import health, stopping
 from graphnet.training.batches import Batches
+from graphnet.training.checkpoints import Checkpoints
 from graphnet.training.core import Core
 from graphnet.training.counters import NEVER, run_length
 from graphnet.training.examples import Examples, gather_examples
 from graphnet.training.history import History
+from graphnet.training.interrupts import shielded
 from graphnet.training.loop import Goal, Loop
 from graphnet.training.passes import pending, run_pending
 from graphnet.training.programs import require_loss
@@ -39,21 +41,36 @@ class Fit:
     shuffle: bool | None
     callbacks: Sequence[Callback]
     before_pass: Callable[[Model], object] | None
+    checkpoints: Checkpoints | None
     progress: bool
+    diagnose: bool
 
     def run(self, x: object, y: object, row_weights: object, validation: object) -> History:
-        model, history = self.model, History()
         self._check_options(validation)
         stream, data = self._read(x, y, row_weights, validation)
-        goal = self._goal()
+        if (checkpoints := self.checkpoints) is None:
+            return self._run(self._goal(), stream, data, History())
+        history = checkpoints.begin(self.model, data)
+        goal = self._total() if checkpoints.resume else self._goal()
+        with checkpoints.saving():
+            if checkpoints.resume:
+                self._wind_up(goal, stream, data, history)
+            return self._run(goal, stream, data, history)
+
+    def _run(
+        self, goal: Goal, stream: Iterable[object] | None, data: Examples, history: History
+    ) -> History:
+        model = self.model
         run_pending(model, "prepare_model", data)
-        if pending(model.core, "edit_model"):
+        if edits := pending(model.core, "edit_model"):
             if not model.core.counters.has_finished(model.core.train):
                 sooner = Goal(*map(min, goal, _end_of_run(model.core)))
                 self._train(sooner, stream, data, history)
             self._edit_if_finished(data, history)
         if history.stopped_by in (None, "epochs", "steps"):
             self._train(goal, stream, data, history)
+        if not edits or history.pending:
+            self._diagnose(data, history)
         return history
 
     def _check_options(self, validation: object) -> None:
@@ -64,6 +81,8 @@ class Fit:
         _check_count("batch_size", self.batch_size, 1)
         if not isinstance(self.callbacks, Sequence) or not all(map(callable, self.callbacks)):
             raise SpecError("callbacks must be a list of functions f(model, history).")
+        if not isinstance(self.checkpoints, Checkpoints | None):
+            raise SpecError("checkpoints must be a gn.Checkpoints(path).")
         if core.train.early_stopping and validation is None:
             raise DataError(
                 "train.early_stopping needs validation data: pass validation=(x, y), or a share "
@@ -101,6 +120,36 @@ class Fit:
             return Goal(step=counters.step)  # Only the passes are left to do.
         return _end_of_run(core)
 
+    def _total(self) -> Goal:
+        """On resuming, epochs and steps count from the start of the run."""
+        core = self.model.core
+        counters, (epochs, steps) = core.counters, run_length(core.train)
+        if self.epochs is not None or self.steps is not None:
+            epochs, steps = (NEVER if each is None else each for each in (self.epochs, self.steps))
+        if (begun := counters.epochs_begun) > epochs or counters.run_steps > steps:
+            raise SpecError(
+                f"the run has already reached epoch {begun:,} and step {counters.run_steps:,}. "
+                "On resuming, the length that is asked for is the total, so it must be no less."
+            )
+        return Goal(counters.first_epoch + epochs, counters.first_step + steps)
+
+    def _wind_up(
+        self, goal: Goal, stream: Iterable[object] | None, data: Examples, history: History
+    ) -> None:
+        """For a run that was cut off after its last step."""
+        core = self.model.core
+        if pending(core, "edit_model") and core.counters.has_finished(core.train):
+            goal = Goal(step=core.counters.step)
+        if core.counters.stopped or not goal.reached(core.counters):
+            return
+        if core.counters.row and not self._is_editing:
+            source = self._source(stream, data)
+            Loop(core, source, data.validation, goal, history, lambda: None, lambda: False).run(
+                False
+            )
+        with shielded():
+            stopping.restore_best(core)
+
     def _train(
         self, goal: Goal, stream: Iterable[object] | None, data: Examples, history: History
     ) -> None:
@@ -111,10 +160,13 @@ class Fit:
 
         def after_epoch() -> bool:
             verdicts = [callback(model, history) for callback in self.callbacks]
-            return any(isinstance(verdict, bool | np.bool_) and verdict for verdict in verdicts)
+            stops = any(isinstance(verdict, bool | np.bool_) and verdict for verdict in verdicts)
+            return bool(core.backend.ranks.largest("end an epoch", stops))
 
         history.stopped_by = None
-        loop = Loop(core, self._source(stream, data), data.validation, goal, history, after_epoch)
+        source = self._source(stream, data)
+        after_steps = self.checkpoints.save_if_due if self.checkpoints else lambda: None
+        loop = Loop(core, source, data.validation, goal, history, after_steps, after_epoch)
         history.stopped_by = loop.run(self.progress)
 
     def _source(self, stream: Iterable[object] | None, data: Examples) -> Batches | Stream:
@@ -127,16 +179,31 @@ class Fit:
     def _edit_if_finished(self, data: Examples, history: History) -> None:
         core = self.model.core
         if core.counters.has_finished(core.train):
-            stopping.restore_best(core)
-            if self.before_pass:
+            with shielded():
+                stopping.restore_best(core)
+            self._diagnose(data, history)
+            if self.before_pass and not self._is_editing:
                 self.before_pass(self.model)
+            if self.checkpoints:
+                self.checkpoints.begin_edits()
+                data = replace(data, bookmark=self.checkpoints)
             run_pending(self.model, "edit_model", data)
             return
         history.pending = [entry.name for entry in pending(core, "edit_model")]
         limits = zip(run_length(core.train), ("epochs", "steps"), strict=True)
         length = " or ".join(f"{count} {unit}" for count, unit in limits if count != NEVER)
         names = ", ".join(map(repr, history.pending))
-        warnings.warn(f"pass {names} is pending until training reaches {length}", stacklevel=4)
+        warnings.warn(f"pass {names} is pending until training reaches {length}", stacklevel=5)
+
+    @property
+    def _is_editing(self) -> bool:
+        return bool(self.checkpoints and self.checkpoints.edits)
+
+    def _diagnose(self, data: Examples, history: History) -> None:
+        if self.diagnose and (rows := data.train or data.validation):
+            history.findings = health.diagnose(self.model.core, rows)
+            for finding in history.findings:
+                warnings.warn(finding, stacklevel=1)
 
 
 def _end_of_run(core: Core) -> Goal:

@@ -60,20 +60,20 @@ def find_heads(graph: Graph) -> list[Head]:
     judged = [(str(loss.input), str(loss.target), loss.plugin.task) for loss in graph.losses]
     unjudged = [(name, name, _likely_task(graph, name)) for name in graph.outputs]
     return [
-        Head(node, target, graph.shapes[node], task, _last_op(graph, node))
+        Head(node, target, graph.shapes[node], task, last_op(graph, node))
         for node, target, task in dict.fromkeys(judged or unjudged)
     ]
 
 
 def _likely_task(graph: Graph, node: str) -> str:
-    is_binary = graph.shapes[node] in ((), (1,)) or _last_op(graph, node) in (
+    is_binary = graph.shapes[node] in ((), (1,)) or last_op(graph, node) in (
         "sigmoid",
         "threshold",
     )
     return "binary" if is_binary else "classes"
 
 
-def _last_op(graph: Graph, name: str) -> str:
+def last_op(graph: Graph, name: str) -> str:
     if name in graph.inputs:
         return "input"
     node = graph[name]

@@ -4,7 +4,9 @@ from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from graphnet.errors import suggest
-from graphnet.training.report import format_table
+from graphnet.render.curves import curves
+from graphnet.render.figures import figure_svg
+from graphnet.training.report import format_records
 
 Reason: TypeAlias = Literal["epochs", "steps", "settle", "early_stopping", "callback"]
 
@@ -16,6 +18,9 @@ class History:
     series: dict[str, list[float]] = field(default_factory=lambda: {"loss": []})
     stopped_by: Reason | None = None  # None while the run goes on
     pending: list[str] = field(default_factory=list)  # passes that wait for training to end
+    findings: list[str] = field(default_factory=list)  # as from `Model.diagnose`, if that was run
+    # By epoch, then by layer. `graphnet train --report` measures them.
+    gradient_norms: dict[int, dict[str, float]] = field(default_factory=dict)
 
     @property
     def loss(self) -> list[float]:
@@ -36,9 +41,14 @@ class History:
             raise AttributeError(f"this history has no {name!r}. {suggest(name, series)}")
         return series[name]
 
+    def _repr_svg_(self) -> str | None:
+        return figure_svg(curves(self.series)) if self.loss else None
+
     def __str__(self) -> str:
         entries = (
             dict(zip(self.series, row, strict=True))
             for row in zip(*self.series.values(), strict=True)
         )
-        return format_table([{"epoch": number, **entry} for number, entry in enumerate(entries, 1)])
+        return format_records(
+            [{"epoch": number, **entry} for number, entry in enumerate(entries, 1)]
+        )

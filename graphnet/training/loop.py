@@ -38,13 +38,15 @@ class Loop:
         validation: Dataset | None,
         goal: Goal,
         history: History,
+        after_steps: Callable[[], None],
         after_epoch: Callable[[], bool],
     ):
         self._core, self._counters = core, core.counters
         self._source, self._validation = source, validation
-        self._goal, self._history, self._after_epoch = goal, history, after_epoch
+        self._goal, self._history = goal, history
+        self._after_steps, self._after_epoch = after_steps, after_epoch
         self._start = self._epochs_done(), core.counters.step
-        self._shield = Shield()
+        self._shield = Shield(core.backend.ranks)
 
     def run(self, progress: bool) -> Reason:
         core, counters = self._core, self._counters
@@ -64,39 +66,34 @@ class Loop:
     def _train_epoch(self, draw: Callable[[], None]) -> Reason | None:
         """Trains to the end of the epoch, or as much of it as the goal and the rules allow."""
         self._source.open_epoch()
-        settled = self._make_steps(draw)
-        entry = self._measure()
-        self._history.record(entry)
-        is_over = self._source.is_exhausted
+        self._make_steps(draw)
+        entry, is_over, history = self._measure(), self._source.is_exhausted, self._history
         with self._shield:
+            history.record(entry)
             past_best = is_over and self._close_epoch(entry)
-            if settled or past_best:
+            if self._counters.settled or past_best:
+                history.stopped_by = "settle" if self._counters.settled else "early_stopping"
                 stopping.stop(self._core)
         called_off = is_over and self._after_epoch()
-        if settled or past_best:
-            return "settle" if settled else "early_stopping"
-        return "callback" if called_off else None
+        return history.stopped_by or ("callback" if called_off else None)
 
-    def _make_steps(self, draw: Callable[[], None]) -> bool:
-        """Says whether the loss has settled."""
+    def _make_steps(self, draw: Callable[[], None]) -> None:
         counters, source = self._counters, self._source
-        settled = False
-        while not settled and counters.step < self._goal.step and source.has_more():
+        while not counters.settled and counters.step < self._goal.step and source.has_more():
             most_steps = self._goal.step - counters.step
             with self._shield:
                 made = source.train(min(most_steps, stopping.steps_left_in_window(self._core)))
-                settled = self._count(made)
+                self._count(made)
             if made.explain_refusal:
                 raise made.explain_refusal()
+            self._after_steps()
             draw()
-        return settled
 
-    def _count(self, made: Made) -> bool:
-        """Adds steps to the epoch's mean loss, and says whether the loss has settled."""
+    def _count(self, made: Made) -> None:
         counters = self._counters
         counters.loss_sum = added_in_order(counters.loss_sum, made.losses * made.rows)
         counters.row += int(made.rows.sum())
-        return stopping.has_settled(self._core, made.losses)
+        counters.settled = stopping.has_settled(self._core, made.losses)
 
     def _measure(self) -> dict[str, float]:
         scores = {} if self._validation is None else evaluate(self._core, self._validation)
@@ -128,4 +125,4 @@ class Loop:
         if counters.row:
             figures["loss"] = counters.loss_sum / counters.row
         shown = "  ".join(f"{name} {value:.4g}" for name, value in figures.items())
-        return done, f"epoch {counters.run_epochs + bool(counters.row)}  {shown}"
+        return done, f"epoch {counters.epochs_begun}  {shown}"

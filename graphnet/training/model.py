@@ -16,9 +16,11 @@ from graphnet.data import Dataset, Encoding, Label
 from graphnet.data.idx import Part
 from graphnet.errors import DataError, SpecError, suggest
 from graphnet.graph import Graph, build_graph
+from graphnet.render import preview
 from graphnet.spec import PassSpec, Spec, SpecLike
-from graphnet.training import files, inference, saved, steps
+from graphnet.training import files, health, inference, saved, steps
 from graphnet.training.arrays import ReadOnlyWeights, Values
+from graphnet.training.checkpoints import Checkpoints
 from graphnet.training.comparison import main_program, random_batch
 from graphnet.training.core import Core
 from graphnet.training.costs import Costs
@@ -62,14 +64,19 @@ class Model:
         row_weights: ArrayLike | None = None,
         callbacks: Sequence[Callback] = (),
         before_pass: Callable[[Model], object] | None = None,
+        checkpoints: Checkpoints | None = None,
         progress: bool | None = None,
+        diagnose: bool | None = None,
     ) -> History:
         """Trains `epochs` or `steps` more, or else to the end of what `spec.train` asks for.
 
         `x` may also be an iterable of batches or rows, or None for the spec's data.
+        `diagnose` warns of layers that no longer learn; left out, it goes with `progress`.
         """
-        progress = is_watched() if progress is None else progress
-        fit = Fit(self, epochs, steps, batch_size, shuffle, callbacks, before_pass, progress)
+        progress = self._shows_progress(progress)
+        diagnose = progress if diagnose is None else diagnose
+        hooks = callbacks, before_pass, checkpoints
+        fit = Fit(self, epochs, steps, batch_size, shuffle, *hooks, progress, diagnose)
         with self._lock:
             return fit.run(x, y, row_weights, validation)
 
@@ -138,6 +145,11 @@ class Model:
         """Each node's value and gradient in the next step. Changes nothing."""
         with self._lock:
             return steps.trace(self.core, self._examples(x, y, row_weights))
+
+    def diagnose(self, x: object, y: object = None) -> list[str]:
+        """Dead ReLUs, saturated sigmoids and vanishing gradients, layer by layer."""
+        with self._lock:
+            return health.diagnose(self.core, self._examples(x, y, None))
 
     def curvature(
         self,
@@ -258,7 +270,7 @@ class Model:
     ) -> Model:
         """A new model, made by running a pass on this one."""
         entry, model = PassSpec.of(name, **options), self.copy()
-        progress = is_watched() if progress is None else progress
+        progress = self._shows_progress(progress)
         return apply_pass(
             model, entry, gather_examples(model.core, x, y, None, validation, progress)
         )
@@ -288,7 +300,9 @@ class Model:
         return model
 
     def save(self, path: files.PathName, optimizer: bool = True) -> None:
-        """`optimizer=False` leaves out what only resuming needs."""
+        """`optimizer=False` leaves out what only resuming needs. Of ranks, the first writes."""
+        if not self.backend.ranks.is_first:
+            return
         with self._lock:
             contents = saved.pack(self.core, optimizer)
         files.write(path, contents)
@@ -304,6 +318,12 @@ class Model:
         parameters = sum(prod(array.dims) for array in arrays if array.trainable)
         name = f" {self.spec.name!r}" if self.spec.name else ""
         return f"<Model{name}: {parameters:,} parameters, {self.core.counters.step:,} steps>"
+
+    def _shows_progress(self, asked: bool | None) -> bool:
+        return self.backend.ranks.is_first and (is_watched() if asked is None else asked)
+
+    def _repr_svg_(self) -> str | None:
+        return preview(self.layers)
 
     def _examples(self, x: object, y: object, row_weights: object, part: Part = "train") -> Dataset:
         require_loss(self.core.graph)

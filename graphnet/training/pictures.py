@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from graphnet.errors import GraphnetError
-from graphnet.render.charts import draw_features, draw_sparsity
+from graphnet.render import charts
+from graphnet.render.figures import write_figure
 from graphnet.training.files import PathName
 from graphnet.training.model import Model
 
@@ -25,9 +26,9 @@ def plot(
     if view == "sparsity":
         if len({tuple(report["rows"][0]) for report in reports}) > 1:
             raise GraphnetError("these models have different metrics, so they share no chart.")
-        draw_sparsity(reports, title, Path(path))
+        write_figure(charts.sparsity(reports, title), Path(path))
     elif "ranking" in reports[0]["summary"]:
-        draw_features(reports[0], title, Path(path))
+        write_figure(charts.features(reports[0], title), Path(path))
     else:
         raise _no_report("a ranking of its features", ', level="feature"')
 

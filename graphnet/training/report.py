@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel, ConfigDict, field_validator
 
+from graphnet.text import format_table
+
 _MOST_ROWS = 30  # that are printed of a table in the summary
 
 
@@ -29,14 +31,12 @@ class Report(BaseModel):
 
     def __str__(self) -> str:
         summary = "\n".join(starmap(_entry, self.summary.items()))
-        return "\n".join(filter(None, [self.title, format_table(self.rows), summary]))
+        return "\n".join(filter(None, [self.title, format_records(self.rows), summary]))
 
 
-def format_table(rows: Sequence[Mapping[str, object]]) -> str:
+def format_records(rows: Sequence[Mapping[str, object]]) -> str:
     columns = list(dict.fromkeys(key for row in rows for key in row))
-    table = [columns, *([_cell(row.get(column)) for column in columns] for row in rows)]
-    widths = [max(map(len, cells)) for cells in zip(*table, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, cells, widths)).rstrip() for cells in table).rstrip()
+    return format_table(columns, ([cell_text(row.get(key)) for key in columns] for row in rows))
 
 
 def _entry(key: str, value: object) -> str:
@@ -44,15 +44,15 @@ def _entry(key: str, value: object) -> str:
     match value:
         case [dict(), *_] if all(isinstance(row, dict) for row in value):
             more = len(value) - _MOST_ROWS
-            lines = format_table(value[:_MOST_ROWS]) + f"\n… and {more:,} more" * (more > 0)
+            lines = format_records(value[:_MOST_ROWS]) + f"\n… and {more:,} more" * (more > 0)
         case dict() if any(isinstance(entry, list | str) for entry in value.values()):
-            lines = "\n".join(f"{name}: {_cell(entry)}" for name, entry in value.items())
+            lines = "\n".join(f"{name}: {cell_text(entry)}" for name, entry in value.items())
         case _:
-            return f"{key}: {_cell(value)}"
+            return f"{key}: {cell_text(value)}"
     return f"{key}:\n{indent(lines, '  ')}"
 
 
-def _cell(value: object) -> str:
+def cell_text(value: object) -> str:
     match value:
         case None:
             return "-"
@@ -63,9 +63,9 @@ def _cell(value: object) -> str:
         case float():
             return f"{value:.4g}"
         case list():
-            return ", ".join(map(_cell, value))
+            return ", ".join(map(cell_text, value))
         case dict():
-            return ", ".join(f"{key} {_cell(entry)}" for key, entry in value.items())
+            return ", ".join(f"{key} {cell_text(entry)}" for key, entry in value.items())
     return str(value)
 
 

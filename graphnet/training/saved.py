@@ -22,6 +22,7 @@ from graphnet.training.sparse_form import is_sparse, pack_mask, spread, unpack_m
 
 SHELF = "shelf/"
 KEPT = "kept/"
+MARKED = "(marked)/"  # in a checkpoint: the arrays of the model that a pass is working on
 
 
 class State(BaseModel):
@@ -41,7 +42,7 @@ def pack(core: Core, optimizer: bool = True) -> Contents:
     arrays, counters = core.arrays, core.counters
     values = arrays.read(arrays.weights)
     if optimizer:
-        values |= arrays.read(arrays.slots) | _prefixed(SHELF, arrays.shelf)
+        values |= arrays.read(arrays.slots) | prefixed(SHELF, arrays.shelf)
     else:
         counters = replace(counters, optimizer_steps=0, early=Patience(), showing_best=False)
     state = State(
@@ -65,6 +66,7 @@ def unpack(
     dtype: DTypeLike | None,
     threads: int | None,
     tf32: bool,
+    comm: object = None,
 ) -> Core:
     """`source` names the file in errors. With no `dtype`, the model keeps the one it had."""
     try:
@@ -73,7 +75,7 @@ def unpack(
     except (KeyError, ValueError) as error:
         raise ModelFileError(f"{source} has metadata that cannot be read: {error}") from error
     require_installed(state.plugins, source)
-    backend = Backend(name, jit, state.dtype if dtype is None else dtype, threads, tf32)
+    backend = Backend(name, jit, state.dtype if dtype is None else dtype, threads, tf32, comm)
     try:
         return _core(contents.arrays, document, state, backend)
     except (SpecError, DataError) as error:
@@ -93,9 +95,9 @@ def _core(stored: Values, document: object, state: State, backend: Backend) -> C
     core = Core(graph, backend, values, state.counters, state.encoding)
     others = {name: value for name, value in values.items() if name not in graph.arrays}
     core.set_masks(masks)
-    core.arrays.shelf = core.arrays.checked(_under(SHELF, others))
+    core.arrays.shelf = core.arrays.checked(under(SHELF, others))
     core.arrays.set_slots(
-        {name: value for name, value in others.items() if not name.startswith(SHELF)}
+        {name: value for name, value in others.items() if not name.startswith((SHELF, MARKED))}
     )
     core.split, core.report = state.split, state.report
     return core
@@ -120,7 +122,7 @@ def _with_pruned(stored: Values, graph: Graph) -> tuple[Values, Values]:
         for name, array in graph.arrays.items()
         if MASK + name in values
     }
-    for name, kept in _under(KEPT, stored).items():
+    for name, kept in under(KEPT, stored).items():
         if KEPT + name not in graph.arrays:
             del values[KEPT + name]
             values[name] = spread(name, kept, _mask_for(name, masks))
@@ -138,11 +140,11 @@ def _without_path(spec: Spec) -> Spec:
     return spec.replace(data=spec.data.replace(path=None)) if spec.data else spec
 
 
-def _prefixed(prefix: str, values: Values) -> Values:
+def prefixed(prefix: str, values: Values) -> Values:
     return {prefix + name: value for name, value in values.items()}
 
 
-def _under(prefix: str, values: Values) -> Values:
+def under(prefix: str, values: Values) -> Values:
     return {
         name.removeprefix(prefix): value
         for name, value in values.items()

@@ -54,7 +54,7 @@ def is_past_its_best(core: Core, val_loss: float) -> bool:
 
 def stop(core: Core) -> None:
     """A rule has ended the run, so the best weights come back for good."""
-    core.counters.stopped = True
+    core.counters.stopped, core.counters.settled = True, False
     restore_best(core)
     forget_best(core)
 

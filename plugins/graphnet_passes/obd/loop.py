@@ -3,12 +3,13 @@
 from dataclasses import dataclass
 from functools import cached_property, partial
 from math import ceil
+from typing import Any
 
 import graphnet as gn
 from graphnet_passes.obd.budget import Budget
 from graphnet_passes.obd.level import Level, Ranking
 from graphnet_passes.obd.options import BUDGETS, Options
-from graphnet_passes.obd.plan import SEARCH_DEPTH, Effort, Plan, Schedule, Search
+from graphnet_passes.obd.plan import Effort, Plan, Schedule, Search
 from graphnet_passes.obd.ranking import Ranker
 from graphnet_passes.obd.removal import Features, Units
 from graphnet_passes.obd.report import Reporter, Round
@@ -16,6 +17,7 @@ from graphnet_passes.obd.retraining import Retraining
 from graphnet_passes.obd.weights import Weights
 
 _LEVELS: dict[str, type[Level]] = {"weight": Weights, "unit": Units, "feature": Features}
+_LIKELY_SHARE = 0.1  # what a search is expected to leave
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,10 @@ class State:
     student: gn.Model
     level: Level
     rounds: tuple[Round, ...]  # round 0 is the model as it came
+
+    def notes(self) -> dict[str, Any]:
+        """All but the student, for a checkpoint."""
+        return {"level": vars(self.level), "rounds": self.rounds}
 
 
 class Pruning:
@@ -58,6 +64,10 @@ class Pruning:
     def start(self) -> State:
         first = Round(self._present, None, None, self._original.evaluate(self._judged))
         return State(self._retraining.student(self._share_left), self._level, (first,))
+
+    def restore(self, student: gn.Model, notes: dict[str, Any]) -> State:
+        rounds = tuple(Round(*each) for each in notes["rounds"])
+        return State(student, type(self._level)(**notes["level"]), rounds)
 
     def next_round(self, state: State) -> State:
         """Uses up `state`, whose student it may change."""
@@ -93,18 +103,21 @@ class Pruning:
     def _plan(self) -> Plan:
         options = self._options
         epoch_steps = ceil(self._train.rows / self._original.spec.train.batch_size)
-        rounds, steps = Effort.for_cut(self._share_left, epoch_steps)
+        if self._goal == "max_drop":
+            rounds, steps = Effort.for_search(options.rounds, epoch_steps)
+        else:
+            rounds, steps = Effort.for_cut(self._share_left, epoch_steps)
         if options.retrain_epochs is not None:
             steps = options.retrain_epochs * epoch_steps
         if self._goal == "max_drop":
-            return Search(Effort(options.rounds or rounds, steps), self._asked)
+            return Search(Effort(rounds, steps), self._asked)
         removed = self._present - round(self._present * self._share_left)
         return Schedule(Effort(min((options.rounds or rounds) if steps else 1, removed), steps))
 
     def _first_share(self) -> float:
         """The share that will be left, as far as is known at the start."""
         if self._goal == "max_drop":
-            return SEARCH_DEPTH
+            return _LIKELY_SHARE
         if self._goal == "remove":
             return self._kept_by_share / self._present
         return self._end(self._first_ranking, self._present, 1, exact=False) / self._present

@@ -12,8 +12,11 @@ class OptimalBrainDamage(Options):
 
     def edit_model(self, model: gn.Model, data: gn.Examples) -> gn.Model:
         pruning = Pruning(self, model, data)
-        state = pruning.start()
-        for _ in with_progress(range(pruning.plan.effort.rounds), "obd", data):
+        marked = data.bookmark.last()
+        state = pruning.restore(*marked) if marked else pruning.start()
+        numbers = range(len(state.rounds), pruning.plan.effort.rounds + 1)
+        for number in with_progress(numbers, "obd", data):
             if not pruning.plan.is_over(state.rounds):
-                state = pruning.next_round(state)  # A round ends here.
+                state = pruning.next_round(state)
+                data.bookmark.mark(number, state.student, state.notes())
         return pruning.finish(state)

@@ -1,0 +1,83 @@
+"""The commands for ONNX files: export and import."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from graphnet import training
+from graphnet.cli.destinations import check_result_path, model_paths
+from graphnet.cli.display import counted, note, show_json
+from graphnet.cli.options import Force, Json, ModelFile, ModelOut, Plugins
+from graphnet.errors import GraphnetError
+
+_NUMBERS = "N[,N...]"
+
+
+def export(
+    model_file: ModelFile,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE.onnx", help="Left out, the model's own name.")
+    ] = None,
+    force: Force = False,
+    json: Json = False,
+    plugin: Plugins = None,
+) -> None:
+    """Write a model as ONNX, for other runtimes."""
+    out = out or Path(f"{model_file.stem}.onnx")
+    check_result_path(out, [model_file])
+    if out.exists() and not force:  # It may be the original of an imported model.
+        raise GraphnetError(f"{out} exists. Choose another --out, or replace it with --force.")
+    training.load(model_file).to_onnx(out)
+    if json:
+        show_json({"file": out, "bytes": out.stat().st_size})
+    else:
+        note(f"Wrote {out}.")
+
+
+def import_(
+    file: Annotated[Path, typer.Argument(metavar="FILE.onnx", help="A feed-forward model.")],
+    out: ModelOut = None,
+    divide: Annotated[
+        str | None,
+        typer.Option(metavar=_NUMBERS, help="Divide the input by this: one, or one a channel."),
+    ] = None,
+    mean: Annotated[str | None, typer.Option(metavar=_NUMBERS, help="Then subtract this.")] = None,
+    std: Annotated[str | None, typer.Option(metavar=_NUMBERS, help="Then divide by this.")] = None,
+    loss: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Left out, one that suits the output.")
+    ] = None,
+    force: Force = False,
+    json: Json = False,
+    plugin: Plugins = None,
+) -> None:
+    """Read an ONNX file as a model, and print its spec."""
+    [path] = model_paths(out, file.stem, [""], [file], force)
+    model = training.from_onnx(
+        file,
+        divide=_numbers("--divide", divide),
+        mean=_numbers("--mean", mean),
+        std=_numbers("--std", std),
+        loss=loss,
+    )
+    model.save(path, optimizer=False)
+    parameters = model.costs.parameters
+    if json:
+        show_json({"file": path, "parameters": parameters, "spec": model.spec.to_dict()})
+        return
+    typer.echo(model.spec.to_json(), nl=False)
+    if loss is None:
+        chosen = " and ".join(each.op for each in model.spec.losses)
+        note(f"The loss is {chosen}, to judge by the output. --loss names another.")
+    note(f"Wrote {path}, with {counted(parameters, 'parameter')}.")
+
+
+def _numbers(flag: str, text: str | None) -> float | list[float] | None:
+    if text is None:
+        return None
+    try:
+        return list(map(float, text.split(","))) if "," in text else float(text)
+    except ValueError:
+        raise GraphnetError(
+            f"{flag} needs a number, or one for each channel as in 0.5,0.4,0.3, not {text!r}."
+        ) from None

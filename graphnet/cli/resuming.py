@@ -1,0 +1,54 @@
+"""What `train` adds to checkpoints: where a run goes on from, and how to say so."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from graphnet import training
+from graphnet.cli.display import note
+from graphnet.errors import GraphnetError
+from graphnet.spec import Spec
+from graphnet.training import Checkpoints, files
+from graphnet.training.interrupts import INTERRUPTIONS
+from graphnet.training.run_record import RunRecord
+
+
+def resumed(spec: Spec, paths: Sequence[Path], has_length: bool) -> tuple[Spec, Path]:
+    """The spec with the length that the run is to have, and the file that it goes on from.
+
+    An unfinished run keeps its length, unless one was given. One that has been pruned and is
+    now to be longer goes on from the unpruned model.
+    """
+    path, unpruned = paths[0], paths[-1]
+    if not path.exists():
+        raise GraphnetError(f"there is no {path} to resume. To start the run, leave out --resume.")
+    record, core = RunRecord.within(files.read(path), str(path)), training.load(path).core
+    is_over = core.counters.has_finished(core.train) and not record.mark
+    if not has_length and (record.edits or not is_over):
+        length = {key: core.train.given().get(key) for key in ("epochs", "steps")}
+        spec = spec.replace(train=spec.train.replace(**length))
+    goes_back = record.edits and not core.counters.has_finished(spec.train)
+    return spec, unpruned if goes_back else path
+
+
+@contextmanager
+def telling_how_to_resume(checkpoints: Checkpoints, arguments: Sequence[str]) -> Iterator[None]:
+    try:
+        yield
+    except (*INTERRUPTIONS, GraphnetError) as error:
+        is_interrupted = isinstance(error, INTERRUPTIONS)
+        if checkpoints.position:
+            opening = "Interrupted. Saved" if is_interrupted else "The last checkpoint is"
+            note(f"{opening} {checkpoints.path}, {checkpoints.position}. To go on:")
+            note(f"  {_command(arguments, checkpoints)}")
+        elif is_interrupted:
+            note("Interrupted before the first step, so nothing was saved.")
+        raise
+
+
+def _command(arguments: Sequence[str], checkpoints: Checkpoints) -> str:
+    words = [word for word in arguments if word not in ("--force", "--resume")]
+    if not any(word.partition("=")[0] == "--out" for word in words):
+        words += ["--out", str(checkpoints.path)]
+    return shlex.join(["graphnet", *words, "--resume"])

@@ -1,0 +1,69 @@
+"""The look that all charts share, and their way into a file."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from io import BytesIO
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from graphnet.render.files import format_of, write_picture
+from graphnet.render.labels import FAINT_INK, INK
+from graphnet.text import printable
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+CHART_FORMATS = ("svg", "png", "pdf")
+COLOURS = ("#0b62a4", "#e08a00", "#7d8590", "#009e73", "#cc79a7")  # safe for colour-blind eyes
+
+_LONGEST_NAME = 32
+_STYLE: dict[Any, Any] = {
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.axisbelow": True,
+    "axes.edgecolor": FAINT_INK,
+    "axes.labelcolor": INK,
+    "axes.titlelocation": "left",
+    "grid.color": "#e5e7eb",
+    "legend.frameon": False,
+    "svg.fonttype": "none",  # Text stays text, in whatever script.
+    "text.color": INK,
+    "text.parse_math": False,  # A user's name may hold dollar signs.
+}
+
+
+@contextmanager
+def new_figure(width: float, height: float) -> Iterator[Figure]:
+    """In inches."""
+    from matplotlib import rc_context
+    from matplotlib.figure import Figure
+
+    with rc_context(_STYLE):
+        yield Figure((width, height), layout="constrained")
+
+
+def write_figure(figure: Figure, path: Path) -> None:
+    write_picture(path, _encoded(figure, format_of(path, CHART_FORMATS)))
+
+
+def figure_svg(figure: Figure) -> str:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # The viewer has fonts of its own.
+        return _encoded(figure, "svg").decode()
+
+
+def brief(name: object, most: int = _LONGEST_NAME) -> str:
+    text = printable(str(name))
+    return text if len(text) <= most else f"{text[: most - 1]}…"
+
+
+def _encoded(figure: Figure, suffix: str) -> bytes:
+    from matplotlib import rc_context
+
+    content = BytesIO()
+    with rc_context(_STYLE):
+        figure.savefig(content, format=suffix, dpi=200)
+    return content.getvalue()

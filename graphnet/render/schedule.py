@@ -1,0 +1,83 @@
+"""The forward and reverse schedules side by side, with a box for each fused group."""
+
+from collections import Counter
+from itertools import pairwise
+from typing import Any
+
+from graphnet.compiler import Phase, Schedule, Step
+from graphnet.graph import Graph
+from graphnet.graph.signatures import plural
+from graphnet.ir import ROWS
+from graphnet.render.diagram import LOOKS, new_dot
+from graphnet.render.labels import card, shape_text
+from graphnet.text import shortened
+
+_WIDTH, _GAP = 3.3, 1.5  # of a column, and between the two, in inches
+_LOOKS = {
+    Phase.FORWARD: LOOKS["layer"],
+    Phase.REVERSE: {"fillcolor": "#fdeedd", "color": "#d9822b"},
+}
+_KEPT = {"style": "dashed", "color": "#aab2be", "arrowsize": "0.5", "constraint": "false"}
+
+
+def schedule_dot(graph: Graph, schedule: Schedule) -> str:
+    """The forward steps run down on the left, and the reverse steps back up on the right."""
+    forward, reverse = schedule.forward, schedule.reverse
+    numbers = {step: number for number, step in enumerate(schedule.steps)}
+    ids = {step: f"s{number}" for step, number in numbers.items()}
+    dot = new_dot(graph.spec.name or "", _summary(schedule), splines="line", nodesep=str(_GAP))
+    dot.node_attr.update(width=str(_WIDTH))
+    columns = {Phase.FORWARD: forward} | ({Phase.REVERSE: reverse[::-1]} if reverse else {})
+    _add_grid(dot, columns, ids)
+    for step in forward + reverse:
+        is_fused = len(_primitives(step)) > 1
+        look = _LOOKS[step.phase] | ({} if is_fused else {"fillcolor": "white"})
+        dot.node(ids[step], _step_card(step, numbers[step]), **look)
+    for step in reverse:
+        for maker in schedule.dependencies.predecessors(step):
+            if maker.phase is Phase.FORWARD and maker.batched:
+                dot.edge(f"{ids[maker]}:e", f"{ids[step]}:w", **_KEPT)
+    return str(dot.source)
+
+
+def _add_grid(dot: Any, columns: dict[Phase, list[Step]], ids: dict[Step, str]) -> None:
+    """The columns end level, where the loss turns one into the other. The shorter is spread."""
+    height = max(map(len, columns.values()))
+    rows: list[list[str]] = [[] for _ in range(height + 1)]
+    for phase, steps in columns.items():
+        heading = card(str(phase), "", plural(len(steps), "step"))
+        dot.node(str(phase), heading, shape="plaintext", style="", group=str(phase))
+        places = [(str(phase), 0)] + [
+            (ids[step], 1 + round(number * (height - 1) / max(len(steps) - 1, 1)))
+            for number, step in enumerate(steps)
+        ]
+        for name, row in places:
+            dot.node(name, group=str(phase))
+            rows[row].append(name)
+        for (upper, start), (lower, end) in pairwise(places):
+            way = {"dir": "forward" if phase is Phase.FORWARD else "back"}
+            look = way if start else {"style": "invis"}
+            dot.edge(upper, lower, minlen=str(end - start), weight="100", **look)
+    for row in (row for row in rows if len(row) == 2):
+        with dot.subgraph(graph_attr={"rank": "same"}) as level:
+            level.edge(*row, style="invis")
+
+
+def _summary(schedule: Schedule) -> str:
+    steps = schedule.forward + schedule.reverse
+    primitives = plural(sum(len(_primitives(step)) for step in steps), "primitive")
+    summary = f"{primitives} in {plural(len(steps), 'kernel')}. Filled boxes are fused groups"
+    if not schedule.reverse:
+        return f"{summary}."
+    return f"{summary}; dashes carry rows that are kept for the reverse pass."
+
+
+def _step_card(step: Step, number: int) -> str:
+    counts = Counter(_primitives(step))
+    work = ", ".join(op + f"\xa0×{count}" * (count > 1) for op, count in counts.items())
+    shape = shape_text("rows" if size is ROWS else size for size in step.shape)
+    return card(f"{number}.  {shortened(step.nodes, 3)}", "", f"{shape}:  {work or 'copy'}")
+
+
+def _primitives(step: Step) -> list[str]:
+    return [tensor.op for tensor in step.tensors if tensor.op != "copy"]

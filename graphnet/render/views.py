@@ -1,0 +1,48 @@
+"""The pictures of a graph. Each returns DOT text, and with a path also writes that file."""
+
+from collections.abc import Mapping
+from os import PathLike
+from typing import Any, TypeAlias
+
+from graphnet.compiler import Schedule
+from graphnet.errors import SpecError
+from graphnet.graph import Graph, sketch
+from graphnet.render.diagram import Blocks, Diagram
+from graphnet.render.files import lay_out, write_dot
+from graphnet.render.saliency import saliency_looks
+from graphnet.render.schedule import schedule_dot
+from graphnet.spec import Spec
+
+Destination: TypeAlias = str | PathLike[str] | None
+
+_MOST_BOXES = 300  # in a picture that nobody has asked for by name; more are slow to lay out
+
+
+def draw(subject: Graph | Spec, path: Destination = None, blocks: Blocks | None = None) -> str:
+    return write_dot(_diagram(subject, blocks).to_dot(), path)
+
+
+def draw_schedule(graph: Graph, schedule: Schedule, path: Destination = None) -> str:
+    return write_dot(schedule_dot(graph, schedule), path)
+
+
+def draw_saliency(graph: Graph, report: Mapping[str, Any], path: Destination = None) -> str:
+    """With the saliencies that a report of `obd` holds."""
+    summary = f"weights by saliency ({report['summary']['criterion']})"
+    looks = saliency_looks(graph, report["details"]["saliency"])
+    return write_dot(Diagram(graph, blocks="open").to_dot(looks, summary), path)
+
+
+def preview(subject: Graph | Spec) -> str | None:
+    """SVG for a notebook or a page; None for a graph that is too large, or a faulty spec."""
+    try:
+        diagram = _diagram(subject, None)
+    except SpecError:
+        return None
+    return lay_out(diagram.to_dot(), "svg").decode() if diagram.boxes <= _MOST_BOXES else None
+
+
+def _diagram(subject: Graph | Spec, blocks: Blocks | None) -> Diagram:
+    if isinstance(subject, Graph):
+        return Diagram(subject, blocks=blocks)
+    return Diagram(*sketch(subject), blocks=blocks, knows_loss=subject.loss != "auto")

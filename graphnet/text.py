@@ -1,0 +1,35 @@
+"""Plain-text tables, and the pieces of text that go in them."""
+
+from collections.abc import Collection, Iterable, Sequence
+
+
+def format_table(
+    header: Sequence[str], rows: Iterable[Sequence[str]], right: Collection[str] = ()
+) -> str:
+    """`right` names the columns of numbers. Columns with nothing in them are left out."""
+    columns = [
+        _padded(list(map(printable, [name, *cells])), name in right)
+        for name, *cells in zip(header, *rows, strict=True)
+        if any(cells)
+    ]
+    return "\n".join("  ".join(cells).rstrip() for cells in zip(*columns, strict=True))
+
+
+def printable(text: str) -> str:
+    """A user's name for something cannot break a line, steer the terminal or spoil XML."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def shortened(items: Sequence[object], most: int = 4) -> str:
+    return ", ".join(
+        map(str, items if len(items) <= most else [*items[: most - 2], "…", items[-1]])
+    )
+
+
+def _padded(cells: list[str], right: bool) -> list[str]:
+    from rich.cells import cell_len
+
+    lengths = list(map(cell_len, cells))
+    width = max(lengths)
+    gaps = (" " * (width - length) for length in lengths)
+    return [gap + cell if right else cell + gap for cell, gap in zip(cells, gaps, strict=True)]
