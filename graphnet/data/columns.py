@@ -1,6 +1,6 @@
 """The rules by which a column becomes numbers. Each is plain data, saved with the model."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container, Iterable
 from typing import Annotated, Literal, NamedTuple
 
 import numpy as np
@@ -146,25 +146,30 @@ class Category(Options):
     def width(self) -> int:
         return len(self.values) + len(next(iter(self.effects.values()), ()))
 
-    def read(self, table: Table) -> Reading:
-        codes, spellings = table.words(self.name)
+    def look_up(self, spellings: Iterable[str], missing: Container[str]) -> tuple[Array, Array]:
+        """Each spelling's number of a row, and those rows. The last is for any other value."""
         known = list(dict.fromkeys([*self.values, *self.effects]))
         number_of = {key_of(value): at for at, value in enumerate(known)}
         number_of |= {value: at for at, value in enumerate(known)}
 
         def number(cell: str) -> int:
-            key = "" if key_of(cell) in table.missing else key_of(cell)
+            key = "" if key_of(cell) in missing else key_of(cell)
             return number_of.get(tidy(cell), number_of.get(key, len(known)))
 
         numbers = np.array(list(map(number, spellings)), int)
         encoded = np.eye(len(known) + 1, self.width, dtype=np.float32)
         nothing = (0.0,) * (self.width - len(self.values))
         encoded[:, len(self.values) :] = [*(self.effects.get(v, nothing) for v in known), nothing]
+        return numbers, encoded
+
+    def read(self, table: Table) -> Reading:
+        codes, spellings = table.words(self.name)
+        numbers, encoded = self.look_up(spellings, table.missing)
 
         def write(rows: slice, out: Array) -> None:
             out[:] = encoded[numbers[codes[rows]]]
 
-        unknown = np.flatnonzero(numbers == len(known))
+        unknown = np.flatnonzero(numbers == len(encoded) - 1)
         if not len(unknown):
             return Reading(write, None)
         cells, example = np.bincount(codes)[unknown].sum(), tidy(spellings[unknown[0]])

@@ -55,6 +55,8 @@ def read_images(images: list[Path], dims: Dims | None) -> Array:
 
     if dims and len(dims) == 2:
         dims = (*dims, 1)
+    if dims and len(dims) == 3 and dims[0] in _MODES and dims[2] not in _MODES:
+        return np.moveaxis(read_images(images, (*dims[1:], dims[0])), -1, 1)  # channels first
     height, width, channels = dims if dims and len(dims) == 3 else _usual_dims(images)
     if channels not in _MODES:
         raise DataError(f"an image has 1, 3 or 4 channels, but the input has {channels}.")

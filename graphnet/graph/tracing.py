@@ -43,7 +43,7 @@ def trace(graph: Graph, training: bool) -> Trace:
         try:
             with attributed_to(name):
                 if name in graph.inputs:
-                    traced.values[name] = _scaled_input(name, graph.inputs[name])
+                    traced.values[name] = scaled_input(name, graph.inputs[name])
                 elif all(source in traced.values for source in graph[name].inputs):
                     trace_node(graph, graph[name], traced, training)
         except SpecError as error:
@@ -65,7 +65,7 @@ def forward(op: Op, ctx: Context, *inputs: Tensor) -> Tensor:
     return value
 
 
-def _scaled_input(name: str, spec: Input) -> Tensor:
+def scaled_input(name: str, spec: Input) -> Tensor:
     assert spec.shape != "auto"
     check_size("a row", spec.shape)
     x = apply("input", name=f"input/{name}", dims=spec.shape, batched=True)

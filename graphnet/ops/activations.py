@@ -1,5 +1,6 @@
 """Activations. Each stays finite, and so does its gradient, however large its input is."""
 
+from math import inf
 from typing import ClassVar
 
 from pydantic import Field
@@ -76,6 +77,40 @@ class Silu(Rectifier):
 
     def forward(self, ctx: Context, x: Tensor) -> Tensor:
         return x * math.sigmoid(x)
+
+
+@register("hard_swish")
+class HardSwish(Rectifier):
+    """x · hard_sigmoid(x)."""
+
+    def forward(self, ctx: Context, x: Tensor) -> Tensor:
+        return x * math.clip(x / 6 + 0.5, 0, 1)
+
+
+@register("clamp")
+class Clamp(Rectifier):
+    """x, held between two bounds. From 0 to 6, it is ReLU6."""
+
+    min: float | None = Field(None, description="The least value; default: none.")
+    max: float | None = Field(None, description="The greatest value; default: none.")
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        return -inf if self.min is None else self.min, inf if self.max is None else self.max
+
+    def forward(self, ctx: Context, x: Tensor) -> Tensor:
+        return math.clip(x, *self.bounds)
+
+
+@register("hard_sigmoid")
+class HardSigmoid(Op):
+    """slope · x + offset, held between 0 and 1."""
+
+    slope: float = Field(1 / 6, description="The slope between the bounds.")
+    offset: float = Field(0.5, description="The value at 0.")
+
+    def forward(self, ctx: Context, x: Tensor) -> Tensor:
+        return math.clip(self.slope * x + self.offset, 0, 1)
 
 
 @register("sigmoid")

@@ -59,14 +59,19 @@ def _one_for_each_axis(x: Tensor, option: str, values: tuple[T, ...]) -> tuple[T
     return values
 
 
+def same_widths(sizes: Dims, span: Dims, stride: Dims) -> list[tuple[int, int]]:
+    """Padding for ⌈size / stride⌉ windows, with an odd element at the end."""
+    totals = [
+        max((size - 1) // step * step + extent - size, 0)
+        for size, extent, step in zip(sizes, span, stride, strict=True)
+    ]
+    return [(total // 2, total - total // 2) for total in totals]
+
+
 def padding_widths(x: Tensor, padding: Padding, span: Dims, stride: Dims) -> list[tuple[int, int]]:
-    """(before, after) for each axis. "same" gives ⌈size / stride⌉ windows, the extra at the end."""
+    """(before, after) for each axis."""
     if padding == "same":
-        totals = [
-            max((size - 1) // step * step + extent - size, 0)
-            for size, extent, step in zip(positions(x), span, stride, strict=True)
-        ]
-        return [(total // 2, total - total // 2) for total in totals]
+        return same_widths(positions(x), span, stride)
     if isinstance(padding, tuple):
         pairs = tuple((width, width) if isinstance(width, int) else width for width in padding)
         return list(_one_for_each_axis(x, "padding", pairs))

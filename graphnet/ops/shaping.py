@@ -5,7 +5,7 @@ from pydantic import Field
 from graphnet import math
 from graphnet.errors import ShapeError
 from graphnet.ir import Dims, Tensor, describe
-from graphnet.ops.axes import Whole, from_end
+from graphnet.ops.axes import Whole, Width, from_end
 from graphnet.plugin import Context, Op, register
 
 
@@ -60,6 +60,17 @@ class Slice(Op):
             raise ShapeError("`step` cannot be 0")
         later_axes = [slice(None)] * (-1 - from_end(x, self.axis))
         return x[..., self.start : self.stop : self.step, *later_axes]
+
+
+@register("pad")
+class Pad(Op):
+    """x, with a margin around its first axes."""
+
+    widths: tuple[tuple[Width, Width], ...] = Field(description="[before, after] for each axis.")
+    value: float = Field(0.0, description="What the margin holds.")
+
+    def forward(self, ctx: Context, x: Tensor) -> Tensor:
+        return math.pad(x, self.widths, self.value)
 
 
 @register("concat")
