@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from graphnet.cli import answers, catalogue, inspection, pictures, training
+from graphnet.cli import answers, catalogue, inspection, interchange, pictures, training
 from graphnet.cli.display import announce
 from graphnet.cli.options import Plugins
 from graphnet.cli.pass_flags import with_flags_of
@@ -46,6 +46,8 @@ def _app() -> typer.Typer:
     app.command("render")(pictures.render)
     app.command("compare")(inspection.compare)
     app.command("profile")(inspection.profile)
+    app.command("export")(interchange.export)
+    app.command("import")(interchange.import_)
     app.command("schema")(catalogue.schema)
     app.command("plugins")(catalogue.plugins)
     return app

@@ -26,8 +26,7 @@ def export(
     """Write a model as ONNX, for other runtimes."""
     out = out or Path(f"{model_file.stem}.onnx")
     check_result_path(out, [model_file])
-    if out.exists() and not force:  # It may be the original of an imported model.
-        raise GraphnetError(f"{out} exists. Choose another --out, or replace it with --force.")
+    _require_free(out, force)  # It may be the original of an imported model.
     training.load(model_file).to_onnx(out)
     if json:
         show_json({"file": out, "bytes": out.stat().st_size})
@@ -52,6 +51,7 @@ def import_(
     plugin: Plugins = None,
 ) -> None:
     """Read an ONNX file as a model, and print its spec."""
+    _require_free(out, force)
     [path] = model_paths(out, file.stem, [""], [file], force)
     model = training.from_onnx(
         file,
@@ -70,6 +70,11 @@ def import_(
         chosen = " and ".join(each.op for each in model.spec.losses)
         note(f"The loss is {chosen}, to judge by the output. --loss names another.")
     note(f"Wrote {path}, with {counted(parameters, 'parameter')}.")
+
+
+def _require_free(out: Path | None, force: bool) -> None:
+    if out and out.is_file() and not force:
+        raise GraphnetError(f"{out} exists. Choose another --out, or replace it with --force.")
 
 
 def _numbers(flag: str, text: str | None) -> float | list[float] | None:

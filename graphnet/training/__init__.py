@@ -1,6 +1,6 @@
 """Models: making, training, asking, saving and loading them."""
 
-from graphnet.training.api import compare, compile, load, profile, render
+from graphnet.training.api import compare, compile, from_onnx, load, profile, render
 from graphnet.training.checkpoints import Checkpoints
 from graphnet.training.comparison import Comparison
 from graphnet.training.examples import Examples
@@ -21,6 +21,7 @@ __all__ = [
     "Report",
     "compare",
     "compile",
+    "from_onnx",
     "is_model_file",
     "load",
     "plot",

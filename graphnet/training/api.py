@@ -15,6 +15,7 @@ from graphnet.spec import SpecLike, load_spec
 from graphnet.training import files, saved
 from graphnet.training.comparison import Comparison, compare_backends, random_batch
 from graphnet.training.core import Core
+from graphnet.training.interchange import PerChannel, import_onnx
 from graphnet.training.lessons import graph_for, with_data
 from graphnet.training.model import Model
 from graphnet.training.pictures import pruning_report
@@ -63,6 +64,26 @@ def load(
     """A saved model, in the float type that it had unless `dtype` is given."""
     contents = ranks_of(comm).from_first("load a model", lambda: files.read(path))
     return Model(saved.unpack(contents, str(path), backend, jit, dtype, threads, tf32, comm))
+
+
+def from_onnx(
+    path: files.PathName,
+    *,
+    divide: PerChannel = None,
+    mean: PerChannel = None,
+    std: PerChannel = None,
+    loss: object = None,
+    backend: str = "numpy",
+    jit: bool = True,
+    dtype: DTypeLike = "float32",
+    threads: int | None = None,
+) -> Model:
+    """A model that takes the file's inputs, laid out as they are there.
+
+    `loss` is a loss's name, or as in a spec. Left out, it is one that suits the output.
+    """
+    scaling = {"divide": divide, "mean": mean, "std": std}
+    return Model(import_onnx(path, scaling, loss, Backend(backend, jit, dtype, threads)))
 
 
 def render(

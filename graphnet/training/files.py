@@ -36,8 +36,11 @@ def encode(contents: Contents) -> bytes:
 
 
 def write(path: PathName, contents: Contents) -> None:
+    write_bytes(path, encode(contents))
+
+
+def write_bytes(path: PathName, data: bytes) -> None:
     """Whatever happens, `path` holds either the old file or the whole new one."""
-    data = encode(contents)
     with _writing(path) as target:
         _replace(target, data)
 

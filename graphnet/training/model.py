@@ -27,6 +27,7 @@ from graphnet.training.costs import Costs
 from graphnet.training.examples import gather_examples
 from graphnet.training.fit import Callback, Fit
 from graphnet.training.history import History
+from graphnet.training.interchange import export_onnx
 from graphnet.training.passes import apply_pass
 from graphnet.training.programs import require_loss
 from graphnet.training.progress import is_watched
@@ -306,6 +307,12 @@ class Model:
         with self._lock:
             contents = saved.pack(self.core, optimizer)
         files.write(path, contents)
+
+    def to_onnx(self, path: files.PathName) -> None:
+        """Writes what `predict` computes, for other runtimes. Of ranks, the first writes."""
+        if self.backend.ranks.is_first:
+            with self._lock:
+                export_onnx(self.core, path)
 
     def __reduce__(self) -> tuple[Callable[..., Model], tuple[object, ...]]:
         backend = self.backend
