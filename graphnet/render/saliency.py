@@ -10,8 +10,8 @@ import numpy as np
 from graphnet.graph import Graph
 from graphnet.render.labels import FAINT_INK, card
 
-_COLD, _HOT = np.array([255, 247, 236]), np.array([252, 160, 100])
-_BAR, _BAR_WIDTH, _BAR_HEIGHT = "#8c2d04", 13, 34
+_COLD, _HOT = np.array([255, 247, 236]), np.array([253, 190, 140])
+_BAR, _BAR_WIDTH, _BAR_HEIGHT = "#8c2d04", 9, 34
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 _GREY = {"fillcolor": "#f5f6f8", "color": "#9aa3b0"}
 
@@ -28,13 +28,13 @@ def saliency_looks(
 
     looks = {node.name: _GREY | {"label": card(node.name, node.op)} for node in graph.nodes}
     for node, names in arrays.items():
-        counts = np.sum([profiles[name]["decades"] for name in names], axis=0)
+        counts = np.sum([profiles[name]["counts"] for name in names], axis=0)
         size = sum(prod(graph.arrays[name].dims) for name in names)
         notes = (
             f"{counts.sum():,} of {size:,} weights ({100 * counts.sum() / size:.3g}%)",
             f"{sums[node] / total:.0%} of the saliency",
         )
-        bars = _histogram(counts.tolist(), profiles[names[0]]["top"])
+        bars = _histogram(counts.tolist(), *profiles[names[0]]["powers"])
         colour = (_COLD + (_HOT - _COLD) * sums[node] / most).astype(np.uint8)
         looks[node] = {
             "label": card(node, graph[node].op, *notes, below=bars),
@@ -44,13 +44,13 @@ def saliency_looks(
     return looks
 
 
-def _histogram(counts: Sequence[int], top: int) -> str:
-    """A bar for each power of ten. The first also holds all that is smaller."""
+def _histogram(counts: Sequence[int], low: int, high: int) -> str:
+    """From 10^low to 10^high. The first bar also holds all that is smaller."""
     bars = "".join(_bar(round(_BAR_HEIGHT * count / (max(counts) or 1))) for count in counts)
     half = len(counts) // 2
     ticks = (
-        _tick(f"≤ {_power(top - len(counts) + 1)}", "LEFT", half),
-        _tick(_power(top), "RIGHT", len(counts) - half),
+        _tick(f"≤ {_power(low)}", "LEFT", half),
+        _tick(_power(high), "RIGHT", len(counts) - half),
     )
     return (
         '<TABLE BORDER="0" CELLSPACING="1" CELLPADDING="0">'
@@ -60,7 +60,10 @@ def _histogram(counts: Sequence[int], top: int) -> str:
 
 def _bar(height: int) -> str:
     size = f'FIXEDSIZE="TRUE" WIDTH="{_BAR_WIDTH}" HEIGHT="{max(height, 1)}"'
-    return f'<TD {size} VALIGN="BOTTOM" BGCOLOR="{_BAR if height else "#d9c3ae"}"></TD>'
+    bar = f'<TR><TD {size} BGCOLOR="{_BAR if height else "#c9ab90"}"></TD></TR>'
+    return (
+        f'<TD VALIGN="BOTTOM"><TABLE BORDER="0" CELLSPACING="0" CELLPADDING="0">{bar}</TABLE></TD>'
+    )
 
 
 def _tick(text: str, side: str, columns: int) -> str:

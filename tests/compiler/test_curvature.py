@@ -63,3 +63,33 @@ def test_many_outputs_and_a_tied_weight(loss):
     rng = np.random.default_rng(0)
     x, y = rng.normal(size=(6, 37)), rng.dirichlet(np.ones(37), 6)
     assert_curvature_is_exact(gn.compile(spec, dtype="float64", jit=False), x, y, rng)
+
+
+def scalar_model(*nodes):
+    return gn.compile(
+        {"inputs": {"x": {"shape": [2]}}, "nodes": nodes, "loss": {"op": "mse"}}, dtype="float64"
+    )
+
+
+@pytest.mark.parametrize("rows", [1, 300])
+def test_it_is_the_diagonal_and_not_the_row_sums(rows):
+    model = scalar_model({"name": "y", "op": "dense", "units": 1, "bias": False})
+    found = model.curvature(np.ones((rows, 2)), np.arange(rows))
+    np.testing.assert_allclose(found["y.weight"], [[2], [2]])
+
+
+def test_it_is_positive_where_the_second_derivative_is_not():
+    model = scalar_model({"name": "y", "op": "dense", "units": 1, "activation": "tanh", "init": 1})
+    found = model.curvature([[1, 0]], [-1])
+    assert found["y.weight"][0, 0] == pytest.approx(0.3528, abs=5e-5)
+
+
+def test_row_order_does_not_matter_and_sampling_comes_close():
+    hidden = {"name": "h", "op": "dense", "units": 3, "activation": "tanh"}
+    model = scalar_model(hidden, {"name": "y", "op": "dense", "units": 5})
+    x, y = np.split(np.random.default_rng(0).normal(size=(20_000, 7)), [2], axis=1)
+    exact, backward = model.curvature(x, y), model.curvature(x[::-1], y[::-1])
+    for name, sampled in model.curvature(x, y, sampled=True).items():
+        np.testing.assert_allclose(backward[name], exact[name])
+        np.testing.assert_allclose(sampled, exact[name], rtol=0.06)
+    assert not np.allclose(model.curvature(x, y, sampled=True)["h.weight"], exact["h.weight"])

@@ -240,7 +240,7 @@ def test_the_report_as_json_and_as_a_table(trained):
     assert before["latency_ms"] > 0 < after["latency_ms"]
     assert {row["name"]: row["after"] for row in summary["layers"]} == left(result)
     counted = {
-        name: sum(each["decades"]) for name, each in result.report.details["saliency"].items()
+        name: sum(each["counts"]) for name, each in result.report.details["saliency"].items()
     }
     assert counted == left(result)
     lines = [line.split() for line in str(result.report).splitlines()]

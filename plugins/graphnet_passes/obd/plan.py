@@ -7,12 +7,12 @@ from typing import NamedTuple, Protocol, Self
 
 from graphnet_passes.obd.report import Round, largest_fall, last_kept
 
-SEARCH_DEPTH = 1 / 32  # the share left that a search is given effort for, since none is known
-
 _FINAL_SHARE = 0.3  # of the retraining: what follows the last cut, while the rate decays
 _STEPS_A_HALVING = 200  # the least; an epoch of a small data set is over too soon
 _FIRST_STRIDE = 0.7  # the share that a search keeps in a round, until it first fails
 _MOST_FAILURES = 4
+_MOST_TRIES = 20
+_EPOCHS_A_TRY = 3
 
 
 class Effort(NamedTuple):
@@ -23,8 +23,13 @@ class Effort(NamedTuple):
     def for_cut(cls, share_left: float, epoch_steps: int) -> Self:
         """Each halving is harder to recover from than the one before."""
         halvings = -log2(share_left)
-        epochs = 4 + halvings**2
+        epochs = 4 + 1.5 * halvings**2
         return cls(ceil(6 * halvings), ceil(max(epochs * epoch_steps, _STEPS_A_HALVING * halvings)))
+
+    @classmethod
+    def for_search(cls, tries: int | None, epoch_steps: int) -> Self:
+        tries = tries or _MOST_TRIES
+        return cls(tries, tries * max(_EPOCHS_A_TRY * epoch_steps, _STEPS_A_HALVING))
 
 
 class Plan(Protocol):

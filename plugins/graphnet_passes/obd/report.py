@@ -4,6 +4,7 @@ import json
 import time
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from math import ceil, floor
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from graphnet_passes.statistics import Values
 
 _TIMED_ROWS = 256
 _TIMED_CALLS = 7
-_DECADES = 10  # in a histogram of saliencies
+_BINS = 16  # in a histogram of saliencies
 _WIDEST = -1.2345e-100  # of the numbers in a report
 _SPARE_BYTES = 256  # for what a file gains after the pass, such as the passes still to come
 
@@ -58,11 +59,11 @@ class Reporter:
     @cached_property
     def _draft_bytes(self) -> tuple[int, int]:
         """Of a report that is as long as can be: without its rows, and of one row."""
-        model = self._original
+        model, weights = self._original, self._original.weights
         metrics = dict.fromkeys(model.evaluate(self._timed), _WIDEST)
         row = Round(sum(self._level.present(model).values()), _WIDEST, _WIDEST, metrics)
         profiles = {
-            name: {"sum": _WIDEST, "top": -100, "decades": [model.weights[name].size] * _DECADES}
+            name: {"sum": _WIDEST, "powers": [-100, -99], "counts": [weights[name].size] * _BINS}
             for name in model.prunable
         }
         draft = self._report(model, self._level, [row], self._before, profiles)
@@ -154,21 +155,22 @@ def _measure(model: gn.Model, rows: gn.Dataset) -> dict[str, float]:
 
 
 def _profiles(model: gn.Model, saliency: Values) -> dict[str, object]:
-    """Each array's sum, and how many of its weights lie in each power of ten up to 10^top."""
+    """Each array's sum, and a histogram on a log scale that all share. Its first bin is open."""
     masks = model.masks
     left = {name: values[masks.get(name, True)].ravel() for name, values in saliency.items()}
-    powers = {name: np.ceil(np.log10(values.clip(1e-99, 1e99))) for name, values in left.items()}
-    top = int(max(each.max(initial=-99) for each in powers.values()))
-    places = {
-        name: (each - top + _DECADES - 1).clip(0).astype(int) for name, each in powers.items()
-    }
+    powers = {name: np.log10(values.clip(1e-99, 1e99)) for name, values in left.items()}
+    everything = np.concatenate([[], *powers.values()])
+    high = ceil(everything.max(initial=-99))
+    low = floor(
+        np.quantile(np.append(everything[everything > -99], high - 1), 0.02, method="lower")
+    )
     return {
         name: {
-            "sum": float(values.sum()),
-            "top": top,
-            "decades": np.bincount(places[name], minlength=_DECADES).tolist(),
+            "sum": float(left[name].sum()),
+            "powers": [low, high],
+            "counts": np.histogram(each.clip(low), _BINS, (low, high))[0].tolist(),
         }
-        for name, values in left.items()
+        for name, each in powers.items()
     }
 
 

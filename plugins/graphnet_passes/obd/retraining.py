@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import cached_property
-from math import prod, sqrt
+from math import log2, prod
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ import graphnet as gn
 
 _TEMPERATURE = 3.0
 _TEACHERS_SHARE = 0.9  # of a loss; the rest stays with the labels
+_HALVINGS_WITH_DROPOUT = 5
 _MOST_ANSWERS = 2**28  # numbers that are kept of a teacher's answers
 
 
@@ -37,10 +38,10 @@ class Retraining:
         return replace(self._train, targets=self._train.targets | answers)
 
     def student(self, share_left: float) -> gn.Model:
-        """Dropout falls with the root of the share that is to be left: cuts regularise too."""
-        spec = self._teacher.spec
+        """A thin network has nothing to spare for dropout, so a deep cut gets less or none."""
+        spec, noise = self._teacher.spec, max(1 + log2(share_left) / _HALVINGS_WITH_DROPOUT, 0)
         nodes = [
-            node.replace(rate=_rate(node) * sqrt(share_left)) if node.op == "dropout" else node
+            node.replace(rate=_rate(node) * noise) if node.op == "dropout" else node
             for node in spec.nodes
         ]
         losses = [part for loss in spec.losses for part in self._with_teacher(loss)]
