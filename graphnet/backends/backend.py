@@ -10,7 +10,8 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from graphnet.backends import cuda
 from graphnet.backends.executable import Executable, Interpreter
-from graphnet.backends.llvm import MAX_THREADS, NativeExecutable, usable_cores
+from graphnet.backends.llvm import MAX_THREADS, NativeExecutable
+from graphnet.backends.llvm.cores import own_cores
 from graphnet.backends.memory import Memory, aligned_zeros
 from graphnet.backends.mpi import MpiRanks, SharedExecutable, ranks_of
 from graphnet.backends.ranks import Ranks
@@ -46,7 +47,7 @@ class Backend:
         if dtype not in _FLOAT_TYPES:
             raise BackendError(f"dtype must be 'float32' or 'float64', not {dtype!r}")
         if threads is None:
-            threads = min(ranks.threads or usable_cores(), MAX_THREADS)
+            threads = min(own_cores(), MAX_THREADS)
         if not (isinstance(threads, int | np.integer) and 1 <= threads <= MAX_THREADS):
             raise BackendError(f"threads must be from 1 to {MAX_THREADS}, not {threads!r}")
         if tf32 and not (name == "cupy" and jit and np.dtype(dtype) == np.float32):

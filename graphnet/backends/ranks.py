@@ -13,7 +13,6 @@ class Ranks:
 
     rank = 0
     size = 1
-    threads: int | None = None  # each rank's share of its host's cores
 
     def __init__(self, shares_rows: bool):
         self.shares_rows = shares_rows  # whether schedules get their all-reduces

@@ -10,7 +10,7 @@ from graphnet import training
 from graphnet.backends import capacity_for, emit_cuda, emit_llvm
 from graphnet.cli.display import counted, show_heading, show_json, show_table
 from graphnet.cli.options import Json, Mpi, Plugins, Source
-from graphnet.cli.ranks import ranks_to_show
+from graphnet.cli.ranks import model_to_show
 from graphnet.compiler import Schedule
 from graphnet.graph import Graph, build_graph, sketch
 from graphnet.spec import load_spec
@@ -57,7 +57,7 @@ def compile_(
     plugin: Plugins = None,
 ) -> None:
     """Print the forward, reverse and update schedules, or the generated code."""
-    model = _model_of(source, ranks_to_show(mpi))
+    model = model_to_show(source, mpi)
     schedule = model.schedule
     if emit is None:
         _show_schedule(schedule, json)
@@ -112,9 +112,8 @@ def profile(
         typer.echo(report)
 
 
-def _model_of(source: Path, comm: object = None) -> Model:
-    make = training.load if is_model_file(source) else training.compile
-    return make(source, comm=comm)
+def _model_of(source: Path) -> Model:
+    return training.load(source) if is_model_file(source) else training.compile(source)
 
 
 def _graph_of(source: Path) -> Graph:

@@ -9,7 +9,8 @@ import typer
 from graphnet import training
 from graphnet.cli.destinations import check_result_path
 from graphnet.cli.display import note, show_json
-from graphnet.cli.options import Json, Plugins, Source, Target
+from graphnet.cli.options import Json, Mpi, Plugins, Source, Target
+from graphnet.cli.ranks import model_to_show
 from graphnet.errors import GraphnetError
 from graphnet.training import Model, is_model_file
 
@@ -40,6 +41,7 @@ def render(
         typer.Option(metavar="DATA", help="Rank weights or features on this, without pruning."),
     ] = None,
     target: Target = None,
+    mpi: Mpi = False,
     json: Json = False,
     plugin: Plugins = None,
 ) -> None:
@@ -50,8 +52,12 @@ def render(
         raise GraphnetError("--data serves only --view saliency and --view features.")
     if blocks and view is not View.GRAPH:
         raise GraphnetError("--blocks serves only --view graph.")
+    if mpi and view is not View.SCHEDULE:
+        raise GraphnetError("--mpi serves only --view schedule.")
     dot = None
-    if view is View.GRAPH or view is View.SCHEDULE:
+    if view is View.SCHEDULE:
+        dot = training.render(model_to_show(source, mpi), out, view.value)
+    elif view is View.GRAPH:
         subject = training.load(source) if is_model_file(source) else source
         dot = training.render(subject, out, view.value, blocks)
     elif view is View.SALIENCY:

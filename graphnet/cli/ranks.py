@@ -9,7 +9,7 @@ import typer
 
 from graphnet import training
 from graphnet.backends.mpi import MpiRanks, launched_ranks
-from graphnet.backends.ranks import ALONE, REHEARSAL, Ranks
+from graphnet.backends.ranks import REHEARSAL
 from graphnet.cli.display import note
 
 _SHARED_COMMANDS = ("train", "prune", "evaluate")
@@ -48,9 +48,10 @@ def load_on_ranks(file: Path, backend: str) -> training.Model:
     return training.load(file, backend=backend, comm=launched_ranks())
 
 
-def ranks_to_show(mpi: bool) -> Ranks:
-    """For a command that only shows a schedule."""
-    return REHEARSAL if mpi or launched_ranks().size > 1 else ALONE
+def model_to_show(source: Path, mpi: bool) -> training.Model:
+    """Its schedule has the all-reduces if they are asked for, or if mpiexec started this."""
+    make = training.load if training.is_model_file(source) else training.compile
+    return make(source, comm=REHEARSAL if mpi or launched_ranks().size > 1 else None)
 
 
 def on_ranks() -> str:

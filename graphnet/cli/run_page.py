@@ -35,6 +35,8 @@ def gradient_watcher(data: Dataset) -> Callback:
 
 def write_page(path: Path, title: str, model: Model, history: History, parts: Holdout) -> None:
     metrics = model.evaluate(parts.judged)
+    if not model.backend.ranks.is_first:
+        return
     figures = dict(zip(map(curves.metric_title, metrics), metric_cells(metrics), strict=True))
     figures["parameters"] = f"{model.costs.parameters:,}"
     sections = [
@@ -143,5 +145,9 @@ def _table(records: Sequence[Mapping[str, Any]]) -> Table:
     header = list(dict.fromkeys(key for record in records for key in record))
     numbers = [key for key in header if not isinstance(records[0].get(key), str)]
     return Table(
-        header, [[cell_text(each.get(key)) for key in header] for each in records], numbers
+        header, [[_cell(each.get(key)) for key in header] for each in records], numbers
     )
+
+
+def _cell(value: object) -> str:
+    return f"{value:,}" if type(value) is int else cell_text(value)

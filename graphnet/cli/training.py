@@ -112,9 +112,8 @@ def train(
     else:
         model, parts = compile_on(spec, data, target, task, held_out, backend)
     name = model.spec.name or source.stem
-    note(
-        f"{'Resuming' if resume else 'Training'} {name} on {counted(parts.train.rows, 'row')}{on_ranks()}."
-    )
+    verb = "Resuming" if resume else "Training"
+    note(f"{verb} {name} on {counted(parts.train.rows, 'row')}{on_ranks()}.")
     start = time.perf_counter()
     with telling_how_to_resume(checkpoints, context.obj):
         history = model.fit(
@@ -132,17 +131,11 @@ def train(
         write_page(report, name, model, history, parts)
         note(f"Wrote {report}.")
     note("")
-    unpruned = [(training.load(path, backend=backend), path) for path in paths[1:] if path.exists()]
+    written = [path for path in paths[1:] if model.backend.ranks.is_first and path.exists()]
+    unpruned = [(training.load(path, backend=backend), path) for path in written]
     results = [Result.of(*each, parts) for each in [*unpruned, (model, paths[0])]]
-    _show(
-        results,
-        model,
-        parts,
-        json,
-        history=history.series,
-        stopped_by=history.stopped_by,
-        findings=history.findings,
-    )
+    more = {"stopped_by": history.stopped_by, "findings": history.findings}
+    _show(results, model, parts, json, history=history.series, **more)
 
 
 def prune(

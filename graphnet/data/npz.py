@@ -1,11 +1,13 @@
 """Reads arrays from .npy and .npz files. Nothing is ever unpickled."""
 
+import tempfile
 import zipfile
 from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
 
+from graphnet.data import storage
 from graphnet.data.arrays import Array
 from graphnet.data.idx import Part
 from graphnet.errors import DataError
@@ -15,7 +17,7 @@ def read_npy(path: Path) -> Array:
     """Mapped, so that only the rows in use take memory."""
     path.stat()
     try:
-        return np.asarray(np.lib.format.open_memmap(path, mode="r"))
+        return storage.mapped(np.lib.format.open_memmap(path, mode="r"))
     except Exception as error:  # NumPy's header parser raises several kinds
         raise DataError(
             f"{path} cannot be read ({error}). It must be intact, be written by np.save, and "
@@ -49,7 +51,11 @@ def _stored_names(path: Path) -> list[str]:
 def _read(path: Path, key: str) -> Array:
     try:
         with np.load(path, allow_pickle=False) as archive:
-            return np.asarray(archive[key])
+            member = archive.zip.NameToInfo.get(f"{key}.npy")
+            if not member or member.file_size <= storage.LARGEST_IN_MEMORY:
+                return np.asarray(archive[key])
+            with tempfile.TemporaryDirectory() as folder:  # The mapping outlives the file's name.
+                return read_npy(Path(archive.zip.extract(member, folder)))
     except Exception as error:  # zipfile, zlib and NumPy's header parser each raise their own
         raise DataError(
             f"{path}: the array {key!r} cannot be read ({error}). "

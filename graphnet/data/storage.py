@@ -1,10 +1,13 @@
 """Large arrays live in temporary files, and are gone through a chunk of rows at a time."""
 
 import errno
+import mmap
 import os
 import tempfile
 from collections.abc import Iterator
 from math import prod
+from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -16,6 +19,9 @@ from graphnet.ir import Dims
 
 LARGEST_IN_MEMORY = 2**28  # bytes
 CHUNK_VALUES = 2**19
+_CHUNKS_HELD = 8
+
+_mappings: WeakSet[mmap.mmap] = WeakSet()
 
 
 def allocate(shape: Dims, dtype: DTypeLike) -> Array:
@@ -25,12 +31,23 @@ def allocate(shape: Dims, dtype: DTypeLike) -> Array:
         return np.zeros(shape, dtype)
     with tempfile.TemporaryFile() as file:
         _reserve(file.fileno(), size)
-        return np.asarray(np.memmap(file, dtype, "r+", shape=shape))
+        return mapped(np.memmap(file, dtype, "r+", shape=shape))
+
+
+def mapped(array: np.memmap[Any, Any]) -> Array:
+    """As a plain array, whose pages `chunks` lets go of. Its mode must not be copy-on-write."""
+    if array.nbytes > LARGEST_IN_MEMORY and isinstance(array.base, mmap.mmap):
+        _mappings.add(array.base)
+    return np.asarray(array)
 
 
 def chunks(shape: Dims) -> Iterator[slice]:
+    """A sweep does not keep what it has passed, so an MPI rank holds only the rows it trains on."""
     rows, step = shape[0], max(1, CHUNK_VALUES // max(1, prod(shape[1:])))
-    return (slice(start, min(start + step, rows)) for start in range(0, rows, step))
+    for number, start in enumerate(range(0, rows, step), 1):
+        yield slice(start, min(start + step, rows))
+        for mapping in list(_mappings) if number % _CHUNKS_HELD == 0 else ():
+            mapping.madvise(mmap.MADV_DONTNEED)  # The file, or the system's cache, has the values.
 
 
 def taken(array: Array, rows: NDArray[np.integer] | slice) -> Array:
@@ -38,7 +55,7 @@ def taken(array: Array, rows: NDArray[np.integer] | slice) -> Array:
     if isinstance(rows, slice) or array.nbytes <= LARGEST_IN_MEMORY or is_on_gpu(array):
         return array[rows]
     result = allocate((len(rows), *array.shape[1:]), array.dtype)
-    for chunk in chunks(result.shape):
+    for chunk in chunks((len(rows), array.size // max(len(rows), 1))):  # by the span that is read
         result[chunk] = array[rows[chunk]]
     return result
 

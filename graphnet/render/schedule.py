@@ -12,11 +12,14 @@ from graphnet.render.diagram import LOOKS, new_dot
 from graphnet.render.labels import card, shape_text
 from graphnet.text import shortened
 
-_WIDTH, _GAP = 3.3, 1.5  # of a column, and between the two, in inches
+_WIDTH = "3.3"  # of a column, in inches
+# Each wire that crosses a row claims one spacing there, so the gap is made of many small ones.
+_SPACING, _GAP = "0.03", "45"
 _LOOKS = {
     Phase.FORWARD: LOOKS["layer"],
     Phase.REVERSE: {"fillcolor": "#fdeedd", "color": "#d9822b"},
 }
+_ALL_REDUCE = {"fillcolor": "#e2f3e6", "color": "#2f8f4e", "penwidth": "2"}
 _KEPT = {"style": "dashed", "color": "#aab2be", "arrowsize": "0.5", "constraint": "false"}
 
 
@@ -25,18 +28,20 @@ def schedule_dot(graph: Graph, schedule: Schedule) -> str:
     forward, reverse = schedule.forward, schedule.reverse
     numbers = {step: number for number, step in enumerate(schedule.steps)}
     ids = {step: f"s{number}" for step, number in numbers.items()}
-    dot = new_dot(graph.spec.name or "", _summary(schedule), splines="line", nodesep=str(_GAP))
-    dot.node_attr.update(width=str(_WIDTH))
+    dot = new_dot(graph.spec.name or "", _summary(schedule), splines="line", nodesep=_SPACING)
+    dot.node_attr.update(width=_WIDTH)
     columns = {Phase.FORWARD: forward} | ({Phase.REVERSE: reverse[::-1]} if reverse else {})
     _add_grid(dot, columns, ids)
+    places = {name: place for place, name in enumerate(graph.shapes)}
     for step in forward + reverse:
         is_fused = len(_primitives(step)) > 1
         look = _LOOKS[step.phase] | ({} if is_fused else {"fillcolor": "white"})
-        dot.node(ids[step], _step_card(step, numbers[step]), **look)
+        look |= _ALL_REDUCE if step.all_reduces else {}
+        dot.node(ids[step], _step_card(step, numbers[step], places), **look)
+    makers = {x: step for step in forward for x in step.stores if x.batched}
     for step in reverse:
-        for maker in schedule.dependencies.predecessors(step):
-            if maker.phase is Phase.FORWARD and maker.batched:
-                dot.edge(f"{ids[maker]}:e", f"{ids[step]}:w", **_KEPT)
+        for maker in dict.fromkeys(makers[x] for x in step.reads if x in makers):
+            dot.edge(f"{ids[maker]}:e", f"{ids[step]}:w", **_KEPT)
     return str(dot.source)
 
 
@@ -60,7 +65,7 @@ def _add_grid(dot: Any, columns: dict[Phase, list[Step]], ids: dict[Step, str]) 
             dot.edge(upper, lower, minlen=str(end - start), weight="100", **look)
     for row in (row for row in rows if len(row) == 2):
         with dot.subgraph(graph_attr={"rank": "same"}) as level:
-            level.edge(*row, style="invis")
+            level.edge(*row, style="invis", minlen=_GAP)
 
 
 def _summary(schedule: Schedule) -> str:
@@ -72,11 +77,12 @@ def _summary(schedule: Schedule) -> str:
     return f"{summary}; dashes carry rows that are kept for the reverse pass."
 
 
-def _step_card(step: Step, number: int) -> str:
+def _step_card(step: Step, number: int, places: dict[str, int]) -> str:
+    nodes = sorted(step.nodes, key=lambda name: places.get(name, len(places)))
     counts = Counter(_primitives(step))
     work = ", ".join(op + f"\xa0×{count}" * (count > 1) for op, count in counts.items())
     shape = shape_text("rows" if size is ROWS else size for size in step.shape)
-    return card(f"{number}.  {shortened(step.nodes, 3)}", "", f"{shape}:  {work or 'copy'}")
+    return card(f"{number}.  {shortened(nodes, 3)}", "", f"{shape}:  {work or 'copy'}")
 
 
 def _primitives(step: Step) -> list[str]:

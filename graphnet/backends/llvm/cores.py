@@ -5,6 +5,16 @@ from math import ceil
 from pathlib import Path
 
 _CGROUP = Path("/sys/fs/cgroup")
+_shares: list[int] = []
+
+
+def own_cores() -> int:
+    """The usable cores, or this process's share of them where MPI ranks have divided them."""
+    return min([usable_cores(), *_shares])
+
+
+def keep_to_share(cores: int) -> None:
+    _shares.append(cores)
 
 
 def usable_cores(cgroup: Path = _CGROUP) -> int:

@@ -28,7 +28,6 @@ class MpiRanks(Ranks):
 
     def __init__(self, comm: MPI.Intracomm):
         from mpi4py import MPI
-        from threadpoolctl import threadpool_limits
 
         super().__init__(shares_rows=True)
         self.rank, self.size = comm.rank, comm.size
@@ -37,9 +36,7 @@ class MpiRanks(Ranks):
         self._nccl: Nccl | None = None
         self.meetings = Meetings(comm)
         atexit.register(self._at_exit)
-        # With equal threads, what each rank computes for itself has the same bits on all.
-        self.threads = max(1, int(min(self._comm.allgather(host.cores_a_rank(self._host)))))
-        threadpool_limits(self.threads)  # NumPy's BLAS, which passes use
+        host.divide_cores(self._comm, self._host)
 
     def largest(self, topic: str, value: float) -> float:
         return float(self.meetings.hold(topic, value).max())

@@ -7,25 +7,29 @@ from collections.abc import Sequence, Set
 from typing import TYPE_CHECKING
 
 from graphnet.backends.cuda import load_cupy
-from graphnet.backends.llvm import usable_cores
+from graphnet.backends.llvm.cores import keep_to_share, own_cores, usable_cores
 from graphnet.errors import BackendError
 
 if TYPE_CHECKING:
     from mpi4py import MPI
 
 
-def cores_a_rank(host: MPI.Comm) -> float:
-    """Below 1 if there are more ranks than cores."""
+def divide_cores(everyone: MPI.Comm, host: MPI.Comm) -> None:
+    """Equally on all hosts, so that what each rank computes for itself has the same bits."""
+    from threadpoolctl import threadpool_limits
+
     usable = usable_cores()
     own = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(usable))
-    return share_of_cores(own, host.allgather(own), usable)
+    share = share_of_cores(own, host.allgather(own), usable)
+    keep_to_share(min(everyone.allgather(min(share, own_cores()))))
+    threadpool_limits(own_cores())  # NumPy's BLAS, which passes use
 
 
-def share_of_cores(own: Set[int], everyones: Sequence[Set[int]], usable: int) -> float:
+def share_of_cores(own: Set[int], everyones: Sequence[Set[int]], usable: int) -> int:
     """The sets are affinity masks, which a launcher may have made apart."""
     if usable < len(own):  # A container's quota, on which all of them draw.
-        return usable / len(everyones)
-    return len(own) / sum(not own.isdisjoint(mask) for mask in everyones)
+        return max(1, usable // len(everyones))
+    return max(1, len(own) // sum(not own.isdisjoint(mask) for mask in everyones))
 
 
 def take_gpu(host: MPI.Comm) -> None:

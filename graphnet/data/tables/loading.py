@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from graphnet.backends.llvm.cores import own_cores
 from graphnet.data.tables.layout import Layout, find_layout
 from graphnet.data.tables.text import DIALECT, SPREADSHEETS, copy_of_sheet, copy_of_text
 from graphnet.errors import DataError
@@ -38,6 +39,7 @@ def connect(folder: Path) -> "DuckDBPyConnection":
     import duckdb
 
     settings = {"temp_directory": str(folder / "spill"), "memory_limit": MEMORY_LIMIT}
+    settings["threads"] = str(own_cores())
     database = duckdb.connect(config={**settings, "autoinstall_known_extensions": False})
     database.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
     return database
