@@ -20,12 +20,12 @@ _ID_NAME = re.compile(r"(.*[\W_])?(?i:id|uuid|key|index|idx)|.*[a-z](Id|ID)|(?i:
 
 def kind_of(table: Table, name: str, sample: list[str], rows: Array) -> Kind:
     """`sample` holds cells of the training `rows`."""
-    counts = Counter(map(tidy, sample))
+    counts = Counter(sample)
     if are_numbers(table, counts):
         return _kind_of_numbers(table, name, rows)
     keys = Counter(key_of(cell) for cell in counts.elements())
     filled = {key: times for key, times in keys.items() if key not in table.missing}
-    dates = sum(times for cell, times in counts.items() if looks_like_date(cell))
+    dates = sum(times for cell, times in counts.items() if looks_like_date(tidy(cell)))
     if dates > 0.8 * sum(filled.values()):
         return "date"
     repeats = sum(filled.values()) - len(filled)
@@ -35,6 +35,8 @@ def kind_of(table: Table, name: str, sample: list[str], rows: Array) -> Kind:
             return "free text" if 2 * sum(" " in key for key in filled) > len(filled) else "id"
         return "category"
     codes, spellings = table.words(name)  # A sample would miss a rare value.
+    if not filled and are_numbers(table, Counter(spellings)):
+        return _kind_of_numbers(table, name, rows)
     seen = {key_of(spellings[code]) for code in np.flatnonzero(np.bincount(codes[rows]))}
     if not (values := seen - table.missing):
         return "empty"
@@ -48,7 +50,7 @@ def are_numbers(table: Table, counts: Counter[str]) -> bool:
     numbers = {cell: times for cell, times in counts.items() if is_number(cell)}
     others = (cell for cell in counts.keys() - numbers.keys())
     strays = [counts[cell] for cell in others if key_of(cell) not in table.no_number]
-    if not numbers or any(re.fullmatch(r"0\d{3,}", cell) for cell in numbers):  # such as 02134
+    if not numbers or any(re.fullmatch(r" *0\d{3,} *", cell) for cell in numbers):  # such as 02134
         return False
     if len(numbers) <= _FEW and strays and min(strays) > 1:  # such as 0, 1, 2 and "3+"
         return False

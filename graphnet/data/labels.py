@@ -135,7 +135,7 @@ def merge_spellings(
 ) -> tuple[Array, list[str]]:
     """The values in order, each in its commonest spelling; and for each code its value's number.
 
-    Missing is the value "". Short codes such as "a" and "A" stay apart if both are common.
+    Missing is the value "". Single letters such as "a" and "A" stay apart if both are common.
     """
     counts = np.bincount(codes, minlength=len(spellings)).tolist()
     tidied, totals = list(map(tidy, spellings)), Counter[str]()
@@ -146,7 +146,7 @@ def merge_spellings(
     for text in sorted(+totals, key=lambda text: (-totals[text], text)):
         key = key_of(text)
         first = commonest.setdefault(key, text)
-        stays_apart = len(text) <= 2 and text.isalpha() and 5 * totals[text] >= totals[first]
+        stays_apart = len(text) == 1 and text.isalpha() and 5 * totals[text] >= totals[first]
         spelling = key if is_number(key) and re.search("[.,eE]", first) else first  # 3 for 3.0
         value_of[text] = ("", "") if key in missing else (key, text if stays_apart else spelling)
     number_of = {value: at for at, value in enumerate(sorted(set(value_of.values())))}

@@ -30,18 +30,18 @@ class Lesson:
     def __init__(self, spec: Spec, source: Source, split: Split | None):
         self._spec, self._source, self._options = spec, source, spec.data or DataSpec()
         self._table = source.x if isinstance(source.x, Table) else None
+        if not source.rows:
+            raise DataError("the data has no rows.")
         self._task = _stated_task(spec)
         self._answers = self._read_answers()
         if self._answers is None:
-            self._kept = np.arange(self._table.rows if self._table else 0)
+            self._kept = np.arange(source.rows)
         else:
             self._task = self._task or self._likely_task(self._answers)
             if self._task == "classes" and self._is_one_column and auto_keys(spec):
                 self._answers = _as_classes(self._answers)
             self._kept = np.arange(len(self._answers.values))
-        if self._table and not len(self._kept):
-            raise DataError("the data has no rows.")
-        if split and len(self._kept):
+        if split:
             self._kept = np.flatnonzero(~held_out(self._strata(), split))
 
     def graph_and_encoding(self, graph: Graph | None = None) -> tuple[Graph, Encoding | None]:
@@ -211,7 +211,7 @@ def _as_classes(answers: Answers) -> Answers:
             f"({answers.counted_labels()}), so there are no classes to learn. Is it the right one?"
         )
     counts = np.bincount(answers.values.ravel())
-    if counts.min() == 1 and rows > 10 * count:
+    if counts.min() == 1 and rows >= 5 * count:
         row = int(np.argmax(counts[answers.values.ravel()] == 1))
         label = (answers.labels or ())[answers.values.ravel()[row]]
         message = f"{answers.place((row,))}: no other row has the label {label!r}. Is it a slip?"

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
 
+import numpy as np
+
 from graphnet.data import images
 from graphnet.data.arrays import Array, as_array
 from graphnet.data.encoding import Encoding, Label
@@ -53,7 +55,8 @@ class Opener:
         if isinstance(x, str | PathLike):
             with _reading(x) as path:
                 return self._open_path(path, y, part)
-        if is_frame(x) or self._is_dict_of_columns(x, y):
+        has_fields = isinstance(x, np.ndarray) and x.dtype.names
+        if is_frame(x) or has_fields or self._is_dict_of_columns(x, y):
             return self._open_table(x, y)
         return Source(x, y)
 

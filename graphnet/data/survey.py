@@ -1,5 +1,6 @@
 """Fits a rule to each column of a table, on the training rows."""
 
+import warnings
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from graphnet.data.columns import CYCLES, Boolean, Category, Column, Date, Measu
 from graphnet.data.kinds import are_numbers, kind_of
 from graphnet.data.labels import merge_spellings
 from graphnet.data.tables import Table
+from graphnet.data.tables.cells import key_of
 from graphnet.errors import DataError
 
 _FEW_VALUES = 20  # Of so few, even one that a single row holds gets a position.
@@ -82,12 +84,19 @@ class Survey:
     def category(self, name: str) -> Category:
         numbers, values = self._values(name)
         counts = np.bincount(numbers, minlength=len(values))
+        self._warn_of_slips(name, values)
         least = 1 if len(values) <= _FEW_VALUES else min(_LEAST_COUNT, counts.max())
         kept, effects = np.flatnonzero(counts >= least), {}
         if len(kept) > _MOST_VALUES:
             kept = np.sort(np.argsort(-counts, kind="stable")[:_COMMONEST])
             effects = self._effects(numbers, values, False)
         return Category(name=name, values=tuple(values[at] for at in kept), effects=effects)
+
+    def _warn_of_slips(self, name: str, values: list[str]) -> None:
+        keys = set(map(key_of, values))
+        if slip := next((v for v in values if v.endswith(".") and key_of(v[:-1]) in keys), None):
+            message = f"column {name!r} holds both {slip[:-1]!r} and {slip!r}, as two categories."
+            warnings.warn(f"{self.table.title}: {message}", stacklevel=1)
 
     def _measured(self, rule: Measured, is_scaled: bool) -> dict[str, Any]:
         values = rule.values(self.table)[self.rows]

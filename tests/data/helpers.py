@@ -2,6 +2,7 @@ import gzip
 
 import numpy as np
 
+import graphnet as gn
 from graphnet.data import Intake
 from graphnet.graph import Graph
 from graphnet.spec import load_spec
@@ -24,3 +25,21 @@ def write_idx(path, array):
     content += array.tobytes()
     path.parent.mkdir(exist_ok=True)
     path.write_bytes(gzip.compress(content) if path.suffix == ".gz" else content)
+
+
+AUTO = {
+    "inputs": {"x": {"shape": "auto"}},
+    "nodes": [{"name": "out", "op": "dense", "units": "auto"}],
+    "loss": "auto",
+    "train": {"optimizer": {"name": "adam", "lr": 0.1}, "schedule": {"name": "cosine"}},
+}
+
+
+def auto_model(data, target="y", validation=None, **options):
+    """A linear model, with everything taken from the data. `options` go in the spec's `data`."""
+    spec = AUTO | {"data": options}
+    return gn.compile(spec, data=data, target=target, validation=validation, jit=False)
+
+
+def encoded(model, table):
+    return model.core.intake.inputs(table).inputs["x"]

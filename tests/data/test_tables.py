@@ -1,20 +1,12 @@
+import numpy as np
 import pytest
 
-from graphnet.data import Encoding
+from graphnet.data import Encoding, Table
 from graphnet.errors import DataError
+from graphnet.spec import DataSpec
 from tests.data.helpers import intake_for
 
 PETS = "a,b,pet\n1,2.5,dog\n3,-4e1,cat\n5,6,dog\n"
-
-
-@pytest.fixture
-def csv(tmp_path):
-    def write(text, encoding="utf-8"):
-        path = tmp_path / "it's [a] *table.csv"
-        path.write_bytes(text.encode(encoding))
-        return path
-
-    return write
 
 
 @pytest.fixture
@@ -34,6 +26,9 @@ def trained(csv):
         (PETS.replace(",", ";"), "utf-8"),
         (PETS.replace(",", "\t"), "utf-8"),
         (PETS.replace(",", " , "), "utf-8"),
+        (PETS.replace(",", "  ").replace("\n", " \n "), "utf-8"),
+        (PETS.replace(",", ";").replace(".", ","), "utf-8"),
+        (PETS.replace("\n", ",\n"), "utf-8"),
         (PETS.replace("\n", "\r\n", 2), "utf-8"),
         (PETS.replace("\n", "\n\n"), "utf-8"),
         (PETS.replace("\n", "\n  \n"), "utf-8"),
@@ -59,15 +54,67 @@ def test_utf8_is_never_taken_for_another_encoding(csv, label):
     assert label in intake.encoding.classes["out"]
 
 
-def test_a_windows_encoding_is_read_with_a_warning(csv):
+@pytest.mark.parametrize(("label", "page"), [("größe €", 1252), ("собака", 1251), ("いぬ", 932)])
+def test_a_windows_encoding_is_read_with_a_warning(csv, label, page):
     intake = intake_for()
-    with pytest.warns(UserWarning, match="Windows-1252"):
-        intake.examples(csv(PETS.replace("dog", "größe €"), "cp1252"), "pet")
-    assert intake.encoding.classes["out"] == ("cat", "größe €")
+    with pytest.warns(UserWarning, match=f"Windows-{page}"):
+        intake.examples(csv(PETS.replace("dog", label), f"cp{page}"), "pet")
+    assert intake.encoding.classes["out"] == ("cat", label)
+
+
+@pytest.mark.parametrize(
+    ("text", "warning"),
+    [
+        ("My pets\n\n" + PETS, "skipped line 1 above the table"),
+        ("My pets,,\nDate:,today,\n" + PETS, "skipped lines 1 to 2"),
+        (PETS.replace("\n3", "\n,,\n3"), "skipped 1 blank row"),
+        (PETS + "Total,-31.5,\n", "skipped the last row"),
+        (PETS.replace("\n3", "\n7,7,\n8,8,NA\n3"), "2 of 5 rows have no target.*line 3"),
+    ],
+)
+def test_no_row_is_skipped_in_silence(csv, text, warning):
+    with pytest.warns(UserWarning, match=warning):
+        data = intake_for().examples(csv(text), "pet")
+    assert data.inputs["x"].tolist() == [[1, 2.5], [3, -40], [5, 6]]
+    assert data.targets["out"].tolist() == [1, 0, 1]
+
+
+@pytest.mark.parametrize(
+    ("cells", "options", "numbers"),
+    [
+        (["1.234,5", "1.234", "−2"], {}, [1234.5, 1234, -2]),
+        (["$1,234.50", "1,234", "(2)", "12%", "1 000"], {}, [1234.5, 1234, -2, 12, 1000]),
+        (["1,234"], {"decimal": ","}, [1.234]),
+        (["1,234"], {"decimal": "."}, [1234]),
+        (["1.234"], {}, [1.234]),
+        (["?", "NA", "", "#DIV/0!", "-99.0", "x"], {"missing": ["-99", "x"]}, [np.nan] * 6),
+    ],
+)
+def test_numbers_as_people_write_them(cells, options, numbers):
+    table = Table({"a": cells}, options=DataSpec(**options))
+    np.testing.assert_array_equal(table.numbers("a"), numbers)
+
+
+def test_other_columns_prove_the_decimal_mark():
+    assert Table({"a": ["1.234"], "b": ["0,5"]}).numbers("a").tolist() == [1234]
+
+
+def test_dates_as_people_write_them():
+    forms = ["1970-01-31", "31/01/1970", "1/31/70", "31.01.1970", "31 Jan 1970", "1970/01/31"]
+    table = Table({form: [form] for form in [*forms, "1970-01-31T02:00:00+02:00"]})
+    assert [table.days(name, None)[0] for name in table.names] == [30] * 7
+
+
+def test_day_or_month_first_is_never_guessed():
+    with pytest.raises(DataError, match="row 0, column 'a': '01/02/1970' may have the day or"):
+        Table({"a": ["01/02/1970"]}).days("a", None)
+    assert Table({"a": ["01/02/1970"]}).days("a", "dmy").tolist() == [31]
+    assert Table({"a": ["01/02/1970", "01/13/1970"]}).days("a", "dmy").tolist() == [1, 12]
 
 
 def test_columns_match_by_name(csv, trained):
     assert trained.inputs(csv("b,a,id\n1,2,x\n")).inputs["x"].tolist() == [[2, 1]]
+    assert trained.inputs(csv("B ,A\n1,2\n")).inputs["x"].tolist() == [[2, 1]]
     with pytest.raises(DataError, match="no column 'b'"):
         trained.inputs(csv("a\n1\n"))
 
@@ -122,6 +169,10 @@ def test_a_bad_cell_is_placed_by_line(csv, cell, problem):
         (PETS + "7,8,cat,9\n", "line 5: the number of cells is 4"),
         (PETS + "7,8,dogs\n", "3 different labels .*'dogs' ×1"),
         ("a,b,pet\n1,2,0\n3,4,1\n5,6,2\n", "line 4, column 'pet': 2 is not a class"),
+        (PETS + '7,8,"cat\n9,1,dog\n', "quote"),
+        ('a,b,pet\n1,"2,500",dog\n3,4,cat\n', "line 2, column 'b': '2,500' may hold a decimal"),
+        ("a,b,pet\n1,inf,dog\n3,4,cat\n", "'inf' is not a number"),
+        ("a,b,pet\n1,2,\n3,4,?\n", "missing, as it is in every row"),
         ("a,a,pet\n1,2,dog\n", "several columns named 'a'"),
         ("a,b,pets\n1,2,dog\n", "Did you mean 'pets'"),
         ("id,a,b,pet\n1,1,2,dog\n2,3,4,cat\n", r"3 feature columns \(id, a, b\).*--ignore"),

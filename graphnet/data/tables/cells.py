@@ -24,6 +24,7 @@ _NUMBERS = {
     for decimal, group in (".,", ",.")
 }
 _NARROW = {code + 0xFEE0: code for code in range(33, 127)} | {ord("−"): ord("-")}  # of full width
+_PLAIN = re.compile(r"-?[0-9]{1,30}(\.[0-9]+)?")  # Most are, and this is quick.
 _ACCOUNTING = re.compile(r"\((.+)\)")
 
 
@@ -66,7 +67,7 @@ def number_of(cell: str, decimal: str) -> float | None:
 
 
 def is_number(cell: str) -> bool:
-    return any(number_of(cell, decimal) is not None for decimal in ".,")
+    return bool(_PLAIN.fullmatch(cell)) or any(number_of(cell, mark) is not None for mark in ".,")
 
 
 def decimal_marks(cells: Iterable[str]) -> set[str]:

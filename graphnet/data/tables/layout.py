@@ -91,7 +91,8 @@ def _first_full_row(records: list[Record]) -> int:
 def _is_header(first: Record, rest: list[Record], are_positions: bool) -> bool:
     columns = zip(*(cells for cells in rest if len(cells) == len(first)), strict=True)
     pairs = list(zip(first, columns, strict=False))
-    if any(_is_word(top) and _holds_only_values(below) for top, below in pairs):
+    names = sum(_is_word(top) and _holds_only_values(below) for top, below in pairs)
+    if names > sum(map(_is_value, first)):
         return True
     recurs = any(top and top in below for top, below in pairs)
     return not (are_positions or recurs or any(map(_is_value, first)))

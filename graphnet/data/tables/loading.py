@@ -19,7 +19,7 @@ from graphnet.errors import DataError
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
-MEMORY_LIMIT = "1GB"
+MEMORY_MB = 1000  # for DuckDB; beside that, each thread needs 1 MB for each column
 _TOTAL = re.compile(r"((grand )?totals?|sum):?", re.IGNORECASE)
 
 
@@ -35,14 +35,20 @@ class _ArrowStream:
         self.__arrow_c_stream__ = frame.__arrow_c_stream__
 
 
-def connect(folder: Path) -> "DuckDBPyConnection":
+def connect(source: Any, folder: Path) -> "DuckDBPyConnection":
     import duckdb
 
-    settings = {"temp_directory": str(folder / "spill"), "memory_limit": MEMORY_LIMIT}
-    settings["threads"] = str(own_cores())
-    database = duckdb.connect(config={**settings, "autoinstall_known_extensions": False})
+    threads = 1 if _is_small(source) else own_cores()  # Small queries are over before a hand-over.
+    settings = {"temp_directory": str(folder / "spill"), "threads": str(threads)}
+    database = duckdb.connect(config={**settings, "autoload_known_extensions": False})
     database.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
     return database
+
+
+def _is_small(source: Any) -> bool:
+    if isinstance(source, Path):
+        return source.stat().st_size < 2**22
+    return bool(getattr(source, "shape", [0])[0] < 2**16)
 
 
 def load(
@@ -56,7 +62,7 @@ def load(
         pattern = re.sub(r"[*?[]", r"[\g<0>]", str(source.absolute()))
         return Loaded(_create(database, database.read_parquet(pattern, hive_partitioning=False)))
     if source.suffix.lower() in SPREADSHEETS:
-        layout = find_layout(copy_of_sheet(source, folder), expected)
+        layout = find_layout(copy_of_sheet(source, folder, expected), expected)
     else:
         layout = find_layout(copy_of_text(source, folder, database), expected)
     _load_text(database, layout)
@@ -73,6 +79,8 @@ def _load_frame(database: "DuckDBPyConnection", frame: Any) -> Loaded:
         _create(database, _registered(database, _by_position(list(frame.values()))))
         return Loaded(list(map(str, frame)))
     is_pandas = hasattr(frame, "iloc")
+    if not (is_pandas or hasattr(frame, "__arrow_c_stream__")):
+        raise DataError(f"a {type(frame).__name__} cannot be read. Collect it into a data frame.")
     _create(database, _registered(database, frame if is_pandas else _ArrowStream(frame)))
     return Loaded(list(map(str, getattr(frame, "column_names", frame.columns))))
 
@@ -92,8 +100,14 @@ def _registered(database: "DuckDBPyConnection", frame: object) -> Any:
 
 def _create(database: "DuckDBPyConnection", relation: Any) -> list[str]:
     ids = ", ".join(f"#{at + 1} AS c{at}" for at in range(len(relation.columns)))
+    _limit_memory(database, len(relation.columns))
     relation.project(ids).create("cells")
     return list(relation.columns)
+
+
+def _limit_memory(database: "DuckDBPyConnection", columns: int) -> None:
+    [(threads,)] = database.execute("SELECT current_setting('threads')").fetchall()
+    database.execute(f"SET memory_limit = '{MEMORY_MB + columns * threads}MB'")
 
 
 def _load_text(database: "DuckDBPyConnection", layout: Layout) -> None:
@@ -101,15 +115,20 @@ def _load_text(database: "DuckDBPyConnection", layout: Layout) -> None:
 
     file, ids = layout.file, [f"c{at}" for at in range(layout.width)]
     skipped = _records_above(layout)
+    _limit_memory(database, layout.width)
     try:
         database.execute(
             "CREATE TABLE cells AS FROM read_csv(?, delim=?, skip=?, columns=?, header=false, "
             f"auto_detect=false, {DIALECT})",
             [str(file.copy), file.delimiter, skipped, dict.fromkeys(ids, "VARCHAR")],
         )
-    except duckdb.InvalidInputException:
+    except duckdb.InvalidInputException as error:
         layout.refuse_ragged_lines()
-        raise
+        cause = str(error).partition("\n")[0].removeprefix("Invalid Input Error: ")
+        raise DataError(
+            f"{file.path} is not valid CSV ({cause}). Is a quote open? Quotes stand around a "
+            'whole cell, and one within it is written "".'
+        ) from error
     if len(ids) > 1:
         _leave_out_other_rows(database, ids, file.path)
 
@@ -122,9 +141,13 @@ def _records_above(layout: Layout) -> int:
 def _leave_out_other_rows(database: "DuckDBPyConnection", ids: list[str], path: Path) -> None:
     """Rows of bare separators, and a last row of totals."""
     first_filled = "coalesce(" + ", ".join(f"nullif(trim({each}), '')" for each in ids) + ")"
-    [(blank, last, word)] = database.execute(
-        "SELECT count(*) - count(first), max(rowid) FILTER (first IS NOT NULL), "
-        f"arg_max(first, rowid) FROM (SELECT rowid, {first_filled} AS first FROM cells)"
+    is_blank = f"coalesce(c0, '') < '!' AND {first_filled} IS NULL"  # The first test is quick.
+    [(blank, rows)] = database.execute(
+        f"SELECT count(*), (SELECT count(*) FROM cells) FROM cells WHERE {is_blank}"
+    ).fetchall()
+    ends = f"SELECT rowid, {first_filled} AS first FROM cells WHERE rowid >= {rows - blank - 1}"
+    [(last, word)] = database.execute(
+        f"SELECT max(rowid), arg_max(first, rowid) FROM ({ends}) WHERE first IS NOT NULL"
     ).fetchall()
     has_total = False
     if word and _TOTAL.fullmatch(word):

@@ -52,7 +52,7 @@ class Table:
         self.no_number = self.missing | cells.NO_NUMBER
         folder = Path(tempfile.mkdtemp(prefix="graphnet-"))
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
-        self._database = loading.connect(folder)
+        self._database = loading.connect(source, folder)
         with self._explained():
             header, self._layout = loading.load(self._database, source, folder, expected)
         self._types = list(map(str, self._database.table("cells").types))

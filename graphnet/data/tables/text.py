@@ -8,13 +8,14 @@ import re
 import warnings
 import zlib
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, cast
 
+from graphnet.data.tables.cells import name_key
 from graphnet.errors import DataError
 
 if TYPE_CHECKING:
@@ -67,22 +68,29 @@ def copy_of_text(path: Path, folder: Path, database: "DuckDBPyConnection") -> De
     return _written(path, folder, (list(filter(None, cells)) for _, cells in spaced.records()))
 
 
-def copy_of_sheet(path: Path, folder: Path) -> Delimited:
-    """Of the first sheet that holds anything."""
-    from python_calamine import CalamineError, CalamineWorkbook
+def copy_of_sheet(path: Path, folder: Path, expected: Collection[str]) -> Delimited:
+    """Of the largest sheet that holds the `expected` names."""
+    from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
 
     try:
         with path.open("rb") as file:
             book = CalamineWorkbook.from_filelike(file)
-        sheets = [sheet for sheet in map(book.get_sheet_by_name, book.sheet_names) if sheet.end]
+        read = partial(book.get_sheet_by_name, load_merged_cells=False)
+        sheets = [sheet for sheet in map(read, book.sheet_names) if sheet.end]
     except CalamineError as error:
         raise DataError(f"{path} cannot be read as a spreadsheet: {error}.") from error
     if not sheets:
         raise DataError(f"{path} is empty.")
+
+    def merit(sheet: CalamineSheet) -> tuple[bool, int]:
+        top = {name_key(str(cell)) for row in sheet.to_python(nrows=30) for cell in row}
+        return top >= set(map(name_key, expected)), sheet.height * sheet.width
+
+    sheet = max(sheets, key=merit)
     if len(sheets) > 1:
-        warnings.warn(f"{path} has several sheets. Only {sheets[0].name!r} is read.", stacklevel=1)
-    above: list[list[str]] = [[]] * (sheets[0].start or (0, 0))[0]  # so that lines are rows
-    rows = (list(map(_as_shown, row)) for row in sheets[0].to_python())
+        warnings.warn(f"{path} has several sheets. Only {sheet.name!r} is read.", stacklevel=1)
+    above: list[list[str]] = [[]] * (sheet.start or (0, 0))[0]  # so that lines are rows
+    rows = (list(map(_as_shown, row)) for row in sheet.to_python())
     return _written(path, folder, chain(above, rows))
 
 
@@ -110,8 +118,10 @@ def _transcode(path: Path, copy: Path) -> None:
         copy.open("w", encoding="utf-8", newline="\n") as file,
     ):
         while block := text.read(_BLOCK) + text.readline():
-            # A line of spaces is a blank line. The file's last line gets its end.
-            file.write(re.sub(r"\n +(?=\n)", "\n", "\n" + block.removesuffix("\n") + "\n")[1:])
+            lines = block.removesuffix("\n") + "\n"
+            if " \n" in lines:  # A line of spaces is a blank line.
+                lines = re.sub(r"\n +(?=\n)", "\n", "\n" + lines)[1:]
+            file.write(lines)
 
 
 def _encoding(path: Path) -> str:

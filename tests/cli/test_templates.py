@@ -1,0 +1,49 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from graphnet.templates import TEMPLATES
+
+
+@pytest.mark.parametrize("name", TEMPLATES)
+def test_check_marks_what_the_data_will_tell(run, name):
+    assert name in run("new").out
+    Path("new.json").write_text(run(f"new {name}").out)
+    assert "? parameters" in run("check new.json").out
+    assert set(run("check new.json --json").json["nodes"][0]["shape"]) == {None}
+
+
+def test_a_table_trains_from_the_unedited_template(run):
+    Path("new.json").write_text(run("new tabular").out)
+    trained = run("train new.json pets.csv --target pet --epochs 5 --json")
+    assert trained.json["metrics"]["accuracy"] == 1
+    lines = [line.split()[:4] for line in trained.err.splitlines()]
+    assert ["id", "left", "out", "id"] in lines
+    assert ["a", "number", "1", "mean"] in lines
+    assert "'pet' has 2 classes ('cat', 'dog')" in trained.err
+    assert run("train new.json pets.csv --target pet --task numbers").refused("'cat' is not a")
+
+
+def test_predict_answers_in_the_units_of_the_target(run):
+    Path("new.json").write_text(run("new linear").out)
+    Path("t.csv").write_text("a,cost\n" + "".join(f"{n / 2},{5000 + 10 * n}\n" for n in range(40)))
+    assert "is a number" in run("train new.json t.csv --target cost --epochs 300").err
+    answers = [row["cost"] for row in run("predict new.safetensors t.csv --json").json]
+    assert answers == pytest.approx(5000 + 10 * np.arange(40), abs=1)
+
+
+def test_images_train_from_their_template_and_are_answered_by_file(run):
+    for label, level in (("dark", 10), ("light", 240)):
+        Path("pictures", label).mkdir(parents=True)
+        for n in range(4):
+            Image.new("L", (4, 4), level + n).save(f"pictures/{label}/{n}.png")
+    Path("new.json").write_text(run("new images").out)
+    assert run("train new.json pictures --epochs 40").status == 0
+    [answer] = run("predict new.safetensors pictures/light/0.png --json").json
+    assert (Path(answer["file"]).name, answer["out"]) == ("0.png", "light")
+
+
+def test_an_unknown_template_names_the_nearest(run):
+    assert run("new table").refused("Did you mean 'tabular'")
