@@ -12,6 +12,7 @@ from graphnet.backends import Backend, available_backends, cuda
 from graphnet.backends.cuda import feeding
 from graphnet.ir.frame import Frame
 from graphnet.training import batches
+from graphnet.training.costs import Costs
 from tests.cuda.emulation import cublas
 from tests.cuda.emulation.machine import machine as emulated
 from tests.schedules.agreement import assert_agree
@@ -128,7 +129,8 @@ def test_a_run_resumes_on_the_other_backend_with_the_same_dropout(machine, tmp_p
 
 
 @on(*GPUS)
-def test_pruning_cuts_the_same_weights(machine):
+def test_pruning_cuts_the_same_weights(machine, monkeypatch):
+    monkeypatch.setattr(Costs, "bytes", 1)  # A machine with a GPU may lack safetensors.
     options = {"remove": 0.5, "rounds": 1, "retrain_epochs": 1}
     model, reference = twins(machine)
     model, reference = (
