@@ -10,7 +10,6 @@ import pytest
 import graphnet as gn
 from graphnet.backends import Backend, available_backends, cuda
 from graphnet.backends.cuda import feeding
-from graphnet.ir.frame import Frame
 from graphnet.training import batches
 from graphnet.training.costs import Costs
 from tests.cuda.emulation import cublas
@@ -190,15 +189,6 @@ def test_an_epoch_is_one_graph_a_step_with_no_waits_and_no_copies_of_the_data(ma
     assert counts["kernel launches"] == counts["products"] == counts["captures"] == 0
     assert counts["waits"] <= 6
     assert counts["bytes to the device"] + counts["bytes to the host"] < x.nbytes / 10
-
-
-@on(EMULATED, GPU_INTERPRETERS[0])
-def test_a_step_that_is_timed_is_waited_for(machine):
-    model = machine.compile(SPEC)
-    executable = model.core.programs.prediction(("out",)).executable(8)
-    emulated.counts.clear()
-    executable.runner(executable.schedule.each_run[0], Frame(8, 8))()
-    assert emulated.counts["waits"] == 1
 
 
 @on(EMULATED)

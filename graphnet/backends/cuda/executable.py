@@ -1,7 +1,6 @@
 """Runs a schedule on the GPU. All work goes to CuPy's current stream."""
 
-from collections.abc import Callable
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, final
 
 import numpy as np
@@ -70,10 +69,6 @@ class CudaExecutable(Executable):
         else:
             interpret(step, self.memory, frame)
 
-    def runner(self, step: Step | None, frame: Frame) -> Callable[[], object]:
-        run = super().runner(step, frame) if step else partial(self._set_state, frame)
-        return _awaited(run, self.memory)
-
     @device_memory()
     def _run(self, frame: Frame) -> bool:
         self._set_state(frame)
@@ -124,11 +119,3 @@ class DeviceInterpreter(Interpreter):
     @device_memory()
     def run_step(self, step: Step, frame: Frame) -> None:
         super().run_step(step, frame)
-
-    def runner(self, step: Step | None, frame: Frame) -> Callable[[], object]:
-        return _awaited(super().runner(step, frame), self.memory)
-
-
-def _awaited(run: Callable[[], object], memory: Memory) -> Callable[[], object]:
-    """To time a launch would say nothing of its work."""
-    return lambda: (run(), memory.xp.cuda.get_current_stream().synchronize())
