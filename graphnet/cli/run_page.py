@@ -144,9 +144,7 @@ def _graph(model: Model) -> Section:
 def _table(records: Sequence[Mapping[str, Any]]) -> Table:
     header = list(dict.fromkeys(key for record in records for key in record))
     numbers = [key for key in header if not isinstance(records[0].get(key), str)]
-    return Table(
-        header, [[_cell(each.get(key)) for key in header] for each in records], numbers
-    )
+    return Table(header, [[_cell(each.get(key)) for key in header] for each in records], numbers)
 
 
 def _cell(value: object) -> str:

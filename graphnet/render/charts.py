@@ -44,7 +44,7 @@ def sparsity(reports: Sequence[Mapping[str, Any]], title: str) -> Figure:
         axes.set_ylabel(f"{first['summary']['measured_on']} {name}")
         axes.set_title(title)
         axes.grid()
-        axes.legend(loc="lower left")
+        axes.legend(loc="best")
     return figure
 
 

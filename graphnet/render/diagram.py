@@ -21,7 +21,8 @@ LOOKS = {
     "loss": {"fillcolor": "#fde7e7", "color": "#cc5a5a"},
 }
 
-_FONT = "Helvetica"
+# The first three have the same widths, so that a picture still fits on another machine.
+_FONT = "Arial,Liberation Sans,Helvetica,DejaVu Sans,sans-serif"
 _HEAVY = "8"
 _FRAME = {"style": "rounded,filled", "fillcolor": "#faf8fe", "color": "#b9a8e0", "labeljust": "l"}
 _MOST_OPEN_NODES = 24  # unless the user chooses
@@ -84,7 +85,7 @@ class Diagram:
         graph = self._graph
         summary = f"{plural(len(graph.nodes), 'node')}, {self._parameters(graph.nodes)}"
         pending = ", ".join(entry.name for entry in graph.spec.passes)
-        return f"{summary}; passes to come: {pending}" if pending else summary
+        return f"{summary}; passes in training: {pending}" if pending else summary
 
     def _add_nodes(
         self, dot: Any, nodes: Iterable[Node], looks: Mapping[str, Mapping[str, str]]

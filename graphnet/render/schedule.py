@@ -14,7 +14,7 @@ from graphnet.text import shortened
 
 _WIDTH = "3.3"  # of a column, in inches
 # Each wire that crosses a row claims one spacing there, so the gap is made of many small ones.
-_SPACING, _GAP = "0.03", "45"
+_SPACING, _GAP = "0.03", "64"
 _LOOKS = {
     Phase.FORWARD: LOOKS["layer"],
     Phase.REVERSE: {"fillcolor": "#fdeedd", "color": "#d9822b"},

@@ -35,7 +35,7 @@ class Run(NamedTuple):
         return self.status == 1 and not self.out and is_short and cause in self.err
 
 
-def write_spec(name="net.json", **changes):
+def write_spec(name="net.json", /, **changes):
     Path(name).write_text(json.dumps(SPEC | changes))
 
 

@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 from importlib.metadata import version
 from pathlib import Path
 
@@ -118,3 +120,10 @@ def test_plugins_schema_and_version(run):
     assert "max_norm" in passes["clip"]["options"]
     assert run("schema").json == json.loads(json.dumps(json_schema()))
     assert run("--version").out == f"graphnet {version('graphnet-compiler')}\n"
+
+
+def test_render_says_nothing_but_what_it_wrote(run):
+    command = [sys.executable, "-m", "graphnet", "render", "net.json", "--out", "net.png"]
+    assert subprocess.run(command, capture_output=True, text=True).stderr == "Wrote net.png.\n"
+    assert "reverse" in run("render net.json --view schedule").out
+    assert run("render net.json --view schedule --blocks open").refused("--view graph")
