@@ -87,13 +87,16 @@ def evaluate(core: Core, data: Dataset) -> dict[str, float]:
 def curvature(core: Core, data: Dataset, sampled: bool) -> Values:
     compiled = core.programs.with_loss("sampled_curvature" if sampled else "curvature", data)
     require_rows(data)
-    arrays, dtype = core.graph.arrays, core.backend.dtype
-    sums = {name: np.zeros(array.dims, dtype) for name, array in arrays.items() if array.trainable}
+    names = [name for name, array in core.graph.arrays.items() if array.trainable]
+    sums: Values = {}
     for sweep in range(compiled.sweeps):
         # Told the size of the whole data set, each chunk gives its own share of the mean.
         for _, _, executable in _runs(core, compiled, data, sweep, data.rows):
-            for name, total in sums.items():
-                total += on_host(executable.result(f"curvature/{name}"))
+            for name in names:
+                share = on_host(executable.result(f"curvature/{name}"))
+                sums[name] = (
+                    np.add(sums[name], share, out=sums[name]) if name in sums else share.copy()
+                )
     return sums
 
 

@@ -89,19 +89,32 @@ class Planner:
             call = self._call(loops, setting, Crew.BY_ROWS if nest.batched else crew, arguments)
             call.arguments += nest.extents if loops.takes_length else ()
             return call
-        if by_depth := crew is Crew.ANY and splits_depth(nest, capacity):
-            nest, rest = split_product(nest)
-            arguments = [*arguments, self._places.zeros(prod(nest.extents))]
         fixed = self._fixed_side(nest, arguments)
-        plan = plan_product(nest, setting, capacity, fixed, by_depth)
-        call = self._call(plan, setting, Crew.BY_ROWS if plan.division.by_rows else crew, arguments)
-        self.scratch_size = max(self.scratch_size, sum(map(setting.padded, plan.sizes)))
-        if by_depth:
-            call.followers.append(self._step_call(rest, arguments))
+        if crew is Crew.ANY and not fixed and splits_depth(nest, setting, capacity):
+            return self._split_product_call(nest, arguments)
+        plan = plan_product(nest, setting, capacity, fixed, by_depth=False)
+        call = self._product_call(plan, setting, crew, arguments)
         if fixed and isinstance(plan, Dense | Sparse):
             call.arguments += (array.ctypes.data for array in plan.rearranged(fixed, setting))
             self._rearranged.append((plan, setting, fixed))
         return call
+
+    def _split_product_call(self, nest: Nest, arguments: Sequence[_Argument]) -> Call:
+        """Each thread sums a part of the depth, and a follower adds the parts and does the rest."""
+        product, rest = split_product(nest, self.threads)
+        plan = plan_product(product, self._setting, self._capacity, None, by_depth=True)
+        call = self._product_call(plan, self._setting, Crew.ANY, arguments)
+        size = prod(nest.extents) * (self._capacity if nest.batched else 1)
+        call.followers.append(
+            self._step_call(rest, [*arguments, *self._places.give_copies(call, size)])
+        )
+        return call
+
+    def _product_call(
+        self, plan: ProductPlan, setting: Setting, crew: Crew, arguments: Sequence[_Argument]
+    ) -> Call:
+        self.scratch_size = max(self.scratch_size, sum(map(setting.padded, plan.sizes)))
+        return self._call(plan, setting, Crew.BY_ROWS if plan.division.by_rows else crew, arguments)
 
     def _crew(self, nest: Nest, arguments: Sequence[_Argument]) -> Crew:
         if nest.batched or self._work(nest) >= WORK_TO_SHARE:

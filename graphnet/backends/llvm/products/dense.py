@@ -79,13 +79,15 @@ def plan_dense(
     assert product is not None
     division, lines = divide(nest, setting, capacity)
     if by_depth:
-        division, lines = Division(line_axes(nest), by_rows=True), line_count(nest, capacity)
+        division, lines = Division(line_axes(nest), product.over_rows), line_count(nest, capacity)
     columns = ceil(nest.extents[-1] / division.grid[1])
     tile = choose_tile(lines, columns, setting)
     width = tile.vectors * setting.lanes
 
-    slab = _slab(product, capacity, by_depth) if lines > tile.lines else None
+    slab = _slab(product, capacity, by_depth and product.over_rows) if lines > tile.lines else None
     first = slab or product.depths[0].extent * (capacity if product.over_rows else 1)
+    if by_depth and not (slab or product.over_rows):
+        first = ceil(first / setting.team) + setting.padded(1)
     depth = first * prod(depth.extent for depth in product.depths[1:])
     panels = ceil(columns / width)
     blocks = ceil(panels / max(_BLOCK_BYTES // (depth * width * setting.itemsize), 1))
@@ -107,12 +109,12 @@ def plan_dense(
     return Dense(nest, division, by_depth, tile, block, slab, packs_right, packs_left, sizes)
 
 
-def _slab(product: Product, capacity: int, by_depth: bool) -> int | None:
+def _slab(product: Product, capacity: int, runs_down_rows: bool) -> int | None:
     """A long sum is cut so that a strip's part of the left side stays in the first-level cache.
 
     That comes much sooner down the rows, where each term lies on a cache line of its own.
     """
-    longest, terms = (384, 192) if by_depth else (2048, 512)
+    longest, terms = (384, 192) if runs_down_rows else (2048, 512)
     first, *others = (depth.extent for depth in product.depths)
     is_long = first * prod(others) * (capacity if product.over_rows else 1) > longest
     return max(terms // prod(others), 1) if is_long else None
@@ -138,11 +140,15 @@ class _DenseKernel:
             self._right = code.argument(plan.nest.argument_count).load(POINTER)
         self._columns = self._share.columns(plan.tile.vectors * setting.lanes)
         self._lines = self._share.lines(plan.tile.lines)
-        rows: Range = (0, 1)
+        self._depth = self._own_depth()
+
+    def _own_depth(self) -> Range:
+        code, setting, extent = self._code, self._code.setting, self._product.depths[0].extent
         if self._product.over_rows:
-            rows = code.own_rows() if plan.by_depth else (0, code.runtime("rows"))
-        extent = self._product.depths[0].extent
-        self._depth = rows[0] * extent, rows[1] * extent
+            start, stop = code.own_rows() if self._plan.by_depth else (0, code.runtime("rows"))
+            return start * extent, stop * extent
+        parts = setting.team if self._plan.by_depth else 1
+        return code.share(extent, code.thread, parts, setting.padded(1))
 
     def generate(self) -> Kernel:
         code, plan, share = self._code, self._plan, self._share

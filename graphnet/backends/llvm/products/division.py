@@ -34,12 +34,19 @@ def line_count(nest: Nest, capacity: int) -> int:
     )
 
 
-def splits_depth(nest: Nest, capacity: int) -> bool:
-    """Whether a sum over rows is so long, and its result so small, that threads divide the rows."""
-    if nest.product is None or not nest.product.over_rows:
-        return False
-    depth = capacity * prod(depth.extent for depth in nest.product.depths)
-    return depth >= 8 * min(line_count(nest, capacity), nest.extents[-1]) and depth >= 512
+def splits_depth(nest: Nest, setting: Setting, capacity: int) -> bool:
+    """Whether the sum is so long, and its result so small, that threads divide the depth.
+
+    Each then reads only the rows, or the part of the weights, that its own core has written.
+    """
+    assert nest.product is not None
+    depths, lines = nest.product.depths, line_count(nest, capacity)
+    depth = prod(depth.extent for depth in depths)
+    if nest.product.over_rows:
+        return capacity * depth >= max(8 * min(lines, nest.extents[-1]), 512)
+    is_layer = nest.batched and len(nest.extents) == 2 and line_axes(nest) == (0,)
+    is_long = depth >= max(4 * lines, 192 * setting.team)
+    return is_layer and is_long and len(depths) == 1 and setting.team > 1
 
 
 def divide(

@@ -117,7 +117,12 @@ class WinogradGradient:
 def plan_gradient(nest: Nest, setting: Setting) -> WinogradGradient | None:
     assert nest.product is not None
     (left, right), depths, filters = nest.sides, nest.product.depths, nest.extents[-1]
-    if len(depths) != 3 or depths[0].extent > 1 or len(line_axes(nest)) < len(nest.extents) - 1:
+    if (
+        not nest.product.over_rows
+        or len(depths) != 3
+        or depths[0].extent > 1
+        or len(line_axes(nest)) < len(nest.extents) - 1
+    ):
         return None
     (_, apart, _), (height, down, _), (width, across, _) = depths
     lines = [Depth(nest.extents[axis], left.strides[axis], 0) for axis in line_axes(nest)]
