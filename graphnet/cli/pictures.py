@@ -56,14 +56,15 @@ def render(
         raise GraphnetError("--mpi serves only --view schedule.")
     dot = None
     if view is View.SCHEDULE:
-        dot = training.render(model_to_show(source, mpi), out, view.value)
+        dot = training.render(model_to_show(source, mpi), out, "schedule")
     elif view is View.GRAPH:
         subject = training.load(source) if is_model_file(source) else source
-        dot = training.render(subject, out, view.value, blocks)
+        dot = training.render(subject, out, "graph", blocks)
     elif view is View.SALIENCY:
-        dot = training.render(_ranked(source, data, target, "weight"), out, view.value)
+        dot = training.render(_ranked(source, data, target, "weight"), out, "saliency")
     elif out:
-        training.plot(_ranked(source, data, target, "feature"), out, view.value)
+        model = _ranked(source, data, target, "feature")
+        training.plot(model, out, "features" if view is View.FEATURES else "sparsity")
     else:
         raise GraphnetError(f"--view {view} needs --out, with a .svg, .png or .pdf file.")
     if json:

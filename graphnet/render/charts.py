@@ -31,7 +31,7 @@ def sparsity(reports: Sequence[Mapping[str, Any]], title: str) -> Figure:
             rows = [row for row in report["rows"] if not row.get("undone")]
             shares = [100 * row["left"] / rows[0]["left"] for row in rows]
             values = [row[metric] * (100 if is_share else 1) for row in rows]
-            look = {"color": COLOURS[number % 5], "marker": _MARKERS[number % 5]}
+            look: dict[str, Any] = {"color": COLOURS[number % 5], "marker": _MARKERS[number % 5]}
             label = f"{_criterion(report)}: {shown(values[-1])} with {shares[-1]:.3g}% left"
             axes.plot(shares, values, linewidth=1.4, markersize=3, zorder=9 - number / 9, **look)
             axes.plot(shares[-1], values[-1], label=label, mec="white", ms=8, **look)

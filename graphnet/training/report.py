@@ -42,7 +42,7 @@ def format_records(rows: Sequence[Mapping[str, object]]) -> str:
 def _entry(key: str, value: object) -> str:
     """A list of records becomes a table, and a dict of lists or texts a line for each."""
     match value:
-        case [dict(), *_] if all(isinstance(row, dict) for row in value):
+        case list() if value and all(isinstance(row, dict) for row in value):
             more = len(value) - _MOST_ROWS
             lines = format_records(value[:_MOST_ROWS]) + f"\n… and {more:,} more" * (more > 0)
         case dict() if any(isinstance(entry, list | str) for entry in value.values()):

@@ -23,7 +23,9 @@ def unpack_mask(name: str, packed: NDArray[Any], dims: Dims) -> NDArray[np.bool_
         bits = b""
     if len(bits) != size:
         raise DataError(f"the mask of {name!r} does not fit its shape {list(dims)}")
-    return np.unpackbits(np.frombuffer(bits, np.uint8), count=prod(dims)).reshape(dims) != 0
+    return (
+        np.unpackbits(np.frombuffer(bits, np.uint8), count=prod(dims)).reshape(dims).view(np.bool_)
+    )
 
 
 def is_sparse(values: NDArray[Any], mask: NDArray[np.bool_]) -> bool:

@@ -81,12 +81,12 @@ def test_many_outputs_are_ranked_by_sampled_curvature():
     assert found["sum"] == pytest.approx((sampled * weight**2).sum() / 2, rel=1e-4)
 
 
-def test_each_layer_keeps_a_weight_and_the_report_says_what_was_reached():
+def test_each_layer_keeps_a_path_and_the_report_says_what_was_reached():
     model = build([dense("h", units=2, init=1e-6), dense("y", units=1, init=[[1], [2]])], shape=[1])
     data = rows(3, 1), rows(3, 1)
     for share in 0.5, 0.9:
         result = cut(model, data, remove=share, criterion="magnitude")
-        assert left(result) == {"h.weight": 1, "y.weight": 1}
+        assert [result.masks[name].ravel().tolist() for name in model.prunable] == [[0, 1]] * 2
         assert (result.report.summary["asked"], result.report.summary["reached"]) == (share, 0.5)
 
 

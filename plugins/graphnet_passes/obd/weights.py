@@ -6,11 +6,13 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 import graphnet as gn
+from graphnet_passes.obd.criteria import Array
 from graphnet_passes.obd.level import Cut, Survivors
 from graphnet_passes.statistics import Values
+
+_PLENTY = 256  # with this many weights left in each array, a path through them is taken on trust
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,7 @@ class Weights:
 
 @dataclass(frozen=True)
 class WeightRanking:
-    """One ranking across all arrays. Each keeps its best weight, whatever the count."""
+    """One ranking across all arrays. A path through them all stays, whatever the count."""
 
     level: Weights
     model: gn.Model
@@ -62,18 +64,14 @@ class WeightRanking:
 
     def cut(self, keep: int, trial: bool = False) -> Cut:
         scores = np.concatenate(self._scores)
-        ends = np.cumsum([len(part) for part in self._scores])
-        kept = np.zeros(len(scores), bool)
-        parts = np.split(kept, ends[:-1])  # views, one for each array
-        for part, part_scores in zip(parts, self._scores, strict=True):
-            if len(part):
-                part[part_scores.argmax()] = True
-        others = np.flatnonzero(~kept)
-        if (room := keep - kept.sum()) > 0:
-            kept[others[np.argpartition(scores[others], -room)[-room:]]] = True
+        kept = _highest(scores, keep)
+        if self._is_broken(kept):
+            first, path = scores.copy(), self._path()
+            first[path] = np.inf
+            kept = _highest(first, max(keep, len(path)))
 
         masks = {name: mask.copy() for name, mask in self._present.items()}
-        for (name, present), part in zip(self._present.items(), parts, strict=True):
+        for (name, present), part in zip(self._present.items(), self._by_array(kept), strict=True):
             masks[name][present] = part
         # In place, the model keeps its machine code.
         model = self.model.copy() if trial else self.model
@@ -83,10 +81,54 @@ class WeightRanking:
     def scores(self) -> dict[str, dict[str, float]]:
         return {}
 
+    def _by_array(self, values: Array) -> list[Array]:
+        return np.split(values, np.cumsum([len(part) for part in self._scores])[:-1])
+
+    def _is_broken(self, kept: Array) -> bool:
+        """Whether some array has no weight left that reaches an output."""
+        parts = self._by_array(kept)
+        if all(part.sum() >= _PLENTY for part in parts):
+            return False
+        read = [-1]
+        for (*sources, targets), part in zip(self._ends[::-1], parts[::-1], strict=True):
+            reaching = part & np.isin(targets, read)
+            if len(part) and not reaching.any():
+                return True
+            read += [unit for units in sources for unit in np.unique(units[reaching])]
+        return False
+
+    def _path(self) -> list[int]:
+        """From the output back, each array's best weight into a unit that a later one reads."""
+        places = self._by_array(np.arange(sum(map(len, self._scores))))
+        path, read = [], [-1]
+        arrays = list(zip(self._ends, self._scores, places, strict=True))
+        for (*sources, targets), scores, place in reversed(arrays):
+            if len(scores):
+                best = np.lexsort((-scores, ~np.isin(targets, read)))[0]
+                path.append(place[best])
+                read += [units[best] for units in sources]
+        return path
+
+    @cached_property
+    def _ends(self) -> list[list[Array]]:
+        """For each array and axis, the unit of each weight that is present; -1 if there is none."""
+        units = gn.UnitMap(self.model.layers)
+        return [
+            list(map(np.take, units.along(name), np.nonzero(present)))
+            for name, present in self._present.items()
+        ]
+
     @cached_property
     def _present(self) -> Values:
         return self.level.masks(self.model)
 
     @cached_property
-    def _scores(self) -> list[NDArray[np.float64]]:
+    def _scores(self) -> list[Array]:
         return [self.saliency[name][mask] for name, mask in self._present.items()]
+
+
+def _highest(scores: Array, count: int) -> Array:
+    chosen = np.zeros(len(scores), bool)
+    if count:
+        chosen[np.argpartition(scores, -count)[-count:]] = True
+    return chosen
