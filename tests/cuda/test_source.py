@@ -38,8 +38,12 @@ def blocks(source):
 
 
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
-def test_every_example_compiles_for_sm_90(path):
-    model = gn.compile(path, jit=False)
+def test_every_example_compiles_for_sm_90(path, tmp_path):
+    data = None
+    if path.stem == "monks":  # It takes its sizes from a table that the user supplies.
+        data = tmp_path / "monks.train"
+        data.write_text("".join(f"{n % 2} {f'{n % 3 + 1} ' * 6}data_{n}\n" for n in range(24)))
+    model = gn.compile(path, data=data, jit=False)
     compiled(training_source(model), QUICKLY)
     compiled(emit_cuda(build_schedule(lower_prediction(model.layers), "float32"), 256), QUICKLY)
 
