@@ -1,22 +1,25 @@
 """Measure what MPI adds to a training step: mpiexec -n 2 python -m tests.benchmarks.mpi [NAME...]
 
-Each rank has one thread. A time is the best of several epochs, over the steps of an epoch.
+Each rank has one thread. A time is the best of many short runs of the loop inside `fit`.
 """
 
 import sys
 import time
+from functools import partial
 from math import log2
 
 import numpy as np
 from mpi4py.MPI import COMM_WORLD as comm
 
 import graphnet as gn
+from graphnet.backends import FRAMES
+from graphnet.training.steps import next_frame
 
 from .report import duration, machine, print_table, times
 from .workloads import Workload, workloads
 
 NAMES = ["tabular", "lenet300", "deep", "lenet5"]
-SECONDS, FEWEST_REPEATS = 0.7, 3
+SECONDS, FEWEST_REPEATS = 1.5, 5
 HOSTS = 8, 64
 # What the estimates assume: the seconds that a message takes, and the bytes a second of a link.
 NETWORKS = {"InfiniBand": (2e-6, 12.5e9), "Ethernet": (30e-6, 1.25e9)}
@@ -37,15 +40,16 @@ def best_time(ranks, work) -> float:
 def step_time(ranks, workload: Workload, takes_part=True, threads=1, comm=None) -> float:
     model = gn.compile(workload.spec, threads=threads, comm=comm)
     x, y = (array.reshape(-1, *array.shape[2:]) for array in workload.data())
-    # Two lengths of run, so that what `fit` costs once drops out.
-    short, long = (
-        best_time(ranks, lambda n=n: takes_part and model.fit(x, y, epochs=n, progress=False))
-        for n in (1, 3)
-    )
-    return (long - short) / (2 * workload.batches)
+    core, rows = model.core, workload.rows
+    data = core.intake.examples(x, y)
+    executable = core.programs.with_loss("training", data).executable(rows)
+    frames = np.array([tuple(next_frame(core, rows))] * workload.batches, FRAMES)
+    work = partial(executable.run_batches, data.feeds(), np.arange(data.rows), frames)
+    return best_time(ranks, work if takes_part else lambda: None) / len(frames)
 
 
 def measure(workload: Workload) -> dict:
+    workload = workload.with_rows(workload.rows, max(workload.batches // 32, 1))
     model = gn.compile(workload.spec, comm=comm)
     ranks = model.backend.ranks
     buffers = [np.zeros(x.shape, np.float32) for x in model.schedule.steps if x.all_reduces]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import atexit
-import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -15,6 +14,7 @@ from numpy.typing import NDArray
 from graphnet.backends.mpi import host
 from graphnet.backends.mpi.meetings import Meetings
 from graphnet.backends.mpi.nccl import Nccl
+from graphnet.backends.mpi.waiting import wait
 from graphnet.backends.ranks import Ranks, T
 from graphnet.errors import GraphnetError
 from graphnet.ir import Array
@@ -42,7 +42,8 @@ class MpiRanks(Ranks):
         return float(self.meetings.hold(topic, value).max())
 
     def from_first(self, topic: str, make: Callable[[], T]) -> T:
-        made: T | GraphnetError | None = None
+        """Its error is raised on every rank."""
+        made: T | GraphnetError | None
         try:
             made = make() if self.is_first else None
         except GraphnetError as error:
@@ -57,7 +58,7 @@ class MpiRanks(Ranks):
         if self._nccl and not isinstance(buffer, np.ndarray):
             self._nccl.all_reduce(buffer, combine)
         else:
-            _wait(self._comm.Iallreduce(self._mpi.IN_PLACE, buffer, self._operations[combine]))
+            wait(self._comm.Iallreduce(self._mpi.IN_PLACE, buffer, self._operations[combine]))
 
     def take_gpu(self) -> None:
         if self._nccl is None:
@@ -75,7 +76,7 @@ class MpiRanks(Ranks):
 
     def broadcast(self, array: NDArray[Any]) -> None:
         """In place, from the first rank."""
-        _wait(self._comm.Ibcast(array))
+        wait(self._comm.Ibcast(array))
 
     def exchange(
         self, rows: NDArray[Any], sent: Sequence[int], received: Sequence[int]
@@ -83,16 +84,15 @@ class MpiRanks(Ranks):
         """Sends each rank its count of `rows`, in order, and returns what they send here."""
         found = np.empty((sum(received), *rows.shape[1:]), rows.dtype)
         with self._row_type(rows) as row:
-            _wait(self._comm.Ialltoallv([_bytes(rows), sent, row], [_bytes(found), received, row]))
+            wait(self._comm.Ialltoallv([_bytes(rows), sent, row], [_bytes(found), received, row]))
         return found
 
     def gather(self, rows: NDArray[Any], counts: Sequence[int]) -> NDArray[Any]:
         """All ranks' rows, in the ranks' order."""
         found = np.empty((sum(counts), *rows.shape[1:]), rows.dtype)
         with self._row_type(rows) as row:
-            _wait(
-                self._comm.Iallgatherv([_bytes(rows), len(rows), row], [_bytes(found), counts, row])
-            )
+            own = [_bytes(rows), len(rows), row]
+            wait(self._comm.Iallgatherv(own, [_bytes(found), counts, row]))
         return found
 
     @contextmanager
@@ -106,12 +106,6 @@ class MpiRanks(Ranks):
         has_failed = hasattr(sys, "last_value")  # set by an exception that nothing caught
         if not (self._mpi.Is_finalized() or self.meetings.leave(has_failed)):
             self.meetings.abort()
-
-
-def _wait(request: MPI.Request) -> None:
-    """MPI's own wait would keep a core that the late rank may need, and put off signals."""
-    while not request.Test():
-        os.sched_yield()
 
 
 def _bytes(array: NDArray[Any]) -> NDArray[np.uint8]:

@@ -30,8 +30,9 @@ class SharedExecutable(Executable):
         self.memory.ranks = ranks
         self.capacity *= ranks.size
         self._topic = "train" if self.schedule.update else "measure the model"
-        shapes = [(x.shape, x.summary) for x in self.schedule.steps if x.all_reduces]
-        self._checksum = crc32(repr((shapes, self.memory.dtype)).encode())
+        buffers = [step.shape for step in self.schedule.steps if step.all_reduces]
+        arrays = sorted((name, x.shape, x.dtype.name) for name, x in self.memory.arrays.items())
+        self._checksum = crc32(repr((buffers, arrays)).encode())
         self._counts: list[int] = []  # each rank's rows in the last run
         self._must_copy_arrays = bool(self.schedule.update)
 
@@ -70,9 +71,8 @@ class SharedExecutable(Executable):
             self._copy_arrays_of_first()
             if is_large(data):
                 return self._run_on_shard(Shard(data, ranks), order, sizes, own)
-            return self._own.run_batches(
-                data, order[computed_by(sizes, ranks.size) == ranks.rank], own
-            )
+            is_own = computed_by(sizes, ranks.size) == ranks.rank
+            return self._own.run_batches(data, order[is_own], own)
 
     def run_step(self, step: Step, frame: Frame) -> None:
         raise BackendError("single steps cannot be run on several ranks. Leave out comm.")
@@ -85,9 +85,8 @@ class SharedExecutable(Executable):
     ) -> NDArray[np.float64]:
         losses: list[float] = []
         for steps, rows in shard.stretches(sizes):
-            losses.extend(
-                self._own.run_batches(*shard.fetch(order[rows], sizes[steps]), own[steps])
-            )
+            data, own_order = shard.fetch(order[rows], sizes[steps])
+            losses.extend(self._own.run_batches(data, own_order, own[steps]))
             if len(losses) < steps.stop:
                 break
         return np.array(losses)

@@ -7,7 +7,6 @@ too, and so the others learn of it.
 
 from __future__ import annotations
 
-import os
 import sys
 import time
 from math import inf
@@ -17,14 +16,13 @@ from zlib import crc32
 import numpy as np
 from numpy.typing import NDArray
 
+from graphnet.backends.mpi.waiting import wait
 from graphnet.errors import RanksError
 
 if TYPE_CHECKING:
     from mpi4py import MPI
 
 GRACE_SECONDS = 3.0  # that a failed rank waits for the others, before it aborts the job
-_EAGER_SECONDS = 0.002  # of waiting, before a rank starts to sleep between looks
-_NAP_SECONDS = 0.0005
 
 _FINISHED, _FAILED = -1, -2  # topics that no checksum equals
 
@@ -68,7 +66,7 @@ class Meetings:
         # MPI writes to these until the request completes, even if this rank stops waiting.
         self._buffers = np.array(record, np.float64), np.empty((self._comm.size, len(record)))
         self.is_broken = True
-        if not _wait_until(self._comm.Iallgather(*self._buffers), deadline):
+        if not wait(self._comm.Iallgather(*self._buffers), may_sleep=True, deadline=deadline):
             return None
         self.is_broken, found = False, self._buffers[1]
         if self.first_to_fail is None and _FAILED in found[:, 0]:
@@ -91,16 +89,3 @@ class Meetings:
             "or settings. Give every rank the same spec and all of the same rows: each takes its "
             "own share of a batch."
         )
-
-
-def _wait_until(request: MPI.Request, deadline: float) -> bool:
-    """False if time ran out. Another rank may be long in coming, so this soon starts to sleep."""
-    started = time.monotonic()
-    while not request.Test():
-        if (now := time.monotonic()) > deadline:
-            return False
-        if now < started + _EAGER_SECONDS:
-            os.sched_yield()
-        else:
-            time.sleep(_NAP_SECONDS)
-    return True
