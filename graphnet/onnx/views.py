@@ -16,7 +16,6 @@ from numpy.typing import NDArray
 from graphnet.ir import PRIMITIVES, Dims, Layout
 
 Array: TypeAlias = NDArray[Any]
-Operand: TypeAlias = "View | Array"  # An array is the same for every row.
 
 
 @dataclass(frozen=True)
@@ -72,6 +71,9 @@ class View:
             return constant.reshape(())
         numbers = np.broadcast_to(np.arange(constant.size).reshape(constant.shape), self.dims)
         return constant.ravel()[compact(numbers.ravel()[self.positions()].reshape(self.stored))]
+
+
+Operand: TypeAlias = View | Array  # An array is the same for every row.
 
 
 class Arranger(ABC):

@@ -13,7 +13,7 @@ from graphnet.onnx.views import Array, Operand, View
 # Stands for the batch size in the constants that a graph computes from shapes. No size is negative.
 BATCH = -1_234_567
 
-Result: TypeAlias = "Operand | Sequence[Operand]"
+Result: TypeAlias = Operand | Sequence[Operand]
 Rule = TypeVar("Rule", bound=Callable[..., Any])
 
 RULES: dict[str, Callable[["Call"], Result]] = {}

@@ -19,11 +19,11 @@ Widths = list[tuple[int, int]]
 def _gemm(call: Call) -> View:
     call.require("transA", 0)
     weight = call.constant(1).T if call.attribute("transB", 0) else call.constant(1)
-    if len(call.x.dims) != 1:
-        refuse("its first input must be a matrix")
+    if not (rank := len(call.x.dims)):
+        refuse("its first input needs an axis besides the batch")
     y = _dense(call.draft, call.x, weight * call.attribute("alpha", 1.0))
     beta, bias = call.attribute("beta", 1.0), call.optional(2)
-    return y if bias is None else combined(call.draft, "add", y, call.within_row(bias * beta, 1))
+    return y if bias is None else combined(call.draft, "add", y, call.within_row(bias * beta, rank))
 
 
 @reads("MatMul")

@@ -43,7 +43,11 @@ def onnx_bytes(graph: Graph, weights: Mapping[str, Array], encoding: Encoding | 
             units = builder.add("Add", builder.add("Mul", y.name, scale.std), scale.mean)
             outputs[name] = y.in_place_of(units)
     model = builder.model(graph.spec.name or "graphnet", outputs)
-    classes = {y: encoding.classes[key] for y, key in targets.items() if key in encoding.classes}
+    classes = {
+        output.name: encoding.classes[targets[name]]
+        for name, output in zip(outputs, model.graph.output, strict=True)
+        if targets.get(name) in encoding.classes
+    }
     for key, value in ("classes", classes), ("columns", encoding.feature_names):
         if value:
             model.metadata_props.add(key=key, value=json.dumps(value, ensure_ascii=False))

@@ -64,11 +64,14 @@ class Builder(Arranger):
 
     def model(self, title: str, outputs: Mapping[str, Operand]) -> onnx.ModelProto:
         """What the outputs need of all that was added."""
-        results = [self._output(name, self.with_rows(value)) for name, value in outputs.items()]
-        needed, nodes = {result.name for result in results}, []
+        names: dict[str, str] = {}  # the tensors that are outputs, and their names as such
+        results = [self._output(name, self.with_rows(y), names) for name, y in outputs.items()]
+        needed, nodes = set(names), []
         for node in reversed(self._nodes):
             if node.output[0] in needed:
                 needed.update(node.input)
+                for ends in node.input, node.output:
+                    ends[:] = [names.get(name, name) for name in ends]
                 nodes.append(node)
         arrays = {name: array for name, array in self._arrays.items() if name in needed}
         if sum(array.nbytes for array in arrays.values()) > 0.99 * 2**31:
@@ -81,10 +84,11 @@ class Builder(Arranger):
             producer_name="graphnet",
         )
 
-    def _output(self, name: str, value: View) -> onnx.ValueInfoProto:
-        if any(name == each.name for each in self._inputs):
-            name = self._free_name("output", name)
-        self._nodes.append(helper.make_node("Identity", [self.plain(value)], [name]))
+    def _output(self, name: str, value: View, names: dict[str, str]) -> onnx.ValueInfoProto:
+        self.scope, inputs = name, {each.name for each in self._inputs}
+        tensor = self.plain(value)
+        tensor = self.add("Identity", tensor) if tensor in inputs or tensor in names else tensor
+        names[tensor] = name = self._free_name("output") if name in inputs else name
         return helper.make_tensor_value_info(name, FLOAT, [_ROWS, *value.dims])
 
     def _named(self, argument: Argument) -> str:
@@ -94,8 +98,8 @@ class Builder(Arranger):
             dtype = np.int64 if isinstance(argument, list | tuple) else np.float32
             return self.constant(np.array(argument, dtype))
 
-    def _free_name(self, kind: str, scope: str | None = None) -> str:
-        name = wanted = f"{scope or self.scope}/{kind}"
+    def _free_name(self, kind: str) -> str:
+        name = wanted = f"{self.scope}/{kind}"
         while name in self._names:
             self._names[wanted] += 1
             name = f"{wanted}{self._names[wanted]}"

@@ -135,6 +135,15 @@ def _concat(op: shaping.Concat, use: Use) -> View:
     return View.of(name, permuted(use.dims, order), order)
 
 
+@_writes(shaping.Pad)
+def _pad(op: shaping.Pad, use: Use) -> View:
+    x = use.builder.arranged(use.x)
+    widths = [op.widths[axis] if axis < len(op.widths) else (0, 0) for axis in x.order]
+    before, after = zip((0, 0), *widths, strict=True)
+    name = use.builder.add("Pad", x.name, (*before, *after), op.value)
+    return View.of(name, permuted(use.dims, x.order), x.order)
+
+
 @_writes(activations.Prelu)
 def _prelu(op: Op, use: Use) -> View:
     return _elementwise(use, "PRelu", use.x.stored_form(use.arrays["slope"]))
