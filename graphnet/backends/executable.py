@@ -29,7 +29,7 @@ class Executable(ABC):
         self.capacity = memory.capacity
         self._inputs = schedule.inputs
         self._resize(0)
-        self.refresh()
+        self._prepare()
 
     def run(self, inputs: Inputs, frame: Frame) -> bool:
         """Runs every step. False means that the guard refused the update, and nothing changed."""
@@ -38,6 +38,9 @@ class Executable(ABC):
 
     def refresh(self) -> None:
         """Follows a change in the arrays. A program that fixes its arrays must be told of each."""
+        self._prepare()
+
+    def _prepare(self) -> None:
         for step in self.schedule.prepare:
             interpret(step, self.memory, Frame(0, 0))
 

@@ -42,9 +42,10 @@ class Job:
         self._set(rounds=self._rounds.ctypes.data, round_count=len(barriers) + 1)
         self._set(arguments=self._arguments.ctypes.data, argument_count=starts[-1])
         self._set(scratch=scratch.ctypes.data, scratch_bytes=scratch[0].nbytes)
-        self._set(threads=threads, pool=pool().address)
+        workers = pool()
+        self._set(threads=threads, pool=workers.address)
         self.aim_at(frames)
-        self.run = pool().runner(self._record.ctypes.data, threads)
+        self.run = workers.runner(self._record.ctypes.data, threads)
 
     def aim_at(self, frames: NDArray[np.void]) -> None:
         self._frames = frames

@@ -34,18 +34,21 @@ class NativeExecutable(Executable):
     def __init__(
         self, schedule: Schedule, memory: Memory, threads: int, target: Target | None = None
     ):
+        super().__init__(schedule, memory)
         self._threads, self._target = threads, target or host_target()
         self._frame = np.zeros(1, RECORDS)
         self._frame_bytes = self._frame.view(np.uint8).data
-        super().__init__(schedule, memory)
         buffers = {name: memory.buffer(tensor) for name, tensor in self._inputs.items()}
         self._large_inputs = {name for name, x in buffers.items() if x.nbytes >= _WORTH_BORROWING}
+        self._plan()
 
     def refresh(self) -> None:
         super().refresh()
-        if hasattr(self, "_planner") and self._planner.rearrange():
-            return
-        self._planner: Planner = Planner(self.schedule, self.memory, self._threads, self._target)
+        if not self._planner.rearrange():
+            self._plan()
+
+    def _plan(self) -> None:
+        self._planner = Planner(self.schedule, self.memory, self._threads, self._target)
         self._work = _in_order(self.schedule, self._planner)
         shape = (self._planner.threads, self._planner.scratch_size)
         self._scratch = aligned_zeros(shape, self.memory.dtype)

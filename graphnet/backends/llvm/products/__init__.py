@@ -25,7 +25,7 @@ __all__ = [
 def plan_product(
     nest: Nest, setting: Setting, capacity: int, fixed: FixedSide | None, by_depth: bool
 ) -> ProductPlan:
-    """With `by_depth`, each thread sums over its own part of the depth, into its own copy of the result."""
+    """With `by_depth`, each thread sums a part of the depth, into its own copy of the result."""
     return (
         (fixed and plan_sparse(nest, setting, capacity, fixed))
         or (plan_gradient(nest, setting) if by_depth else plan_winograd(nest, setting, capacity))
