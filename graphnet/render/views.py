@@ -28,7 +28,7 @@ def draw_schedule(graph: Graph, schedule: Schedule, path: Destination = None) ->
 
 def draw_saliency(graph: Graph, report: Mapping[str, Any], path: Destination = None) -> str:
     """With the saliencies that a report of `obd` holds."""
-    summary = f"weights by saliency ({report['summary']['criterion']})"
+    summary = f"histograms of saliency, by {report['summary']['criterion']}"
     looks = saliency_looks(graph, report["details"]["saliency"])
     return write_dot(Diagram(graph, blocks="open").to_dot(looks, summary), path)
 
