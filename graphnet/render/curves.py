@@ -21,8 +21,8 @@ _MOST_IN_LEGEND = 12
 def curves(series: Mapping[str, Sequence[float]]) -> Figure:
     """A panel for the losses, and one for each metric."""
     metrics = [name for name in series if name not in ("loss", "val_loss")]
-    columns = min(1 + len(metrics), 3)
-    rows = ceil((1 + len(metrics)) / columns)
+    rows = ceil((1 + len(metrics)) / 3)
+    columns = ceil((1 + len(metrics)) / rows)
     with new_figure(9.6 if metrics else 6.4, 3.2 * rows) as figure:
         axes = figure.add_subplot(rows, columns, 1)
         _line(axes, series["loss"], COLOURS[0], "training")
@@ -71,11 +71,13 @@ def _line(axes: Axes, values: Sequence[float], colour: str, label: str) -> None:
 
 
 def _finish(axes: Axes, quantity: str) -> None:
-    """Values that span several powers of ten get a log scale."""
+    """Values that span more than a power of ten get a log scale."""
     values = np.concatenate([line.get_ydata() for line in axes.lines])
     positive = values[values > 0]
-    if positive.size and not (values < 0).any() and positive.max() > 50 * positive.min():
+    if positive.size and not (values < 0).any() and positive.max() > 10 * positive.min():
         axes.set_yscale("log")
+        if positive.max() < 300 * positive.min():
+            axes.locator_params("y", subs=(1, 2, 5))
         axes.yaxis.set_major_formatter("{x:g}")
         axes.minorticks_off()
     axes.locator_params("x", integer=True, min_n_ticks=1, nbins=6)

@@ -27,6 +27,7 @@ _STYLE: dict[Any, Any] = {
     "axes.edgecolor": FAINT_INK,
     "axes.labelcolor": INK,
     "axes.titlelocation": "left",
+    "figure.constrained_layout.wspace": 0.06,
     "grid.color": "#e5e7eb",
     "legend.frameon": False,
     "svg.fonttype": "none",  # Text stays text, in whatever script.

@@ -63,9 +63,9 @@ def _add_grid(dot: Any, columns: dict[Phase, list[Step]], ids: dict[Step, str]) 
             way = {"dir": "forward" if phase is Phase.FORWARD else "back"}
             look = way if start else {"style": "invis"}
             dot.edge(upper, lower, minlen=str(end - start), weight="100", **look)
-    for row in (row for row in rows if len(row) == 2):
+    for pair in (names for names in rows if len(names) == 2):
         with dot.subgraph(graph_attr={"rank": "same"}) as level:
-            level.edge(*row, style="invis", minlen=_GAP)
+            level.edge(*pair, style="invis", minlen=_GAP)
 
 
 def _summary(schedule: Schedule) -> str:

@@ -1,7 +1,7 @@
 """Looks for the layers of a trained model that no longer learn."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from math import prod, sqrt
 from typing import Any
 
@@ -9,7 +9,7 @@ import networkx as nx
 import numpy as np
 from numpy.typing import NDArray
 
-from graphnet.backends import Backend
+from graphnet.backends import Backend, on_host
 from graphnet.data import Dataset
 from graphnet.training.core import Core
 from graphnet.training.heads import last_op
@@ -20,6 +20,8 @@ _FEWEST_ROWS, _MOST_ROWS = 64, 1024
 _MOST_VALUES = 2**22  # of all nodes together, over the rows that are looked at
 
 _DEAD_SHARE = 0.5  # of a layer's units; sound networks often lose a third
+_DEAD_SHARE_IF_WIDE, _WIDE = 0.8, 128  # and a layer of more units than this, two thirds
+_FEWEST_DEAD = 3  # Fewer are often dead by chance.
 _FLAT_SLOPE = 0.04  # of the steepest: a sigmoid beyond 0.01 and 0.99
 _SATURATED_SHARE = 0.9  # of a layer's values
 _VANISHED_RATIO = 1e-3  # to the largest gradient of a later layer
@@ -30,22 +32,18 @@ def diagnose(core: Core, data: Dataset) -> list[str]:
     require_rows(data)
     rows = sample(core, data)
     # For one small batch, the interpreter has finished before machine code would be ready.
-    twin = Core(
-        core.graph,
-        Backend(core.backend.name, False, core.backend.dtype),
-        core.arrays.read(core.arrays.weights),
-    )
-    twin.set_masks(core.arrays.read_masks())
-    findings = list(_stuck_layers(twin, rows))
-    if rows.rows >= core.min_rows:
-        findings += _vanished_gradients(core, gradient_norms(twin, rows))
-    return findings
+    twin = _twin(core, jit=False)
+    stuck = dict(_stuck_layers(twin, rows, core.graph.shapes))
+    if stuck and rows.rows < min(data.rows, _MOST_ROWS):  # A unit may wake on other rows.
+        stuck = dict(_stuck_layers(_twin(core, core.backend.jit), _some(data, _MOST_ROWS), stuck))
+    norms = gradient_norms(twin, rows) if rows.rows >= core.min_rows else {}
+    others = {name: norm for name, norm in norms.items() if name not in stuck}
+    return [*stuck.values(), *_vanished_gradients(core, others)]
 
 
 def sample(core: Core, data: Dataset) -> Dataset:
     values = sum(map(prod, core.graph.shapes.values()))
-    rows = min(max(_MOST_VALUES // values, _FEWEST_ROWS, core.min_rows), _MOST_ROWS, data.rows)
-    return data.take(np.sort(np.random.default_rng(0).choice(data.rows, rows, replace=False)))
+    return _some(data, max(min(_MOST_VALUES // values, _MOST_ROWS), _FEWEST_ROWS, core.min_rows))
 
 
 def gradient_norms(core: Core, batch: Dataset) -> dict[str, float]:
@@ -58,35 +56,46 @@ def gradient_norms(core: Core, batch: Dataset) -> dict[str, float]:
     }
 
 
-def _stuck_layers(core: Core, data: Dataset) -> Iterator[str]:
+def _some(data: Dataset, most: int) -> Dataset:
+    rows = np.random.default_rng(0).choice(data.rows, min(most, data.rows), replace=False)
+    return data.take(np.sort(rows))
+
+
+def _twin(core: Core, jit: bool) -> Core:
+    backend = Backend(core.backend.name, jit, core.backend.dtype, core.backend.threads)
+    twin = Core(core.graph, backend, core.arrays.read(core.arrays.weights))
+    twin.set_masks(core.arrays.read_masks())
+    return twin
+
+
+def _stuck_layers(core: Core, data: Dataset, among: Iterable[str]) -> Iterator[tuple[str, str]]:
     graph = core.graph
     results = {*graph.outputs, *(head.node for head in core.heads)}  # These may well be extreme.
-    ops = {node.name: last_op(graph, node.name) for node in graph.nodes if node.name not in results}
+    ops = {name: last_op(graph, name) for name in among if name not in results}
     names = tuple(name for name, op in ops.items() if op in ("relu", "sigmoid", "tanh"))
-    for name, values in node_values(core, data, names).items() if names else ():
-        values = core.backend.to_numpy(values)
-        if ops[name] == "relu":
-            yield from _dead(name, values, is_pruned=bool(core.arrays.masks))
-        else:
-            yield from _saturated(name, ops[name], values)
+    for name, found in node_values(core, data, names).items() if names else ():
+        values, op = on_host(found), ops[name]
+        troubles = _dead(core, values) if op == "relu" else _saturated(values, op)
+        yield from ((name, f"{name!r}: {trouble}") for trouble in troubles)
 
 
-def _dead(name: str, values: NDArray[Any], is_pruned: bool) -> Iterator[str]:
-    """Masks cut units off on purpose, so then only a layer that is dead as a whole counts."""
+def _dead(core: Core, values: NDArray[Any]) -> Iterator[str]:
     alive = values.any(axis=tuple(range(max(values.ndim - 1, 1))))
-    dead, units = int((~alive).sum()), alive.size
-    if dead == units or (dead >= _DEAD_SHARE * units and dead > 2 and not is_pruned):
+    dead, units, optimizer = int((~alive).sum()), alive.size, core.train.optimizers[0].plugin
+    share = _DEAD_SHARE_IF_WIDE if units > _WIDE else _DEAD_SHARE
+    is_meant = core.arrays.masks or optimizer.l1 or optimizer.l2  # These switch units off.
+    if dead == units or (dead >= max(share * units, _FEWEST_DEAD) and not is_meant):
         yield (
-            f"{name!r}: {dead:,} of {units:,} ReLU units are dead: they gave 0 on all of "
+            f"{dead:,} of {units:,} ReLU units are dead: they gave 0 on all of "
             f"{len(values):,} rows. Try a lower learning rate, leaky_relu, or the batch_norm pass."
         )
 
 
-def _saturated(name: str, op: str, values: NDArray[Any]) -> Iterator[str]:
+def _saturated(values: NDArray[Any], op: str) -> Iterator[str]:
     slopes = 4 * values * (1 - values) if op == "sigmoid" else 1 - values**2
     if (share := np.mean(slopes < _FLAT_SLOPE)) >= _SATURATED_SHARE:
         yield (
-            f"{name!r}: the {op} is saturated in {share:.0%} of its values, where it passes "
+            f"the {op} is saturated in {share:.0%} of its values, where it passes "
             "almost no gradient. Try scaling the inputs, a lower learning rate, or the "
             "batch_norm pass."
         )

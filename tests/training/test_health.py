@@ -24,6 +24,7 @@ def test_dead_relus_are_counted_in_their_layer():
     model.set_weights({"h1.weight": np.ones((8, 8)), "h1.bias": [-1e3] * 6 + [1] * 2})
     with pytest.warns(match="'h1': 6 of 8 ReLU units are dead"):
         assert len(model.fit(*blobs(), diagnose=True).findings) == 1
+    assert model.copy(optimizer={"name": "adam", "l2": 0.01}).diagnose(*blobs()) == []
 
 
 @pytest.mark.parametrize("activation", ["sigmoid", "tanh"])
