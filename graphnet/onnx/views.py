@@ -66,7 +66,7 @@ class View:
         return replace(self, name=name)
 
     def stored_form(self, constant: Array) -> Array:
-        """A constant that broadcasts against the value, made to broadcast against what is stored."""
+        """Makes a constant that broadcasts against the value do so against what is stored."""
         if constant.size == 1:
             return constant.reshape(())
         numbers = np.broadcast_to(np.arange(constant.size).reshape(constant.shape), self.dims)

@@ -92,6 +92,25 @@ def test_layers_are_onnx_operators_with_one_transpose_in_all(file):
         assert_same(model, file, noise(rows, 8, 8, 3))
 
 
+def test_odd_channels_between_convolutions_are_rounded_up_with_zeros(file):
+    model = stirred(
+        net(
+            [5, 5, 3],
+            conv("a", filters=9, activation="sigmoid"),
+            conv("b", filters=9),
+            {"name": "norm", "op": "batch_norm"},
+            {"name": "sum", "op": "add", "inputs": ["norm", "a"], "activation": "silu"},
+            conv("c", filters=10, activation="softmax"),
+            conv("y", filters=11),
+        )
+    )
+    model.to_onnx(file)
+
+    shapes = sorted(tuple(x.dims[:2]) for x in onnx.load(file).graph.initializer if x.dims[2:])
+    assert shapes == [(10, 12), (11, 10), (12, 3), (12, 12)]
+    assert_same(model, file, noise(2, 5, 5, 3))
+
+
 def windowed(ctx, x):
     patches = math.windows(math.pad(x, [(1, 0)], 2), [2, 2], [2, 1], [1, 2])
     return math.contract("yxijc, ijcf -> fyx", patches, ctx.param("weight", [2, 2, 4, 3]))

@@ -19,6 +19,7 @@ def zoo(file):
     """As the zoo's MNIST model: opset 8, a batch of 1, and weights that are reshaped."""
     graph = """(float[1, 3, 6, 6] image) => (float[1, 2] scores) {
         a = Conv <auto_pad = "SAME_UPPER"> (image, w)
+        shift = Unsqueeze <axes = [1, 2]> (offsets)
         b = Add (a, shift)
         c = Relu (b)
         d = MaxPool <kernel_shape = [2, 2], strides = [2, 2]> (c)
@@ -27,7 +28,7 @@ def zoo(file):
         f = MatMul (e, matrix)
         scores = Add (f, bias)
     }"""
-    arrays = {"w": noise(8, 3, 2, 2), "shift": noise(8, 1, 1), "bias": noise(1, 2)}
+    arrays = {"w": noise(8, 3, 2, 2), "offsets": noise(8), "bias": noise(1, 2)}
     return write(file, graph, 8, v=noise(8, 3, 3, 2) / 9, row=[1, 72], shape=[72, 2], **arrays)
 
 

@@ -1,6 +1,6 @@
 """Reads an ONNX file as a spec and its arrays."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -14,9 +14,9 @@ from graphnet.onnx.reading.files import open_model
 from graphnet.onnx.reading.tidying import tidied
 from graphnet.onnx.reading.walk import OPERATORS, Walk
 from graphnet.onnx.views import Array, View
-from graphnet.spec import Input, Spec
+from graphnet.spec import Input, Spec, load_spec
 
-Scaling: TypeAlias = Mapping[str, float | Sequence[float]]  # divide, mean and std, in that order
+Scaling: TypeAlias = Mapping[str, Any]  # divide, mean and std, in that order
 
 
 def read_onnx(
@@ -40,9 +40,9 @@ def read_onnx(
         loss = losses if len(losses) > 1 else losses[0]
     nodes, arrays = draft.nodes(outputs)
     read = {source for entry in draft.entries.values() for source in entry.inputs}
-    inputs = {name: each for name, each in inputs.items() if name in read}
-    spec = Spec(name=Path(path).stem, inputs=inputs, nodes=nodes, outputs=list(outputs), loss=loss)
-    return spec, arrays
+    used = {name: each.to_dict() for name, each in inputs.items() if name in read}
+    spec = {"name": Path(path).stem, "inputs": used, "nodes": nodes, "outputs": list(outputs)}
+    return load_spec(spec | {"loss": loss}), arrays
 
 
 def _inputs(walk: Walk, scaling: Scaling) -> dict[str, Input]:

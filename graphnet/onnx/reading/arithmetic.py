@@ -99,13 +99,13 @@ def _number(call: Call, place: int) -> float:
 def _prelu(call: Call) -> View:
     draft, x, slope = call.draft, call.x, call.constant(1)
     call.within_row(slope, len(x.dims))
-    match [axis - slope.ndim for axis, size in enumerate(slope.shape) if size > 1]:
-        case []:
-            return draft.elementwise("leaky_relu", x, slope=slope.item())
-        case [axis]:
-            x = draft.with_last(x, call.axis(axis))
-            return draft.layer("prelu", x, arrays={"slope": slope.ravel()})
-    refuse("its slope may vary along one axis only")
+    axes = [axis - slope.ndim for axis, size in enumerate(slope.shape) if size > 1]
+    if not axes:
+        return draft.elementwise("leaky_relu", x, slope=slope.item())
+    if len(axes) > 1:
+        refuse("its slope may vary along one axis only")
+    x = draft.with_last(x, call.axis(axes[0]))
+    return draft.layer("prelu", x, arrays={"slope": slope.ravel()})
 
 
 @reads("Softmax", "LogSoftmax")
@@ -135,10 +135,13 @@ def combined(draft: Draft, op: str, a: Operand, b: Operand) -> View:
     """With a single number, that is an option of `scale` and no node of its own."""
     if op in ("add", "mul") and not isinstance(a, View):
         a, b = b, a
-    if isinstance(a, View) and not isinstance(b, View) and b.size == 1 and 0 < abs(b) < np.inf:
+    if isinstance(a, View) and not isinstance(b, View) and b.size == 1:
         n = float(str(b.ravel()[0]))
-        factor, shift = {"add": (1, n), "sub": (1, -n), "mul": (n, 0), "div": (1 / n, 0)}[op]
-        return draft.elementwise("scale", a, factor=factor, shift=shift)
+        if n == (op in ("mul", "div")):
+            return a
+        if 0 < abs(n) < np.inf:
+            factor, shift = {"add": (1, n), "sub": (1, -n), "mul": (n, 0), "div": (1 / n, 0)}[op]
+            return draft.elementwise("scale", a, factor=factor, shift=shift)
     return draft.elementwise(op, a, b)
 
 

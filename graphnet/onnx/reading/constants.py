@@ -28,7 +28,10 @@ def folded(call: Call) -> list[Array]:
         return [onnx.numpy_helper.to_array(call.attribute("value"))]
     _require_modest(call, arrays)
     call.unread.clear()
-    evaluator = ReferenceEvaluator(call.node, opsets={call.node.domain: call.opset})
+    # Given a bare node, the evaluator would take it to be of the newest opset.
+    ends = (map(onnx.helper.make_empty_tensor_value_info, x) for x in (arrays, call.node.output))
+    graph = onnx.helper.make_graph([call.node], "constants", *map(list, ends))
+    evaluator = ReferenceEvaluator(graph, opsets={call.node.domain: call.opset})
     with np.errstate(all="ignore"):
         return [np.asarray(result) for result in evaluator.run(None, arrays)]
 

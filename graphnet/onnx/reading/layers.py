@@ -86,7 +86,8 @@ def _pool(call: Call) -> View:
     widths = stated = _widths(call, size, stride)
     if call.attribute("ceil_mode", 0):
         widths = [_rounded_up(*axis) for axis in zip(stated, x.dims[1:], size, stride, strict=True)]
-    options = {"size": _once(size), "stride": None if stride == size else _once(stride)}
+    options: dict[str, Any] = {"size": _once(size)}
+    options["stride"] = None if stride == size else _once(stride)
     options["padding"] = _padding(widths, x.dims[1:], size, stride)
     if call.op == "MaxPool":
         return call.draft.layer("max_pool", x, **options)

@@ -11,6 +11,7 @@ from onnx import helper, numpy_helper
 from graphnet.errors import ModelFileError
 from graphnet.ir import Dims
 from graphnet.onnx.views import Arranger, Array, Operand, View
+from graphnet.onnx.writing.rounding import round_channels
 
 FLOAT, INT64 = onnx.TensorProto.FLOAT, onnx.TensorProto.INT64
 
@@ -73,6 +74,8 @@ class Builder(Arranger):
                 for ends in node.input, node.output:
                     ends[:] = [names.get(name, name) for name in ends]
                 nodes.append(node)
+        round_channels(nodes, self._arrays, {result.name for result in results})
+        needed = {name for node in nodes for name in node.input}
         arrays = {name: array for name, array in self._arrays.items() if name in needed}
         if sum(array.nbytes for array in arrays.values()) > 0.99 * 2**31:
             raise ModelFileError("the model is too large to export: an ONNX file holds 2 GiB.")

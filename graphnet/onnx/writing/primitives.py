@@ -88,9 +88,9 @@ def _spell(builder: Builder, op: str, x: str | Array, *others: str | Array) -> s
         return add("Where", add("Less", add("Abs", x), 0.5), small, large)
 
     match op:
-        case _ if op in _NEUTRAL and isinstance(x, str) and np.array_equal(*others, _NEUTRAL[op]):
+        case _ if op in _NEUTRAL and isinstance(x, str) and np.array_equal(others[0], _NEUTRAL[op]):
             return x
-        case "maximum" if np.array_equal(*others, 0):
+        case "maximum" if np.array_equal(others[0], 0):
             return add("Relu", x)
         case "less" | "less_equal" | "equal":
             return add("Cast", add(operator, x, *others), to=FLOAT)
