@@ -116,22 +116,20 @@ class Sparse:
 
 
 def plan_sparse(nest: Nest, setting: Setting, capacity: int, fixed: FixedSide) -> Sparse | None:
-    """None unless skipping is the faster way, by the cycles that a vector of lines takes."""
     division, lines = divide(nest, setting, capacity, whole_columns=True)
     assert nest.product is not None
     depth, columns = prod(depth.extent for depth in nest.product.depths), nest.extents[-1]
-    lanes = 1 if lines == 1 else setting.lanes
-    if lines == 1:  # The dense kernel then waits for memory, at about a vector a cycle.
-        skipping, multiplying = (
-            1.5 * fixed.nonzero + depth + 8 * columns,
-            depth * columns / setting.lanes,
-        )
-    else:
-        skipping = 1.2 * fixed.nonzero + 4 * depth + 8 * columns
-        multiplying = depth * columns / 2 * min(lines / lanes, 1)
-    if skipping >= multiplying:
+    if not skipping_pays(fixed.nonzero, depth, columns, lines, setting.lanes):
         return None
+    lanes = 1 if lines == 1 else setting.lanes
     vectors = min(ceil(lines / lanes), _MAX_VECTORS)
     strip = lanes * vectors
     sizes = depth * strip, columns * strip, setting.padded(columns) * strip
     return Sparse(nest, division, lanes, vectors, sizes)
+
+
+def skipping_pays(nonzero: int, depth: int, columns: int, lines: int, lanes: int) -> bool:
+    """Compares the cycles that each kernel takes for one line, or for a vector of them."""
+    if lines == 1:  # The dense kernel then waits for memory, at about a vector a cycle.
+        return nonzero + depth + 8 * columns < depth * columns / lanes
+    return 1.4 * nonzero + 4 * depth + 8 * columns < depth * columns / 2 * min(lines / lanes, 1)
