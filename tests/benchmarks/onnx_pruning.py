@@ -21,8 +21,8 @@ LAPS, LAP_SECONDS = 9, 0.05
 
 def shrink(options: argparse.Namespace) -> None:
     small = model = gn.from_onnx(options.model, divide=255, threads=1)
-    for node, share in (cut.split("=") for cut in options.cuts):
-        recipe = {"nodes": [node], "remove": float(share), "retrain_epochs": 0}
+    for nodes, share in (cut.split("=") for cut in options.cuts):
+        recipe = {"nodes": nodes.split(","), "remove": float(share), "retrain_epochs": 0}
         small = small.apply("obd", options.data, level="unit", **recipe)
     small = small.copy(epochs=options.epochs, batch_size=64, schedule={"name": "cosine"})
     small.fit(options.data)
@@ -75,7 +75,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     for name in "model", "data", "out":
         parser.add_argument(name, type=Path)
-    parser.add_argument("cuts", nargs="*", metavar="NODE=SHARE")
+    parser.add_argument("cuts", nargs="*", metavar="NODE[,NODE]=SHARE")
     parser.add_argument("--epochs", type=int, default=2)
     options = parser.parse_args()
     if options.cuts:

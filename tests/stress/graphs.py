@@ -1,0 +1,111 @@
+"""Seeded specs: a few built-in ops at awkward sizes, or a layer that reaches a special kernel."""
+
+from contextlib import suppress
+
+import graphnet as gn
+from graphnet.graph import build_graph
+
+SIZES = [1, 1, 2, 3, 5, 7, 9, 13, 17, 31, 33, 65]  # 1, primes, and one past each vector's width
+VOCABULARY = 7
+
+_PLAIN = [
+    *["relu", "leaky_relu", "prelu", "elu", "softplus", "gelu", "silu", "sigmoid", "tanh"],
+    *["threshold", "softmax", "log_softmax", "identity", "linear", "batch_norm", "layer_norm"],
+    *["global_avg_pool", "flatten", "dropout", "random_flip"],
+]
+_PAIRED = ["add", "sub", "mul", "div", "matmul", "concat"]
+_OTHERS = [
+    *["dense", "conv1d", "conv2d", "max_pool", "avg_pool", "embedding", "parameter", "scale"],
+    *["slice", "reshape", "transpose", "random_crop"],
+]
+OPS = _PLAIN + _PAIRED + _OTHERS
+
+
+def small_spec(choose, op):
+    """A network around `op`: a layer before it, and perhaps any other op after it."""
+    while True:
+        rank = choose.randint(1, 3)
+        shape = [choose.choice(SIZES[: 14 - 2 * rank]) for _ in range(rank)]
+        first = {"op": choose.choice(["dense", "prelu"])}
+        ops = [op] if op == "embedding" else [first["op"], op]
+        later = [name for name in OPS + _OTHERS[:5] if name != "embedding"]
+        spec = {"inputs": {"x": {"shape": shape}}, "nodes": []}
+        if all(_grow(spec, name, choose) for name in ops):
+            if choose.random() < 0.5:
+                _grow(spec, choose.choice(later), choose)
+            return spec
+
+
+def large_spec(choose):
+    """A spec, and how many rows it needs."""
+    pick = choose.choice
+    if choose.random() < 0.4:
+        shape = [pick([7, 8, 11, 13]), pick([7, 8, 11]), pick([16, 17, 19, 33])]
+        layer = {"op": "conv2d", "filters": pick([16, 17, 23, 33]), "kernel": pick([3, 3, 3, 2])}
+        layer["padding"], rows = pick(["same", "valid"]), pick([5, 9, 13])
+    else:
+        deep = pick([1, 3, 9, 17]), pick([389, 773, 2053]), pick(SIZES)
+        tall = pick([389, 521]), pick(SIZES), pick(SIZES)
+        aliased = pick([17, 65]), 128, pick([97, 131, 257])
+        wide = pick([1, 13, 257]), pick([67, 211]), pick([151, 263, 521])
+        rows, inputs, units = pick([deep, tall, aliased, wide])
+        shape, layer = [inputs], {"op": "dense", "units": units}
+    nodes = [{"name": "before", "op": "prelu"}] * (choose.random() < 0.4)
+    nodes.append({"name": "layer", **layer, "activation": pick(["tanh", None])})
+    return {"inputs": {"x": {"shape": shape}}, "nodes": nodes}, rows
+
+
+def _grow(spec, op, choose):
+    """Appends the nodes for `op`, unless they do not suit what they would read."""
+    names = ["x", *(node["name"] for node in spec["nodes"])]
+    if spec["nodes"] and spec["nodes"][0]["op"] == "embedding":
+        del names[0]
+    dims = build_graph(spec).shapes[names[-1]] if spec["nodes"] else spec["inputs"]["x"]["shape"]
+    nodes = spec["nodes"] + _nodes(op, f"n{len(spec['nodes'])}", names, list(dims), choose)
+    with suppress(gn.SpecError):
+        build_graph(spec | {"nodes": nodes})
+        spec["nodes"] = nodes
+    return spec["nodes"] is nodes
+
+
+def _nodes(op, name, names, dims, choose):
+    pick, last, other = choose.choice, names[-1], f"{name}_other"
+    node = {"name": name, "op": op, "inputs": [last], **_options(op, dims, choose)}
+    if op == "parameter":
+        shape = [pick([1, size, size]) for size in dims]
+        parameter = {"name": other, "op": op, "inputs": [], "shape": shape, "init": "normal"}
+        return [parameter, node | {"op": pick(["add", "mul"]), "inputs": [last, other]}]
+    if op in ("div", "matmul"):
+        swapped = [*range(len(dims) - 2), *range(len(dims))[-2:][::-1]]
+        keys = {"op": "sigmoid"} if op == "div" else {"op": "transpose", "axes": swapped}
+        return [{"name": other, "inputs": [last], **keys}, node | {"inputs": [last, other]}]
+    return [node | {"inputs": [last, pick(names)]} if op in _PAIRED else node]
+
+
+def _options(op, dims, choose):
+    pick, axis = choose.choice, choose.randrange(len(dims))
+    window = {"stride": pick([1, 1, 2, 3]), "padding": pick(["valid", "same", 1])}
+    match op:
+        case "dense":
+            return {"units": pick(SIZES), "bias": pick([True, False])}
+        case "conv1d" | "conv2d":
+            groups = pick([1, 1, dims[-1]])
+            sizes = {"filters": groups * pick(SIZES[: 9 if groups == 1 else 4]), "groups": groups}
+            return sizes | window | {"kernel": pick([1, 2, 3]), "dilation": pick([1, 1, 2])}
+        case "max_pool" | "avg_pool":
+            return window | {"size": pick([1, 2, 3])}
+        case "embedding":
+            return {"vocabulary": VOCABULARY, "units": pick(SIZES)}
+        case "scale":
+            return {"factor": -0.7, "shift": 0.1}
+        case "slice":
+            return {"axis": axis, "start": choose.randrange(dims[axis]), "step": pick([1, 2, -1])}
+        case "concat" | "random_flip":
+            return {"axis": axis}
+        case "reshape":
+            return {"shape": pick([[-1, dims[0]], [dims[-1], -1], [1, -1, 1]])}
+        case "transpose":
+            return {"axes": choose.sample(range(len(dims)), len(dims))}
+        case "random_crop":
+            return {"padding": pick([1, 2])}
+    return {}

@@ -1,0 +1,143 @@
+"""Runs random graphs as generated code between guard pages, and compares with the interpreter.
+
+`python -m tests.stress.trials FIRST STOP` prints a line of JSON for each seed. A stray access
+ends the process, and the seed after the last one printed is then the one at fault.
+"""
+
+import json
+import random
+import sys
+from contextlib import ExitStack
+from unittest.mock import patch
+
+import numpy as np
+
+import graphnet as gn
+from graphnet.backends.llvm import calls, job, native
+from graphnet.backends.llvm.library import compiled
+from graphnet.backends.llvm.products import Dense
+from graphnet.backends.llvm.target import host_target
+from graphnet.backends.memory import SLACK
+from graphnet.plugin import registered
+from tests.stress.graphs import OPS, VOCABULARY, large_spec, small_spec
+from tests.stress.guards import guarded
+
+METHODS = ["predict", "sparse", "step", "predict", "fit", "sparse", "curvature"]
+_TOLERANCES = {"float32": 1e-4, "float64": 1e-9}
+_VECTORS = [(16, 16), (32, 16), (64, 32)]  # bytes and registers
+_YES_OR_NO = ("binary_cross_entropy", "logistic", "hinge")
+
+
+class Trial:
+    def __init__(self, seed):
+        self.seed, self.method = seed, METHODS[seed % len(METHODS)]
+        choose = random.Random(seed)
+        pick = choose.choice
+        self.threads, self.dtype = choose.randint(1, 4), pick(["float32", "float64"])
+        self.vectors = pick(_VECTORS)
+        self.at_start, self.splits_arena = choose.random() < 0.3, choose.random() < 0.7
+        self.users_slack, self.is_eager = pick([0, SLACK]), choose.random() < 0.9
+        if seed % 5 == 4:
+            self.spec, self.rows = large_spec(choose)
+        else:
+            self.spec = small_spec(choose, OPS[seed // 5 % len(OPS)])
+            self.rows = pick([1, 2, 3, 5, 7, 13, 17, 33])
+        self.ops = {node["op"] for node in self.spec["nodes"]}
+        self.kernels = set()
+        if self.method not in ("predict", "sparse"):
+            self._add_training(choose)
+
+    def _add_training(self, choose):
+        if self.method == "curvature":  # It makes a pass for each output.
+            self.spec["nodes"] += [
+                {"name": "flat", "op": "flatten"},
+                {"name": "out", "op": "dense", "units": choose.randint(1, 3)},
+            ]
+        if "batch_norm" in self.ops:
+            self.rows = max(self.rows, 7)
+        # The others divide by a gradient's size, which turns float32's rounding into whole steps.
+        steady = ["sgd", "momentum", "nesterov"]
+        optimizers = steady if self.dtype == "float32" else built_in(gn.Optimizer)
+        self.spec["loss"] = {"op": choose.choice(built_in(gn.Loss))}
+        self.spec["train"] = {"optimizer": {"name": choose.choice(optimizers), "lr": 0.05}}
+        if choose.random() < 0.2:
+            self.spec["passes"] = [{"pass": "clip", "max_norm": 0.5}]
+
+    def run(self):
+        with guarded(self.at_start, self.splits_arena) as guards, ExitStack() as patches:
+            for module, name, value in self._settings():
+                patches.enter_context(patch.object(module, name, value))
+            found = self._outcome(True, self.dtype, lambda x: guards.users(x, self.users_slack))
+        for name, values in self._outcome(False, self.dtype).items():
+            slack = _TOLERANCES[self.dtype] * max(np.abs(values).max(), 0.01)
+            assert np.isfinite(values).all(), name
+            np.testing.assert_allclose(found[name], values, rtol=0, atol=slack, err_msg=name)
+
+    def _settings(self):
+        target = host_target()._replace(vector_bytes=self.vectors[0], registers=self.vectors[1])
+        yield native, "host_target", lambda: target
+        yield native, "_WORTH_BORROWING", 1
+        yield job, "compiled", self._compile_and_note
+        if self.is_eager:
+            yield calls, "WORK_A_THREAD", 1
+            yield calls, "WORK_TO_SHARE", 20
+
+    def _compile_and_note(self, recipes):
+        kernels = compiled(recipes)
+        for plan, _ in kernels:
+            self.kernels.add(type(plan).__name__)
+            if isinstance(plan, Dense):
+                forms = {"packed left": plan.packs_left, "slab": plan.slab}
+                forms |= {"split depth": plan.by_depth, "fixed": plan.packs_right == "ahead"}
+                self.kernels |= {form for form, is_used in forms.items() if is_used}
+        return kernels
+
+    def _outcome(self, jit, dtype, place=np.asarray):
+        model = gn.compile(self.spec, jit=jit, dtype=dtype, threads=self.threads)
+        rng = np.random.default_rng(self.seed)
+        x, y = (place(values) for values in self._data(model, rng))
+        match self.method:
+            case "step":
+                return {"loss": model.step(x, y), **model.weights}
+            case "fit":  # The last batch is short.
+                history = model.fit(x, y, epochs=1, batch_size=max(self.rows * 2 // 3, 4))
+                return {"loss": history.loss, **model.weights}
+            case "curvature":
+                return model.curvature(x, y, sampled=self.seed % 3 == 0)
+            case "sparse":
+                shapes = {name: model.weights[name].shape for name in model.prunable}
+                model.set_masks({name: rng.random(dims) < 0.03 for name, dims in shapes.items()})
+        return {"prediction": model.predict(x)}
+
+    def _data(self, model, rng):
+        shapes, loss = model.layers.shapes, self.spec.get("loss", {}).get("op")
+        rows, outputs = (self.rows, *shapes["x"]), (self.rows, *shapes[model.core.outputs[0]])
+        x = rng.normal(size=rows).astype(self.dtype)
+        if "embedding" in self.ops or self.seed % 11 == 0:
+            x = rng.integers(VOCABULARY, size=rows, dtype=[np.uint8, np.int64][self.seed % 2])
+        if loss == "cross_entropy":
+            return x, rng.integers(outputs[-1], size=outputs[:-1])
+        y = rng.random(outputs)
+        y = y / y.sum(-1, keepdims=True) if loss == "distillation" else y
+        return x, (y.round() if loss in _YES_OR_NO else y).astype(self.dtype)
+
+
+def built_in(kind):
+    plugins = registered(kind).items()
+    return [name for name, plugin in plugins if plugin.__module__.startswith("graphnet.")]
+
+
+def main(first, stop):
+    for seed in range(first, stop):
+        trial, problem = Trial(seed), None
+        try:
+            trial.run()
+        except (AssertionError, gn.GraphnetError) as error:
+            problem = repr(error)
+        facts = {key: getattr(trial, key) for key in ("seed", "method", "threads", "dtype")}
+        reached = {"ops": sorted(trial.ops), "kernels": sorted(trial.kernels)}
+        print(json.dumps(facts | reached | {"problem": problem}), flush=True)
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))
