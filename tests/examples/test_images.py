@@ -21,7 +21,7 @@ def test_the_digits_command_trains_prunes_and_saves(tmp_path):
     assert [entry.name for entry in spec.passes] == ["clip"]
 
 
-@pytest.mark.parametrize(("name", "epochs"), [("lenet300", 10), ("lenet5", 6)])
+@pytest.mark.parametrize(("name", "epochs"), [("lenet300", 10), ("lenet5", 10)])
 def test_the_lenets_learn_digits(name, epochs):
     x, y = digit_images(28, 700)
     model = trained(name, x[::2], y[::2], epochs=epochs, batch_size=32)

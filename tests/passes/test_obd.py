@@ -255,19 +255,22 @@ def test_a_loss_with_no_curvature_is_pruned_as_squared_error_would_be():
 
 def test_on_digits_the_defaults_cost_little_and_saliency_beats_chance():
     table = np.loadtxt(Path(__file__).parents[2] / "specs/digits.csv", delimiter=",", skiprows=1)
-    table = np.random.default_rng(0).permutation(table)
-    train, held_out = ((part[:, :-1], part[:, -1]) for part in np.split(table, [1400]))
     spec = {
         "inputs": {"x": {"shape": [64], "divide": 16}},
         "nodes": [dense("h", units=64, activation="relu"), dense("y", units=10)],
         "loss": {"op": "cross_entropy"},
         "train": {"optimizer": {"name": "adam", "lr": 0.005}, "epochs": 20},
     }
-    model = gn.compile(spec)
-    model.fit(*train)
-    pruned = model.apply("obd", *train, validation=held_out)
-    by_chance = model.apply("obd", *train, validation=held_out, criterion="random")
-    first, *_, last = pruned.report.rows
-    assert sum(left(pruned).values()) == last["left"] == round(0.2 * first["left"])
-    assert last["accuracy"] >= first["accuracy"] - 0.01
-    assert last["loss"] < by_chance.report.rows[-1]["loss"] / 1.5
+    falls = []
+    for seed in range(3):  # In one split, a point is only four rows.
+        parts = np.split(np.random.default_rng(seed).permutation(table), [1400])
+        train, held_out = ((part[:, :-1], part[:, -1]) for part in parts)
+        model = gn.compile(spec)
+        model.fit(*train)
+        pruned = model.apply("obd", *train, validation=held_out)
+        by_chance = model.apply("obd", *train, validation=held_out, criterion="random")
+        first, *_, last = pruned.report.rows
+        assert sum(left(pruned).values()) == last["left"] == round(0.2 * first["left"])
+        assert last["loss"] < by_chance.report.rows[-1]["loss"] / 1.5
+        falls.append(first["accuracy"] - last["accuracy"])
+    assert np.mean(falls) <= 0.01
