@@ -11,10 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from graphnet.errors import PluginError
+from graphnet.graph.indices import index_bounds
 from graphnet.graph.inits import resolve_arrays, resolve_masks, setting_problems
 from graphnet.graph.losses import Target, data_targets, loss_problems
 from graphnet.graph.tracing import Trace, trace
-from graphnet.ir import Dims, Kind, Tensor
+from graphnet.ir import Dims
 from graphnet.plugin import Declaration
 from graphnet.spec import Problem
 from graphnet.spec.problems import refuse
@@ -30,7 +31,7 @@ class Analysis:
     arrays: dict[str, Declaration]
     fixed_masks: dict[str, NDArray[np.bool_]]
     min_rows: dict[str, int]
-    index_limits: dict[str, int]
+    index_bounds: dict[str, NDArray[np.float64]]
     nodes_with_arrays: frozenset[str]  # their own or shared
 
 
@@ -46,7 +47,7 @@ def analyse(graph: Graph) -> Analysis:
         min_rows={
             name: ctx.min_rows for name, ctx in training.contexts.items() if ctx.min_rows > 1
         },
-        index_limits=_index_limits(inference),
+        index_bounds=index_bounds(graph, inference),
         nodes_with_arrays=frozenset(name for name, has in training.table.declared.items() if has),
     )
 
@@ -65,26 +66,3 @@ def _array_problems(graph: Graph, traced: Trace) -> Iterator[Problem]:
     for node in graph.nodes:
         yield from traced.table.problems(node)
         yield from setting_problems(graph, node, traced.table)
-
-
-def _index_limits(traced: Trace) -> dict[str, int]:
-    """For each input whose every column is an index: a bound that all of them must keep to."""
-    limits: dict[Tensor, NDArray[np.float64]] = {}
-    for indices, size in (pair for ctx in traced.contexts.values() for pair in ctx.index_limits):
-        views = []
-        while indices.kind is Kind.VIEW:
-            views.append(indices)
-            [indices] = indices.operands
-        if indices.op == "input":
-            by_column = limits.setdefault(indices, np.full(indices.row_size, np.inf))
-            columns = _columns_seen(indices, views[::-1])
-            by_column[columns] = np.minimum(by_column[columns], size)
-    return {x.origin: int(each.max()) for x, each in limits.items() if np.isfinite(each).all()}
-
-
-def _columns_seen(x: Tensor, views: list[Tensor]) -> NDArray[np.intp]:
-    columns = np.arange(x.row_size).reshape(1, *x.dims)
-    for view in views:
-        assert view.primitive.compute is not None
-        columns = view.primitive.compute(np, columns, **view.attrs)
-    return columns.ravel()

@@ -129,9 +129,15 @@ class Graph:
         return self._analysis.min_rows
 
     @property
+    def index_bounds(self) -> dict[str, NDArray[np.float64]]:
+        """By input that holds indices: what each entry of a row stays below; inf for a number."""
+        return self._analysis.index_bounds
+
+    @property
     def index_limits(self) -> dict[str, int]:
-        """By input, where it must hold whole numbers from 0 to below this."""
-        return self._analysis.index_limits
+        """By input that holds nothing but indices: the greatest of their bounds."""
+        bounds = self.index_bounds.items()
+        return {name: int(each.max()) for name, each in bounds if np.isfinite(each).all()}
 
     def initial_values(self, seed: int) -> dict[str, NDArray[np.float64]]:
         values = {name: initial_array(array, seed) for name, array in self.arrays.items()}

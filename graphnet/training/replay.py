@@ -33,7 +33,7 @@ class Replay:
         if not isinstance(x, np.ndarray) or fed is not x or others or len(core.outputs) > 1:
             return None
         if (
-            core.graph.index_limits
+            core.graph.index_bounds
             or (encoding and encoding.scales)
             or core.backend.name != "numpy"
         ):

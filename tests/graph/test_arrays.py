@@ -100,7 +100,8 @@ def test_index_limits_are_followed_back_through_views():
     both = net(*embed("a", 0, 1, 9), *embed("b", 1, 3, 9), outputs=["a", "b"])
     assert build_graph(both).index_limits == {"x": 9}
     # The other columns may hold any number.
-    assert build_graph(net(*embed("a", 0, 1, 9))).index_limits == {}
+    mixed = build_graph(net(*embed("a", 0, 1, 9), *embed("b", 1, 2, 4), outputs=["a", "b"]))
+    assert (mixed.index_limits, mixed.index_bounds["x"].tolist()) == ({}, [9, 4, float("inf")])
 
 
 @pytest.mark.parametrize(

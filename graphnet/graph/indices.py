@@ -1,0 +1,47 @@
+"""Finds the entries of each input that are used as indices, so that data can be checked."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from graphnet.graph.tracing import Trace
+from graphnet.ir import Kind, Tensor
+from graphnet.spec.problems import refuse
+
+if TYPE_CHECKING:
+    from graphnet.graph.graph import Graph
+
+MAX_INDEX_ROW = 2**22  # numbers in a row of such an input, since each gets a bound of its own
+
+
+def index_bounds(graph: Graph, traced: Trace) -> dict[str, NDArray[np.float64]]:
+    bounds: dict[Tensor, NDArray[np.float64]] = {}
+    for indices, size in (pair for ctx in traced.contexts.values() for pair in ctx.index_limits):
+        x, views = _behind_views(indices)
+        if x.op != "input":
+            continue
+        if x.row_size > MAX_INDEX_ROW:
+            message = f"a row with indices may hold {MAX_INDEX_ROW:,} numbers, not {x.row_size:,}."
+            refuse([graph.problem(x.origin, message, "shape")], graph.file)
+        by_column, columns = bounds.setdefault(x, np.full(x.row_size, np.inf)), _seen(x, views)
+        by_column[columns] = np.minimum(by_column[columns], size)
+    return {x.origin: by_column.reshape(x.dims) for x, by_column in bounds.items()}
+
+
+def _behind_views(x: Tensor) -> tuple[Tensor, list[Tensor]]:
+    views: list[Tensor] = []
+    while x.kind is Kind.VIEW:
+        views.append(x)
+        [x] = x.operands
+    return x, views[::-1]
+
+
+def _seen(x: Tensor, views: list[Tensor]) -> NDArray[np.intp]:
+    columns = np.arange(x.row_size).reshape(1, *x.dims)
+    for view in views:
+        assert view.primitive.compute is not None
+        columns = view.primitive.compute(np, columns, **view.attrs)
+    return columns.ravel()
