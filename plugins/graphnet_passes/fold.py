@@ -1,13 +1,11 @@
 """Folds batch normalisation into the layer before it."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 import graphnet as gn
-from graphnet_passes.statistics import Values
+from graphnet_passes.statistics import Array, Values
 from graphnet_passes.structure import LAYERS, only_readers, select_ops, tied_nodes
 
 
@@ -45,7 +43,7 @@ def _obstacle(graph: gn.Graph, norm: gn.Node, tied: set[str], masks: Values) -> 
     return "the layer's bias has a mask" if f"{source}.bias" in masks else None
 
 
-def _folded_arrays(norm: gn.Node, weights: Mapping[str, NDArray[Any]]) -> Values:
+def _folded_arrays(norm: gn.Node, weights: Mapping[str, Array]) -> Values:
     [layer] = norm.inputs
     gamma, beta, mean, variance = (
         weights[f"{norm.name}.{array}"].astype(np.float64)

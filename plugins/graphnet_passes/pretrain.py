@@ -39,7 +39,7 @@ class Pretrain(gn.Pass):
         losses = []
         for _ in range(self.epochs):
             order = rng.permutation(train.rows)
-            for piece in activations_in_pieces(model, train, encoder[0].inputs, order):
+            for _, piece in activations_in_pieces(model, train, encoder[0].inputs, order):
                 losses += autoencoder.fit(piece, epochs=1, shuffle=False, progress=False).loss
         model.set_weights(autoencoder)
         first, last = np.reshape(losses, (self.epochs, -1)).mean(1)[[0, -1]]

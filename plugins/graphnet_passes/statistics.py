@@ -10,19 +10,20 @@ from numpy.typing import NDArray
 
 import graphnet as gn
 
-Values: TypeAlias = dict[str, NDArray[Any]]
+Array: TypeAlias = NDArray[Any]
+Values: TypeAlias = dict[str, Array]
 
 _VALUES_AT_ONCE = 2**23
 
 
 def activations_in_pieces(
     model: gn.Model, data: gn.Dataset, nodes: Sequence[str], order: NDArray[np.int64]
-) -> Iterator[Values]:
-    """The values of `nodes` on the rows in `order`, in pieces of nearly equal size."""
+) -> Iterator[tuple[Array, Values]]:
+    """The rows in `order`, in pieces of nearly equal size, each with the values of `nodes`."""
     shapes = model.layers.shapes
     rows_at_once = max(_VALUES_AT_ONCE // sum(prod(shapes[node]) for node in nodes), 4)
     for rows in np.array_split(order, ceil(len(order) / rows_at_once)):
-        yield model.activations(data.take(rows), nodes)
+        yield rows, model.activations(data.take(rows), nodes)
 
 
 @dataclass
@@ -33,7 +34,7 @@ class Moments:
     mean: NDArray[np.float64] | float = 0.0
     squares: NDArray[np.float64] | float = 0.0
 
-    def add(self, values: NDArray[Any]) -> None:
+    def add(self, values: Array) -> None:
         columns = values.reshape(-1, values.shape[-1]).astype(np.float64)
         shift = columns.mean(0) - self.mean
         share = len(columns) / (self.count + len(columns))
@@ -51,7 +52,7 @@ class Moments:
 
 def moments_of(model: gn.Model, data: gn.Dataset, nodes: Sequence[str]) -> dict[str, Moments]:
     moments = {node: Moments() for node in nodes}
-    for piece in activations_in_pieces(model, data, nodes, np.arange(data.rows)):
+    for _, piece in activations_in_pieces(model, data, nodes, np.arange(data.rows)):
         for node, values in piece.items():
             moments[node].add(values)
     return moments

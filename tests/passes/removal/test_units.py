@@ -257,3 +257,17 @@ def test_other_criteria_are_summed_and_still_refitted(criterion):
     small = cut(model, x, 0.2, criterion=criterion)
     assert_predicts_alike(small, model, x)
     assert criterion == "random" or small.report.summary["survivors"] == {"h": [0, 1, 3, 4]}
+
+
+def test_the_refit_weighs_rows_as_the_loss_does():
+    nodes, x = [dense("h", units=5, activation="tanh"), dense("y", units=1)], rows(4000, 4)
+    obd = {"pass": "obd", "level": "unit", "remove": 0.4, "retrain_epochs": 0}
+    train = {"optimizer": {"name": "sgd", "lr": 0}, "steps": 1}
+    model = scrambled(build(nodes, obd, train=train))
+    y, weights = model.predict(x), np.select([x[:, 0] > 2, x[:, 0] > 0], [9.0, 1.0])
+    model.fit(x, y, row_weights=weights)
+    inputs = np.column_stack([model.activations(x, "h")["h"], np.ones(len(x))])
+    roots = np.sqrt(weights)[:, None]
+    assert inputs.shape[1] == 4
+    best = inputs @ np.linalg.lstsq(inputs * roots, y * roots)[0]
+    np.testing.assert_allclose(model.predict(x), best, atol=1e-3)

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 import graphnet as gn
-from graphnet_passes.obd.removal.regression import Array, Regression
-from graphnet_passes.statistics import Values
+from graphnet_passes.obd.removal.regression import Regression
+from graphnet_passes.statistics import Array, Values
 
 
 class Damage:

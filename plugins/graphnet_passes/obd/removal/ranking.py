@@ -10,8 +10,8 @@ import numpy as np
 import graphnet as gn
 from graphnet_passes.obd.level import Cut
 from graphnet_passes.obd.removal.damage import Damage, summed
-from graphnet_passes.obd.removal.regression import Array, measure
-from graphnet_passes.statistics import Values
+from graphnet_passes.obd.removal.regression import measure
+from graphnet_passes.statistics import Array, Values
 
 if TYPE_CHECKING:
     from graphnet_passes.obd.removal.removal import Removal

@@ -5,15 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import ceil
-from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
 import graphnet as gn
-from graphnet_passes.statistics import Values, activations_in_pieces
-
-Array: TypeAlias = NDArray[Any]
+from graphnet_passes.statistics import Array, Values, activations_in_pieces
 
 _MOST_INPUTS = 2048  # of one regression; a wider layer gets several, side by side
 _MOST_PLACES = 4096  # of an image, at which patches are taken
@@ -34,27 +30,30 @@ class Regression:
     sign: int
 
     def __post_init__(self) -> None:
-        self._count = 0
+        self._weight = self._squared_weight = 0.0  # of the rows so far
         self._origin = np.zeros(len(self.units))
         self._sum = np.zeros(len(self.units))
         self._products = np.zeros((len(self.units), len(self.units)))
 
-    def add(self, inputs: Array) -> None:
+    def add(self, inputs: Array, row_weights: Array) -> None:
         """Measured from the first row, a large mean cancels no digits, and a constant is exact."""
-        if not self._count:
+        if not self._weight:
             self._origin = inputs[0].astype(np.float64)
+        roots = np.sqrt(row_weights)
         shifted = inputs - self._origin
-        self._count += len(inputs)
-        self._sum += shifted.sum(0)
+        shifted *= roots[:, None]
+        self._weight += row_weights.sum()
+        self._squared_weight += row_weights @ row_weights
+        self._sum += roots @ shifted
         self._products += shifted.T @ shifted
 
     @property
     def mean(self) -> Array:
-        return self._origin + self._sum / self._count
+        return self._origin + self._sum / self._weight
 
     @property
     def mean_square(self) -> Array:
-        variance = self._products.diagonal() / self._count - (self._sum / self._count) ** 2
+        variance = self._products.diagonal() / self._weight - (self._sum / self._weight) ** 2
         return np.asarray(variance + self.mean**2)
 
     @cached_property
@@ -63,14 +62,15 @@ class Regression:
 
         Both are about the mean if an offset can take that, and otherwise about zero.
         """
-        shift = self._sum / self._count
-        moments = self._products / self._count - np.outer(shift, shift)
+        shift = self._sum / self._weight
+        moments = self._products / self._weight - np.outer(shift, shift)
         if not self.offset:
             moments += np.outer(self.mean, self.mean)
         spread = np.sqrt(moments.diagonal().clip(0))
         divisor = np.where(spread > 0, spread, np.inf)
         correlations = moments / np.outer(divisor, divisor) * self.adjustable
-        np.fill_diagonal(correlations, 1 + max((len(spread) / self._count) ** 2, 1e-7))
+        effective_rows = self._weight**2 / self._squared_weight
+        np.fill_diagonal(correlations, 1 + max((len(spread) / effective_rows) ** 2, 1e-7))
         return spread, correlations
 
     def refit(self, removed: Array, weights: Values, masks: Mapping[str, Array]) -> None:
@@ -103,16 +103,18 @@ def measure(model: gn.Model, readers: Sequence[gn.Reader], data: gn.Dataset) -> 
     fixed |= {name for name, array in graph.arrays.items() if graph[array.node].frozen}
     feeds = [feed for alike in _pooled(readers) for feed in _feeds(alike, fixed, rng)]
     sources = sorted({source for _, source, _ in feeds})
-    if not sources:
+    weights = np.ones(data.rows) if data.row_weights is None else data.row_weights.astype(float)
+    counted = np.flatnonzero(weights)
+    if not (sources and counted.size):
         return []
-    for piece in activations_in_pieces(model, data, sources, np.arange(data.rows)):
+    for rows, piece in activations_in_pieces(model, data, sources, counted):
         # The zero at the end of each row is what padding, at index -1, reads.
         padded = {
             name: np.pad(x.reshape(len(x), -1), [(0, 0), (0, 1)]) for name, x in piece.items()
         }
         for regression, source, patches in feeds:
-            for inputs in _draw(padded[source], patches, data.rows, rng):
-                regression.add(inputs)
+            for drawn, inputs in _draw(padded[source], patches, counted.size, rng):
+                regression.add(inputs, weights[rows[drawn]])
     return list(dict.fromkeys(regression for regression, _, _ in feeds))
 
 
@@ -150,14 +152,16 @@ def _feeds(
                 yield regression, reader.source, each[group].T[np.ix_(chosen, part)]
 
 
-def _draw(rows: Array, patches: Array, all_rows: int, rng: np.random.Generator) -> Iterator[Array]:
-    """These rows' share of the patches: at least as many as there are rows."""
+def _draw(
+    rows: Array, patches: Array, all_rows: int, rng: np.random.Generator
+) -> Iterator[tuple[Array, Array]]:
+    """These rows' share of the patches, at least as many as there are rows, each with its row."""
     total = len(rows) * len(patches)
     count = min(total, len(rows) * ceil(_PATCHES / all_rows))
     drawn = np.sort(rng.choice(total, count, replace=False))
     for some in np.array_split(drawn, ceil(count / _PATCHES_AT_ONCE)):
         row, place = np.divmod(some, len(patches))
-        yield rows.take(row[:, None] * rows.shape[1] + patches[place] % rows.shape[1])
+        yield row, rows.take(row[:, None] * rows.shape[1] + patches[place] % rows.shape[1])
 
 
 def _equal_columns(usable: Array) -> Iterator[tuple[Array, Array]]:

@@ -11,8 +11,7 @@ import numpy as np
 import graphnet as gn
 from graphnet_passes.obd.level import Survivors
 from graphnet_passes.obd.removal.ranking import Ranking
-from graphnet_passes.obd.removal.regression import Array
-from graphnet_passes.statistics import Values
+from graphnet_passes.statistics import Array, Values
 
 # By layer or input: what each index of its last axis is called.
 Labels: TypeAlias = dict[str, list[Any]]
