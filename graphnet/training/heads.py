@@ -9,6 +9,9 @@ from numpy.typing import NDArray
 from graphnet.graph import Graph
 from graphnet.ir import Dims
 
+_ONE_VALUE = ((), (1,))
+_ZERO_TO_ONE = ("sigmoid", "threshold")  # ops whose value is a probability already
+
 
 @dataclass(frozen=True)
 class Head:
@@ -27,7 +30,7 @@ class Head:
     @property
     def is_multi_label(self) -> bool:
         """Whether each value answers a question of its own, with yes or no."""
-        return self.task != "classes" and self.dims not in ((), (1,))
+        return self.task != "classes" and self.dims not in _ONE_VALUE
 
     def probabilities(self, values: NDArray[Any]) -> NDArray[Any]:
         if self.task == "classes":
@@ -46,7 +49,7 @@ class Head:
 
     @property
     def _is_probability(self) -> bool:
-        return self.task == "binary" and self.last_op in ("sigmoid", "threshold")
+        return self.last_op in _ZERO_TO_ONE
 
     def _over_classes(self, values: NDArray[Any]) -> NDArray[Any]:
         if self.last_op == "softmax":
@@ -66,10 +69,7 @@ def find_heads(graph: Graph) -> list[Head]:
 
 
 def _likely_task(graph: Graph, node: str) -> str:
-    is_binary = graph.shapes[node] in ((), (1,)) or last_op(graph, node) in (
-        "sigmoid",
-        "threshold",
-    )
+    is_binary = graph.shapes[node] in _ONE_VALUE or last_op(graph, node) in _ZERO_TO_ONE
     return "binary" if is_binary else "classes"
 
 

@@ -38,8 +38,9 @@ def test_probabilities_of_classes(activation):
 
 
 @pytest.mark.parametrize("activation", [None, "sigmoid"])
-def test_a_binary_output_has_two_classes(activation):
-    model = scores(1, "binary_cross_entropy", activation)
+@pytest.mark.parametrize("loss", ["binary_cross_entropy", "logistic"])
+def test_a_binary_output_has_two_classes(loss, activation):
+    model = scores(1, loss, activation)
     x = [[np.log(3)], [-1000], [0.2]]
     assert_allclose(model.predict_proba(x)[:2], [[0.25, 0.75], [1, 0]])
     assert model.predict_label(x).tolist() == [1, 0, 1]
