@@ -80,8 +80,9 @@ def random_batch(core: Core, rows: int) -> Dataset:
 
     def random_input(name: str) -> NDArray[Any]:
         shape = (rows, *graph.shapes[name])
-        limit = graph.index_limits.get(name)
-        return rng.integers(limit, size=shape) if limit else rng.standard_normal(shape)
+        bounds = graph.index_bounds.get(name, np.inf)
+        indices = rng.random(shape) * np.nan_to_num(bounds, posinf=0) // 1
+        return np.where(np.isinf(bounds), rng.standard_normal(shape), indices)
 
     def random_target(task: str, dims: tuple[int, ...]) -> NDArray[Any]:
         if task == "classes":

@@ -22,7 +22,7 @@ class InsertDropout(gn.Pass):
         activations = self._activations(graph)
         if self.input_rate:
             # A zeroed index would not be a missing one, but another.
-            for name in [name for name in graph.inputs if name not in graph.index_limits]:
+            for name in [name for name in graph.inputs if name not in graph.index_bounds]:
                 _insert(graph, name, name, self.input_rate)
         for name in activations if self.rate else []:
             source = [name, *_norms_behind(graph, name)][-1]

@@ -45,6 +45,9 @@ def test_skip_paths_get_none():
 def test_indices_get_none():
     nodes = [node("e", "embedding", vocabulary=3, units=2)]
     assert dropouts(build(nodes, {"pass": "dropout", "input_rate": 0.5})) == {}
+    among_numbers = [node("ids", "slice", stop=1), *nodes, node("f", "flatten")]
+    among_numbers.append(node("y", "concat", "f", "x"))
+    assert dropouts(build(among_numbers, {"pass": "dropout", "input_rate": 0.5})) == {}
 
 
 def test_an_autoencoder_keeps_its_clean_target():
