@@ -8,8 +8,8 @@ from contextlib import contextmanager
 @contextmanager
 def collector_paused() -> Iterator[None]:
     """Compiling makes tensors by the million and no garbage, so collecting only slows it."""
-    was_on = gc.isenabled()
-    gc.disable()
+    if was_on := gc.isenabled():  # If not, another thread may be about to turn it on again.
+        gc.disable()
     try:
         yield
     finally:
