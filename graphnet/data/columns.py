@@ -1,5 +1,6 @@
 """The rules by which a column becomes numbers. Each is plain data, saved with the model."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Container, Iterable
 from typing import Annotated, Literal, NamedTuple
 
@@ -46,9 +47,9 @@ class Measured(Scale):
     def width(self) -> int:
         return 1 + self.flag
 
+    @abstractmethod
     def values(self, table: Table) -> Array:
         """NaN where the value is missing."""
-        return table.numbers(self.name)
 
     def read(self, table: Table) -> Reading:
         values = self.values(table)
@@ -82,6 +83,13 @@ class Measured(Scale):
 
 class Number(Measured):
     kind: Literal["number"] = "number"
+    unit: str = ""  # that a cell may end in. Any other is refused, since none is converted.
+
+    def values(self, table: Table) -> Array:
+        return table.numbers(self.name, self.unit)
+
+    def describe(self) -> str:
+        return super().describe() + f", in {self.unit}" * bool(self.unit)
 
 
 class Boolean(Measured):

@@ -8,7 +8,7 @@ import numpy as np
 
 from graphnet.data.arrays import Array
 from graphnet.data.tables import Table
-from graphnet.data.tables.cells import TRUTHS, is_number, key_of, tidy
+from graphnet.data.tables.cells import TRUTHS, is_number, key_of, tidy, unit_of
 from graphnet.data.tables.dates import looks_like_date
 
 Kind = Literal["number", "boolean", "date", "category", "id", "free text", "constant", "empty"]
@@ -28,6 +28,8 @@ def kind_of(table: Table, name: str, sample: list[str], rows: Array) -> Kind:
     dates = sum(times for cell, times in counts.items() if looks_like_date(tidy(cell)))
     if dates > 0.8 * sum(filled.values()):
         return "date"
+    if len(filled) > _FEW and shared_unit(table, sample):
+        return "number"
     repeats = sum(filled.values()) - len(filled)
     if len(filled) > (_FEW if repeats else 4) and repeats < len(filled):
         # In a sample of a long table, even a category's values may all differ.
@@ -55,6 +57,14 @@ def are_numbers(table: Table, counts: Counter[str]) -> bool:
     if len(numbers) <= _FEW and strays and min(strays) > 1:  # such as 0, 1, 2 and "3+"
         return False
     return sum(strays) <= max(1, sum(numbers.values()) / 5) and sum(strays) < sum(numbers.values())
+
+
+def shared_unit(table: Table, sample: list[str]) -> str:
+    """The unit that most cells end in, as "12 kg" does; or else nothing."""
+    words = [cell for cell in set(sample) if not is_number(cell)]
+    units = Counter(unit_of(cell) for cell in words if key_of(cell) not in table.no_number)
+    filled = len(set(sample)) - len(words) + units.total()
+    return next((unit for unit, times in units.items() if times > 0.8 * filled), "")
 
 
 def _kind_of_numbers(table: Table, name: str, rows: Array) -> Kind:

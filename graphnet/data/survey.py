@@ -4,13 +4,14 @@ import warnings
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from graphnet.data.arrays import Array
 from graphnet.data.columns import CYCLES, Boolean, Category, Column, Date, Measured, Number, Scale
-from graphnet.data.kinds import are_numbers, kind_of
+from graphnet.data.kinds import are_numbers, kind_of, shared_unit
 from graphnet.data.labels import merge_spellings
 from graphnet.data.tables import Table
 from graphnet.data.tables.cells import key_of
@@ -34,9 +35,8 @@ class Survey:
         self, names: Sequence[str], stated: dict[str, str]
     ) -> tuple[list[Column], dict[str, str]]:
         """The rules, and by column the reason for each that is left out."""
-        sample = self.table.sample(self.rows)
         kinds = {
-            name: stated.get(name) or kind_of(self.table, name, sample[name], self.rows)
+            name: stated.get(name) or kind_of(self.table, name, self._sample[name], self.rows)
             for name in names
         }
         fit = {"number": self.number, "boolean": self.boolean, "date": self.date}
@@ -64,7 +64,8 @@ class Survey:
         return Number(name=name, **facts).model_copy(update={"flag": False})
 
     def number(self, name: str) -> Number:
-        return Number(name=name, **self._measured(Number(name=name), True))
+        rule = Number(name=name, unit=shared_unit(self.table, self._sample[name]))
+        return rule.model_copy(update=self._measured(rule, True))
 
     def boolean(self, name: str) -> Boolean:
         return Boolean(name=name, **self._measured(Boolean(name=name), False))
@@ -91,6 +92,10 @@ class Survey:
             kept = np.sort(np.argsort(-counts, kind="stable")[:_COMMONEST])
             effects = self._effects(numbers, values, False)
         return Category(name=name, values=tuple(values[at] for at in kept), effects=effects)
+
+    @cached_property
+    def _sample(self) -> dict[str, list[str]]:
+        return self.table.sample(self.rows)
 
     def _warn_of_slips(self, name: str, values: list[str]) -> None:
         keys = set(map(key_of, values))

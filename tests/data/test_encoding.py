@@ -67,6 +67,17 @@ def test_a_stray_word_among_numbers_is_refused():
         auto_model({"a": [*map(str, ROWS[1:] / 2), "6o"], "y": LABELS})
 
 
+@pytest.mark.parametrize("form", ["{} kg", "{}kg", "{} °C", "{} m/s2"])
+def test_a_unit_beside_each_number_is_kept_and_never_converted(form):
+    cells = [form.format(f"{n},5") for n in ROWS]
+    model = pickle.loads(pickle.dumps(auto_model({"a": cells, "y": LABELS})))
+    plain = auto_model({"a": ROWS + 0.5, "y": LABELS})
+    expected = encoded(plain, {"a": [7, 8]})
+    np.testing.assert_array_equal(encoded(model, {"a": [form.format(7), "8"]}), expected)
+    with pytest.raises(gn.DataError, match="'7 lb' is not a number of"):
+        encoded(model, {"a": ["7 lb"]})
+
+
 def test_spellings_of_a_value_are_one_value():
     table = {"a": ["Oslo", "Oslo", "OSLO ", "3.0", "3", "a", "A"], "y": ["no"] * 5 + ["No", "yes"]}
     model = auto_model(table)

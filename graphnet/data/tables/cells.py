@@ -25,7 +25,8 @@ _NUMBERS = {
 }
 _NARROW = {code + 0xFEE0: code for code in range(33, 127)} | {ord("−"): ord("-")}  # of full width
 _PLAIN = re.compile(r"-?[0-9]{1,30}(\.[0-9]+)?")  # Most are, and this is quick.
-_ACCOUNTING = re.compile(r"\((.+)\)")
+_ACCOUNTING = re.compile(r"\((.+)\)|(.+)-")  # Both are negative.
+_QUANTITY = re.compile(r"(.*?\d) ?((?:°|[^\W\d_])(?:[^\W_]|/){0,9})")
 
 
 def tidy(cell: str) -> str:
@@ -53,10 +54,10 @@ def name_key(name: str) -> str:
 
 
 def number_of(cell: str, decimal: str) -> float | None:
-    """Reads 1e3, "1 234.5", $12, 12% (as 12) and (12) (as -12). None if it is no finite number."""
+    """Reads 1e3, "1 234.5", $12, 12% (as 12), and (12) or 12- (as -12). None if it is none."""
     text = tidy(cell).translate(_NARROW)
     if negative := _ACCOUNTING.fullmatch(text):
-        text = f"-{negative[1]}"
+        text = f"-{negative[1] or negative[2]}"
     match = _NUMBERS[decimal].fullmatch(text)
     if not match or not (match["whole"] or match["part"]):
         return None
@@ -68,6 +69,16 @@ def number_of(cell: str, decimal: str) -> float | None:
 
 def is_number(cell: str) -> bool:
     return bool(_PLAIN.fullmatch(cell)) or any(number_of(cell, mark) is not None for mark in ".,")
+
+
+def unit_of(cell: str) -> str:
+    """The "kg" of "12 kg" or "12kg"; empty if the cell is no number with a unit."""
+    match = _QUANTITY.fullmatch(tidy(cell))
+    return match[2] if match and is_number(match[1]) else ""
+
+
+def without_unit(cell: str, unit: str) -> str:
+    return tidy(cell).removesuffix(unit).rstrip() if unit else cell
 
 
 def decimal_marks(cells: Iterable[str]) -> set[str]:

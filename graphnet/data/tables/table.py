@@ -128,14 +128,18 @@ class Table:
             self._words[at] = Words(codes, list(code_of))
         return self._words[at]
 
-    def numbers(self, name: str) -> Array:
-        """NaN where the value is missing."""
+    def numbers(self, name: str, unit: str = "") -> Array:
+        """NaN where the value is missing. A cell may end in `unit`."""
         if (at := self._at(name)) not in self._numbers:
             sql, decimal = f"try_cast(c{at} AS DOUBLE)", "."
             if not self._types[at].endswith(("DOUBLE", "INT", "INTEGER", "BOOLEAN")):
-                decimal = self._decimal_mark(name)
+                decimal = self._decimal_mark(name, unit)
                 sql = _AS_NUMBER[decimal].format(self._text(at))
-            self._read(name, sql, "a number", lambda cell: cells.number_of(cell, decimal))
+
+            def parse(cell: str) -> float | None:
+                return cells.number_of(cells.without_unit(cell, unit), decimal)
+
+            self._read(name, sql, f"a number of {unit}" if unit else "a number", parse)
         return self._numbers[at]
 
     def days(self, name: str, order: Order | None) -> Array:
@@ -196,9 +200,9 @@ class Table:
     def _proven_marks(self) -> set[str]:
         return cells.decimal_marks({cell for column in self._sample.values() for cell in column})
 
-    def _decimal_mark(self, name: str) -> str:
+    def _decimal_mark(self, name: str, unit: str) -> str:
         """The one that the column proves; else the spec's; else the one that the others prove."""
-        sample = set(self.sampled(name))
+        sample = {cells.without_unit(cell, unit): cell for cell in self.sampled(name)}
         if len(marks := cells.decimal_marks(sample)) == 1:
             return marks.pop()
         doubtful = sorted(cell for cell in sample if "," in cell and cells.is_number(cell))
@@ -207,7 +211,8 @@ class Table:
         if len(self._proven_marks) == 1:
             return min(self._proven_marks)
         if doubtful:
-            self.refuse(name, doubtful[0], "may hold a decimal comma or not", _DECIMAL_ADVICE)
+            cell = sample[doubtful[0]]
+            self.refuse(name, cell, "may hold a decimal comma or not", _DECIMAL_ADVICE)
         return "."
 
     def _read(self, name: str, sql: str, kind: str, parse: Callable[[str], float | None]) -> None:
