@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
@@ -62,6 +62,12 @@ def gather_examples(
     except DataError as error:
         raise DataError(f"in the validation data: {error}") from error
     return Examples(train, held_out, progress)
+
+
+def narrowed_for(core: Core, data: Examples) -> Examples:
+    """Without the features that a pass has removed since the data was read."""
+    train, validation = (x and core.intake.examples(x) for x in (data.train, data.validation))
+    return replace(data, train=train, validation=validation)
 
 
 def _parts(core: Core, validation: object, y: object) -> list[object]:

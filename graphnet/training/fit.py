@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
+from graphnet.data import Dataset
 from graphnet.errors import DataError, SpecError
 from graphnet.training import health, stopping
 from graphnet.training.batches import Batches
 from graphnet.training.checkpoints import Checkpoints
 from graphnet.training.core import Core
 from graphnet.training.counters import NEVER, run_length
-from graphnet.training.examples import Examples, gather_examples
+from graphnet.training.examples import Examples, gather_examples, narrowed_for
 from graphnet.training.history import History
 from graphnet.training.interrupts import shielded
 from graphnet.training.loop import Goal, Loop
@@ -143,10 +144,8 @@ class Fit:
         if core.counters.stopped or not goal.reached(core.counters):
             return
         if core.counters.row and not self._is_editing:
-            source = self._source(stream, data)
-            Loop(core, source, data.validation, goal, history, lambda: None, lambda: False).run(
-                False
-            )
+            source, validation = self._feeds(stream, data)
+            Loop(core, source, validation, goal, history).run(progress=False)
         with shielded():
             stopping.restore_best(core)
 
@@ -164,17 +163,22 @@ class Fit:
             return bool(core.backend.ranks.largest("end an epoch", stops))
 
         history.stopped_by = None
-        source = self._source(stream, data)
+        source, validation = self._feeds(stream, data)
         after_steps = self.checkpoints.save_if_due if self.checkpoints else lambda: None
-        loop = Loop(core, source, data.validation, goal, history, after_steps, after_epoch)
+        loop = Loop(core, source, validation, goal, history, after_steps, after_epoch)
         history.stopped_by = loop.run(self.progress)
 
-    def _source(self, stream: Iterable[object] | None, data: Examples) -> Batches | Stream:
+    def _feeds(
+        self, stream: Iterable[object] | None, data: Examples
+    ) -> tuple[Batches | Stream, Dataset | None]:
+        """What to train on and to validate on, as the model takes them now."""
         core = self.model.core
+        data = narrowed_for(core, data)
         if stream is not None:
-            return Stream(core, stream)
+            return Stream(core, stream), data.validation
         shuffle = core.train.shuffle if self.shuffle is None else self.shuffle
-        return Batches(core, data.require(), int(self.batch_size or core.train.batch_size), shuffle)
+        batch_size = int(self.batch_size or core.train.batch_size)
+        return Batches(core, data.require(), batch_size, shuffle), data.validation
 
     def _edit_if_finished(self, data: Examples, history: History) -> None:
         core = self.model.core
@@ -201,7 +205,8 @@ class Fit:
 
     def _diagnose(self, data: Examples, history: History) -> None:
         if self.diagnose and (rows := data.train or data.validation):
-            history.findings = health.diagnose(self.model.core, rows)
+            core = self.model.core
+            history.findings = health.diagnose(core, core.intake.examples(rows))
             for finding in history.findings:
                 warnings.warn(finding, stacklevel=1)
 

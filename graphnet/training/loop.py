@@ -38,8 +38,8 @@ class Loop:
         validation: Dataset | None,
         goal: Goal,
         history: History,
-        after_steps: Callable[[], None],
-        after_epoch: Callable[[], bool],
+        after_steps: Callable[[], None] = lambda: None,
+        after_epoch: Callable[[], bool] = lambda: False,
     ):
         self._core, self._counters = core, core.counters
         self._source, self._validation = source, validation

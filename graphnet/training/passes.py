@@ -15,7 +15,7 @@ from graphnet.plugin import blamed_on
 from graphnet.spec import PassSpec, Spec
 from graphnet.training.core import Core
 from graphnet.training.counters import Patience
-from graphnet.training.examples import Examples
+from graphnet.training.examples import Examples, narrowed_for
 
 if TYPE_CHECKING:
     from graphnet.training.model import Model
@@ -88,7 +88,7 @@ def _run_stage(
     counters = replace(core.counters, early=Patience(), showing_best=False)  # No way back.
     given = type(model)(core.copy(_with_passes(core.spec, active), counters))
     with blamed_on(f"pass {entry.name!r}"):
-        result = getattr(entry.plugin, stage)(given, _on_host(data))
+        result = getattr(entry.plugin, stage)(given, _on_host(narrowed_for(core, data)))
     if not isinstance(result, type(model)):
         raise PluginError(f"pass {entry.name!r} must return a Model from {stage}, not {result!r}")
     added = [other for other in result.spec.passes if other not in active]

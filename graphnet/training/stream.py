@@ -66,7 +66,7 @@ class Stream:
 
 def _as_batch(core: Core, item: object) -> Dataset:
     if isinstance(item, Dataset):
-        return item
+        return core.intake.examples(item)
     if not core.graph.targets and not isinstance(item, tuple):
         item = (item, None)
     if not isinstance(item, tuple | list) or len(item) not in (2, 3):

@@ -87,6 +87,19 @@ def test_a_pass_in_the_spec_leaves_a_model_for_the_same_data():
     assert model.evaluate(x, y)["r2"] > 0.99
 
 
+def test_training_and_further_passes_go_on_without_the_features(tmp_path):
+    prune = {"pass": "obd", "level": "feature", "remove": 0.4, "retrain_epochs": 0}
+    train = {"optimizer": {"name": "adam", "lr": 0.1}, "epochs": 10}
+    x = rows(200, 5)
+    y = x[:, 2] - x[:, 4]
+    for epochs, resume in (12, False), (14, True):
+        model = build([dense("y", units=1)], prune, prune, shape=[5], train=train)
+        checkpoints = gn.Checkpoints(tmp_path / "run", resume=resume)
+        model.fit(x, y, validation=0.2, epochs=epochs, checkpoints=checkpoints, diagnose=True)
+        assert model.weights["y.weight"].ravel() == pytest.approx([1, -1], abs=0.1)
+        assert model.evaluate(x, y)["r2"] > 0.99
+
+
 def test_a_feature_that_others_explain_goes_first_and_is_made_up_for(blind):
     x = rows(3000, 5)
     x[:, 4] = 2 * x[:, 0] + 1
