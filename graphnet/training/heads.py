@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from graphnet.errors import DataError
 from graphnet.graph import Graph
 from graphnet.ir import Dims
 
@@ -42,9 +43,19 @@ class Head:
         return np.column_stack([no, yes])
 
     def class_numbers(self, values: NDArray[Any]) -> NDArray[np.int64]:
+        numbers = self.likeliest(values)
+        if (undecided := np.nonzero(numbers < 0)[0]).size:
+            raise DataError(
+                f"row {undecided[0]} has no class, since {self.node!r} gives NaN for it. Look for "
+                "inputs that are missing or very large."
+            )
+        return numbers
+
+    def likeliest(self, values: NDArray[Any]) -> NDArray[np.int64]:
+        """Class numbers, with -1 where a NaN leaves none."""
         if self.task == "classes":
-            return np.asarray(values.argmax(axis=-1))
-        yes = (values > (0.5 if self._is_probability else 0)).astype(np.int64)
+            return np.where(np.isnan(values).any(axis=-1), -1, values.argmax(axis=-1))
+        yes = np.where(np.isnan(values), -1, values > (0.5 if self._is_probability else 0))
         return yes if self.is_multi_label else yes.reshape(len(yes))
 
     @property

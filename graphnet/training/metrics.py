@@ -15,7 +15,7 @@ class Accuracy:
         self._right = self._weight = 0.0
 
     def add(self, values: NDArray[Any], target: NDArray[Any], weights: NDArray[Any]) -> None:
-        predicted = self._head.class_numbers(values)
+        predicted = self._head.likeliest(values)
         if self._head.task != "classes":
             target = target.reshape(predicted.shape) > 0.5
         elif target.shape == values.shape:

@@ -49,6 +49,14 @@ def test_a_binary_output_has_two_classes(loss, activation):
     assert model.predict_proba(np.zeros((0, 1))).shape == (0, 2)
 
 
+@pytest.mark.parametrize(("width", "loss"), [(2, "cross_entropy"), (1, "binary_cross_entropy")])
+def test_nan_is_no_class(width, loss):
+    model, x = scores(width, loss), np.array([[0] * width, [np.nan] * width])
+    assert model.evaluate(x, [0, 0])["accuracy"] == 0.5
+    with pytest.raises(gn.DataError, match="row 1 has no class"):
+        model.predict_label(x)
+
+
 def test_several_binary_outputs_are_separate_questions():
     model, x = scores(2, "binary_cross_entropy"), [[1, -1], [1, 1]]
     assert model.predict_label(x).tolist() == [[1, 0], [1, 1]]
