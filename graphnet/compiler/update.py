@@ -6,7 +6,7 @@ from typing import Protocol, runtime_checkable
 
 from graphnet.compiler.curvature import sampled_curvature
 from graphnet.compiler.objective import Feed
-from graphnet.errors import PluginError
+from graphnet.errors import PluginError, SpecError
 from graphnet.graph import Graph
 from graphnet.ir import Tensor, apply, attributed_to, constant
 from graphnet.math import where
@@ -48,9 +48,11 @@ def edited_gradients(
             continue
         nodes = {node.name for node in graph.select(patterns)}
         given = {name: g for name, g in gradients.items() if graph.arrays[name].node in nodes}
+        culprit = f"pass {title!r}"
+        if patterns and not given:
+            raise SpecError(f"{culprit}: `nodes` {list(patterns)} names nothing that is trained.")
         if not given:
             continue
-        culprit = f"pass {title!r}"
         with attributed_to(f"({title})"), blamed_on(culprit):
             edited = plugin.edit_gradients(dict(given), {name: weights[name] for name in given})
         for name in given:

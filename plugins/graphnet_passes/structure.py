@@ -56,7 +56,10 @@ def hidden_layers(graph: gn.Graph, patterns: Sequence[str] | None) -> list[gn.No
         if not fed.isdisjoint(node.inputs):
             fed.add(node.name)
     layers = select_ops(graph, patterns, LAYERS)
-    return [layer for layer in layers if layer.name in fed and is_hidden(graph, layer.name)]
+    hidden = [layer for layer in layers if layer.name in fed and is_hidden(graph, layer.name)]
+    if patterns and not hidden:
+        raise gn.SpecError(f"`nodes` {list(patterns)} names no hidden layer.")
+    return hidden
 
 
 def tied_nodes(graph: gn.Graph) -> set[str]:

@@ -121,3 +121,8 @@ def test_with_data_training_does_not_jump():
     y = model.predict(x)
     assert model.apply("batch_norm", x, y).step(x, y) < 1e-5
     assert model.apply("batch_norm").step(x, y) > 0.1
+
+
+def test_choosing_only_an_output_layer_is_an_error():
+    with pytest.raises(gn.SpecError, match="names no hidden layer"):
+        build(TWO_LAYERS, {"pass": "batch_norm", "nodes": ["y"]})

@@ -70,3 +70,8 @@ def test_an_infinite_gradient_is_not_clipped_but_refused(mode, jit):
 def test_two_modes_at_once_are_refused(jit):
     with pytest.raises(gn.SpecError, match="only one of"):
         after_one_step([3, 4], {"max_norm": 1, "max_value": 1}, jit)
+
+
+def test_nodes_without_a_gradient_are_refused(jit):
+    with pytest.raises(gn.SpecError, match="names nothing that is trained"):
+        after_one_step([3, 4], {"nodes": ["y"]}, jit)
