@@ -1,6 +1,7 @@
 """Every error that graphnet raises on purpose."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -38,6 +39,17 @@ class BackendError(GraphnetError):
 
 class RanksError(GraphnetError):
     """Another MPI rank has failed, or the ranks are not doing the same thing."""
+
+
+@contextmanager
+def blamed_on(culprit: str) -> Iterator[None]:
+    """Turns a crash inside a plugin's code into an error that names the plugin."""
+    try:
+        yield
+    except GraphnetError:
+        raise
+    except Exception as error:
+        raise PluginError(f"{culprit} raised {type(error).__name__}: {error}") from error
 
 
 def suggest(wrong: str, valid: Iterable[str]) -> str:

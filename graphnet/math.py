@@ -84,7 +84,10 @@ def softmax(x: Tensor, axis: int = -1) -> Tensor:
 
 def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
     shifted = _below_max(x, axis)
-    return shifted - log(exp(shifted).sum(axis, keepdims=True))
+    # With the largest term's 1 kept out of the sum, a near-certain class keeps its digits.
+    peaks = equal(shifted, 0)
+    rest = (exp(shifted) - peaks).sum(axis, keepdims=True)
+    return shifted - log1p(rest + (peaks.sum(axis, keepdims=True) - 1))
 
 
 def _below_max(x: Tensor, axis: int) -> Tensor:

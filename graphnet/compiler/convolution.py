@@ -33,6 +33,7 @@ def flip_cropped_convolution(tensor: Tensor) -> Tensor | None:
 
 
 def flip_convolution(tensor: Tensor) -> Tensor | None:
+    """The whole image. It waits for legalization, so that a crop has had its turn first."""
     return _flipped(tensor, (0,) * len(tensor.dims), tensor.dims)
 
 

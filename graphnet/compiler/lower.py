@@ -53,7 +53,8 @@ def lower_training(
     for name, gradient in edited_gradients(graph, gradients, weights).items():
         update.add(name, weights[name], gradient)
     guard = _guard([*gradients.values(), loss, *traced.updates.values(), *update.estimates])
-    return Program({"loss": loss}, {}, guard, {**traced.updates, **update.values}, update.slots)
+    updates = traced.updates | update.values
+    return Program({"loss": loss}, guard=guard, updates=updates, slots=update.slots)
 
 
 def _training_loss(graph: Graph, feed: Feed, optimizer: Optimizer) -> tuple[Trace, Tensor]:

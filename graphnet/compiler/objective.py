@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from graphnet import math
-from graphnet.errors import PluginError
 from graphnet.graph import Graph, Trace, loss_operand
 from graphnet.ir import ROWS, Dims, Tensor, apply, attributed_to, constant
 from graphnet.plugin import Loss, blamed_on
@@ -50,8 +49,6 @@ def _term(graph: Graph, trace: Trace, feed: Feed, spec: LossSpec) -> Term:
         target = math.where(target > 0, 1, -1)
     with blamed_on(f"loss {loss.registered_as!r}"):
         values = loss.forward(prediction, target)
-    if not (isinstance(values, Tensor) and values.batched):
-        raise PluginError(f"loss {loss.registered_as!r} must return a Tensor that keeps the rows")
     row_weights = _input("row_weights", ()) if feed.row_weights else constant(1)
     return Term(loss, prediction, target, values, row_weights * spec.weight)
 

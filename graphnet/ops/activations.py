@@ -150,12 +150,7 @@ class LogSoftmax(Op):
     """x − log Σeˣ over the last axis."""
 
     def forward(self, ctx: Context, x: Tensor) -> Tensor:
-        axis = from_end(x, -1)
-        shifted = x - math.stop_gradient(x.max(axis, keepdims=True))
-        # With the largest term's 1 kept out of the sum, a near-certain class keeps its digits.
-        peaks = math.equal(shifted, 0)
-        rest = (math.exp(shifted) - peaks).sum(axis, keepdims=True)
-        return shifted - math.log1p(rest + (peaks.sum(axis, keepdims=True) - 1))
+        return math.log_softmax(x, from_end(x, -1))
 
 
 @register("identity")

@@ -1,10 +1,11 @@
 """What a plugin subclasses, and the registry that finds it. The built-ins use the same."""
 
+from graphnet.errors import blamed_on
 from graphnet.plugin.array_op import ArrayOp
 from graphnet.plugin.base import Count, Options, Plugin
 from graphnet.plugin.context import Context, Declaration, Init, UpdateContext
 from graphnet.plugin.kinds import Criterion, Initializer, Loss, Op, Optimizer, Pass
-from graphnet.plugin.registry import blamed_on, load_file, lookup, register, registered
+from graphnet.plugin.registry import load_file, lookup, register, registered
 
 __all__ = [
     "ArrayOp",

@@ -2,13 +2,12 @@
 
 import runpy
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import TypeVar, cast
 
-from graphnet.errors import GraphnetError, PluginError, SpecError, suggest
+from graphnet.errors import PluginError, SpecError, blamed_on, suggest
 from graphnet.plugin.base import Plugin
 
 P = TypeVar("P", bound=Plugin)
@@ -51,17 +50,6 @@ def load_file(path: str | Path) -> None:
     """Runs a Python file for the plugins that it registers."""
     with blamed_on(f"plugin file {path}"):
         runpy.run_path(str(path), run_name=Path(path).name)
-
-
-@contextmanager
-def blamed_on(culprit: str) -> Iterator[None]:
-    """Turns a crash inside a plugin's code into an error that names the plugin."""
-    try:
-        yield
-    except GraphnetError:
-        raise
-    except Exception as error:
-        raise PluginError(f"{culprit} raised {type(error).__name__}: {error}") from error
 
 
 @cache

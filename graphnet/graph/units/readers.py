@@ -63,13 +63,12 @@ def find_readers(
         units = reduce(np.maximum.outer, [axes[letter] for letter in inputs], np.array([-1]))
         if units.max() >= 0:
             is_channels_last = list(result) == places + groups + outputs
+            offset = usage.offset(product, weight.row_size // units.size)
             yield Reader(
                 source=sources[data_views[0]],
                 weight=weight_views[0].attrs["name"],
                 uses=usage.counts[weight_views[0]],
-                offset=usage.offset(product, weight.row_size // units.size)
-                if is_channels_last
-                else None,
+                offset=offset if is_channels_last else None,
                 units=units.ravel(),
                 patches=partial(_indices, data_views, of_data, [groups, inputs, places]),
                 cells=partial(_indices, weight_views, of_weight, [groups, inputs, outputs]),

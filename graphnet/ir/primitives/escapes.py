@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from graphnet.errors import GraphnetError, PluginError
+from graphnet.errors import PluginError, blamed_on
 from graphnet.ir.layout import Dims
 from graphnet.ir.primitive import Array, Kind, define
 
@@ -18,12 +18,8 @@ define(
 
 
 def _call(xp: Any, *arrays: Array, function: Callable[..., Array], name: str, dims: Dims) -> Array:
-    try:
+    with blamed_on(name):
         result = xp.asarray(function(xp, *arrays))
-    except GraphnetError:
-        raise
-    except Exception as error:
-        raise PluginError(f"{name} raised {type(error).__name__}: {error}") from error
     rows = next((len(array) for array in arrays if len(array) != 1), 1)
     if result.shape != (rows, *dims) or result.dtype.kind not in "biuf":
         raise PluginError(
