@@ -83,8 +83,16 @@ def require(good: NDArray[np.bool_], array: Array, place: Place, rule: str) -> N
         raise DataError(f"{place(index)}: {str(array[index]).removesuffix('.0')} {rule}.")
 
 
-def are_indices(array: Array, size: int) -> NDArray[np.bool_]:
-    good = (array >= 0) & (array < np.int64(size))
+def require_indices(array: Array, bounds: Array, place: Place) -> None:
+    """`bounds` has the shape of a row, and is inf where any number will do."""
+    array = on_host(array)
+    if not (good := np.isinf(bounds) | are_indices(array, bounds)).all():
+        bound = int(bounds[first_false(good)[1:]])
+        require(good, array, place, f"is not an index from 0 to {bound - 1}")
+
+
+def are_indices(array: Array, size: int | Array) -> NDArray[np.bool_]:
+    good = (array >= 0) & (array < np.asarray(size))
     return good & (array == np.floor(array)) if array.dtype.kind == "f" else good
 
 

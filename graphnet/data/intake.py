@@ -7,7 +7,15 @@ from dataclasses import replace
 import numpy as np
 
 from graphnet.data import storage
-from graphnet.data.arrays import Array, Place, are_indices, as_numbers, place_in, require, shaped
+from graphnet.data.arrays import (
+    Array,
+    Place,
+    as_numbers,
+    place_in,
+    require,
+    require_indices,
+    shaped,
+)
 from graphnet.data.dataset import Dataset
 from graphnet.data.encoding import Encoding
 from graphnet.data.idx import Part
@@ -30,14 +38,14 @@ class Intake:
         self._options = graph.spec.data or DataSpec()
         self._inputs = {name: graph.shapes[name] for name in graph.inputs}
         self._targets = graph.targets
-        self._index_limits = graph.index_limits
+        self._index_bounds = graph.index_bounds
         self.adopt(encoding)
 
     def adopt(self, encoding: Encoding | None) -> None:
         self.encoding = encoding
         self._needs_table = bool(encoding and encoding.changes_inputs)
         self._shortcut: Shortcut | None = None
-        is_plain = len(self._inputs) == 1 and not (self._needs_table or self._index_limits)
+        is_plain = len(self._inputs) == 1 and not (self._needs_table or self._index_bounds)
         self._plain_input, dims = next(iter(self._inputs.items()))
         self._plain_dims = dims if is_plain and dims else None
 
@@ -92,7 +100,7 @@ class Intake:
         data = self.examples(Source(x, y), part=part)
         encoding = self.encoding
         translates = encoding and (encoding.classes or encoding.scales or encoding.picks)
-        if not (translates or self._index_limits):
+        if not (translates or self._index_bounds):
             self._shortcut = Shortcut.learn(x, y, data, *self._targets.values())
         return data
 
@@ -118,8 +126,8 @@ class Intake:
         return inputs
 
     def _check_indices(self, name: str, array: Array, place: Place) -> None:
-        if size := self._index_limits.get(name):
-            require(are_indices(array, size), array, place, f"is not an index from 0 to {size - 1}")
+        if name in self._index_bounds:
+            require_indices(array, self._index_bounds[name], place)
 
     def _encoding_for(self, table: Table, target: str | None) -> Encoding:
         encoding = self.encoding or Encoding()
