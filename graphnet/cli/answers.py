@@ -11,7 +11,7 @@ import typer
 
 from graphnet.cli.destinations import check_result_path
 from graphnet.cli.display import counted, metric_cells, note, show_json, show_table
-from graphnet.cli.options import BackendName, Data, Json, ModelFile, Plugins, Target
+from graphnet.cli.options import BackendName, Data, Json, ModelFile, Plugins, Target, Threads
 from graphnet.cli.ranks import load_on_ranks
 from graphnet.data import Dataset, Source, Table
 from graphnet.data.arrays import Array
@@ -31,11 +31,12 @@ def evaluate(
     data: Data,
     target: Target = None,
     backend: BackendName = "numpy",
+    threads: Threads = None,
     json: Json = False,
     plugin: Plugins = None,
 ) -> None:
     """Measure a model on data. Of an IDX folder, on the test files."""
-    model = load_on_ranks(model_file, backend)
+    model = load_on_ranks(model_file, backend, threads)
     require_loss(model.core.graph)
     examples = model.core.intake.examples(data, target, part="test")
     examples.check_finite()
@@ -58,11 +59,12 @@ def predict(
         Path | None, typer.Option(metavar="FILE", help="Write to this file rather than print.")
     ] = None,
     backend: BackendName = "numpy",
+    threads: Threads = None,
     json: Json = False,
     plugin: Plugins = None,
 ) -> None:
     """Print a CSV line for each row: the answer, then the probability of each class."""
-    model = load(model_file, backend=backend)
+    model = load(model_file, backend=backend, threads=threads)
     if out:
         check_result_path(out, [model_file, data])
     intake = model.core.intake

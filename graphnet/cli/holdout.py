@@ -55,9 +55,12 @@ def compile_on(
     task: str | None,
     validation: float | Path | None,
     backend: str,
+    threads: int | None,
 ) -> tuple[Model, Holdout]:
     """A new model, which has learnt its encoding from the rows that it is to train on."""
-    Backend(backend)  # What is wrong apart from the data is found before that is read.
+    Backend(
+        backend, threads=threads
+    )  # What is wrong apart from the data is found before that is read.
     if spec.loss is None:
         require_loss(sketch(spec)[0])
     if task:
@@ -68,7 +71,7 @@ def compile_on(
     if validation is None and source.rows >= _FEWEST_ROWS_TO_SPLIT:
         share = DEFAULT_SHARE
     model = training.compile(
-        spec, data=source, validation=share, backend=backend, comm=launched_ranks()
+        spec, data=source, validation=share, backend=backend, threads=threads, comm=launched_ranks()
     )
     parts = _parted(model, _read(model, path, source), path, target, validation)
     show_reading(model, source.remarks, is_chosen=spec.loss == "auto" and not task)

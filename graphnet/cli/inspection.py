@@ -9,7 +9,7 @@ import typer
 from graphnet import training
 from graphnet.backends import capacity_for, emit_cuda, emit_llvm
 from graphnet.cli.display import counted, show_heading, show_json, show_table
-from graphnet.cli.options import Json, Mpi, Plugins, Source
+from graphnet.cli.options import Json, Mpi, Plugins, Source, Threads
 from graphnet.cli.ranks import model_to_show
 from graphnet.compiler import Schedule
 from graphnet.graph import Graph, build_graph, sketch
@@ -74,9 +74,11 @@ def compile_(
         typer.echo(code)
 
 
-def compare(source: Source, json: Json = False, plugin: Plugins = None) -> None:
+def compare(
+    source: Source, threads: Threads = None, json: Json = False, plugin: Plugins = None
+) -> None:
     """Run one step on each backend, on random data. Fails if they disagree."""
-    comparison = training.compare(_model_of(source), show=False)
+    comparison = training.compare(_model_of(source, threads), show=False)
     rows, fault = comparison.rows(), comparison.first_disagreement
     if json:
         show_json({"agrees": comparison.agrees, "first_disagreement": fault, "steps": rows})
@@ -101,19 +103,21 @@ def profile(
     source: Source,
     rows: Annotated[int | None, typer.Option(help="The batch size; by default the spec's.")] = None,
     predict: Annotated[bool, typer.Option("--predict", help="Time prediction.")] = False,
+    threads: Threads = None,
     json: Json = False,
     plugin: Plugins = None,
 ) -> None:
     """Time each step of the schedule, on random data."""
-    report = training.profile(_model_of(source), rows, predict)
+    report = training.profile(_model_of(source, threads), rows, predict)
     if json:
         show_json(report.summary | {"steps": report.rows})
     else:
         typer.echo(report)
 
 
-def _model_of(source: Path) -> Model:
-    return training.load(source) if is_model_file(source) else training.compile(source)
+def _model_of(source: Path, threads: int | None) -> Model:
+    make = training.load if is_model_file(source) else training.compile
+    return make(source, threads=threads)
 
 
 def _graph_of(source: Path) -> Graph:

@@ -45,6 +45,9 @@ ModelOut = Annotated[
 ]
 Force = Annotated[bool, Option("--force", help="Replace existing files.")]
 BackendName = Annotated[str, Option(metavar="NAME", help="numpy for the CPU, or cupy for a GPU.")]
+Threads = Annotated[
+    int | None, Option(min=1, metavar="N", help="The most to use. Left out, the usable cores.")
+]
 Mpi = Annotated[bool, Option("--mpi", help="The schedule under MPI, with its all-reduces.")]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Plugins = Annotated[

@@ -44,8 +44,8 @@ def leave_to_first_rank(command: str | None) -> None:
         raise typer.Exit
 
 
-def load_on_ranks(file: Path, backend: str) -> training.Model:
-    return training.load(file, backend=backend, comm=launched_ranks())
+def load_on_ranks(file: Path, backend: str, threads: int | None) -> training.Model:
+    return training.load(file, backend=backend, threads=threads, comm=launched_ranks())
 
 
 def model_to_show(source: Path, mpi: bool) -> training.Model:

@@ -25,6 +25,7 @@ from graphnet.cli.options import (
     Source,
     Target,
     Task,
+    Threads,
     Validation,
 )
 from graphnet.cli.ranks import load_on_ranks, on_ranks
@@ -82,13 +83,14 @@ def train(
         int | None, typer.Option(min=0, metavar="N", help="In place of the spec's.")
     ] = None,
     backend: BackendName = "numpy",
+    threads: Threads = None,
     json: Json = False,
     plugin: Plugins = None,
 ) -> None:
     """Train a spec, or fine-tune a model, and save the result."""
     tuned = None
     if is_model_file(source):
-        tuned = _for_fine_tuning(load_on_ranks(source, backend), ignore, epochs, seed)
+        tuned = _for_fine_tuning(load_on_ranks(source, backend, threads), ignore, epochs, seed)
     spec = tuned.spec if tuned else _overruled(load_spec(source), ignore, epochs, seed)
     if (data := data or spec.data_path) is None:
         raise DataError(f"there is no data to train on. Name it: graphnet train {source} DATA")
@@ -110,7 +112,7 @@ def train(
         model = tuned.rebuild(spec) if resume else tuned
         parts = hold_out(model, data, target, held_out)
     else:
-        model, parts = compile_on(spec, data, target, task, held_out, backend)
+        model, parts = compile_on(spec, data, target, task, held_out, backend, threads)
     name = model.spec.name or source.stem
     verb = "Resuming" if resume else "Training"
     note(f"{verb} {name} on {counted(parts.train.rows, 'row')}{on_ranks()}.")
@@ -132,7 +134,7 @@ def train(
         note(f"Wrote {report}.")
     note("")
     written = [path for path in paths[1:] if model.backend.ranks.is_first and path.exists()]
-    unpruned = [(training.load(path, backend=backend), path) for path in written]
+    unpruned = [(training.load(path, backend=backend, threads=threads), path) for path in written]
     results = [Result.of(*each, parts) for each in [*unpruned, (model, paths[0])]]
     more = {"stopped_by": history.stopped_by, "findings": history.findings}
     _show(results, model, parts, json, history=history.series, **more)
@@ -153,6 +155,7 @@ def prune(
         ),
     ] = None,
     backend: BackendName = "numpy",
+    threads: Threads = None,
     json: Json = False,
     plugin: Plugins = None,
     *,
@@ -160,7 +163,7 @@ def prune(
 ) -> None:
     """Prune a trained model by Optimal Brain Damage, and save the result."""
     PassSpec.of("obd", **options)  # A wrong option is found before any data is read.
-    model = _without_pending_obd(load_on_ranks(model_file, backend))
+    model = _without_pending_obd(load_on_ranks(model_file, backend, threads))
     require_loss(model.core.graph)
     held_out = parse_validation(validation)
     stem = f"{model_file.stem.removesuffix('.unpruned')}.pruned"

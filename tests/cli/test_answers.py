@@ -17,6 +17,22 @@ def test_evaluate_agrees_with_python(run, model):
     assert run("evaluate m.safetensors pets.csv").out.split()[-1] == "100.00%"
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        "train net.json pets.csv",
+        "train m.safetensors pets.csv",
+        "evaluate m.safetensors pets.csv",
+        "predict m.safetensors pets.csv",
+        "prune m.safetensors pets.csv",
+        "compare net.json",
+        "profile m.safetensors",
+    ],
+)
+def test_the_number_of_threads_reaches_the_backend(run, model, line):
+    assert run(f"{line} --threads 99999").refused("threads must be from 1 to")
+
+
 def test_predict_gives_labels_and_then_probabilities(run, model):
     Path("new.csv").write_text("b,id,a\n3,007,2\n-3,008,-2\n")
     header, *rows = csv.reader(run("predict m.safetensors new.csv --keep id").out.splitlines())
