@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from graphnet.backends.ranks import ALONE
+from graphnet.backends.room import room_for
 from graphnet.compiler import Schedule
 from graphnet.compiler.memory import ALIGNMENT, plan_memory
 from graphnet.ir import Array, Dims, Tensor
@@ -18,7 +19,8 @@ SLACK = 64
 
 def aligned_zeros(shape: Dims, dtype: DTypeLike) -> NDArray[Any]:
     size = prod(shape) * np.dtype(dtype).itemsize
-    block = np.zeros(size + ALIGNMENT + SLACK, np.uint8)
+    with room_for(size, "a buffer of this network at this batch size"):
+        block = np.zeros(size + ALIGNMENT + SLACK, np.uint8)
     start = -block.ctypes.data % ALIGNMENT
     return block[start : start + size].view(dtype).reshape(shape)
 

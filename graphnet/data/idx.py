@@ -3,12 +3,14 @@
 import gzip
 import re
 import zlib
+from io import BufferedIOBase
 from math import prod
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 
+from graphnet.backends.room import room_for
 from graphnet.data.arrays import Array
 from graphnet.errors import DataError
 
@@ -21,19 +23,34 @@ IDX_NAME = r"[-_.]idx\d[-_.][a-z]+(\.gz)?"
 
 def read_idx(folder: Path, part: Part, role: Literal["images", "labels"]) -> Array:
     path = _find(folder, part, role)
-    content = _read_bytes(path)
-    if len(content) < 8 or content[:2] != b"\0\0" or content[2] not in _DTYPES or not content[3]:
-        raise DataError(f"{path} is not an IDX file: it starts with {content[:8]!r}.")
-    dtype, start = np.dtype(_DTYPES[content[2]]), 4 + 4 * content[3]
-    shape = [int.from_bytes(content[at : at + 4], "big") for at in range(4, start, 4)]
-    size = start + prod(shape) * dtype.itemsize
-    if len(content) != size or 0 in shape or len(shape) > 32:
-        raise DataError(
-            f"{path} is damaged: its header gives the shape {shape[:8]}, which takes "
-            f"{size:,} bytes, and it has {len(content):,}. Download it again."
-        )
-    values = np.frombuffer(content, dtype, offset=start).reshape(shape)
-    return values.astype(dtype.newbyteorder("="), copy=False)
+    with path.open("rb") as file:
+        is_zipped = file.peek().startswith(b"\x1f\x8b")  # Browsers unzip, and keep the name.
+        try:
+            return _read(gzip.GzipFile(fileobj=file) if is_zipped else file, path)
+        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+            raise DataError(f"{path} is damaged: {error}. Download it again.") from error
+
+
+def _read(stream: BufferedIOBase, path: Path) -> Array:
+    """Never unzips more than the header announces."""
+    start = stream.read(4)
+    if len(start) < 4 or start[:2] != b"\0\0" or start[2] not in _DTYPES or not start[3]:
+        raise DataError(f"{path} is not an IDX file: it starts with {start!r}.")
+    dtype = np.dtype(_DTYPES[start[2]])
+    shape = [int.from_bytes(stream.read(4), "big") for _ in range(start[3])]
+    size, fault = prod(shape) * dtype.itemsize, f"its header gives the shape {shape[:8]}"
+    if 0 in shape or len(shape) > 32:
+        raise DataError(f"{path} is damaged: {fault}. Download it again.")
+    with room_for(size, f"{path} ({fault}, so it may be damaged)", DataError):
+        content = stream.read(size + 1)
+        if len(content) != size:
+            found = "more" if len(content) > size else f"{len(content):,}"
+            raise DataError(
+                f"{path} is damaged: {fault}, which takes {size:,} bytes, and it has {found}. "
+                "Download it again."
+            )
+        values = np.frombuffer(content, dtype).reshape(shape)
+        return values.astype(dtype.newbyteorder("="), copy=False)
 
 
 def _find(folder: Path, part: Part, role: str) -> Path:
@@ -53,13 +70,3 @@ def _find(folder: Path, part: Part, role: str) -> Path:
         names = ", ".join(path.name for path in found.values())
         raise DataError(f"{folder} holds several data sets ({names}). Give each its own folder.")
     return next(iter(found.values()))
-
-
-def _read_bytes(path: Path) -> bytes:
-    content = path.read_bytes()
-    if not content.startswith(b"\x1f\x8b"):  # browsers unzip a download and keep its name
-        return content
-    try:
-        return gzip.decompress(content)
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise DataError(f"{path} is damaged: {error}. Download it again.") from error

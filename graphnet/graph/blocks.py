@@ -4,6 +4,7 @@ The node `conv` of the block node `stage` becomes `stage/conv`, or `stage/0/conv
 of several repeats. The node that gives the last value takes the name `stage` itself.
 """
 
+import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,12 +13,20 @@ from graphnet.errors import SpecError
 from graphnet.graph.outline import least_sizes, list_problems
 from graphnet.graph.signatures import input_counts, plural
 from graphnet.spec import Block, InvalidSpec, Node, Problem, Spec
+from graphnet.spec.limits import (
+    MAX_BULK,
+    MAX_NODES,
+    TOO_MANY_NODES,
+    bulk,
+    require_modest,
+    too_bulky,
+)
 from graphnet.spec.placeholders import has_placeholder, substitute
 from graphnet.spec.problems import JsonPath, refuse
 from graphnet.spec.wording import suggest_key
 
-MAX_NODES = 50_000
-
+_MOST_BULK = MAX_BULK // 2  # leaves room for what passes add, so that a saved model loads
+_MOST_BULK_OF_ARGUMENT = 2**20  # Blocks that pass one on could double it at each level.
 _LITERAL_KEYS = ("name", "block", "inputs", "inserted_by")  # in which "$" is only a character
 
 
@@ -43,6 +52,7 @@ class Expansion:
         self._spec = spec
         self._renamed: dict[str, str] = {}
         self._problems: list[Problem] = []
+        self._bulk = 0  # of all the nodes so far, block nodes included
         refuse(list_problems(spec), spec.file)
         self._least_sizes = least_sizes(spec)
         self._expand(_Scope(("nodes",), spec.nodes, {name: name for name in spec.inputs}))
@@ -66,6 +76,8 @@ class Expansion:
             try:
                 node = _filled_in(written, scope.parameters)
                 node = _inherit(_with_names(_wired(node, scope, position), full_name), scope)
+                self._bulk += bulk(json.dumps(node.given()).encode())
+                _require_room(len(self.nodes) + 1, self._bulk)
                 if node.block:
                     self._expand_block(node)
                 else:
@@ -74,26 +86,33 @@ class Expansion:
             except InvalidSpec as error:
                 name = scope.prefix + written.name
                 self._problems += (p.under(*place)._replace(node=name) for p in error.problems)
+                if self._bulk > _MOST_BULK:
+                    return
 
     def _expand_block(self, node: Node) -> None:
         block = self._spec.blocks[node.block]
         refuse(_argument_problems(node, block))
         inputs = dict(zip(block.inputs, node.inputs, strict=True))
-        size = self._least_sizes[node.block]
+        nodes_each, bulk_each = self._least_sizes[node.block], 0  # then as in the last repeat
         for index in range(node.repeat):
-            before = len(self.nodes)
-            if before + size * (node.repeat - index) > MAX_NODES:
-                message = f"this makes over {MAX_NODES:,} nodes, which is the limit. Repeat less."
-                raise InvalidSpec([Problem((), message)])
+            nodes_before, bulk_before, left = len(self.nodes), self._bulk, node.repeat - index
+            _require_room(nodes_before + nodes_each * left, bulk_before + bulk_each * left)
             prefix, twin = _prefixes(node, index)
             parameters = block.defaults | node.arguments | {"index": index}
             path = ("blocks", node.block, "nodes")
             self._expand(_Scope(path, block.nodes, inputs, prefix, parameters, twin, node.frozen))
             inputs = inputs | dict.fromkeys(block.inputs[:1], prefix + block.result)
-            size = len(self.nodes) - before
+            nodes_each, bulk_each = len(self.nodes) - nodes_before, self._bulk - bulk_before
             if self._problems:
                 break  # the other repeats would only say the same
         self._renamed[prefix + block.result] = node.name
+
+
+def _require_room(nodes: int, their_bulk: int) -> None:
+    if nodes > MAX_NODES:
+        raise InvalidSpec([Problem((), f"{TOO_MANY_NODES} Repeat less.")])
+    if their_bulk > _MOST_BULK:
+        raise InvalidSpec([Problem((), too_bulky("the JSON of all the nodes", _MOST_BULK))])
 
 
 def _filled_in(node: Node, parameters: Mapping[str, Any]) -> Node:
@@ -102,6 +121,7 @@ def _filled_in(node: Node, parameters: Mapping[str, Any]) -> Node:
     for key in open_keys:
         try:
             keys[key] = substitute(keys[key], parameters)
+            require_modest(keys[key], "this", _MOST_BULK_OF_ARGUMENT if node.block else _MOST_BULK)
         except SpecError as error:
             raise InvalidSpec([Problem((key,), str(error))]) from None
     return Node(**keys) if open_keys else node

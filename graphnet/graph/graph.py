@@ -27,6 +27,7 @@ from graphnet.ir import Dims
 from graphnet.plugin import Declaration
 from graphnet.spec import Node, Problem, Spec
 from graphnet.spec.auto import require_filled_in
+from graphnet.spec.limits import MAX_NODES, TOO_MANY_NODES
 from graphnet.spec.problems import JsonPath, refuse
 
 _DERIVED = ("nodes", "spec", "network", "_analysis")
@@ -201,6 +202,8 @@ class Graph:
         """Adds a node that reads `source`. Readers, outputs and losses move to it; targets stay."""
         if name in self:
             raise SpecError(f"{duplicate_name(name)} `graph.free_name` finds one.")
+        if len(self._nodes) >= MAX_NODES:
+            raise SpecError(TOO_MANY_NODES)
         source = source if source in self.inputs else self[source].name
         node = Node(
             **{"name": name, "op": op, "inputs": [source], "inserted_by": self.editor} | keys

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from graphnet.graph.graph import Graph
 
 MAX_ELEMENTS = 2**31 - 1  # of an array, or of one row of a value
+MAX_AXES = 16  # A window has twice as many, and NumPy allows 64.
 
 
 class Source(NamedTuple):
@@ -38,6 +39,7 @@ class ArrayTable:
         self.tensors: dict[str, Tensor] = {}  # by full name
         self.declared: defaultdict[str, dict[str, Declaration]] = defaultdict(dict)  # by node
         self._graph = graph
+        self._sources: dict[tuple[str, str], Source] = {}  # so that a long chain is followed once
 
     def declare(self, declaration: Declaration) -> Tensor:
         node, name = declaration.node, declaration.name
@@ -64,9 +66,16 @@ class ArrayTable:
 
     def source(self, node: str, name: str) -> Source:
         """Follows `share` from node to node, to the array's owner."""
-        source, seen = Source(node, name), set()
+        if (node, name) not in self._sources:
+            self._sources[node, name] = self._follow(Source(node, name))
+        return self._sources[node, name]
+
+    def _follow(self, start: Source) -> Source:
+        source, seen = start, set()
         while source not in seen:
             seen.add(source)
+            if end := self._sources.get((source.node, source.name)):
+                return end._replace(transposed=end.transposed != source.transposed)
             match self._graph[source.node].share:
                 case str(owner):
                     source = source._replace(node=owner)
@@ -76,7 +85,7 @@ class ArrayTable:
                     source = Source(owner, array, transposed)
                 case _:
                     return source
-        raise SpecError(f"its array {name!r} is shared in a circle. One node must own it")
+        raise SpecError(f"its array {start.name!r} is shared in a circle. One node must own it")
 
     def owned(self, node: Node) -> list[Declaration]:
         """The arrays that are saved under this node's name."""
@@ -111,6 +120,8 @@ def no_such_array(node: Node, name: str, declared: dict[str, Declaration]) -> st
 
 
 def check_size(what: str, dims: Dims) -> None:
+    if len(dims) > MAX_AXES:
+        raise ShapeError(f"{what} would have {len(dims)} axes, over the limit of {MAX_AXES}")
     if prod(dims) > MAX_ELEMENTS:
         raise ShapeError(
             f"{what} would be {describe(dims)}, over the limit of {MAX_ELEMENTS:,} numbers"

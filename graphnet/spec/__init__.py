@@ -1,6 +1,6 @@
 """A spec as pydantic models: reading it, checking it and writing it."""
 
-from graphnet.spec.loading import SpecLike, load_spec
+from graphnet.spec.loading import SpecLike, load_spec, parse_spec
 from graphnet.spec.nodes import Block, Input, Node
 from graphnet.spec.problems import InvalidSpec, Problem
 from graphnet.spec.schema import json_schema
@@ -26,4 +26,5 @@ __all__ = [
     "Train",
     "json_schema",
     "load_spec",
+    "parse_spec",
 ]

@@ -9,6 +9,14 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from graphnet.errors import SpecError
+from graphnet.spec.limits import (
+    MAX_BULK,
+    MAX_NODES,
+    TOO_MANY_NODES,
+    bulk,
+    require_modest,
+    too_bulky,
+)
 from graphnet.spec.problems import InvalidSpec, JsonPath, Problem, refuse
 from graphnet.spec.spec import Spec
 from graphnet.spec.wording import shown
@@ -46,24 +54,41 @@ def load_spec(source: SpecLike) -> Spec:
     raise SpecError(f"a spec is a path, a dict or a Spec, not a {type(source).__name__}.")
 
 
+def parse_spec(text: bytes, file: Path | None = None) -> Spec:
+    """`file` is named in errors."""
+    if bulk(text) > MAX_BULK:
+        raise InvalidSpec([Problem((), too_bulky("the spec"))], file)
+    try:
+        keys = json.loads(text, object_pairs_hook=_Object)
+    except json.JSONDecodeError as error:
+        fault = _syntax_error(error)
+    except UnicodeDecodeError:
+        fault = "this is not Unicode text. Save the spec as UTF-8."
+    except (RecursionError, ValueError):
+        fault = "it is nested too deeply, or a number is too long."
+    else:
+        return _validate(keys, file)
+    raise InvalidSpec([Problem((), fault)], file)
+
+
 def _read(file: Path) -> Spec:
     try:
-        keys = json.loads(file.read_bytes(), object_pairs_hook=_Object)
+        with file.open("rb") as stream:
+            text = stream.read(MAX_BULK + 1)
     except OSError as error:
         raise SpecError(f"{file}: cannot read the spec: {error.strerror}.") from None
-    except json.JSONDecodeError as error:
-        raise SpecError(f"{file}: {_syntax_error(error)}") from None
-    except UnicodeDecodeError:
-        raise SpecError(f"{file}: this is not Unicode text. Save the spec as UTF-8.") from None
-    except (RecursionError, ValueError):
-        raise SpecError(f"{file}: it is nested too deeply, or a number is too long.") from None
-    return _validate(keys, file).read_from(file)
+    return parse_spec(text, file).read_from(file)
 
 
 def _validate(keys: object, file: Path | None = None) -> Spec:
-    if not isinstance(keys, Mapping):
-        message = f'a spec is an object with "inputs" and "nodes", not {shown(keys)}.'
-        raise InvalidSpec([Problem((), message)], file)
+    try:
+        if isinstance(keys, Mapping) and _written_nodes(keys) > MAX_NODES:
+            raise SpecError(TOO_MANY_NODES)
+        require_modest(dict(keys) if isinstance(keys, Mapping) else keys, "the spec")
+        if not isinstance(keys, Mapping):
+            raise SpecError(f'a spec is an object with "inputs" and "nodes", not {shown(keys)}.')
+    except SpecError as error:
+        raise InvalidSpec([Problem((), str(error))], file) from None
     repeated = list(_repeated_keys(keys))
     try:
         spec = Spec(**keys)
@@ -71,6 +96,13 @@ def _validate(keys: object, file: Path | None = None) -> Spec:
         raise InvalidSpec(repeated + error.problems, file) from None
     refuse(repeated, file)
     return spec
+
+
+def _written_nodes(keys: Mapping[str, object]) -> int:
+    blocks = keys.get("blocks")
+    holders = [keys, *(blocks.values() if isinstance(blocks, dict) else ())]
+    lists = (holder.get("nodes") for holder in holders if isinstance(holder, Mapping))
+    return sum(len(nodes) for nodes in lists if isinstance(nodes, list | tuple))
 
 
 def _syntax_error(error: json.JSONDecodeError) -> str:

@@ -80,8 +80,8 @@ class Node(Entry[Op]):
     plugin_kind = Op
     plugin_key = "op"
 
-    name: Name
-    op: str = ""
+    name: Name = Field(description="Unique among inputs and nodes.")
+    op: str = Field(default="", description="What it computes.")
     block: str = Field(default="", description="The block to use, in place of an op.")
     repeat: _Deferred[Count] = Field(default=1, description="How often a block is used.")
     inputs: tuple[Name, ...] = Field(default=(), description="Left out, the node before this one.")
@@ -162,7 +162,9 @@ class Block(Section):
     defaults: Annotated[dict[str, Any], AfterValidator(_check_defaults)] = Field(
         default={}, description="What each use may give, with the values taken if it does not."
     )
-    nodes: tuple[Node, ...] = Field(min_length=1)
+    nodes: tuple[Node, ...] = Field(
+        min_length=1, description="As in a spec. They may use other blocks."
+    )
     output: Name | None = Field(default=None, description="Left out, the last node.")
 
     @property

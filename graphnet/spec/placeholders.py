@@ -49,6 +49,8 @@ def substitute(value: Any, parameters: Mapping[str, Any]) -> Any:
 
 
 def _calculate(formula: str, parameters: Mapping[str, Any]) -> float:
+    if len(formula) > _LONGEST_FORMULA:
+        raise SpecError(f"{shown(formula)} is over {_LONGEST_FORMULA} characters long.")
     numbers = PLACEHOLDER.sub(lambda match: f"({parameters[match[1]]!r})", formula).strip()
     try:
         if len(numbers) <= _LONGEST_FORMULA:

@@ -22,7 +22,7 @@ class LossSpec(Entry[Loss]):
     plugin_kind = Loss
     plugin_key = "op"
 
-    op: str
+    op: str = Field(description="The name of the loss.")
     input: str = Field(
         default="", description="The node that is judged. Left out, the only output."
     )
@@ -87,20 +87,20 @@ class Spec(Section):
     misplaced_keys = (*(f"train.{key}" for key in Train.model_fields), "train.optimizer.lr")
 
     json_schema: str | None = Field(default=None, alias="$schema", description="For editors.")
-    version: Literal[1] = 1
-    name: str | None = None
-    inputs: dict[Name, Input] = Field(min_length=1)
-    blocks: dict[Name, Block] = Field(default_factory=dict)
-    nodes: tuple[Node, ...] = Field(min_length=1)
+    version: Literal[1] = Field(default=1, description="Of the format.")
+    name: str | None = Field(default=None, description="For messages and pictures.")
+    inputs: dict[Name, Input] = Field(min_length=1, description="By name.")
+    blocks: dict[Name, Block] = Field(default_factory=dict, description="Sub-graphs, by name.")
+    nodes: tuple[Node, ...] = Field(min_length=1, description="The layers.")
     outputs: tuple[Name, ...] = Field(
         default=(), description="Left out, the node that nothing reads."
     )
     loss: LossSpec | tuple[LossSpec, ...] | Literal["auto"] | None = Field(
         default=None, description='None only predicts. "auto" suits the data\'s target.'
     )
-    passes: tuple[PassSpec, ...] = ()
-    train: Train = Field(default_factory=Train)
-    data: DataSpec | None = None
+    passes: tuple[PassSpec, ...] = Field(default=(), description="Rewrites, in order.")
+    train: Train = Field(default_factory=Train, description="How to train.")
+    data: DataSpec | None = Field(default=None, description="What to train on.")
 
     _source: _Source = PrivateAttr(_Source())
 

@@ -29,7 +29,9 @@ class OptimizerSpec(Entry[Optimizer]):
 class LrSchedule(Section):
     """How the learning rate changes over `epochs`."""
 
-    name: Literal["constant", "step", "cosine", "plateau"] = "constant"
+    name: Literal["constant", "step", "cosine", "plateau"] = Field(
+        default="constant", description="The rule."
+    )
     warmup: float = Field(default=0.0, ge=0, description="Epochs over which the rate first rises.")
     every: Count = Field(default=1, description="step: the epochs between two cuts.")
     factor: float = Field(
@@ -87,13 +89,15 @@ class Train(Section):
         default_factory=lambda: OptimizerSpec(name="adam"),
         description="Of a list, each takes over when the one before stalls. Left out, adam.",
     )
-    batch_size: Count = 32
-    epochs: Count = 10
+    batch_size: Count = Field(default=32, description="The rows of one step.")
+    epochs: Count = Field(default=10, description="The length of a run.")
     steps: Count | None = Field(
         default=None, description="The most updates. Alone, it lifts `epochs`."
     )
-    seed: int = Field(default=0, ge=0, lt=2**32)
-    shuffle: bool = True
+    seed: int = Field(
+        default=0, ge=0, lt=2**32, description="For starting values, shuffling and dropout."
+    )
+    shuffle: bool = Field(default=True, description="Whether each epoch has a new order.")
     schedule: LrSchedule = Field(default_factory=LrSchedule)
     stall: Stall = Field(default_factory=Stall)
     settle: Settle | None = None

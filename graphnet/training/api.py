@@ -14,7 +14,7 @@ from graphnet.render import Blocks, draw, draw_saliency, draw_schedule
 from graphnet.spec import SpecLike, load_spec
 from graphnet.training import files, saved
 from graphnet.training.comparison import Comparison, compare_backends, random_batch
-from graphnet.training.core import Core
+from graphnet.training.core import Core, initial_weights
 from graphnet.training.interchange import PerChannel, import_onnx
 from graphnet.training.lessons import graph_for, with_data
 from graphnet.training.model import Model
@@ -46,7 +46,7 @@ def compile(
     spec = with_data(load_spec(spec), data, target)
     split = Split(float(validation), spec.train.seed) if validation else None
     graph, encoding = graph_for(spec, data, split)
-    core = Core(graph, chosen, graph.initial_values(spec.train.seed), encoding=encoding)
+    core = Core(graph, chosen, initial_weights(graph), encoding=encoding)
     core.split = split
     return Model(core)
 

@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping
 from copy import deepcopy
+from math import prod
 
 from numpy.typing import ArrayLike
 
 from graphnet.backends import Backend
+from graphnet.backends.room import room_for
 from graphnet.data import Dataset, Encoding, Intake, Split
 from graphnet.graph import Graph
 from graphnet.training.arrays import Arrays, Values
@@ -82,7 +84,7 @@ class Core:
     def rebuild(self, graph: Graph) -> "Core":
         """At the start of a new run. Arrays of the same name and shape carry over."""
         weights = self.arrays.read(self.arrays.weights)
-        starts = graph.initial_values(graph.spec.train.seed) | _fitting(weights, graph)
+        starts = initial_weights(graph) | _fitting(weights, graph)
         return self._derive(graph, starts, self.counters.for_new_run())
 
     def _derive(self, graph: Graph, weights: Values, counters: Counters) -> "Core":
@@ -93,6 +95,13 @@ class Core:
 
     def _optimizer_type(self) -> type:
         return type(self.train.optimizers[self.counters.optimizer].plugin)
+
+
+def initial_weights(graph: Graph) -> Values:
+    sizes = [prod(array.dims) for array in graph.arrays.values()]
+    # They start as float64. One at a time is copied as it is drawn, and then all into the model.
+    with room_for(8 * sum(sizes) + max(8 * max(sizes, default=0), 4 * sum(sizes)), "the weights"):
+        return graph.initial_values(graph.spec.train.seed)
 
 
 def _fitting(values: Values, graph: Graph) -> Values:

@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, TypeAlias
 
+import numpy as np
+
 from graphnet import compiler
 from graphnet.backends import Backend, Executable, capacity_for
 from graphnet.compiler import Feed, Program, Schedule, build_schedule
@@ -116,10 +118,24 @@ class Programs:
                 return compiler.lower_training(graph, feed, masked, optimizer)
 
     def _compile(self, program: Program, shares_rows: bool = False) -> Compiled:
+        _require_exact_indices(program, self._backend)
         schedule = build_schedule(program, self._backend.dtype, shares_rows)
         arrays = self._arrays.bound_to(program, self._train.seed)
         size, writes = self._train.batch_size, bool(program.updates)
         return Compiled(schedule, arrays, program.sweeps, self._backend, size, self._arrays, writes)
+
+
+def _require_exact_indices(program: Program, backend: Backend) -> None:
+    """Indices and class numbers are held as floats."""
+    most = 2 ** (np.finfo(backend.dtype).nmant + 1)
+    for x in program.tensors:
+        if x.op in ("position", "take"):
+            count = x.row_size if x.op == "position" else x.operands[0].dims[0]
+            if count > most:
+                raise SpecError(
+                    f"{x.origin!r} tells {count:,} places or classes apart, and {backend.dtype} "
+                    f"counts exactly only to {most:,}. Use float64."
+                )
 
 
 def require_loss(graph: Graph) -> None:

@@ -1,18 +1,21 @@
 """A model's saved form: what goes into a model file or a pickle, and the way back."""
 
-import json
 from dataclasses import replace
+from math import prod
+from typing import Literal
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 from pydantic import BaseModel, ConfigDict
 
 from graphnet.backends import Backend
+from graphnet.backends.room import room_for
 from graphnet.data import Encoding, Split
 from graphnet.errors import DataError, ModelFileError, SpecError
 from graphnet.graph import Graph
-from graphnet.spec import Spec, load_spec
+from graphnet.spec import Spec, parse_spec
 from graphnet.training.arrays import MASK, Values
+from graphnet.training.consistency import faults
 from graphnet.training.core import Core
 from graphnet.training.counters import Counters, Patience
 from graphnet.training.files import Contents
@@ -30,7 +33,7 @@ class State(BaseModel):
 
     model_config = ConfigDict(extra="forbid", ser_json_inf_nan="constants", defer_build=True)
 
-    dtype: str
+    dtype: Literal["float32", "float64"]
     plugins: list[Origin]
     counters: Counters
     encoding: Encoding | None
@@ -46,7 +49,7 @@ def pack(core: Core, optimizer: bool = True) -> Contents:
     else:
         counters = replace(counters, optimizer_steps=0, early=Patience(), showing_best=False)
     state = State(
-        dtype=core.backend.dtype.name,
+        dtype="float32" if core.backend.dtype == np.float32 else "float64",
         plugins=origins(core.spec),
         counters=counters,
         encoding=core.intake.encoding,
@@ -71,27 +74,24 @@ def unpack(
     """`source` names the file in errors. With no `dtype`, the model keeps the one it had."""
     try:
         state = State.model_validate_json(contents.metadata["state"])
-        document = json.loads(contents.metadata["spec"])
+        spec_text = contents.metadata["spec"].encode()
     except (KeyError, ValueError) as error:
         raise ModelFileError(f"{source} has metadata that cannot be read: {error}") from error
     require_installed(state.plugins, source)
     backend = Backend(name, jit, state.dtype if dtype is None else dtype, threads, tf32, comm)
     try:
-        return _core(contents.arrays, document, state, backend)
+        graph = Graph(_without_path(parse_spec(spec_text)))
+        numbers = sum(prod(array.dims) for array in graph.arrays.values())
+        with room_for(2 * numbers * backend.dtype.itemsize, f"the weights of {source}"):
+            return _core(graph, contents.arrays, state, backend)
     except (SpecError, DataError) as error:
         raise ModelFileError(f"{source} does not hold a valid model: {error}") from error
 
 
-def _core(stored: Values, document: object, state: State, backend: Backend) -> Core:
-    if not isinstance(document, dict):  # Text would be taken for a path.
-        raise SpecError("its spec is no JSON object")
-    graph = Graph(_without_path(load_spec(document)))
+def _core(graph: Graph, stored: Values, state: State, backend: Backend) -> Core:
     values, masks = _with_pruned(stored, graph)
-    for name, array in graph.arrays.items():
-        if name not in values or values[name].shape != array.dims:
-            raise DataError(f"it lacks an array {name!r} of shape {list(array.dims)}")
-    if state.counters.optimizer >= len(graph.spec.train.optimizers):
-        raise DataError("it is trained by an optimizer that its spec lacks")
+    for fault in faults(graph, values, state.counters, state.encoding):
+        raise DataError(fault)
     core = Core(graph, backend, values, state.counters, state.encoding)
     others = {name: value for name, value in values.items() if name not in graph.arrays}
     core.set_masks(masks)

@@ -15,18 +15,22 @@ FOLDED = _MOVES | {"Constant", "ConstantOfShape", "Cast", "Shape", "Flatten", "T
 FOLDED |= {"Add", "Sub", "Mul", "Div", "Neg", "Sqrt", "Reciprocal", "Pow", "Mod", "Equal", "Where"}
 FOLDED |= {"ReduceProd"}
 
-_MOST_ELEMENTS = 2**28  # so that a few bytes of file cannot ask for all memory
 _WIDE_INTEGERS = (onnx.TensorProto.INT32, onnx.TensorProto.INT64)
 
 
-def folded(call: Call) -> list[Array]:
+def allowance(model: onnx.ModelProto) -> int:
+    """The numbers that all results may hold, so that a few bytes cannot ask for all memory."""
+    return 2**25 + int(model.ByteSize())
+
+
+def folded(call: Call, allowed: int) -> list[Array]:
     arrays = {name: call.constant(place) for place, name in enumerate(call.node.input) if name}
     steering = call.given if call.op not in _MOVES else call.given[1:] * (call.op != "Concat")
     if any(map(holds_batch, steering)) and call.unread.get("to") not in _WIDE_INTEGERS:
         refuse("it computes with the batch size")
     if call.op == "Constant" and "value" in call.unread:  # by far the most common
         return [onnx.numpy_helper.to_array(call.attribute("value"))]
-    _require_modest(call, arrays)
+    _require_modest(call, arrays, allowed)
     call.unread.clear()
     # Given a bare node, the evaluator would take it to be of the newest opset.
     ends = (map(onnx.helper.make_empty_tensor_value_info, x) for x in (arrays, call.node.output))
@@ -36,7 +40,7 @@ def folded(call: Call) -> list[Array]:
         return [np.asarray(result) for result in evaluator.run(None, arrays)]
 
 
-def _require_modest(call: Call, arrays: dict[str, Array]) -> None:
+def _require_modest(call: Call, arrays: dict[str, Array], allowed: int) -> None:
     types = {
         name: onnx.helper.make_tensor_type_proto(
             onnx.helper.np_dtype_to_tensor_dtype(x.dtype), x.shape
@@ -47,6 +51,6 @@ def _require_modest(call: Call, arrays: dict[str, Array]) -> None:
     schema = onnx.defs.get_schema(call.op, call.opset)
     opsets = [onnx.helper.make_opsetid("", call.opset)]
     results = onnx.shape_inference.infer_node_outputs(schema, call.node, types, small, None, opsets)
-    for result in results.values():
-        if prod(dim.dim_value for dim in result.tensor_type.shape.dim) > _MOST_ELEMENTS:
-            refuse(f"it would make a constant of over {_MOST_ELEMENTS:,} numbers")
+    shapes = (result.tensor_type.shape for result in results.values())
+    if sum(prod(dim.dim_value for dim in shape.dim) for shape in shapes) > allowed:
+        refuse(f"it would make a constant of over {allowed:,} numbers, too many for such a file")

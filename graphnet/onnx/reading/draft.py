@@ -4,11 +4,14 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count
+from math import prod
 from typing import Any
 
 import numpy as np
 
+from graphnet.backends.room import require_room
 from graphnet.errors import ShapeError
+from graphnet.graph.sharing import check_size
 from graphnet.graph.tracing import forward
 from graphnet.ir import Dims, Tensor, apply
 from graphnet.onnx.views import Arranger, Array, Operand, View
@@ -16,6 +19,12 @@ from graphnet.plugin import Context, Declaration
 from graphnet.spec import Node
 
 _STEMS = {"conv1d": "conv", "conv2d": "conv", "parameter": "constant"}
+
+
+def require_modest_row(dims: Dims) -> None:
+    """To put a constant or a weight in the order of a row, views number its entries thrice."""
+    check_size("a row", dims)
+    require_room(3 * np.intp().itemsize * prod(dims), f"a row of shape {list(dims)}")
 
 
 @dataclass
@@ -50,6 +59,7 @@ class Draft(Arranger):
 
         traced = (apply("input", dims=self.dims(name), batched=True) for name in names)
         entry.dims = forward(plugin, Context(op, False, declare), *traced).dims
+        require_modest_row(entry.dims if op != "parameter" else ())
         name = next(name for n in self._numbers if (name := f"#{n}") not in self._reserved)
         self.entries[name] = entry
         return name

@@ -9,6 +9,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from graphnet.errors import ModelFileError
+from graphnet.spec.limits import MAX_NODES
 
 OLDEST_OPSET = 8
 NEWEST_OPSET = 29  # A newer one may have changed what an operator means.
@@ -23,6 +24,8 @@ def open_model(path: str | PathLike[str], operators: Collection[str]) -> onnx.Mo
         model = onnx.load(path, format="protobuf", load_external_data=False)
     if not model.graph.output:
         raise ModelFileError("it is no ONNX model, or has no outputs")
+    if len(model.graph.node) > MAX_NODES:
+        raise ModelFileError(f"it has over {MAX_NODES:,} nodes, which is the limit")
     drop_unused_nodes(model.graph)
     _require_supported(model, operators)
     # The library refuses absolute paths, links and anything outside this folder.

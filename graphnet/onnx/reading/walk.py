@@ -11,8 +11,8 @@ from graphnet.errors import GraphnetError, ModelFileError
 from graphnet.ir import Dims
 from graphnet.onnx.reading import arithmetic, layers, shaping  # noqa: F401 (they fill RULES)
 from graphnet.onnx.reading.call import RULES, Call, holds_batch, refuse
-from graphnet.onnx.reading.constants import FOLDED, folded
-from graphnet.onnx.reading.draft import Draft
+from graphnet.onnx.reading.constants import FOLDED, allowance, folded
+from graphnet.onnx.reading.draft import Draft, require_modest_row
 from graphnet.onnx.reading.files import opset_of
 from graphnet.onnx.views import Operand, View
 
@@ -24,13 +24,18 @@ _INTEGERS = (TensorProto.INT32, TensorProto.INT64, TensorProto.UINT8)
 _MOVES = {"Identity", "Flatten", "Reshape", "Squeeze", "Unsqueeze", "Transpose", "Slice", "Split"}
 _MOVES |= {"Gather", "Concat", "Cast", "Shape"}
 # What a faulty file can make NumPy or the onnx package raise.
-_FAULTS = (ValueError, TypeError, LookupError, ArithmeticError, RuntimeError, onnx.defs.SchemaError)
-_FAULTS_OF_ONNX = (onnx.shape_inference.InferenceError, onnx.checker.ValidationError)
+_FAULTS = (ValueError, TypeError, LookupError, ArithmeticError, RuntimeError, MemoryError)
+_FAULTS_OF_ONNX = (
+    onnx.defs.SchemaError,
+    onnx.shape_inference.InferenceError,
+    onnx.checker.ValidationError,
+)
 
 
 class Walk:
     def __init__(self, model: onnx.ModelProto):
         self._graph, self._opset = model.graph, opset_of(model)
+        self._allowance = allowance(model)
         self.values: dict[str, Operand] = {}
         self.shapes: dict[str, Dims] = {}  # of the inputs
         self._whole: dict[str, bool] = {}  # values of an integer type: whether cast from floats
@@ -72,6 +77,7 @@ class Walk:
         if len(self._batches) > 1:
             refuse("its first axis differs from another input's, so it is no batch")
         self.shapes[given.name] = dims = tuple(sizes[1:])
+        require_modest_row(dims)
         self.values[given.name] = View.of(given.name, dims)
         self._whole |= {given.name: False} if element in _INTEGERS else {}
 
@@ -81,8 +87,11 @@ class Walk:
         if any(isinstance(operand, View) for operand in operands):
             self._follow_types(call)
             result = RULES[call.op](call)
+        elif call.op in FOLDED:
+            result = folded(call, self._allowance)
+            self._allowance -= sum(constant.size for constant in result)
         else:
-            result = folded(call) if call.op in FOLDED else refuse("all its inputs are constants")
+            refuse("all its inputs are constants")
         for name in call.unread:
             refuse(f"its attribute {name!r} is not supported")
         results = [result] if isinstance(result, View | np.ndarray) else result

@@ -1,0 +1,37 @@
+"""Refuses what cannot fit in the host's memory."""
+
+import os
+import resource
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from graphnet.errors import BackendError, GraphnetError
+
+
+def require_room(size: int, what: str, error: type[GraphnetError] = BackendError) -> None:
+    """The system would grant more bytes than it has, and then end the process without a word."""
+    if size > _room():
+        raise error(_no_room(size, what))
+
+
+@contextmanager
+def room_for(size: int, what: str, error: type[GraphnetError] = BackendError) -> Iterator[None]:
+    """Around an allocation, which can still fail for what else the process holds."""
+    require_room(size, what, error)
+    try:
+        yield
+    except MemoryError:
+        raise error(_no_room(size, what)) from None
+
+
+def _room() -> int:
+    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    cap, _ = resource.getrlimit(resource.RLIMIT_AS)
+    return installed if cap == resource.RLIM_INFINITY else min(installed, cap)
+
+
+def _no_room(size: int, what: str) -> str:
+    return (
+        f"there is no room for {what}. That takes {size // 10**6:,} MB more, and this process "
+        f"may have {_room() // 10**6:,} MB in all."
+    )
