@@ -64,6 +64,8 @@ def residuals(truth: NDArray[Any], answers: NDArray[Any], name: str) -> Figure:
         against.scatter(answers[some], truth[some], **dots)
         against.axline((truth[0], truth[0]), slope=1, **guide)
         against.set(xlabel=f"predicted {brief(name)}", ylabel=f"true {brief(name)}")
+        both = np.concatenate([against.get_xlim(), against.get_ylim()])
+        against.set(xlim=(both.min(), both.max()), ylim=(both.min(), both.max()))
         rest.scatter(answers[some], errors[some], **dots)
         rest.axhline(0, **guide)
         rest.set(xlabel=f"predicted {brief(name)}", ylabel="residual (true − predicted)")

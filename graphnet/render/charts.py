@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from graphnet.render.curves import metric_title
 from graphnet.render.figures import COLOURS, brief, new_figure
 from graphnet.render.labels import FAINT_INK
 
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 _MARKERS = "os^Dv"
 _REMOVED = "#c3c9d2"
 _MOST_FEATURES = 30
+_LEAST_SPAN = 0.03
 
 
 def sparsity(reports: Sequence[Mapping[str, Any]], title: str) -> Figure:
@@ -25,7 +27,7 @@ def sparsity(reports: Sequence[Mapping[str, Any]], title: str) -> Figure:
     metric = next(name for name in first["rows"][0] if name.endswith(("accuracy", "r2")))
     is_share = metric.endswith("accuracy")
     shown = ("{:.2f}%" if is_share else "{:.3f}").format
-    with new_figure(6.4, 4.0) as figure:
+    with new_figure(6.4, 4.3) as figure:
         axes = figure.add_subplot()
         for number, report in enumerate(reports):
             rows = [row for row in report["rows"] if not row.get("undone")]
@@ -38,13 +40,11 @@ def sparsity(reports: Sequence[Mapping[str, Any]], title: str) -> Figure:
         start = f"unpruned: {shown(values[0])}"
         axes.axhline(values[0], color=FAINT_INK, linewidth=0.8, linestyle=":", label=start)
         _show_shares_left(axes, first["summary"]["level"])
-        if is_share:
-            _spread_high_accuracies(axes)
-        name = metric.replace("_", " ").replace("r2", "R²")
-        axes.set_ylabel(f"{first['summary']['measured_on']} {name}")
+        axes.set_ylabel(f"{first['summary']['measured_on']} {metric_title(metric)}")
+        _show_metric(axes, is_share)
         axes.set_title(title)
         axes.grid()
-        axes.legend(loc="best")
+        figure.legend(loc="outside lower center", ncols=2)
     return figure
 
 
@@ -90,21 +90,28 @@ def _show_shares_left(axes: Axes, level: str) -> None:
     axes.set_xlabel(f"{level}s left")
 
 
-def _spread_high_accuracies(axes: Axes) -> None:
+def _show_metric(axes: Axes, is_share: bool) -> None:
+    """The axis spans some points at least, so that a row or two of noise looks like no more."""
+    low, high = axes.dataLim.intervaly
+    span = _LEAST_SPAN * (100 if is_share else 1)
+    if high - low < span:
+        axes.set_ylim(high - span, high + span / 15)
+    elif is_share and low < 90 < high:
+        _spread_high_accuracies(axes, low, high)
+    if is_share:
+        axes.yaxis.set_major_formatter("{x:g}%")
+
+
+def _spread_high_accuracies(axes: Axes, low: float, high: float) -> None:
     """On a log scale of the error, 98% and 97% stay apart even beside a curve that collapses."""
 
     def spread(accuracy: Any) -> Any:
         return -np.log(np.maximum(101 - accuracy, 0.1))
 
-    low, high = axes.dataLim.intervaly
-    if low < 90 < high:
-        axes.set_yscale("function", functions=(spread, lambda y: 101 - np.exp(-y)))
-        axes.set_ylim(101 - (101 - low) * 1.15, 101 - (101 - high) / 1.15)
-        ticks = (0, 50, 70, 80, 90, 93, 95, 96, 97, 98, 99, 100)
-        axes.set_yticks(
-            [tick for tick in ticks if axes.get_ylim()[0] <= tick <= axes.get_ylim()[1]]
-        )
-    axes.yaxis.set_major_formatter("{x:g}%")
+    bottom, top = 101 - (101 - low) * 1.15, 101 - (101 - high) / 1.15
+    axes.set_yscale("function", functions=(spread, lambda y: 101 - np.exp(-y)))
+    axes.set_yticks([20, 50, 70, 80, 90, 93, 95, 97, 98, 99, 100])
+    axes.set(ylim=(bottom, top), ylabel=f"{axes.get_ylabel()} (log-error scale)")
 
 
 def _criterion(report: Mapping[str, Any]) -> str:

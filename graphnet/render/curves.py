@@ -44,7 +44,7 @@ def gradient_norms(norms: Mapping[int, Mapping[str, float]]) -> Figure:
     from matplotlib import colormaps
 
     layers = list(dict.fromkeys(layer for each in norms.values() for layer in each))
-    colours = colormaps["viridis"](np.linspace(0, 0.88, len(layers)))
+    colours = colormaps["viridis"](np.linspace(0, 0.75, len(layers)))
     with new_figure(9.6, 3.4) as figure:
         axes = figure.add_subplot()
         marker = "o" if len(norms) <= _MOST_MARKERS else ""

@@ -33,10 +33,10 @@ def new_dot(heading: str, summary: str, **settings: str) -> Any:
 
     return Digraph(
         graph_attr={"label": title(heading, summary), "labelloc": "t", "fontname": _FONT}
-        | {"ranksep": "0.2", "nodesep": "0.35", "pad": "0.25", **settings},
+        | {"ranksep": "0.1", "nodesep": "0.35", "pad": "0.25", **settings},
         node_attr={"shape": "box", "style": "rounded,filled", "fontname": _FONT}
-        | {"margin": "0.14,0.07", "width": "1.7"},
-        edge_attr={"color": "#7b8594", "arrowsize": "0.65", "fontname": _FONT}
+        | {"margin": "0.12,0.04", "width": "1.7", "height": "0.3"},
+        edge_attr={"color": "#7b8594", "arrowsize": "0.55", "fontname": _FONT}
         | {"fontsize": "9", "fontcolor": FAINT_INK},
     )
 
@@ -99,7 +99,7 @@ class Diagram:
     ) -> None:
         parts = repeats(block, nodes)
         for number, part in enumerate(parts, 1):
-            label = card(block, "", f"repeat {number} of {len(parts)}" * (len(parts) > 1))
+            label = card(block, f"repeat {number} of {len(parts)}" * (len(parts) > 1))
             with dot.subgraph(name=f"cluster_{self._ids[block]}_{number}") as frame:
                 frame.attr(label=label, margin="12", **_FRAME)
                 self._add_nodes(frame, part, looks)

@@ -30,9 +30,12 @@ _STYLE: dict[Any, Any] = {
     "figure.constrained_layout.wspace": 0.06,
     "grid.color": "#e5e7eb",
     "legend.frameon": False,
+    "pdf.fonttype": 42,  # TrueType: publishers refuse the default, Type 3.
     "svg.fonttype": "none",  # Text stays text, in whatever script.
     "text.color": INK,
     "text.parse_math": False,  # A user's name may hold dollar signs.
+    **dict.fromkeys(["xtick.color", "ytick.color"], FAINT_INK),
+    **dict.fromkeys(["xtick.labelcolor", "ytick.labelcolor"], INK),
 }
 
 

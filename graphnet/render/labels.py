@@ -11,20 +11,20 @@ from graphnet.text import printable
 INK = "#1f2937"
 FAINT_INK = "#5b6472"
 
-_LINE_LENGTH = 40
+_LINE_LENGTH = 52
 _VALUE_LENGTH = 24
 
 
 def card(heading: str, subject: str, *notes: str, below: str = "") -> str:
-    """A bold heading, a line that says what it is, small print, and perhaps a table below."""
-    small_print = (_line(part, 9, FAINT_INK) for note in notes for part in wrap(note, _LINE_LENGTH))
-    lines = _line(heading, 12, INK, "<B>{}</B>"), _line(subject, 11, INK), *small_print
-    return _table(*lines, below and f"<TR><TD>{below}</TD></TR>")
+    """A bold heading, with what it is beside it; small print; and perhaps a table below."""
+    beside = subject and _font(f"  {subject}", 11, INK)
+    small_print = (_font(line, 9, FAINT_INK) for line in _filled(notes))
+    return _table(_font(heading, 11, INK, "<B>{}</B>") + beside, *small_print, below)
 
 
 def title(heading: str, summary: str) -> str:
-    gap = '<TR><TD HEIGHT="10"></TD></TR>'
-    return _table(_line(heading, 15, INK, "<B>{}</B>"), _line(summary, 10, FAINT_INK), gap)
+    gap = _font(" ", 8, INK)
+    return _table(_font(heading, 15, INK, "<B>{}</B>"), _font(summary, 10, FAINT_INK), gap)
 
 
 def shape_text(dims: Iterable[object]) -> str:
@@ -35,13 +35,25 @@ def options_text(options: Mapping[str, Any]) -> str:
     return ", ".join(f"{key}={_value_text(value)}" for key, value in options.items())
 
 
+def _filled(notes: Iterable[str]) -> list[str]:
+    """Short notes share a line, which keeps a deep network on one page."""
+    lines: list[str] = []
+    for note in filter(None, notes):
+        if lines and len(joined := f"{lines[-1]} · {note}") <= _LINE_LENGTH:
+            lines[-1] = joined
+        else:
+            lines += wrap(note, _LINE_LENGTH)
+    return lines
+
+
 def _table(*lines: str) -> str:
-    return f'<<TABLE BORDER="0" CELLSPACING="0" CELLPADDING="1">{"".join(lines)}</TABLE>>'
+    rows = "".join(f"<TR><TD>{line}</TD></TR>" for line in lines if line)
+    return f'<<TABLE BORDER="0" CELLSPACING="0" CELLPADDING="1">{rows}</TABLE>>'
 
 
-def _line(text: str, size: int, colour: str, style: str = "{}") -> str:
+def _font(text: str, size: int, colour: str, style: str = "{}") -> str:
     font = f'<FONT POINT-SIZE="{size}" COLOR="{colour}">{style.format(_escape(text))}</FONT>'
-    return f"<TR><TD>{font}</TD></TR>" if text else ""
+    return font if text else ""
 
 
 def _escape(text: str) -> str:

@@ -59,11 +59,15 @@ def _histogram(counts: Sequence[int], low: int, high: int) -> str:
 
 
 def _bar(height: int) -> str:
-    size = f'FIXEDSIZE="TRUE" WIDTH="{_BAR_WIDTH}" HEIGHT="{max(height, 1)}"'
-    bar = f'<TR><TD {size} BGCOLOR="{_BAR if height else "#c9ab90"}"></TD></TR>'
-    return (
-        f'<TD VALIGN="BOTTOM"><TABLE BORDER="0" CELLSPACING="0" CELLPADDING="0">{bar}</TABLE></TD>'
-    )
+    """Graphviz centres a table in its cell, so a blank above the bar sets it on the baseline."""
+
+    def piece(height: int, colour: str) -> str:
+        size = f'FIXEDSIZE="TRUE" WIDTH="{_BAR_WIDTH}" HEIGHT="{height}"'
+        return f'<TR><TD {size} BGCOLOR="{colour}"></TD></TR>'
+
+    blank = piece(_BAR_HEIGHT + 1 - height, "transparent")
+    bar = piece(height + 1, _BAR if height else "#c9ab90")
+    return f'<TD><TABLE BORDER="0" CELLSPACING="0" CELLPADDING="0">{blank}{bar}</TABLE></TD>'
 
 
 def _tick(text: str, side: str, columns: int) -> str:

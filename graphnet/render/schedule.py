@@ -12,9 +12,10 @@ from graphnet.render.diagram import LOOKS, new_dot
 from graphnet.render.labels import card, shape_text
 from graphnet.text import shortened
 
-_WIDTH = "3.3"  # of a column, in inches
+_WIDTH = "3.4"  # of a column, in inches
 # Each wire that crosses a row claims one spacing there, so the gap is made of many small ones.
 _SPACING, _GAP = "0.03", "64"
+_LAYOUT = {"splines": "line", "nodesep": _SPACING, "ranksep": "0.16"}
 _LOOKS = {
     Phase.FORWARD: LOOKS["layer"],
     Phase.REVERSE: {"fillcolor": "#fdeedd", "color": "#d9822b"},
@@ -28,7 +29,7 @@ def schedule_dot(graph: Graph, schedule: Schedule) -> str:
     forward, reverse = schedule.forward, schedule.reverse
     numbers = {step: number for number, step in enumerate(schedule.steps)}
     ids = {step: f"s{number}" for step, number in numbers.items()}
-    dot = new_dot(graph.spec.name or "", _summary(schedule), splines="line", nodesep=_SPACING)
+    dot = new_dot(graph.spec.name or "", _summary(schedule), **_LAYOUT)
     dot.node_attr.update(width=_WIDTH)
     columns = {Phase.FORWARD: forward} | ({Phase.REVERSE: reverse[::-1]} if reverse else {})
     _add_grid(dot, columns, ids)

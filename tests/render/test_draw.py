@@ -17,8 +17,10 @@ def texts(graph, folder):
 def test_the_picture_tells_ops_shapes_parameters_and_losses(tmp_path):
     hidden = dense("h", 300, activation="relu")
     graph = build_graph(net(hidden, dense("out"), shape=[5, 4], name="tiny", loss={"op": "mse"}))
-    expected = {"tiny", "2 nodes, 2,102 parameters", "dense → relu", "1,500 parameters", "mse"}
-    assert expected | {"5 × 4", "5 × 300"} <= {text.strip() for text in texts(graph, tmp_path)}
+    expected = {"tiny", "2 nodes, 2,102 parameters", "dense → relu", "mse", "5 × 4", "5 × 300"}
+    assert expected | {"units=300 · 1,500 parameters"} <= {
+        text.strip() for text in texts(graph, tmp_path)
+    }
 
 
 def test_inserted_nodes_are_set_apart():

@@ -6,6 +6,7 @@ from pygraphviz import AGraph
 
 import graphnet as gn
 from graphnet.render.answers import confusion
+from graphnet.render.files import lay_out
 from tests.training.support import blobs, build, classifier
 
 RESIDUAL = {
@@ -27,7 +28,8 @@ RESIDUAL = {
 
 
 def texts(svg):
-    return {each.text.strip() for each in ElementTree.fromstring(svg).findall(".//{*}text")}
+    lines = (each.text for each in ElementTree.fromstring(svg).findall(".//{*}text"))
+    return {note.strip() for line in lines for note in line.split(" · ")}
 
 
 def test_a_folded_block_is_one_box_even_of_a_model():
@@ -75,6 +77,15 @@ def test_specs_models_and_histories_show_themselves():
     assert {"loss", "validation accuracy", "epoch"} <= texts(history._repr_svg_())
     faulty = gn.load_spec(classifier() | {"outputs": ["absent"]})
     assert faulty._repr_svg_() is None and gn.History()._repr_svg_() is None
+
+
+def test_the_bars_of_a_saliency_histogram_stand_on_one_line():
+    ranked = build(classifier()).apply("obd", *blobs(), remove=0)
+    svg = ElementTree.fromstring(lay_out(gn.render(ranked, view="saliency"), "svg"))
+    layer = svg.find(".//{*}g[@class='node']/{*}polygon[@fill='#8c2d04']/..")
+    bars = [bar.get("points").split() for bar in layer.findall("{*}polygon[@fill='#8c2d04']")]
+    tops, feet = zip(*(sorted({float(p.split(",")[1]) for p in bar}) for bar in bars), strict=True)
+    assert len(set(feet)) == 1 < len(set(tops))
 
 
 def test_of_many_classes_the_most_mistaken_are_shown():
