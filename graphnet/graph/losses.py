@@ -15,6 +15,8 @@ from graphnet.spec.wording import sentence
 if TYPE_CHECKING:
     from graphnet.graph.graph import Graph
 
+_RESHAPING = ("identity", "linear", "reshape", "flatten")
+
 
 class Target(NamedTuple):
     """One key of `y`."""
@@ -26,10 +28,24 @@ class Target(NamedTuple):
 
 def loss_operand(graph: Graph, trace: Trace, loss: LossSpec) -> Tensor:
     """The loss's input, or the logits behind it if the loss applies that activation itself."""
-    node = graph[loss.input]
-    if _last_op(node) not in loss.plugin.takes_logits_of:
-        return trace.values[node.name]
-    return trace.before_activation[node.name] if node.activation else trace.values[node.inputs[0]]
+    value, node = trace.values[loss.input], maker_of(graph, loss.input)
+    if last_op(node) not in loss.plugin.takes_logits_of:
+        return value
+    logits = trace.before_activation[node.name] if node.activation else trace.values[node.inputs[0]]
+    return logits.with_dims(value.dims)
+
+
+def maker_of(graph: Graph, name: str) -> Node:
+    """The node that computed a value, behind any that only reshape it."""
+    node = graph[name]
+    while node.op in _RESHAPING and not node.activation and node.inputs[0] not in graph.inputs:
+        node = graph[node.inputs[0]]
+    return node
+
+
+def last_op(node: Node) -> str:
+    """Its activation, or else its op."""
+    return (node.activation_plugin or node.plugin).registered_as
 
 
 def takes_target_from_graph(graph: Graph, loss: LossSpec) -> bool:
@@ -51,12 +67,8 @@ def loss_problems(graph: Graph, trace: Trace) -> Iterator[Problem]:
     for place, loss in enumerate(graph.losses):
         if message := _target_fault(graph, trace, loss, targets):
             yield graph.loss_problem(place, message, "target")
-        elif message := _input_fault(graph[loss.input], loss, loss_operand(graph, trace, loss)):
+        elif message := _input_fault(graph, trace, loss):
             yield graph.loss_problem(place, message)
-
-
-def _last_op(node: Node) -> str:
-    return (node.activation_plugin or node.plugin).registered_as
 
 
 def _target_fault(
@@ -77,12 +89,19 @@ def _target_fault(
     return None
 
 
-def _input_fault(node: Node, loss: LossSpec, operand: Tensor) -> str | None:
-    plugin, last = loss.plugin, _last_op(node)
+def _input_fault(graph: Graph, trace: Trace, loss: LossSpec) -> str | None:
+    node, maker = graph[loss.input], maker_of(graph, loss.input)
+    plugin, last, operand = loss.plugin, last_op(maker), loss_operand(graph, trace, loss)
     if plugin.task == "classes" and operand.dims[-1:] in ((), (1,)):
         return (
             f"{loss.op!r} needs a value for each class, but {node.name!r} is "
             f"{describe(operand.dims)}. Give it a unit a class, or use 'binary_cross_entropy'."
+        )
+    keeps_classes = trace.values[maker.name].dims[-1:] == operand.dims[-1:]
+    if plugin.task == "classes" and last in plugin.takes_logits_of and not keeps_classes:
+        return (
+            f"{loss.op!r} needs the classes on the last axis, but {node.name!r} has reshaped "
+            f"those of the {last} in {maker.name!r}. Reshape before that, or not at all."
         )
     if plugin.takes_logits_of and last not in plugin.takes_logits_of:
         fitting = [name for name, each in registered(Loss).items() if last in each.takes_logits_of]

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from graphnet.errors import DataError
 from graphnet.graph import Graph
+from graphnet.graph.losses import last_op, maker_of
 from graphnet.ir import Dims
 
 _ONE_VALUE = ((), (1,))
@@ -74,22 +75,14 @@ def find_heads(graph: Graph) -> list[Head]:
     judged = [(str(loss.input), str(loss.target), loss.plugin.task) for loss in graph.losses]
     unjudged = [(name, name, _likely_task(graph, name)) for name in graph.outputs]
     return [
-        Head(node, target, graph.shapes[node], task, last_op(graph, node))
+        Head(node, target, graph.shapes[node], task, last_op(maker_of(graph, node)))
         for node, target, task in dict.fromkeys(judged or unjudged)
     ]
 
 
 def _likely_task(graph: Graph, node: str) -> str:
-    is_binary = graph.shapes[node] in _ONE_VALUE or last_op(graph, node) in _ZERO_TO_ONE
-    return "binary" if is_binary else "classes"
-
-
-def last_op(graph: Graph, name: str) -> str:
-    if name in graph.inputs:
-        return "input"
-    node = graph[name]
-    activation = node.activation_plugin
-    return activation.registered_as if activation else node.op
+    is_probability = last_op(maker_of(graph, node)) in _ZERO_TO_ONE
+    return "binary" if is_probability or graph.shapes[node] in _ONE_VALUE else "classes"
 
 
 def _sigmoid(x: NDArray[Any]) -> NDArray[Any]:

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from graphnet.backends import Backend, on_host
 from graphnet.data import Dataset
+from graphnet.graph.losses import last_op
 from graphnet.training.core import Core
-from graphnet.training.heads import last_op
 from graphnet.training.inference import node_values, require_rows
 from graphnet.training.steps import gradients
 
@@ -71,7 +71,8 @@ def _twin(core: Core, jit: bool) -> Core:
 def _stuck_layers(core: Core, data: Dataset, among: Iterable[str]) -> Iterator[tuple[str, str]]:
     graph = core.graph
     results = {*graph.outputs, *(head.node for head in core.heads)}  # These may well be extreme.
-    ops = {name: last_op(graph, name) for name in among if name not in results}
+    spared = results | graph.inputs.keys()
+    ops = {name: last_op(graph[name]) for name in among if name not in spared}
     names = tuple(name for name, op in ops.items() if op in ("relu", "sigmoid", "tanh"))
     for name, found in node_values(core, data, names).items() if names else ():
         values, op = on_host(found), ops[name]
