@@ -202,6 +202,8 @@ def constant(value: float, dims: Dims = ()) -> Tensor:
 def as_tensor(value: Operand) -> Tensor:
     if isinstance(value, Tensor):
         return value
+    if isinstance(value, bool):  # Likely from `x == 0`, which compares the tensor itself.
+        raise TypeError("True or False is no operand; for `==` use gn.math.equal, or else 0 or 1")
     if isinstance(value, int | float):
         return constant(value)
     array = np.asarray(value, np.float64)

@@ -86,6 +86,7 @@ USES = {
         (gn.Op, "forward", lambda self, ctx, x: 1 / 0, "ZeroDivisionError"),
         (gn.Op, "forward", lambda self, ctx, x: x if x > 0 else -x, "gn.math.where"),
         (gn.Op, "forward", lambda self, ctx, x: np.asarray(x), "subclass gn.ArrayOp"),
+        (gn.Op, "forward", lambda self, ctx, x: gn.math.where(x == 0, 1, x), "gn.math.equal"),
         (gn.Op, "forward", lambda self, ctx, x: None, "must return a Tensor"),
         (gn.ArrayOp, "compute", lambda self, xp, x: x, "define `gradient`"),
         (gn.ArrayOp, "compute", lambda self, xp, x: xp.fft.fft(x), "not real numbers"),
