@@ -34,7 +34,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 def _app() -> typer.Typer:
-    app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+    app = typer.Typer(
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
     app.callback()(_graphnet)
     app.command("new")(catalogue.new)
     app.command("check")(inspection.check)

@@ -16,7 +16,7 @@ _KINDS: list[type[Plugin]] = [Op, Loss, Optimizer, Initializer, Pass, Criterion]
 
 def new(
     name: Annotated[
-        str | None, typer.Argument(metavar="[TEMPLATE]", help="Left out, list the templates.")
+        str | None, typer.Argument(metavar="TEMPLATE", help="Left out, list the templates.")
     ] = None,
     json: Json = False,
 ) -> None:

@@ -16,6 +16,10 @@ def model_paths(
     if out is None:
         out = next(path for path in _usual_names(stem) if not _is_taken(path, tags))
     _require_file(out)
+    if out.suffix.lower() == ".onnx":
+        raise GraphnetError(
+            f"cannot write {out}: a model is saved as .safetensors. graphnet export makes it ONNX."
+        )
     paths = _tagged(out, tags)
     for path in paths:
         _check(path, inputs)

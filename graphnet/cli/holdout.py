@@ -40,10 +40,10 @@ def parse_validation(text: str | None) -> float | Path | None:
     if text is None:
         return None
     try:
-        share = float(text)
+        share = float(text.removesuffix("%"))
     except ValueError:
         return Path(text)
-    if not 0 <= share < 1:
+    if not 0 <= share < 1 or text.endswith("%"):
         raise DataError(f"--validation takes a file or a share from 0 to below 1, not {text}.")
     return share
 

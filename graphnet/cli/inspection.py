@@ -11,11 +11,12 @@ from graphnet.backends import capacity_for, emit_cuda, emit_llvm
 from graphnet.cli.display import counted, show_heading, show_json, show_table
 from graphnet.cli.options import Json, Mpi, Plugins, Source, Threads
 from graphnet.cli.ranks import model_to_show
+from graphnet.cli.sources import model_of
 from graphnet.compiler import Schedule
 from graphnet.graph import Graph, build_graph, sketch
 from graphnet.spec import load_spec
 from graphnet.text import shortened
-from graphnet.training import Model, is_model_file
+from graphnet.training import is_model_file
 
 
 class Language(StrEnum):
@@ -78,7 +79,7 @@ def compare(
     source: Source, threads: Threads = None, json: Json = False, plugin: Plugins = None
 ) -> None:
     """Run one step on each backend, on random data. Fails if they disagree."""
-    comparison = training.compare(_model_of(source, threads), show=False)
+    comparison = training.compare(model_of(source, threads), show=False)
     rows, fault = comparison.rows(), comparison.first_disagreement
     if json:
         show_json({"agrees": comparison.agrees, "first_disagreement": fault, "steps": rows})
@@ -108,16 +109,11 @@ def profile(
     plugin: Plugins = None,
 ) -> None:
     """Time each step of the schedule, on random data."""
-    report = training.profile(_model_of(source, threads), rows, predict)
+    report = training.profile(model_of(source, threads), rows, predict)
     if json:
         show_json(report.summary | {"steps": report.rows})
     else:
         typer.echo(report)
-
-
-def _model_of(source: Path, threads: int | None) -> Model:
-    make = training.load if is_model_file(source) else training.compile
-    return make(source, threads=threads)
 
 
 def _graph_of(source: Path) -> Graph:

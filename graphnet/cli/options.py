@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
+from graphnet.cli.sources import require_model, require_spec_or_model
 from graphnet.plugin import load_file
 
 
@@ -17,11 +18,16 @@ _DATA_HELP = (
     "A table (CSV, Parquet, xlsx), a .npy or .npz file, or a folder of images or IDX files."
 )
 
-Source = Annotated[Path, Argument(metavar="SPEC", help="A JSON spec, or a saved model.")]
-ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A saved model.")]
+Source = Annotated[
+    Path,
+    Argument(metavar="SPEC", callback=require_spec_or_model, help="A JSON spec, or a saved model."),
+]
+ModelFile = Annotated[
+    Path, Argument(metavar="MODEL", callback=require_model, help="A saved model.")
+]
 Data = Annotated[Path, Argument(metavar="DATA", help=_DATA_HELP)]
 OptionalData = Annotated[
-    Path | None, Argument(metavar="[DATA]", help=f"{_DATA_HELP} Left out, the spec's own.")
+    Path | None, Argument(metavar="DATA", help=f"{_DATA_HELP} Left out, the spec's own.")
 ]
 
 Target = Annotated[str | None, Option(metavar="COL", help="The column to predict.")]

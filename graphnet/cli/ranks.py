@@ -11,6 +11,7 @@ from graphnet import training
 from graphnet.backends.mpi import MpiRanks, launched_ranks
 from graphnet.backends.ranks import REHEARSAL
 from graphnet.cli.display import note
+from graphnet.cli.sources import model_of
 
 _SHARED_COMMANDS = ("train", "prune", "evaluate")
 
@@ -50,8 +51,7 @@ def load_on_ranks(file: Path, backend: str, threads: int | None) -> training.Mod
 
 def model_to_show(source: Path, mpi: bool) -> training.Model:
     """Its schedule has the all-reduces if they are asked for, or if mpiexec started this."""
-    make = training.load if training.is_model_file(source) else training.compile
-    return make(source, comm=REHEARSAL if mpi or launched_ranks().size > 1 else None)
+    return model_of(source, comm=REHEARSAL if mpi or launched_ranks().size > 1 else None)
 
 
 def on_ranks() -> str:

@@ -88,7 +88,7 @@ def test_numbers_are_answered_with_a_column_each(run):
         ("predict m.safetensors nan.npz", "trained on a table"),
         ("predict m.safetensors nan.npz --keep id", "not a table"),
         ("render net.json --out m.safetensors", "is a model"),
-        ("evaluate net.json pets.csv", "no model file"),
+        ("evaluate net.json pets.csv", "is a spec, not a model"),
         ("evaluate m.safetensors m.safetensors", "not UTF-8 text"),
     ],
 )
