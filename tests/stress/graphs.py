@@ -1,7 +1,5 @@
 """Seeded specs: a few built-in ops at awkward sizes, or a layer that reaches a special kernel."""
 
-from contextlib import suppress
-
 import graphnet as gn
 from graphnet.graph import build_graph
 
@@ -12,11 +10,12 @@ _PLAIN = [
     *["relu", "leaky_relu", "prelu", "elu", "softplus", "gelu", "silu", "sigmoid", "tanh"],
     *["threshold", "softmax", "log_softmax", "identity", "linear", "batch_norm", "layer_norm"],
     *["global_avg_pool", "flatten", "dropout", "random_flip"],
+    *["abs", "erf", "exp", "hard_sigmoid", "hard_swish"],
 ]
 _PAIRED = ["add", "sub", "mul", "div", "matmul", "concat"]
 _OTHERS = [
     *["dense", "conv1d", "conv2d", "max_pool", "avg_pool", "embedding", "parameter", "scale"],
-    *["slice", "reshape", "transpose", "random_crop"],
+    *["slice", "reshape", "transpose", "random_crop", "clamp", "pad", "power", "reduce"],
 ]
 OPS = _PLAIN + _PAIRED + _OTHERS
 
@@ -55,15 +54,24 @@ def large_spec(choose):
     return {"inputs": {"x": {"shape": shape}}, "nodes": nodes}, rows
 
 
+def builds(spec):
+    try:
+        build_graph(spec)
+    except gn.SpecError:
+        return False
+    return True
+
+
 def _grow(spec, op, choose):
     """Appends the nodes for `op`, unless they do not suit what they would read."""
     names = ["x", *(node["name"] for node in spec["nodes"])]
     if spec["nodes"] and spec["nodes"][0]["op"] == "embedding":
         del names[0]
     dims = build_graph(spec).shapes[names[-1]] if spec["nodes"] else spec["inputs"]["x"]["shape"]
+    if not dims:
+        return False
     nodes = spec["nodes"] + _nodes(op, f"n{len(spec['nodes'])}", names, list(dims), choose)
-    with suppress(gn.SpecError):
-        build_graph(spec | {"nodes": nodes})
+    if builds(spec | {"nodes": nodes}):
         spec["nodes"] = nodes
     return spec["nodes"] is nodes
 
@@ -75,6 +83,8 @@ def _nodes(op, name, names, dims, choose):
         shape = [pick([1, size, size]) for size in dims]
         parameter = {"name": other, "op": op, "inputs": [], "shape": shape, "init": "normal"}
         return [parameter, node | {"op": pick(["add", "mul"]), "inputs": [last, other]}]
+    if op in ("power", "exp"):  # Other inputs could give NaN, or overflow.
+        return [{"name": other, "op": "sigmoid", "inputs": [last]}, node | {"inputs": [other]}]
     if op in ("div", "matmul"):
         swapped = [*range(len(dims) - 2), *range(len(dims))[-2:][::-1]]
         keys = {"op": "sigmoid"} if op == "div" else {"op": "transpose", "axes": swapped}
@@ -108,4 +118,14 @@ def _options(op, dims, choose):
             return {"axes": choose.sample(range(len(dims)), len(dims))}
         case "random_crop":
             return {"padding": pick([1, 2])}
+        case "clamp":
+            return {"min": -0.5, "max": pick([0.7, None])}
+        case "pad":
+            widths = [[pick([0, 1, 3]), pick([0, 1, 2])] for _ in range(axis + 1)]
+            return {"widths": widths, "value": pick([0, 0.5])}
+        case "power":
+            return {"exponent": pick([2, 3, 0.5, 1.7])}
+        case "reduce":
+            axes = choose.sample(range(len(dims)), max(axis, 1))
+            return {"how": pick(["sum", "mean", "max"]), "axes": axes}
     return {}

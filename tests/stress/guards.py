@@ -49,7 +49,9 @@ class Guards:
         return array
 
     def check(self):
-        assert all((canary == _CANARY).all() for canary in self._canaries), "a canary was overwritten"
+        assert all((canary == _CANARY).all() for canary in self._canaries), (
+            "a canary was overwritten"
+        )
 
 
 @contextmanager

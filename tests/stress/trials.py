@@ -1,12 +1,6 @@
-"""Runs random graphs as generated code between guard pages, and compares with the interpreter.
+"""Runs a random graph as generated code between guard pages, and compares with the interpreter."""
 
-`python -m tests.stress.trials FIRST STOP` prints a line of JSON for each seed. A stray access
-ends the process, and the seed after the last one printed is then the one at fault.
-"""
-
-import json
 import random
-import sys
 from contextlib import ExitStack
 from unittest.mock import patch
 
@@ -19,12 +13,12 @@ from graphnet.backends.llvm.products import Dense
 from graphnet.backends.llvm.target import host_target
 from graphnet.backends.memory import SLACK
 from graphnet.plugin import registered
-from tests.stress.graphs import OPS, VOCABULARY, large_spec, small_spec
+from tests.stress.graphs import OPS, VOCABULARY, builds, large_spec, small_spec
 from tests.stress.guards import guarded
 
 METHODS = ["predict", "sparse", "step", "predict", "fit", "sparse", "curvature"]
 _TOLERANCES = {"float32": 1e-4, "float64": 1e-9}
-_VECTORS = [(16, 16), (32, 16), (64, 32)]  # bytes and registers
+_VECTORS = [(16, 16), (32, 16), (64, 32), (64, 32)]  # bytes and registers
 _YES_OR_NO = ("binary_cross_entropy", "logistic", "hinge")
 
 
@@ -43,7 +37,9 @@ class Trial:
             self.spec = small_spec(choose, OPS[seed // 5 % len(OPS)])
             self.rows = pick([1, 2, 3, 5, 7, 13, 17, 33])
         self.ops = {node["op"] for node in self.spec["nodes"]}
-        self.kernels = set()
+        self.reached = {f"op {op}" for op in self.ops} | {f"method {self.method}"}
+        self.reached |= {f"threads {self.threads}", f"type {self.dtype}"}
+        self.reached.add(f"vector {self.vectors[0] * 8}")
         if self.method not in ("predict", "sparse"):
             self._add_training(choose)
 
@@ -58,8 +54,12 @@ class Trial:
         # The others divide by a gradient's size, which turns float32's rounding into whole steps.
         steady = ["sgd", "momentum", "nesterov"]
         optimizers = steady if self.dtype == "float32" else built_in(gn.Optimizer)
-        self.spec["loss"] = {"op": choose.choice(built_in(gn.Loss))}
-        self.spec["train"] = {"optimizer": {"name": choose.choice(optimizers), "lr": 0.05}}
+        losses = [name for name in built_in(gn.Loss) if builds(self.spec | {"loss": {"op": name}})]
+        self.spec["loss"] = {"op": choose.choice(losses)}
+        optimizer = {"name": choose.choice(optimizers), "lr": 0.05}
+        if "eps" in gn.lookup(gn.Optimizer, optimizer["name"]).model_fields:
+            optimizer["eps"] = 1e-3  # A gradient that cancels to 0 is nothing but rounding.
+        self.spec["train"] = {"optimizer": optimizer}
         if choose.random() < 0.2:
             self.spec["passes"] = [{"pass": "clip", "max_norm": 0.5}]
 
@@ -85,11 +85,11 @@ class Trial:
     def _compile_and_note(self, recipes):
         kernels = compiled(recipes)
         for plan, _ in kernels:
-            self.kernels.add(type(plan).__name__)
+            self.reached.add(f"kernel {type(plan).__name__}")
             if isinstance(plan, Dense):
                 forms = {"packed left": plan.packs_left, "slab": plan.slab}
                 forms |= {"split depth": plan.by_depth, "fixed": plan.packs_right == "ahead"}
-                self.kernels |= {form for form, is_used in forms.items() if is_used}
+                self.reached |= {f"dense {form}" for form, is_used in forms.items() if is_used}
         return kernels
 
     def _outcome(self, jit, dtype, place=np.asarray):
@@ -125,19 +125,3 @@ class Trial:
 def built_in(kind):
     plugins = registered(kind).items()
     return [name for name, plugin in plugins if plugin.__module__.startswith("graphnet.")]
-
-
-def main(first, stop):
-    for seed in range(first, stop):
-        trial, problem = Trial(seed), None
-        try:
-            trial.run()
-        except (AssertionError, gn.GraphnetError) as error:
-            problem = repr(error)
-        facts = {key: getattr(trial, key) for key in ("seed", "method", "threads", "dtype")}
-        reached = {"ops": sorted(trial.ops), "kernels": sorted(trial.kernels)}
-        print(json.dumps(facts | reached | {"problem": problem}), flush=True)
-
-
-if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))

@@ -1,0 +1,18 @@
+"""A slice of the fuzzing, and every input that is past a limit."""
+
+import pytest
+
+from tests.stress.excesses import CASES, Excess
+from tests.stress.fuzzing import IdxFolder, ModelFile, OnnxFile, SpecFile
+from tests.stress.isolation import failures
+
+
+@pytest.mark.parametrize(
+    ("mutant", "count"), [(SpecFile, 40), (IdxFolder, 100), (ModelFile, 25), (OnnxFile, 30)]
+)
+def test_a_mutated_file_is_read_or_refused(mutant, count):
+    assert not failures(mutant, range(count))
+
+
+def test_each_excess_is_refused_under_a_cap_on_memory():
+    assert not failures(Excess, range(len(CASES)))
