@@ -25,6 +25,8 @@ def profile_steps(core: Core, rows: int, predicting: bool, seconds: float) -> Re
     backend, batch = core.backend, random_batch(core, rows)
     if backend.name != "numpy":
         raise BackendError("only the numpy backend can be profiled; on a GPU, use Nsight Systems.")
+    if backend.ranks.size > 1 and not predicting:
+        raise BackendError("a step that ranks share cannot be profiled. Leave out comm.")
     compiled = core.programs.prediction(core.outputs) if predicting else main_program(core, batch)
     arrays = {name: backend.allocate(array) for name, array in compiled.arrays.items()}
     executable = backend.build(compiled.schedule, arrays, capacity_for(rows, compiled.batch_size))

@@ -9,7 +9,7 @@ import pytest
 
 import graphnet as gn
 from graphnet.backends import Backend, available_backends, cuda
-from graphnet.backends.cuda import feeding
+from graphnet.backends.cuda import blas, feeding
 from graphnet.training import batches
 from graphnet.training.costs import Costs
 from tests.cuda.emulation import cublas
@@ -223,3 +223,15 @@ def test_without_memory_the_error_says_what_to_shrink(machine, room):
     emulated.capacity = emulated.used + room
     with pytest.raises(gn.BackendError, match=r"too little free memory .* smaller batch size"):
         machine.compile(SPEC).step(X[:8], Y[:8])
+
+
+@on(EMULATED)
+def test_without_cublas_the_error_says_what_to_do(machine, monkeypatch):
+    def fail():
+        raise cublas.cuBLASError("NOT_INITIALIZED (1)")
+
+    monkeypatch.setattr(cublas, "create", fail)
+    blas._handle.cache_clear()
+    deep = {"inputs": {"x": {"shape": [100]}}, "nodes": [{"name": "y", "op": "dense", "units": 2}]}
+    with pytest.raises(gn.BackendError, match=r"cuBLAS cannot start .*nvidia-smi.*pip install"):
+        machine.compile(deep).predict(np.ones((2, 100)))

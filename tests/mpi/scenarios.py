@@ -135,6 +135,12 @@ def every_measurement(comm):
         assert_close(found, expected)
 
 
+@scenario(2)
+def a_shared_step_is_not_profiled(comm):
+    with pytest.raises(gn.BackendError, match="Leave out comm"):
+        gn.profile(gn.compile(SPEC, jit=False, comm=comm))
+
+
 @scenario(3)
 def a_maximum_over_rows_and_its_nan(comm):
     gn.register("over_the_largest")(OverTheLargest)

@@ -10,6 +10,7 @@ import numpy as np
 
 from graphnet.backends.cuda.products import Gemm, Matrices
 from graphnet.backends.cuda.task import Argument
+from graphnet.errors import BackendError
 
 # Without a workspace of ours, cuBLAS would allocate during capture. This size suits an H100.
 _WORKSPACE_BYTES = 32 * 2**20
@@ -20,7 +21,13 @@ _handle_lock = Lock()
 @cache
 def _handle(cublas: Any, device: int) -> int:
     """One for each GPU, never destroyed: that synchronises, and so would spoil a capture."""
-    return int(cublas.create())
+    try:
+        return int(cublas.create())
+    except (cublas.cuBLASError, RuntimeError) as error:  # The second, if it finds no library.
+        raise BackendError(
+            f"cuBLAS cannot start ({error}). If nvidia-smi shows the GPU's memory full, end other "
+            "processes. If not, run pip install 'graphnet-compiler[cuda12]', or [cuda13]."
+        ) from error
 
 
 class Blas:
