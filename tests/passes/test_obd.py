@@ -274,3 +274,24 @@ def test_on_digits_the_defaults_cost_little_and_saliency_beats_chance():
         assert last["loss"] < by_chance.report.rows[-1]["loss"] / 1.5
         falls.append(first["accuracy"] - last["accuracy"])
     assert np.mean(falls) <= 0.01
+
+
+def test_a_rate_that_only_a_schedule_made_safe_does_not_wreck_retraining():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(600, 4))
+    y = (x @ rng.normal(size=(4, 3))).argmax(1)
+    train = {"optimizer": {"name": "momentum", "lr": 0.5}, "schedule": {"name": "cosine"}}
+    train |= {"epochs": 20, "batch_size": 32}
+    nodes = [dense("h", units=16, activation="relu"), dense("y", units=3)]
+    model = build(nodes, loss={"op": "cross_entropy"}, train=train)
+    model.fit(x, y)
+    assert model.apply("obd", x, y).evaluate(x, y)["accuracy"] > 0.95
+
+
+def test_errors_beyond_hubers_delta_are_ranked_as_squared_ones():
+    far = DATA[0], DATA[1] + 1000
+    huber, mse = (
+        cut(scrambled(build(TWO_LAYERS, loss={"op": op})), far, remove=0.5)
+        for op in ("huber", "mse")
+    )
+    np.testing.assert_equal(huber.masks, mse.masks)

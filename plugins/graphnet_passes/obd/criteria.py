@@ -1,14 +1,11 @@
 """Ways to rank weights. The least salient are cut first."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
 import graphnet as gn
-
-Array: TypeAlias = NDArray[Any]
+from graphnet_passes.statistics import Array
 
 
 def rise_in_loss(weight: Array, curvature: Array) -> Array:

@@ -84,7 +84,8 @@ class Pruning:
         rise = student.evaluate(level.narrow(sample))["loss"] - before
 
         if steps:
-            student.fit(level.narrow(self._retraining.lessons), steps=steps, progress=False)
+            lessons, sample = level.narrow(self._retraining.lessons), level.narrow(sample)
+            student = self._retraining.train(student, lessons, steps, sample, before + rise)
         metrics = self._retraining.examine(student, level.narrow(self._judged))
         undone = not self.plan.accepts(state.rounds[0].metrics, metrics)
         rounds = (*state.rounds, Round(_count(level, student), predicted, rise, metrics, undone))

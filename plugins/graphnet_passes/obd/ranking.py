@@ -1,15 +1,16 @@
 """Asks a criterion for the saliency of every weight."""
 
 from collections.abc import Callable
-from functools import cache, partial
+from dataclasses import replace
+from functools import cache
 from math import prod
 
 import numpy as np
 
 import graphnet as gn
-from graphnet_passes.obd.criteria import Array, Saliency
+from graphnet_passes.obd.criteria import Saliency
 from graphnet_passes.obd.level import Level, Ranking
-from graphnet_passes.statistics import Values
+from graphnet_passes.statistics import Array, Values
 
 _SAMPLE_ROWS = 4096  # more hardly change a ranking
 # Exact curvature takes a reverse pass for each output. Beyond either of these, it is sampled.
@@ -42,7 +43,9 @@ class Ranker:
     def saliencies(self, model: gn.Model, sample: gn.Dataset, number: int) -> Values:
         """For each array that can be pruned. Masked weights have 0."""
         rng = np.random.default_rng([self._seed, number, 1])
-        curvature = cache(partial(model.curvature, sample, sampled=self._sampled))
+        curvature = cache(
+            lambda: model.curvature(_within_delta(model, sample), sampled=self._sampled)
+        )
         weights, masks = model.weights, model.masks
         return {
             name: np.where(masks.get(name, True), self._ask(name, weights[name], curvature, rng), 0)
@@ -62,3 +65,14 @@ class Ranker:
                 f"in shape {list(weight.shape)}."
             )
         return values
+
+
+def _within_delta(model: gn.Model, sample: gn.Dataset) -> gn.Dataset:
+    """Beyond its delta `huber` is flat, so its targets are moved to the model's own answers."""
+    graph = model.layers
+    nodes = {loss.target: loss.input for loss in graph.losses if loss.op == "huber"}
+    nodes = {target: node for target, node in nodes.items() if target in sample.targets}
+    if not nodes:
+        return sample
+    answers = model.activations(sample, nodes.values())
+    return replace(sample, targets=sample.targets | {key: answers[nodes[key]] for key in nodes})

@@ -67,6 +67,8 @@ class Reporter:
             for name in model.prunable
         }
         draft = self._report(model, self._level, [row], self._before, profiles)
+        for costs in draft.summary["costs"]:  # No timing may decide how much is cut.
+            costs["latency_ms"] = _WIDEST
         # A file holds the report as JSON within JSON.
         parts = draft.model_dump(exclude={"rows"}), draft.rows
         whole, line = (len(json.dumps(json.dumps(part))) for part in parts)

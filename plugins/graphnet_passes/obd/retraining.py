@@ -1,5 +1,6 @@
 """The student: a twin of the model that is cut and retrained under settings of its own."""
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from math import log2, prod
@@ -13,6 +14,8 @@ import graphnet as gn
 _TEMPERATURE = 3.0
 _TEACHERS_SHARE = 0.9  # of a loss; the rest stays with the labels
 _HALVINGS_WITH_DROPOUT = 5
+_BLOWN_UP = 2  # times the loss that a cut left
+_LEAST_RATE = 0.25  # of the teacher's
 _MOST_ANSWERS = 2**28  # numbers that are kept of a teacher's answers
 
 
@@ -51,6 +54,21 @@ class Retraining:
         )
         return self._teacher.rebuild(spec.replace(nodes=nodes, loss=losses, train=train))
 
+    def train(
+        self, student: gn.Model, lessons: gn.Dataset, steps: int, sample: gn.Dataset, loss: float
+    ) -> gn.Model:
+        """If that blows up the `loss` on the sample, it starts over at half the learning rate."""
+        start = dict(student.weights)
+        while (rate := _learning_rate(student)) > _LEAST_RATE * _learning_rate(self._teacher):
+            with suppress(gn.DivergedError):
+                student.fit(lessons, steps=steps, progress=False)
+                if student.evaluate(sample)["loss"] <= _BLOWN_UP * loss:
+                    return student
+            student = student.copy(optimizer=student.spec.train.optimizers[0].replace(lr=rate / 2))
+            student.set_weights(start)
+        student.fit(lessons, steps=steps, progress=False)
+        return student
+
     def graduate(self, student: gn.Model) -> gn.Model:
         """The student's layers and arrays, under the teacher's settings again."""
         own = self._teacher.spec
@@ -82,6 +100,10 @@ class Retraining:
         found = self._teacher.predict_proba(self._train)
         powers = (found[node] if isinstance(found, dict) else found) ** (1 / _TEMPERATURE)
         return np.asarray(powers / powers.sum(-1, keepdims=True))
+
+
+def _learning_rate(model: gn.Model) -> float:
+    return model.spec.train.optimizers[0].plugin.lr
 
 
 def _answer_key(loss: gn.LossSpec) -> str:

@@ -8,9 +8,8 @@ from typing import Self
 import numpy as np
 
 import graphnet as gn
-from graphnet_passes.obd.criteria import Array
 from graphnet_passes.obd.level import Cut, Survivors
-from graphnet_passes.statistics import Values
+from graphnet_passes.statistics import Array, Values
 
 _PLENTY = 256  # with this many weights left in each array, a path through them is taken on trust
 
