@@ -12,7 +12,7 @@ from graphnet.cli.display import counted, show_heading, show_json, show_table
 from graphnet.cli.options import Json, Mpi, Plugins, Source, Threads
 from graphnet.cli.ranks import model_to_show
 from graphnet.cli.sources import model_of
-from graphnet.compiler import Schedule
+from graphnet.compiler import Phase, Schedule
 from graphnet.graph import Graph, build_graph, sketch
 from graphnet.spec import load_spec
 from graphnet.text import shortened
@@ -157,7 +157,7 @@ def _layer_cells(layer: dict[str, Any]) -> list[str]:
 
 
 def _show_schedule(schedule: Schedule, json: bool) -> None:
-    phases: dict[str, list[dict[str, Any]]] = {"forward": [], "reverse": [], "update": []}
+    phases: dict[str, list[dict[str, Any]]] = {str(phase): [] for phase in Phase}
     for row in schedule.rows():
         phases[row["phase"]].append(row)
     if json:

@@ -1,6 +1,7 @@
 """The commands that make a model: train and prune."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
@@ -40,6 +41,8 @@ from graphnet.training.passes import EditsModel
 from graphnet.training.programs import require_loss
 
 _CRITERIA = ("obd", "magnitude", "random")  # those that --curves compares
+# What a model is called before and after the passes that follow training.
+_TRAINING, _PRUNING, _EDITING = ("trained",), ("unpruned", "pruned"), ("unedited", "edited")
 
 
 @dataclass(frozen=True)
@@ -95,8 +98,9 @@ def train(
     if (data := data or spec.data_path) is None:
         raise DataError(f"there is no data to train on. Name it: graphnet train {source} DATA")
     held_out = parse_validation(validation)
-    prunes = any(isinstance(entry.plugin, EditsModel) for entry in spec.passes)
-    tags = ["", ".unpruned"] if prunes else [""]
+    edits = [entry.name for entry in spec.passes if isinstance(entry.plugin, EditsModel)]
+    stages = _PRUNING if "obd" in edits else _EDITING if edits else _TRAINING
+    tags = ["", *(f".{stage}" for stage in stages[:-1])]
     inputs = _files(data, held_out, None if resume and tuned else source)
     if resume and out is None:
         out = source if tuned else latest_model_path(source.stem)
@@ -137,7 +141,15 @@ def train(
     unpruned = [(training.load(path, backend=backend, threads=threads), path) for path in written]
     results = [Result.of(*each, parts) for each in [*unpruned, (model, paths[0])]]
     more = {"stopped_by": history.stopped_by, "findings": history.findings}
-    _show(results, model, parts, json, history=history.series, **more)
+    _show(
+        stages if unpruned else _TRAINING,
+        results,
+        model,
+        parts,
+        json,
+        history=history.series,
+        **more,
+    )
 
 
 def prune(
@@ -186,9 +198,8 @@ def prune(
         note(f"Wrote {curves}.")
     if not json:
         typer.echo(f"{pruned.report}\n")
-    _show(
-        [Result.of(model, model_file, parts), Result.of(pruned, path, parts)], pruned, parts, json
-    )
+    results = [Result.of(model, model_file, parts), Result.of(pruned, path, parts)]
+    _show(_PRUNING, results, pruned, parts, json)
 
 
 def _overruled(spec: Spec, ignore: list[str] | None, epochs: int | None, seed: int | None) -> Spec:
@@ -230,7 +241,14 @@ def _files(*arguments: object) -> list[Path]:
     return [argument for argument in arguments if isinstance(argument, Path)]
 
 
-def _show(results: list[Result], model: Model, parts: Holdout, json: bool, **more: object) -> None:
+def _show(
+    stages: Sequence[str],
+    results: list[Result],
+    model: Model,
+    parts: Holdout,
+    json: bool,
+    **more: object,
+) -> None:
     *before, last = results
     if json:
         rows = {
@@ -242,7 +260,6 @@ def _show(results: list[Result], model: Model, parts: Holdout, json: bool, **mor
             {**asdict(last), "rows": rows, "unpruned": unpruned, "report": model.report, **more}
         )
         return
-    stages = ["unpruned", "pruned"] if before else ["trained"]
     cells = (
         [stage, *metric_cells(result.metrics), f"{result.parameters:,}", str(result.file)]
         for stage, result in zip(stages, results, strict=True)

@@ -127,3 +127,8 @@ def test_render_says_nothing_but_what_it_wrote(run):
     assert subprocess.run(command, capture_output=True, text=True).stderr == "Wrote net.png.\n"
     assert "reverse" in run("render net.json --view schedule").out
     assert run("render net.json --view schedule --blocks open").refused("--view graph")
+
+
+def test_compile_shows_what_a_spec_with_no_loss_prepares(run):
+    write_spec(loss=None, nodes=[{"name": "norm", "op": "batch_norm"}])
+    assert run("compile net.json").out.startswith("prepare: ")

@@ -121,3 +121,10 @@ def test_only_evaluate_and_predict_read_the_test_files(run):
     result = run("evaluate net.safetensors idx --json").json
     assert (result["rows"], result["accuracy"]) == (6, 1)
     assert [row["logits"] for row in run("predict net.safetensors idx --json").json] == [0, 1] * 3
+
+
+def test_a_model_that_is_only_folded_is_not_called_pruned(run):
+    write_spec(passes=[{"pass": "batch_norm"}, {"pass": "fold_batch_norm"}])
+    _, before, after = map(str.split, run("train net.json pets.csv").out.splitlines())
+    assert (before[0], before[-1]) == ("unedited", "net.unedited.safetensors")
+    assert (after[0], after[-1]) == ("edited", "net.safetensors")
