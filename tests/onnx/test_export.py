@@ -11,7 +11,8 @@ from tests.examples.helpers import SPECS
 from tests.onnx.support import assert_same, noise, operators, served, session, stirred
 from tests.ops.cases import CASES
 
-EXAMPLES = [path for path in sorted(SPECS.glob("*.json")) if "schema" not in path.name]
+# The rest take their sizes from a table: see test_tables.
+EXAMPLES = [path for path in sorted(SPECS.glob("*.json")) if '"auto"' not in path.read_text()]
 
 
 def conv(name, **keys):
@@ -32,8 +33,6 @@ def register(monkeypatch):
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
 def test_every_example_predicts_the_same(path, file):
     spec = gn.load_spec(path)
-    if '"auto"' in path.read_text():
-        pytest.skip("it needs a table; see test_tables")
     model = stirred(spec)
     model.to_onnx(file)
 

@@ -1,9 +1,11 @@
 import json
+from itertools import product
 
 import numpy as np
 import pytest
 
 import graphnet as gn
+from tests.examples.helpers import SPECS
 from tests.onnx.support import noise, served, session
 
 ROWS = 300
@@ -58,3 +60,15 @@ def test_the_file_encodes_raw_columns(target, columns, file, tmp_path):
     assert json.loads(facts.get("classes", "{}")) == (
         {"size/output": model.classes} if model.classes else {}
     )
+
+
+def test_the_monks_example_predicts_the_same(file):
+    robots = np.array(list(product("123", "123", "12", "123", "1234", "12")), object)
+    features = {f"c{number}": column for number, column in enumerate(robots.T, 2)}
+    table = features | {"c1": robots[:, 0] == robots[:, 1], "c8": np.arange(len(robots))}
+    model = gn.compile(SPECS / "monks.json", data=table, jit=False)
+    model.to_onnx(file)
+
+    [found] = served(file, *features.values()).values()
+
+    np.testing.assert_allclose(found, model.predict(features), rtol=1e-5, atol=1e-5)
