@@ -1,3 +1,6 @@
+import sys
+from importlib import import_module
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -23,6 +26,13 @@ def test_a_pipeline_is_searched_in_two_processes():
     search = GridSearchCV(pipeline, rates, cv=2, n_jobs=2).fit(x, 500 + 30 * x[:, 0])
     assert search.best_params_ == {"graphnetregressor__learning_rate": 0.1}
     assert search.best_score_ > 0.9
+
+
+def test_without_scikit_learn_the_extra_is_named(monkeypatch):
+    monkeypatch.delitem(sys.modules, "graphnet.estimators")
+    monkeypatch.setitem(sys.modules, "sklearn.base", None)
+    with pytest.raises(ImportError, match=r"graphnet-compiler\[sklearn\]"):
+        import_module("graphnet.estimators")
 
 
 def test_a_frame_may_hold_text():

@@ -186,6 +186,11 @@ def test_a_faulty_table_is_refused(csv, text, message):
         intake_for().examples(csv(text), "pet")
 
 
+def test_bare_values_are_no_row():
+    with pytest.raises(DataError, match="For one row, put each value in a list"):
+        Table({"a": 1, "b": "x"})
+
+
 def test_the_target_is_never_guessed(csv):
     with pytest.raises(DataError, match="--target"):
         intake_for().examples(csv(PETS))

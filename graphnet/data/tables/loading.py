@@ -88,7 +88,10 @@ def _load_frame(database: "DuckDBPyConnection", frame: Any) -> Loaded:
 def _by_position(columns: list[Any]) -> dict[str, Any]:
     arrays = [np.asarray(column) for column in columns]
     if len(shapes := {array.shape for array in arrays}) != 1 or arrays[0].ndim != 1:
-        raise DataError(f"a table's columns must be lists of one length, not {sorted(shapes)}.")
+        hint = " For one row, put each value in a list." * (() in shapes)
+        raise DataError(
+            f"a table's columns must be lists of one length, not of shapes {sorted(shapes)}.{hint}"
+        )
     texts = (array.astype(str) if array.dtype.kind in "US" else array for array in arrays)
     return {f"c{at}": array for at, array in enumerate(texts)}
 

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, cached_property
-from itertools import count, islice
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
@@ -120,12 +120,16 @@ class Table:
 
     def words(self, name: str) -> Words:
         if (at := self._at(name)) not in self._words:
-            code_of: defaultdict[str, int] = defaultdict(count().__next__)
-            codes = self._codes[at]
+            text, codes = f"coalesce({self._text(at)}, '')", self._codes[at]
+            distinct = f"SELECT {text} FROM cells GROUP BY 1 ORDER BY min(rowid)"
+            [spellings] = self._query(
+                f"CREATE TYPE words{at} AS ENUM ({distinct}); "
+                f"SELECT unnest(enum_range(NULL::words{at}))"
+            )
             for rows, where in self._chunks():
-                [texts] = self._query(f"SELECT coalesce({self._text(at)}, '') FROM cells {where}")
-                codes[rows] = np.fromiter(map(code_of.__getitem__, texts), np.int32, len(texts))
-            self._words[at] = Words(codes, list(code_of))
+                query = f"SELECT enum_code({text}::words{at}) FROM cells {where}"
+                [codes[rows]] = self._query(query)
+            self._words[at] = Words(codes, spellings.tolist())
         return self._words[at]
 
     def numbers(self, name: str, unit: str = "") -> Array:
