@@ -14,6 +14,7 @@ from graphnet.errors import DivergedError
 from graphnet.ir.frame import Frame
 from graphnet.training.core import Core
 from graphnet.training.divergence import diverged
+from graphnet.training.programs import Compiled
 from graphnet.training.steps import next_frame, too_few_rows
 
 CALL_SECONDS = 0.1  # between returns to Python, for the progress bar and Ctrl-C
@@ -36,7 +37,6 @@ class Batches:
         self._largest_batch = min(smallest + core.min_rows - 1, data.rows)
         self._staged: Mapping[str, NDArray[Any]] | None = None
         self._order = np.arange(data.rows)
-        self._steps_a_call = 1
 
     def open_epoch(self) -> None:
         counters, rows = self._core.counters, self._data.rows
@@ -55,9 +55,9 @@ class Batches:
 
     def train(self, most_steps: int) -> Made:
         core = self._core
-        sizes = self._next_sizes(min(most_steps, self._steps_a_call))
-        frames, order = self._frames(sizes), self._order[core.counters.row :]
         compiled = core.programs.with_loss("training", self._data)
+        sizes = self._next_sizes(min(most_steps, compiled.steps_a_call.get(self._batch_size, 1)))
+        frames, order = self._frames(sizes), self._order[core.counters.row :]
         # One capacity for the whole fit, so that no result depends on how steps are grouped.
         executable = compiled.executable(self._largest_batch)
         if self._staged is None:
@@ -67,7 +67,7 @@ class Batches:
         made = len(losses)
         # A plugin's Python may raise, and the steps before it in the call would go uncounted.
         if not compiled.schedule.calls_host:
-            self._pace(made, time.perf_counter() - started)
+            self._pace(compiled, made, time.perf_counter() - started)
         core.counters.step += made
         core.counters.optimizer_steps += made
         if made == len(frames):
@@ -99,6 +99,7 @@ class Batches:
             ]
         return frames
 
-    def _pace(self, steps: int, seconds: float) -> None:
+    def _pace(self, compiled: Compiled, steps: int, seconds: float) -> None:
         seconds = self._core.backend.ranks.largest("train", seconds)  # All must group steps alike.
-        self._steps_a_call = max(1, int(CALL_SECONDS * steps / max(seconds, 1e-6)))
+        fitting = int(CALL_SECONDS * steps / max(seconds, 1e-6))
+        compiled.steps_a_call[self._batch_size] = max(1, fitting)

@@ -36,6 +36,7 @@ class Compiled:
     batch_size: int
     owner: Arrays
     writes: bool
+    steps_a_call: dict[int, int] = field(default_factory=dict)  # for `fit`, by batch size
     _executables: dict[int, Executable] = field(default_factory=dict)
     _versions: dict[int, int] = field(default_factory=dict)  # of the arrays, as each last saw them
 

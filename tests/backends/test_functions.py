@@ -1,4 +1,4 @@
-"""The float32 polynomials against float64, and what is not finite through every function."""
+"""The polynomials against more exact functions, and what is not finite through every function."""
 
 import math
 
@@ -14,7 +14,6 @@ from graphnet.math import maximum, norm
 REFERENCES = {"erf": np.vectorize(math.erf)} | {
     op: getattr(np, op) for op in ["exp", "expm1", "log", "log1p", "tanh"]
 }
-MAGNITUDES = np.concatenate([np.geomspace(1e-30, 3e38, 20_000), np.linspace(0, 100, 200_001)])
 
 
 def computed(function, values, dtype="float32", jit=True):
@@ -26,14 +25,17 @@ def computed(function, values, dtype="float32", jit=True):
     return executable.result("y").ravel()
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("op", REFERENCES)
-def test_a_polynomial_is_within_four_roundings(op):
-    x = np.concatenate([MAGNITUDES, -MAGNITUDES, [np.inf, -np.inf, np.nan]]).astype(np.float32)
+def test_a_polynomial_is_within_four_roundings(op, dtype):
+    limits = np.finfo(dtype)
+    all_sizes = np.geomspace(limits.tiny * 1e8, limits.max * 0.9, 20_000)
+    sizes = np.concatenate([all_sizes, np.linspace(0, 1.13 * np.log(limits.max), 200_001)])
+    x = np.concatenate([sizes, -sizes, [np.inf, -np.inf, np.nan]]).astype(dtype)
     with np.errstate(all="ignore"):
         exact = REFERENCES[op](x.astype(np.float64))
-        expected = np.where(np.isinf(exact.astype(np.float32)), exact * np.inf, exact)
-    limits = np.finfo(np.float32)
-    found = computed(lambda x: apply(op, x), x)
+        expected = np.where(np.isinf(exact.astype(dtype)), exact * np.inf, exact)
+    found = computed(lambda x: apply(op, x), x, dtype)
     np.testing.assert_allclose(found, expected, rtol=4 * limits.eps, atol=2 * limits.tiny)
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import ctypes
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
@@ -192,6 +192,8 @@ class Function:
     def __init__(self, returns: Type, *parameters: Type):
         self.parameters = [Value(self, type, f"%p{n}") for n, type in enumerate(parameters)]
         self.declarations: dict[str, str] = {}  # of what it calls, by name
+        # Values that every loop and branch carries along. Enter them before the first.
+        self.running: dict[Hashable, Value] = {}
         self._returns = returns
         self._lines = ["entry:"]
         self._block = "entry"
@@ -259,12 +261,19 @@ class Function:
 
     @contextmanager
     def when(self, condition: Value) -> Iterator[None]:
-        body, after = self._labels("then", "endif")
+        before, (body, after) = self._block, self._labels("then", "endif")
         self.do(f"br {condition}, label %{body}, label %{after}")
         self._enter(body)
+        first = dict(self.running)
         yield
+        phis = {
+            key: self._phi(first[key], before, last)
+            for key, last in self.running.items()
+            if last is not first[key]
+        }
         self.do(f"br label %{after}")
         self._enter(after)
+        self.running |= {key: self.emit(first[key].type, phi) for key, phi in phis.items()}
 
     def finish(self, value: Value) -> None:
         self.do(f"ret {value}")
@@ -275,32 +284,40 @@ class Function:
     ) -> Iterator[Loop]:
         is_known = isinstance(start, int) and isinstance(stop, int)
         if isinstance(start, int) and isinstance(stop, int) and stop <= start + step:
-            lines, block = len(self._lines), self._block
+            lines, block, running = len(self._lines), self._block, dict(self.running)
             yield (once := Loop(start, list(carried)))
             if stop <= start:  # It never runs, so its body is taken back.
                 del self._lines[lines:]
-                self._block, once.carried = block, list(carried)
+                self._block, self.running, once.carried = block, running, list(carried)
             return
         before, (body, after) = self._block, self._labels("loop", "done")
-        first = [self.integer(start), *carried]
+        first = [self.integer(start), *carried, *self.running.values()]
         runs = self.constant(BOOL, True) if is_known else first[0] < stop
         self.do(f"br {runs}, label %{body}, label %{after}")
         self._enter(body)
         phi_lines = len(self._lines)
         index, *state = (self.emit(value.type, "") for value in first)
-        loop = Loop(index, state)
+        loop = Loop(index, self._take_running(state))
         yield loop
-        last = [index + step, *loop.carried]
+        last = [index + step, *loop.carried, *self.running.values()]
         goes_on = (last[0] < stop) & (loop.breaks ^ 1) if loop.breaks else last[0] < stop
         self.do(f"br {goes_on}, label %{body}, label %{after}")
-        phis = [
-            f"phi {a.type} [{a.name}, %{before}], [{b.name}, %{self._block}]"
-            for a, b in zip(first, last, strict=True)
-        ]
+        phis = [self._phi(a, before, b) for a, b in zip(first, last, strict=True)]
         for line, phi in enumerate(phis, phi_lines):
             self._lines[line] += phi
         self._enter(after)
-        loop.carried = [self.emit(v.type, phi) for v, phi in zip(carried, phis[1:], strict=True)]
+        final = [self.emit(value.type, phi) for value, phi in zip(state, phis[1:], strict=True)]
+        loop.carried = self._take_running(final)
+
+    def _take_running(self, state: list[Value]) -> list[Value]:
+        """The running values are the last of a loop's state. Returns the others."""
+        count = len(state) - len(self.running)
+        self.running = dict(zip(self.running, state[count:], strict=True))
+        return state[:count]
+
+    def _phi(self, first: Value, block: str, last: Value) -> str:
+        """`first` on the way from `block`, and `last` on the way from the present one."""
+        return f"phi {first.type} [{first.name}, %{block}], [{last.name}, %{self._block}]"
 
     def _labels(self, *stems: str) -> list[str]:
         return [f"{stem}{len(self._lines)}" for stem in stems]

@@ -6,6 +6,7 @@ from math import prod
 from graphnet.backends.llvm.code import I64
 from graphnet.backends.llvm.kernel import Kernel, Setting
 from graphnet.backends.llvm.sweep import Sweep
+from graphnet.backends.llvm.unrolling import with_window_unrolled
 from graphnet.backends.nest import Nest
 
 _LONG_ROW = 1024  # elements
@@ -20,7 +21,7 @@ class Loops:
         """A single loop takes its length as an argument, so arrays of all sizes share a kernel."""
         is_single = not nest.batched and len(nest.extents) == 1 and nest.extents[0] > 1
         if not is_single or any(output.row_size > 1 for output in nest.accumulators):
-            return cls(nest)
+            return cls(with_window_unrolled(nest))
         outputs = tuple(output._replace(row_size=1) for output in nest.outputs)
         return cls(nest._replace(extents=(0,), outputs=outputs))
 

@@ -57,11 +57,11 @@ class NativeExecutable(Executable):
         self._moved: dict[str, int] = {}  # how far from its buffer the one job reads an input
 
     def stage(self, data: Inputs) -> Inputs:
-        def readable(array: NDArray[Any]) -> NDArray[Any]:
-            dtype = array.dtype if Gather.can_read(array.dtype) else self.memory.dtype
-            return np.require(array, dtype, ["C_CONTIGUOUS", "ALIGNED"])
+        return {name: self._readable(data[name]) for name in self._inputs}
 
-        return {name: readable(data[name]) for name in self._inputs}
+    def _readable(self, array: NDArray[Any]) -> NDArray[Any]:
+        dtype = array.dtype if Gather.can_read(array.dtype) else self.memory.dtype
+        return np.require(array, dtype, ["C_CONTIGUOUS", "ALIGNED"])
 
     def run_batches(
         self, data: Inputs, order: NDArray[np.int64], frames: NDArray[np.void]
@@ -74,7 +74,8 @@ class NativeExecutable(Executable):
         self._check_batches(data, order[: ends[-1]], frames["rows"])
 
         records = np.zeros(len(frames), RECORDS)
-        records[list(Frame._fields)] = frames
+        for name in Frame._fields:
+            records[name] = frames[name]
         records["order"] = order.ctypes.data + (ends - frames["rows"]) * order.itemsize
         places = [(array.ctypes.data, array.dtype) for array in data.values()]
         if self._batches is None or self._batches[0] != places:

@@ -1,54 +1,81 @@
-"""float32 functions as vector arithmetic, good to a few units in the last place.
+"""Functions as vector arithmetic, good to a few units in the last place.
 
 LLVM would call the C library once for each lane. All of these pass NaN on.
 """
 
 import math
 from collections.abc import Sequence
+from decimal import Decimal
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
-from graphnet.backends.llvm.code import F32, I32, Number, Value
+from graphnet.backends.llvm.code import I32, I64, Number, Type, Value
 
-_MANTISSA_BITS, _EXPONENT_BIAS = 23, 127
-_ROUNDER = 1.5 * 2**_MANTISSA_BITS  # added to x, leaves round(x) in the low bits of the sum
-_LN2_HIGH = round(math.log(2) * 2**12) / 2**12  # so short that its whole multiples are exact
-_LN2_LOW = math.log(2) - _LN2_HIGH
-_ERF_FLAT = 4.0  # from here on erf rounds to 1
+_ERF_FLAT = 4.0  # from here on erf rounds to 1 in float32
+
+
+class _Format(NamedTuple):
+    integer: Type  # of the same size
+    mantissa_bits: int
+    bias: int  # of the exponent
+    exp_degree: int
+    log_terms: int
+
+    @property
+    def rounder(self) -> float:
+        """Added to x, it leaves round(x) in the low bits of the sum."""
+        return 3.0 * (1 << self.mantissa_bits - 1)
+
+    @property
+    def ln2(self) -> tuple[float, float]:
+        """A part so short that its whole multiples are exact, and the rest."""
+        unit = 1 << (self.mantissa_bits + 1) // 2
+        high = round(math.log(2) * unit) / unit
+        return high, float(Decimal(2).ln() - Decimal(high))
+
+    def bits(self, number: float) -> int:
+        size = self.integer.itemsize
+        return int(np.array(number, f"f{size}").view(f"i{size}"))
+
+
+_FORMATS = {"float": _Format(I32, 23, 127, 7, 5), "double": _Format(I64, 52, 1023, 13, 11)}
 
 
 def exp(x: Value) -> Value:
-    _, twos, rest = _split_exp(x)
+    _, twos, rest = _split_exp(_within_range(x))
     return _times_power_of_two(rest + 1, twos)
 
 
 def expm1(x: Value) -> Value:
-    n, twos, rest = _split_exp(x)
+    n, twos, rest = _split_exp(_within_range(x))
     return n.equals(0).select(rest, _times_power_of_two(rest + 1, twos) - 1)
 
 
 def tanh(x: Value) -> Value:
-    _, twos, rest = _split_exp(_at_most(x.intrinsic("fabs"), 10) * 2, clamp=False)
-    scale = _power_of_two(twos)
+    _, twos, rest = _split_exp(_at_most(x.intrinsic("fabs"), 20) * 2)
+    scale = _power_of_two(twos, x.type)
     grown = _fma(scale, rest, scale - 1)  # e^(2|x|) - 1
     return (grown / (grown + 2)).intrinsic("copysign", x)
 
 
 def erf(x: Value) -> Value:
+    """Only as exact as float32."""
     size = _at_most(x.intrinsic("fabs"), _ERF_FLAT)
     return tanh(size * _horner(size * size, _erf_coefficients())).intrinsic("copysign", x)
 
 
 def log(x: Value) -> Value:
     """x = 2ⁿ · m with m near 1, and log m = 2 · atanh(s) for s = (m - 1) / (m + 1)."""
-    one, root_half = (int(np.float32(value).view(np.int32)) for value in (1, math.sqrt(0.5)))
-    shifted = x.cast("bitcast", I32) + (one - root_half)
-    n = ((shifted >> _MANTISSA_BITS) - _EXPONENT_BIAS).cast("sitofp", F32)
-    m = ((shifted & (2**_MANTISSA_BITS - 1)) + root_half).cast("bitcast", F32)
+    form = _FORMATS[x.type.scalar]
+    root_half, (high, low) = form.bits(math.sqrt(0.5)), form.ln2
+    shifted = x.cast("bitcast", form.integer) + (form.bits(1) - root_half)
+    n = ((shifted >> form.mantissa_bits).cast("trunc", I32) - form.bias).cast("sitofp", x.type)
+    m = ((shifted & (1 << form.mantissa_bits) - 1) + root_half).cast("bitcast", x.type)
     s = (m - 1) / (m + 1)
-    series = s * _horner(s * s, [2 / (2 * k + 1) for k in range(5)])
-    ordinary = _fma(n, _LN2_HIGH, _fma(n, _LN2_LOW, series))
+    series = s * _horner(s * s, [2 / (2 * k + 1) for k in range(form.log_terms)])
+    ordinary = _fma(n, high, _fma(n, low, series))
     special = x.equals(0).select(-math.inf, (x < 0).select(math.nan, x))
     return ((x > 0) & (x < math.inf)).select(ordinary, special)
 
@@ -59,25 +86,33 @@ def log1p(x: Value) -> Value:
     return log(rounded) + lost.equals(lost).select(lost, 0)
 
 
-def _split_exp(x: Value, clamp: bool = True) -> tuple[Value, Value, Value]:
+def _within_range(x: Value) -> Value:
+    """Past these limits eˣ is 0 or infinite anyway."""
+    form = _FORMATS[x.type.scalar]
+    least = -(form.bias + form.mantissa_bits + 1) * math.log(2)
+    return _at_most((x < least).select(least, x), (form.bias + 1.25) * math.log(2))
+
+
+def _split_exp(x: Value) -> tuple[Value, Value, Value]:
     """eˣ = 2ⁿ · (1 + rest). Gives n as a float and as an integer, and the rest."""
-    if clamp:
-        x = _at_most((x < -104).select(-104, x), 89)
-    rounded = _fma(x, 1 / math.log(2), _ROUNDER)
-    n = rounded - _ROUNDER
-    r = _fma(n, -_LN2_LOW, _fma(n, -_LN2_HIGH, x))
-    rest = _fma(r * r, _horner(r, [1 / math.factorial(k) for k in range(2, 8)]), r)
-    return n, rounded.cast("bitcast", I32) - int(np.float32(_ROUNDER).view(np.int32)), rest
+    form = _FORMATS[x.type.scalar]
+    rounded, (high, low) = _fma(x, 1 / math.log(2), form.rounder), form.ln2
+    n = rounded - form.rounder
+    r = _fma(n, -low, _fma(n, -high, x))
+    series = _horner(r, [1 / math.factorial(k) for k in range(2, form.exp_degree + 1)])
+    twos = rounded.cast("bitcast", form.integer) - form.bits(form.rounder)
+    return n, twos, _fma(r * r, series, r)
 
 
 def _times_power_of_two(x: Value, twos: Value) -> Value:
     """In two halves, since the power alone may be out of range where the result is not."""
-    half = ((twos + 256) >> 1) - 128
-    return x * _power_of_two(half) * _power_of_two(twos - half)
+    half = ((twos + 2048) >> 1) - 1024  # Shifts are unsigned.
+    return x * _power_of_two(half, x.type) * _power_of_two(twos - half, x.type)
 
 
-def _power_of_two(twos: Value) -> Value:
-    return ((twos + _EXPONENT_BIAS) << _MANTISSA_BITS).cast("bitcast", F32)
+def _power_of_two(twos: Value, real: Type) -> Value:
+    form = _FORMATS[real.scalar]
+    return ((twos + form.bias) << form.mantissa_bits).cast("bitcast", real)
 
 
 @cache

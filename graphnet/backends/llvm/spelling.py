@@ -30,7 +30,7 @@ POLYNOMIALS: dict[str, Callable[[Value], Value]] = {
 def _transcendental(name: str, *operands: Value) -> Value:
     """A polynomial where there is one, and else the C library's function on each lane."""
     code, is_single = operands[0].code, operands[0].type.itemsize == 4
-    if is_single and name in POLYNOMIALS:
+    if name in POLYNOMIALS and (is_single or name != "erf"):
         return POLYNOMIALS[name](*operands)
     lanes = zip(*(operand.scalars() for operand in code.alike(*operands)), strict=True)
     return code.vector([code.call(lane[0].type, name + "f" * is_single, *lane) for lane in lanes])

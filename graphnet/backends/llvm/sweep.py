@@ -2,6 +2,7 @@
 those that it does not depend on.
 """
 
+from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -36,20 +37,25 @@ class Sweep:
         self._buffers = {number: code.argument(number).load(POINTER) for number in numbers}
         start = Scope(0, {access.strides: 0 for access in nest.accesses}, {})
         self.outermost = self._evaluated(start)
-        # What all loops reduce stays a vector until the kernel ends.
-        scalars = (output for output in nest.accumulators if self._depth(output.access) == 0)
         self._vector = code.real.wide(_lanes(nest, code.setting))
-        self._totals = {
-            output: code.variable(code.constant(self._vector, IDENTITY[output.combine]))
-            for output in scalars
-            if self._last > 0
+        # By output and column. Memory would make each turn wait for the store of the one before.
+        code.running = {
+            (output, column): code.constant(self._vector, IDENTITY[output.combine])
+            for output in nest.accumulators
+            for column in self._running_columns(output)
         }
 
     def done(self) -> Kernel:
-        for output, total in self._totals.items():
-            self._write(
-                self.outermost, output, horizontal(output.combine, total.load(self._vector))
-            )
+        for output in self._nest.accumulators:
+            for column in self._running_columns(output):
+                total, scope = self._code.running[output, column], self.outermost
+                if self._depth(output.access) == 0:
+                    self._write(scope, output, horizontal(output.combine, total))
+                    continue
+                lanes = min(self._nest.extents[-1] - column, total.type.lanes)
+                offsets: dict[Dims, Integer] = {output.access.strides: column}
+                part = total.shuffle(total, range(lanes)) if lanes > 1 else total.scalars()[0]
+                self._write(scope._replace(offsets=offsets, lanes=lanes), output, part)
         return self._code.done()
 
     def pointer(self, access: Access, offset: Integer = 0) -> Value:
@@ -64,7 +70,7 @@ class Sweep:
             identity = code.constant(code.real.wide(lanes), IDENTITY[output.combine])
             self.pointer(output.access._replace(offset=0), index).store(identity)
 
-        for output in self._nest.accumulators:
+        for output in {each.access.argument: each for each in self._nest.accumulators}.values():
             size = output.row_size
             if output.batched:
                 for_vectors(code, first_row * size, last_row * size, None, partial(clear, output))
@@ -101,8 +107,13 @@ class Sweep:
             product = products and products.at(code.real, index)
             inner = self.inside(scope._replace(lanes=lanes, products=product), index)
             for output in nest.outputs:
-                if output not in reduced:
-                    self._write(inner, output, self._number(inner, output.value))
+                if output in reduced:
+                    continue
+                value = self._number(inner, output.value)
+                if is_whole and (output, index) in code.running:
+                    self._add_to_running(output, index, value)
+                else:
+                    self._write(inner, output, value)
             return [self._number(inner, output.value) for output in reduced]
 
         extent = None if self._last == 0 and nest.batched else nest.extents[-1] or None
@@ -111,10 +122,22 @@ class Sweep:
         lanes = self._vector.lanes if is_whole else None
         totals = for_vectors(code, start, stop, extent, body, combines, lanes)
         for output, total in zip(reduced, totals, strict=True):
-            if so_far := self._totals.get(output):
-                so_far.store(combined(output.combine, so_far.load(self._vector), total))
+            if (output, 0) in code.running:
+                self._add_to_running(output, 0, total)
             else:
                 self._write(scope, output, horizontal(output.combine, total))
+
+    def _running_columns(self, output: Output) -> Sequence[int]:
+        """Where the vectors start that stay in registers: of a total, or of one short row."""
+        (*outer, last), lanes = output.access.strides, self._vector.lanes
+        if not outer or any(outer) or output.access.lookup:
+            return ()
+        extent = self._nest.extents[-1] if last else 1
+        return range(0, extent, lanes) if extent < 2 * lanes and last in (0, 1) else ()
+
+    def _add_to_running(self, output: Output, column: Integer, value: Value) -> None:
+        running = self._code.running
+        running[output, column] = combined(output.combine, running[output, column], value)
 
     def _needed_depth(self, instruction: Instruction) -> int:
         if instruction.op == "product":
@@ -201,6 +224,9 @@ class Sweep:
 
 def _lanes(nest: Nest, setting: Setting) -> int:
     """A polynomial is one long chain, so several are interleaved to keep the core busy."""
-    has_chain = setting.itemsize == 4 and any(each.op in POLYNOMIALS for each in nest.instructions)
-    wide = min(4 * setting.lanes, 32)
-    return wide if has_chain and nest.extents[-1] >= wide else setting.lanes
+    has_chain = any(each.op in POLYNOMIALS for each in nest.instructions)
+    wide = min(4 * setting.lanes, 128 // setting.itemsize)
+    if has_chain and nest.extents[-1] >= wide:
+        return wide
+    is_short = 2 * setting.lanes <= nest.extents[-1] < 4 * setting.lanes
+    return setting.lanes * (2 if is_short and nest.accumulators else 1)

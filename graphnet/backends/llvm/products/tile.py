@@ -1,7 +1,9 @@
 """The register tile: a few lines by a few vectors of sums, kept in registers over the depth."""
 
 from collections.abc import Callable, Sequence
+from functools import reduce
 from math import ceil
+from operator import add
 from typing import NamedTuple
 
 from graphnet.backends.llvm.code import Integer, Value
@@ -85,10 +87,38 @@ def multiply_tile(
             pairs = zip(((a, b) for a in factors for b in row), totals, strict=True)
             return [a.intrinsic("fmuladd", b, total) for (a, b), total in pairs]
         bounds, left_stride, right_stride = depths[level]
-        with code.loop(*bounds, carried=totals) as k:
-            moved = left + k.index * left_stride, at + k.index * right_stride
-            k.carried = summed(level + 1, *moved, k.carried)
-        return k.carried
+
+        def term(k: Integer, totals: list[Value]) -> list[Value]:
+            return summed(level + 1, left + k * left_stride, at + k * right_stride, totals)
+
+        chains = _FMA_LATENCY // ceil(len(totals) / 2) if level == len(depths) - 1 else 1
+        return _summed_in_chains(code, bounds, term, totals, chains)
 
     for place, total in zip(places, summed(0, 0, 0, totals), strict=True):
         place.store(total)
+
+
+def _summed_in_chains(
+    code: Kernel,
+    bounds: Range,
+    term: Callable[[Integer, list[Value]], list[Value]],
+    totals: list[Value],
+    chains: int,
+) -> list[Value]:
+    """A tile of few sums would wait for each multiply-add, so it keeps several sets of them."""
+    (start, stop), count = bounds, len(totals)
+    if (
+        chains > 1
+        and isinstance(start, int)
+        and isinstance(stop, int)
+        and stop - start > 4 * chains
+    ):
+        whole = stop - (stop - start) % chains
+        zeros = [code.constant(totals[0].type, 0)] * count * (chains - 1)
+        with code.loop(start, whole, chains, totals + zeros) as k:
+            sets = (term(k.index + n, k.carried[n * count :][:count]) for n in range(chains))
+            k.carried = [total for each in sets for total in each]
+        start, totals = whole, [reduce(add, k.carried[i::count]) for i in range(count)]
+    with code.loop(start, stop, carried=totals) as k:
+        k.carried = term(k.index, k.carried)
+    return k.carried
