@@ -9,7 +9,7 @@ LAYERS = ("dense", "conv1d", "conv2d")
 # These are no activations, yet a layer that reaches an output through them is an output layer.
 _FINISHING = frozenset(
     {"softmax", "log_softmax", "identity", "linear", "scale", "batch_norm", "dropout"}
-    | {"reshape", "flatten", "transpose"}
+    | {"reshape", "flatten", "transpose", "slice", "concat"}
 )
 
 

@@ -82,3 +82,12 @@ def test_choosing_a_layer_chooses_its_activation(position, layer, expected):
 def test_choosing_no_activation_is_an_error():
     with pytest.raises(gn.SpecError, match="nothing that has an activation"):
         build(TWO_LAYERS, {"pass": "dropout", "nodes": ["y"]})
+
+
+@pytest.mark.parametrize("last", [node("y", "concat", "a", "b"), node("y", "slice", stop=2)])
+def test_layers_whose_values_are_only_joined_or_cut_are_outputs(last):
+    heads = [dense("a", activation="sigmoid"), dense("b", activation="softplus")]
+    heads[1]["inputs"] = ["x" if last["op"] == "concat" else "a"]
+    model = build([*heads, last], "batch_norm", "dropout")
+    assert names(model)[-2:] == ["b", "y"]
+    assert ("a_dropout" in model.layers) == (last["op"] == "slice")
