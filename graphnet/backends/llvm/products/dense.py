@@ -38,6 +38,7 @@ from graphnet.backends.nest import Nest, Product
 from graphnet.ir import Dims
 
 _BLOCK_BYTES = 200 * 1024  # of the right side, to stay in the second-level cache
+_BLOCK_LINES = 256
 _ALIASING_BYTES = 512  # addresses a multiple of this apart crowd into a few cache sets
 
 _RightPacking = Literal["never", "each run", "ahead"]
@@ -139,7 +140,6 @@ class _DenseKernel:
         if plan.packs_right == "ahead":
             self._right = code.argument(plan.nest.argument_count).load(POINTER)
         self._columns = self._share.columns(plan.tile.vectors * setting.lanes)
-        self._lines = self._share.lines(plan.tile.lines)
         self._depth = self._own_depth()
 
     def _own_depth(self) -> Range:
@@ -150,9 +150,21 @@ class _DenseKernel:
         parts = setting.team if self._plan.by_depth else 1
         return code.share(extent, code.thread, parts, setting.padded(1))
 
+    def _row_block(self) -> int | None:
+        """Each outer index goes through the same rows, so they come in blocks that fit in cache."""
+        nest, (axes, by_rows, _) = self._plan.nest, self._plan.division
+        if not (by_rows and 0 in axes and len(axes) < len(nest.extents) - 1):
+            return None
+        return ceil(_BLOCK_LINES / prod(nest.extents[axis] for axis in axes[1:]))
+
     def generate(self) -> Kernel:
         code, plan, share = self._code, self._plan, self._share
         with ExitStack() as loops:
+            if stride := self._row_block():
+                first, last = share.ranges[0]
+                first = loops.enter_context(code.loop(first, last, stride)).index
+                share.ranges[0] = first, code.least(first + stride, last)
+            self._lines = share.lines(plan.tile.lines)
             for axis, bounds in enumerate(share.ranges):
                 if axis not in plan.division.line_axes:
                     share.outer[axis] = loops.enter_context(code.loop(*bounds)).index
