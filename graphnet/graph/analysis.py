@@ -15,13 +15,15 @@ from graphnet.graph.indices import index_bounds
 from graphnet.graph.inits import resolve_arrays, resolve_masks, setting_problems
 from graphnet.graph.losses import Target, data_targets, loss_problems
 from graphnet.graph.tracing import Trace, trace
-from graphnet.ir import Dims
+from graphnet.ir import Dims, ancestors, describe
 from graphnet.plugin import Declaration
 from graphnet.spec import Problem
 from graphnet.spec.problems import refuse
 
 if TYPE_CHECKING:
     from graphnet.graph.graph import Graph
+
+_MOST_WITHIN_AN_OP = 2**40  # numbers a row. Windows take no memory, so this is generous.
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,7 @@ class Analysis:
 def analyse(graph: Graph) -> Analysis:
     training, inference = trace(graph, True), trace(graph, False)
     _check_modes_agree(graph, training, inference)
+    refuse(_size_problems(graph, training), graph.file)
     refuse(chain(_array_problems(graph, training), loss_problems(graph, training)), graph.file)
     return Analysis(
         shapes={name: value.dims for name, value in training.values.items()},
@@ -60,6 +63,14 @@ def _check_modes_agree(graph: Graph, training: Trace, inference: Trace) -> None:
                 f"op {node.op!r} of node {node.name!r} must have the same shape and arrays in "
                 "training as at inference"
             )
+
+
+def _size_problems(graph: Graph, traced: Trace) -> Iterator[Problem]:
+    """An op's value may be small, and its padding or its windows vast."""
+    for x in ancestors(traced.values.values()):
+        if x.row_size > _MOST_WITHIN_AN_OP:
+            limit = f"over the limit of {_MOST_WITHIN_AN_OP:,} numbers"
+            yield graph.problem(x.origin, f"it would work on {describe(x.dims)}, {limit}.")
 
 
 def _array_problems(graph: Graph, traced: Trace) -> Iterator[Problem]:

@@ -32,6 +32,8 @@ def require_modest(value: object, what: str, most: int = MAX_BULK) -> None:
         least_bulk += sum(_BULK_OF_BRACKETS + 2 * len(holder) for holder in holders)
         if least_bulk > most:
             raise SpecError(too_bulky(what, most))
+        if any(type(item) is int and item.bit_length() > 64 for item in items):
+            raise SpecError(f"{what} holds a whole number of over 64 bits, which is the limit.")
         if not holders:
             return
         items = []

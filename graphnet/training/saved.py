@@ -89,7 +89,10 @@ def unpack(
 
 
 def _core(graph: Graph, stored: Values, state: State, backend: Backend) -> Core:
-    values, masks = _with_pruned(stored, graph)
+    own = {
+        name: x for name, x in stored.items() if name in graph.arrays or not name.startswith(MARKED)
+    }
+    values, masks = _with_pruned(own, graph)
     for fault in faults(graph, values, state.counters, state.encoding):
         raise DataError(fault)
     core = Core(graph, backend, values, state.counters, state.encoding)
@@ -97,7 +100,7 @@ def _core(graph: Graph, stored: Values, state: State, backend: Backend) -> Core:
     core.set_masks(masks)
     core.arrays.shelf = core.arrays.checked(under(SHELF, others))
     core.arrays.set_slots(
-        {name: value for name, value in others.items() if not name.startswith((SHELF, MARKED))}
+        {name: value for name, value in others.items() if not name.startswith(SHELF)}
     )
     core.split, core.report = state.split, state.report
     return core

@@ -6,12 +6,12 @@ from collections import Counter
 from itertools import groupby
 
 from tests.stress.excesses import CASES, Excess
-from tests.stress.fuzzing import IdxFolder, ModelFile, OnnxFile, SpecFile
+from tests.stress.fuzzing import IdxFolder, ModelFile, OnnxFile, Option, SpecFile
 from tests.stress.isolation import outcomes
 from tests.stress.trials import Trial
 
-_KINDS = {"graphs": Trial, "specs": SpecFile, "idx": IdxFolder, "models": ModelFile}
-_KINDS |= {"onnx": OnnxFile, "limits": Excess}
+_KINDS = {"graphs": Trial, "specs": SpecFile, "options": Option, "idx": IdxFolder}
+_KINDS |= {"models": ModelFile, "onnx": OnnxFile, "limits": Excess}
 _SEEDS_A_CHILD = 500
 
 

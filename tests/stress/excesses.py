@@ -115,6 +115,8 @@ _SPECS = [
     ("over the limit of 32 MiB", lambda: repeated(dense(4, mask=[[1] * 100] * 100), 40_000)),
     ("over the limit of 1 MiB", lambda: growing_argument(2)),
     ("over the limit of 1 MiB", lambda: growing_argument(1000)),
+    ("over 64 bits", lambda: net({"op": "avg_pool", "size": 10**400})),
+    ("would work on", lambda: net({"op": "random_crop", "padding": 2**62}, shape=[4, 1])),
     ("over 64 deep", lambda: nested(lambda value: [value], 100)),
     ("may hold 4,194,304", lambda: net(_LOOK_UP, shape=[2**30])),
 ]

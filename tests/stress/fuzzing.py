@@ -23,10 +23,12 @@ from graphnet.training.comparison import random_batch
 from tests.data.helpers import intake_for, write_idx
 from tests.stress.graphs import OPS, small_spec
 from tests.stress.isolation import ROOT, cap_memory
-from tests.stress.mutations import BAIT, mutate_message, mutated_bytes, mutated_json
+from tests.stress.mutations import BAIT, extreme, mutate_message, mutated_bytes, mutated_json
 from tests.stress.test_format1 import FOLDER, IMAGES, LABELS
+from tests.stress.trials import built_in
 
 _QUICK = 100_000  # A mutant with more numbers than this is compiled, but not run.
+_OPS_WITH_OPTIONS = [op for op in OPS if gn.lookup(gn.Op, op).model_fields]
 _bites = []
 
 
@@ -91,6 +93,28 @@ class SpecFile(Mutant):
 
     def read(self):
         return gn.compile("spec.json", **self.options)
+
+
+class Option(Mutant):
+    """One option of one plugin has an extreme value, which generated code must then survive."""
+
+    def write(self):
+        pick, op = self.choose.choice, self.choose.choice(_OPS_WITH_OPTIONS)
+        optimizer, loss = {"name": pick(built_in(gn.Optimizer))}, {"op": pick(built_in(gn.Loss))}
+        self.spec = small_spec(self.choose, op) | {"loss": loss, "train": {"optimizer": optimizer}}
+        node = next(node for node in self.spec["nodes"] if node["op"] == op)
+        of_op = node, gn.lookup(gn.Op, op)
+        others = [
+            (optimizer, gn.lookup(gn.Optimizer, optimizer["name"])),
+            (self.spec["train"], gn.Train),
+        ]
+        entry, model = pick([of_op] * 6 + others)
+        for _ in range(pick([1, 1, 2])):
+            entry[pick(sorted(model.model_fields))] = extreme(self.choose)
+        self.options["jit"] = self.choose.random() < 0.7
+
+    def read(self):
+        return gn.compile(self.spec, **self.options)
 
 
 class IdxFolder(Mutant):

@@ -87,7 +87,8 @@ def _nodes(op, name, names, dims, choose):
         return [{"name": other, "op": "sigmoid", "inputs": [last]}, node | {"inputs": [other]}]
     if op in ("div", "matmul"):
         swapped = [*range(len(dims) - 2), *range(len(dims))[-2:][::-1]]
-        keys = {"op": "sigmoid"} if op == "div" else {"op": "transpose", "axes": swapped}
+        from_1_to_e = {"op": "sigmoid", "activation": "exp"}
+        keys = from_1_to_e if op == "div" else {"op": "transpose", "axes": swapped}
         return [{"name": other, "inputs": [last], **keys}, node | {"inputs": [last, other]}]
     return [node | {"inputs": [last, pick(names)]} if op in _PAIRED else node]
 

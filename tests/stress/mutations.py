@@ -13,6 +13,12 @@ _ODD = [*_INTEGERS, *_FLOATS, *_TEXTS, 10**30, "\ud800", None, True, False]
 _ODD += [[], {}, [[]], [1] * 70, [1, [2]], {"name": BAIT}, {"": 0}]
 
 
+def extreme(choose):
+    """A number, or a list of them."""
+    number = choose.choice(choose.choice([_INTEGERS, _INTEGERS, _FLOATS, [10**30, 10**400]]))
+    return choose.choice([number] * 5 + [[number], [1, number], [[0, number]]])
+
+
 def mutated_bytes(choose, content):
     content = bytearray(content)
     for _ in range(choose.choice([1, 1, 2, 5])):

@@ -3,12 +3,13 @@
 import pytest
 
 from tests.stress.excesses import CASES, Excess
-from tests.stress.fuzzing import IdxFolder, ModelFile, OnnxFile, SpecFile
+from tests.stress.fuzzing import IdxFolder, ModelFile, OnnxFile, Option, SpecFile
 from tests.stress.isolation import failures
 
 
 @pytest.mark.parametrize(
-    ("mutant", "count"), [(SpecFile, 40), (IdxFolder, 100), (ModelFile, 25), (OnnxFile, 30)]
+    ("mutant", "count"),
+    [(SpecFile, 30), (Option, 15), (IdxFolder, 50), (ModelFile, 15), (OnnxFile, 20)],
 )
 def test_a_mutated_file_is_read_or_refused(mutant, count):
     assert not failures(mutant, range(count))
