@@ -43,6 +43,9 @@ def check_op(
     if isinstance(kind, Op) and options:
         raise TypeError(f"give {list(options)} to the op itself, or pass its class")
     configured = kind if isinstance(kind, Op) else kind(**options)
+    for given in inputs:
+        if not isinstance(given, Sequence | np.ndarray):
+            raise TypeError(f"an input is a row's shape, such as [4], or an array, not {given!r}")
     rows = next((len(given) for given in inputs if isinstance(given, np.ndarray)), rows)
     for training in (True, False):
         case = _Case(configured, inputs, training, Frame(rows, rows, seed=seed))

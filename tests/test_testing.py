@@ -57,3 +57,8 @@ def test_wrong_generated_code_is_caught(monkeypatch):
     monkeypatch.setattr(NativeExecutable, "result", lambda *arguments: result(*arguments) * 1.001)
     with pytest.raises(AssertionError, match=r"float32, the result differs.*generated code"):
         check_op("tanh", [3])
+
+
+def test_a_bare_size_is_no_shape():
+    with pytest.raises(TypeError, match=r"such as \[4\]"):
+        gn.testing.check_op("dense", 4, units=3)
