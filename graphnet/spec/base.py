@@ -95,10 +95,8 @@ class Entry(Section, Generic[P]):
     @model_validator(mode="before")
     @classmethod
     def _as_json(cls, keys: object) -> object:
-        if isinstance(keys, str):
-            raise ValueError(f"must be an object, such as {shown({cls.plugin_key: keys})}")
         if not isinstance(keys, dict):
-            return keys
+            return unless_bare_name(keys, cls.plugin_key)
         return {key: value if key in keys_of(cls) else plain(value) for key, value in keys.items()}
 
     @classmethod
@@ -137,6 +135,12 @@ def configure(
             raise InvalidSpec([Problem((), str(error))]) from None
     refuse(_stray_booleans(configured, options))
     return configured
+
+
+def unless_bare_name(keys: object, naming_key: str) -> object:
+    if isinstance(keys, str):
+        raise ValueError(f"must be an object, such as {shown({naming_key: keys})}")
+    return keys
 
 
 def plain(value: object) -> Any:

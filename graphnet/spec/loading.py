@@ -71,12 +71,19 @@ def parse_spec(text: bytes, file: Path | None = None) -> Spec:
     raise InvalidSpec([Problem((), fault)], file)
 
 
+def starts_as_model_file(start: bytes) -> bool:
+    """safetensors starts with the length of its header, in 8 bytes, and then that JSON object."""
+    return start[4:9] == b"\0\0\0\0{"
+
+
 def _read(file: Path) -> Spec:
     try:
         with file.open("rb") as stream:
             text = stream.read(MAX_BULK + 1)
     except OSError as error:
         raise SpecError(f"{file}: cannot read the spec: {error.strerror}.") from None
+    if starts_as_model_file(text):
+        raise SpecError(f"{file}: this is a model file, not a spec. Open it with gn.load.")
     return parse_spec(text, file).read_from(file)
 
 

@@ -133,6 +133,8 @@ class Node(Entry[Op]):
         if isinstance(keys.get("units"), str) and keys["units"] == "auto":
             keys = {**keys, "units": 1}  # Any number will do to check the other options.
         problems = super()._problems(keys, of_fields) if keys.get("op") else of_fields
+        if keys.get("op") == "linear" and "units" in keys:
+            problems = [Problem(("op",), "'linear' changes nothing. The layer is called 'dense'.")]
         deferred = {key for key, value in keys.items() if has_placeholder(value)}
         name = keys["name"] if isinstance(keys.get("name"), str) else None
         return [

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from graphnet.plugin import Count, Optimizer
-from graphnet.spec.base import Entry, Section
+from graphnet.spec.base import Entry, Section, unless_bare_name
 from graphnet.spec.problems import Problem
 
 _SCHEDULE_KEYS = {
@@ -46,6 +46,11 @@ class LrSchedule(Section):
     min_delta: float = Field(
         default=1e-4, ge=0, description="plateau: the least relative fall that counts."
     )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _not_a_bare_name(cls, keys: object) -> object:
+        return unless_bare_name(keys, "name")
 
     def _conflicts(self) -> Iterator[Problem]:
         for key in self.given():

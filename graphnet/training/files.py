@@ -13,11 +13,13 @@ from typing import NamedTuple, TypeAlias
 from uuid import uuid4
 
 from graphnet.errors import ModelFileError
+from graphnet.spec.loading import starts_as_model_file
 from graphnet.training.arrays import Values
 
 FORMAT = 1
 
 _STARTED = time.time()
+_OTHER_KINDS = {".json": "A spec goes to gn.compile.", ".onnx": "ONNX goes to gn.from_onnx."}
 
 PathName: TypeAlias = str | os.PathLike[str]
 
@@ -55,6 +57,8 @@ def read(path: PathName) -> Contents:
 
     if not Path(path).is_file():
         raise ModelFileError(f"cannot read {path}: there is no such file.")
+    if not is_model_file(path) and (advice := _OTHER_KINDS.get(Path(path).suffix.lower())):
+        raise ModelFileError(f"{path} is no model file. {advice}")
     try:
         with safe_open(path, framework="np") as file:
             metadata = dict(file.metadata() or {})
@@ -79,8 +83,7 @@ def is_model_file(path: PathName) -> bool:
             start = file.read(9)
     except OSError:
         start = b""
-    # safetensors starts with the length of its header, in 8 bytes, and then that JSON object.
-    return Path(path).suffix == ".safetensors" or start[4:] == b"\0\0\0\0{"
+    return Path(path).suffix == ".safetensors" or starts_as_model_file(start)
 
 
 @contextmanager

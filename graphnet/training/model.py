@@ -14,7 +14,7 @@ from graphnet.backends import Backend
 from graphnet.compiler import Schedule
 from graphnet.data import Dataset, Encoding, Label
 from graphnet.data.idx import Part
-from graphnet.errors import DataError, SpecError, suggest
+from graphnet.errors import DataError, ModelFileError, SpecError, suggest
 from graphnet.graph import Graph, build_graph
 from graphnet.render import preview
 from graphnet.spec import PassSpec, Spec, SpecLike
@@ -46,6 +46,8 @@ class Model:
     """
 
     def __init__(self, core: Core):
+        if not isinstance(core, Core):
+            raise SpecError("a model is made by gn.compile(spec) or gn.load(path).")
         self.core = core  # internal; a pass that runs in `fit` replaces it
         self._lock = RLock()
         self._replay: Replay | None = None
@@ -302,6 +304,8 @@ class Model:
 
     def save(self, path: files.PathName, optimizer: bool = True) -> None:
         """`optimizer=False` leaves out what only resuming needs. Of ranks, the first writes."""
+        if str(path).lower().endswith(".onnx"):
+            raise ModelFileError(f"save would not write ONNX to {path}. Use to_onnx.")
         if not self.backend.ranks.is_first:
             return
         with self._lock:

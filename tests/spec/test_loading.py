@@ -113,3 +113,11 @@ def test_the_specs_in_the_manual_build():
     page = (Path(__file__).parents[2] / "docs" / "spec.md").read_text("utf-8")
     graphs = [build_graph(json.loads(text)) for text in re.findall(r"```json(.*?)```", page, re.S)]
     assert [sum(name.endswith(".weight") for name in g.arrays) for g in graphs] == [3, 50, 2]
+
+
+def test_habits_from_other_frameworks_are_corrected():
+    nodes = [{"name": "out", "op": "linear", "units": 3}]
+    with pytest.raises(SpecError, match=r"""'dense'.\n.*such as {"name": "cosine"}"""):
+        load_spec(
+            {"inputs": {"x": {"shape": [2]}}, "nodes": nodes, "train": {"schedule": "cosine"}}
+        )

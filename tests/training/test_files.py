@@ -163,3 +163,16 @@ def test_a_missing_plugin_is_named_with_its_package(package, message, path, monk
 
 def test_a_module_is_traced_to_its_package():
     assert provenance._package("_pytest") == "pytest"
+
+
+def test_a_file_of_another_kind_is_sent_to_its_own_function(model, path):
+    model.save(path)
+    (spec := path.with_suffix(".json")).write_text(model.spec.to_json())
+    for slip, argument, advice in [
+        (gn.compile, path, "gn.load"),
+        (gn.load, spec, "gn.compile"),
+        (gn.Model, spec, "gn.compile"),
+        (model.save, path.with_suffix(".onnx"), "to_onnx"),
+    ]:
+        with pytest.raises(gn.GraphnetError, match=advice):
+            slip(argument)
