@@ -125,7 +125,7 @@ class Encoding(Options):
         self, table: Table, inputs: Mapping[str, Dims]
     ) -> tuple[dict[str, tuple[Array, Place]], dict[str, str]]:
         """The inputs; and by column, a remark on the cells that were missing or unknown."""
-        table.require(self.feature_names)
+        table.require(self.feature_names, "The model needs each column that it has learnt from.")
         self.require_width(table, sum(map(prod, inputs.values())))
         readings = [column.read(table) for column in self.features]
         dtype = np.float32 if self.changes_inputs else np.float64  # the same bits as in an array

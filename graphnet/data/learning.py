@@ -72,6 +72,11 @@ class Lesson:
     def _is_one_column(self) -> bool:
         return self._answers is not None and prod(self._answers.values.shape[1:]) == 1
 
+    @property
+    def _awaits_images(self) -> bool:
+        is_open = all(each.shape == "auto" for each in self._spec.inputs.values())
+        return is_open and any(node.op == "conv2d" for node in self._spec.nodes[:1])
+
     def _read_answers(self) -> Answers | None:
         y = self._source.y
         if isinstance(y, Mapping) and len(y) == 1:
@@ -119,6 +124,11 @@ class Lesson:
     def _table_encoding(self, table: Table, graph: Graph | None) -> Encoding:
         options, y = self._options, self._source.y
         target = y if isinstance(y, str) else options.target
+        if self._awaits_images:
+            raise DataError(
+                f"{table.title} is a table, but the spec takes images. Start from "
+                "`graphnet new tabular`; or, if the columns are pixels, state the input's shape."
+            )
         table.require([*options.ignore, *options.columns])
         encoding = Encoding().verbatim(table, target, options.ignore)
         features, left_out = self._rules(self._survey(table), encoding.feature_names, graph)

@@ -7,6 +7,7 @@ from graphnet.errors import DataError
 from graphnet.graph import Target
 
 _SUM_TOLERANCE = 2e-3  # admits probabilities that were stored as float16
+_FLATTEN = " For one class a row, add a flatten node; for images, start from `graphnet new images`."
 
 
 def checked_target(array: Array, target: Target, what: str, place: Place) -> Array:
@@ -33,9 +34,10 @@ def _checked_classes(array: Array, target: Target, what: str, place: Place) -> A
         require(abs(sums - 1) <= _SUM_TOLERANCE, sums.round(6), place, rule)
         return array
     if given not in (positions, (*positions, 1)):
+        hint = _FLATTEN if positions and not given else ""
         raise DataError(
             f"{what} has shape {list(array.shape)}, but the model needs class numbers "
-            f"{with_rows(positions)} or probabilities {with_rows(target.dims)}."
+            f"{with_rows(positions)} or probabilities {with_rows(target.dims)}.{hint}"
         )
     labels = array.reshape(len(array), *positions)
     rule = f"is not a class of {target.node!r}, whose classes are 0 to {count - 1}"

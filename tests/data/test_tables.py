@@ -116,7 +116,7 @@ def test_day_or_month_first_is_never_guessed():
 def test_columns_match_by_name(csv, trained):
     assert trained.inputs(csv("b,a,id\n1,2,x\n")).inputs["x"].tolist() == [[2, 1]]
     assert trained.inputs(csv("B ,A\n1,2\n")).inputs["x"].tolist() == [[2, 1]]
-    with pytest.raises(DataError, match="no column 'b'"):
+    with pytest.raises(DataError, match=r"no column 'b'\. The model needs each"):
         trained.inputs(csv("a\n1\n"))
 
 

@@ -6,6 +6,7 @@ import weakref
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
+from difflib import get_close_matches
 from functools import cache, cached_property
 from itertools import islice
 from pathlib import Path
@@ -82,12 +83,15 @@ class Table:
         alike = [name] if name in self._positions else self._by_key.get(cells.name_key(name), [])
         return alike[0] if len(alike) == 1 else None
 
-    def require(self, names: Collection[str]) -> list[str]:
-        """The table's own spelling of each name."""
+    def require(self, names: Collection[str], why: str = "") -> list[str]:
+        """The table's own spelling of each name. `why` says so if no other column would do."""
         found = {name: self.find(name) for name in names}
         if missing := [name for name, own in found.items() if own is None]:
             listed = ", ".join(map(repr, missing[:5])) + (", ..." if len(missing) > 5 else "")
-            hint = suggest(missing[0], set(self.names) - set(found.values()) or self.names)
+            others = set(self.names) - set(found.values())
+            hint = suggest(missing[0], others or self.names)
+            if why and not get_close_matches(missing[0], others):
+                hint = why
             if not self.has_header:
                 hint = f"It has no header, so its columns are {self.names[0]} to {self.names[-1]}."
             raise DataError(f"{self.title} has no column {listed}. {hint}")
