@@ -97,6 +97,7 @@ class Pass(Plugin):
     kind = "pass"
     reserved_keys = frozenset({"pass"})
     stages: ClassVar = ("edit_graph", "edit_gradients", "prepare_model", "edit_model")
+    needs_targets: ClassVar[bool] = True  # If not, `apply` takes an array of inputs alone.
 
     nodes: tuple[str, ...] | None = Field(None, description="Names or globs to narrow it to.")
 

@@ -273,6 +273,8 @@ class Model:
     ) -> Model:
         """A new model, made by running a pass on this one."""
         entry, model = PassSpec.of(name, **options), self.copy()
+        if isinstance(x, np.ndarray) and y is None and not entry.plugin.needs_targets:
+            x = model.core.intake.inputs(x)
         progress = self._shows_progress(progress)
         return apply_pass(
             model, entry, gather_examples(model.core, x, y, None, validation, progress)

@@ -16,6 +16,8 @@ from graphnet_passes.structure import followers, hidden_layers
 class Pretrain(gn.Pass):
     """Trains each hidden layer in turn as an autoencoder, on what the layers before it give."""
 
+    needs_targets = False
+
     epochs: gn.Count = Field(10, description="For each layer.")
     lr: float = Field(0.003, gt=0, description="The learning rate of Adam, which trains them.")
 

@@ -10,6 +10,8 @@ from graphnet_passes.structure import select_ops
 class RecalibrateBatchNorm(gn.Pass):
     """Gives each batch norm the mean and variance of what it reads at inference."""
 
+    needs_targets = False
+
     def edit_model(self, model: gn.Model, data: gn.Examples) -> gn.Model:
         train, graph = data.require(), model.layers
         norms = [

@@ -51,3 +51,9 @@ def test_in_a_spec_it_runs_once_before_the_first_step():
     by_hand = build(TWO_LAYERS).apply("pretrain", *data, epochs=2)
     assert model.fit(*data, epochs=2).loss == by_hand.fit(*data, epochs=2).loss
     assert not model.spec.passes
+
+
+def test_it_needs_no_targets():
+    model, x = build(TWO_LAYERS), rows(40, 4)
+    alone, labelled = (model.apply("pretrain", x, y, epochs=1) for y in (None, x))
+    np.testing.assert_equal(dict(alone.weights), dict(labelled.weights))

@@ -23,7 +23,7 @@ def test_each_norm_gets_the_statistics_of_what_it_then_reads(nodes, shape, layer
     monkeypatch.setattr(statistics, "_VALUES_AT_ONCE", 30)  # many pieces, of unequal size
     x = np.sort(rows(53, *shape), axis=0)
     model = scrambled(build(nodes, "batch_norm", "dropout", shape=shape))
-    result = model.apply("recalibrate_batch_norm", x, rows(53, 4))
+    result = model.apply("recalibrate_batch_norm", x)
     for layer, values in result.activations(x, layers).items():
         columns = values.reshape(-1, 4)
         assert_same(result.weights[f"{layer}_norm.running_mean"], columns.mean(0))
