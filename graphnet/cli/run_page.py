@@ -69,7 +69,8 @@ def _training(history: History) -> Iterator[Section]:
 
 
 def _answers(core: Core, head: Head, parts: Holdout) -> Section:
-    data = parts.judged.take(slice(max(_MOST_ANSWERS // prod(head.dims), 1)))
+    judged = core.intake.examples(parts.judged)  # without the features that were pruned
+    data = judged.take(slice(max(_MOST_ANSWERS // prod(head.dims), 1)))
     text = f"On {parts.description}."
     if data.rows < parts.judged.rows:
         text = f"On the first {data.rows:,} of {parts.description}."
@@ -126,7 +127,7 @@ def _pass_report(model: Model) -> Iterator[Section]:
 def _pruning_sentence(report: Report) -> str:
     goal, asked, reached = (cell_text(report.summary[key]) for key in ("goal", "asked", "reached"))
     level, rounds = report.summary["level"], counted(len(report.rows) - 1, "round")
-    return f"Removed {level}s in {rounds}. Asked: {goal} {asked}. Reached: {reached}."
+    return f"Removed {level}s in {rounds}, until {goal} was {reached} ({asked} was asked for)."
 
 
 def _graph(model: Model) -> Section:
@@ -137,6 +138,8 @@ def _graph(model: Model) -> Section:
         text = "It is too large to show here: draw it with graphnet render."
     elif report and "saliency" in report.details:
         text = "On the right, the weights that pruning has left, by their saliency."
+        if model.masks:
+            text += " The counts on the left include the masked weights."
         pictures.append(lay_out(draw_saliency(graph, report.model_dump()), "svg").decode())
     return Section("Graph", text, pictures=pictures, folded=[("The spec", model.spec.to_json())])
 

@@ -56,3 +56,9 @@ def test_a_regression_has_residuals_and_trouble_is_pointed_out(run):
 )
 def test_a_bad_path_is_found_before_the_data_is_read(run, flags, cause):
     assert run(f"train net.json absent.csv {flags}").refused(cause)
+
+
+def test_the_answers_are_charted_after_features_are_pruned(run):
+    write_spec(passes=[{"pass": "obd", "level": "feature", "retrain_epochs": 0}])
+    assert run("train net.json pets.csv --epochs 2 --report run.html").status == 0
+    assert "Confusion matrix" in Page("run.html").texts
