@@ -118,7 +118,7 @@ def test_the_schedule_spends_all_steps_and_slows_toward_the_end(count, steps):
 
 
 def test_a_deeper_cut_gets_more_rounds_and_more_training():
-    efforts = [Effort.for_cut(share, epoch_steps=400) for share in (0.9, 0.5, 0.1, 0.01)]
+    efforts = [Effort.for_cut(share, 400, least_round_steps=1) for share in (0.9, 0.5, 0.1, 0.01)]
     assert (np.diff(efforts, axis=0) > 0).all()
 
 

@@ -107,7 +107,9 @@ class Pruning:
         if self._goal == "max_drop":
             rounds, steps = Effort.for_search(options.rounds, epoch_steps)
         else:
-            rounds, steps = Effort.for_cut(self._share_left, epoch_steps)
+            rounds, steps = Effort.for_cut(
+                self._share_left, epoch_steps, self._level.least_round_steps
+            )
         if options.retrain_epochs is not None:
             steps = options.retrain_epochs * epoch_steps
         if self._goal == "max_drop":

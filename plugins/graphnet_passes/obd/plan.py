@@ -20,11 +20,12 @@ class Effort(NamedTuple):
     steps: int
 
     @classmethod
-    def for_cut(cls, share_left: float, epoch_steps: int) -> Self:
+    def for_cut(cls, share_left: float, epoch_steps: int, least_round_steps: int) -> Self:
         """Each halving is harder to recover from than the one before."""
         halvings = -log2(share_left)
         epochs = 4 + 1.5 * halvings**2
-        return cls(ceil(6 * halvings), ceil(max(epochs * epoch_steps, _STEPS_A_HALVING * halvings)))
+        steps = max(epochs * epoch_steps, _STEPS_A_HALVING * halvings)
+        return cls(ceil(min(6 * halvings, steps / least_round_steps)), ceil(steps))
 
     @classmethod
     def for_search(cls, tries: int | None, epoch_steps: int) -> Self:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -16,6 +16,8 @@ _PLENTY = 256  # with this many weights left in each array, a path through them 
 
 @dataclass(frozen=True)
 class Weights:
+    least_round_steps: ClassVar[int] = 1
+
     arrays: tuple[str, ...]
 
     @classmethod
