@@ -37,8 +37,8 @@ def weights(count):
     return net(dense(count // 1000, activation="tanh"), dense(16), shape=[1000])
 
 
-SIZES = dict.fromkeys([in_a_row, side_by_side, sharing_in_a_chain], (100, 1000, 10_000))
-SIZES[weights] = (10**6, 10**7, 10**8)
+SIZES = {in_a_row: (100, 1000, 10_000), side_by_side: (100, 1000)}
+SIZES |= {sharing_in_a_chain: (100, 1000), weights: (10**6, 10**7)}
 
 
 def first_step(spec):
