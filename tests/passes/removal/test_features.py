@@ -107,6 +107,16 @@ def test_a_feature_that_others_explain_goes_first_and_is_made_up_for(blind):
     np.testing.assert_allclose(small.predict(x), blind.predict(x), atol=1e-2)
 
 
+def test_a_feature_is_ranked_by_what_its_weights_do_together():
+    """Feature 0 has the one large weight, but the small ones of feature 1 add up to more."""
+    model = build([dense("h", units=4), dense("y", units=1)], shape=[2])
+    model.set_weights({"h.weight": [[3, 0, 0, 0], [1, 1, 1, 1]], "y.weight": np.ones((4, 1))})
+    x = np.array(list(product([9, 11], repeat=2)) * 250)
+    ranking = cut(model, x, model.predict(x), 0).report.summary["ranking"]
+    assert [row["feature"] for row in ranking] == ["1", "0"]
+    assert [row["saliency"] for row in ranking] == pytest.approx([4**2, 3**2], rel=1e-3)
+
+
 def test_an_image_loses_channels():
     model = scrambled(build([node("y", "conv2d", filters=2, kernel=2)], shape=[3, 3, 2]))
     model.set_weights({"y.weight": model.weights["y.weight"] * [[0], [1]]})

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 import graphnet as gn
+from graphnet_passes.obd.removal.ablation import raised_to_measured
+from graphnet_passes.obd.removal.ranking import Ranking
 from graphnet_passes.obd.removal.removal import Labels, Removal
 from graphnet_passes.statistics import Values
 from graphnet_passes.structure import is_hidden
@@ -49,6 +51,13 @@ class Features(Removal):
         if nodes is not None:
             raise gn.SpecError("features belong to inputs, not to nodes. Leave out `nodes`.")
         return _feature_labels(model)
+
+    def rank(
+        self, model: gn.Model, saliency: Values, sample: gn.Dataset | None, is_loss: bool
+    ) -> Ranking:
+        if is_loss and sample:
+            saliency = raised_to_measured(model, self.unit_map(model), saliency, sample)
+        return super().rank(model, saliency, sample, is_loss)
 
     def encoding(self, model: gn.Model, stays: Values) -> gn.Encoding:
         gone = [

@@ -1,0 +1,52 @@
+"""Measures what the loss gains when a feature is held at its mean.
+
+To lose a strong feature is no small step: its weights pull together, and confident answers, which
+have little curvature, turn wrong. So their saliencies can be ten times too low.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+import graphnet as gn
+from graphnet_passes.obd.removal.damage import summed
+from graphnet_passes.statistics import Values
+
+_ROWS_IN_ALL = 2**18
+_LEAST_ROWS = 128  # for each feature
+
+
+def raised_to_measured(
+    model: gn.Model, units: gn.UnitMap, saliency: Values, sample: gn.Dataset
+) -> Values:
+    """A feature's saliencies keep their proportions, and add up to at least its measured rise."""
+    predicted = summed(units, saliency)
+    scales = np.ones(units.count + 1)  # The last is for -1, which is no unit.
+    for unit, rise in _rises(model, units, sample):
+        if rise > predicted[unit] > 0:
+            scales[unit] = rise / predicted[unit]
+    raised = dict(saliency)
+    for name in saliency:
+        for owners in np.ix_(*units.along(name)):
+            raised[name] = raised[name] * scales[owners]
+    return raised
+
+
+def _rises(model: gn.Model, units: gn.UnitMap, sample: gn.Dataset) -> Iterator[tuple[int, float]]:
+    """Scaled from a feature's variance to its mean square, which is what saliency counts."""
+    rows = max(_ROWS_IN_ALL // units.count, _LEAST_ROWS)
+    sample = sample.take(slice(None, None, -(-sample.rows // rows)))
+    loss = model.evaluate(sample)["loss"]
+    for name, owners in units.layers.items():
+        if name in model.layers.index_bounds:  # Indices have no mean.
+            continue
+        given = np.asarray(sample.inputs[name], model.backend.dtype)
+        means = given.reshape(-1, len(owners)).mean(0)
+        seen = model.activations(sample, [name])[name].reshape(-1, len(owners)).astype(np.float64)
+        squares, variances = (seen**2).mean(0), seen.var(0)
+        for unit in np.unique(owners[(owners >= 0) & (variances > 0)]):
+            own = owners == unit
+            held = replace(sample, inputs=sample.inputs | {name: np.where(own, means, given)})
+            rise = model.evaluate(held)["loss"] - loss
+            yield unit, rise * squares[own].sum() / variances[own].sum()
