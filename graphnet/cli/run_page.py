@@ -132,7 +132,7 @@ def _pruning_sentence(report: Report) -> str:
 
 def _graph(model: Model) -> Section:
     graph, report = model.layers, model.report
-    picture, text = preview(graph), ""
+    picture, text = preview(graph, model.masks), ""
     pictures = [picture] if picture else []
     if not picture:
         text = "It is too large to show here: draw it with graphnet render."

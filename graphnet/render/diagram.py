@@ -6,6 +6,7 @@ from typing import Any, Literal, TypeAlias
 
 from graphnet.graph import Graph
 from graphnet.graph.signatures import plural
+from graphnet.ir import Array
 from graphnet.render.blocks import find_blocks, repeats
 from graphnet.render.labels import FAINT_INK, card, options_text, shape_text, title
 from graphnet.spec import Node
@@ -22,6 +23,8 @@ LOOKS = {
 }
 
 # The first three have the same widths, so that a picture still fits on another machine.
+Masks: TypeAlias = Mapping[str, Array]
+
 _FONT = "Arial,Liberation Sans,Helvetica,DejaVu Sans,sans-serif"
 _HEAVY = "8"
 _FRAME = {"style": "rounded,filled", "fillcolor": "#faf8fe", "color": "#b9a8e0", "labeljust": "l"}
@@ -50,7 +53,11 @@ class Diagram:
         twin: Graph | None = None,
         blocks: Blocks | None = None,
         knows_loss: bool = True,
+        masks: Masks = {},
     ):
+        self._masked = Counter[str]()
+        for name, mask in masks.items():
+            self._masked[graph.arrays[name].node] += mask.size - int(mask.sum())
         self._graph, self._twin, self._knows_loss = graph, twin or graph, knows_loss
         self._blocks = find_blocks(graph)
         self._folds = blocks == "folded" or (blocks is None and len(graph.nodes) > _MOST_OPEN_NODES)
@@ -184,7 +191,10 @@ class Diagram:
 
     def _parameters(self, nodes: list[Node]) -> str:
         count = _count(self._graph, nodes)
-        return plural(count, "parameter") if count == _count(self._twin, nodes) else "? parameters"
+        if count != _count(self._twin, nodes):
+            return "? parameters"
+        masked = sum(self._masked[node.name] for node in nodes)
+        return f"{count - masked:,} of " * bool(masked) + plural(count, "parameter")
 
     def _shape(self, name: str) -> str:
         return shape_text(map(_agreed, self._graph.shapes[name], self._twin.shapes[name]))

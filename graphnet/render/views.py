@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 from graphnet.compiler import Schedule
 from graphnet.errors import SpecError
 from graphnet.graph import Graph, sketch
-from graphnet.render.diagram import Blocks, Diagram
+from graphnet.render.diagram import Blocks, Diagram, Masks
 from graphnet.render.files import lay_out, write_dot
 from graphnet.render.saliency import saliency_looks
 from graphnet.render.schedule import schedule_dot
@@ -18,8 +18,10 @@ Destination: TypeAlias = str | PathLike[str] | None
 _MOST_BOXES = 300  # in a picture that nobody has asked for by name; more are slow to lay out
 
 
-def draw(subject: Graph | Spec, path: Destination = None, blocks: Blocks | None = None) -> str:
-    return write_dot(_diagram(subject, blocks).to_dot(), path)
+def draw(
+    subject: Graph | Spec, path: Destination = None, blocks: Blocks | None = None, masks: Masks = {}
+) -> str:
+    return write_dot(_diagram(subject, blocks, masks).to_dot(), path)
 
 
 def draw_schedule(graph: Graph, schedule: Schedule, path: Destination = None) -> str:
@@ -33,16 +35,16 @@ def draw_saliency(graph: Graph, report: Mapping[str, Any], path: Destination = N
     return write_dot(Diagram(graph, blocks="open").to_dot(looks, summary), path)
 
 
-def preview(subject: Graph | Spec) -> str | None:
+def preview(subject: Graph | Spec, masks: Masks = {}) -> str | None:
     """SVG for a notebook or a page; None for a graph that is too large, or a faulty spec."""
     try:
-        diagram = _diagram(subject, None)
+        diagram = _diagram(subject, None, masks)
     except SpecError:
         return None
     return lay_out(diagram.to_dot(), "svg").decode() if diagram.boxes <= _MOST_BOXES else None
 
 
-def _diagram(subject: Graph | Spec, blocks: Blocks | None) -> Diagram:
+def _diagram(subject: Graph | Spec, blocks: Blocks | None, masks: Masks) -> Diagram:
     if isinstance(subject, Graph):
-        return Diagram(subject, blocks=blocks)
+        return Diagram(subject, blocks=blocks, masks=masks)
     return Diagram(*sketch(subject), blocks=blocks, knows_loss=subject.loss != "auto")

@@ -101,9 +101,10 @@ def render(
     if blocks and view != "graph":
         raise GraphnetError('only the view "graph" can fold or open blocks.')
     match view:
-        case "graph":
-            drawn = subject.layers if isinstance(subject, Model) else load_spec(subject)
-            return draw(drawn, path, blocks)
+        case "graph" if isinstance(subject, Model):
+            return draw(subject.layers, path, blocks, subject.masks)
+        case "graph" if not isinstance(subject, Model):
+            return draw(load_spec(subject), path, blocks)
         case "schedule":
             model = subject if isinstance(subject, Model) else compile(subject)
             return draw_schedule(model.layers, model.schedule, path)

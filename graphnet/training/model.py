@@ -336,7 +336,7 @@ class Model:
         return self.backend.ranks.is_first and (is_watched() if asked is None else asked)
 
     def _repr_svg_(self) -> str | None:
-        return preview(self.layers)
+        return preview(self.layers, self.masks)
 
     def _examples(self, x: object, y: object, row_weights: object, part: Part = "train") -> Dataset:
         require_loss(self.core.graph)

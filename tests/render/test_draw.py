@@ -1,8 +1,10 @@
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 from pygraphviz import AGraph
 
+import graphnet as gn
 from graphnet import GraphnetError
 from graphnet.graph import build_graph
 from graphnet.render import draw
@@ -21,6 +23,12 @@ def test_the_picture_tells_ops_shapes_parameters_and_losses(tmp_path):
     assert expected | {"units=300 · 1,500 parameters"} <= {
         text.strip() for text in texts(graph, tmp_path)
     }
+
+
+def test_a_pruned_model_shows_what_is_left():
+    model = gn.compile(net(dense("h", 3), dense("out", 2), shape=[4]))
+    model.set_masks({"h.weight": np.eye(4, 3, dtype=bool)})
+    assert all(text in gn.render(model) for text in ["6 of 15 param", "14 of 23 param", " 8 param"])
 
 
 def test_inserted_nodes_are_set_apart():
