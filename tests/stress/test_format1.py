@@ -29,6 +29,8 @@ def test_a_spec_means_the_same_network():
 def test_training_goes_on_with_the_saved_optimizer():
     model = load("trained")
     assert_predicts(model, IMAGES, "trained")
+    # Ahead of a batch norm its gradient is only rounding, which Adam would make a step of.
+    model.set_masks({"stack/0/mix.bias": np.zeros(2)})
     model.step(IMAGES, LABELS)
     assert_predicts(model, IMAGES, "after_a_step")
 

@@ -33,8 +33,9 @@ def folded(call: Call, allowed: int) -> list[Array]:
     _require_modest(call, arrays, allowed)
     call.unread.clear()
     # Given a bare node, the evaluator would take it to be of the newest opset.
-    ends = (map(onnx.helper.make_empty_tensor_value_info, x) for x in (arrays, call.node.output))
-    graph = onnx.helper.make_graph([call.node], "constants", *map(list, ends))
+    untyped = onnx.helper.make_empty_tensor_value_info
+    inputs, outputs = list(map(untyped, arrays)), list(map(untyped, call.node.output))
+    graph = onnx.helper.make_graph([call.node], "constants", inputs, outputs)
     evaluator = ReferenceEvaluator(graph, opsets={call.node.domain: call.opset})
     with np.errstate(all="ignore"):
         return [np.asarray(result) for result in evaluator.run(None, arrays)]
