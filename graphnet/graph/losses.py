@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from graphnet.graph.graph import Graph
 
 _RESHAPING = ("identity", "linear", "reshape", "flatten")
+_MOVING = (*_RESHAPING, "concat", "slice", "transpose", "dropout")
 
 
 class Target(NamedTuple):
@@ -104,17 +105,29 @@ def _input_fault(graph: Graph, trace: Trace, loss: LossSpec) -> str | None:
             f"those of the {last} in {maker.name!r}. Reshape before that, or not at all."
         )
     if plugin.takes_logits_of and last not in plugin.takes_logits_of:
-        fitting = [name for name, each in registered(Loss).items() if last in each.takes_logits_of]
-        if fitting:
-            return (
-                f"{loss.op!r} needs logits, but {node.name!r} has been through {last!r}. "
-                f"Remove that, or use {fitting[0]!r}."
-            )
+        for op in _ops_behind(graph, node):
+            fits = [name for name, each in registered(Loss).items() if op in each.takes_logits_of]
+            if fits:
+                other = "apply it last" if loss.op in fits else f"use {fits[0]!r}"
+                return (
+                    f"{loss.op!r} needs logits, but {node.name!r} has been through {op!r}. "
+                    f"Remove that, or {other}."
+                )
     try:
         _try_forward(plugin, operand)
     except SpecError as error:
         return f"{sentence(str(error))} It reads {node.name!r} {describe(operand.shape)}."
     return None
+
+
+def _ops_behind(graph: Graph, node: Node) -> Iterator[str]:
+    """Those that computed the node's values, where the nodes since then have only moved them."""
+    reached = {node.name}
+    for each in reversed(graph.nodes):
+        if each.name in reached and each.op in _MOVING and not each.activation:
+            reached.update(each.inputs)
+        elif each.name in reached:
+            yield last_op(each)
 
 
 def _try_forward(loss: Loss, prediction: Tensor) -> None:

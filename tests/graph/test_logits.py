@@ -28,3 +28,9 @@ def test_classes_must_stay_on_the_last_axis():
     nodes = [dense("z", activation="softmax"), node("y", "flatten")]
     with pytest.raises(gn.SpecError, match="'y' has reshaped those of the softmax in 'z'"):
         build(nodes, shape=[3, 2], loss={"op": "cross_entropy"})
+
+
+def test_probabilities_that_were_joined_are_refused():
+    heads = [dense(name, "x", units=1, activation="sigmoid") for name in "ab"]
+    with pytest.raises(gn.SpecError, match=r"'y' has been through 'sigmoid'.*apply it last"):
+        build([*heads, node("y", "concat", "a", "b")], loss={"op": "binary_cross_entropy"})
