@@ -23,8 +23,6 @@ LOOKS = {
 }
 
 # The first three have the same widths, so that a picture still fits on another machine.
-Masks: TypeAlias = Mapping[str, Array]
-
 _FONT = "Arial,Liberation Sans,Helvetica,DejaVu Sans,sans-serif"
 _HEAVY = "8"
 _FRAME = {"style": "rounded,filled", "fillcolor": "#faf8fe", "color": "#b9a8e0", "labeljust": "l"}
@@ -53,7 +51,7 @@ class Diagram:
         twin: Graph | None = None,
         blocks: Blocks | None = None,
         knows_loss: bool = True,
-        masks: Masks = {},
+        masks: Mapping[str, Array] = {},
     ):
         self._masked = Counter[str]()
         for name, mask in masks.items():

@@ -7,7 +7,8 @@ from typing import Any, TypeAlias
 from graphnet.compiler import Schedule
 from graphnet.errors import SpecError
 from graphnet.graph import Graph, sketch
-from graphnet.render.diagram import Blocks, Diagram, Masks
+from graphnet.ir import Array
+from graphnet.render.diagram import Blocks, Diagram
 from graphnet.render.files import lay_out, write_dot
 from graphnet.render.saliency import saliency_looks
 from graphnet.render.schedule import schedule_dot
@@ -19,7 +20,10 @@ _MOST_BOXES = 300  # in a picture that nobody has asked for by name; more are sl
 
 
 def draw(
-    subject: Graph | Spec, path: Destination = None, blocks: Blocks | None = None, masks: Masks = {}
+    subject: Graph | Spec,
+    path: Destination = None,
+    blocks: Blocks | None = None,
+    masks: Mapping[str, Array] = {},
 ) -> str:
     return write_dot(_diagram(subject, blocks, masks).to_dot(), path)
 
@@ -35,7 +39,7 @@ def draw_saliency(graph: Graph, report: Mapping[str, Any], path: Destination = N
     return write_dot(Diagram(graph, blocks="open").to_dot(looks, summary), path)
 
 
-def preview(subject: Graph | Spec, masks: Masks = {}) -> str | None:
+def preview(subject: Graph | Spec, masks: Mapping[str, Array] = {}) -> str | None:
     """SVG for a notebook or a page; None for a graph that is too large, or a faulty spec."""
     try:
         diagram = _diagram(subject, None, masks)
@@ -44,7 +48,7 @@ def preview(subject: Graph | Spec, masks: Masks = {}) -> str | None:
     return lay_out(diagram.to_dot(), "svg").decode() if diagram.boxes <= _MOST_BOXES else None
 
 
-def _diagram(subject: Graph | Spec, blocks: Blocks | None, masks: Masks) -> Diagram:
+def _diagram(subject: Graph | Spec, blocks: Blocks | None, masks: Mapping[str, Array]) -> Diagram:
     if isinstance(subject, Graph):
         return Diagram(subject, blocks=blocks, masks=masks)
     return Diagram(*sketch(subject), blocks=blocks, knows_loss=subject.loss != "auto")
