@@ -14,8 +14,8 @@ from graphnet.ir import ROWS, Dims, Tensor, ancestors, apply, constant
 from graphnet.ir.frame import Frame
 from graphnet.math import broadcast_to
 from graphnet.plugin import Context, Declaration, Op, lookup
-from graphnet.training.arrays import Values
-from graphnet.training.comparison import TOLERANCES
+from graphnet.training.inspection.comparison import TOLERANCES
+from graphnet.training.state.arrays import Values
 
 __all__ = ["check_op"]
 

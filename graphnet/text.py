@@ -1,6 +1,6 @@
 """Plain-text tables, and the pieces of text that go in them."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 
 def format_table(
@@ -13,6 +13,32 @@ def format_table(
         if any(cells)
     ]
     return "\n".join("  ".join(cells).rstrip() for cells in zip(*columns, strict=True))
+
+
+def format_records(rows: Sequence[Mapping[str, object]]) -> str:
+    columns = list(dict.fromkeys(key for row in rows for key in row))
+    return format_table(columns, ([cell_text(row.get(key)) for key in columns] for row in rows))
+
+
+def cell_text(value: object) -> str:
+    match value:
+        case None:
+            return "-"
+        case bool():
+            return "yes" if value else "no"
+        case int():
+            return f"{value:,}" if value > 9999 else str(value)
+        case float():
+            return f"{value:.4g}"
+        case list():
+            return ", ".join(map(cell_text, value))
+        case dict():
+            return ", ".join(f"{key} {cell_text(entry)}" for key, entry in value.items())
+    return str(value)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def printable(text: str) -> str:

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from graphnet.backends import cuda
+from graphnet.backends.cores import own_cores
 from graphnet.backends.executable import Executable, Interpreter
 from graphnet.backends.llvm import MAX_THREADS, NativeExecutable
-from graphnet.backends.llvm.cores import own_cores
 from graphnet.backends.memory import Memory, aligned_zeros
 from graphnet.backends.mpi import MpiRanks, SharedExecutable, ranks_of
 from graphnet.backends.ranks import Ranks

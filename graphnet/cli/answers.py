@@ -10,15 +10,16 @@ import numpy as np
 import typer
 
 from graphnet.cli.destinations import check_result_path
-from graphnet.cli.display import counted, metric_cells, note, show_json, show_table
+from graphnet.cli.display import metric_cells, note, show_json, show_table
 from graphnet.cli.options import BackendName, Data, Json, ModelFile, Plugins, Target, Threads
 from graphnet.cli.ranks import load_on_ranks
 from graphnet.data import Dataset, Source, Table
 from graphnet.data.arrays import Array
 from graphnet.errors import DataError
+from graphnet.text import counted
 from graphnet.training import Model, load
-from graphnet.training.inference import classes_of, predictions
-from graphnet.training.programs import require_loss
+from graphnet.training.running.inference import classes_of, predictions
+from graphnet.training.state.programs import require_loss
 
 # What a spreadsheet would run as a formula. A signed number, or a sign alone, is harmless.
 _FORMULA = re.compile(r"(?![-+][\d.,]*([eE][-+]?\d+)?\Z)[=+\-@\t\r]")

@@ -7,11 +7,10 @@ import typer
 
 from graphnet.cli.display import show_json, show_table
 from graphnet.cli.options import Json, Plugins
-from graphnet.plugin import Criterion, Initializer, Loss, Op, Optimizer, Pass, Plugin, registered
+from graphnet.plugin import Plugin, registered
+from graphnet.plugin.kinds import KINDS
 from graphnet.spec import json_schema
 from graphnet.templates import TEMPLATES, template
-
-_KINDS: list[type[Plugin]] = [Op, Loss, Optimizer, Initializer, Pass, Criterion]
 
 
 def new(
@@ -36,7 +35,7 @@ def schema(json: Json = False, plugin: Plugins = None) -> None:
 
 def plugins(json: Json = False, plugin: Plugins = None) -> None:
     """List the ops, losses, optimizers, initializers, passes and pruning criteria."""
-    listing = {kind.kind: list(map(_entry, registered(kind).values())) for kind in _KINDS}
+    listing = {kind.kind: list(map(_entry, registered(kind).values())) for kind in KINDS}
     if json:
         show_json(listing)
         return

@@ -44,9 +44,5 @@ def metric_cells(metrics: Mapping[str, float]) -> list[str]:
     ]
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def _styled(text: str, colour: str | None) -> str:
     return typer.style(text, fg=None if os.environ.get("NO_COLOR") else colour, bold=True)

@@ -7,16 +7,17 @@ from pathlib import Path
 from graphnet import training
 from graphnet.backends import Backend
 from graphnet.backends.mpi import launched_ranks
-from graphnet.cli.display import counted, note
+from graphnet.cli.display import note
 from graphnet.cli.reading import show_reading
 from graphnet.data import Dataset, Source
 from graphnet.errors import DataError
 from graphnet.graph import sketch
 from graphnet.spec import DataSpec, Spec
+from graphnet.text import counted
 from graphnet.training import Model
-from graphnet.training.core import DEFAULT_SHARE
-from graphnet.training.lessons import open_for
-from graphnet.training.programs import require_loss
+from graphnet.training.fitting.lessons import open_for
+from graphnet.training.state.core import DEFAULT_SHARE
+from graphnet.training.state.programs import require_loss
 
 _FEWEST_ROWS_TO_SPLIT = 10
 

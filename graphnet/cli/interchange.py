@@ -7,9 +7,10 @@ import typer
 
 from graphnet import training
 from graphnet.cli.destinations import check_result_path, model_paths
-from graphnet.cli.display import counted, note, show_json
+from graphnet.cli.display import note, show_json
 from graphnet.cli.options import Force, Json, ModelFile, ModelOut, Plugins
 from graphnet.errors import GraphnetError
+from graphnet.text import counted
 
 _NUMBERS = "N[,N...]"
 

@@ -9,9 +9,10 @@ from graphnet import training
 from graphnet.cli.display import note
 from graphnet.errors import GraphnetError
 from graphnet.spec import Spec
-from graphnet.training import Checkpoints, files
-from graphnet.training.interrupts import INTERRUPTIONS
-from graphnet.training.run_record import RunRecord
+from graphnet.training import Checkpoints
+from graphnet.training.fitting.interrupts import INTERRUPTIONS
+from graphnet.training.fitting.run_record import RunRecord
+from graphnet.training.saving import files
 
 
 def resumed(spec: Spec, paths: Sequence[Path], has_length: bool) -> tuple[Spec, Path]:

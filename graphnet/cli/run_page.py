@@ -7,18 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from graphnet.cli.display import counted, metric_cells
+from graphnet.cli.display import metric_cells
 from graphnet.cli.holdout import Holdout
 from graphnet.data import Dataset
 from graphnet.render import answers, charts, curves, draw_saliency, preview
 from graphnet.render.figures import figure_svg
 from graphnet.render.files import lay_out, write_picture
 from graphnet.render.page import Section, Table, page
-from graphnet.training import History, Model, Report, health, inference
-from graphnet.training.core import Core
-from graphnet.training.fit import Callback
-from graphnet.training.heads import Head
-from graphnet.training.report import cell_text
+from graphnet.text import cell_text, counted
+from graphnet.training import History, Model, Report
+from graphnet.training.fitting.fit import Callback
+from graphnet.training.inspection import health
+from graphnet.training.running import inference
+from graphnet.training.state.core import Core
+from graphnet.training.state.heads import Head
 
 _EACH_EPOCH_UNTIL = 50  # From then on, gradients are measured ever more rarely.
 _MOST_ANSWERS = 2**22  # numbers, that the charts of the answers are made from

@@ -11,7 +11,7 @@ import typer
 
 from graphnet import training
 from graphnet.cli.destinations import check_result_path, latest_model_path, model_paths
-from graphnet.cli.display import counted, metric_cells, note, show_json, show_table
+from graphnet.cli.display import metric_cells, note, show_json, show_table
 from graphnet.cli.holdout import Holdout, compile_on, hold_out, parse_validation
 from graphnet.cli.options import (
     BackendName,
@@ -36,9 +36,10 @@ from graphnet.errors import DataError, GraphnetError
 from graphnet.render.figures import CHART_FORMATS
 from graphnet.render.files import format_of
 from graphnet.spec import DataSpec, PassSpec, Spec, load_spec
+from graphnet.text import counted
 from graphnet.training import Checkpoints, Model, is_model_file
-from graphnet.training.passes import EditsModel
-from graphnet.training.programs import require_loss
+from graphnet.training.fitting.passes import EditsModel
+from graphnet.training.state.programs import require_loss
 
 _CRITERIA = ("obd", "magnitude", "random")  # those that --curves compares
 # What a model is called before and after the passes that follow training.

@@ -11,7 +11,7 @@ from typing import Any
 
 from graphnet.errors import SpecError
 from graphnet.graph.outline import least_sizes, list_problems
-from graphnet.graph.signatures import input_counts, plural
+from graphnet.graph.signatures import input_counts
 from graphnet.spec import Block, InvalidSpec, Node, Problem, Spec
 from graphnet.spec.limits import (
     MAX_BULK,
@@ -24,6 +24,7 @@ from graphnet.spec.limits import (
 from graphnet.spec.placeholders import has_placeholder, substitute
 from graphnet.spec.problems import JsonPath, refuse
 from graphnet.spec.wording import suggest_key
+from graphnet.text import counted
 
 _MOST_BULK = MAX_BULK // 2  # leaves room for what passes add, so that a saved model loads
 _MOST_BULK_OF_ARGUMENT = 2**20  # Blocks that pass one on could double it at each level.
@@ -184,5 +185,5 @@ def _argument_problems(node: Node, block: Block) -> Iterator[Problem]:
         if not (unknown or key in node.arguments or key in block.defaults):
             yield Problem((), f"the key {key!r} is missing: the block {node.block!r} needs it.")
     if len(node.inputs) != len(block.inputs):
-        takes = f"the block {node.block!r} takes {plural(len(block.inputs), 'input')}"
+        takes = f"the block {node.block!r} takes {counted(len(block.inputs), 'input')}"
         yield Problem(("inputs",), f"{takes}, {list(block.inputs)}, but gets {list(node.inputs)}.")

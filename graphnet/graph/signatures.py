@@ -5,6 +5,7 @@ from inspect import Parameter, signature
 from typing import NamedTuple
 
 from graphnet.plugin import Op
+from graphnet.text import counted
 
 
 class InputCounts(NamedTuple):
@@ -17,16 +18,12 @@ class InputCounts(NamedTuple):
     def __str__(self) -> str:
         if self.most is None:
             return f"{self.least} or more inputs"
-        most = plural(self.most, "input")
+        most = counted(self.most, "input")
         return most if self.least == self.most else f"{self.least} to {most}"
 
 
 def input_counts(op: Op) -> InputCounts:
     return _counts(type(op))
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 @cache

@@ -120,3 +120,6 @@ class Criterion(Plugin):
         rng: np.random.Generator,
     ) -> NDArray[Any]:
         """What it costs to zero each entry of `weight`. `curvature()` is computed on demand."""
+
+
+KINDS: list[type[Plugin]] = [Op, Loss, Optimizer, Initializer, Pass, Criterion]

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal, TypeAlias
 
 from graphnet.graph import Graph
-from graphnet.graph.signatures import plural
 from graphnet.ir import Array
 from graphnet.render.blocks import find_blocks, repeats
 from graphnet.render.labels import FAINT_INK, card, options_text, shape_text, title
 from graphnet.spec import Node
+from graphnet.text import counted
 
 Blocks: TypeAlias = Literal["folded", "open"]
 
@@ -88,7 +88,7 @@ class Diagram:
 
     def _summary(self) -> str:
         graph = self._graph
-        summary = f"{plural(len(graph.nodes), 'node')}, {self._parameters(graph.nodes)}"
+        summary = f"{counted(len(graph.nodes), 'node')}, {self._parameters(graph.nodes)}"
         pending = ", ".join(entry.name for entry in graph.spec.passes)
         return f"{summary}; passes in training: {pending}" if pending else summary
 
@@ -192,7 +192,7 @@ class Diagram:
         if count != _count(self._twin, nodes):
             return "? parameters"
         masked = sum(self._masked[node.name] for node in nodes)
-        return f"{count - masked:,} of " * bool(masked) + plural(count, "parameter")
+        return f"{count - masked:,} of " * bool(masked) + counted(count, "parameter")
 
     def _shape(self, name: str) -> str:
         return shape_text(map(_agreed, self._graph.shapes[name], self._twin.shapes[name]))

@@ -6,11 +6,10 @@ from typing import Any
 
 from graphnet.compiler import Phase, Schedule, Step
 from graphnet.graph import Graph
-from graphnet.graph.signatures import plural
 from graphnet.ir import ROWS
 from graphnet.render.diagram import LOOKS, new_dot
 from graphnet.render.labels import card, shape_text
-from graphnet.text import shortened
+from graphnet.text import counted, shortened
 
 _WIDTH = "3.4"  # of a column, in inches
 # Each wire that crosses a row claims one spacing there, so the gap is made of many small ones.
@@ -51,7 +50,7 @@ def _add_grid(dot: Any, columns: dict[Phase, list[Step]], ids: dict[Step, str]) 
     height = max(map(len, columns.values()))
     rows: list[list[str]] = [[] for _ in range(height + 1)]
     for phase, steps in columns.items():
-        heading = card(str(phase), "", plural(len(steps), "step"))
+        heading = card(str(phase), "", counted(len(steps), "step"))
         dot.node(str(phase), heading, shape="plaintext", style="", group=str(phase))
         places = [(str(phase), 0)] + [
             (ids[step], 1 + round(number * (height - 1) / max(len(steps) - 1, 1)))
@@ -71,8 +70,8 @@ def _add_grid(dot: Any, columns: dict[Phase, list[Step]], ids: dict[Step, str]) 
 
 def _summary(schedule: Schedule) -> str:
     steps = schedule.forward + schedule.reverse
-    primitives = plural(sum(len(_primitives(step)) for step in steps), "primitive")
-    summary = f"{primitives} in {plural(len(steps), 'kernel')}. Filled boxes are fused groups"
+    primitives = counted(sum(len(_primitives(step)) for step in steps), "primitive")
+    summary = f"{primitives} in {counted(len(steps), 'kernel')}. Filled boxes are fused groups"
     if not schedule.reverse:
         return f"{summary}."
     return f"{summary}; dashes carry rows that are kept for the reverse pass."

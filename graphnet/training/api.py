@@ -12,15 +12,16 @@ from graphnet.errors import GraphnetError
 from graphnet.graph import build_graph
 from graphnet.render import Blocks, draw, draw_saliency, draw_schedule
 from graphnet.spec import SpecLike, load_spec
-from graphnet.training import files, saved
-from graphnet.training.comparison import Comparison, compare_backends, random_batch
-from graphnet.training.core import Core, initial_weights
-from graphnet.training.interchange import PerChannel, import_onnx
-from graphnet.training.lessons import graph_for, with_data
+from graphnet.training.fitting.lessons import graph_for, with_data
+from graphnet.training.inspection.comparison import Comparison, compare_backends
+from graphnet.training.inspection.profile import profile_steps
+from graphnet.training.inspection.rehearsal import random_batch
 from graphnet.training.model import Model
 from graphnet.training.pictures import pruning_report
-from graphnet.training.profile import profile_steps
-from graphnet.training.report import Report
+from graphnet.training.saving import files, saved
+from graphnet.training.saving.interchange import PerChannel, import_onnx
+from graphnet.training.state.core import Core, initial_weights
+from graphnet.training.state.report import Report
 
 
 def compile(

@@ -18,21 +18,23 @@ from graphnet.errors import DataError, ModelFileError, SpecError, suggest
 from graphnet.graph import Graph, build_graph
 from graphnet.render import preview
 from graphnet.spec import PassSpec, Spec, SpecLike
-from graphnet.training import files, health, inference, saved, steps
-from graphnet.training.arrays import ReadOnlyWeights, Values
-from graphnet.training.checkpoints import Checkpoints
-from graphnet.training.comparison import main_program, random_batch
-from graphnet.training.core import Core
-from graphnet.training.costs import Costs
-from graphnet.training.examples import gather_examples
-from graphnet.training.fit import Callback, Fit
-from graphnet.training.history import History
-from graphnet.training.interchange import export_onnx
-from graphnet.training.passes import apply_pass
-from graphnet.training.programs import require_loss
-from graphnet.training.progress import is_watched
-from graphnet.training.replay import Replay
-from graphnet.training.report import Report
+from graphnet.training.fitting.checkpoints import Checkpoints
+from graphnet.training.fitting.examples import gather_examples
+from graphnet.training.fitting.fit import Callback, Fit
+from graphnet.training.fitting.history import History
+from graphnet.training.fitting.passes import apply_pass
+from graphnet.training.fitting.progress import is_watched
+from graphnet.training.inspection import health
+from graphnet.training.inspection.costs import Costs
+from graphnet.training.inspection.rehearsal import main_program, random_batch
+from graphnet.training.running import inference, steps
+from graphnet.training.running.replay import Replay
+from graphnet.training.saving import files, saved
+from graphnet.training.saving.interchange import export_onnx
+from graphnet.training.state.arrays import ReadOnlyWeights, Values
+from graphnet.training.state.core import Core
+from graphnet.training.state.programs import require_loss
+from graphnet.training.state.report import Report
 
 if TYPE_CHECKING:
     import networkx as nx

@@ -7,8 +7,8 @@ from typing import Any, Literal
 from graphnet.errors import GraphnetError
 from graphnet.render import charts
 from graphnet.render.figures import write_figure
-from graphnet.training.files import PathName
 from graphnet.training.model import Model
+from graphnet.training.saving.files import PathName
 
 
 def plot(

@@ -17,7 +17,7 @@ import graphnet as gn
 from graphnet.backends import FRAMES
 from graphnet.backends.mpi import ranks_of
 from graphnet.backends.ranks import REHEARSAL
-from graphnet.training.steps import next_frame
+from graphnet.training.running.steps import next_frame
 
 from .report import duration, machine, print_table, times
 from .workloads import Workload, workloads

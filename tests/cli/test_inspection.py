@@ -8,7 +8,7 @@ import pytest
 from llvmlite import binding
 
 from graphnet.spec import json_schema
-from graphnet.training import comparison
+from graphnet.training.inspection import comparison
 from tests.cli.conftest import write_spec
 
 PLUGIN = """

@@ -10,8 +10,8 @@ import pytest
 import graphnet as gn
 from graphnet.backends import Backend, available_backends, cuda
 from graphnet.backends.cuda import blas, feeding
-from graphnet.training import batches
-from graphnet.training.costs import Costs
+from graphnet.training.fitting import batches
+from graphnet.training.inspection.costs import Costs
 from tests.cuda.emulation import cublas
 from tests.cuda.emulation.machine import machine as emulated
 from tests.schedules.agreement import assert_agree

@@ -18,8 +18,8 @@ import numpy as np
 import pytest
 
 import graphnet as gn
-from graphnet.training import files
-from graphnet.training.comparison import random_batch
+from graphnet.training.inspection.rehearsal import random_batch
+from graphnet.training.saving import files
 from tests.data.helpers import intake_for, write_idx
 from tests.stress.graphs import OPS, small_spec
 from tests.stress.isolation import ROOT, cap_memory

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import graphnet as gn
-from graphnet.training import files, loop
+from graphnet.training.fitting import loop
+from graphnet.training.saving import files
 from graphnet_passes.obd.loop import Pruning
 from tests.training.support import DROP, NORM, bits, blobs, build, classifier, line
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import graphnet as gn
-from graphnet.training import saved
+from graphnet.training.saving import saved
 from tests.training.support import NORM, blobs, build, classifier, line
 
 

@@ -8,7 +8,8 @@ from safetensors.numpy import load_file, save_file
 
 import graphnet as gn
 from graphnet.plugin import registry
-from graphnet.training import files, is_model_file, provenance
+from graphnet.training import is_model_file
+from graphnet.training.saving import files, provenance
 from tests.training.support import NORM, bits, blobs, build, classifier, line, slope
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import graphnet as gn
-from graphnet.training import batches
+from graphnet.training.fitting import batches
 from tests.training.support import DROP, NORM, bits, blobs, build, classifier, line, reloaded, slope
 
 # Every kind of state that a run can carry.

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import graphnet as gn
-from graphnet.training import files
+from graphnet.training.saving import files
 from tests.examples.helpers import SPECS
 from tests.training.support import bits, blobs, build, classifier
 from tests.training.test_files import rewrite

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from itertools import count, groupby
 
+from graphnet.backends.cuda.outputs import nest_tasks
 from graphnet.backends.cuda.packing import Region, pack
-from graphnet.backends.cuda.passes import nest_tasks
 from graphnet.backends.cuda.products import Gemm, divide, suits_cublas
 from graphnet.backends.cuda.source import Kernel, Source
 from graphnet.backends.cuda.task import Argument, Scratch, Task, guard_task

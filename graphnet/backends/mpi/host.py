@@ -6,8 +6,8 @@ import os
 from collections.abc import Sequence, Set
 from typing import TYPE_CHECKING
 
+from graphnet.backends.cores import keep_to_share, own_cores, usable_cores
 from graphnet.backends.cuda import load_cupy
-from graphnet.backends.llvm.cores import keep_to_share, own_cores, usable_cores
 from graphnet.errors import BackendError
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from graphnet.backends.llvm.cores import own_cores
+from graphnet.backends.cores import own_cores
 from graphnet.data.tables.layout import Layout, find_layout
 from graphnet.data.tables.text import DIALECT, SPREADSHEETS, copy_of_sheet, copy_of_text
 from graphnet.errors import DataError

@@ -1,0 +1,1 @@
+"""`fit`: its data, the loop, the stopping rules, checkpoints and waiting passes."""

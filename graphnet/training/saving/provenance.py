@@ -1,0 +1,67 @@
+"""Where a spec's plugins come from, so that a model file can say what to install."""
+
+from collections.abc import Iterable, Iterator
+from functools import cache
+from typing import NamedTuple
+
+from graphnet.errors import PluginError
+from graphnet.plugin import Initializer, Plugin, registered
+from graphnet.plugin.kinds import KINDS
+from graphnet.spec import Spec
+from graphnet.spec.arrays import is_by_array, read_init
+
+_BUILT_IN = ("graphnet", "graphnet_passes")
+
+
+class Origin(NamedTuple):
+    kind: str
+    name: str
+    module: str
+    package: str | None  # None for a script or a loose file
+
+
+def origins(spec: Spec) -> list[Origin]:
+    """Those of the plugins that do not come with graphnet."""
+    found = []
+    for plugin in dict.fromkeys(type(plugin) for plugin in _plugins_of(spec)):
+        root = plugin.__module__.partition(".")[0]
+        if root not in _BUILT_IN:
+            found.append(
+                Origin(plugin.kind, plugin.registered_as, plugin.__module__, _package(root))
+            )
+    return found
+
+
+def require_installed(needed: Iterable[Origin], source: str) -> None:
+    """Only looks names up: nothing that a file names is ever imported."""
+    known = {(kind.kind, name) for kind in KINDS for name in registered(kind)}
+    if missing := [_advice(origin) for origin in needed if origin[:2] not in known]:
+        raise PluginError(f"{source} needs {'; and '.join(missing)}.")
+
+
+def _plugins_of(spec: Spec) -> Iterator[Plugin]:
+    for entries in (spec.nodes, spec.losses, spec.passes, spec.train.optimizers):
+        yield from (entry.plugin for entry in entries)
+    for node in spec.nodes:
+        if activation := node.activation_plugin:
+            yield activation
+        for init in node.init.values() if is_by_array(node.init) else [node.init]:
+            if isinstance(init, str | dict) and isinstance(found := read_init(init), Initializer):
+                yield found
+
+
+@cache
+def _package(module: str) -> str | None:
+    from importlib.metadata import entry_points, packages_distributions
+
+    for entry in entry_points(group="graphnet.plugins"):
+        if entry.dist and entry.module.partition(".")[0] == module:
+            return entry.dist.name
+    return next(iter(packages_distributions().get(module, ())), None)
+
+
+def _advice(origin: Origin) -> str:
+    what = f"the {origin.kind} {origin.name!r}"
+    if origin.package:
+        return f"{what} of the package {origin.package!r}: install it, and import {origin.module!r}"
+    return f"{what}, which {origin.module!r} defined: import that first, or name it with --plugin"

@@ -1,0 +1,1 @@
+"""What one model holds: its arrays, counters and compiled programs."""
