@@ -1,4 +1,4 @@
-"""Finds the share of weights left at which skipping zeros pays: `python -m tests.benchmarks.sparse`.
+"""Finds the share of weights below which skipping zeros pays: `python -m tests.benchmarks.sparse`.
 
 One thread, by its own clock, so other work on the machine matters little.
 """

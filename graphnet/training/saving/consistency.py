@@ -35,8 +35,8 @@ def _counter_faults(graph: Graph, counters: Counters) -> Iterator[str]:
     for name, value in asdict(counters).items():
         if isinstance(value, int) and value >= NEVER:
             yield f"its count {name!r} is beyond any run"
-    if min(counters.run_steps, counters.run_epochs) < 0 or counters.row > counters.epoch_rows:
-        yield "its counts of steps, epochs and rows contradict one another"
+    if min(counters.run_steps, counters.run_epochs) < 0:
+        yield "its counts of steps and epochs contradict one another"
 
 
 def _encoding_faults(graph: Graph, encoding: Encoding) -> Iterator[str]:

@@ -52,6 +52,9 @@ def attention(*inputs, heads):
 def convolution(node, weight, bias):
     stride, groups = node.get("stride", 1), node.get("groups", 1)
     padding = {"valid": 0, "same": node["kernel"] // 2}.get(node["padding"], node["padding"])
+    if node["kernel"] == 1 and stride > 1 and padding == 0:
+        # PyTorch 2.13 corrupts its heap on such a convolution of a few channels, if they come last.
+        return lambda x: F.conv2d(x[:, :, ::stride, ::stride], weight, bias, groups=groups)
     return lambda x: F.conv2d(x, weight, bias, stride, padding, groups=groups)
 
 
