@@ -38,6 +38,7 @@ from graphnet.ir.collector import collector_paused
 # Work is counted in scalar instructions; a product's multiply-add costs about half of one.
 WORK_A_THREAD = 300_000  # in a whole program, to pay for waking it and for the barriers
 WORK_TO_SHARE = 30_000  # in a step that has no rows
+_STEP_LANES = 160  # More steps meet more often, and wider vectors do more in the time of a meeting.
 _WEIGHT_FETCH = 3  # what it costs to bring a weight from memory
 
 _Argument = Pointer | int | NDArray[Any]
@@ -51,7 +52,9 @@ class Planner:
         self._capacity, self._fixed = memory.capacity, schedule.fixed
         nests = {step: nest_of(step) for step in schedule.each_run if not step.calls_host}
         work = sum(self._work(nest) for nest, _ in nests.values())
-        self.threads = max(1, min(threads, work // WORK_A_THREAD))
+        lanes = target.vector_bytes // memory.dtype.itemsize
+        meetings = max(1, len(nests) * lanes / _STEP_LANES)
+        self.threads = max(1, min(threads, int(work / meetings) // WORK_A_THREAD))
         self._setting = Setting(target, memory.dtype.itemsize, self.threads)
         self._places = Places(memory, self.threads)
         self._rearranged: list[tuple[Dense | Sparse, Setting, FixedSide]] = []
