@@ -39,8 +39,8 @@ def json_schema() -> Schema:
         definitions[f"{kind.kind}.name"] = {"enum": list(of_kind)}
         for name, plugin in of_kind.items():
             definitions[f"{kind.kind}.options.{name}"] = _options(kind, definitions[names[plugin]])
-    for model in set(models[1:]):
-        del definitions[names[model]]
+    for name in {names[model] for model in models[1:]}:  # Classes that are alike share one.
+        del definitions[name]
     for entry, (kind, key) in _ENTRIES.items():
         _add_plugins(definitions[entry], kind, key)
     _complete_node(definitions["Node"])

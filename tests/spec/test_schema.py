@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 from jsonschema import Draft202012Validator
 
+import graphnet as gn
 from graphnet.spec import json_schema, schema
 from tests.spec.helpers import EVERY_KEY, dense, net, node
 
@@ -62,3 +63,14 @@ def test_the_file_is_current(monkeypatch):
 
     monkeypatch.setattr(schema, "registered", built_in)
     assert json.loads(SCHEMA_FILE.read_bytes()) == json_schema()
+
+
+def test_classes_that_are_alike_each_have_their_name():
+    for name in "one", "other":
+
+        @gn.register(name)
+        class Twin(gn.Op):
+            def forward(self, ctx, x):
+                return x
+
+    assert {"one", "other"} <= set(json_schema()["$defs"]["op.name"]["enum"])
