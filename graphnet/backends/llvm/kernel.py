@@ -7,7 +7,19 @@ from typing import NamedTuple
 import numpy as np
 
 from graphnet.backends.executable import FRAMES
-from graphnet.backends.llvm.code import BOOL, F32, F64, I64, POINTER, Function, Integer, Value
+from graphnet.backends.llvm.code import (
+    BOOL,
+    F32,
+    F64,
+    I32,
+    I64,
+    POINTER,
+    VOID,
+    Function,
+    Integer,
+    Type,
+    Value,
+)
 from graphnet.backends.llvm.target import Target
 
 # A frame as kernels see it: where its row numbers start, and room for its loss.
@@ -78,6 +90,12 @@ class Kernel(Function):
     def own_rows(self) -> tuple[Integer, Integer]:
         """The same in every kernel, so that rows stay in one core's cache and need no barrier."""
         return self.share(self.runtime("rows"), self.thread, self.setting.team)
+
+    def prefetch(self, start: Value, size: int) -> None:
+        """Asks the cache for so many bytes. The address need not be valid."""
+        for_reading_soon = [self.constant(I32, flag) for flag in (0, 3, 1)]
+        with self.loop(0, size, CACHE_LINE) as line:
+            self.call(VOID, "llvm.prefetch.p0", start.at(Type("i8"), line.index), *for_reading_soon)
 
     def done(self) -> "Kernel":
         self.finish(self.constant(BOOL, True))

@@ -47,6 +47,7 @@ class Image(NamedTuple):
         apart, down, across = self.strides
         cells = [row * apart + y * down + x * across for y in downs for x in acrosses]
         sources = [start.at(code.real, cell) for cell in cells]
+        prefetch_below(code, sources[8], down, self.channels)
         transform(code, INPUT, sources, spaced(code, planes, plane_size, PLANES), self.channels)
 
 
@@ -58,6 +59,12 @@ def window_axes(axes: Sequence[Depth], down: int, across: int) -> list[Depth] | 
     is_window = len(axes) == 3 and [axis[:2] for axis in axes[:2]] == [(3, down), (3, across)]
     is_wide = axes[-1].left_stride == 1 and axes[-1].extent >= MIN_CHANNELS
     return list(axes) if is_window and is_wide else None
+
+
+def prefetch_below(code: Kernel, corner: Value, down: int, channels: int) -> None:
+    """Of the 2×2 pixels under those at `corner`. They arrive while the planes are multiplied."""
+    for y in 2, 3:
+        code.prefetch(corner.at(code.real, y * down), 2 * channels * code.setting.itemsize)
 
 
 def spaced(code: Kernel, start: Value, gap: int, count: int) -> list[Value]:

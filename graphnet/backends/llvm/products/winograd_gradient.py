@@ -79,6 +79,7 @@ class WinogradGradient:
 
         destinations = spaced(code, planes, self.sizes[1] // PLANES, PLANES)
         filters = self.nest.extents[-1]
+        patches.prefetch_below(code, sources[0], down, filters)
         transform(code, transposed(patches.OUTPUT), sources, destinations, filters, edit=masked)
 
     def _multiply(
