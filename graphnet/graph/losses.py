@@ -15,8 +15,8 @@ from graphnet.spec.wording import sentence
 if TYPE_CHECKING:
     from graphnet.graph.graph import Graph
 
-_RESHAPING = ("identity", "linear", "reshape", "flatten")
-_MOVING = (*_RESHAPING, "concat", "slice", "transpose", "dropout")
+RESHAPING = ("identity", "linear", "reshape", "flatten")
+_MOVING = (*RESHAPING, "concat", "slice", "transpose", "dropout")
 
 
 class Target(NamedTuple):
@@ -39,7 +39,7 @@ def loss_operand(graph: Graph, trace: Trace, loss: LossSpec) -> Tensor:
 def maker_of(graph: Graph, name: str) -> Node:
     """The node that computed a value, behind any that only reshape it."""
     node = graph[name]
-    while node.op in _RESHAPING and not node.activation and node.inputs[0] not in graph.inputs:
+    while node.op in RESHAPING and not node.activation and node.inputs[0] not in graph.inputs:
         node = graph[node.inputs[0]]
     return node
 

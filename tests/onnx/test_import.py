@@ -149,6 +149,15 @@ def test_the_loss_suits_the_output_or_is_named(last, units, named, loss, file):
     assert gn.from_onnx(file, loss=named, jit=False).spec.loss.op == loss
 
 
+def test_a_squeezed_sigmoid_is_still_a_probability(file):
+    graph = """(float[N, 4] x) => (float[N] y) {
+        a = MatMul (x, w) b = Sigmoid (a) y = Squeeze (b, c)
+    }"""
+    write(file, graph, w=noise(4, 1), c=[1])
+
+    assert gn.from_onnx(file, jit=False).spec.loss.op == "binary_cross_entropy"
+
+
 def test_several_outputs_keep_their_names_even_if_a_layer_would_take_one(file):
     graph = """(float[N, 4] x, float[N, 4] idle) => (float[N, 2] y, float[N, 2] dense1) {
         a = Gemm (x, w) dense1 = Gemm (a, v) y = Sigmoid (dense1)

@@ -8,10 +8,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from graphnet.errors import ModelFileError, SpecError
+from graphnet.graph.losses import RESHAPING
 from graphnet.onnx.reading.arithmetic import combined
 from graphnet.onnx.reading.draft import Entry
 from graphnet.onnx.reading.files import open_model
-from graphnet.onnx.reading.tidying import tidied
+from graphnet.onnx.reading.tidying import Entries, tidied
 from graphnet.onnx.reading.walk import OPERATORS, Walk
 from graphnet.onnx.views import Array, View
 from graphnet.spec import Input, Spec, load_spec
@@ -33,7 +34,7 @@ def read_onnx(
     draft.entries = tidied(draft.entries, outputs.values())
     if loss is None or isinstance(loss, str):
         losses = [
-            {"op": loss or _suitable_loss(draft.entries[y])}
+            {"op": loss or _suitable_loss(draft.entries, y)}
             | ({"input": name} if outputs.keys() - {name} else {})
             for name, y in outputs.items()
         ]
@@ -66,11 +67,18 @@ def _inputs(walk: Walk, scaling: Scaling) -> dict[str, Input]:
     return inputs
 
 
-def _suitable_loss(output: Entry) -> str:
-    last: Any = output.options.get("activation", output.op)
-    if last == "sigmoid":
+def _suitable_loss(entries: Entries, name: str) -> str:
+    output = maker = entries[name]
+    while _last_op(maker) in RESHAPING and maker.inputs[0] in entries:
+        maker = entries[maker.inputs[0]]
+    if _last_op(maker) == "sigmoid":
         return "binary_cross_entropy"
+    last = _last_op(output)
     has_scores = len(output.dims) == 1 and last in ("dense", "global_avg_pool", "flatten")
     has_classes = output.dims[-1:] not in ((), (1,))
     is_classifier = has_classes and (has_scores or last in ("softmax", "log_softmax"))
     return "cross_entropy" if is_classifier else "mse"
+
+
+def _last_op(entry: Entry) -> Any:
+    return entry.options.get("activation", entry.op)
