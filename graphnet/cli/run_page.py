@@ -140,8 +140,6 @@ def _graph(model: Model) -> Section:
         text = "It is too large to show here: draw it with graphnet render."
     elif report and "saliency" in report.details:
         text = "On the right, the weights that pruning has left, by their saliency."
-        if model.masks:
-            text += " The counts on the left include the masked weights."
         pictures.append(lay_out(draw_saliency(graph, report.model_dump()), "svg").decode())
     return Section("Graph", text, pictures=pictures, folded=[("The spec", model.spec.to_json())])
 
