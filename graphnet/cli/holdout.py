@@ -59,9 +59,8 @@ def compile_on(
     threads: int | None,
 ) -> tuple[Model, Holdout]:
     """A new model, which has learnt its encoding from the rows that it is to train on."""
-    Backend(
-        backend, threads=threads
-    )  # What is wrong apart from the data is found before that is read.
+    # What is wrong apart from the data is found before that is read.
+    Backend(backend, threads=threads)
     if spec.loss is None:
         require_loss(sketch(spec)[0])
     if task:

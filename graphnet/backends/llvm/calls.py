@@ -53,8 +53,8 @@ class Planner:
         nests = {step: nest_of(step) for step in schedule.each_run if not step.calls_host}
         work = sum(self._work(nest) for nest, _ in nests.values())
         lanes = target.vector_bytes // memory.dtype.itemsize
-        meetings = max(1, len(nests) * lanes / _STEP_LANES)
-        self.threads = max(1, min(threads, int(work / meetings) // WORK_A_THREAD))
+        overhead = max(1, len(nests) * lanes / _STEP_LANES)
+        self.threads = max(1, min(threads, int(work / overhead) // WORK_A_THREAD))
         self._setting = Setting(target, memory.dtype.itemsize, self.threads)
         self._places = Places(memory, self.threads)
         self._rearranged: list[tuple[Dense | Sparse, Setting, FixedSide]] = []

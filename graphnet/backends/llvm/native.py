@@ -74,7 +74,7 @@ class NativeExecutable(Executable):
         self._check_batches(data, order[: ends[-1]], frames["rows"])
 
         records = np.zeros(len(frames), RECORDS)
-        for name in Frame._fields:
+        for name in Frame._fields:  # thrice as fast as one copy of all the fields
             records[name] = frames[name]
         records["order"] = order.ctypes.data + (ends - frames["rows"]) * order.itemsize
         places = [(array.ctypes.data, array.dtype) for array in data.values()]

@@ -223,7 +223,10 @@ class Sweep:
 
 
 def _lanes(nest: Nest, setting: Setting) -> int:
-    """A polynomial is one long chain, so several are interleaved to keep the core busy."""
+    """A polynomial is one long chain, so several are interleaved to keep the core busy.
+
+    A short row of sums takes vectors twice as wide, so that it can stay in registers.
+    """
     has_chain = any(each.op in POLYNOMIALS for each in nest.instructions)
     wide = min(4 * setting.lanes, 128 // setting.itemsize)
     if has_chain and nest.extents[-1] >= wide:

@@ -38,7 +38,7 @@ from graphnet.backends.nest import Nest, Product
 from graphnet.ir import Dims
 
 _BLOCK_BYTES = 200 * 1024  # of the right side, to stay in the second-level cache
-_BLOCK_LINES = 256
+_BLOCK_LINES = 256  # of the left side, to stay in cache from one outer index to the next
 _ALIASING_BYTES = 512  # addresses a multiple of this apart crowd into a few cache sets
 
 _RightPacking = Literal["never", "each run", "ahead"]

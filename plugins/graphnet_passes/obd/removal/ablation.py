@@ -6,6 +6,7 @@ have little curvature, turn wrong. So their saliencies can be ten times too low.
 
 from collections.abc import Iterator
 from dataclasses import replace
+from math import ceil
 
 import numpy as np
 
@@ -36,7 +37,7 @@ def raised_to_measured(
 def _rises(model: gn.Model, units: gn.UnitMap, sample: gn.Dataset) -> Iterator[tuple[int, float]]:
     """Scaled from a feature's variance to its mean square, which is what saliency counts."""
     rows = max(_ROWS_IN_ALL // units.count, _LEAST_ROWS)
-    sample = sample.take(slice(None, None, -(-sample.rows // rows)))
+    sample = sample.take(slice(None, None, ceil(sample.rows / rows)))
     loss = model.evaluate(sample)["loss"]
     for name, owners in units.layers.items():
         if name in model.layers.index_bounds:  # Indices have no mean.
