@@ -36,7 +36,7 @@ def tensor(value: Operand) -> Tensor:
 
 
 def arange(size: int) -> Tensor:
-    return apply("position", dims=(size,))
+    return apply("iota", dims=(size,))
 
 
 def equal(a: Operand, b: Operand) -> Tensor:

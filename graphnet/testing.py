@@ -6,16 +6,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from graphnet.backends import Backend, assign, available_backends
-from graphnet.compiler import Program, build_schedule
-from graphnet.compiler.autodiff import backpropagate
 from graphnet.graph import initial_array
 from graphnet.ir import ROWS, Dims, Tensor, ancestors, apply, constant
-from graphnet.ir.frame import Frame
+from graphnet.ir.runtime_params import RuntimeParams
 from graphnet.math import broadcast_to
 from graphnet.plugin import Context, Declaration, Op, lookup
+from graphnet.runtime import Backend, assign, available_backends
+from graphnet.schedule import build_schedule
 from graphnet.training.inspection.comparison import TOLERANCES
 from graphnet.training.state.arrays import Values
+from graphnet.transforms import Program
+from graphnet.transforms.autodiff import backpropagate
 
 __all__ = ["check_op"]
 
@@ -48,7 +49,7 @@ def check_op(
             raise TypeError(f"an input is a row's shape, such as [4], or an array, not {given!r}")
     rows = next((len(given) for given in inputs if isinstance(given, np.ndarray)), rows)
     for training in (True, False):
-        case = _Case(configured, inputs, training, Frame(rows, rows, seed=seed))
+        case = _Case(configured, inputs, training, RuntimeParams(rows, rows, seed=seed))
         _check_gradients(case)
         for dtype in TOLERANCES:
             _check_backends(case, dtype)
@@ -58,7 +59,11 @@ class _Case:
     """An op in one mode, with values. Its objective is a random weighting of its result."""
 
     def __init__(
-        self, op: Op, inputs: Sequence[Sequence[int] | NDArray[Any]], training: bool, frame: Frame
+        self,
+        op: Op,
+        inputs: Sequence[Sequence[int] | NDArray[Any]],
+        training: bool,
+        frame: RuntimeParams,
     ):
         mode = "training" if training else "inference"
         self.title = f"op {op.registered_as or type(op).__name__!r} in {mode} mode"

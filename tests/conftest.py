@@ -1,9 +1,9 @@
 import pytest
 
 import graphnet as gn
-from graphnet.backends.cuda import products, sweep
-from graphnet.backends.llvm import calls
+from graphnet.codegen.cuda import products, sweep
 from graphnet.plugin import registered, registry
+from graphnet.runtime.cpu import calls
 
 
 @pytest.fixture(autouse=True)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import graphnet as gn
-from graphnet.backends.llvm import NativeExecutable
+from graphnet.runtime.cpu import NativeExecutable
 from graphnet.testing import check_op
 
 

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from graphnet import training
-from graphnet.backends import Backend
-from graphnet.backends.mpi import launched_ranks
 from graphnet.cli.display import note
 from graphnet.cli.reading import show_reading
 from graphnet.data import Dataset, Source
 from graphnet.errors import DataError
 from graphnet.graph import sketch
+from graphnet.runtime import Backend
+from graphnet.runtime.mpi import launched_ranks
 from graphnet.spec import DataSpec, Spec
 from graphnet.text import counted
 from graphnet.training import Model

@@ -8,10 +8,10 @@ from pathlib import Path
 import typer
 
 from graphnet import training
-from graphnet.backends.mpi import MpiRanks, launched_ranks
-from graphnet.backends.ranks import REHEARSAL
 from graphnet.cli.display import note
 from graphnet.cli.sources import model_of
+from graphnet.runtime.mpi import MpiRanks, launched_ranks
+from graphnet.runtime.ranks import REHEARSAL
 
 _SHARED_COMMANDS = ("train", "prune", "evaluate")
 

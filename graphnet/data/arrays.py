@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from graphnet.backends import as_cupy, is_on_gpu, on_host
 from graphnet.errors import DataError
 from graphnet.ir import Dims
+from graphnet.runtime import as_cupy, is_on_gpu, on_host
 
 Array = NDArray[Any]
 # Names the place of an entry for an error, from its index: "y, row 3" or "a.csv, line 5".

@@ -10,9 +10,9 @@ from typing import Literal
 
 import numpy as np
 
-from graphnet.backends.room import room_for
 from graphnet.data.arrays import Array
 from graphnet.errors import DataError
+from graphnet.runtime.memory_limit import room_for
 
 Part = Literal["train", "test"]
 

@@ -12,10 +12,10 @@ from weakref import WeakSet
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from graphnet.backends import is_on_gpu
 from graphnet.data.arrays import Array, Place, require
 from graphnet.errors import DataError
 from graphnet.ir import Dims
+from graphnet.runtime import is_on_gpu
 
 LARGEST_IN_MEMORY = 2**28  # bytes
 CHUNK_VALUES = 2**19

@@ -4,11 +4,11 @@ from collections import Counter
 from itertools import pairwise
 from typing import Any
 
-from graphnet.compiler import Phase, Schedule, Step
 from graphnet.graph import Graph
 from graphnet.ir import ROWS
 from graphnet.render.diagram import LOOKS, new_dot
 from graphnet.render.labels import card, shape_text
+from graphnet.schedule import Kernel, Phase, Schedule
 from graphnet.text import counted, shortened
 
 _WIDTH = "3.4"  # of a column, in inches
@@ -26,7 +26,7 @@ _KEPT = {"style": "dashed", "color": "#aab2be", "arrowsize": "0.5", "constraint"
 def schedule_dot(graph: Graph, schedule: Schedule) -> str:
     """The forward steps run down on the left, and the reverse steps back up on the right."""
     forward, reverse = schedule.forward, schedule.reverse
-    numbers = {step: number for number, step in enumerate(schedule.steps)}
+    numbers = {step: number for number, step in enumerate(schedule.kernels)}
     ids = {step: f"s{number}" for step, number in numbers.items()}
     dot = new_dot(graph.spec.name or "", _summary(schedule), **_LAYOUT)
     dot.node_attr.update(width=_WIDTH)
@@ -45,7 +45,7 @@ def schedule_dot(graph: Graph, schedule: Schedule) -> str:
     return str(dot.source)
 
 
-def _add_grid(dot: Any, columns: dict[Phase, list[Step]], ids: dict[Step, str]) -> None:
+def _add_grid(dot: Any, columns: dict[Phase, list[Kernel]], ids: dict[Kernel, str]) -> None:
     """The columns end level, where the loss turns one into the other. The shorter is spread."""
     height = max(map(len, columns.values()))
     rows: list[list[str]] = [[] for _ in range(height + 1)]
@@ -77,7 +77,7 @@ def _summary(schedule: Schedule) -> str:
     return f"{summary}; dashes carry rows that are kept for the reverse pass."
 
 
-def _step_card(step: Step, number: int, places: dict[str, int]) -> str:
+def _step_card(step: Kernel, number: int, places: dict[str, int]) -> str:
     nodes = sorted(step.nodes, key=lambda name: places.get(name, len(places)))
     counts = Counter(_primitives(step))
     work = ", ".join(op + f"\xa0×{count}" * (count > 1) for op, count in counts.items())
@@ -85,5 +85,5 @@ def _step_card(step: Step, number: int, places: dict[str, int]) -> str:
     return card(f"{number}.  {shortened(nodes, 3)}", "", f"{shape}:  {work or 'copy'}")
 
 
-def _primitives(step: Step) -> list[str]:
+def _primitives(step: Kernel) -> list[str]:
     return [tensor.op for tensor in step.tensors if tensor.op != "copy"]

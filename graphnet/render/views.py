@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from os import PathLike
 from typing import Any, TypeAlias
 
-from graphnet.compiler import Schedule
 from graphnet.errors import SpecError
 from graphnet.graph import Graph, sketch
 from graphnet.ir import Array
@@ -12,6 +11,7 @@ from graphnet.render.diagram import Blocks, Diagram
 from graphnet.render.files import lay_out, write_dot
 from graphnet.render.saliency import saliency_looks
 from graphnet.render.schedule import schedule_dot
+from graphnet.schedule import Schedule
 from graphnet.spec import Spec
 
 Destination: TypeAlias = str | PathLike[str] | None

@@ -5,12 +5,12 @@ from typing import Literal
 
 from numpy.typing import DTypeLike
 
-from graphnet.backends import Backend, available_backends
-from graphnet.backends.mpi import ranks_of
 from graphnet.data import Split
 from graphnet.errors import GraphnetError
 from graphnet.graph import build_graph
 from graphnet.render import Blocks, draw, draw_saliency, draw_schedule
+from graphnet.runtime import Backend, available_backends
+from graphnet.runtime.mpi import ranks_of
 from graphnet.spec import SpecLike, load_spec
 from graphnet.training.fitting.lessons import graph_for, with_data
 from graphnet.training.inspection.comparison import Comparison, compare_backends

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from graphnet.backends import Backend
-from graphnet.compiler import Schedule
 from graphnet.data import Dataset, Encoding, Label
 from graphnet.data.idx import Part
 from graphnet.errors import DataError, ModelFileError, SpecError, suggest
 from graphnet.graph import Graph, build_graph
 from graphnet.render import preview
+from graphnet.runtime import Backend
+from graphnet.schedule import Schedule
 from graphnet.spec import PassSpec, Spec, SpecLike
 from graphnet.training.fitting.checkpoints import Checkpoints
 from graphnet.training.fitting.examples import gather_examples

@@ -14,9 +14,9 @@ import numpy as np
 from mpi4py.MPI import COMM_WORLD
 
 import graphnet as gn
-from graphnet.backends import FRAMES
-from graphnet.backends.mpi import ranks_of
-from graphnet.backends.ranks import REHEARSAL
+from graphnet.runtime import RUNTIME_PARAMS
+from graphnet.runtime.mpi import ranks_of
+from graphnet.runtime.ranks import REHEARSAL
 from graphnet.training.running.steps import next_frame
 
 from .report import duration, machine, print_table, times
@@ -58,14 +58,14 @@ def step_time(workload: Workload, clock=perf_counter, threads=1, comm=None) -> f
     core, rows = gn.compile(workload.spec, threads=threads, comm=comm).core, workload.rows
     data = core.intake.examples(*(x.reshape(-1, *x.shape[2:]) for x in workload.data()))
     executable = core.programs.with_loss("training", data).executable(rows)
-    frames = np.array([tuple(next_frame(core, rows))] * workload.batches, FRAMES)
+    frames = np.array([tuple(next_frame(core, rows))] * workload.batches, RUNTIME_PARAMS)
     work = partial(executable.run_batches, data.feeds(), np.arange(data.rows), frames)
     takes_part = ranks.is_first or comm is ranks
     return best_time(work if takes_part else lambda: None, clock) / len(frames)
 
 
 def cost_of(workload: Workload) -> Cost:
-    steps = gn.compile(workload.spec, comm=REHEARSAL).schedule.steps
+    steps = gn.compile(workload.spec, comm=REHEARSAL).schedule.kernels
     buffers = [np.zeros(step.shape, np.float32) for step in steps if step.all_reduces]
     whole, cut = (step_time(workload, thread_time, comm=comm) for comm in (None, REHEARSAL))
     reducing = best_time(lambda: [ranks.all_reduce(buffer, "sum") for buffer in buffers])

@@ -9,8 +9,8 @@ from unittest import mock
 import numpy as np
 
 import graphnet as gn
-from graphnet.backends.llvm.products import sparse
-from graphnet.backends.llvm.target import host_target
+from graphnet.codegen.llvm.gemm import sparse
+from graphnet.codegen.llvm.target import host_target
 
 LAYERS = [(128, 64), (784, 300), (2048, 1024)]
 SHARES = np.array([0.01, 0.02, 0.04, 0.07, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.7])

@@ -88,13 +88,13 @@ def test_compare_succeeds_when_backends_agree(run):
 
 
 def test_compare_fails_and_names_the_first_step_that_disagrees(run, monkeypatch):
-    compare_steps = comparison.compare_steps
+    compare_kernels = comparison.compare_kernels
 
     def with_a_fault(*arguments):
-        first, *others = compare_steps(*arguments)
+        first, *others = compare_kernels(*arguments)
         return [first._replace(differences=[1.0]), *others]
 
-    monkeypatch.setattr(comparison, "compare_steps", with_a_fault)
+    monkeypatch.setattr(comparison, "compare_kernels", with_a_fault)
     result = run("compare net.json")
     assert result.status == 1
     assert "The first to disagree is step 0 (forward, for hidden)" in result.out

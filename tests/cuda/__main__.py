@@ -15,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from graphnet import BackendError
-from graphnet.backends import Backend
+from graphnet.runtime import Backend
 
 ROOT = Path(__file__).parents[2]
 TEST_SECONDS, ALL_SECONDS = 210, 470
@@ -24,10 +24,10 @@ TESTS = [  # side by side, since they spend their time compiling
     "tests/cuda/test_models.py -k interpreter",
     "tests/cuda/test_models.py -k not(interpreter)",
     "tests/backends/test_executable.py",
-    "tests/schedules/test_agreement.py -k gpu-interpreter",
-    "tests/schedules/test_agreement.py -k not(gpu-interpreter)",
-    "tests/schedules/test_models.py",
-    "tests/schedules/test_products.py",
+    "tests/schedule/test_agreement.py -k gpu-interpreter",
+    "tests/schedule/test_agreement.py -k not(gpu-interpreter)",
+    "tests/schedule/test_models.py",
+    "tests/schedule/test_products.py",
 ]
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from graphnet.backends.cuda.spelling import COMPILER_OPTIONS
+from graphnet.codegen.cuda.elementwise import COMPILER_OPTIONS
 
 _CUPY_OPTIONS = ["-ftz=true", "--std=c++17", "--device-as-default-execution-space", "-arch=sm_90"]
 

@@ -4,13 +4,14 @@ import numpy as np
 import pytest
 
 from graphnet import math
-from graphnet.backends.cuda import body, spread, sweep
-from graphnet.compiler import Program, build_schedule
-from graphnet.compiler.autodiff import backpropagate
+from graphnet.codegen.cuda import body, spread, sweep
 from graphnet.ir import apply, constant
-from tests.schedules.agreement import assert_agree
-from tests.schedules.machines import GPUS, INTERPRETER, on, outcome
-from tests.schedules.random_programs import Builder
+from graphnet.schedule import build_schedule
+from graphnet.transforms import Program
+from graphnet.transforms.autodiff import backpropagate
+from tests.schedule.agreement import assert_agree
+from tests.schedule.machines import GPUS, INTERPRETER, on, outcome
+from tests.schedule.random_programs import Builder
 
 pytestmark = on(*GPUS)
 

@@ -8,14 +8,14 @@ import numpy as np
 import pytest
 
 import graphnet as gn
-from graphnet.backends import Backend, available_backends, cuda
-from graphnet.backends.cuda import blas, feeding
+from graphnet.runtime import Backend, available_backends, cuda
+from graphnet.runtime.cuda import blas, feeding
 from graphnet.training.fitting import batches
 from graphnet.training.inspection.costs import Costs
 from tests.cuda.emulation import cublas
 from tests.cuda.emulation.machine import machine as emulated
-from tests.schedules.agreement import assert_agree
-from tests.schedules.machines import EMULATED, GPU_INTERPRETERS, GPUS, INTERPRETER, on
+from tests.schedule.agreement import assert_agree
+from tests.schedule.machines import EMULATED, GPU_INTERPRETERS, GPUS, INTERPRETER, on
 
 SPEC = {
     "inputs": {"x": {"shape": [70]}},

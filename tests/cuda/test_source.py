@@ -7,13 +7,14 @@ import numpy as np
 import pytest
 
 import graphnet as gn
-from graphnet.backends import capacity_for, emit_cuda
-from graphnet.backends.cuda.feeding import frame_task, gather_task
-from graphnet.backends.cuda.source import Source
-from graphnet.compiler import Program, build_schedule, lower_prediction
+from graphnet.codegen.cuda.source import Source
 from graphnet.ir import apply
+from graphnet.runtime import capacity_for, emit_cuda
+from graphnet.runtime.cuda.feeding import frame_task, gather_task
+from graphnet.schedule import build_schedule
+from graphnet.transforms import Program, lower_prediction
 from tests.cuda.nvrtc import compiled
-from tests.schedules.random_programs import BINARY, KINKED, SMOOTH, Builder, training_case
+from tests.schedule.random_programs import BINARY, KINKED, SMOOTH, Builder, training_case
 
 SPECS = Path(__file__).parents[2] / "specs"
 EXAMPLES = sorted({*SPECS.glob("*.json")} - {SPECS / "graphnet.schema.json"})
@@ -77,7 +78,7 @@ def test_optimised_kernels_use_registers_and_global_memory_alone():
 
 def test_a_step_takes_far_fewer_launches_than_it_has_steps():
     model = gn.compile(SPECS / "digits.json", jit=False)
-    assert len(blocks(training_source(model))) < len(model.schedule.steps) / 2
+    assert len(blocks(training_source(model))) < len(model.schedule.kernels) / 2
 
 
 @pytest.mark.parametrize("axes", [(0, 1), None], ids=["columns", "all"])

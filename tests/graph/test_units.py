@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import graphnet as gn
-from tests.schedules.random_graphs import random_data, random_spec
-from tests.schedules.seeds import for_seeds
+from tests.schedule.random_graphs import random_data, random_spec
+from tests.schedule.seeds import for_seeds
 
 
 @gn.register("units_gated")

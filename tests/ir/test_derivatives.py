@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from graphnet import math
-from graphnet.compiler import Program
-from graphnet.compiler.autodiff import backpropagate
 from graphnet.ir import PRIMITIVES, ROWS, Kind, ancestors, apply, constant
-from tests.schedules.random_programs import Builder, evaluate, training_case
-from tests.schedules.seeds import for_seeds
+from graphnet.transforms import Program
+from graphnet.transforms.autodiff import backpropagate
+from tests.schedule.random_programs import Builder, evaluate, training_case
+from tests.schedule.seeds import for_seeds
 
 WINDOW = {"size": (2,), "stride": (1,), "dilation": (2,)}
 INDICES = math.tensor([2, 0, 2, 1])
@@ -35,7 +35,7 @@ FUNCTIONS = {
     "slice": lambda a, b: a[::-2, 1:],
     "pad": lambda a, b: math.concat([math.pad(a, [(0, 0), (1, 2)], 3.0), b]),
     "windows": lambda a, b: apply("windows", a, **WINDOW),
-    "overlap_add": lambda a, b: apply("overlap_add", a.reshape(2, 2, 3), dims=(4, 3), **WINDOW),
+    "col2im": lambda a, b: apply("col2im", a.reshape(2, 2, 3), dims=(4, 3), **WINDOW),
     "contract": lambda a, b: a.T @ b,
     "take": lambda a, b: math.take(a, INDICES),
     "scatter_add": lambda a, b: apply("scatter_add", a, INDICES, size=3, over_rows=False),

@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 
 from graphnet.ir import PRIMITIVES
-from graphnet.ir.frame import Frame
+from graphnet.ir.runtime_params import RuntimeParams
 
 
 def draw(stream=7, **frame):
-    return PRIMITIVES["uniform"].compute(np, Frame(300, 300, **frame), (400,), stream, True)
+    return PRIMITIVES["uniform"].compute(np, RuntimeParams(300, 300, **frame), (400,), stream, True)
 
 
 def correlation(a, b):

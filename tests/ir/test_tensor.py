@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from graphnet import ShapeError, math
-from graphnet.compiler import Program
 from graphnet.ir import ROWS, apply
-from tests.schedules.random_programs import Builder, evaluate
+from graphnet.transforms import Program
+from tests.schedule.random_programs import Builder, evaluate
 
 X = apply("input", name="x", dims=(4, 6), batched=True)
 MATRIX = np.arange(12.0).reshape(6, 2)

@@ -10,9 +10,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 import graphnet as gn
-from graphnet.backends.llvm import calls, usable_cores
-from graphnet.backends.mpi import shares
-from tests.schedules.random_graphs import random_data, random_spec
+from graphnet.runtime.cpu import calls, usable_cores
+from graphnet.runtime.mpi import shares
+from tests.schedule.random_graphs import random_data, random_spec
 
 SPEC = {
     "inputs": {"x": {"shape": [5]}},
@@ -81,7 +81,7 @@ def batch_norm_is_synchronised(comm):
         "train": {"batch_size": 8},
     }
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("graphnet.backends.mpi.executable.edges", lambda *_: np.array([0, 3, 4]))
+        patch.setattr("graphnet.runtime.mpi.executable.edges", lambda *_: np.array([0, 3, 4]))
         model, x = gn.compile(spec, dtype="float64", comm=comm), np.array([[0.0], [0], [0], [4]])
         assert_allclose(model.trace(x, x)["norm"].value, (x - 1) / np.sqrt(3 + 1e-5))
         model.step(x, x)

@@ -4,15 +4,15 @@ import numpy as np
 import pytest
 
 import graphnet as gn
-from graphnet.backends.mpi.host import share_of_cores
-from graphnet.backends.mpi.shares import computed_by
-from graphnet.backends.ranks import REHEARSAL
-from graphnet.compiler import Phase
+from graphnet.runtime.mpi.host import share_of_cores
+from graphnet.runtime.mpi.shares import computed_by
+from graphnet.runtime.ranks import REHEARSAL
+from graphnet.schedule import Phase
 from tests.mpi.scenarios import PLAIN, SPEC, X, Y
 
 
 def all_reduces(spec):
-    steps = gn.compile(spec, comm=REHEARSAL).schedule.steps
+    steps = gn.compile(spec, comm=REHEARSAL).schedule.kernels
     return [(step.phase, *step.shape) for step in steps if step.all_reduces]
 
 

@@ -8,10 +8,10 @@ from unittest.mock import patch
 
 import numpy as np
 
-from graphnet.backends import backend, memory
-from graphnet.backends.llvm import native, places
-from graphnet.backends.llvm.products import fixed
-from graphnet.backends.memory import SLACK, Memory
+from graphnet.codegen.llvm.gemm import fixed
+from graphnet.runtime import backend, memory
+from graphnet.runtime.cpu import native, places
+from graphnet.runtime.memory import SLACK, Memory
 
 _WALL = 256 * mmap.PAGESIZE  # so thick that no stride leaps over it
 _CANARY = 0xFF  # As a float it is NaN, so to use what lies in the slack spoils the result.

@@ -5,10 +5,11 @@ import signal
 import numpy as np
 
 import graphnet as gn
-from graphnet.backends import Backend
-from graphnet.compiler import Program, build_schedule
 from graphnet.ir import apply
-from graphnet.ir.frame import Frame
+from graphnet.ir.runtime_params import RuntimeParams
+from graphnet.runtime import Backend
+from graphnet.schedule import build_schedule
+from graphnet.transforms import Program
 from tests.stress.graphs import OPS
 from tests.stress.guards import guarded
 from tests.stress.isolation import failures, outcomes
@@ -30,9 +31,9 @@ class Stray:
         schedule = build_schedule(Program({"y": x > 0}), "float32")
         with guarded(at_start=distance < 0, splits_arena=True):
             executable = Backend(threads=1).build(schedule, {}, 4)
-            executable.run({"x": np.ones((4, width))}, Frame(4, 4))
+            executable.run({"x": np.ones((4, width))}, RuntimeParams(4, 4))
             executable._segments[0].move_input("x", distance)
-            executable._run(Frame(4 + extra_rows, 4))
+            executable._run(RuntimeParams(4 + extra_rows, 4))
 
 
 def test_a_stray_access_is_caught():

@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import graphnet as gn
-from graphnet.backends.llvm import MAX_THREADS
+from graphnet.runtime.cpu import MAX_THREADS
 from tests.stress.excesses import net
 from tests.stress.growth import left_behind
 from tests.stress.isolation import failures

@@ -7,12 +7,12 @@ from unittest.mock import patch
 import numpy as np
 
 import graphnet as gn
-from graphnet.backends.llvm import calls, job, native
-from graphnet.backends.llvm.library import compiled
-from graphnet.backends.llvm.products import Dense
-from graphnet.backends.llvm.target import host_target
-from graphnet.backends.memory import SLACK
+from graphnet.codegen.llvm.gemm import Dense
+from graphnet.codegen.llvm.library import compiled
+from graphnet.codegen.llvm.target import host_target
 from graphnet.plugin import registered
+from graphnet.runtime.cpu import calls, job, native
+from graphnet.runtime.memory import SLACK
 from tests.stress.graphs import OPS, VOCABULARY, builds, large_spec, small_spec
 from tests.stress.guards import guarded
 

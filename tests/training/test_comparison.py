@@ -3,9 +3,9 @@ import json
 import pytest
 
 import graphnet as gn
-from graphnet.backends import Backend
-from graphnet.backends.executable import Interpreter
-from graphnet.backends.memory import Memory
+from graphnet.runtime import Backend
+from graphnet.runtime.executable import Interpreter
+from graphnet.runtime.memory import Memory
 from tests.training.support import DROP, NORM, bits, blobs, build, classifier
 
 
@@ -13,8 +13,8 @@ def slightly_wrong(dtype, error, is_faulty):
     """A backend whose faulty steps give results that are too large by the share `error`."""
 
     class WrongInterpreter(Interpreter):
-        def run_step(self, step, frame):
-            super().run_step(step, frame)
+        def run_kernel(self, step, frame):
+            super().run_kernel(step, frame)
             if is_faulty(step):
                 for tensor in step.stores:
                     self.memory.value(tensor, frame.rows)[...] *= 1 + error
@@ -33,7 +33,7 @@ def test_the_backends_agree_and_the_model_is_untouched(dtype, capsys):
     comparison = gn.compare(model, *blobs())
     assert comparison.agrees and bits(model) == before
     lines = capsys.readouterr().out.splitlines()
-    assert len(lines) == len(model.schedule.steps) + 2 and lines[-1] == "All steps agree."
+    assert len(lines) == len(model.schedule.kernels) + 2 and lines[-1] == "All steps agree."
     assert "generated code" in lines[0]
     assert json.loads(json.dumps(comparison.rows()))[0]["phase"] == "forward"
 
@@ -43,7 +43,7 @@ def test_the_first_wrong_step_is_named(dtype, error):
     model = build(classifier(), dtype=dtype)
     wrong = slightly_wrong(dtype, error, lambda step: "out" in step.nodes)
     comparison = gn.compare(model, backends=[wrong], show=False)
-    first = next(n for n, step in enumerate(model.schedule.steps) if "out" in step.nodes)
+    first = next(n for n, step in enumerate(model.schedule.kernels) if "out" in step.nodes)
     assert not comparison.agrees
     assert comparison.first_disagreement.startswith(f"step {first} (forward, for out")
     assert comparison.first_disagreement in str(comparison)

@@ -18,7 +18,7 @@ def test_each_step_is_listed_with_its_nodes_and_bytes_and_the_model_is_unchanged
     model = gn.compile(SPEC, jit=jit)
     before = dict(model.weights)
     rows = gn.profile(model, rows=8, seconds=0).rows
-    assert [row["nodes"] for row in rows] == [step.nodes for step in model.schedule.steps]
+    assert [row["nodes"] for row in rows] == [step.nodes for step in model.schedule.kernels]
     assert rows[0]["bytes"] == 4 * (8 * 30 + 30 * 20 + 20 + 8 * 20)
     np.testing.assert_equal(dict(model.weights), before)
 

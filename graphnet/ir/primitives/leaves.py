@@ -4,16 +4,16 @@ from math import prod
 from typing import Any
 
 from graphnet.ir import random
-from graphnet.ir.frame import Frame
 from graphnet.ir.layout import Dims
 from graphnet.ir.primitive import Array, Kind, define
+from graphnet.ir.runtime_params import RuntimeParams
 
 
 def _stated_dims(dims: Dims = (), **_: object) -> Dims:
     return dims
 
 
-def _uniform(xp: Any, frame: Frame, dims: Dims, stream: int, batched: bool) -> Array:
+def _uniform(xp: Any, frame: RuntimeParams, dims: Dims, stream: int, batched: bool) -> Array:
     def words(start: int, count: int = 1) -> Array:
         return xp.arange(start, start + count).astype(xp.uint32)
 
@@ -45,7 +45,7 @@ define(
 )
 # Each element's position within its row, in row-major order.
 define(
-    "position",
+    "iota",
     Kind.GENERATED,
     shape=_stated_dims,
     compute=lambda xp, frame, dims: xp.arange(prod(dims)).reshape(1, *dims),

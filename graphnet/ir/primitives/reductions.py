@@ -47,7 +47,7 @@ def _max_derivative(g: Tensor, y: Tensor, x: Tensor, **reduction: Any) -> list[T
     axes = reduction["axes"]
     is_max = elementwise("equal", x, _restore(y, x, **reduction))
     window = tuple(size if axis in axes else 1 for axis, size in enumerate(x.dims))
-    earliness = -apply("position", dims=window)
+    earliness = -apply("iota", dims=window)
     first = apply("max", elementwise("where", is_max, earliness, -inf), axes=axes, over_rows=False)
     chosen = elementwise("equal", earliness, _restore(first, x, axes, over_rows=False))
     if reduction["over_rows"]:

@@ -189,7 +189,7 @@ def _windows(xp: Any, x: Array, **window: Dims) -> Array:
     return windows
 
 
-def _overlap_add(xp: Any, windows: Array, dims: Dims, **window: Dims) -> Array:
+def _col2im(xp: Any, windows: Array, dims: Dims, **window: Dims) -> Array:
     image = xp.zeros((len(windows), *dims), windows.dtype)
     for in_windows, in_image in _taps(windows.shape[1:], **window):
         image[in_image] += windows[in_windows]
@@ -197,7 +197,7 @@ def _overlap_add(xp: Any, windows: Array, dims: Dims, **window: Dims) -> Array:
 
 
 def _windows_derivative(g: Tensor, y: Tensor, x: Tensor, **window: Dims) -> list[Tensor]:
-    return [apply("overlap_add", g, dims=x.dims, **window)]
+    return [apply("col2im", g, dims=x.dims, **window)]
 
 
 define(
@@ -209,10 +209,10 @@ define(
     layout=_windows_layout,
 )
 define(
-    "overlap_add",
+    "col2im",
     Kind.SPREAD,
     shape=lambda old, dims, **_: dims,
-    compute=_overlap_add,
+    compute=_col2im,
     derivative=lambda g, y, x, dims, **window: [apply("windows", g, **window)],
     layout=lambda old, dims, **window: _windows_layout(Layout.dense(dims), **window),
 )

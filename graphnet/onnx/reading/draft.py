@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from graphnet.backends.room import require_room
 from graphnet.errors import ShapeError
 from graphnet.graph.sharing import check_size
 from graphnet.graph.tracing import forward
 from graphnet.ir import Dims, Tensor, apply
 from graphnet.onnx.views import Arranger, Array, Operand, View
 from graphnet.plugin import Context, Declaration
+from graphnet.runtime.memory_limit import require_room
 from graphnet.spec import Node
 
 _STEMS = {"conv1d": "conv", "conv2d": "conv", "parameter": "constant"}

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from graphnet.backends import FRAMES
 from graphnet.data import Dataset
 from graphnet.errors import DivergedError
-from graphnet.ir.frame import Frame
+from graphnet.ir.runtime_params import RuntimeParams
+from graphnet.runtime import RUNTIME_PARAMS
 from graphnet.training.running.divergence import diverged
 from graphnet.training.running.steps import next_frame, too_few_rows
 from graphnet.training.state.core import Core
@@ -73,7 +73,7 @@ class Batches:
         if made == len(frames):
             return Made(losses, sizes)
         refused = self._data.take(order[sizes[:made].sum() :][: sizes[made]])
-        frame = Frame._make(frames[made].item())
+        frame = RuntimeParams._make(frames[made].item())
         return Made(losses, sizes[:made], partial(diverged, compiled, refused, frame))
 
     def _next_sizes(self, most_steps: int) -> NDArray[np.int64]:
@@ -88,7 +88,7 @@ class Batches:
 
     def _frames(self, sizes: NDArray[np.int64]) -> NDArray[np.void]:
         core, ahead = self._core, np.arange(len(sizes))
-        frames = np.empty(len(sizes), FRAMES)
+        frames = np.empty(len(sizes), RUNTIME_PARAMS)
         for name, value in next_frame(core, int(sizes[0]))._asdict().items():
             frames[name] = value + ahead if name in ("step", "optimizer_step") else value
         frames["rows"] = frames["global_rows"] = sizes

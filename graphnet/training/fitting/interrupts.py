@@ -9,7 +9,7 @@ from functools import partial
 from types import FrameType
 from typing import Any
 
-from graphnet.backends.ranks import ALONE, Ranks
+from graphnet.runtime.ranks import ALONE, Ranks
 
 INTERRUPTIONS = (KeyboardInterrupt, SystemExit)
 

@@ -6,16 +6,16 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Literal, Protocol, TypeAlias, runtime_checkable
 
-from graphnet.backends import on_host
-from graphnet.compiler.update import EditsGradients
 from graphnet.data import Dataset
 from graphnet.errors import PluginError
 from graphnet.graph import Graph, GraphPass, apply_graph_pass
 from graphnet.plugin import blamed_on
+from graphnet.runtime import on_host
 from graphnet.spec import PassSpec, Spec
 from graphnet.training.fitting.examples import Examples, narrowed_for
 from graphnet.training.state.core import Core
 from graphnet.training.state.counters import Patience
+from graphnet.transforms.update import EditsGradients
 
 if TYPE_CHECKING:
     from graphnet.training.model import Model

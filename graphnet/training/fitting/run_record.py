@@ -9,10 +9,10 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from graphnet.backends import on_host
 from graphnet.data.storage import chunks
 from graphnet.errors import DataError, ModelFileError, SpecError
 from graphnet.graph import Graph
+from graphnet.runtime import on_host
 from graphnet.spec import Spec
 from graphnet.training.fitting.examples import Examples
 from graphnet.training.fitting.history import History

@@ -7,9 +7,9 @@ from typing import TypeGuard
 
 import numpy as np
 
-from graphnet.backends import as_cupy, is_on_gpu
 from graphnet.data import Dataset
 from graphnet.errors import DataError
+from graphnet.runtime import as_cupy, is_on_gpu
 from graphnet.training.fitting.batches import Made
 from graphnet.training.running.steps import update
 from graphnet.training.state.arrays import Values

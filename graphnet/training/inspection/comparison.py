@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from graphnet.backends import Backend, StepDifference, compare_steps
 from graphnet.data import Dataset
-from graphnet.ir.frame import Frame
+from graphnet.ir.runtime_params import RuntimeParams
+from graphnet.runtime import Backend, KernelDifference, compare_kernels
 from graphnet.text import format_records
 from graphnet.training.inspection.rehearsal import main_program
 from graphnet.training.running.steps import next_frame
@@ -19,7 +19,7 @@ TOLERANCES = {"float32": 1e-4, "float64": 1e-11}
 @dataclass(frozen=True, repr=False)
 class Comparison:
     backends: list[str]  # each is compared with the interpreter
-    steps: list[StepDifference]
+    steps: list[KernelDifference]
     tolerance: float
 
     @property
@@ -56,9 +56,9 @@ class Comparison:
 
 
 def compare_backends(core: Core, batch: Dataset, backends: Sequence[Backend]) -> Comparison:
-    compiled, frame = main_program(core, batch), Frame(batch.rows, batch.rows)
+    compiled, frame = main_program(core, batch), RuntimeParams(batch.rows, batch.rows)
     if core.graph.losses:  # At a small rate, a wrong update would hide in the weights' rounding.
         frame = next_frame(core, batch.rows)._replace(lr=1.0)
     arrays = core.arrays.read(compiled.arrays)
-    steps = compare_steps(compiled.schedule, backends, arrays, batch.feeds(), frame)
+    steps = compare_kernels(compiled.schedule, backends, arrays, batch.feeds(), frame)
     return Comparison(list(map(str, backends)), steps, TOLERANCES[core.backend.dtype.name])

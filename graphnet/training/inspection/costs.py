@@ -2,12 +2,12 @@
 
 from math import prod
 
-from graphnet.compiler import lower_prediction
-from graphnet.compiler.views import base_of
 from graphnet.ir import Kind, Tensor
 from graphnet.ir.primitives.products import term_count
+from graphnet.schedule.views import base_of
 from graphnet.training.saving import files, saved
 from graphnet.training.state.core import Core
+from graphnet.transforms import lower_prediction
 
 
 class Costs:

@@ -9,9 +9,9 @@ import networkx as nx
 import numpy as np
 from numpy.typing import NDArray
 
-from graphnet.backends import Backend, on_host
 from graphnet.data import Dataset
 from graphnet.graph.losses import last_op
+from graphnet.runtime import Backend, on_host
 from graphnet.training.running.inference import node_values, require_rows
 from graphnet.training.running.steps import gradients
 from graphnet.training.state.core import Core

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from graphnet.backends import capacity_for
-from graphnet.compiler import Step
-from graphnet.compiler.step import index_space
 from graphnet.errors import BackendError
 from graphnet.ir import ROWS, Dims, Kind, Tensor, describe
-from graphnet.ir.frame import Frame
 from graphnet.ir.primitives.products import term_count
+from graphnet.ir.runtime_params import RuntimeParams
+from graphnet.runtime import capacity_for
+from graphnet.schedule import Kernel
+from graphnet.schedule.kernel import index_space
 from graphnet.training.inspection.rehearsal import main_program, random_batch
 from graphnet.training.state.core import Core
 from graphnet.training.state.report import Report
@@ -30,7 +30,7 @@ def profile_steps(core: Core, rows: int, predicting: bool, seconds: float) -> Re
     compiled = core.programs.prediction(core.outputs) if predicting else main_program(core, batch)
     arrays = {name: backend.allocate(array) for name, array in compiled.arrays.items()}
     executable = backend.build(compiled.schedule, arrays, capacity_for(rows, compiled.batch_size))
-    steps, frame = compiled.schedule.each_run, Frame(rows, rows)
+    steps, frame = compiled.schedule.each_run, RuntimeParams(rows, rows)
     runners = [executable.runner(step, frame) for step in (None, *steps)]
 
     samples: list[list[float]] = []
@@ -54,7 +54,7 @@ def profile_steps(core: Core, rows: int, predicting: bool, seconds: float) -> Re
     return Report(title="Time by step", summary=summary, rows=records)
 
 
-def _record(step: Step, rows: int, itemsize: int, time: float, total: float) -> dict[str, Any]:
+def _record(step: Kernel, rows: int, itemsize: int, time: float, total: float) -> dict[str, Any]:
     moved = (*step.reads, *step.stores, *step.writes.values())
     operations = sum(_operations(tensor, rows) for tensor in step.tensors)
     return {

@@ -1,14 +1,14 @@
 """Explains a step that the finiteness guard refused."""
 
-from graphnet.backends import first_non_finite
-from graphnet.compiler import Phase
 from graphnet.data import Dataset
 from graphnet.errors import DataError, DivergedError
-from graphnet.ir.frame import Frame
+from graphnet.ir.runtime_params import RuntimeParams
+from graphnet.runtime import first_non_finite
+from graphnet.schedule import Phase
 from graphnet.training.state.programs import Compiled
 
 
-def diverged(compiled: Compiled, batch: Dataset, frame: Frame) -> DivergedError:
+def diverged(compiled: Compiled, batch: Dataset, frame: RuntimeParams) -> DivergedError:
     fault = first_non_finite(compiled.schedule, compiled.arrays, batch.feeds(), frame)
     if fault is None:  # Generated code and the replay round differently at the edge of the range.
         finding = "the loss or a gradient is not finite"
@@ -23,7 +23,7 @@ def diverged(compiled: Compiled, batch: Dataset, frame: Frame) -> DivergedError:
     )
 
 
-def _remedy(batch: Dataset, frame: Frame) -> str:
+def _remedy(batch: Dataset, frame: RuntimeParams) -> str:
     try:
         batch.check_finite()
     except DataError as error:

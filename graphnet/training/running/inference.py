@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from graphnet.backends import Executable, empty_on_gpu, is_on_gpu, on_host
 from graphnet.data import Dataset, Label
 from graphnet.errors import DataError, SpecError
-from graphnet.ir.frame import Frame
+from graphnet.ir.runtime_params import RuntimeParams
+from graphnet.runtime import Executable, empty_on_gpu, is_on_gpu, on_host
 from graphnet.training.running.metrics import metric_for
 from graphnet.training.state.arrays import Values
 from graphnet.training.state.core import Core
@@ -125,7 +125,7 @@ def _runs(
         chunk = data if rows <= size else data.take(slice(start, start + size))
         count, executable = chunk.rows, compiled.executable(min(rows, size))
         executable.run(
-            chunk.feeds(), Frame(count, global_rows or count, start, core.train.seed, sweep)
+            chunk.feeds(), RuntimeParams(count, global_rows or count, start, core.train.seed, sweep)
         )
         yield start, chunk, executable
 

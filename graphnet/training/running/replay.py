@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from graphnet.backends import Executable
 from graphnet.data import Dataset
-from graphnet.ir.frame import Frame
+from graphnet.ir.runtime_params import RuntimeParams
+from graphnet.runtime import Executable
 from graphnet.training.state.core import Core
 
 
@@ -23,7 +23,7 @@ class Replay:
     executable: Executable
     input: str
     result: str
-    frame: Frame
+    frame: RuntimeParams
 
     @classmethod
     def of(cls, core: Core, x: object, checked: Dataset) -> "Replay | None":
@@ -40,7 +40,7 @@ class Replay:
             return None
         if not 0 < (rows := len(x)) <= compiled.chunk_rows:
             return None
-        frame, result = Frame(rows, rows, 0, core.train.seed), f"value/{core.outputs[0]}"
+        frame, result = RuntimeParams(rows, rows, 0, core.train.seed), f"value/{core.outputs[0]}"
         return cls(_conditions(core, x), compiled.executable(rows), name, result, frame)
 
     def predict(self, core: Core, x: object) -> NDArray[Any] | None:

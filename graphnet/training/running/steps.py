@@ -4,10 +4,10 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from graphnet.backends import Executable
 from graphnet.data import Dataset
 from graphnet.errors import DataError
-from graphnet.ir.frame import Frame
+from graphnet.ir.runtime_params import RuntimeParams
+from graphnet.runtime import Executable
 from graphnet.training.running.divergence import diverged
 from graphnet.training.state.arrays import Values
 from graphnet.training.state.core import Core
@@ -57,12 +57,14 @@ def trace(core: Core, batch: Dataset) -> dict[str, NodeTrace]:
     return {name: NodeTrace(read("value", name), read("gradient", name)) for name in names}
 
 
-def next_frame(core: Core, rows: int) -> Frame:
+def next_frame(core: Core, rows: int) -> RuntimeParams:
     if rows < core.min_rows:
         raise too_few_rows(core, rows)
     counters = core.counters
     lr = core.rates.at(counters, rows)
-    return Frame(rows, rows, 0, core.train.seed, counters.step, counters.optimizer_steps + 1, lr)
+    return RuntimeParams(
+        rows, rows, 0, core.train.seed, counters.step, counters.optimizer_steps + 1, lr
+    )
 
 
 def too_few_rows(core: Core, rows: int) -> DataError:

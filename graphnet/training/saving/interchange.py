@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from graphnet.backends import Backend
 from graphnet.errors import DataError, ModelFileError
 from graphnet.graph import build_graph
+from graphnet.runtime import Backend
 from graphnet.training.saving import files
 from graphnet.training.state.core import Core
 

@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 from pydantic import BaseModel, ConfigDict
 
-from graphnet.backends import Backend
-from graphnet.backends.room import room_for
 from graphnet.data import Encoding, Split
 from graphnet.errors import DataError, ModelFileError, SpecError
 from graphnet.graph import Graph
+from graphnet.runtime import Backend
+from graphnet.runtime.memory_limit import room_for
 from graphnet.spec import Spec, parse_spec
 from graphnet.training.saving.consistency import faults
 from graphnet.training.saving.files import Contents

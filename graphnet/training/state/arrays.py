@@ -6,11 +6,11 @@ from typing import Any, NoReturn, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from graphnet.backends import Backend, as_cupy, assign, is_on_gpu, on_host
-from graphnet.compiler import Program
 from graphnet.errors import DataError, ModelFileError, suggest
 from graphnet.graph import Graph, initial_array
 from graphnet.ir import Array
+from graphnet.runtime import Backend, as_cupy, assign, is_on_gpu, on_host
+from graphnet.transforms import Program
 
 Values: TypeAlias = dict[str, NDArray[Any]]
 

@@ -6,10 +6,10 @@ from math import prod
 
 from numpy.typing import ArrayLike
 
-from graphnet.backends import Backend
-from graphnet.backends.room import room_for
 from graphnet.data import Dataset, Encoding, Intake, Split
 from graphnet.graph import Graph
+from graphnet.runtime import Backend
+from graphnet.runtime.memory_limit import room_for
 from graphnet.training.state.arrays import Arrays, Values
 from graphnet.training.state.counters import Counters
 from graphnet.training.state.heads import find_heads

@@ -6,16 +6,17 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from graphnet import compiler
-from graphnet.backends import Backend, Executable, capacity_for
-from graphnet.compiler import Feed, Program, Schedule, build_schedule
-from graphnet.compiler.memory import plan_memory
+from graphnet import transforms
 from graphnet.data import Dataset
 from graphnet.errors import SpecError
 from graphnet.graph import Graph
 from graphnet.ir import Array
+from graphnet.runtime import Backend, Executable, capacity_for
+from graphnet.schedule import Schedule, build_schedule
+from graphnet.schedule.memory import plan_memory
 from graphnet.training.state.arrays import Arrays
 from graphnet.training.state.counters import Counters
+from graphnet.transforms import Feed, Program
 
 _CACHE_BYTES = 2**21  # for each thread
 _GPU_CHUNK_BYTES = 2**28
@@ -78,7 +79,7 @@ class Programs:
     def prediction(self, nodes: tuple[str, ...], before_activation: bool = False) -> Compiled:
         key = nodes, before_activation
         if (compiled := self._predictions.get(key)) is None:
-            program = compiler.lower_prediction(self._graph, nodes, before_activation)
+            program = transforms.lower_prediction(self._graph, nodes, before_activation)
             compiled = self._predictions[key] = self._compile(program)
         return compiled
 
@@ -106,17 +107,17 @@ class Programs:
         optimizer = self._train.optimizers[self._counters.optimizer].plugin
         match purpose:
             case "evaluation":
-                return compiler.lower_evaluation(graph, feed)
+                return transforms.lower_evaluation(graph, feed)
             case "curvature":
-                return compiler.lower_curvature(graph, feed)
+                return transforms.lower_curvature(graph, feed)
             case "sampled_curvature":
-                return compiler.lower_sampled_curvature(graph, feed)
+                return transforms.lower_sampled_curvature(graph, feed)
             case "gradients":
-                return compiler.lower_gradients(graph, feed, masked, optimizer)
+                return transforms.lower_gradients(graph, feed, masked, optimizer)
             case "trace":
-                return compiler.lower_trace(graph, feed, optimizer)
+                return transforms.lower_trace(graph, feed, optimizer)
             case "training":
-                return compiler.lower_training(graph, feed, masked, optimizer)
+                return transforms.lower_training(graph, feed, masked, optimizer)
 
     def _compile(self, program: Program, shares_rows: bool = False) -> Compiled:
         _require_exact_indices(program, self._backend)
@@ -130,8 +131,8 @@ def _require_exact_indices(program: Program, backend: Backend) -> None:
     """Indices and class numbers are held as floats."""
     most = 2 ** (np.finfo(backend.dtype).nmant + 1)
     for x in program.tensors:
-        if x.op in ("position", "take"):
-            count = x.row_size if x.op == "position" else x.operands[0].dims[0]
+        if x.op in ("iota", "take"):
+            count = x.row_size if x.op == "iota" else x.operands[0].dims[0]
             if count > most:
                 raise SpecError(
                     f"{x.origin!r} tells {count:,} places or classes apart, and {backend.dtype} "

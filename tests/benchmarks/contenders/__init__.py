@@ -12,11 +12,11 @@ import numpy as np
 Weights = dict[str, np.ndarray]
 
 CONTENDERS = {
-    "step": "with_graphnet:Step",
+    "step": "with_graphnet:Kernel",
     "fit": "with_graphnet:Fit",
     "predict": "with_graphnet:Predict",
     "curvature": "with_graphnet:Curvature",
-    "step-gpu": "with_cupy:Step",
+    "step-gpu": "with_cupy:Kernel",
     "fit-gpu": "with_cupy:Fit",
     "torch-graph": "with_torch_graphs:Graphed",
     "torch": "with_torch:Eager",

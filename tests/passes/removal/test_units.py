@@ -9,7 +9,7 @@ import graphnet as gn
 from graphnet_passes import statistics
 from graphnet_passes.obd.removal import regression
 from tests.passes.nets import IMAGE, RESIDUAL, build, dense, node, rows, scrambled
-from tests.schedules.random_graphs import random_data, random_spec
+from tests.schedule.random_graphs import random_data, random_spec
 
 
 def cut(model, x, remove, **options):

@@ -1,0 +1,177 @@
+"""Expresses a nest's product as one call to cuBLAS.
+
+Each loop belongs to one of four groups: the batch of matrices, the result's lines, its columns,
+or the sum. A side whose strides make each group one axis is read where it lies. Any other is first
+copied into scratch, which for the windows of a convolution is im2col.
+"""
+
+from collections.abc import Sequence
+from math import prod
+from typing import NamedTuple
+
+from graphnet.codegen.cuda.task import Argument, Scratch, full_extents, size_of
+from graphnet.ir import Dims, Layout
+from graphnet.schedule.nest import Access, Instruction, Nest, Output
+from graphnet.schedule.nesting import Pointer, merged_axes
+
+# Within both limits, a loop in the kernel that needs the product costs less than a launch.
+SHALLOW_DEPTH = 64
+_SMALL_WORK = 2**20  # multiplications
+
+_Axes = list[int]
+
+
+class Matrices(NamedTuple):
+    """A batch of matrices in memory."""
+
+    buffer: Argument
+    transposed: bool  # whether each column is contiguous, and not each line
+    leading: int  # the elements from one contiguous run to the next
+    stride: int  # and from one matrix to the next
+
+
+class Gemm(NamedTuple):
+    """result = left · right"""
+
+    left: Matrices
+    right: Matrices
+    result: Matrices
+    sizes: Dims  # of the batch, the lines, the columns and the sum
+    by_rows: int | None  # which of those is to be multiplied by the rows
+
+    @property
+    def reads(self) -> list[Argument]:
+        return [self.left.buffer, self.right.buffer]
+
+    @property
+    def writes(self) -> list[Argument]:
+        return [self.result.buffer]
+
+
+class Division(NamedTuple):
+    """What to run in place of a nest, in this order."""
+
+    copies: list[Nest]
+    gemm: Gemm
+    rest: Nest
+    arguments: list[Argument]
+
+
+def suits_cublas(nest: Nest, capacity: int) -> bool:
+    if (product := nest.product) is None:
+        return False
+    depth = prod(x.extent for x in product.depths) * (capacity if product.over_rows else 1)
+    return depth > SHALLOW_DEPTH or depth * prod(full_extents(nest, capacity)) > _SMALL_WORK
+
+
+def divide(nest: Nest, arguments: Sequence[Argument], capacity: int) -> Division:
+    return _Divider(nest, arguments, capacity).divide()
+
+
+class _Divider:
+    """Its axes are the nest's loops, followed by the product's depths."""
+
+    def __init__(self, nest: Nest, arguments: Sequence[Argument], capacity: int):
+        assert nest.product is not None
+        self._nest, self._product, self._arguments = nest, nest.product, list(arguments)
+        self._extents = (*nest.extents, *(depth.extent for depth in nest.product.depths))
+        self._rows = len(nest.extents) if nest.product.over_rows else 0 if nest.batched else None
+        self._full = tuple(
+            extent * capacity if axis == self._rows else extent
+            for axis, extent in enumerate(self._extents)
+        )
+        self._copies: list[Nest] = []
+
+    def divide(self) -> Division:
+        left, right, depths, _ = self._product
+        loops = range(len(self._nest.extents))
+        batch = [axis for axis in loops if left.strides[axis] and right.strides[axis]]
+        lines = [axis for axis in loops if not right.strides[axis]]
+        columns = [axis for axis in loops if axis not in batch + lines]
+        summed = list(range(len(loops), len(self._extents)))
+
+        left = left._replace(strides=(*left.strides, *(x.left_stride for x in depths)))
+        right = right._replace(strides=(*right.strides, *(x.right_stride for x in depths)))
+        sides = (
+            self._side("left", left, batch, lines, summed),
+            self._side("right", right, batch, summed, columns),
+        )
+        result, rest = self._result(batch, lines, columns)
+        groups = [batch, lines, columns, summed]
+        sizes = tuple(size_of(self._extents, group) for group in groups)
+        by_rows = next((at for at, group in enumerate(groups) if self._rows in group), None)
+        return Division(self._copies, Gemm(*sides, result, sizes, by_rows), rest, self._arguments)
+
+    def _side(
+        self, name: str, side: Access, batch: _Axes, lines: _Axes, columns: _Axes
+    ) -> Matrices:
+        if in_place := self._matrices(side, batch, lines, columns):
+            return in_place
+
+        def outermost_first(group: _Axes) -> tuple[bool, int]:
+            finest = min((abs(side.strides[axis]) for axis in group), default=0)
+            return self._rows not in group, -finest
+
+        outer, inner = sorted([lines, columns], key=outermost_first)
+        order = batch + outer + inner
+        copy = self._scratch(name, order)
+        self._copies.append(self._copying(side, copy, order))
+        packed = self._matrices(copy, batch, lines, columns)
+        assert packed is not None
+        return packed
+
+    def _result(self, batch: _Axes, lines: _Axes, columns: _Axes) -> tuple[Matrices, Nest]:
+        """If the product is stored as it is, cuBLAS writes it there."""
+        nest = self._nest
+        for output in nest.outputs:
+            is_product = (
+                output.combine == "store" and nest.instructions[output.value].op == "product"
+            )
+            if is_product and (matrices := self._matrices(output.access, batch, lines, columns)):
+                others = tuple(other for other in nest.outputs if other != output)
+                return matrices, nest.loading_product(output.access)._replace(outputs=others)
+        access = self._scratch("result", batch + lines + columns)
+        access = access._replace(strides=access.strides[: len(nest.extents)])
+        matrices = self._matrices(access, batch, lines, columns)
+        assert matrices is not None
+        return matrices, nest.loading_product(access)
+
+    def _matrices(
+        self, access: Access, batch: _Axes, lines: _Axes, columns: _Axes
+    ) -> Matrices | None:
+        """None if cuBLAS cannot follow the strides."""
+        found = []
+        for group in (batch, lines, columns):
+            axes = [(self._full[axis], (access.strides[axis],)) for axis in group]
+            (extent, (stride,)), *uneven = merged_axes([(1, (0,)), *axes], False)
+            if uneven or stride < 0:
+                return None
+            found.append((extent, stride))
+        (_, between), *plane = found
+        assert access.argument is not None
+        for transposed in (False, True):
+            (runs, leading), (length, step) = plane[::-1] if transposed else plane
+            if (step == 1 or length == 1) and (leading >= length or runs == 1):
+                buffer = self._arguments[access.argument]
+                if isinstance(buffer, Pointer):  # A padded result starts past its border.
+                    buffer = buffer._replace(offset=buffer.offset + access.offset)
+                return Matrices(buffer, transposed, max(leading, length), between)
+        return None
+
+    def _scratch(self, name: str, order: _Axes) -> Access:
+        """A new argument, dense over the axes in `order`."""
+        layout = Layout.dense(tuple(self._full[axis] for axis in order))
+        strides = dict(zip(order, layout.strides, strict=True))
+        self._arguments.append(Scratch(name, prod(layout.dims)))
+        every = tuple(strides.get(axis, 0) for axis in range(len(self._extents)))
+        return Access(len(self._arguments) - 1, every)
+
+    def _copying(self, source: Access, target: Access, order: _Axes) -> Nest:
+        batched = self._rows in order
+        order = sorted(order, key=lambda axis: axis != self._rows)
+        axes = [(self._extents[x], (source.strides[x], target.strides[x])) for x in order]
+        extents, strides = zip(*merged_axes(axes, batched), strict=True)
+        from_strides, to_strides = zip(*strides, strict=True)
+        load = Instruction("load", access=source._replace(strides=from_strides))
+        store = Output("store", 0, target._replace(strides=to_strides), prod(extents), batched)
+        return Nest(extents, batched, (load,), (store,), len(self._arguments))

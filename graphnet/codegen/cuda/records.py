@@ -1,0 +1,42 @@
+"""What the host and the kernels share in device memory. Every field takes eight bytes."""
+
+from typing import Any
+
+import numpy as np
+
+from graphnet.ir.runtime_params import RUNTIME_PARAMS
+
+# One step of `run_batches`. Its rows are those that the order names from `start` on.
+BATCH = np.dtype([("frame", RUNTIME_PARAMS), ("start", np.int64), ("loss", np.float64)])
+
+# A graph's arguments are frozen, so all that changes from step to step is in here.
+STATE = np.dtype(
+    [
+        ("frame", RUNTIME_PARAMS),
+        ("halted", np.int64),  # set by the guard, after which no kernel writes to an array
+        ("made", np.int64),  # the steps that the guard has let through
+        ("batches", np.int64),  # the address of the BATCH records, or 0 for a lone step
+        ("order", np.int64),  # the address of the row numbers
+    ]
+)
+
+_STRUCTS: dict[np.dtype[Any], str] = {
+    RUNTIME_PARAMS: "RuntimeParams",
+    BATCH: "Batch",
+    STATE: "State",
+}
+_NUMBERS = {"b1": "bool", "f4": "float", "f8": "double"}
+_NUMBERS |= {"i1": "signed char", "i2": "short", "i4": "int", "i8": "long long"}
+_NUMBERS |= {"u1": "unsigned char", "u2": "unsigned short", "u4": "unsigned"}
+
+
+def c_type(dtype: np.dtype[Any]) -> str | None:
+    """None for a type that kernels do not read."""
+    return _STRUCTS.get(dtype) or _NUMBERS.get(dtype.str[1:])
+
+
+def structs() -> list[str]:
+    def fields(record: np.dtype[np.void]) -> str:
+        return "".join(f"  {c_type(record[name])} {name};\n" for name in record.names or ())
+
+    return [f"struct {name} {{\n{fields(record)}}};" for record, name in _STRUCTS.items()]

@@ -1,0 +1,143 @@
+"""Elementwise work, with any sums and maxima over one set of loops.
+
+A block is a tile of `width` results with `lanes` threads for each. Neighbouring threads lie along
+whichever of the two is contiguous in memory. If there are too few results to occupy the GPU, each
+is split among blocks, and a second task combines their parts. The order of every sum is fixed.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from graphnet.codegen.cuda.body import Body, moving_axes
+from graphnet.codegen.cuda.elementwise import THREADS, WARP, number, spell
+from graphnet.codegen.cuda.task import Argument, Scratch, Task, ceiling, full_extents, size_of
+from graphnet.schedule.nest import IDENTITY, Access, Instruction, Nest, Output
+
+_A_THREAD = 4  # elements, where there is a choice: enough to pay for the thread's setting up
+LONGEST_LOOP = 16  # in a thread, before a second task pays
+_BUSY_BLOCKS = 512  # occupy a large GPU
+_MOST_BLOCKS = 4096
+_SECTOR = 8  # the floats in the smallest read from memory
+
+
+class _Shape(NamedTuple):
+    kept: list[int]  # the loops that tell results apart
+    reduced: list[int]
+    lanes: int
+    lanes_adjoin: bool
+    tile_blocks: int
+    splits: int
+
+    @property
+    def width(self) -> int:
+        return THREADS // self.lanes
+
+
+def sweep_tasks(
+    nest: Nest, arguments: Sequence[Argument], capacity: int, scratch: Callable[[int], Scratch]
+) -> list[Task]:
+    shape = _shape_of(nest, capacity)
+    if shape.splits == 1:
+        return [_task(nest, shape, arguments, capacity, 0)]
+    results = nest.accumulators
+    size = results[0].row_size * (capacity if results[0].batched else 1)
+    parts = {result: len(arguments) + at for at, result in enumerate(results)}
+    arguments = [*arguments, *(scratch(size * shape.splits) for _ in results)]
+    outputs = tuple(
+        x._replace(access=x.access._replace(argument=parts[x])) if x in parts else x
+        for x in nest.outputs
+    )
+    first = _task(nest._replace(outputs=outputs), shape, arguments, capacity, size)
+    return [first, *sweep_tasks(_merging(parts, shape.splits, size), arguments, capacity, scratch)]
+
+
+def blocks_for(elements: int) -> int:
+    """A thread for each; but little work goes to one block, which other tasks can then follow."""
+    return 1 if elements <= THREADS * _A_THREAD else min(ceiling(elements, THREADS), _MOST_BLOCKS)
+
+
+def _shape_of(nest: Nest, capacity: int) -> _Shape:
+    extents = full_extents(nest, capacity)
+    axes = list(range(len(extents)))
+    kept = moving_axes(nest.accumulators[0].access) if nest.accumulators else axes
+    reduced = [axis for axis in axes if axis not in kept]
+    results, terms = size_of(extents, kept), size_of(extents, reduced)
+
+    lanes_adjoin = _contiguous_axis(nest) in reduced
+    narrowest = _SECTOR if terms <= THREADS // _SECTOR * LONGEST_LOOP else WARP
+    least_width = 1 if lanes_adjoin else min(narrowest, _power_of_two(results))
+    lanes = min(_power_of_two(ceiling(terms, _A_THREAD)), THREADS // least_width)
+    tiles = ceiling(results, THREADS // lanes)
+    tile_blocks = 1 if blocks_for(results * terms) == 1 else min(tiles, _MOST_BLOCKS)
+    splits = 1
+    if terms > lanes * LONGEST_LOOP:
+        splits = max(1, min(terms // (lanes * _A_THREAD), _BUSY_BLOCKS // tiles))
+    return _Shape(kept, reduced, lanes, lanes_adjoin, tile_blocks, splits)
+
+
+def _contiguous_axis(nest: Nest) -> int:
+    """The loop that most of the traffic runs along. Broadcast operands stay in cache."""
+    accesses = [access for access in nest.accesses if access.argument is not None]
+    fullest = max(len(moving_axes(access)) for access in accesses)
+    strides = [access.strides for access in accesses if len(moving_axes(access)) == fullest]
+    axes = reversed(range(len(nest.extents)))
+    return max(axes, key=lambda axis: sum(abs(each[axis]) == 1 for each in strides))
+
+
+def _task(
+    nest: Nest, shape: _Shape, arguments: Sequence[Argument], capacity: int, part_size: int
+) -> Task:
+    body = Body(nest, capacity)
+    body.compute()
+    if nest.accumulators:
+        _reduce(body, shape, part_size)
+    else:
+        with body.for_each(body.count(shape.kept), shape.tile_blocks):
+            body.unravel("k", shape.kept)
+            body.compute_and_store()
+    return body.task(shape.tile_blocks * shape.splits, arguments)
+
+
+def _reduce(body: Body, shape: _Shape, part_size: int) -> None:
+    kept, reduced, lanes, lanes_adjoin, tile_blocks, splits = shape
+    totals = {f"total{at}": output for at, output in enumerate(body.nest.accumulators)}
+    width, results, terms = shape.width, body.count(kept), body.count(reduced)
+    apart = 1 if lanes_adjoin else width
+    slot = f"thread / {lanes}" if lanes_adjoin else f"thread % {width}"
+    body.line(f"const index lane = thread / {apart} % {lanes}, part = block / {tile_blocks};")
+    # All threads of a block go round together, since they meet in `across`.
+    tiles = f"tile = block % {tile_blocks}; tile * {width} < {results}; tile += {tile_blocks}"
+    with body.block(f"for (index {tiles})"):
+        body.line(f"const index k = tile * {width} + {slot};")
+        body.unravel("k", kept)
+        for total, output in totals.items():
+            body.line(f"real {total} = {number(IDENTITY[output.combine])};")
+        with body.block(f"if (k < {results})"):
+            body.compute()
+            each = f"r = part * {lanes} + lane; r < {terms}; r += {splits * lanes}"
+            with body.block(f"for (index {each})"):
+                body.unravel("r", reduced)
+                body.compute_and_store()
+                for total, output in totals.items():
+                    body.line(f"{total} = {spell(output.combine, total, f'v{output.value}')};")
+        for total, output in totals.items() if lanes > 1 else ():
+            body.line(f"{total} = across<{output.combine}, {lanes}, {apart}>({total});")
+        with body.block(f"if (k < {results} && lane == 0)"):
+            part = [f"part * {part_size}"] if splits > 1 else []
+            for total, output in totals.items():
+                body.line(f"{body.element(output.access, *part)} = {total};")
+
+
+def _merging(parts: dict[Output, int], splits: int, size: int) -> Nest:
+    """Combines the parts of each result, which lie `size` apart in the argument given for it."""
+    loads = tuple(Instruction("load", access=Access(at, (1, size))) for at in parts.values())
+    outputs = tuple(
+        result._replace(value=at, access=Access(result.access.argument, (1, 0)))
+        for at, result in enumerate(parts)
+    )
+    count = max(parts.values()) + 1
+    return Nest((outputs[0].row_size, splits), outputs[0].batched, loads, outputs, count)
+
+
+def _power_of_two(least: int) -> int:
+    return 1 << (least - 1).bit_length()

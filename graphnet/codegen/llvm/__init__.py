@@ -1,0 +1,1 @@
+"""Generates LLVM IR, and turns it into machine code."""

@@ -1,0 +1,33 @@
+"""Kernels that lead with a product, and the fixed rules that choose among them."""
+
+from graphnet.codegen.llvm.gemm.dense import Dense, plan_dense
+from graphnet.codegen.llvm.gemm.division import line_axes, splits_depth
+from graphnet.codegen.llvm.gemm.fixed import FixedSide
+from graphnet.codegen.llvm.gemm.sparse import Sparse, plan_sparse
+from graphnet.codegen.llvm.gemm.winograd import Winograd, plan_winograd
+from graphnet.codegen.llvm.gemm.winograd_gradient import WinogradGradient, plan_gradient
+from graphnet.codegen.llvm.kernel import Setting
+from graphnet.schedule.nest import Nest
+
+ProductPlan = Dense | Sparse | Winograd | WinogradGradient
+
+__all__ = [
+    "Dense",
+    "FixedSide",
+    "ProductPlan",
+    "Sparse",
+    "line_axes",
+    "plan_product",
+    "splits_depth",
+]
+
+
+def plan_product(
+    nest: Nest, setting: Setting, capacity: int, fixed: FixedSide | None, by_depth: bool
+) -> ProductPlan:
+    """With `by_depth`, each thread sums a part of the depth, into its own copy of the result."""
+    return (
+        (fixed and plan_sparse(nest, setting, capacity, fixed))
+        or (plan_gradient(nest, setting) if by_depth else plan_winograd(nest, setting, capacity))
+        or plan_dense(nest, setting, capacity, fixed, by_depth)
+    )

@@ -1,0 +1,135 @@
+"""A product that skips the zeros of fixed weights.
+
+Vectors run along the lines here, so that one weight that is left still fills a whole FMA:
+
+for each strip of lines:
+    turn the strip's left side over, into [depth, lines]
+    for each column: sum its weights times the rows of that which they name
+    turn the sums back, and sweep the rest of the nest over them
+"""
+
+from dataclasses import dataclass
+from functools import reduce
+from math import ceil, prod
+from operator import add
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from graphnet.codegen.llvm.code import I32, I64, POINTER, Integer, Value
+from graphnet.codegen.llvm.gemm.division import Division, Share, divide
+from graphnet.codegen.llvm.gemm.fixed import FixedSide
+from graphnet.codegen.llvm.gemm.packing import pack_across
+from graphnet.codegen.llvm.gemm.tile import Stretch
+from graphnet.codegen.llvm.kernel import KernelBuilder, Setting
+from graphnet.ir import Dims
+from graphnet.schedule.nest import Nest
+
+_SUMS = 4  # independent ones, to hide the latency of an FMA
+_MAX_VECTORS = 4
+
+
+@dataclass(frozen=True)
+class Sparse:
+    nest: Nest
+    division: Division
+    lanes: int  # 1 for a single line
+    vectors: int
+    sizes: Dims  # in scratch: the turned left side, the turned sums, the sums
+
+    @property
+    def lines(self) -> int:
+        return self.lanes * self.vectors
+
+    @property
+    def ways(self) -> int:
+        """How many weights of a column are taken at a time."""
+        return max(_SUMS // self.vectors, 1)
+
+    def generate(self, setting: Setting) -> KernelBuilder:
+        code = KernelBuilder(setting)
+        nest, real, columns = self.nest, code.real, self.nest.extents[-1]
+        assert nest.product is not None
+        share, pitch = Share(code, nest, self.division), setting.padded(columns)
+        turned, turned_sums, sums = code.scratch_parts(self.sizes)
+        extents = [depth.extent for depth in nest.product.depths]
+        moves = [
+            Stretch((0, depth.extent), depth.left_stride, self.lines * prod(extents[level + 1 :]))
+            for level, depth in enumerate(nest.product.depths)
+        ]
+        first, last = share.lines(self.lanes)
+        with code.loop(first, last, self.lines) as strip:
+            count = code.least(self.lines, last - strip.index)
+
+            def left_of(line: Integer) -> Value:
+                return share.start(nest.sides[0], share.indices(strip.index + line))
+
+            def sums_of(column: Integer) -> Value:
+                return turned_sums.at(real, column * self.lines)
+
+            pack_across(code, left_of, turned, moves, count, self.lanes)
+            with code.loop(0, columns) as column:
+                self._sum_column(code, column.index, turned, sums_of(column.index))
+            back = [Stretch((0, self.lines), 1, pitch)]
+            pack_across(code, sums_of, sums, back, columns, self.lanes)
+            with code.loop(0, count) as line:
+                indices = share.indices(strip.index + line.index)
+                share.finish(indices, (0, columns), sums.at(real, line.index * pitch))
+        return share.sweep.done()
+
+    def rearranged(self, fixed: FixedSide, setting: Setting) -> list[NDArray[Any]]:
+        """The kernel's extra arguments: where each column starts, and its weights' rows and values.
+
+        A column is filled up to a multiple of `ways` with zeros.
+        """
+        by_column = fixed.matrix.T
+        columns, rows = np.nonzero(by_column)
+        counts = np.bincount(columns, minlength=len(by_column))
+        filling, most = -counts % self.ways, by_column.size + len(by_column) * self.ways
+        starts = fixed.room("starts", len(counts) + 1, np.int64)
+        offsets = fixed.room("offsets", most, np.int32)
+        values = fixed.room("values", most, by_column.dtype)
+        starts[1:] = np.cumsum(counts + filling)
+        places = np.arange(len(rows)) + (np.cumsum(filling) - filling)[columns]
+        values[: starts[-1]] = 0
+        offsets[places], values[places] = rows * self.lines, by_column[columns, rows]
+        return [starts, offsets, values]
+
+    def _sum_column(self, code: KernelBuilder, column: Integer, turned: Value, sums: Value) -> None:
+        real, vector = code.real, code.real.wide(self.lanes)
+        extra = self.nest.argument_count
+        starts, offsets, values = (code.argument(extra + n).load(POINTER) for n in range(3))
+        bounds = (starts.at(I64, column + end).load(I64) for end in (0, 1))
+        zeros = [code.constant(vector, 0)] * (self.ways * self.vectors)
+        with code.loop(next(bounds), next(bounds), self.ways, zeros) as entry:
+            terms = []
+            for way in range(self.ways):
+                offset = offsets.at(I32, entry.index + way).load(I32).cast("zext", I64)
+                weight = values.at(real, entry.index + way).load(real)
+                for start in range(0, self.lines, self.lanes):
+                    terms.append((turned.at(real, offset + start).load(vector), weight))
+            pairs = zip(terms, entry.carried, strict=True)
+            entry.carried = [x.intrinsic("fmuladd", weight, total) for (x, weight), total in pairs]
+        for n in range(self.vectors):
+            sums.at(real, n * self.lanes).store(reduce(add, entry.carried[n :: self.vectors]))
+
+
+def plan_sparse(nest: Nest, setting: Setting, capacity: int, fixed: FixedSide) -> Sparse | None:
+    division, lines = divide(nest, setting, capacity, whole_columns=True)
+    assert nest.product is not None
+    depth, columns = prod(depth.extent for depth in nest.product.depths), nest.extents[-1]
+    if not skipping_pays(fixed.nonzero, depth, columns, lines, setting.lanes):
+        return None
+    lanes = 1 if lines == 1 else setting.lanes
+    vectors = min(ceil(lines / lanes), _MAX_VECTORS)
+    strip = lanes * vectors
+    sizes = depth * strip, columns * strip, setting.padded(columns) * strip
+    return Sparse(nest, division, lanes, vectors, sizes)
+
+
+def skipping_pays(nonzero: int, depth: int, columns: int, lines: int, lanes: int) -> bool:
+    """Compares the cycles that each kernel takes for one line, or for a vector of them."""
+    if lines == 1:  # The dense kernel then waits for memory, at about a vector a cycle.
+        return nonzero + depth + 8 * columns < depth * columns / lanes
+    return 1.4 * nonzero + 4 * depth + 8 * columns < depth * columns / 2 * min(lines / lanes, 1)

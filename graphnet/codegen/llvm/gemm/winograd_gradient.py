@@ -1,0 +1,140 @@
+"""The gradient of a 3×3 convolution's weights, by the transpose of Winograd's method.
+
+for each strip of this thread's patches:
+    transform their inputs, and their gradients, into 16 planes
+    add each plane's product over the patches to its sums
+transform the sums back, into this thread's copy of the result
+"""
+
+from dataclasses import dataclass
+from math import prod
+
+from graphnet.codegen.llvm.code import Integer, Value
+from graphnet.codegen.llvm.gemm import patches
+from graphnet.codegen.llvm.gemm.division import Division, line_axes, unflatten
+from graphnet.codegen.llvm.gemm.patches import PLANES, Image, spaced, transform, transposed
+from graphnet.codegen.llvm.gemm.tile import (
+    Stretch,
+    Tile,
+    choose_tile,
+    for_panels,
+    multiply_tile,
+)
+from graphnet.codegen.llvm.kernel import KernelBuilder, Setting
+from graphnet.codegen.llvm.sweep import Sweep
+from graphnet.ir import Dims
+from graphnet.schedule.nest import Depth, Nest
+
+_STRIP_BYTES = 192 * 1024  # of transformed patches, to stay in the second-level cache
+
+
+@dataclass(frozen=True)
+class WinogradGradient:
+    nest: Nest  # stores the product and does nothing else
+    image: Image
+    gradient_strides: Dims  # between rows of the batch, down and across
+    tile: Tile
+    strip: int  # patches
+    pitch: int  # the filters, rounded up to whole vectors
+    sizes: Dims  # in scratch: 16 planes each of inputs, gradients and sums
+    division: Division = Division((), by_rows=True)  # noqa: RUF009
+
+    def generate(self, setting: Setting) -> KernelBuilder:
+        code, image = KernelBuilder(setting), self.image
+        sweep, real = Sweep(code, self.nest), code.real
+        left, right = map(sweep.pointer, self.nest.sides)
+        inputs, gradients, sums = parts = code.scratch_parts(self.sizes)
+        first, last = (row * prod(image.patches) for row in code.own_rows())
+        # With no rows it still runs once, for the zeros.
+        with code.loop(first, code.integer(last).intrinsic("smax", first + 1), self.strip) as strip:
+            count = code.least(self.strip, last - strip.index)
+            with code.loop(0, count) as each:
+                patch = unflatten(strip.index + each.index, image.patches)
+                planes = inputs.at(real, each.index * image.channels)
+                image.transform_patch(code, left, patch, planes, self.sizes[0] // PLANES)
+                self._transform_gradient(
+                    code, right, patch, gradients.at(real, each.index * self.pitch)
+                )
+            with code.loop(0, PLANES) as plane:
+                starts = zip(parts, self.sizes, strict=True)
+                planes_now = [x.at(real, plane.index * (size // PLANES)) for x, size in starts]
+                self._multiply(code, count, code.integer(strip.index) > first, *planes_now)
+        self._transform_back(code, sums, sweep.pointer(self.nest.outputs[0].access))
+        return code.done()
+
+    def _transform_gradient(
+        self, code: KernelBuilder, start: Value, patch: list[Integer], planes: Value
+    ) -> None:
+        """Where a patch overhangs an odd side, the gradient is 0."""
+        (apart, down, across), (height, width, *_) = self.gradient_strides, self.image
+        pixels = [(patch[1] * 2 + y, patch[2] * 2 + x) for y in range(2) for x in range(2)]
+        clamped = [(code.least(y, height - 1), code.least(x, width - 1)) for y, x in pixels]
+        sources = [
+            start.at(code.real, patch[0] * apart + y * down + x * across) for y, x in clamped
+        ]
+        inside = [(code.integer(y) < height) & (code.integer(x) < width) for y, x in pixels]
+
+        def masked(pixel: int, value: Value) -> Value:
+            return inside[pixel].select(value, 0) if height % 2 or width % 2 else value
+
+        destinations = spaced(code, planes, self.sizes[1] // PLANES, PLANES)
+        filters = self.nest.extents[-1]
+        patches.prefetch_below(code, sources[0], down, filters)
+        transform(code, transposed(patches.OUTPUT), sources, destinations, filters, edit=masked)
+
+    def _multiply(
+        self,
+        code: KernelBuilder,
+        count: Integer,
+        resumes: Value,
+        inputs: Value,
+        gradients: Value,
+        sums: Value,
+    ) -> None:
+        real, channels, filters = code.real, self.image.channels, self.nest.extents[-1]
+        depth = Stretch((0, count), channels, self.pitch)
+
+        def panel(column: Integer, columns: int) -> None:
+            with code.loop(0, channels, self.tile.lines) as line:
+                lefts = spaced(code, inputs.at(real, line.index), 1, self.tile.lines)
+                corner = sums.at(real, line.index * self.pitch + column)
+                places = spaced(code, corner, self.pitch, self.tile.lines)
+                multiply_tile(
+                    code, lefts, gradients.at(real, column), [depth], places, columns, resumes
+                )
+
+        for_panels(code, (0, filters), filters, self.tile, panel)
+
+    def _transform_back(self, code: KernelBuilder, sums: Value, result: Value) -> None:
+        real, channels, filters = code.real, self.image.channels, self.nest.extents[-1]
+        with code.loop(0, channels) as channel:
+            sources = spaced(
+                code, sums.at(real, channel.index * self.pitch), self.sizes[2] // PLANES, PLANES
+            )
+            taps = spaced(code, result.at(real, channel.index * filters), channels * filters, 9)
+            transform(code, transposed(patches.KERNEL), sources, taps, filters)
+
+
+def plan_gradient(nest: Nest, setting: Setting) -> WinogradGradient | None:
+    assert nest.product is not None
+    (left, right), depths, filters = nest.sides, nest.product.depths, nest.extents[-1]
+    if (
+        not nest.product.over_rows
+        or len(depths) != 3
+        or depths[0].extent > 1
+        or len(line_axes(nest)) < len(nest.extents) - 1
+    ):
+        return None
+    (_, apart, _), (height, down, _), (width, across, _) = depths
+    lines = [Depth(nest.extents[axis], left.strides[axis], 0) for axis in line_axes(nest)]
+    window = lines and patches.window_axes(lines, down, across)
+    if not window or filters < patches.MIN_CHANNELS or right.strides[-1] != 1:
+        return None
+    image = Image(height, width, window[-1].extent, (apart, down, across))
+    tile = choose_tile(image.channels, filters, setting)
+    pitch = filters + -filters % setting.lanes
+    strip = max(_STRIP_BYTES // (PLANES * (image.channels + pitch) * setting.itemsize), 32)
+    planes = strip * image.channels, strip * pitch, (image.channels + tile.lines) * pitch
+    sizes = tuple(PLANES * setting.staggered(size) for size in planes)
+    strides = tuple(depth.right_stride for depth in depths)
+    return WinogradGradient(nest, image, strides, tile, strip, pitch, sizes)

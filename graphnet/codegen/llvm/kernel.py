@@ -1,0 +1,102 @@
+"""What all kernels have in common: their signature, and their share of the work."""
+
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import NamedTuple
+
+import numpy as np
+
+from graphnet.codegen.llvm.code import (
+    BOOL,
+    F32,
+    F64,
+    I32,
+    I64,
+    POINTER,
+    VOID,
+    Function,
+    Integer,
+    Type,
+    Value,
+)
+from graphnet.codegen.llvm.target import Target
+from graphnet.ir.runtime_params import RUNTIME_PARAMS
+
+# A frame as kernels see it: where its row numbers start, and room for its loss.
+RECORDS = np.dtype([*RUNTIME_PARAMS.descr, ("order", np.int64), ("loss", np.float64)])
+
+CACHE_LINE = 64
+
+
+class Setting(NamedTuple):
+    """All that a kernel's code depends on, besides its description."""
+
+    target: Target
+    itemsize: int
+    team: int  # the threads that run it
+
+    @property
+    def lanes(self) -> int:
+        return self.target.vector_bytes // self.itemsize
+
+    def padded(self, elements: int) -> int:
+        """Rounded up to whole cache lines, so that two threads never write to one."""
+        return elements + -elements % (CACHE_LINE // self.itemsize)
+
+    def staggered(self, elements: int) -> int:
+        """An odd number of cache lines, so that blocks of this size start in different sets."""
+        line = CACHE_LINE // self.itemsize
+        return (self.padded(elements) // line | 1) * line
+
+
+class KernelBuilder(Function):
+    """`bool kernel(arguments, frame, thread, scratch)`, which returns whether the step goes on.
+
+    `scratch` is memory that only this thread uses.
+    """
+
+    def __init__(self, setting: Setting):
+        super().__init__(BOOL, POINTER, POINTER, I64, POINTER)
+        self._arguments, self._frame, thread, self._scratch = self.parameters
+        self.setting = setting
+        self.thread: Integer = thread if setting.team > 1 else 0
+        self.real = F32 if setting.itemsize == 4 else F64
+
+    def argument(self, number: int) -> Value:
+        """The address of an entry of the argument table."""
+        return self._arguments.at(I64, number)
+
+    def scratch_parts(self, sizes: Sequence[int]) -> list[Value]:
+        starts = accumulate(map(self.setting.padded, sizes[:-1]), initial=0)
+        return [self._scratch.at(self.real, start) for start in starts]
+
+    def field(self, name: str) -> Value:
+        """The address of a field of the frame."""
+        return self._frame.at(I64, list(RECORDS.names or ()).index(name))
+
+    def runtime(self, name: str) -> Value:
+        return self.field(name).load(F64 if RECORDS[name].kind == "f" else I64)
+
+    def share(
+        self, total: Integer, part: Integer, parts: int, unit: int = 1
+    ) -> tuple[Integer, Integer]:
+        """The bounds of one of `parts` even shares of `total`, cut at multiples of `unit`."""
+        if parts == 1:
+            return 0, total
+        units = (total + (unit - 1)) // unit
+        start, stop = ((units * (part + end) + (parts - 1)) // parts * unit for end in (0, 1))
+        return (start, stop) if unit == 1 else (self.least(start, total), self.least(stop, total))
+
+    def own_rows(self) -> tuple[Integer, Integer]:
+        """The same in every kernel, so that rows stay in one core's cache and need no barrier."""
+        return self.share(self.runtime("rows"), self.thread, self.setting.team)
+
+    def prefetch(self, start: Value, size: int) -> None:
+        """Asks the cache for so many bytes. The address need not be valid."""
+        for_reading_soon = [self.constant(I32, flag) for flag in (0, 3, 1)]
+        with self.loop(0, size, CACHE_LINE) as line:
+            self.call(VOID, "llvm.prefetch.p0", start.at(Type("i8"), line.index), *for_reading_soon)
+
+    def done(self) -> "KernelBuilder":
+        self.finish(self.constant(BOOL, True))
+        return self

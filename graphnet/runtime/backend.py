@@ -1,0 +1,113 @@
+"""The choice of how and in what precision schedules run."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from math import ceil
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from graphnet.errors import BackendError, suggest
+from graphnet.ir import Array
+from graphnet.runtime import cuda
+from graphnet.runtime.cores import own_cores
+from graphnet.runtime.cpu import MAX_THREADS, NativeExecutable
+from graphnet.runtime.executable import Executable, Interpreter
+from graphnet.runtime.memory import Memory, aligned_zeros
+from graphnet.runtime.mpi import MpiRanks, SharedExecutable, ranks_of
+from graphnet.runtime.ranks import Ranks
+from graphnet.schedule import Schedule
+
+_NAMES = ["numpy", "cupy"]
+_FLOAT_TYPES = ("float32", "float64", np.float32, np.float64)
+
+
+@dataclass(frozen=True, init=False)
+class Backend:
+    name: str
+    jit: bool
+    dtype: np.dtype[Any]
+    threads: int
+    tf32: bool  # whether cuBLAS may round the factors of a product to 10 bits
+    ranks: Ranks
+
+    def __init__(
+        self,
+        name: str = "numpy",
+        jit: bool = True,
+        dtype: DTypeLike = "float32",
+        threads: int | None = None,
+        tf32: bool = False,
+        comm: object = None,
+    ):
+        ranks = ranks_of(comm)
+        if name not in _NAMES:
+            raise BackendError(f"unknown backend {name!r}. {suggest(str(name), _NAMES)}")
+        if dtype not in _FLOAT_TYPES:
+            raise BackendError(f"dtype must be 'float32' or 'float64', not {dtype!r}")
+        if threads is None:
+            threads = min(own_cores(), MAX_THREADS)
+        if not (isinstance(threads, int | np.integer) and 1 <= threads <= MAX_THREADS):
+            raise BackendError(f"threads must be from 1 to {MAX_THREADS}, not {threads!r}")
+        if tf32 and not (name == "cupy" and jit and np.dtype(dtype) == np.float32):
+            raise BackendError("tf32 needs backend='cupy', jit=True and dtype='float32'")
+        if name == "cupy":
+            cuda.load_cupy()  # to fail now, and not at the first step
+            ranks.take_gpu()
+        vars(self).update(name=name, jit=bool(jit), dtype=np.dtype(dtype))
+        vars(self).update(threads=int(threads), tf32=bool(tf32), ranks=ranks)
+
+    def __str__(self) -> str:
+        return f"{self.name} ({'generated code' if self.jit else 'interpreter'})"
+
+    def allocate(self, values: ArrayLike) -> Array:
+        """An array that executables can be bound to. Change it only in place."""
+        if self.name == "cupy":
+            with cuda.device_memory():
+                return cuda.load_cupy().asarray(np.asarray(values, self.dtype, order="C"))
+        array = aligned_zeros(np.shape(values), self.dtype)
+        array[...] = values
+        return array
+
+    def to_numpy(self, array: Array) -> NDArray[Any]:
+        """A copy."""
+        return np.array(array) if self.name == "numpy" else cuda.on_host(array)
+
+    def build(self, schedule: Schedule, arrays: Mapping[str, Array], capacity: int) -> Executable:
+        if schedule.shares_rows and isinstance(self.ranks, MpiRanks):
+            share = ceil(capacity / self.ranks.size)
+            return SharedExecutable(self._build(schedule, arrays, share), self.ranks)
+        return self._build(schedule, arrays, capacity)
+
+    def _build(self, schedule: Schedule, arrays: Mapping[str, Array], capacity: int) -> Executable:
+        if self.name == "cupy":
+            return self._build_on_gpu(schedule, arrays, capacity)
+        memory = Memory(schedule, arrays, capacity)
+        if self.jit:
+            return NativeExecutable(schedule, memory, self.threads)
+        return Interpreter(schedule, memory)
+
+    @cuda.device_memory()
+    def _build_on_gpu(
+        self, schedule: Schedule, arrays: Mapping[str, Array], capacity: int
+    ) -> Executable:
+        memory = Memory(schedule, arrays, capacity, cuda.load_cupy())
+        if self.jit:
+            return cuda.CudaExecutable(schedule, memory, self.tf32)
+        return cuda.DeviceInterpreter(schedule, memory)
+
+
+def available_backends(dtype: DTypeLike = "float32", threads: int | None = None) -> list[Backend]:
+    """Every way to run a schedule on this machine, the interpreter first."""
+    names = [name for name in _NAMES if name != "cupy" or cuda.is_usable()]
+    return [Backend(name, jit, dtype, threads) for name in names for jit in (False, True)]
+
+
+def capacity_for(rows: int, batch_size: int) -> int:
+    """The rows to plan for. It has few values, so that many batch sizes share a compilation."""
+    if rows <= 1:
+        return 1
+    if batch_size // 4 < rows <= batch_size + 1:  # A lone last row may join a full batch.
+        return batch_size + 1
+    return 1 << ((rows - 1).bit_length() + 1) // 2 * 2  # the next power of 4

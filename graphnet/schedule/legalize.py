@@ -1,0 +1,69 @@
+"""Puts a program in the form that kernels can run, mostly by copying what is not in memory."""
+
+from graphnet.ir import Kind, Tensor, apply, attributed_to
+from graphnet.schedule.views import base_of, layout_of
+from graphnet.transforms.convolution import flip_convolution
+from graphnet.transforms.program import Program
+from graphnet.transforms.rewrite import rewrite
+
+_WITHOUT_BUFFER = (Kind.VIEW, Kind.GENERATED)
+
+
+def legalize(program: Program) -> Program:
+    """Afterwards each result is computed by some step, and each update is a copy of its own."""
+
+    def result(tensor: Tensor) -> Tensor:
+        return _copy(tensor) if tensor.kind in (*_WITHOUT_BUFFER, Kind.BUFFER) else tensor
+
+    rules = [flip_convolution, _unroll_thin_product, _copy_operands]
+    return rewrite(program, rules).mapped(result, _copy)
+
+
+def _copy(tensor: Tensor) -> Tensor:
+    with attributed_to(tensor.origin):
+        return apply("copy", tensor)
+
+
+def _copy_operands(tensor: Tensor) -> Tensor | None:
+    def needs_copy(operand: Tensor) -> bool:
+        if tensor.kind is Kind.HOST:
+            return operand.kind in _WITHOUT_BUFFER
+        if tensor.kind in (Kind.PRODUCT, Kind.GATHER):
+            return base_of(operand).kind is Kind.GENERATED
+        return tensor.op == "reshape" and layout_of(tensor) is None
+
+    if not any(map(needs_copy, tensor.operands)):
+        return None
+    operands = (_copy(x) if needs_copy(x) else x for x in tensor.operands)
+    return apply(tensor.op, *operands, **tensor.attrs)
+
+
+def _unroll_thin_product(tensor: Tensor) -> Tensor | None:
+    """A product that is no matrix product becomes a multiplication and a sum.
+
+    That is an outer product, which sums nothing, and one whose last axis runs along both sides,
+    such as a dot product or a depthwise convolution.
+    """
+    if tensor.kind is not Kind.PRODUCT:
+        return None
+    (left, right, result), over_rows = tensor.attrs["axes"], tensor.attrs["over_rows"]
+    a, b = tensor.operands
+    sizes = dict(zip(left + right, a.dims + b.dims, strict=True))
+    summed = "".join(letter for letter in left if letter not in result)
+    last = max((at for at, letter in enumerate(result) if sizes[letter] > 1), default=len(result))
+    has_columns = last < len(result) and (result[last] in left) != (result[last] in right)
+    if has_columns and (over_rows or any(sizes[letter] > 1 for letter in summed)):
+        return None
+
+    order = result[:last] + summed + result[last:]  # the last long axis stays innermost
+    swept = [letter for letter in order if letter in result or sizes[letter] > 1]
+
+    def aligned(operand: Tensor, letters: str) -> Tensor:
+        axes = tuple(letters.index(letter) for letter in order if letter in letters)
+        dims = tuple(sizes[letter] if letter in letters else 1 for letter in swept)
+        in_order = list(axes) == sorted(axes)
+        return (operand if in_order else apply("transpose", operand, axes=axes)).with_dims(dims)
+
+    terms = aligned(a, left) * aligned(b, right)
+    axes = tuple(at for at, letter in enumerate(swept) if letter in summed)
+    return apply("sum", terms, axes=axes, over_rows=over_rows) if axes or over_rows else terms

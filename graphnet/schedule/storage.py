@@ -1,0 +1,86 @@
+"""Decides which values go to memory, which are computed again, and where arrays are written."""
+
+from collections import defaultdict
+
+from graphnet.ir import Tensor, apply, attributed_to
+from graphnet.schedule.kernel import STREAMED, Kernel, Phase, aligned_operands
+from graphnet.schedule.views import base_of, fills_memory
+from graphnet.transforms.program import Program
+
+# A trip through memory costs about as much as this many simple instructions.
+_RECOMPUTE_LIMIT = 8
+_CHEAP = {"copy", "negate", "abs", "add", "subtract", "multiply", "maximum", "where"}
+_CHEAP |= {"less", "less_equal", "equal"}
+
+
+def assign_storage(program: Program, kernels: list[Kernel], whole: set[Tensor]) -> list[Kernel]:
+    _store_or_recompute(kernels, set(whole))
+    return kernels + _assign_writes(program, kernels)
+
+
+def _store_or_recompute(kernels: list[Kernel], stored: set[Tensor]) -> None:
+    """A value that a later kernel needs is recomputed if it is cheap and reads at most one buffer.
+
+    Batch norm, ReLU and dropout thus keep nothing for the reverse pass but the layer's output.
+    """
+    home = {tensor: kernel for kernel in kernels for tensor in kernel.tensors}
+    borrowers: defaultdict[Tensor, list[Kernel]] = defaultdict(list)
+    for kernel in kernels:
+        for tensor in kernel.tensors:
+            for operand in aligned_operands(tensor):
+                if operand.kind in STREAMED and home[operand] is not kernel:
+                    borrowers[operand].append(kernel)
+
+    for tensor in sorted(borrowers.keys() - stored, key=lambda tensor: tensor.serial):
+        if (recipe := _recipe(tensor, stored)) is None:
+            stored.add(tensor)
+            continue
+        for kernel in borrowers[tensor]:
+            kernel.tensors += recipe
+
+    for kernel in kernels:
+        kernel.tensors = sorted(set(kernel.tensors), key=lambda tensor: tensor.serial)
+        kernel.stores = [x for x in kernel.tensors if x in stored and home[x] is kernel]
+
+
+def _recipe(tensor: Tensor, stored: set[Tensor]) -> list[Tensor] | None:
+    """The tensors to compute again, or None if storing is cheaper."""
+    recipe, buffers, unvisited = [], set(), [tensor]
+    while unvisited:
+        part = unvisited.pop()
+        if part in stored or part.kind not in STREAMED:
+            if part.shape == tensor.shape and fills_memory(part):
+                buffers.add(part)
+        elif part not in recipe:
+            recipe.append(part)
+            unvisited += part.operands
+            if part.op not in _CHEAP or len(recipe) > _RECOMPUTE_LIMIT:
+                return None
+    return recipe if len(buffers) <= 1 else None
+
+
+def _assign_writes(program: Program, kernels: list[Kernel]) -> list[Kernel]:
+    """Writes each array where its new value is made, unless the old is still needed.
+
+    Returns the kernels that copy the remaining values into place at the end.
+    """
+    home = {tensor: number for number, kernel in enumerate(kernels) for tensor in kernel.tensors}
+    free_from: dict[str, int] = {}
+    for number, kernel in enumerate(kernels):
+        for tensor, operand in kernel.loads():
+            if (base := base_of(operand)).op == "array":
+                in_kernel = operand is base and operand in aligned_operands(tensor)
+                name = base.attrs["name"]
+                free_from[name] = max(free_from.get(name, 0), number if in_kernel else number + 1)
+
+    late = []
+    for name, value in program.updates.items():
+        kernel = kernels[home[value]]
+        if home[value] >= free_from.get(name, 0):
+            kernel.writes[name] = value
+            continue
+        kernel.stores.append(value)
+        with attributed_to(value.origin):
+            copy = apply("copy", value)
+        late.append(Kernel(Phase.UPDATE, copy.shape, [copy], [], {name: copy}))
+    return late

@@ -1,0 +1,24 @@
+"""Builds programs from a graph, and rewrites them: autodiff, curvature, simplification, MPI."""
+
+from graphnet.transforms.curvature import lower_curvature, lower_sampled_curvature
+from graphnet.transforms.objective import Feed
+from graphnet.transforms.program import Program
+from graphnet.transforms.programs import (
+    lower_evaluation,
+    lower_gradients,
+    lower_prediction,
+    lower_trace,
+    lower_training,
+)
+
+__all__ = [
+    "Feed",
+    "Program",
+    "lower_curvature",
+    "lower_evaluation",
+    "lower_gradients",
+    "lower_prediction",
+    "lower_sampled_curvature",
+    "lower_trace",
+    "lower_training",
+]

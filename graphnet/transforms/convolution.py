@@ -1,0 +1,59 @@
+"""Faster forms of the gradient of a convolution's input.
+
+As derived, it multiplies and then adds overlapping windows into the image. With stride 1 the same
+sums come from sliding the flipped kernel over the padded gradient. That form can be fused with
+what follows, and has the fast kernels that any convolution has.
+"""
+
+from math import prod
+
+from graphnet.ir import Dims, Tensor, apply
+from graphnet.math import contract, pad, windows
+
+_MAX_WASTE = 1.35  # the new form also multiplies the padding
+
+
+def add_windows_by_group(tensor: Tensor) -> Tensor | None:
+    """Joins the groups' channels after the overlapping, so that it fuses with their product."""
+    if tensor.op != "col2im" or tensor.operands[0].op != "reshape":
+        return None
+    [joined], rank = tensor.operands, len(tensor.attrs["size"])
+    [grouped] = joined.operands
+    if grouped.dims[: 2 * rank] != joined.dims[: 2 * rank]:
+        return None
+    attrs = {**tensor.attrs, "dims": tensor.dims[:rank] + grouped.dims[2 * rank :]}
+    return apply("col2im", grouped, **attrs).with_dims(tensor.dims)
+
+
+def flip_cropped_convolution(tensor: Tensor) -> Tensor | None:
+    """The usual case, where the image was padded and only its middle needs a gradient."""
+    if tensor.op != "slice" or any(step != 1 for step in tensor.attrs["steps"]):
+        return None
+    return _flipped(tensor.operands[0], tensor.attrs["starts"], tensor.dims)
+
+
+def flip_convolution(tensor: Tensor) -> Tensor | None:
+    """The whole image. It waits for legalization, so that a crop has had its turn first."""
+    return _flipped(tensor, (0,) * len(tensor.dims), tensor.dims)
+
+
+def _flipped(image: Tensor, starts: Dims, dims: Dims) -> Tensor | None:
+    if image.op != "col2im" or (product := image.operands[0]).op != "contract":
+        return None
+    size, stride, dilation = (image.attrs[key] for key in ("size", "stride", "dilation"))
+    (gradient, kernel), (left, right, result) = product.operands, product.attrs["axes"]
+    rank = len(size)
+    places, taps, channel = result[:rank], result[rank : 2 * rank], result[2 * rank :]
+    filters = left[rank:]
+    is_convolution = (left, right) == (places + filters, taps + channel + filters)
+    if not is_convolution or product.attrs["over_rows"] or dims[rank:] != image.dims[rank:]:
+        return None
+    before = [(size[i] - 1) * dilation[i] - starts[i] for i in range(rank)]
+    after = [starts[i] + dims[i] - gradient.dims[i] for i in range(rank)]
+    is_wasteful = prod(dims[:rank]) > _MAX_WASTE * prod(gradient.dims[:rank])
+    if max(stride) > 1 or min(before + after) < 0 or is_wasteful:
+        return None
+    flipped = kernel[(slice(None),) * kernel.batched + (slice(None, None, -1),) * rank]
+    padded = pad(gradient, list(zip(before, after, strict=True)))
+    rule = f"{places}{taps}{filters},{right}->{places}{channel}"
+    return contract(rule, windows(padded, size, stride, dilation), flipped)

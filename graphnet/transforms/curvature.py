@@ -1,0 +1,131 @@
+"""The diagonal of the Gauss-Newton matrix Jᵀ·H·J, as a program.
+
+With H = R·Rᵀ for a row's loss, the diagonal is the sum of (Jᵀ·r)² over rows and over the columns
+r of R. Each Jᵀ·r is an ordinary reverse pass that keeps the rows' gradients apart.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from math import ceil
+
+from graphnet import math
+from graphnet.errors import PluginError
+from graphnet.graph import Graph, trace
+from graphnet.ir import Kind, Tensor, apply, attributed_to, constant
+from graphnet.plugin import blamed_on
+from graphnet.transforms.autodiff import backpropagate, dependents
+from graphnet.transforms.objective import LOSS, Feed, Term, loss_terms
+from graphnet.transforms.program import Program
+
+_COLUMNS_A_SWEEP = 16  # each column is a reverse pass of its own, so this bounds the program
+
+
+def lower_curvature(graph: Graph, feed: Feed) -> Program:
+    def unit_vectors(term: Term, _: int) -> Iterable[Tensor]:
+        first = apply("runtime", name="step") * _COLUMNS_A_SWEEP
+        position = apply("iota", dims=term.prediction.dims)
+        for column in range(min(term.prediction.row_size, _COLUMNS_A_SWEEP)):
+            yield math.equal(position, first + column)
+
+    terms, diagonal = _diagonal(graph, feed, unit_vectors)
+    return Program(
+        forward={},
+        reverse={f"curvature/{name}": value for name, value in diagonal.items()},
+        sweeps=ceil(max(term.prediction.row_size for term in terms) / _COLUMNS_A_SWEEP),
+        fixes_arrays=True,
+    )
+
+
+def lower_sampled_curvature(graph: Graph, feed: Feed) -> Program:
+    estimates = sampled_curvature(graph, feed).items()
+    return Program({}, {f"curvature/{name}": value for name, value in estimates}, fixes_arrays=True)
+
+
+def sampled_curvature(graph: Graph, feed: Feed) -> dict[str, Tensor]:
+    """An unbiased estimate from one reverse pass: the columns, summed with random signs."""
+
+    def signs(term: Term, number: int) -> list[Tensor]:
+        draw = apply("uniform", dims=term.prediction.dims, stream=number, batched=True)
+        return [math.where(draw < 0.5, -1, 1)]
+
+    return _diagonal(graph, feed, signs)[1]
+
+
+def _diagonal(
+    graph: Graph, feed: Feed, vectors: Callable[[Term, int], Iterable[Tensor]]
+) -> tuple[list[Term], dict[str, Tensor]]:
+    traced = trace(graph, training=False)
+    weights = {value: name for name, value in traced.arrays.items() if graph.arrays[name].trainable}
+    terms = loss_terms(graph, traced, feed)
+    columns = defaultdict(list)
+    for number, term in enumerate(terms):
+        with attributed_to(LOSS):
+            scale = math.sqrt(term.weight / term.values.count())
+            root = _hessian_root(term)
+            for vector in vectors(term, number):
+                seed = root(math.broadcast_to(vector, term.prediction.shape)) * scale
+                found = backpropagate({term.prediction: seed}, weights, per_row=True)
+                for weight in weights.keys() & found.keys():
+                    columns[weights[weight]].append(found[weight])
+
+    diagonal = {}
+    for name, array in graph.arrays.items():
+        if array.trainable:
+            with attributed_to(array.node):
+                found_any = name in columns
+                diagonal[name] = _squares(columns[name]) if found_any else constant(0, array.dims)
+    return terms, diagonal
+
+
+def _hessian_root(term: Term) -> Callable[[Tensor], Tensor]:
+    def times(vector: Tensor) -> Tensor:
+        with blamed_on(f"loss {term.loss.registered_as!r}"):
+            stated = term.loss.hessian_root(term.prediction, term.target, vector)
+        return _elementwise_root(term) * vector if stated is None else stated
+
+    return times
+
+
+def _elementwise_root(term: Term) -> Tensor:
+    """A loss made of straight pieces has no curvature, so squared error's stands in."""
+    prediction, derivative = term.prediction, term.values
+    between = dependents([derivative], [prediction])
+    if any(tensor.kind is not Kind.ELEMENTWISE for tensor in between if tensor is not prediction):
+        name = term.loss.registered_as
+        raise PluginError(f"loss {name!r} is not elementwise, so it must define hessian_root")
+    for _ in range(2):
+        found = backpropagate({derivative: math.broadcast_to(1, derivative.shape)}, [prediction])
+        if prediction not in found:
+            return math.sqrt(2)
+        derivative = found[prediction]
+    return math.sqrt(math.maximum(derivative, 0))
+
+
+def _squares(gradients: list[Tensor]) -> Tensor:
+    """The sum of the squares of per-row gradients, over the list and over the rows."""
+    first = gradients[0]
+    if all(g.op == first.op and g.attrs == first.attrs for g in gradients):
+        sides = list(zip(*(g.operands for g in gradients), strict=True))
+        if first.op in ("reshape", "transpose") and len({x.dims for x in sides[0]}) == 1:
+            return apply(first.op, _squares(list(sides[0])), **first.attrs)
+        # A dense layer: each gradient is an outer product x ⊗ δ, so the sum is (x²)ᵀ · Σδ².
+        if _is_outer_product(first) and any(len(set(side)) == 1 for side in sides):
+            left, right = (_sum_of_squares(side) for side in _once_if_shared(sides))
+            return apply("contract", left, right, **first.attrs).sum(0)
+    return sum(((g * g).sum(0) for g in gradients), constant(0))
+
+
+def _is_outer_product(tensor: Tensor) -> bool:
+    if tensor.kind is not Kind.PRODUCT:
+        return False
+    left, right, result = tensor.attrs["axes"]
+    return set(left + right) == set(result)
+
+
+def _once_if_shared(sides: list[tuple[Tensor, ...]]) -> list[tuple[Tensor, ...]]:
+    left, right = sides
+    return [left[:1], right] if len(set(left)) == 1 else [left, right[:1]]
+
+
+def _sum_of_squares(tensors: Iterable[Tensor]) -> Tensor:
+    return sum((x * x for x in tensors), constant(0))

@@ -1,0 +1,93 @@
+"""The programs that a model runs, each built from a trace of its graph."""
+
+from collections.abc import Iterable, Mapping
+
+from graphnet.graph import Graph, Trace, trace
+from graphnet.ir import ROWS, Tensor, attributed_to, constant
+from graphnet.ir.collector import collector_paused
+from graphnet.math import broadcast_to, overflow_shield
+from graphnet.plugin import Optimizer
+from graphnet.transforms.autodiff import backpropagate
+from graphnet.transforms.objective import LOSS, Feed, loss_terms, mean_loss
+from graphnet.transforms.program import Program
+from graphnet.transforms.update import Update, edited_gradients, penalty, without_pruned
+
+
+def lower_prediction(
+    graph: Graph, nodes: Iterable[str] | None = None, before_activation: bool = False
+) -> Program:
+    traced = trace(graph, training=False)
+    values = {**traced.values, **(traced.before_activation if before_activation else {})}
+    return Program(_values(values, graph.outputs if nodes is None else nodes), fixes_arrays=True)
+
+
+def lower_evaluation(graph: Graph, feed: Feed) -> Program:
+    traced = trace(graph, training=False)
+    read = [*graph.outputs, *(str(loss.input) for loss in graph.losses)]
+    loss = mean_loss(loss_terms(graph, traced, feed))
+    return Program({"loss": loss, **_values(traced.values, read)}, fixes_arrays=True)
+
+
+def lower_gradients(
+    graph: Graph, feed: Feed, masked: frozenset[str], optimizer: Optimizer
+) -> Program:
+    traced, loss = _training_loss(graph, feed, optimizer)
+    gradients = without_pruned(_gradients(loss, _trainable(graph, traced)), masked)
+    return Program({"loss": loss}, _named("gradient", gradients))
+
+
+def lower_trace(graph: Graph, feed: Feed, optimizer: Optimizer) -> Program:
+    traced, loss = _training_loss(graph, feed, optimizer)
+    values = {"loss": loss, **_values(traced.values, traced.values)}
+    return Program(values, _named("gradient", _gradients(loss, traced.values)))
+
+
+@collector_paused()
+def lower_training(
+    graph: Graph, feed: Feed, masked: frozenset[str], optimizer: Optimizer
+) -> Program:
+    traced, loss = _training_loss(graph, feed, optimizer)
+    weights = _trainable(graph, traced)
+    gradients = without_pruned(_gradients(loss, weights), masked)
+    update = Update(graph, feed, optimizer, masked)
+    for name, gradient in edited_gradients(graph, gradients, weights).items():
+        update.add(name, weights[name], gradient)
+    guard = _guard([*gradients.values(), loss, *traced.updates.values(), *update.estimates])
+    updates = traced.updates | update.values
+    return Program({"loss": loss}, guard=guard, updates=updates, slots=update.slots)
+
+
+def _training_loss(graph: Graph, feed: Feed, optimizer: Optimizer) -> tuple[Trace, Tensor]:
+    traced = trace(graph, training=True)
+    loss = mean_loss(loss_terms(graph, traced, feed))
+    with attributed_to(LOSS):
+        weights = [value for name, value in traced.arrays.items() if graph.arrays[name].is_weight]
+        return traced, sum((penalty(weight, optimizer) for weight in weights), loss)
+
+
+def _trainable(graph: Graph, traced: Trace) -> dict[str, Tensor]:
+    return {name: value for name, value in traced.arrays.items() if graph.arrays[name].trainable}
+
+
+def _gradients(loss: Tensor, wanted: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    found = backpropagate({loss: constant(1)}, set(wanted.values()))
+    return {
+        name: found[tensor] if tensor in found else broadcast_to(0, tensor.shape)
+        for name, tensor in wanted.items()
+    }
+
+
+def _guard(tensors: list[Tensor]) -> Tensor:
+    """0 if all are finite, else NaN. A norm takes the same sums, so clipping gets them free."""
+    with attributed_to("(guard)"):
+        shrunken = (tensor * overflow_shield() for tensor in tensors)
+        return sum(((x * x).sum() for x in shrunken), constant(0)) * 0
+
+
+def _values(values: Mapping[str, Tensor], nodes: Iterable[str]) -> dict[str, Tensor]:
+    rows = {node: broadcast_to(values[node], (ROWS, *values[node].dims)) for node in nodes}
+    return _named("value", rows)
+
+
+def _named(kind: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {f"{kind}/{name}": tensor for name, tensor in tensors.items()}

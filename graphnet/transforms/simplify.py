@@ -1,0 +1,99 @@
+"""Algebra that leaves less to compute. No rule hides a NaN, so x · 0 stays."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from graphnet.ir import Kind, Tensor, apply, constant
+from graphnet.math import broadcast_to, sqrt
+from graphnet.transforms.convolution import add_windows_by_group, flip_cropped_convolution
+from graphnet.transforms.program import Program
+from graphnet.transforms.rewrite import rewrite
+
+_NEUTRAL = {"add": 0, "subtract": 0, "multiply": 1, "divide": 1}
+
+
+def simplify(program: Program, dtype: np.dtype[Any]) -> Program:
+    rules = [_drop_neutral, _fold_constants, _expand_power, _shorten_views, _merge_sums]
+    rules += [add_windows_by_group, flip_cropped_convolution]
+    return rewrite(program, [partial(_resolve, dtype=dtype), *rules])
+
+
+def _resolve(tensor: Tensor, dtype: np.dtype[Any]) -> Tensor | None:
+    if tensor.op == "tiny":
+        return constant(np.finfo(dtype).tiny)
+    return tensor.operands[0] if tensor.op == "with_derivative" else None
+
+
+def _value(tensor: Tensor) -> float | None:
+    return tensor.attrs["value"] if tensor.op == "constant" else None
+
+
+def _drop_neutral(tensor: Tensor) -> Tensor | None:
+    if tensor.op == "negate" and tensor.operands[0].op == "negate":
+        return tensor.operands[0].operands[0]
+    if tensor.op not in _NEUTRAL:
+        return None
+    left, right = tensor.operands
+    if _value(right) == _NEUTRAL[tensor.op]:
+        return left
+    commutes = tensor.op in ("add", "multiply")
+    return right if commutes and _value(left) == _NEUTRAL[tensor.op] else None
+
+
+def _fold_constants(tensor: Tensor) -> Tensor | None:
+    values = [value for value in map(_value, tensor.operands) if value is not None]
+    if tensor.op == "where" and (condition := _value(tensor.operands[0])) is not None:
+        return broadcast_to(tensor.operands[1 if condition else 2], tensor.shape)
+    if len(values) < len(tensor.operands) or tensor.batched:
+        return None
+    if tensor.kind is Kind.VIEW:
+        return constant(values[0], tensor.dims)
+    if tensor.kind is Kind.ELEMENTWISE and tensor.primitive.compute:
+        with np.errstate(all="ignore"):
+            return constant(tensor.primitive.compute(np, *map(np.array, values)), tensor.dims)
+    return None
+
+
+def _expand_power(tensor: Tensor) -> Tensor | None:
+    if tensor.op != "power" or (exponent := _value(tensor.operands[1])) is None:
+        return None
+    base = tensor.operands[0]
+    if exponent == 0:
+        return broadcast_to(1, tensor.shape)
+    if exponent in (-0.5, -1, -2):
+        return 1 / base ** (-exponent)
+    if exponent in (2, 3, 4):
+        return base * base ** (exponent - 1)
+    return {0.5: sqrt(base), 1: base}.get(exponent)
+
+
+def _shorten_views(tensor: Tensor) -> Tensor | None:
+    if tensor.kind is not Kind.VIEW:
+        return None
+    [source] = tensor.operands
+    if tensor.op in ("reshape", "broadcast") and source.op == tensor.op:
+        return apply(tensor.op, *source.operands, **tensor.attrs)
+    keeps_order = all(step == 1 for step in tensor.attrs.get("steps", ()))
+    if tensor.op == "transpose":
+        keeps_order = list(tensor.attrs["axes"]) == sorted(tensor.attrs["axes"])
+    return source if keeps_order and tensor.shape == source.shape else None
+
+
+def _merge_sums(tensor: Tensor) -> Tensor | None:
+    """Above all, the sum of each row's outer product becomes one matrix product."""
+    if tensor.kind is not Kind.REDUCE:
+        return None
+    [inner], axes, over_rows = tensor.operands, tensor.attrs["axes"], tensor.attrs["over_rows"]
+    if not axes and not over_rows:
+        return inner
+    if inner.op == tensor.op:
+        [source], inner_axes = inner.operands, inner.attrs["axes"]
+        kept = [axis for axis in range(len(source.dims)) if axis not in inner_axes]
+        merged = tuple(sorted([*inner_axes, *(kept[axis] for axis in axes)]))
+        return apply(inner.op, source, axes=merged, over_rows=over_rows or inner.attrs["over_rows"])
+    can_absorb = inner.kind in (Kind.PRODUCT, Kind.SCATTER) and tensor.op == "sum" and not axes
+    if can_absorb and all(operand.batched for operand in inner.operands):
+        return apply(inner.op, *inner.operands, **{**inner.attrs, "over_rows": True})
+    return None

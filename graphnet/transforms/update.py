@@ -1,0 +1,100 @@
+"""From gradients to new weights: masks, gradient passes, decay and the optimizer."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Protocol, runtime_checkable
+
+from graphnet.errors import PluginError, SpecError
+from graphnet.graph import Graph
+from graphnet.ir import Tensor, apply, attributed_to, constant
+from graphnet.math import where
+from graphnet.plugin import Declaration, Optimizer, UpdateContext, blamed_on
+from graphnet.transforms.curvature import sampled_curvature
+from graphnet.transforms.objective import Feed
+
+
+@runtime_checkable
+class EditsGradients(Protocol):
+    """A pass that acts between the reverse schedule and the optimizer."""
+
+    def edit_gradients(
+        self, gradients: dict[str, Tensor], weights: dict[str, Tensor]
+    ) -> dict[str, Tensor]:
+        """Both hold the trainable arrays of the pass's `nodes`, by name."""
+
+
+def penalty(weight: Tensor, optimizer: Optimizer) -> Tensor:
+    l1 = optimizer.l1 * abs(weight).sum() if optimizer.l1 else constant(0)
+    return l1 + optimizer.l2 * (weight * weight).sum() if optimizer.l2 else l1
+
+
+def without_pruned(tensors: Mapping[str, Tensor], masked: frozenset[str]) -> dict[str, Tensor]:
+    """Zeroes each tensor where the array of its name is pruned."""
+    kept = dict(tensors)
+    for name in sorted(masked & kept.keys()):
+        with attributed_to(kept[name].origin):
+            mask = apply("array", name=f"mask/{name}", dims=kept[name].dims)
+            kept[name] = where(mask, kept[name], 0)
+    return kept
+
+
+def edited_gradients(
+    graph: Graph, gradients: dict[str, Tensor], weights: dict[str, Tensor]
+) -> dict[str, Tensor]:
+    gradients = dict(gradients)
+    for plugin in (entry.plugin for entry in graph.spec.passes):
+        title, patterns = plugin.registered_as, plugin.nodes
+        if not isinstance(plugin, EditsGradients):
+            continue
+        nodes = {node.name for node in graph.select(patterns)}
+        given = {name: g for name, g in gradients.items() if graph.arrays[name].node in nodes}
+        culprit = f"pass {title!r}"
+        if patterns and not given:
+            raise SpecError(f"{culprit}: `nodes` {list(patterns)} names nothing that is trained.")
+        if not given:
+            continue
+        with attributed_to(f"({title})"), blamed_on(culprit):
+            edited = plugin.edit_gradients(dict(given), {name: weights[name] for name in given})
+        for name in given:
+            found = edited.get(name) if isinstance(edited, Mapping) else None
+            gradients[name] = _like(weights[name], found, culprit)
+    return gradients
+
+
+class Update:
+    """Collects the next value of each weight and of the optimizer's state for it."""
+
+    def __init__(self, graph: Graph, feed: Feed, optimizer: Optimizer, masked: frozenset[str]):
+        self._graph, self._feed, self._optimizer, self._masked = graph, feed, optimizer, masked
+        self.values: dict[str, Tensor] = {}
+        self.slots: dict[str, Declaration] = {}
+        self.estimates: list[Tensor] = []  # curvature that the optimizer used, for the guard
+
+    def add(self, name: str, weight: Tensor, gradient: Tensor) -> None:
+        optimizer, array = self._optimizer, self._graph.arrays[name]
+        culprit = f"optimizer {optimizer.registered_as!r}"
+        with attributed_to(array.node), blamed_on(culprit):
+            ctx = UpdateContext(f"optimizer/{name}", self._declare, lambda: self._estimate(name))
+            if optimizer.weight_decay and array.is_weight:
+                weight = weight * (1 - ctx.lr * optimizer.weight_decay)
+            new = _like(weight, optimizer.update(ctx, weight, gradient), culprit)
+        self.values |= {slot.attrs["name"]: value for slot, value in ctx.updates}
+        self.values |= without_pruned({name: new}, self._masked)
+
+    def _declare(self, slot: Declaration) -> Tensor:
+        self.slots[slot.full_name] = slot
+        return apply("array", name=slot.full_name, dims=slot.dims)
+
+    def _estimate(self, name: str) -> Tensor:
+        self.estimates.append(self._curvature[name])
+        return self._curvature[name]
+
+    @cached_property
+    def _curvature(self) -> dict[str, Tensor]:
+        return sampled_curvature(self._graph, self._feed)
+
+
+def _like(weight: Tensor, returned: object, culprit: str) -> Tensor:
+    if not isinstance(returned, Tensor) or returned.shape != weight.shape:
+        raise PluginError(f"{culprit} gave {returned!r} for an array of shape {list(weight.shape)}")
+    return returned

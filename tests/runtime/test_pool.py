@@ -1,0 +1,91 @@
+"""The thread pool: shared by models and Python threads, asleep when idle, new after a fork."""
+
+import multiprocessing
+import os
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from graphnet.ir import apply
+from graphnet.ir.runtime_params import RuntimeParams
+from graphnet.runtime import Backend
+from graphnet.runtime.cpu import usable_cores
+from graphnet.schedule import build_schedule
+from graphnet.transforms import Program
+
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's /proc or affinity")
+
+
+def threaded_total(value=1.0, runs=1):
+    x = apply("input", name="x", dims=(4096,), batched=True)
+    schedule = build_schedule(Program({"total": (x * 2).sum()}), "float32")
+    executable = Backend(threads=3).build(schedule, {}, 128)
+    for _ in range(runs):
+        executable.run({"x": np.full((128, 4096), value)}, RuntimeParams(128, 128))
+    return float(executable.result("total")) / (2 * 128 * 4096)
+
+
+def workers():
+    return [thread for thread in threading.enumerate() if thread.name == "graphnet"]
+
+
+def test_executables_on_several_python_threads_share_one_pool():
+    threaded_total()
+    hired = len(workers())
+    with ThreadPoolExecutor(4) as callers:
+        assert list(callers.map(threaded_total, [1, 2, 3, 4], [20] * 4)) == [1, 2, 3, 4]
+    assert len(workers()) == hired >= 2
+
+
+@linux_only
+def test_idle_workers_go_to_sleep_and_wake_again():
+    def is_asleep(worker):
+        status = Path(f"/proc/self/task/{worker.native_id}/stat").read_text()
+        return status.rpartition(")")[2].split()[0] == "S"
+
+    threaded_total()
+    for _ in range(3000):
+        if all(map(is_asleep, workers())):
+            break
+        time.sleep(0.01)
+    assert all(map(is_asleep, workers()))
+    assert threaded_total(5) == 5
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_gets_workers_of_its_own():
+    threaded_total()
+    with multiprocessing.get_context("fork").Pool(1) as child:
+        assert child.apply_async(threaded_total, [7]).get(timeout=60) == 7
+
+
+def test_the_process_ends_cleanly_while_workers_spin():
+    script = f"from {__name__} import threaded_total; print(threaded_total())"
+    ended = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=60)
+    assert (ended.returncode, ended.stdout.strip(), ended.stderr) == (0, b"1.0", b"")
+
+
+@linux_only
+@pytest.mark.parametrize(
+    ("files", "cores"),
+    [
+        ({}, 8),
+        ({"cpu.max": "max 100000\n"}, 8),
+        ({"cpu.max": "250000 100000\n"}, 3),
+        ({"cpu.max": "9900000 100000\n"}, 8),
+        ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, 8),
+        ({"cpu/cpu.cfs_quota_us": "50000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 1),
+    ],
+)
+def test_affinity_and_quotas_limit_the_cores(tmp_path, monkeypatch, files, cores):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(8)))
+    (tmp_path / "cpu").mkdir()
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    assert usable_cores(tmp_path) == cores

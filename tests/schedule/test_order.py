@@ -1,0 +1,70 @@
+"""Schedules respect their dependencies, and buffers that live together never overlap."""
+
+from itertools import combinations
+
+from graphnet.ir import Kind, apply
+from graphnet.schedule import Phase, build_schedule
+from graphnet.schedule.memory import ALIGNMENT, plan_memory
+from graphnet.transforms import Program
+from tests.schedule.random_programs import training_case
+from tests.schedule.seeds import for_seeds
+
+
+def schedule_of(seed):
+    return build_schedule(training_case(seed, steps=16).program, "float32")
+
+
+@for_seeds(40)
+def test_a_step_reads_only_what_is_already_stored(seed):
+    schedule, stored = schedule_of(seed), set()
+    for step in schedule.kernels:
+        assert all(x in stored or x.kind is Kind.BUFFER for x in step.reads)
+        assert stored.isdisjoint(step.stores)
+        stored.update(step.stores)
+    assert stored >= {*schedule.results.values(), schedule.guard}
+
+
+@for_seeds(40)
+def test_arrays_are_written_after_the_guard_and_never_read_again(seed):
+    schedule, written = schedule_of(seed), set()
+    assert schedule.kernels == schedule.forward + schedule.reverse + schedule.update
+    assert any(schedule.guard in step.stores for step in schedule.reverse)
+    for step in schedule.kernels:
+        assert written.isdisjoint(x.attrs["name"] for x in step.reads if x.op == "array")
+        assert step.phase is Phase.UPDATE or not step.writes
+        written.update(step.writes)
+    assert written
+
+
+@for_seeds(10)
+def test_the_order_is_the_same_each_time(seed):
+    assert schedule_of(seed).rows() == schedule_of(seed).rows()
+
+
+@for_seeds(40)
+def test_live_buffers_never_overlap(seed):
+    schedule, capacity = schedule_of(seed), 1 + seed % 37
+    plan = plan_memory(schedule, capacity)
+    born = dict.fromkeys(schedule.inputs.values(), -1)
+    dies = dict.fromkeys([*schedule.results.values(), schedule.guard], len(schedule.kernels))
+    for time, step in enumerate(schedule.kernels):
+        born |= dict.fromkeys(step.stores, time)
+        dies |= {x: max(time, dies.get(x, 0)) for x in (*step.reads, *step.stores)}
+
+    assert plan.spans.keys() == born.keys()
+    for x, span in plan.spans.items():
+        assert len(span) >= 4 * x.row_size * (capacity if x.batched else 1)
+        assert span.start % ALIGNMENT == 0 and span.stop <= plan.size
+    for (a, first), (b, second) in combinations(plan.spans.items(), 2):
+        if born[a] <= dies[b] and born[b] <= dies[a]:
+            assert first.stop <= second.start or second.stop <= first.start
+
+
+def test_a_chain_of_layers_takes_turns_in_two_buffers():
+    x, weight = (
+        apply("input", name="x", dims=(16,), batched=True),
+        apply("array", name="w", dims=(16, 16)),
+    )
+    for _ in range(10):
+        x = x @ weight
+    assert plan_memory(build_schedule(Program({"y": x}), "float32"), 8).size == 2 * 8 * 16 * 4
