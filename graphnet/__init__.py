@@ -15,6 +15,23 @@ from graphnet.errors import (
 )
 from graphnet.graph import Graph, Reader, UnitMap
 from graphnet.ir import ROWS, Tensor
+
+# `gn.render` is the function. It takes the name over from the package, which is loaded by now.
+from graphnet.model import (
+    Checkpoints,
+    Comparison,
+    Examples,
+    History,
+    Model,
+    Report,
+    compare,
+    compile,
+    from_onnx,
+    load,
+    plot,
+    profile,
+    render,
+)
 from graphnet.plugin import (
     ArrayOp,
     Context,
@@ -45,23 +62,6 @@ from graphnet.spec import (
     Stall,
     Train,
     load_spec,
-)
-
-# `gn.render` is the function. It takes the name over from the package, which is loaded by now.
-from graphnet.training import (
-    Checkpoints,
-    Comparison,
-    Examples,
-    History,
-    Model,
-    Report,
-    compare,
-    compile,
-    from_onnx,
-    load,
-    plot,
-    profile,
-    render,
 )
 
 __all__ = [

@@ -17,10 +17,10 @@ except ImportError as error:
     error.add_note("The estimators need an extra: pip install 'graphnet-compiler[sklearn]'")
     raise
 
-from graphnet import training
 from graphnet.data.arrays import Array
 from graphnet.data.tables import is_frame
 from graphnet.errors import DataError
+from graphnet.model import api
 from graphnet.spec import DataSpec, Spec, SpecLike, load_spec
 from graphnet.spec.auto import auto_keys
 from graphnet.templates import template
@@ -78,7 +78,7 @@ class _GraphNet(BaseEstimator):  # type: ignore[misc]
         where = {name: getattr(self, name) for name in ("backend", "jit", "threads")}
         where["dtype"] = self.dtype or (np.float32 if is_frame(x) else x.dtype)
         try:
-            self.model_ = training.compile(spec, data=(x, y), validation=share, **where)
+            self.model_ = api.compile(spec, data=(x, y), validation=share, **where)
             self.history_ = self.model_.fit(x, y, validation=share, progress=False)
         except DataError as error:  # scikit-learn's convention
             raise ValueError(str(error)) from error

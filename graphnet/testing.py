@@ -10,11 +10,11 @@ from graphnet.graph import initial_array
 from graphnet.ir import ROWS, Dims, Tensor, ancestors, apply, constant
 from graphnet.ir.runtime_params import RuntimeParams
 from graphnet.math import broadcast_to
+from graphnet.model.inspection.comparison import TOLERANCES
 from graphnet.plugin import Context, Declaration, Op, lookup
 from graphnet.runtime import Backend, assign, available_backends
 from graphnet.schedule import build_schedule
-from graphnet.training.inspection.comparison import TOLERANCES
-from graphnet.training.state.arrays import Values
+from graphnet.state.parameters import Values
 from graphnet.transforms import Program
 from graphnet.transforms.autodiff import backpropagate
 

@@ -16,10 +16,10 @@ from graphnet.cli.ranks import load_on_ranks
 from graphnet.data import Dataset, Source, Table
 from graphnet.data.arrays import Array
 from graphnet.errors import DataError
+from graphnet.model import Model, load
+from graphnet.state.inference import classes_of, predictions
+from graphnet.state.programs import require_loss
 from graphnet.text import counted
-from graphnet.training import Model, load
-from graphnet.training.running.inference import classes_of, predictions
-from graphnet.training.state.programs import require_loss
 
 # What a spreadsheet would run as a formula. A signed number, or a sign alone, is harmless.
 _FORMULA = re.compile(r"(?![-+][\d.,]*([eE][-+]?\d+)?\Z)[=+\-@\t\r]")
@@ -38,8 +38,8 @@ def evaluate(
 ) -> None:
     """Measure a model on data. Of an IDX folder, on the test files."""
     model = load_on_ranks(model_file, backend, threads)
-    require_loss(model.core.graph)
-    examples = model.core.intake.examples(data, target, part="test")
+    require_loss(model._state.graph)
+    examples = model._state.intake.examples(data, target, part="test")
     examples.check_finite()
     metrics = model.evaluate(examples)
     if json:
@@ -68,7 +68,7 @@ def predict(
     model = load(model_file, backend=backend, threads=threads)
     if out:
         check_result_path(out, [model_file, data])
-    intake = model.core.intake
+    intake = model._state.intake
     source = intake.open(data, part="test", with_targets=False)
     kept, rows = _kept(source, keep or [], data), intake.inputs(source)
     rows.check_finite()
@@ -93,7 +93,7 @@ def _kept(source: Source, names: list[str], path: Path) -> list[Column]:
 
 def _answers(model: Model, rows: Dataset) -> list[Column]:
     """Labels and probabilities where a loss says that there are classes; else the outputs."""
-    core = model.core
+    core = model._state
     heads = {head.node: head for head in core.heads if head.classifies and core.graph.losses}
     nodes = [*heads, *(name for name in core.outputs if name not in heads)]
     target = core.intake.encoding.target if core.intake.encoding and core.graph.targets else None

@@ -6,7 +6,7 @@ from itertools import count, takewhile
 from pathlib import Path
 
 from graphnet.errors import GraphnetError
-from graphnet.training import is_model_file
+from graphnet.model import is_model_file
 
 
 def model_paths(

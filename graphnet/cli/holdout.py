@@ -4,20 +4,19 @@ import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
-from graphnet import training
 from graphnet.cli.display import note
 from graphnet.cli.reading import show_reading
 from graphnet.data import Dataset, Source
 from graphnet.errors import DataError
 from graphnet.graph import sketch
+from graphnet.model import Model, api
 from graphnet.runtime import Backend
 from graphnet.runtime.mpi import launched_ranks
 from graphnet.spec import DataSpec, Spec
+from graphnet.state.fit_encoding import open_for
+from graphnet.state.model_state import DEFAULT_SHARE
+from graphnet.state.programs import require_loss
 from graphnet.text import counted
-from graphnet.training import Model
-from graphnet.training.fitting.lessons import open_for
-from graphnet.training.state.core import DEFAULT_SHARE
-from graphnet.training.state.programs import require_loss
 
 _FEWEST_ROWS_TO_SPLIT = 10
 
@@ -70,7 +69,7 @@ def compile_on(
     share = None if isinstance(validation, Path) else validation
     if validation is None and source.rows >= _FEWEST_ROWS_TO_SPLIT:
         share = DEFAULT_SHARE
-    model = training.compile(
+    model = api.compile(
         spec, data=source, validation=share, backend=backend, threads=threads, comm=launched_ranks()
     )
     parts = _parted(model, _read(model, path, source), path, target, validation)
@@ -81,7 +80,7 @@ def compile_on(
 def hold_out(
     model: Model, path: Path, target: str | None, validation: float | Path | None
 ) -> Holdout:
-    examples = _read(model, path, model.core.intake.open(path, target))
+    examples = _read(model, path, model._state.intake.open(path, target))
     return _parted(model, examples, path, target, validation)
 
 
@@ -92,16 +91,16 @@ def _parted(
         note(f"With only {counted(examples.rows, 'row')}, none is held out.")
         validation = 0
     if isinstance(validation, Path) or validation == 0:
-        model.core.split = None  # Every row is trained on from now on.
+        model._state.split = None  # Every row is trained on from now on.
         if not isinstance(validation, Path):
             return Holdout(examples, None)
-        held_out = _read(model, validation, model.core.intake.open(validation, target))
+        held_out = _read(model, validation, model._state.intake.open(validation, target))
         if validation.samefile(path):
             warnings.warn("the validation data is the training data.", stacklevel=1)
         return Holdout(examples, held_out)
-    saved = model.core.split
+    saved = model._state.split
     parts = Holdout(*model.split(examples, validation))
-    if model.core.counters.step and model.core.split != saved:
+    if model._state.counters.step and model._state.split != saved:
         warnings.warn(
             "the model was not trained with this split. If it has seen this data, the held-out "
             "figures are too good: give unseen rows with --validation FILE.",
@@ -111,7 +110,7 @@ def _parted(
 
 
 def _read(model: Model, path: Path, source: Source) -> Dataset:
-    examples = model.core.intake.examples(source)
+    examples = model._state.intake.examples(source)
     try:
         examples.check_finite()
     except DataError as error:

@@ -6,17 +6,16 @@ from typing import Annotated, Any
 
 import typer
 
-from graphnet import training
 from graphnet.cli.display import show_heading, show_json, show_table
 from graphnet.cli.options import Json, Mpi, Plugins, Source, Threads
 from graphnet.cli.ranks import model_to_show
 from graphnet.cli.sources import model_of
 from graphnet.graph import Graph, build_graph, sketch
+from graphnet.model import api, is_model_file
 from graphnet.runtime import capacity_for, emit_cuda, emit_llvm
 from graphnet.schedule import Phase, Schedule
 from graphnet.spec import load_spec
 from graphnet.text import counted, shortened
-from graphnet.training import is_model_file
 
 
 class Language(StrEnum):
@@ -79,7 +78,7 @@ def compare(
     source: Source, threads: Threads = None, json: Json = False, plugin: Plugins = None
 ) -> None:
     """Run one step on each backend, on random data. Fails if they disagree."""
-    comparison = training.compare(model_of(source, threads), show=False)
+    comparison = api.compare(model_of(source, threads), show=False)
     rows, fault = comparison.rows(), comparison.first_disagreement
     if json:
         show_json({"agrees": comparison.agrees, "first_disagreement": fault, "steps": rows})
@@ -109,7 +108,7 @@ def profile(
     plugin: Plugins = None,
 ) -> None:
     """Time each step of the schedule, on random data."""
-    report = training.profile(model_of(source, threads), rows, predict)
+    report = api.profile(model_of(source, threads), rows, predict)
     if json:
         show_json(report.summary | {"steps": report.rows})
     else:
@@ -117,7 +116,7 @@ def profile(
 
 
 def _graph_of(source: Path) -> Graph:
-    return training.load(source).layers if is_model_file(source) else build_graph(load_spec(source))
+    return api.load(source).layers if is_model_file(source) else build_graph(load_spec(source))
 
 
 def _layers(graph: Graph) -> list[dict[str, Any]]:

@@ -5,11 +5,11 @@ from typing import Annotated
 
 import typer
 
-from graphnet import training
 from graphnet.cli.destinations import check_result_path, model_paths
 from graphnet.cli.display import note, show_json
 from graphnet.cli.options import Force, Json, ModelFile, ModelOut, Plugins
 from graphnet.errors import GraphnetError
+from graphnet.model import api
 from graphnet.text import counted
 
 _NUMBERS = "N[,N...]"
@@ -28,7 +28,7 @@ def export(
     out = out or Path(f"{model_file.stem}.onnx")
     check_result_path(out, [model_file])
     _require_free(out, force)  # It may be the original of an imported model.
-    training.load(model_file).to_onnx(out)
+    api.load(model_file).to_onnx(out)
     if json:
         show_json({"file": out, "bytes": out.stat().st_size})
     else:
@@ -54,7 +54,7 @@ def import_(
     """Read an ONNX file as a model, and print its spec."""
     _require_free(out, force)
     [path] = model_paths(out, file.stem, [""], [file], force)
-    model = training.from_onnx(
+    model = api.from_onnx(
         file,
         divide=_numbers("--divide", divide),
         mean=_numbers("--mean", mean),

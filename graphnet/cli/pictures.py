@@ -6,13 +6,12 @@ from typing import Annotated, Literal
 
 import typer
 
-from graphnet import training
 from graphnet.cli.destinations import check_result_path
 from graphnet.cli.display import note, show_json
 from graphnet.cli.options import Json, Mpi, Plugins, Source, Target
 from graphnet.cli.ranks import model_to_show
 from graphnet.errors import GraphnetError
-from graphnet.training import Model, is_model_file
+from graphnet.model import Model, api, is_model_file, plot
 
 
 class View(StrEnum):
@@ -56,15 +55,15 @@ def render(
         raise GraphnetError("--mpi serves only --view schedule.")
     dot = None
     if view is View.SCHEDULE:
-        dot = training.render(model_to_show(source, mpi), out, "schedule")
+        dot = api.render(model_to_show(source, mpi), out, "schedule")
     elif view is View.GRAPH:
-        subject = training.load(source) if is_model_file(source) else source
-        dot = training.render(subject, out, "graph", blocks)
+        subject = api.load(source) if is_model_file(source) else source
+        dot = api.render(subject, out, "graph", blocks)
     elif view is View.SALIENCY:
-        dot = training.render(_ranked(source, data, target, "weight"), out, "saliency")
+        dot = api.render(_ranked(source, data, target, "weight"), out, "saliency")
     elif out:
         model = _ranked(source, data, target, "feature")
-        training.plot(model, out, "features" if view is View.FEATURES else "sparsity")
+        plot(model, out, "features" if view is View.FEATURES else "sparsity")
     else:
         raise GraphnetError(f"--view {view} needs --out, with a .svg, .png or .pdf file.")
     if json:
@@ -76,7 +75,7 @@ def render(
 
 
 def _ranked(source: Path, data: Path | None, target: str | None, level: str) -> Model:
-    model = training.load(source)
+    model = api.load(source)
     if data is None:
         return model
     return model.apply("obd", data, target, level=level, remove=0, retrain_epochs=0)

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import typer
 
-from graphnet import training
 from graphnet.cli.display import note
 from graphnet.cli.sources import model_of
+from graphnet.model import Model, api
 from graphnet.runtime.mpi import MpiRanks, launched_ranks
 from graphnet.runtime.ranks import REHEARSAL
 
@@ -45,11 +45,11 @@ def leave_to_first_rank(command: str | None) -> None:
         raise typer.Exit
 
 
-def load_on_ranks(file: Path, backend: str, threads: int | None) -> training.Model:
-    return training.load(file, backend=backend, threads=threads, comm=launched_ranks())
+def load_on_ranks(file: Path, backend: str, threads: int | None) -> Model:
+    return api.load(file, backend=backend, threads=threads, comm=launched_ranks())
 
 
-def model_to_show(source: Path, mpi: bool) -> training.Model:
+def model_to_show(source: Path, mpi: bool) -> Model:
     """Its schedule has the all-reduces if they are asked for, or if mpiexec started this."""
     return model_of(source, comm=REHEARSAL if mpi or launched_ranks().size > 1 else None)
 

@@ -2,8 +2,8 @@
 
 from graphnet.cli.display import note, show_table
 from graphnet.data import Encoding
+from graphnet.model import Model
 from graphnet.text import shortened
-from graphnet.training import Model
 
 
 def show_reading(model: Model, remarks: dict[str, str], is_chosen: bool) -> None:
@@ -24,13 +24,13 @@ def show_reading(model: Model, remarks: dict[str, str], is_chosen: bool) -> None
         note(f"The columns {shortened(list(rules))} are taken as they are.")
         for name, reason in encoding.left_out.items():
             note(f"The column {name!r} is left out: {reason}.")
-    if len(model.core.graph.targets) == 1 and (rules or is_chosen):
+    if len(model._state.graph.targets) == 1 and (rules or is_chosen):
         note(_target_sentence(model, encoding, is_chosen))
 
 
 def _target_sentence(model: Model, encoding: Encoding, is_chosen: bool) -> str:
     subject = f"The target {encoding.target!r}" if encoding.target else "The target"
-    loss = model.core.graph.losses[0].op
+    loss = model._state.graph.losses[0].op
     if classes := model.classes:
         return (
             f"{subject} has {len(classes)} classes ({shortened(list(map(repr, classes)))}): {loss}."

@@ -5,14 +5,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from graphnet import training
 from graphnet.cli.display import note
 from graphnet.errors import GraphnetError
+from graphnet.model import Checkpoints, api
+from graphnet.model.run_record import RunRecord
+from graphnet.model.saving import files
 from graphnet.spec import Spec
-from graphnet.training import Checkpoints
-from graphnet.training.fitting.interrupts import INTERRUPTIONS
-from graphnet.training.fitting.run_record import RunRecord
-from graphnet.training.saving import files
+from graphnet.train.interrupts import INTERRUPTIONS
 
 
 def resumed(spec: Spec, paths: Sequence[Path], has_length: bool) -> tuple[Spec, Path]:
@@ -24,7 +23,7 @@ def resumed(spec: Spec, paths: Sequence[Path], has_length: bool) -> tuple[Spec, 
     path, unpruned = paths[0], paths[-1]
     if not path.exists():
         raise GraphnetError(f"there is no {path} to resume. To start the run, leave out --resume.")
-    record, core = RunRecord.within(files.read(path), str(path)), training.load(path).core
+    record, core = RunRecord.within(files.read(path), str(path)), api.load(path)._state
     is_over = core.counters.has_finished(core.train) and not record.mark
     if not has_length and (record.edits or not is_over):
         length = {key: core.train.given().get(key) for key in ("epochs", "steps")}

@@ -10,17 +10,17 @@ import numpy as np
 from graphnet.cli.display import metric_cells
 from graphnet.cli.holdout import Holdout
 from graphnet.data import Dataset
+from graphnet.model import History, Model, Report
+from graphnet.model.fit import Callback
+from graphnet.model.inspection import health
 from graphnet.render import answers, charts, curves, draw_saliency, preview
 from graphnet.render.figures import figure_svg
 from graphnet.render.files import lay_out, write_picture
 from graphnet.render.page import Section, Table, page
+from graphnet.state import inference
+from graphnet.state.heads import Head
+from graphnet.state.model_state import ModelState
 from graphnet.text import cell_text, counted
-from graphnet.training import History, Model, Report
-from graphnet.training.fitting.fit import Callback
-from graphnet.training.inspection import health
-from graphnet.training.running import inference
-from graphnet.training.state.core import Core
-from graphnet.training.state.heads import Head
 
 _EACH_EPOCH_UNTIL = 50  # From then on, gradients are measured ever more rarely.
 _MOST_ANSWERS = 2**22  # numbers, that the charts of the answers are made from
@@ -28,7 +28,7 @@ _MOST_ANSWERS = 2**22  # numbers, that the charts of the answers are made from
 
 def gradient_watcher(data: Dataset) -> Callback:
     def measure(model: Model, history: History) -> None:
-        epoch, core = len(history.loss), model.core
+        epoch, core = len(history.loss), model._state
         if epoch > max(history.gradient_norms, default=0) * (1 + 1 / _EACH_EPOCH_UNTIL):
             history.gradient_norms[epoch] = health.gradient_norms(core, health.sample(core, data))
 
@@ -43,7 +43,7 @@ def write_page(path: Path, title: str, model: Model, history: History, parts: Ho
     figures["parameters"] = f"{model.costs.parameters:,}"
     sections = [
         *_training(history),
-        *(_answers(model.core, head, parts) for head in model.core.heads),
+        *(_answers(model._state, head, parts) for head in model._state.heads),
         _gradients(history),
         *_pass_report(model),
         _graph(model),
@@ -53,7 +53,7 @@ def write_page(path: Path, title: str, model: Model, history: History, parts: Ho
 
 
 def _lead(model: Model, history: History, parts: Holdout) -> str:
-    train, counters = model.spec.train, model.core.counters
+    train, counters = model.spec.train, model._state.counters
     optimizers = ", then ".join(f"{each.name} at {each.plugin.lr:g}" for each in train.optimizers)
     length = f"{counted(counters.epochs_begun, 'epoch')} ({counted(counters.run_steps, 'step')})"
     rule = f", stopped by {history.stopped_by}" if counters.stopped else ""
@@ -70,7 +70,7 @@ def _training(history: History) -> Iterator[Section]:
         yield Section("Training", text, pictures=[picture], folded=[("Every epoch", str(history))])
 
 
-def _answers(core: Core, head: Head, parts: Holdout) -> Section:
+def _answers(core: ModelState, head: Head, parts: Holdout) -> Section:
     judged = core.intake.examples(parts.judged)  # without the features that were pruned
     data = judged.take(slice(max(_MOST_ANSWERS // prod(head.dims), 1)))
     text = f"On {parts.description}."

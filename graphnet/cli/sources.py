@@ -2,11 +2,10 @@
 
 from pathlib import Path
 
-from graphnet import training
 from graphnet.errors import GraphnetError
+from graphnet.model import Model, api, is_model_file
 from graphnet.spec import load_spec
 from graphnet.spec.auto import auto_keys
-from graphnet.training import Model, is_model_file
 
 _DATA_SUFFIXES = (".csv", ".tsv", ".parquet", ".xlsx", ".npy", ".npz")
 
@@ -35,14 +34,14 @@ def require_model(path: Path) -> Path:
 def model_of(source: Path, threads: int | None = None, comm: object = None) -> Model:
     """For the commands that read no data."""
     if is_model_file(source):
-        return training.load(source, threads=threads, comm=comm)
+        return api.load(source, threads=threads, comm=comm)
     spec = load_spec(source)
     if auto_keys(spec):
         raise GraphnetError(
             f'{source} takes what is "auto" from the data. '
             "Train it, and give the model in its place; or state those values."
         )
-    return training.compile(spec, threads=threads, comm=comm)
+    return api.compile(spec, threads=threads, comm=comm)
 
 
 def _foreign_suffix(path: Path) -> str | None:

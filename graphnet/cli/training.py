@@ -9,7 +9,6 @@ from typing import Annotated, Any
 
 import typer
 
-from graphnet import training
 from graphnet.cli.destinations import check_result_path, latest_model_path, model_paths
 from graphnet.cli.display import metric_cells, note, show_json, show_table
 from graphnet.cli.holdout import Holdout, compile_on, hold_out, parse_validation
@@ -33,13 +32,13 @@ from graphnet.cli.ranks import load_on_ranks, on_ranks
 from graphnet.cli.resuming import resumed, telling_how_to_resume
 from graphnet.cli.run_page import gradient_watcher, write_page
 from graphnet.errors import DataError, GraphnetError
+from graphnet.model import Checkpoints, Model, api, is_model_file, plot
+from graphnet.model.passes import EditsModel
 from graphnet.render.figures import CHART_FORMATS
 from graphnet.render.files import format_of
 from graphnet.spec import DataSpec, PassSpec, Spec, load_spec
+from graphnet.state.programs import require_loss
 from graphnet.text import counted
-from graphnet.training import Checkpoints, Model, is_model_file
-from graphnet.training.fitting.passes import EditsModel
-from graphnet.training.state.programs import require_loss
 
 _CRITERIA = ("obd", "magnitude", "random")  # those that --curves compares
 # What a model is called before and after the passes that follow training.
@@ -113,7 +112,7 @@ def train(
         spec, checkpoints.resume = resumed(spec, paths, has_length=epochs is not None)
 
     if tuned:
-        require_loss(tuned.core.graph)
+        require_loss(tuned._state.graph)
         model = tuned.rebuild(spec) if resume else tuned
         parts = hold_out(model, data, target, held_out)
     else:
@@ -133,13 +132,13 @@ def train(
         )
     rule = "" if history.stopped_by in ("epochs", "steps") else f", stopped by {history.stopped_by}"
     seconds = time.perf_counter() - start
-    note(f"{counted(model.core.counters.epochs_begun, 'epoch')}{rule}; {seconds:.1f} s in all.")
+    note(f"{counted(model._state.counters.epochs_begun, 'epoch')}{rule}; {seconds:.1f} s in all.")
     if report:
         write_page(report, name, model, history, parts)
         note(f"Wrote {report}.")
     note("")
     written = [path for path in paths[1:] if model.backend.ranks.is_first and path.exists()]
-    unpruned = [(training.load(path, backend=backend, threads=threads), path) for path in written]
+    unpruned = [(api.load(path, backend=backend, threads=threads), path) for path in written]
     results = [Result.of(*each, parts) for each in [*unpruned, (model, paths[0])]]
     more = {"stopped_by": history.stopped_by, "findings": history.findings}
     _show(
@@ -177,7 +176,7 @@ def prune(
     """Prune a trained model by Optimal Brain Damage, and save the result."""
     PassSpec.of("obd", **options)  # A wrong option is found before any data is read.
     model = _without_pending_obd(load_on_ranks(model_file, backend, threads))
-    require_loss(model.core.graph)
+    require_loss(model._state.graph)
     held_out = parse_validation(validation)
     stem = f"{model_file.stem.removesuffix('.unpruned')}.pruned"
     [path] = model_paths(out, stem, [""], _files(model_file, data, held_out), force)
@@ -195,7 +194,7 @@ def prune(
         note(f"Pruning again, by {' and by '.join(others)}.")
         rivals = [apply(criterion=name) for name in others]
         if model.backend.ranks.is_first:
-            training.plot([pruned, *rivals], curves)
+            plot([pruned, *rivals], curves)
         note(f"Wrote {curves}.")
     if not json:
         typer.echo(f"{pruned.report}\n")
@@ -216,7 +215,7 @@ def _for_fine_tuning(
     model: Model, ignore: list[str] | None, epochs: int | None, seed: int | None
 ) -> Model:
     """At the start of a new run, with the same weights."""
-    encoding = model.core.intake.encoding
+    encoding = model._state.intake.encoding
     if used := [name for name in ignore or () if encoding and name in encoding.feature_names]:
         raise DataError(f"cannot ignore {used[0]!r}: the model was trained on that column.")
     return model.rebuild(_overruled(model.spec, ignore, epochs, seed))

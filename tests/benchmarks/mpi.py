@@ -17,7 +17,7 @@ import graphnet as gn
 from graphnet.runtime import RUNTIME_PARAMS
 from graphnet.runtime.mpi import ranks_of
 from graphnet.runtime.ranks import REHEARSAL
-from graphnet.training.running.steps import next_frame
+from graphnet.train.steps import next_frame
 
 from .report import duration, machine, print_table, times
 from .workloads import Workload, workloads
@@ -55,7 +55,7 @@ def best_time(work, clock=perf_counter) -> float:
 def step_time(workload: Workload, clock=perf_counter, threads=1, comm=None) -> float:
     """Ranks that have no part in it sleep."""
     os.sched_setaffinity(0, CORES if threads > 1 else [CORES[ranks.rank % len(CORES)]])
-    core, rows = gn.compile(workload.spec, threads=threads, comm=comm).core, workload.rows
+    core, rows = gn.compile(workload.spec, threads=threads, comm=comm)._state, workload.rows
     data = core.intake.examples(*(x.reshape(-1, *x.shape[2:]) for x in workload.data()))
     executable = core.programs.with_loss("training", data).executable(rows)
     frames = np.array([tuple(next_frame(core, rows))] * workload.batches, RUNTIME_PARAMS)

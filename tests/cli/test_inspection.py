@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 from llvmlite import binding
 
+from graphnet.model.inspection import comparison
 from graphnet.spec import json_schema
-from graphnet.training.inspection import comparison
 from tests.cli.conftest import write_spec
 
 PLUGIN = """

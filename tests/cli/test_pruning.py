@@ -4,7 +4,7 @@ import matplotlib
 import pytest
 
 import graphnet as gn
-from graphnet.training.saving import files
+from graphnet.model.saving import files
 
 PRUNE = "prune m.safetensors pets.csv --retrain-epochs 0"
 

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 import graphnet as gn
+from graphnet.model.inspection.costs import Costs
 from graphnet.runtime import Backend, available_backends, cuda
 from graphnet.runtime.cuda import blas, feeding
-from graphnet.training.fitting import batches
-from graphnet.training.inspection.costs import Costs
+from graphnet.train import batches
 from tests.cuda.emulation import cublas
 from tests.cuda.emulation.machine import machine as emulated
 from tests.schedule.agreement import assert_agree

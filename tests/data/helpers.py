@@ -42,4 +42,4 @@ def auto_model(data, target="y", validation=None, **options):
 
 
 def encoded(model, table):
-    return model.core.intake.inputs(table).inputs["x"]
+    return model._state.intake.inputs(table).inputs["x"]

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import graphnet as gn
-from graphnet.training.saving import files
+from graphnet.model.saving import files
 from tests.cli.conftest import SPEC, run, write_spec
 from tests.mpi.launching import launch, needs_mpi
 

@@ -7,7 +7,7 @@ from pygraphviz import AGraph
 import graphnet as gn
 from graphnet.render.answers import confusion
 from graphnet.render.files import lay_out
-from tests.training.support import blobs, build, classifier
+from tests.model.support import blobs, build, classifier
 
 RESIDUAL = {
     "inputs": {"x": {"shape": [4]}},

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import graphnet as gn
-from graphnet.training.saving import files
+from graphnet.model.saving import files
 from tests.data.helpers import intake_for
 from tests.stress.isolation import cap_memory
 from tests.stress.test_format1 import FOLDER

@@ -18,8 +18,8 @@ import numpy as np
 import pytest
 
 import graphnet as gn
-from graphnet.training.inspection.rehearsal import random_batch
-from graphnet.training.saving import files
+from graphnet.model.saving import files
+from graphnet.state.dummy_batch import random_batch
 from tests.data.helpers import intake_for, write_idx
 from tests.stress.graphs import OPS, small_spec
 from tests.stress.isolation import ROOT, cap_memory
@@ -71,7 +71,7 @@ class Mutant:
         graph = model.layers
         sizes = [*graph.shapes.values(), *(array.dims for array in graph.arrays.values())]
         if sum(map(prod, sizes)) < _QUICK and len(graph.nodes) < 200:
-            batch = random_batch(model.core, 3)
+            batch = random_batch(model._state, 3)
             model.predict(batch)
             if graph.losses:
                 model.step(batch)

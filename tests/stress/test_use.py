@@ -12,10 +12,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import graphnet as gn
 from graphnet.runtime.cpu import MAX_THREADS
+from tests.model.support import bits, blobs, classifier
 from tests.stress.excesses import net
 from tests.stress.growth import left_behind
 from tests.stress.isolation import failures
-from tests.training.support import bits, blobs, classifier
 
 X, Y = blobs(64)
 X = X.round().astype(np.float32)

@@ -111,7 +111,7 @@ class Trial:
 
     def _data(self, model, rng):
         shapes, loss = model.layers.shapes, self.spec.get("loss", {}).get("op")
-        rows, outputs = (self.rows, *shapes["x"]), (self.rows, *shapes[model.core.outputs[0]])
+        rows, outputs = (self.rows, *shapes["x"]), (self.rows, *shapes[model._state.outputs[0]])
         x = rng.normal(size=rows).astype(self.dtype)
         if "embedding" in self.ops or self.seed % 11 == 0:
             x = rng.integers(VOCABULARY, size=rows, dtype=[np.uint8, np.int64][self.seed % 2])

@@ -1,0 +1,144 @@
+"""The functions that make models, and those that take either a model or a spec."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from numpy.typing import DTypeLike
+
+from graphnet.data import Split
+from graphnet.errors import GraphnetError
+from graphnet.graph import build_graph
+from graphnet.model.inspection.comparison import Comparison, compare_backends
+from graphnet.model.inspection.profile import profile_steps
+from graphnet.model.model import Model
+from graphnet.model.pictures import pruning_report
+from graphnet.model.saving import files, saved
+from graphnet.model.saving.interchange import PerChannel, import_onnx
+from graphnet.render import Blocks, draw, draw_saliency, draw_schedule
+from graphnet.runtime import Backend, available_backends
+from graphnet.runtime.mpi import ranks_of
+from graphnet.spec import SpecLike, load_spec
+from graphnet.state.dummy_batch import random_batch
+from graphnet.state.fit_encoding import graph_for, with_data
+from graphnet.state.model_state import ModelState, initial_weights
+from graphnet.state.report import Report
+
+
+def compile(
+    spec: SpecLike,
+    *,
+    data: object = None,
+    target: str | None = None,
+    validation: float | None = None,
+    backend: str = "numpy",
+    jit: bool = True,
+    dtype: DTypeLike = "float32",
+    threads: int | None = None,
+    tf32: bool = False,
+    comm: object = None,
+) -> Model:
+    """Checks a spec and runs its graph passes. Machine code is made when it is first needed.
+
+    `data`, a table, a folder or (x, y), fills in "auto" and fits the encoding, on all its rows
+    but the share `validation`. `fit` with no arguments then trains on it, if it is a path.
+    The ranks of `comm`, an mpi4py communicator, share the rows of each batch.
+    """
+    chosen = Backend(backend, jit, dtype, threads, tf32, comm)
+    spec = with_data(load_spec(spec), data, target)
+    split = Split(float(validation), spec.train.seed) if validation else None
+    graph, encoding = graph_for(spec, data, split)
+    core = ModelState(graph, chosen, initial_weights(graph), encoding=encoding)
+    core.split = split
+    return Model(core)
+
+
+def load(
+    path: files.PathName,
+    *,
+    backend: str = "numpy",
+    jit: bool = True,
+    dtype: DTypeLike | None = None,
+    threads: int | None = None,
+    tf32: bool = False,
+    comm: object = None,
+) -> Model:
+    """A saved model, in the float type that it had unless `dtype` is given."""
+    contents = ranks_of(comm).from_first("load a model", lambda: files.read(path))
+    return Model(saved.unpack(contents, str(path), backend, jit, dtype, threads, tf32, comm))
+
+
+def from_onnx(
+    path: files.PathName,
+    *,
+    divide: PerChannel = None,
+    mean: PerChannel = None,
+    std: PerChannel = None,
+    loss: object = None,
+    backend: str = "numpy",
+    jit: bool = True,
+    dtype: DTypeLike = "float32",
+    threads: int | None = None,
+) -> Model:
+    """A model that takes the file's inputs, laid out as they are there.
+
+    `loss` is a loss's name, or as in a spec. Left out, it is one that suits the output.
+    """
+    scaling = {"divide": divide, "mean": mean, "std": std}
+    return Model(import_onnx(path, scaling, loss, Backend(backend, jit, dtype, threads)))
+
+
+def render(
+    subject: Model | SpecLike,
+    path: files.PathName | None = None,
+    view: Literal["graph", "schedule", "saliency"] = "graph",
+    blocks: Blocks | None = None,
+) -> str:
+    """Draws a network as SVG, PNG, PDF or DOT, by the suffix. Returns the DOT text.
+
+    Left out, `blocks` are open in a small graph and folded in a large one.
+    """
+    if blocks not in (None, "folded", "open"):
+        raise GraphnetError(f'blocks are "folded" or "open", not {blocks!r}.')
+    if blocks and view != "graph":
+        raise GraphnetError('only the view "graph" can fold or open blocks.')
+    match view:
+        case "graph" if isinstance(subject, Model):
+            return draw(subject.layers, path, blocks, subject.masks)
+        case "graph" if not isinstance(subject, Model):
+            return draw(load_spec(subject), path, blocks)
+        case "schedule":
+            model = subject if isinstance(subject, Model) else compile(subject)
+            return draw_schedule(model.layers, model.schedule, path)
+        case "saliency":
+            graph = subject.layers if isinstance(subject, Model) else build_graph(subject)
+            return draw_saliency(graph, pruning_report(subject), path)
+    raise GraphnetError(f'there is no view {view!r}, only "graph", "schedule" and "saliency".')
+
+
+def compare(
+    subject: Model | SpecLike,
+    x: object = None,
+    y: object = None,
+    *,
+    backends: Sequence[Backend] | None = None,
+    show: bool = True,
+) -> Comparison:
+    """Runs a step on each backend, on the first batch of the data or on a random one."""
+    core = (subject.copy() if isinstance(subject, Model) else compile(subject))._state
+    rows = max(core.train.batch_size, core.min_rows)
+    data = random_batch(core, rows) if x is None else core.intake.examples(x, y)
+    backends = backends or available_backends(core.backend.dtype, core.backend.threads)[1:]
+    comparison = compare_backends(core, data.take(slice(rows)), backends)
+    if show:
+        print(comparison)
+    return comparison
+
+
+def profile(
+    subject: Model | SpecLike, rows: int | None = None, predict: bool = False, seconds: float = 1.0
+) -> Report:
+    """Time, GFLOP/s and bytes for each step of a training step, or of `predict`."""
+    core = (subject.copy() if isinstance(subject, Model) else compile(subject))._state
+    if rows is not None and rows < 1:
+        raise GraphnetError(f"rows must be at least 1, not {rows}.")
+    return profile_steps(core, rows or core.train.batch_size, predict, seconds)

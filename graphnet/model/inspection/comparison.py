@@ -1,0 +1,64 @@
+"""Runs one schedule on each backend, and finds the first step on which they part."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from graphnet.data import Dataset
+from graphnet.ir.runtime_params import RuntimeParams
+from graphnet.runtime import Backend, KernelDifference, compare_kernels
+from graphnet.state.dummy_batch import main_program
+from graphnet.state.model_state import ModelState
+from graphnet.text import format_records
+from graphnet.train.steps import next_frame
+
+# Of a step's largest value: room for the rounding of long sums that are added in another order.
+TOLERANCES = {"float32": 1e-4, "float64": 1e-11}
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison:
+    backends: list[str]  # each is compared with the interpreter
+    steps: list[KernelDifference]
+    tolerance: float
+
+    @property
+    def agrees(self) -> bool:
+        return self.first_disagreement is None
+
+    @property
+    def first_disagreement(self) -> str | None:
+        for number, (step, scale, differences) in enumerate(self.steps):
+            for backend, difference in zip(self.backends, differences, strict=True):
+                if difference > self.tolerance * scale:
+                    return (
+                        f"step {number} ({step.phase}, for {', '.join(step.nodes)}): {backend} "
+                        f"differs from the interpreter by {difference:.3g}, where rounding "
+                        f"explains {self.tolerance * scale:.3g}"
+                    )
+        return None
+
+    def rows(self) -> list[dict[str, Any]]:
+        """One record a step, with the largest difference under each backend's name."""
+        return [
+            {"step": number, "phase": str(step.phase), "nodes": step.nodes}
+            | {"allowed": self.tolerance * scale}
+            | dict(zip(self.backends, differences, strict=True))
+            for number, (step, scale, differences) in enumerate(self.steps)
+        ]
+
+    def __str__(self) -> str:
+        verdict = f"The first to disagree is {self.first_disagreement}."
+        return f"{format_records(self.rows())}\n{'All steps agree.' if self.agrees else verdict}"
+
+    def __repr__(self) -> str:
+        return f"<Comparison: {self.first_disagreement or 'all steps agree'}>"
+
+
+def compare_backends(core: ModelState, batch: Dataset, backends: Sequence[Backend]) -> Comparison:
+    compiled, frame = main_program(core, batch), RuntimeParams(batch.rows, batch.rows)
+    if core.graph.losses:  # At a small rate, a wrong update would hide in the weights' rounding.
+        frame = next_frame(core, batch.rows)._replace(lr=1.0)
+    arrays = core.arrays.read(compiled.arrays)
+    steps = compare_kernels(compiled.schedule, backends, arrays, batch.feeds(), frame)
+    return Comparison(list(map(str, backends)), steps, TOLERANCES[core.backend.dtype.name])

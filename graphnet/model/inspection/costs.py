@@ -1,0 +1,51 @@
+"""What it costs to keep a model and to run it."""
+
+from math import prod
+
+from graphnet.ir import Kind, Tensor
+from graphnet.ir.primitives.products import term_count
+from graphnet.model.saving import files, saved
+from graphnet.schedule.views import base_of
+from graphnet.state.model_state import ModelState
+from graphnet.transforms import lower_prediction
+
+
+class Costs:
+    """Each is worked out when it is read. Masked weights count for nothing."""
+
+    def __init__(self, core: ModelState):
+        self._core = core
+
+    @property
+    def parameters(self) -> int:
+        arrays, masks = self._core.graph.arrays, self._core.arrays.read_masks()
+        return sum(
+            int(masks[name].sum()) if name in masks else prod(array.dims)
+            for name, array in arrays.items()
+            if array.trainable
+        )
+
+    @property
+    def flops(self) -> int:
+        """The multiplications and additions of the products that predict one row."""
+        shares = {name: mask.mean() for name, mask in self._core.arrays.read_masks().items()}
+
+        def share_left(operand: Tensor) -> float:
+            base = base_of(operand)
+            return float(shares.get(base.attrs["name"], 1)) if base.op == "array" else 1
+
+        return sum(
+            round(2 * term_count(tensor) * prod(map(share_left, tensor.operands)))
+            for tensor in lower_prediction(self._core.graph).tensors
+            if tensor.kind is Kind.PRODUCT and tensor.batched
+        )
+
+    @property
+    def bytes(self) -> int:
+        """The size of the model's file, without the optimizer's state."""
+        return len(files.encode(saved.pack(self._core, optimizer=False)))
+
+    def __repr__(self) -> str:
+        return (
+            f"<Costs: {self.parameters:,} parameters, {self.flops:,} flops, {self.bytes:,} bytes>"
+        )

@@ -1,0 +1,79 @@
+"""Times each step of a schedule, in its place among the others."""
+
+from math import prod
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from graphnet.errors import BackendError
+from graphnet.ir import ROWS, Dims, Kind, Tensor, describe
+from graphnet.ir.primitives.products import term_count
+from graphnet.ir.runtime_params import RuntimeParams
+from graphnet.runtime import capacity_for
+from graphnet.schedule import Kernel
+from graphnet.schedule.kernel import index_space
+from graphnet.state.dummy_batch import main_program, random_batch
+from graphnet.state.model_state import ModelState
+from graphnet.state.report import Report
+
+_MIN_RUNS = 5
+
+
+def profile_steps(core: ModelState, rows: int, predicting: bool, seconds: float) -> Report:
+    """On random data and copies of the arrays. A time is a median, less the cost of timing."""
+    backend, batch = core.backend, random_batch(core, rows)
+    if backend.name != "numpy":
+        raise BackendError("only the numpy backend can be profiled; on a GPU, use Nsight Systems.")
+    if backend.ranks.size > 1 and not predicting:
+        raise BackendError("a step that ranks share cannot be profiled. Leave out comm.")
+    compiled = core.programs.prediction(core.outputs) if predicting else main_program(core, batch)
+    arrays = {name: backend.allocate(array) for name, array in compiled.arrays.items()}
+    executable = backend.build(compiled.schedule, arrays, capacity_for(rows, compiled.batch_size))
+    steps, frame = compiled.schedule.each_run, RuntimeParams(rows, rows)
+    runners = [executable.runner(step, frame) for step in (None, *steps)]
+
+    samples: list[list[float]] = []
+    end = perf_counter() + seconds
+    while len(samples) < _MIN_RUNS or perf_counter() < end:
+        executable.load(batch.feeds(), rows)
+        samples.append([])
+        for run in runners:
+            start = perf_counter()
+            run()
+            samples[-1].append(perf_counter() - start)
+    overhead, *medians = np.median(samples, axis=0).tolist()
+    times = [max(median - overhead, 0) for median in medians]
+
+    first = len(compiled.schedule.prepare)
+    records = [
+        {"step": number} | _record(step, rows, backend.dtype.itemsize, time, sum(times))
+        for number, (step, time) in enumerate(zip(steps, times, strict=True), first)
+    ]
+    summary = {"rows": rows, "threads": backend.threads, "µs": round(sum(times) * 1e6, 1)}
+    return Report(title="Time by step", summary=summary, rows=records)
+
+
+def _record(step: Kernel, rows: int, itemsize: int, time: float, total: float) -> dict[str, Any]:
+    moved = (*step.reads, *step.stores, *step.writes.values())
+    operations = sum(_operations(tensor, rows) for tensor in step.tensors)
+    return {
+        "phase": str(step.phase),
+        "nodes": step.nodes,
+        "shape": describe(step.shape),
+        "µs": round(time * 1e6, 1),
+        "%": round(100 * time / total, 1) if total else 0.0,
+        "GFLOP/s": round(operations / time / 1e9, 1) if time > 1e-7 else None,
+        "bytes": itemsize * sum(_size(tensor.shape, rows) for tensor in moved),
+    }
+
+
+def _operations(tensor: Tensor, rows: int) -> int:
+    """A product counts as by the direct method, and any other primitive as one an element."""
+    if tensor.kind is not Kind.PRODUCT:
+        return _size(index_space(tensor), rows)
+    return 2 * term_count(tensor) * (rows if any(x.batched for x in tensor.operands) else 1)
+
+
+def _size(shape: Dims, rows: int) -> int:
+    return prod(rows if size is ROWS else size for size in shape)

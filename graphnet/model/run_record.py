@@ -1,0 +1,139 @@
+"""What a checkpoint holds besides the model, and the proof that a run is still the same one."""
+
+import hashlib
+import json
+import warnings
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from graphnet.data.storage import chunks
+from graphnet.errors import DataError, ModelFileError, SpecError
+from graphnet.graph import Graph
+from graphnet.model.examples import Examples
+from graphnet.model.saving.files import Contents
+from graphnet.runtime import on_host
+from graphnet.spec import Spec
+from graphnet.state.model_state import ModelState
+from graphnet.state.train_state import run_length
+from graphnet.train.history import History
+
+_KEY = "run"
+_DIGITS = 16  # of a digest, which guards against mistakes only
+_START_AFRESH = "or start a new run: leave resume out, and save under another name."
+
+
+class Mark(BaseModel):
+    """The last round that a pass has finished."""
+
+    round: int
+    notes: Any
+    metadata: dict[str, str]  # of the model that it was working on
+
+
+class RunRecord(BaseModel):
+    model_config = ConfigDict(extra="forbid", ser_json_inf_nan="constants", defer_build=True)
+
+    recipe: str  # digests of what the run began with
+    data: str
+    history: History | None = None
+    edits: bool = False  # training has ended, and the passes that waited for that have begun
+    mark: Mark | None = None
+
+    @classmethod
+    def of(cls, core: ModelState, data: Examples) -> "RunRecord":
+        return cls(recipe=_recipe_digest(core.spec), data=_data_digest(core, data))
+
+    @classmethod
+    def within(cls, contents: Contents, source: str) -> "RunRecord":
+        if _KEY not in contents.metadata:
+            raise ModelFileError(
+                f"{source} is a model, but no checkpoint of a run, so there is nothing to resume. "
+                "To train it further, fine-tune it: load it, or give it in place of the spec."
+            )
+        try:
+            return cls.model_validate_json(contents.metadata[_KEY])
+        except ValidationError as error:
+            raise ModelFileError(f"{source} has metadata that cannot be read: {error}") from error
+
+    def as_metadata(self) -> dict[str, str]:
+        return {_KEY: self.model_dump_json(exclude_defaults=True)}
+
+
+def require_same_run(
+    record: RunRecord, saved: Spec, asked: RunRecord, spec: Spec, source: str
+) -> None:
+    """`spec` may be the one that the run began with, or the one that its passes have left."""
+    same_recipe = asked.recipe in (record.recipe, _recipe_digest(saved))
+    # Other data also gives other sizes for "auto", and another seed holds out other rows.
+    if asked.data != record.data and (same_recipe or saved.inputs != spec.inputs):
+        raise DataError(
+            f"cannot resume {source}: the data has changed. Give the same rows, target and "
+            f"validation data as before, {_START_AFRESH}"
+        )
+    if not same_recipe:
+        raise SpecError(
+            f"cannot resume {source}: {next(_changes(saved, spec))} has changed. Undo that, "
+            + _START_AFRESH
+        )
+
+
+def under_settings_of(spec: Spec, core: ModelState) -> ModelState:
+    """`core` at the same point of its run, with the length and the settings that `spec` asks."""
+    old, new = core.train, spec.train
+    changed = [
+        key
+        for key in type(new).model_fields
+        if key not in ("epochs", "steps") and getattr(old, key) != getattr(new, key)
+    ]
+    if changed:
+        message = f"the run goes on with another {' and '.join(changed)} than it began with."
+        warnings.warn(message, stacklevel=1)
+    elif run_length(old) == run_length(new):
+        return core
+    elif new.schedule.name == "cosine":
+        warnings.warn(
+            "the cosine schedule now spans the new length, so the result will differ from that "
+            "of a run that had this length from the start.",
+            stacklevel=1,
+        )
+    optimizer = min(core.counters.optimizer, len(new.optimizers) - 1)
+    counters = replace(core.counters, optimizer=optimizer)
+    return core.copy(Graph(core.spec.replace(train=new)), counters)
+
+
+def _recipe(spec: Spec) -> dict[str, object]:
+    """All that must stay as it is through a run, under the words that an error has for it."""
+    keys = spec.to_dict()
+    return {
+        "train.seed": spec.train.seed,
+        **{f"the input {name!r}": each for name, each in keys["inputs"].items()},
+        **{f"the node {node['name']!r}": node for node in keys["nodes"]},
+        "the list of outputs": keys.get("outputs"),
+        "the loss": keys.get("loss"),
+        "the list of passes": keys.get("passes"),
+    }
+
+
+def _changes(old: Spec, new: Spec) -> Iterator[str]:
+    before, after = _recipe(old), _recipe(new)
+    return (part for part in after | before if before.get(part) != after.get(part))
+
+
+def _recipe_digest(spec: Spec) -> str:
+    return hashlib.sha256(json.dumps(_recipe(spec), sort_keys=True).encode()).hexdigest()[:_DIGITS]
+
+
+def _data_digest(core: ModelState, data: Examples) -> str:
+    """Of the rows as they are fed, and of what the encoding has taken out of them."""
+    digest = hashlib.sha256()
+    if encoding := core.intake.encoding:
+        digest.update(encoding.model_dump_json(exclude={"columns", "left_out"}).encode())
+    for part in filter(None, [data.train, data.validation]):
+        for name, array in part.feeds().items():
+            digest.update(f"{name} {array.dtype} {array.shape}".encode())
+            for rows in chunks(array.shape):
+                digest.update(on_host(array[rows]).tobytes())
+    return digest.hexdigest()[:_DIGITS]

@@ -1,0 +1,137 @@
+"""Model files: safetensors with a checksum, written atomically."""
+
+import hashlib
+import json
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple, TypeAlias
+from uuid import uuid4
+
+from graphnet.errors import ModelFileError
+from graphnet.spec.loading import starts_as_model_file
+from graphnet.state.parameters import Values
+
+FORMAT = 1
+
+_STARTED = time.time()
+_OTHER_KINDS = {".json": "A spec goes to gn.compile.", ".onnx": "ONNX goes to gn.from_onnx."}
+
+PathName: TypeAlias = str | os.PathLike[str]
+
+
+class Contents(NamedTuple):
+    arrays: Values
+    metadata: dict[str, str]
+
+
+def encode(contents: Contents) -> bytes:
+    from safetensors.numpy import save
+
+    metadata = {"graphnet_format": str(FORMAT), **contents.metadata}
+    checksum = _checksum(Contents(contents.arrays, metadata))
+    return save(contents.arrays, {**metadata, "sha256": checksum})
+
+
+def write(path: PathName, contents: Contents) -> None:
+    write_bytes(path, encode(contents))
+
+
+def write_bytes(path: PathName, data: bytes) -> None:
+    """Whatever happens, `path` holds either the old file or the whole new one."""
+    with _writing(path) as target:
+        _replace(target, data)
+
+
+def require_writable(path: PathName) -> None:
+    with _writing(path) as target:
+        tempfile.TemporaryFile(dir=target.parent).close()
+
+
+def read(path: PathName) -> Contents:
+    from safetensors import SafetensorError, safe_open
+
+    if not Path(path).is_file():
+        raise ModelFileError(f"cannot read {path}: there is no such file.")
+    if not is_model_file(path) and (advice := _OTHER_KINDS.get(Path(path).suffix.lower())):
+        raise ModelFileError(f"{path} is no model file. {advice}")
+    try:
+        with safe_open(path, framework="np") as file:
+            metadata = dict(file.metadata() or {})
+            _check_format(path, metadata.get("graphnet_format"))
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    except OSError as error:
+        raise ModelFileError(f"cannot read {path}: {error.strerror or error}.") from error
+    except (SafetensorError, TypeError, AttributeError) as error:  # Also a dtype NumPy lacks.
+        raise ModelFileError(
+            f"{path} is no model file, or has been cut short or altered ({error})."
+        ) from error
+    checksum = metadata.pop("sha256", None)
+    if checksum != _checksum(Contents(arrays, metadata)):
+        raise ModelFileError(f"{path} has been altered or damaged: its checksum does not match.")
+    return Contents(arrays, metadata)
+
+
+def is_model_file(path: PathName) -> bool:
+    """Tells a model file, even a damaged one, from a spec."""
+    try:
+        with Path(path).open("rb") as file:
+            start = file.read(9)
+    except OSError:
+        start = b""
+    return Path(path).suffix == ".safetensors" or starts_as_model_file(start)
+
+
+@contextmanager
+def _writing(path: PathName) -> Iterator[Path]:
+    try:
+        target = Path(path).resolve()  # so that a link stays a link
+        if target.exists() and not target.is_file():
+            raise OSError("it is not a regular file")
+        yield target
+    except OSError as error:
+        raise ModelFileError(f"cannot write {path}: {error.strerror or error}.") from error
+
+
+def _replace(target: Path, data: bytes) -> None:
+    stem = f".graphnet-{hashlib.sha256(os.fsencode(target.name)).hexdigest()[:8]}"
+    for old in target.parent.glob(f"{stem}-*.tmp"):
+        with suppress(OSError):
+            if old.stat().st_mtime < _STARTED:  # left by a process that was killed as it wrote
+                old.unlink()
+    draft = target.with_name(f"{stem}-{uuid4().hex}.tmp")
+    try:
+        with draft.open("xb") as file:
+            if target.exists():
+                shutil.copymode(target, draft)
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _check_format(path: PathName, found: str | None) -> None:
+    if found is None:
+        raise ModelFileError(
+            f"{path} is a safetensors file, but not a graphnet model. To use its arrays, compile "
+            "a spec and pass them to set_weights."
+        )
+    if found != str(FORMAT):
+        raise ModelFileError(
+            f"{path} has format {found!r}, and this graphnet reads {FORMAT}. Upgrade graphnet."
+        )
+
+
+def _checksum(contents: Contents) -> str:
+    arrays = dict(sorted(contents.arrays.items()))
+    layout = [(name, array.dtype.name, array.shape) for name, array in arrays.items()]
+    digest = hashlib.sha256(json.dumps([contents.metadata, layout], sort_keys=True).encode())
+    for array in arrays.values():
+        digest.update(array.tobytes())
+    return digest.hexdigest()

@@ -1,0 +1,44 @@
+"""Models to and from ONNX files. The onnx package loads on first use."""
+
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+
+from graphnet.errors import DataError, ModelFileError
+from graphnet.graph import build_graph
+from graphnet.model.saving import files
+from graphnet.runtime import Backend
+from graphnet.state.model_state import ModelState
+
+PerChannel = float | Sequence[float] | None
+
+
+def export_onnx(core: ModelState, path: files.PathName) -> None:
+    from graphnet.onnx import onnx_bytes
+
+    weights = core.arrays.read(core.arrays.weights)
+    files.write_bytes(path, onnx_bytes(core.graph, weights, core.intake.encoding))
+    fixed, masks = core.graph.fixed_masks, core.arrays.read_masks()
+    if pruned := sum(int((~mask & fixed.get(name, True)).sum()) for name, mask in masks.items()):
+        warnings.warn(
+            f"the {pruned:,} pruned weights are exported as zeros, which other runtimes multiply "
+            'like any number. Only unit pruning (level "unit") makes them faster.',
+            stacklevel=3,
+        )
+
+
+def import_onnx(
+    path: files.PathName, scaling: dict[str, PerChannel], loss: object, backend: Backend
+) -> ModelState:
+    from graphnet.onnx import read_onnx
+
+    given = {key: np.asarray(value).tolist() for key, value in scaling.items() if value is not None}
+    spec, arrays = read_onnx(path, given, loss)
+    graph = build_graph(spec)
+    core = ModelState(graph, backend, {name: np.zeros(x.dims) for name, x in graph.arrays.items()})
+    try:
+        core.arrays.set_weights(arrays)
+    except DataError as error:
+        raise ModelFileError(f"cannot import {path}: {error}.") from error
+    return core

@@ -1,0 +1,155 @@
+"""A model's saved form: what goes into a model file or a pickle, and the way back."""
+
+from dataclasses import replace
+from math import prod
+from typing import Literal
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+from pydantic import BaseModel, ConfigDict
+
+from graphnet.data import Encoding, Split
+from graphnet.errors import DataError, ModelFileError, SpecError
+from graphnet.graph import Graph
+from graphnet.model.saving.consistency import faults
+from graphnet.model.saving.files import Contents
+from graphnet.model.saving.provenance import Origin, origins, require_installed
+from graphnet.model.saving.sparse_form import is_sparse, pack_mask, spread, unpack_mask
+from graphnet.runtime import Backend
+from graphnet.runtime.memory_limit import room_for
+from graphnet.spec import Spec, parse_spec
+from graphnet.state.model_state import ModelState
+from graphnet.state.parameters import MASK, Values
+from graphnet.state.report import Report
+from graphnet.state.train_state import Patience, TrainState
+
+SHELF = "shelf/"
+KEPT = "kept/"
+MARKED = "(marked)/"  # in a checkpoint: the arrays of the model that a pass is working on
+
+
+class State(BaseModel):
+    """All that is neither the spec nor an array."""
+
+    model_config = ConfigDict(extra="forbid", ser_json_inf_nan="constants", defer_build=True)
+
+    dtype: Literal["float32", "float64"]
+    plugins: list[Origin]
+    counters: TrainState
+    encoding: Encoding | None
+    split: Split | None
+    report: Report | None
+
+
+def pack(core: ModelState, optimizer: bool = True) -> Contents:
+    arrays, counters = core.arrays, core.counters
+    values = arrays.read(arrays.weights)
+    if optimizer:
+        values |= arrays.read(arrays.slots) | prefixed(SHELF, arrays.shelf)
+    else:
+        counters = replace(counters, optimizer_steps=0, early=Patience(), showing_best=False)
+    state = State(
+        dtype="float32" if core.backend.dtype == np.float32 else "float64",
+        plugins=origins(core.spec),
+        counters=counters,
+        encoding=core.intake.encoding,
+        split=core.split,
+        report=core.report,
+    )
+    spec = _without_path(core.spec).to_json()
+    stored = _without_pruned(values, arrays.read_masks())
+    return Contents(stored, {"spec": spec, "state": state.model_dump_json()})
+
+
+def unpack(
+    contents: Contents,
+    source: str,
+    name: str,
+    jit: bool,
+    dtype: DTypeLike | None,
+    threads: int | None,
+    tf32: bool,
+    comm: object = None,
+) -> ModelState:
+    """`source` names the file in errors. With no `dtype`, the model keeps the one it had."""
+    try:
+        state = State.model_validate_json(contents.metadata["state"])
+        spec_text = contents.metadata["spec"].encode()
+    except (KeyError, ValueError) as error:
+        raise ModelFileError(f"{source} has metadata that cannot be read: {error}") from error
+    require_installed(state.plugins, source)
+    backend = Backend(name, jit, state.dtype if dtype is None else dtype, threads, tf32, comm)
+    try:
+        graph = Graph(_without_path(parse_spec(spec_text)))
+        numbers = sum(prod(array.dims) for array in graph.arrays.values())
+        with room_for(2 * numbers * backend.dtype.itemsize, f"the weights of {source}"):
+            return _core(graph, contents.arrays, state, backend)
+    except (SpecError, DataError) as error:
+        raise ModelFileError(f"{source} does not hold a valid model: {error}") from error
+
+
+def _core(graph: Graph, stored: Values, state: State, backend: Backend) -> ModelState:
+    own = {
+        name: x for name, x in stored.items() if name in graph.arrays or not name.startswith(MARKED)
+    }
+    values, masks = _with_pruned(own, graph)
+    for fault in faults(graph, values, state.counters, state.encoding):
+        raise DataError(fault)
+    core = ModelState(graph, backend, values, state.counters, state.encoding)
+    others = {name: value for name, value in values.items() if name not in graph.arrays}
+    core.set_masks(masks)
+    core.arrays.shelf = core.arrays.checked(under(SHELF, others))
+    core.arrays.set_slots(
+        {name: value for name, value in others.items() if not name.startswith(SHELF)}
+    )
+    core.split, core.report = state.split, state.report
+    return core
+
+
+def _without_pruned(values: Values, masks: Values) -> Values:
+    stored: Values = {MASK + name: pack_mask(mask) for name, mask in masks.items()}
+    for name, value in values.items():
+        mask = _mask_for(name, masks)
+        if mask is not None and is_sparse(value, mask):
+            stored[KEPT + name] = value[mask]
+        else:
+            stored[name] = value
+    return stored
+
+
+def _with_pruned(stored: Values, graph: Graph) -> tuple[Values, Values]:
+    """The arrays in their full shapes, and the masks."""
+    values = dict(stored)
+    masks = {
+        name: unpack_mask(name, values.pop(MASK + name), array.dims)
+        for name, array in graph.arrays.items()
+        if MASK + name in values
+    }
+    for name, kept in under(KEPT, stored).items():
+        if KEPT + name not in graph.arrays:
+            del values[KEPT + name]
+            values[name] = spread(name, kept, _mask_for(name, masks))
+    return values, masks
+
+
+def _mask_for(name: str, masks: Values) -> NDArray[np.bool_] | None:
+    """A weight's mask also serves its shelved copy and the optimizer's state for it."""
+    owners = name, name.removeprefix(SHELF), name.removeprefix("optimizer/").rpartition(".")[0]
+    return next((masks[owner] for owner in owners if owner in masks), None)
+
+
+def _without_path(spec: Spec) -> Spec:
+    """A model file must not make graphnet read some other file."""
+    return spec.replace(data=spec.data.replace(path=None)) if spec.data else spec
+
+
+def prefixed(prefix: str, values: Values) -> Values:
+    return {prefix + name: value for name, value in values.items()}
+
+
+def under(prefix: str, values: Values) -> Values:
+    return {
+        name.removeprefix(prefix): value
+        for name, value in values.items()
+        if name.startswith(prefix)
+    }

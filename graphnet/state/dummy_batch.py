@@ -1,0 +1,41 @@
+"""A program and a batch to try a model on, with no data of the user's."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from graphnet.data import Dataset
+from graphnet.state.model_state import ModelState
+from graphnet.state.programs import Compiled
+
+
+def main_program(core: ModelState, batch: Dataset) -> Compiled:
+    """The training step; with no loss, prediction."""
+    if core.graph.losses:
+        return core.programs.with_loss("training", batch)
+    return core.programs.prediction(core.outputs)
+
+
+def random_batch(core: ModelState, rows: int) -> Dataset:
+    """Data that suits the model, with class numbers for targets where it has classes."""
+    rng, graph = np.random.default_rng(core.train.seed), core.graph
+
+    def random_input(name: str) -> NDArray[Any]:
+        shape = (rows, *graph.shapes[name])
+        bounds = graph.index_bounds.get(name, np.inf)
+        indices = rng.random(shape) * np.nan_to_num(bounds, posinf=0) // 1
+        return np.where(np.isinf(bounds), rng.standard_normal(shape), indices)
+
+    def random_target(task: str, dims: tuple[int, ...]) -> NDArray[Any]:
+        if task == "classes":
+            return rng.integers(dims[-1], size=(rows, *dims[:-1]))
+        return (
+            rng.random((rows, *dims)) if task == "numbers" else rng.integers(2, size=(rows, *dims))
+        )
+
+    return Dataset(
+        {name: random_input(name) for name in graph.inputs},
+        {name: random_target(target.task, target.dims) for name, target in graph.targets.items()},
+        frozenset(name for name, target in graph.targets.items() if target.task == "classes"),
+    )

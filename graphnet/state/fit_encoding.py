@@ -1,0 +1,82 @@
+"""Lets a model learn its encoding, and its spec's "auto", from the data that it is to train on."""
+
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+
+from graphnet.data import Dataset, Encoding, Lesson, Opener, Source, Split, Table
+from graphnet.errors import DataError
+from graphnet.graph import Graph, build_graph
+from graphnet.spec import DataSpec, Spec
+from graphnet.spec.auto import auto_keys, reconstructed_input
+from graphnet.state.model_state import ModelState
+
+
+def open_for(spec: Spec, x: object, y: object = None) -> Source:
+    """Opens data for a spec that may have no graph yet."""
+    if isinstance(x, Source):
+        return x
+    if auto_keys(spec):
+        targets = ["y"] if spec.loss and not reconstructed_input(spec) else []
+    else:
+        targets = list(build_graph(spec).targets)
+    return Opener(spec, targets).open(x, y)
+
+
+def with_data(spec: Spec, data: object, target: str | None) -> Spec:
+    changes: dict[str, object] = {"target": target} if target else {}
+    if isinstance(data, str | PathLike):
+        changes["path"] = Path(data).absolute()
+    return spec.replace(data=(spec.data or DataSpec()).replace(**changes)) if changes else spec
+
+
+def graph_for(spec: Spec, data: object, split: Split | None) -> tuple[Graph, Encoding | None]:
+    """With no `data`, the spec's own is read only if its "auto" needs that."""
+    if data is None and auto_keys(spec):
+        data = spec.data_path
+    if data is None:
+        return build_graph(spec), None
+    if isinstance(data, tuple) and len(data) != 2:
+        raise DataError("data must be a file, a folder, a data frame or a pair (x, y).")
+    source = open_for(spec, *data) if isinstance(data, tuple) else open_for(spec, data)
+    if auto_keys(spec):
+        return Lesson(spec, source, split).graph_and_encoding()
+    graph = build_graph(spec)
+    if isinstance(source.x, Table) and _starts_at_random(graph):
+        return Lesson(graph.spec, source, split).graph_and_encoding(graph)
+    return graph, None
+
+
+def training_examples(
+    core: ModelState, x: object, y: object, row_weights: object, split: Split | None
+) -> Dataset:
+    """A model that has learnt nothing yet fits its encoding to the rows that `split` keeps."""
+    intake, before = core.intake, core.intake.encoding
+    if core.counters.step or isinstance(x, Dataset):
+        return intake.examples(x, y, row_weights)
+    source = intake.open(x, y)
+    if before and (before.features or before.scales):
+        if split and split != core.split and _is_untouched(core):
+            intake.adopt(Lesson(core.spec, source, split).refitted(before))
+    elif isinstance(source.x, Table) and not before and _is_untouched(core):
+        intake.adopt(Lesson(core.spec, source, split).graph_and_encoding(core.graph)[1])
+    try:
+        return intake.examples(source, None, row_weights)
+    except BaseException:
+        intake.adopt(before)
+        raise
+
+
+def _starts_at_random(graph: Graph) -> bool:
+    return not any(isinstance(node.init, list) for node in graph.nodes)
+
+
+def _is_untouched(core: ModelState) -> bool:
+    """Weights that came from elsewhere expect the inputs that they had there."""
+    weights = core.arrays.read(core.arrays.weights)
+    starts = core.graph.initial_values(core.train.seed)
+    return _starts_at_random(core.graph) and all(
+        np.array_equal(weights[name], start.astype(weights[name].dtype))
+        for name, start in starts.items()
+    )

@@ -1,1 +1,0 @@
-"""Runs a model's programs: one step, or a data set in inference mode."""
