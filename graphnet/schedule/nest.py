@@ -1,18 +1,18 @@
-"""A step as a loop nest: the description that a code generator spells in its language.
+"""A kernel as a loop nest: the description that a code generator turns into its language.
 
-A nest holds no name and no address. Steps that differ only in those share one kernel.
+A nest holds no name and no address, so kernels that differ only in those share their code.
+
+A `dtype` is "float", which is the model's float type, or one of "float32", "float64", "bfloat16",
+"int8", "uint8", "int32", "int64" and "bool". A bool takes one byte in memory, which is 0 or 1.
 """
 
-from math import inf
 from typing import Literal, NamedTuple
 
 from graphnet.ir import Dims
 
-IDENTITY = {"add": 0.0, "maximum": -inf}  # what an accumulator starts from
-
 
 class Lookup(NamedTuple):
-    """Moves an access by `stride` times an instruction's value, clamped to below `size`."""
+    """Moves an access by `stride` times an integer instruction, clamped to [0, `size`)."""
 
     instruction: int
     stride: int
@@ -20,29 +20,44 @@ class Lookup(NamedTuple):
 
 
 class Access(NamedTuple):
-    """Which element belongs to an index of the nest."""
+    """Which element belongs to an index of the nest. Strides and the offset count elements."""
 
     argument: int | None  # the kernel argument that points to the buffer; None for a counter
     strides: Dims  # one for each loop
     offset: int = 0
     lookup: Lookup | None = None
+    dtype: str = "float"  # of the buffer's elements
+
+    @property
+    def axes(self) -> list[int]:
+        """The loops that move it."""
+        return [axis for axis, stride in enumerate(self.strides) if stride]
 
 
 class Instruction(NamedTuple):
     """An elementwise primitive, or one of these:
 
-    load, product     the element of `access`, or of the nest's product
-    constant          `detail`
-    runtime           the frame's field named `detail`
-    position          the count that `access` has reached
-    key               the random key of this step, for the stream in argument `detail`
-    row_key, uniform  the operand's key, with the row or the position absorbed
+    load, product  the element of `access`, or of the nest's product
+    constant       `detail`
+    runtime        the run-time parameter named `detail`
+    iota           the count that `access` has reached
+    key            the random key of this step, for the stream in argument `detail`
+    row_key        the operand's key with the row absorbed, which `access` counts; row 0 without it
+    uniform        a number in [0, 1), from a row's key and the position that `access` counts
+    uniform_at     the same number, from a `key`, an int32 row and an int32 position
     """
 
     op: str
     operands: tuple[int, ...] = ()  # earlier instructions
     access: Access | None = None
     detail: int | float | str | None = None
+    dtype: str = "float"  # of the result
+
+    @property
+    def sources(self) -> tuple[int, ...]:
+        """Its operands, and the index of its look-up."""
+        lookup = self.access and self.access.lookup
+        return (*self.operands, lookup.instruction) if lookup else self.operands
 
 
 class Output(NamedTuple):
@@ -52,9 +67,13 @@ class Output(NamedTuple):
     row_size: int
     batched: bool
 
+    @property
+    def dtype(self) -> str:
+        return self.access.dtype
+
 
 class Depth(NamedTuple):
-    """An axis that a product sums over."""
+    """An axis that a product sums over. Together they make the K of a matrix product."""
 
     extent: int
     left_stride: int
@@ -67,16 +86,17 @@ class Product(NamedTuple):
     left: Access
     right: Access
     depths: tuple[Depth, ...]
-    over_rows: bool  # then the first depth's extent is to be multiplied by the rows
+    over_rows: bool  # then the first depth's extent is to be multiplied by the nest's `lead`
 
 
 class Nest(NamedTuple):
     extents: Dims  # outermost first; 0 if given at run time
-    batched: bool  # then the first extent is to be multiplied by the rows
+    batched: bool  # then the first extent is to be multiplied by `lead`
     instructions: tuple[Instruction, ...]
     outputs: tuple[Output, ...]
     argument_count: int
     product: Product | None = None
+    lead: str = "rows"  # the name of the run-time count of the nest's rows
 
     @property
     def sides(self) -> tuple[Access, ...]:
@@ -96,3 +116,6 @@ class Nest(NamedTuple):
         load = Instruction("load", access=access)
         rest = tuple(load if each.op == "product" else each for each in self.instructions)
         return self._replace(instructions=rest, product=None)
+
+
+IDENTITY = {"add": 0.0, "maximum": -float("inf")}  # what an accumulator starts from

@@ -87,8 +87,8 @@ class Trial:
         for plan, _ in kernels:
             self.reached.add(f"kernel {type(plan).__name__}")
             if isinstance(plan, Dense):
-                forms = {"packed left": plan.packs_left, "slab": plan.slab}
-                forms |= {"split depth": plan.by_depth, "fixed": plan.packs_right == "ahead"}
+                forms = {"packed left": plan.packs_a, "slab": plan.slab}
+                forms |= {"split depth": plan.split_k, "fixed": plan.packs_b == "ahead"}
                 self.reached |= {f"dense {form}" for form, is_used in forms.items() if is_used}
         return kernels
 

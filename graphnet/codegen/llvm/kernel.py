@@ -87,9 +87,13 @@ class KernelBuilder(Function):
         start, stop = ((units * (part + end) + (parts - 1)) // parts * unit for end in (0, 1))
         return (start, stop) if unit == 1 else (self.least(start, total), self.least(stop, total))
 
-    def own_rows(self) -> tuple[Integer, Integer]:
+    def rows(self, lead: str = "rows") -> Value:
+        """The run-time count of rows that a nest names as its `lead`."""
+        return self.runtime(lead)
+
+    def own_rows(self, lead: str = "rows") -> tuple[Integer, Integer]:
         """The same in every kernel, so that rows stay in one core's cache and need no barrier."""
-        return self.share(self.runtime("rows"), self.thread, self.setting.team)
+        return self.share(self.rows(lead), self.thread, self.setting.team)
 
     def prefetch(self, start: Value, size: int) -> None:
         """Asks the cache for so many bytes. The address need not be valid."""

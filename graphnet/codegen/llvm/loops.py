@@ -39,7 +39,7 @@ class Loops:
             sweep.loops(sweep.outermost, *code.share(length, code.thread, setting.team, unit))
             return sweep.done()
 
-        start, stop = code.own_rows()
+        start, stop = code.own_rows(nest.lead)
         if prod(nest.extents) >= _LONG_ROW and all(x.batched for x in nest.accumulators):
             with code.loop(start, stop) as row:  # A row that was just cleared is still in cache.
                 sweep.clear_accumulators(row.index, row.index + 1)

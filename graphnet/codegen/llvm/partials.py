@@ -8,8 +8,9 @@ from graphnet.schedule.nest import Access, Instruction, Nest, Output
 
 def merging_nest(output: Output, threads: int) -> Nest:
     """Combines the threads' copies of an accumulator, from argument 1 on, in argument 0."""
-    instructions = _combined_copies(output.combine, range(1, 1 + threads), (1,))
-    result = Output("store", len(instructions) - 1, Access(0, (1,)), output.row_size, False)
+    instructions = _combined_copies(output.combine, range(1, 1 + threads), (1,), output.dtype)
+    access = Access(0, (1,), dtype=output.dtype)
+    result = Output("store", len(instructions) - 1, access, output.row_size, False)
     return Nest((output.row_size,), False, instructions, (result,), 1 + threads)
 
 
@@ -20,28 +21,39 @@ def split_product(nest: Nest, threads: int) -> tuple[Nest, Nest]:
     """
     count, strides = nest.argument_count, Layout.dense(nest.extents).strides
     stored = Output("store", 0, Access(count, strides), prod(nest.extents), nest.batched)
-    product = Nest(*nest[:2], (Instruction("product"),), (stored,), count + 1, nest.product)
+    product = nest._replace(
+        instructions=(Instruction("product"),), outputs=(stored,), argument_count=count + 1
+    )
 
-    total = _combined_copies("add", range(count, count + threads), strides)
+    total = _combined_copies("add", range(count, count + threads), strides, "float")
     shift = len(total)
 
     def moved(access: Access) -> Access:
         lookup = access.lookup
         return access._replace(lookup=lookup and lookup._replace(instruction=lookup[0] + shift))
 
-    instructions = (
-        Instruction("copy", (shift - 1,))
-        if op == "product"
-        else Instruction(op, tuple(n + shift for n in operands), access and moved(access), detail)
-        for op, operands, access, detail in nest.instructions
-    )
+    def renumbered(old: Instruction) -> Instruction:
+        if old.op == "product":
+            return Instruction("copy", (shift - 1,))
+        operands = tuple(operand + shift for operand in old.operands)
+        return old._replace(operands=operands, access=old.access and moved(old.access))
+
     outputs = (x._replace(value=x.value + shift, access=moved(x.access)) for x in nest.outputs)
-    return product, Nest(*nest[:2], (*total, *instructions), tuple(outputs), count + threads)
+    return product, nest._replace(
+        instructions=(*total, *map(renumbered, nest.instructions)),
+        outputs=tuple(outputs),
+        argument_count=count + threads,
+        product=None,
+    )
 
 
-def _combined_copies(op: str, arguments: range, strides: Dims) -> tuple[Instruction, ...]:
-    first, *others = (Instruction("load", access=Access(number, strides)) for number in arguments)
+def _combined_copies(
+    op: str, arguments: range, strides: Dims, dtype: str
+) -> tuple[Instruction, ...]:
+    accesses = (Access(number, strides, dtype=dtype) for number in arguments)
+    first, *others = (Instruction("load", access=access, dtype=dtype) for access in accesses)
     instructions = [first]
     for load in others:
-        instructions += load, Instruction(op, (len(instructions) - 1, len(instructions)))
+        operands = len(instructions) - 1, len(instructions)
+        instructions += load, Instruction(op, operands, dtype=dtype)
     return tuple(instructions)

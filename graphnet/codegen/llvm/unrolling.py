@@ -34,9 +34,10 @@ class _Unroller:
         terms: dict[tuple[Output, Access], list[int]] = {}
         for tap in product(*map(range, nest.extents[self._start : -1])):
             values: list[int] = []
-            for op, operands, access, detail in nest.instructions:
-                renumbered = tuple(values[operand] for operand in operands)
-                values.append(self._emit(op, renumbered, access and self._at(access, tap), detail))
+            for old in nest.instructions:
+                operands = tuple(values[operand] for operand in old.operands)
+                access = old.access and self._at(old.access, tap)
+                values.append(self._emit(old._replace(operands=operands, access=access)))
             for output in nest.outputs:
                 place = self._at(output.access, tap)
                 terms.setdefault((output, place), []).append(values[output.value])
@@ -48,7 +49,10 @@ class _Unroller:
         )
 
     def _output(self, output: Output, place: Access, terms: list[int]) -> Output:
-        total = reduce(lambda a, b: self._emit(output.combine, (a, b)), terms)
+        def combined(a: int, b: int) -> int:
+            return self._emit(Instruction(output.combine, (a, b), dtype=output.dtype))
+
+        total = reduce(combined, terms)
         combine = "store" if self._fills_once(output) else output.combine
         return output._replace(combine=combine, value=total, access=place)
 
@@ -72,12 +76,5 @@ class _Unroller:
     def _outside(self, by_loop: Dims) -> Dims:
         return (*by_loop[: self._start], by_loop[-1])
 
-    def _emit(
-        self,
-        op: str,
-        operands: tuple[int, ...],
-        access: Access | None = None,
-        detail: int | float | str | None = None,
-    ) -> int:
-        instruction = Instruction(op, operands, access, detail)
+    def _emit(self, instruction: Instruction) -> int:
         return self._instructions.setdefault(instruction, len(self._instructions))

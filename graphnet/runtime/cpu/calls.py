@@ -16,9 +16,9 @@ from graphnet.codegen.llvm.gemm import (
     FixedSide,
     ProductPlan,
     Sparse,
-    line_axes,
+    m_axes,
     plan_product,
-    splits_depth,
+    splits_k,
 )
 from graphnet.codegen.llvm.kernel import Setting
 from graphnet.codegen.llvm.library import Recipe
@@ -95,9 +95,9 @@ class Planner:
             call.arguments += nest.extents if loops.takes_length else ()
             return call
         fixed = self._fixed_side(nest, arguments)
-        if crew is Partition.ANY and not fixed and splits_depth(nest, setting, capacity):
+        if crew is Partition.ANY and not fixed and splits_k(nest, setting, capacity):
             return self._split_product_call(nest, arguments)
-        plan = plan_product(nest, setting, capacity, fixed, by_depth=False)
+        plan = plan_product(nest, setting, capacity, fixed, split_k=False)
         call = self._product_call(plan, setting, crew, arguments)
         if fixed and isinstance(plan, Dense | Sparse):
             call.arguments += (array.ctypes.data for array in plan.rearranged(fixed, setting))
@@ -107,7 +107,7 @@ class Planner:
     def _split_product_call(self, nest: Nest, arguments: Sequence[_Argument]) -> Call:
         """Each thread sums a part of the depth, and a follower adds the parts and does the rest."""
         product, rest = split_product(nest, self.threads)
-        plan = plan_product(product, self._setting, self._capacity, None, by_depth=True)
+        plan = plan_product(product, self._setting, self._capacity, None, split_k=True)
         call = self._product_call(plan, self._setting, Partition.ANY, arguments)
         size = prod(nest.extents) * (self._capacity if nest.batched else 1)
         call.followers.append(
@@ -134,7 +134,7 @@ class Planner:
 
     def _fixed_side(self, nest: Nest, arguments: Sequence[_Argument]) -> FixedSide | None:
         right = arguments[nest.sides[1].argument or 0]
-        has_outer_loops = len(line_axes(nest)) < len(nest.extents) - 1
+        has_outer_loops = len(m_axes(nest)) < len(nest.extents) - 1
         if has_outer_loops or not (isinstance(right, Pointer) and right.buffer in self._fixed):
             return None
         return FixedSide(nest, self._places.array(right.buffer), right.offset)

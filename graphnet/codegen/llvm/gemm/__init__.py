@@ -1,7 +1,7 @@
 """Kernels that lead with a product, and the fixed rules that choose among them."""
 
 from graphnet.codegen.llvm.gemm.dense import Dense, plan_dense
-from graphnet.codegen.llvm.gemm.division import line_axes, splits_depth
+from graphnet.codegen.llvm.gemm.division import m_axes, splits_k
 from graphnet.codegen.llvm.gemm.fixed import FixedSide
 from graphnet.codegen.llvm.gemm.sparse import Sparse, plan_sparse
 from graphnet.codegen.llvm.gemm.winograd import Winograd, plan_winograd
@@ -16,18 +16,18 @@ __all__ = [
     "FixedSide",
     "ProductPlan",
     "Sparse",
-    "line_axes",
+    "m_axes",
     "plan_product",
-    "splits_depth",
+    "splits_k",
 ]
 
 
 def plan_product(
-    nest: Nest, setting: Setting, capacity: int, fixed: FixedSide | None, by_depth: bool
+    nest: Nest, setting: Setting, capacity: int, fixed: FixedSide | None, split_k: bool
 ) -> ProductPlan:
-    """With `by_depth`, each thread sums a part of the depth, into its own copy of the result."""
+    """With `split_k`, each thread sums a part of K, into its own copy of the result."""
     return (
         (fixed and plan_sparse(nest, setting, capacity, fixed))
-        or (plan_gradient(nest, setting) if by_depth else plan_winograd(nest, setting, capacity))
-        or plan_dense(nest, setting, capacity, fixed, by_depth)
+        or (plan_gradient(nest, setting) if split_k else plan_winograd(nest, setting, capacity))
+        or plan_dense(nest, setting, capacity, fixed, split_k)
     )

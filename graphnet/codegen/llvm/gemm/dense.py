@@ -1,10 +1,10 @@
 """The general product: dense layers, convolutions and their gradients alike.
 
-for each outer index, block of columns and slab of the depth:
-    pack that part of the right side into panels as wide as a tile
-    for each strip of lines:
-        for each panel: sum a register tile, and put it in scratch
-        after the last slab: sweep the rest of the nest over the strip, while it is in cache
+for each outer index, block of nc columns and block of kc terms:
+    pack that block of B into panels of nr columns
+    for each strip of mr rows of A:
+        for each panel: the microkernel sums a tile of C, and puts it in scratch
+        after the last kc: run the epilogue on the strip of C, while it is in cache
 """
 
 from contextlib import ExitStack
@@ -19,43 +19,43 @@ from graphnet.codegen.llvm.code import POINTER, Integer, Value
 from graphnet.codegen.llvm.gemm.division import (
     Division,
     Range,
-    Share,
+    ThreadShare,
     divide,
-    line_axes,
-    line_count,
+    m_axes,
+    m_size,
 )
 from graphnet.codegen.llvm.gemm.fixed import FixedSide
 from graphnet.codegen.llvm.gemm.packing import pack_panel
 from graphnet.codegen.llvm.gemm.tile import (
-    Stretch,
+    KRange,
     Tile,
     choose_tile,
     for_panels,
-    multiply_tile,
+    microkernel,
 )
 from graphnet.codegen.llvm.kernel import KernelBuilder, Setting
 from graphnet.ir import Dims
 from graphnet.schedule.nest import Nest, Product
 
-_BLOCK_BYTES = 200 * 1024  # of the right side, to stay in the second-level cache
-_BLOCK_LINES = 256  # of the left side, to stay in cache from one outer index to the next
+_BLOCK_BYTES = 200 * 1024  # of B, to stay in the second-level cache
+_MC = 256  # rows of A, to stay in cache from one outer index to the next
 _ALIASING_BYTES = 512  # addresses a multiple of this apart crowd into a few cache sets
 
-_RightPacking = Literal["never", "each run", "ahead"]
-_LeftPacking = Literal["a strip", "all"] | None
+_BPacking = Literal["never", "each run", "ahead"]
+_APacking = Literal["a strip", "all"] | None
 
 
 @dataclass(frozen=True)
 class Dense:
     nest: Nest
     division: Division
-    by_depth: bool
+    split_k: bool
     tile: Tile
-    block: int  # the columns that are packed together
-    slab: int | None  # the part of the first depth that is packed together; None for all
-    packs_right: _RightPacking
-    packs_left: _LeftPacking  # with "all", the first block packs each strip for the others
-    sizes: Dims  # in scratch: the packed right side, the packed left, the sums
+    nc: int  # the columns that are packed together
+    kc: int | None  # the part of K's first axis that is packed together; None for all
+    packs_b: _BPacking
+    packs_a: _APacking  # with "all", the first block packs each strip for the others
+    sizes: Dims  # in scratch: the packed B, the packed A, and C
 
     def generate(self, setting: Setting) -> KernelBuilder:
         return _DenseKernel(self, setting).generate()
@@ -74,46 +74,46 @@ class Dense:
 
 
 def plan_dense(
-    nest: Nest, setting: Setting, capacity: int, fixed: FixedSide | None, by_depth: bool
+    nest: Nest, setting: Setting, capacity: int, fixed: FixedSide | None, split_k: bool
 ) -> Dense:
     product = nest.product
     assert product is not None
-    division, lines = divide(nest, setting, capacity)
-    if by_depth:
-        division, lines = Division(line_axes(nest), product.over_rows), line_count(nest, capacity)
-    columns = ceil(nest.extents[-1] / division.grid[1])
-    tile = choose_tile(lines, columns, setting)
-    width = tile.vectors * setting.lanes
+    division, m = divide(nest, setting, capacity)
+    if split_k:
+        division, m = Division(m_axes(nest), product.over_rows), m_size(nest, capacity)
+    n = ceil(nest.extents[-1] / division.grid[1])
+    tile = choose_tile(m, n, setting)
+    nr = tile.vectors * setting.lanes
 
-    slab = _slab(product, capacity, by_depth and product.over_rows) if lines > tile.lines else None
-    first = slab or product.depths[0].extent * (capacity if product.over_rows else 1)
-    if by_depth and not (slab or product.over_rows):
+    kc = _kc(product, capacity, split_k and product.over_rows) if m > tile.mr else None
+    first = kc or product.depths[0].extent * (capacity if product.over_rows else 1)
+    if split_k and not (kc or product.over_rows):
         first = ceil(first / setting.team) + setting.padded(1)
-    depth = first * prod(depth.extent for depth in product.depths[1:])
-    panels = ceil(columns / width)
-    blocks = ceil(panels / max(_BLOCK_BYTES // (depth * width * setting.itemsize), 1))
-    block = ceil(panels / blocks) * width
+    k = first * prod(axis.extent for axis in product.depths[1:])
+    panels = ceil(n / nr)
+    blocks = ceil(panels / max(_BLOCK_BYTES // (k * nr * setting.itemsize), 1))
+    nc = ceil(panels / blocks) * nr
 
-    packs_right: _RightPacking = "ahead" if fixed else "each run"
-    is_compact = product.depths[-1].right_stride <= width or lines <= 2 * tile.lines
+    packs_b: _BPacking = "ahead" if fixed else "each run"
+    is_compact = product.depths[-1].right_stride <= nr or m <= 2 * tile.mr
     if is_compact and product.right.strides[-1] == 1 and not fixed:
-        packs_right = "never"
-    packs_left: _LeftPacking = None
-    if panels > 2 and not slab and _left_is_scattered(nest, setting, blocks):
-        packs_left = "all" if division.grid[1] > 1 or blocks > 1 else "a strip"
-    all_lines = lines + 2 * tile.lines
+        packs_b = "never"
+    packs_a: _APacking = None
+    if panels > 2 and not kc and _a_is_scattered(nest, setting, blocks):
+        packs_a = "all" if division.grid[1] > 1 or blocks > 1 else "a strip"
+    padded_m = m + 2 * tile.mr
     sizes = (
-        depth * block if packs_right == "each run" else 0,
-        depth * {"all": all_lines, "a strip": tile.lines, None: 0}[packs_left] + setting.lanes,
-        block * (all_lines if slab else tile.lines),
+        k * nc if packs_b == "each run" else 0,
+        k * {"all": padded_m, "a strip": tile.mr, None: 0}[packs_a] + setting.lanes,
+        nc * (padded_m if kc else tile.mr),
     )
-    return Dense(nest, division, by_depth, tile, block, slab, packs_right, packs_left, sizes)
+    return Dense(nest, division, split_k, tile, nc, kc, packs_b, packs_a, sizes)
 
 
-def _slab(product: Product, capacity: int, runs_down_rows: bool) -> int | None:
-    """A long sum is cut so that a strip's part of the left side stays in the first-level cache.
+def _kc(product: Product, capacity: int, runs_down_rows: bool) -> int | None:
+    """A long sum is cut so that a strip of A stays in the first-level cache.
 
-    That comes much sooner down the rows, where each term lies on a cache line of its own.
+    A sum over rows needs a shorter kc, since each of its terms lies on a cache line of its own.
     """
     longest, terms = (384, 192) if runs_down_rows else (2048, 512)
     first, *others = (depth.extent for depth in product.depths)
@@ -121,11 +121,11 @@ def _slab(product: Product, capacity: int, runs_down_rows: bool) -> int | None:
     return max(terms // prod(others), 1) if is_long else None
 
 
-def _left_is_scattered(nest: Nest, setting: Setting, blocks: int) -> bool:
-    """As in a weight's gradient, where the lines lie side by side and the depth runs down rows."""
+def _a_is_scattered(nest: Nest, setting: Setting, blocks: int) -> bool:
+    """As in a weight's gradient, where A is contiguous along M, and K runs down the rows."""
     assert nest.product is not None
     first, *others = nest.product.depths
-    if others or [nest.product.left.strides[axis] for axis in line_axes(nest)] != [1]:
+    if others or [nest.product.left.strides[axis] for axis in m_axes(nest)] != [1]:
         return False
     return blocks > 1 or first.left_stride * setting.itemsize % _ALIASING_BYTES == 0
 
@@ -135,19 +135,20 @@ class _DenseKernel:
         assert plan.nest.product is not None
         code = self._code = KernelBuilder(setting)
         self._plan, self._product = plan, plan.nest.product
-        self._share = Share(code, plan.nest, plan.division)
-        self._right, self._left, self._sums = code.scratch_parts(plan.sizes)
-        if plan.packs_right == "ahead":
-            self._right = code.argument(plan.nest.argument_count).load(POINTER)
-        self._columns = self._share.columns(plan.tile.vectors * setting.lanes)
-        self._depth = self._own_depth()
+        self._share = ThreadShare(code, plan.nest, plan.division)
+        self._b, self._a, self._c = code.scratch_parts(plan.sizes)
+        if plan.packs_b == "ahead":
+            self._b = code.argument(plan.nest.argument_count).load(POINTER)
+        self._n = self._share.n_range(plan.tile.vectors * setting.lanes)
+        self._k = self._own_k()
 
-    def _own_depth(self) -> Range:
+    def _own_k(self) -> Range:
         code, setting, extent = self._code, self._code.setting, self._product.depths[0].extent
         if self._product.over_rows:
-            start, stop = code.own_rows() if self._plan.by_depth else (0, code.runtime("rows"))
+            lead = self._plan.nest.lead
+            start, stop = code.own_rows(lead) if self._plan.split_k else (0, code.rows(lead))
             return start * extent, stop * extent
-        parts = setting.team if self._plan.by_depth else 1
+        parts = setting.team if self._plan.split_k else 1
         return code.share(extent, code.thread, parts, setting.padded(1))
 
     def _row_block(self) -> int | None:
@@ -155,7 +156,7 @@ class _DenseKernel:
         nest, (axes, by_rows, _) = self._plan.nest, self._plan.division
         if not (by_rows and 0 in axes and len(axes) < len(nest.extents) - 1):
             return None
-        return ceil(_BLOCK_LINES / prod(nest.extents[axis] for axis in axes[1:]))
+        return ceil(_MC / prod(nest.extents[axis] for axis in axes[1:]))
 
     def generate(self) -> KernelBuilder:
         code, plan, share = self._code, self._plan, self._share
@@ -164,87 +165,87 @@ class _DenseKernel:
                 first, last = share.ranges[0]
                 first = loops.enter_context(code.loop(first, last, stride)).index
                 share.ranges[0] = first, code.least(first + stride, last)
-            self._lines = share.lines(plan.tile.lines)
+            self._m = share.m_range(plan.tile.mr)
             for axis, bounds in enumerate(share.ranges):
-                if axis not in plan.division.line_axes:
+                if axis not in plan.division.m_axes:
                     share.outer[axis] = loops.enter_context(code.loop(*bounds)).index
-            first = loops.enter_context(code.loop(*self._columns, plan.block)).index
-            self._block = first, code.least(first + plan.block, self._columns[1])
-            self._slab = start, stop = self._depth
-            if plan.slab:  # With no rows it still runs once, for the zeros.
+            first = loops.enter_context(code.loop(*self._n, plan.nc)).index
+            self._n_block = first, code.least(first + plan.nc, self._n[1])
+            self._k_block = start, stop = self._k
+            if plan.kc:  # With no rows it still runs once, for the zeros.
                 end = code.integer(stop).intrinsic("smax", start + 1)
-                start = loops.enter_context(code.loop(start, end, plan.slab)).index
-                self._slab = start, code.least(start + plan.slab, stop)
-            if plan.packs_right == "each run":
-                for_panels(code, self._block, plan.nest.extents[-1], plan.tile, self._pack_right)
-            with code.loop(*self._lines, plan.tile.lines) as strip:
+                start = loops.enter_context(code.loop(start, end, plan.kc)).index
+                self._k_block = start, code.least(start + plan.kc, stop)
+            if plan.packs_b == "each run":
+                for_panels(code, self._n_block, plan.nest.extents[-1], plan.tile, self._pack_b)
+            with code.loop(*self._m, plan.tile.mr) as strip:
                 self._strip(strip.index)
         return share.sweep.done()
 
-    def _strip(self, line: Integer) -> None:
+    def _strip(self, m: Integer) -> None:
         code, plan, share, real = self._code, self._plan, self._share, self._code.real
-        waiting = (line - self._lines[0]) * plan.block if plan.slab else 0
-        sums = self._sums.at(real, waiting - self._block[0])  # as if it had a column 0
-        tile = partial(self._tile, self._lefts(line), sums)
-        for_panels(code, self._block, plan.nest.extents[-1], plan.tile, tile)
-        stop = code.least(line + plan.tile.lines, self._lines[1])
-        if plan.slab:
-            stop = (code.integer(self._slab[1]) < self._depth[1]).select(0, stop)
-        with code.loop(line, stop) as each:
-            products = sums.at(real, (each.index - line) * plan.block)
-            share.finish(share.indices(each.index), self._block, products)
+        waiting = (m - self._m[0]) * plan.nc if plan.kc else 0
+        sums = self._c.at(real, waiting - self._n_block[0])  # as if it had a column 0
+        tile = partial(self._tile, self._a_rows(m), sums)
+        for_panels(code, self._n_block, plan.nest.extents[-1], plan.tile, tile)
+        stop = code.least(m + plan.tile.mr, self._m[1])
+        if plan.kc:
+            stop = (code.integer(self._k_block[1]) < self._k[1]).select(0, stop)
+        with code.loop(m, stop) as each:
+            products = sums.at(real, (each.index - m) * plan.nc)
+            share.epilogue(share.indices(each.index), self._n_block, products)
 
-    def _lefts(self, line: Integer) -> list[Value]:
-        """Lines past the end repeat the last one, or read what follows; their sums are ignored."""
-        code, plan, share, count = self._code, self._plan, self._share, self._plan.tile.lines
-        if not plan.packs_left:
-            lines = (code.least(line + i, self._lines[1] - 1) for i in range(count))
-            return [share.start(self._product.left, share.indices(each)) for each in lines]
-        start, stop = self._depth
-        offset = (line - self._lines[0]) * (stop - start) if plan.packs_left == "all" else 0
-        strip = self._left.at(code.real, offset - start * count)
-        with code.when(code.integer(self._block[0]).equals(self._columns[0])):
-            source = share.start(self._product.left, share.indices(line))
-            move = Stretch(self._depth, self._product.depths[0].left_stride, count)
+    def _a_rows(self, m: Integer) -> list[Value]:
+        """Rows past the end repeat the last one, or read what follows; their sums are ignored."""
+        code, plan, share, count = self._code, self._plan, self._share, self._plan.tile.mr
+        if not plan.packs_a:
+            rows = (code.least(m + i, self._m[1] - 1) for i in range(count))
+            return [share.start(self._product.left, share.indices(each)) for each in rows]
+        start, stop = self._k
+        offset = (m - self._m[0]) * (stop - start) if plan.packs_a == "all" else 0
+        strip = self._a.at(code.real, offset - start * count)
+        with code.when(code.integer(self._n_block[0]).equals(self._n[0])):
+            source = share.start(self._product.left, share.indices(m))
+            move = KRange(self._k, self._product.depths[0].left_stride, count)
             pack_panel(code, source, strip, [move], count, 1)
         return [strip.at(code.real, i) for i in range(count)]
 
-    def _tile(self, lefts: list[Value], sums: Value, column: Integer, columns: int) -> None:
+    def _tile(self, a_rows: list[Value], sums: Value, column: Integer, columns: int) -> None:
         code, plan = self._code, self._plan
         right, depths = self._panel(column, columns)
-        if plan.packs_left:
-            depths = [depths[0]._replace(left_stride=plan.tile.lines)]
-        places = [sums.at(code.real, column + i * plan.block) for i in range(len(lefts))]
-        resumes = code.integer(self._slab[0]) > self._depth[0] if plan.slab else None
-        multiply_tile(code, lefts, right, depths, places, columns, resumes)
+        if plan.packs_a:
+            depths = [depths[0]._replace(a_stride=plan.tile.mr)]
+        places = [sums.at(code.real, column + i * plan.nc) for i in range(len(a_rows))]
+        resumes = code.integer(self._k_block[0]) > self._k[0] if plan.kc else None
+        microkernel(code, a_rows, right, depths, places, columns, resumes)
 
-    def _stretches(self) -> list[Stretch]:
-        first, *rest = (Stretch((0, depth.extent), *depth[1:]) for depth in self._product.depths)
-        return [first._replace(bounds=self._slab), *rest]
+    def _k_ranges(self) -> list[KRange]:
+        first, *rest = (KRange((0, depth.extent), *depth[1:]) for depth in self._product.depths)
+        return [first._replace(bounds=self._k_block), *rest]
 
-    def _panel(self, column: Integer, columns: int) -> tuple[Value, list[Stretch]]:
-        """Where a tile finds its part of the right side, as at depth 0, and the strides there."""
-        code, share, stretches = self._code, self._share, self._stretches()
-        if self._plan.packs_right == "never":
-            return share.start(self._product.right, share.outer).at(code.real, column), stretches
+    def _panel(self, column: Integer, columns: int) -> tuple[Value, list[KRange]]:
+        """Where a tile finds its panel of B, as at k = 0, and the strides there."""
+        code, share, k_ranges = self._code, self._share, self._k_ranges()
+        if self._plan.packs_b == "never":
+            return share.start(self._product.right, share.outer).at(code.real, column), k_ranges
         extents = [depth.extent for depth in self._product.depths]
         width = columns + -columns % code.setting.lanes
-        stretches = [
-            stretch._replace(right_stride=width * prod(extents[level + 1 :]))
-            for level, stretch in enumerate(stretches)
+        k_ranges = [
+            k_range._replace(b_stride=width * prod(extents[level + 1 :]))
+            for level, k_range in enumerate(k_ranges)
         ]
-        if self._plan.packs_right == "ahead":
-            return self._right.at(code.real, column * prod(extents)), stretches
-        start, stop = self._slab
-        offset = (column - self._block[0]) * (stop - start) * prod(extents[1:])
-        return self._right.at(code.real, offset - start * stretches[0].right_stride), stretches
+        if self._plan.packs_b == "ahead":
+            return self._b.at(code.real, column * prod(extents)), k_ranges
+        start, stop = self._k_block
+        offset = (column - self._n_block[0]) * (stop - start) * prod(extents[1:])
+        return self._b.at(code.real, offset - start * k_ranges[0].b_stride), k_ranges
 
-    def _pack_right(self, column: Integer, columns: int) -> None:
+    def _pack_b(self, column: Integer, columns: int) -> None:
         right, share = self._product.right, self._share
         panel, packed = self._panel(column, columns)
         source = share.start(right, {**share.outer, len(right.strides) - 1: column})
         moves = [
-            Stretch(old.bounds, old.right_stride, new.right_stride)
-            for old, new in zip(self._stretches(), packed, strict=True)
+            KRange(old.bounds, old.b_stride, new.b_stride)
+            for old, new in zip(self._k_ranges(), packed, strict=True)
         ]
         pack_panel(self._code, source, panel, moves, columns, right.strides[-1])

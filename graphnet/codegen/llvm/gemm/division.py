@@ -1,7 +1,8 @@
-"""How threads divide a product.
+"""How threads divide a product C[M, N] = A[M, K] · B[K, N].
 
-A product's loops have three roles. The last gives the *columns*. Those along which only the left
-side moves are flattened into *lines*. Any others are *outer*.
+A is the nest's left side and B its right. The nest's last loop is N, the loops that move only A
+are flattened into M, and the depths are K. Any other loop is *outer*, as in a stack of matrices.
+The *epilogue* is the rest of the nest: the instructions that read C.
 """
 
 from collections.abc import Sequence
@@ -17,66 +18,65 @@ Range = tuple[Integer, Integer]
 
 
 class Division(NamedTuple):
-    line_axes: tuple[int, ...]
+    m_axes: tuple[int, ...]
     by_rows: bool  # threads take the rows that they take in other kernels,
-    grid: tuple[int, int] = (1, 1)  # or else divide the lines and the columns so many ways
+    grid: tuple[int, int] = (1, 1)  # or else divide M and N so many ways
 
 
-def line_axes(nest: Nest) -> tuple[int, ...]:
+def m_axes(nest: Nest) -> tuple[int, ...]:
     strides = nest.sides[1].strides[:-1]
     return tuple(axis for axis, stride in enumerate(strides) if stride == 0)
 
 
-def line_count(nest: Nest, capacity: int) -> int:
-    axes = line_axes(nest)
-    return prod(nest.extents[axis] for axis in axes) * (
-        capacity if nest.batched and 0 in axes else 1
-    )
+def m_size(nest: Nest, capacity: int) -> int:
+    axes = m_axes(nest)
+    rows = capacity if nest.batched and 0 in axes else 1
+    return rows * prod(nest.extents[axis] for axis in axes)
 
 
-def splits_depth(nest: Nest, setting: Setting, capacity: int) -> bool:
-    """Whether the sum is so long, and its result so small, that threads divide the depth.
+def splits_k(nest: Nest, setting: Setting, capacity: int) -> bool:
+    """Whether K is so long, and C so small, that threads divide K.
 
     Each then reads only the rows, or the part of the weights, that its own core has written.
     """
     assert nest.product is not None
-    depths, lines = nest.product.depths, line_count(nest, capacity)
-    depth = prod(depth.extent for depth in depths)
+    depths, m = nest.product.depths, m_size(nest, capacity)
+    k = prod(depth.extent for depth in depths)
     if nest.product.over_rows:
-        return capacity * depth >= max(8 * min(lines, nest.extents[-1]), 512)
-    is_layer = nest.batched and len(nest.extents) == 2 and line_axes(nest) == (0,)
-    is_long = depth >= max(4 * lines, 192 * setting.team)
+        return capacity * k >= max(8 * min(m, nest.extents[-1]), 512)
+    is_layer = nest.batched and len(nest.extents) == 2 and m_axes(nest) == (0,)
+    is_long = k >= max(4 * m, 192 * setting.team)
     return is_layer and is_long and len(depths) == 1 and setting.team > 1
 
 
 def divide(
-    nest: Nest, setting: Setting, capacity: int, whole_columns: bool = False
+    nest: Nest, setting: Setting, capacity: int, whole_n: bool = False
 ) -> tuple[Division, int]:
-    """The division, and the most lines that it leaves to one thread."""
-    axes, lines, team = line_axes(nest), line_count(nest, capacity), setting.team
-    grid = (team, 1) if whole_columns else _grid(nest, lines, setting)
+    """The division, and the largest part of M that it leaves to one thread."""
+    axes, m, team = m_axes(nest), m_size(nest, capacity), setting.team
+    grid = (team, 1) if whole_n else _grid(nest, m, setting)
     owns_rows = any(output.batched for output in nest.accumulators) or 0 not in axes
     if nest.batched and (owns_rows or (grid[1] == 1 and capacity >= 4 * team)):
-        return Division(axes, True), line_count(nest, ceil(capacity / team))
-    return Division(axes, False, grid), ceil(lines / grid[0])
+        return Division(axes, True), m_size(nest, ceil(capacity / team))
+    return Division(axes, False, grid), ceil(m / grid[0])
 
 
-def _grid(nest: Nest, lines: int, setting: Setting) -> tuple[int, int]:
+def _grid(nest: Nest, m: int, setting: Setting) -> tuple[int, int]:
     """The one that leaves the busiest thread the least to multiply and to fetch."""
 
     def cost(grid: tuple[int, int]) -> float:
-        own_lines = ceil(lines / grid[0])
-        own_columns = ceil(nest.extents[-1] / setting.lanes / grid[1]) * setting.lanes
+        own_m = ceil(m / grid[0])
+        own_n = ceil(nest.extents[-1] / setting.lanes / grid[1]) * setting.lanes
         if not nest.batched:
-            return own_lines * own_columns + 4 * (own_lines + own_columns)
+            return own_m * own_n + 4 * (own_m + own_n)
         # Rows lie in the cache of the core that owns them, and weights must be packed.
-        return own_lines * own_columns + (10 if grid[1] > 1 else 4) * own_lines + 8 * own_columns
+        return own_m * own_n + (10 if grid[1] > 1 else 4) * own_m + 8 * own_n
 
     team = setting.team
-    return min(((team // n, n) for n in range(1, team + 1) if team % n == 0), key=cost)
+    return min(((team // ways, ways) for ways in range(1, team + 1) if team % ways == 0), key=cost)
 
 
-class Share:
+class ThreadShare:
     """One thread's part of a product, inside a kernel."""
 
     def __init__(self, code: KernelBuilder, nest: Nest, division: Division):
@@ -86,25 +86,25 @@ class Share:
         self.ranges: list[Range] = [(0, extent) for extent in nest.extents[:-1]]
         rows: Range = (0, 0)
         if nest.batched:
-            rows = code.own_rows() if division.by_rows else (0, code.runtime("rows"))
+            rows = code.own_rows(nest.lead) if division.by_rows else (0, code.rows(nest.lead))
             self.ranges[0] = (rows[0] * nest.extents[0], rows[1] * nest.extents[0])
         self.sweep.clear_accumulators(*rows)
 
-    def columns(self, unit: int) -> Range:
+    def n_range(self, unit: int) -> Range:
         code, (_, across) = self._code, self._division.grid
         return code.share(self._nest.extents[-1], code.thread % across, across, unit)
 
-    def lines(self, unit: int, extents: Sequence[int] | None = None) -> Range:
-        """`extents` replaces those of all line axes but the first."""
+    def m_range(self, unit: int, extents: Sequence[int] | None = None) -> Range:
+        """`extents` replaces those of all M's axes but the first."""
         code, (axes, _, (down, across)) = self._code, self._division
         inner = prod(extents or [self._nest.extents[axis] for axis in axes[1:]])
         start, stop = (end * inner for end in (self.ranges[axes[0]] if axes else (0, 1)))
         return (start, stop) if down == 1 else code.share(stop, code.thread // across, down, unit)
 
-    def indices(self, line: Integer) -> dict[int, Integer]:
-        """The index of each loop but the last, on a line."""
-        axes = self._division.line_axes
-        digits = unflatten(line, [self._nest.extents[axis] for axis in axes[1:]])
+    def indices(self, m: Integer) -> dict[int, Integer]:
+        """The index of each loop but the last, in row `m` of C."""
+        axes = self._division.m_axes
+        digits = unflatten(m, [self._nest.extents[axis] for axis in axes[1:]])
         return self.outer | dict(zip(axes, digits, strict=False))
 
     def start(self, access: Access, indices: dict[int, Integer]) -> Value:
@@ -112,12 +112,12 @@ class Share:
         moves = (index * strides[axis] for axis, index in indices.items() if strides[axis])
         return self.sweep.pointer(access, sum(moves))
 
-    def finish(self, indices: dict[int, Integer], columns: Range, products: Value) -> None:
-        """Runs the rest of the nest on one line. `products` is where its column 0 would be."""
+    def epilogue(self, indices: dict[int, Integer], columns: Range, c_row: Value) -> None:
+        """Runs the rest of the nest on one row of C. `c_row` is where its column 0 would be."""
         scope = self.sweep.outermost
         for _, index in sorted(indices.items()):
             scope = self.sweep.inside(scope, index)
-        self.sweep.innermost(scope, *columns, products)
+        self.sweep.innermost(scope, *columns, c_row)
 
 
 def unflatten(count: Integer, extents: Sequence[int]) -> list[Integer]:

@@ -1,9 +1,9 @@
-"""Copies part of a product's side into a panel that a tile can read in order."""
+"""Copies part of A or B into a panel that the microkernel can read in order."""
 
 from collections.abc import Callable, Sequence
 
 from graphnet.codegen.llvm.code import Integer, Value
-from graphnet.codegen.llvm.gemm.tile import Stretch
+from graphnet.codegen.llvm.gemm.tile import KRange
 from graphnet.codegen.llvm.kernel import KernelBuilder
 
 
@@ -11,11 +11,11 @@ def pack_panel(
     code: KernelBuilder,
     source: Value,
     panel: Value,
-    moves: Sequence[Stretch],
+    moves: Sequence[KRange],
     columns: int,
     stride: int,
 ) -> None:
-    """A move's left side is the source. Lanes past the last column may hold anything."""
+    """A move's A is the source, and its B the panel. Lanes past the last column hold anything."""
     real, lanes = code.real, code.setting.lanes
     if stride != 1:
         pack_across(code, lambda column: source.at(real, column * stride), panel, moves, columns)
@@ -32,13 +32,13 @@ def pack_across(
     code: KernelBuilder,
     source_of: Callable[[Integer], Value],
     panel: Value,
-    moves: Sequence[Stretch],
+    moves: Sequence[KRange],
     columns: Integer,
     lanes: int | None = None,
 ) -> None:
     """Packs columns that each start at an address of their own.
 
-    Where the source runs along the depth, squares of it are turned over in registers.
+    Where the source runs along K, squares of it are transposed in registers.
     """
     real, lanes = code.real, lanes or code.setting.lanes
     *outer, ((start, stop), source_stride, panel_stride) = moves
@@ -60,7 +60,7 @@ def pack_across(
 
 def _for_moves(
     code: KernelBuilder,
-    moves: Sequence[Stretch],
+    moves: Sequence[KRange],
     body: Callable[[Integer, Integer], None],
     at: Integer = 0,
     to: Integer = 0,

@@ -1,11 +1,11 @@
 """A product that skips the zeros of fixed weights.
 
-Vectors run along the lines here, so that one weight that is left still fills a whole FMA:
+Vectors run along M here, so that one weight that is left still fills a whole FMA:
 
-for each strip of lines:
-    turn the strip's left side over, into [depth, lines]
-    for each column: sum its weights times the rows of that which they name
-    turn the sums back, and sweep the rest of the nest over them
+for each mr rows of A:
+    transpose them, into [K, mr]
+    for each column of B: sum its nonzero weights, each times its row of the transpose
+    transpose the sums back, and run the epilogue on them
 """
 
 from dataclasses import dataclass
@@ -18,10 +18,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from graphnet.codegen.llvm.code import I32, I64, POINTER, Integer, Value
-from graphnet.codegen.llvm.gemm.division import Division, Share, divide
+from graphnet.codegen.llvm.gemm.division import Division, ThreadShare, divide
 from graphnet.codegen.llvm.gemm.fixed import FixedSide
 from graphnet.codegen.llvm.gemm.packing import pack_across
-from graphnet.codegen.llvm.gemm.tile import Stretch
+from graphnet.codegen.llvm.gemm.tile import KRange
 from graphnet.codegen.llvm.kernel import KernelBuilder, Setting
 from graphnet.ir import Dims
 from graphnet.schedule.nest import Nest
@@ -34,12 +34,12 @@ _MAX_VECTORS = 4
 class Sparse:
     nest: Nest
     division: Division
-    lanes: int  # 1 for a single line
+    lanes: int  # 1 if M is 1
     vectors: int
-    sizes: Dims  # in scratch: the turned left side, the turned sums, the sums
+    sizes: Dims  # in scratch: the transposed A, the transposed sums, the sums
 
     @property
-    def lines(self) -> int:
+    def mr(self) -> int:
         return self.lanes * self.vectors
 
     @property
@@ -51,31 +51,31 @@ class Sparse:
         code = KernelBuilder(setting)
         nest, real, columns = self.nest, code.real, self.nest.extents[-1]
         assert nest.product is not None
-        share, pitch = Share(code, nest, self.division), setting.padded(columns)
-        turned, turned_sums, sums = code.scratch_parts(self.sizes)
+        share, pitch = ThreadShare(code, nest, self.division), setting.padded(columns)
+        transposed, transposed_sums, sums = code.scratch_parts(self.sizes)
         extents = [depth.extent for depth in nest.product.depths]
         moves = [
-            Stretch((0, depth.extent), depth.left_stride, self.lines * prod(extents[level + 1 :]))
+            KRange((0, depth.extent), depth.left_stride, self.mr * prod(extents[level + 1 :]))
             for level, depth in enumerate(nest.product.depths)
         ]
-        first, last = share.lines(self.lanes)
-        with code.loop(first, last, self.lines) as strip:
-            count = code.least(self.lines, last - strip.index)
+        first, last = share.m_range(self.lanes)
+        with code.loop(first, last, self.mr) as strip:
+            count = code.least(self.mr, last - strip.index)
 
-            def left_of(line: Integer) -> Value:
-                return share.start(nest.sides[0], share.indices(strip.index + line))
+            def row_of_a(row: Integer) -> Value:
+                return share.start(nest.sides[0], share.indices(strip.index + row))
 
             def sums_of(column: Integer) -> Value:
-                return turned_sums.at(real, column * self.lines)
+                return transposed_sums.at(real, column * self.mr)
 
-            pack_across(code, left_of, turned, moves, count, self.lanes)
+            pack_across(code, row_of_a, transposed, moves, count, self.lanes)
             with code.loop(0, columns) as column:
-                self._sum_column(code, column.index, turned, sums_of(column.index))
-            back = [Stretch((0, self.lines), 1, pitch)]
+                self._sum_column(code, column.index, transposed, sums_of(column.index))
+            back = [KRange((0, self.mr), 1, pitch)]
             pack_across(code, sums_of, sums, back, columns, self.lanes)
-            with code.loop(0, count) as line:
-                indices = share.indices(strip.index + line.index)
-                share.finish(indices, (0, columns), sums.at(real, line.index * pitch))
+            with code.loop(0, count) as row:
+                indices = share.indices(strip.index + row.index)
+                share.epilogue(indices, (0, columns), sums.at(real, row.index * pitch))
         return share.sweep.done()
 
     def rearranged(self, fixed: FixedSide, setting: Setting) -> list[NDArray[Any]]:
@@ -93,10 +93,12 @@ class Sparse:
         starts[1:] = np.cumsum(counts + filling)
         places = np.arange(len(rows)) + (np.cumsum(filling) - filling)[columns]
         values[: starts[-1]] = 0
-        offsets[places], values[places] = rows * self.lines, by_column[columns, rows]
+        offsets[places], values[places] = rows * self.mr, by_column[columns, rows]
         return [starts, offsets, values]
 
-    def _sum_column(self, code: KernelBuilder, column: Integer, turned: Value, sums: Value) -> None:
+    def _sum_column(
+        self, code: KernelBuilder, column: Integer, transposed: Value, sums: Value
+    ) -> None:
         real, vector = code.real, code.real.wide(self.lanes)
         extra = self.nest.argument_count
         starts, offsets, values = (code.argument(extra + n).load(POINTER) for n in range(3))
@@ -107,8 +109,8 @@ class Sparse:
             for way in range(self.ways):
                 offset = offsets.at(I32, entry.index + way).load(I32).cast("zext", I64)
                 weight = values.at(real, entry.index + way).load(real)
-                for start in range(0, self.lines, self.lanes):
-                    terms.append((turned.at(real, offset + start).load(vector), weight))
+                for start in range(0, self.mr, self.lanes):
+                    terms.append((transposed.at(real, offset + start).load(vector), weight))
             pairs = zip(terms, entry.carried, strict=True)
             entry.carried = [x.intrinsic("fmuladd", weight, total) for (x, weight), total in pairs]
         for n in range(self.vectors):
@@ -116,20 +118,20 @@ class Sparse:
 
 
 def plan_sparse(nest: Nest, setting: Setting, capacity: int, fixed: FixedSide) -> Sparse | None:
-    division, lines = divide(nest, setting, capacity, whole_columns=True)
+    division, m = divide(nest, setting, capacity, whole_n=True)
     assert nest.product is not None
-    depth, columns = prod(depth.extent for depth in nest.product.depths), nest.extents[-1]
-    if not skipping_pays(fixed.nonzero, depth, columns, lines, setting.lanes):
+    k, n = prod(depth.extent for depth in nest.product.depths), nest.extents[-1]
+    if not skipping_pays(fixed.nonzero, k, n, m, setting.lanes):
         return None
-    lanes = 1 if lines == 1 else setting.lanes
-    vectors = min(ceil(lines / lanes), _MAX_VECTORS)
-    strip = lanes * vectors
-    sizes = depth * strip, columns * strip, setting.padded(columns) * strip
+    lanes = 1 if m == 1 else setting.lanes
+    vectors = min(ceil(m / lanes), _MAX_VECTORS)
+    mr = lanes * vectors
+    sizes = k * mr, n * mr, setting.padded(n) * mr
     return Sparse(nest, division, lanes, vectors, sizes)
 
 
-def skipping_pays(nonzero: int, depth: int, columns: int, lines: int, lanes: int) -> bool:
-    """Compares the cycles that each kernel takes for one line, or for a vector of them."""
-    if lines == 1:  # The dense kernel then waits for memory, at about a vector a cycle.
-        return nonzero + depth + 8 * columns < depth * columns / lanes
-    return 1.4 * nonzero + 4 * depth + 8 * columns < depth * columns / 2 * min(lines / lanes, 1)
+def skipping_pays(nonzero: int, k: int, n: int, m: int, lanes: int) -> bool:
+    """Compares the cycles that each kernel takes for one row of A, or for a vector of them."""
+    if m == 1:  # The dense kernel then waits for memory, at about a vector a cycle.
+        return nonzero + k + 8 * n < k * n / lanes
+    return 1.4 * nonzero + 4 * k + 8 * n < k * n / 2 * min(m / lanes, 1)

@@ -1,4 +1,4 @@
-"""The register tile: a few lines by a few vectors of sums, kept in registers over the depth."""
+"""The microkernel: a tile of C, mr rows by a few vectors, summed in registers over K."""
 
 from collections.abc import Callable, Sequence
 from functools import reduce
@@ -10,40 +10,40 @@ from graphnet.codegen.llvm.code import Integer, Value
 from graphnet.codegen.llvm.gemm.division import Range
 from graphnet.codegen.llvm.kernel import KernelBuilder, Setting
 
-_MAX_LINES = 8  # each takes a general register for its address
+_MAX_MR = 8  # each takes a general register for its address
 _MAX_VECTORS = 8
 _FMA_LATENCY = 4
 
 
 class Tile(NamedTuple):
-    lines: int
-    vectors: int
+    mr: int
+    vectors: int  # along N
 
 
-class Stretch(NamedTuple):
-    """A range of one depth, and how far each step of it moves the two sides."""
+class KRange(NamedTuple):
+    """A range of one axis of K, and how far each step of it moves A and B."""
 
     bounds: Range
-    left_stride: int
-    right_stride: int
+    a_stride: int
+    b_stride: int
 
 
-def choose_tile(lines: int, columns: int, setting: Setting) -> Tile:
+def choose_tile(m: int, n: int, setting: Setting) -> Tile:
     """The one that takes the fewest cycles, at two loads and two FMAs a cycle."""
-    vectors = ceil(columns / setting.lanes)
+    vectors = ceil(n / setting.lanes)
 
     def cycles(down: int, across: int) -> float:
-        # The right side comes from the second-level cache, so its loads hinder the most.
+        # B comes from the second-level cache, so its loads hinder the most.
         return max(down * across / 2, (down + across) / 2, _FMA_LATENCY) + across / 8 + 0.25
 
     def cost(tile: Tile) -> float:
         whole, rest = divmod(vectors, tile.vectors)
-        a_strip = whole * cycles(*tile) + bool(rest) * cycles(tile.lines, rest)
-        return (lines / tile.lines + 0.5 if lines > 48 else ceil(lines / tile.lines)) * a_strip
+        per_strip = whole * cycles(*tile) + bool(rest) * cycles(tile.mr, rest)
+        return (m / tile.mr + 0.5 if m > 48 else ceil(m / tile.mr)) * per_strip
 
     tiles = [
         Tile(down, across)
-        for down in range(1, min(lines, _MAX_LINES) + 1)
+        for down in range(1, min(m, _MAX_MR) + 1)
         for across in range(1, min(vectors, _MAX_VECTORS) + 1)
         if down * across + (across if down > 1 else 0) + 1 <= setting.target.registers
     ]
@@ -53,45 +53,45 @@ def choose_tile(lines: int, columns: int, setting: Setting) -> Tile:
 def for_panels(
     code: KernelBuilder, block: Range, extent: int, tile: Tile, body: Callable[[Integer, int], None]
 ) -> None:
-    """Calls `body(column, columns)` for each tile's width. The last of all may be narrower."""
-    width = tile.vectors * code.setting.lanes
-    whole = extent - extent % width
+    """Calls `body(column, columns)` for each panel of nr columns. The last may be narrower."""
+    nr = tile.vectors * code.setting.lanes
+    whole = extent - extent % nr
     if whole:
-        with code.loop(block[0], code.least(block[1], whole), width) as loop:
-            body(loop.index, width)
+        with code.loop(block[0], code.least(block[1], whole), nr) as loop:
+            body(loop.index, nr)
     if whole < extent:
         with code.when(code.integer(block[1]) > whole):
             body(whole, extent - whole)
 
 
-def multiply_tile(
+def microkernel(
     code: KernelBuilder,
-    lefts: Sequence[Value],
-    right: Value,
-    depths: Sequence[Stretch],
-    sums: Sequence[Value],
+    a_rows: Sequence[Value],
+    b_panel: Value,
+    k_ranges: Sequence[KRange],
+    c_rows: Sequence[Value],
     columns: int,
     resumes: Value | None = None,
 ) -> None:
-    """Each line has a pointer in `lefts` and in `sums`. If it `resumes`, it adds to the sums."""
+    """Each row has a pointer in `a_rows` and in `c_rows`. If it `resumes`, it adds to C."""
     real, lanes = code.real, code.setting.lanes
     vector, starts = real.wide(lanes), range(0, columns, lanes)
-    places = [line.at(real, start) for line in sums for start in starts]
+    places = [row.at(real, start) for row in c_rows for start in starts]
     zero = code.constant(vector, 0)
     totals = [resumes.select(place.load(vector), zero) if resumes else zero for place in places]
 
-    def summed(level: int, left: Integer, at: Integer, totals: list[Value]) -> list[Value]:
-        if level == len(depths):
-            row = [right.at(real, at + start).load(vector) for start in starts]
-            factors = (line.at(real, left).load(real).splat(lanes) for line in lefts)
+    def summed(level: int, in_a: Integer, in_b: Integer, totals: list[Value]) -> list[Value]:
+        if level == len(k_ranges):
+            row = [b_panel.at(real, in_b + start).load(vector) for start in starts]
+            factors = (each.at(real, in_a).load(real).splat(lanes) for each in a_rows)
             pairs = zip(((a, b) for a in factors for b in row), totals, strict=True)
             return [a.intrinsic("fmuladd", b, total) for (a, b), total in pairs]
-        bounds, left_stride, right_stride = depths[level]
+        bounds, a_stride, b_stride = k_ranges[level]
 
         def term(k: Integer, totals: list[Value]) -> list[Value]:
-            return summed(level + 1, left + k * left_stride, at + k * right_stride, totals)
+            return summed(level + 1, in_a + k * a_stride, in_b + k * b_stride, totals)
 
-        chains = _FMA_LATENCY // ceil(len(totals) / 2) if level == len(depths) - 1 else 1
+        chains = _FMA_LATENCY // ceil(len(totals) / 2) if level == len(k_ranges) - 1 else 1
         return _summed_in_chains(code, bounds, term, totals, chains)
 
     for place, total in zip(places, summed(0, 0, 0, totals), strict=True):

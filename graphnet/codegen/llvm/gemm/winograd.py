@@ -4,7 +4,7 @@ transform the kernels
 for each strip of patches:
     transform their inputs into 16 planes
     multiply each plane by its part of the kernels
-    for each patch: transform its sums back, and sweep the rest of the nest over its pixels
+    for each patch: transform its sums back, and run the epilogue on its pixels
 """
 
 from dataclasses import dataclass
@@ -12,14 +12,14 @@ from math import prod
 
 from graphnet.codegen.llvm.code import Integer, Value
 from graphnet.codegen.llvm.gemm import patches
-from graphnet.codegen.llvm.gemm.division import Division, Share, divide, line_axes, unflatten
+from graphnet.codegen.llvm.gemm.division import Division, ThreadShare, divide, m_axes, unflatten
 from graphnet.codegen.llvm.gemm.patches import PLANES, Image, spaced, transform
 from graphnet.codegen.llvm.gemm.tile import (
-    Stretch,
+    KRange,
     Tile,
     choose_tile,
     for_panels,
-    multiply_tile,
+    microkernel,
 )
 from graphnet.codegen.llvm.kernel import KernelBuilder, Setting
 from graphnet.ir import Dims
@@ -41,11 +41,11 @@ class Winograd:
 
     def generate(self, setting: Setting) -> KernelBuilder:
         code, image = KernelBuilder(setting), self.image
-        share, real = Share(code, self.nest, self.division), code.real
+        share, real = ThreadShare(code, self.nest, self.division), code.real
         kernels, inputs, sums, pixels = code.scratch_parts(self.sizes)
         _, input_plane, sum_plane, _ = (size // PLANES for size in self.sizes)
         self._transform_kernels(code, share.start(self.nest.sides[1], {}), kernels)
-        first, last = share.lines(self.tile.lines, image.patches)
+        first, last = share.m_range(self.tile.mr, image.patches)
         with code.loop(first, last, self.strip) as strip:
             count = code.least(self.strip, last - strip.index)
             with code.loop(0, count) as each:
@@ -93,21 +93,19 @@ class Winograd:
         real, channels, filters = code.real, self.image.channels, self.nest.extents[-1]
 
         def panel(column: Integer, columns: int) -> None:
-            depth = Stretch((0, channels), 1, columns + -columns % code.setting.lanes)
-            with code.loop(0, count, self.tile.lines) as line:
-                lefts = spaced(
-                    code, inputs.at(real, line.index * channels), channels, self.tile.lines
-                )
-                corner = sums.at(real, line.index * self.pitch + column)
-                places = spaced(code, corner, self.pitch, self.tile.lines)
-                multiply_tile(
-                    code, lefts, self._panel(code, kernels, column), [depth], places, columns
+            depth = KRange((0, channels), 1, columns + -columns % code.setting.lanes)
+            with code.loop(0, count, self.tile.mr) as m:
+                a_rows = spaced(code, inputs.at(real, m.index * channels), channels, self.tile.mr)
+                corner = sums.at(real, m.index * self.pitch + column)
+                places = spaced(code, corner, self.pitch, self.tile.mr)
+                microkernel(
+                    code, a_rows, self._panel(code, kernels, column), [depth], places, columns
                 )
 
         for_panels(code, (0, filters), filters, self.tile, panel)
 
     def _finish(
-        self, code: KernelBuilder, share: Share, patch: list[Integer], pixels: Value
+        self, code: KernelBuilder, share: ThreadShare, patch: list[Integer], pixels: Value
     ) -> None:
         row, top, left = patch[0], patch[1] * 2, patch[2] * 2
         with (
@@ -116,16 +114,16 @@ class Winograd:
         ):
             products = pixels.at(code.real, (y.index * 2 + x.index) * self.pitch)
             indices = {0: row, 1: top + y.index, 2: left + x.index}
-            share.finish(indices, (0, self.nest.extents[-1]), products)
+            share.epilogue(indices, (0, self.nest.extents[-1]), products)
 
 
 def plan_winograd(nest: Nest, setting: Setting, capacity: int) -> Winograd | None:
     assert nest.product is not None
-    if not nest.batched or line_axes(nest) != (0, 1, 2) or len(nest.extents) != 4:
+    if not nest.batched or m_axes(nest) != (0, 1, 2) or len(nest.extents) != 4:
         return None
     (_, height, width, filters), (apart, down, across, _) = nest.extents, nest.sides[0].strides
     window = patches.window_axes(nest.product.depths, down, across)
-    division, pixels = divide(nest, setting, capacity, whole_columns=True)
+    division, pixels = divide(nest, setting, capacity, whole_n=True)
     if not window or filters < patches.MIN_CHANNELS or pixels < 4 * _MIN_PATCHES:
         return None
     image = Image(height, width, window[-1].extent, (apart, down, across))
@@ -134,7 +132,7 @@ def plan_winograd(nest: Nest, setting: Setting, capacity: int) -> Winograd | Non
     tile = choose_tile(pixels // 4, filters, setting)
     pitch = filters + -filters % setting.lanes
     # A strip is long enough to make up for fetching the kernels, and short enough to stay in cache.
-    strip = tile.lines * min(max(image.channels * filters // 2048, 2), 8)
+    strip = tile.mr * min(max(image.channels * filters // 2048, 2), 8)
     planes = image.channels * pitch, strip * image.channels, strip * pitch
     sizes = *(PLANES * setting.staggered(size) for size in planes), 4 * pitch
     strides = tuple(axis.right_stride for axis in window)

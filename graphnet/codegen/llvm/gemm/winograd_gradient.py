@@ -11,14 +11,14 @@ from math import prod
 
 from graphnet.codegen.llvm.code import Integer, Value
 from graphnet.codegen.llvm.gemm import patches
-from graphnet.codegen.llvm.gemm.division import Division, line_axes, unflatten
+from graphnet.codegen.llvm.gemm.division import Division, m_axes, unflatten
 from graphnet.codegen.llvm.gemm.patches import PLANES, Image, spaced, transform, transposed
 from graphnet.codegen.llvm.gemm.tile import (
-    Stretch,
+    KRange,
     Tile,
     choose_tile,
     for_panels,
-    multiply_tile,
+    microkernel,
 )
 from graphnet.codegen.llvm.kernel import KernelBuilder, Setting
 from graphnet.codegen.llvm.sweep import Sweep
@@ -44,7 +44,7 @@ class WinogradGradient:
         sweep, real = Sweep(code, self.nest), code.real
         left, right = map(sweep.pointer, self.nest.sides)
         inputs, gradients, sums = parts = code.scratch_parts(self.sizes)
-        first, last = (row * prod(image.patches) for row in code.own_rows())
+        first, last = (row * prod(image.patches) for row in code.own_rows(self.nest.lead))
         # With no rows it still runs once, for the zeros.
         with code.loop(first, code.integer(last).intrinsic("smax", first + 1), self.strip) as strip:
             count = code.least(self.strip, last - strip.index)
@@ -92,15 +92,15 @@ class WinogradGradient:
         sums: Value,
     ) -> None:
         real, channels, filters = code.real, self.image.channels, self.nest.extents[-1]
-        depth = Stretch((0, count), channels, self.pitch)
+        depth = KRange((0, count), channels, self.pitch)
 
         def panel(column: Integer, columns: int) -> None:
-            with code.loop(0, channels, self.tile.lines) as line:
-                lefts = spaced(code, inputs.at(real, line.index), 1, self.tile.lines)
-                corner = sums.at(real, line.index * self.pitch + column)
-                places = spaced(code, corner, self.pitch, self.tile.lines)
-                multiply_tile(
-                    code, lefts, gradients.at(real, column), [depth], places, columns, resumes
+            with code.loop(0, channels, self.tile.mr) as m:
+                a_rows = spaced(code, inputs.at(real, m.index), 1, self.tile.mr)
+                corner = sums.at(real, m.index * self.pitch + column)
+                places = spaced(code, corner, self.pitch, self.tile.mr)
+                microkernel(
+                    code, a_rows, gradients.at(real, column), [depth], places, columns, resumes
                 )
 
         for_panels(code, (0, filters), filters, self.tile, panel)
@@ -122,19 +122,19 @@ def plan_gradient(nest: Nest, setting: Setting) -> WinogradGradient | None:
         not nest.product.over_rows
         or len(depths) != 3
         or depths[0].extent > 1
-        or len(line_axes(nest)) < len(nest.extents) - 1
+        or len(m_axes(nest)) < len(nest.extents) - 1
     ):
         return None
     (_, apart, _), (height, down, _), (width, across, _) = depths
-    lines = [Depth(nest.extents[axis], left.strides[axis], 0) for axis in line_axes(nest)]
-    window = lines and patches.window_axes(lines, down, across)
+    window_loops = [Depth(nest.extents[axis], left.strides[axis], 0) for axis in m_axes(nest)]
+    window = window_loops and patches.window_axes(window_loops, down, across)
     if not window or filters < patches.MIN_CHANNELS or right.strides[-1] != 1:
         return None
     image = Image(height, width, window[-1].extent, (apart, down, across))
     tile = choose_tile(image.channels, filters, setting)
     pitch = filters + -filters % setting.lanes
     strip = max(_STRIP_BYTES // (PLANES * (image.channels + pitch) * setting.itemsize), 32)
-    planes = strip * image.channels, strip * pitch, (image.channels + tile.lines) * pitch
+    planes = strip * image.channels, strip * pitch, (image.channels + tile.mr) * pitch
     sizes = tuple(PLANES * setting.staggered(size) for size in planes)
     strides = tuple(depth.right_stride for depth in depths)
     return WinogradGradient(nest, image, strides, tile, strip, pitch, sizes)
