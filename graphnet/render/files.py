@@ -8,6 +8,7 @@ from pathlib import Path
 from threading import Lock
 
 from graphnet.errors import GraphnetError
+from graphnet.files import atomic_write
 
 _FORMATS = ("svg", "png", "pdf", "dot")
 _PNG_DPI = 144
@@ -34,7 +35,8 @@ def format_of(path: Path, formats: Sequence[str]) -> str:
 
 def write_picture(path: Path, content: bytes) -> None:
     try:
-        path.write_bytes(content)
+        with atomic_write(path) as file:
+            file.write(content)
     except OSError as error:
         raise GraphnetError(f"{path}: cannot write the picture: {error.strerror}") from None
 

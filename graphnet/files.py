@@ -1,0 +1,63 @@
+"""Writes a file whole or not at all. Every output of graphnet goes through here."""
+
+import errno
+import hashlib
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO, TypeAlias
+from uuid import uuid4
+
+PathName: TypeAlias = str | os.PathLike[str]
+
+_PROCESS_START = time.time()
+
+
+@contextmanager
+def atomic_write(path: PathName) -> Iterator[BinaryIO]:
+    """Yields a binary file, which takes the place of `path` if the block ends without an error.
+
+    Whatever happens, `path` holds either the old file or the whole new one. A symbolic link is
+    written through, and an old file's permissions stay. Raises `OSError`.
+    """
+    target = _resolved(path)
+    prefix = f".graphnet-{hashlib.sha256(os.fsencode(target.name)).hexdigest()[:8]}"
+    _remove_stale_drafts(target.parent, prefix)
+    draft = target.with_name(f"{prefix}-{uuid4().hex}.tmp")
+    try:
+        with draft.open("xb") as file:
+            if target.exists():
+                shutil.copymode(target, draft)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def require_writable(path: PathName) -> None:
+    """Raises now the `OSError` that `atomic_write` would raise after the work is done."""
+    tempfile.TemporaryFile(dir=_resolved(path).parent).close()
+
+
+def _resolved(path: PathName) -> Path:
+    """Renaming would replace a device or a read-only file too, so those are refused here."""
+    target = Path(path).resolve()
+    if target.exists() and not target.is_file():
+        raise OSError(errno.EINVAL, "it is not a regular file")
+    if target.exists() and not os.access(target, os.W_OK):
+        raise PermissionError(errno.EACCES, "it is read-only")
+    return target
+
+
+def _remove_stale_drafts(folder: Path, prefix: str) -> None:
+    """A process that is killed as it writes leaves its draft behind."""
+    for draft in folder.glob(f"{prefix}-*.tmp"):
+        with suppress(OSError):
+            if draft.stat().st_mtime < _PROCESS_START:
+                draft.unlink()
