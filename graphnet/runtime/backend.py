@@ -11,13 +11,13 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from graphnet.errors import BackendError, suggest
 from graphnet.ir import Array
 from graphnet.runtime import cuda
-from graphnet.runtime.cores import own_cores
 from graphnet.runtime.cpu import MAX_THREADS, NativeExecutable
 from graphnet.runtime.executable import Executable, Interpreter
 from graphnet.runtime.memory import Memory, aligned_zeros
 from graphnet.runtime.mpi import MpiRanks, SharedExecutable, ranks_of
 from graphnet.runtime.ranks import Ranks
 from graphnet.schedule import Schedule
+from graphnet.system import own_cores
 
 _NAMES = ["numpy", "cupy"]
 _FLOAT_TYPES = ("float32", "float64", np.float32, np.float64)

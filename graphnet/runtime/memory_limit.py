@@ -1,11 +1,13 @@
 """Refuses what cannot fit in the host's memory."""
 
-import os
-import resource
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 
 from graphnet.errors import BackendError, GraphnetError
+from graphnet.system import address_space_limit, usable_memory
+
+_memory = cache(usable_memory)  # It reads several files, and every buffer is checked.
 
 
 def require_room(size: int, what: str, error: type[GraphnetError] = BackendError) -> None:
@@ -25,9 +27,7 @@ def room_for(size: int, what: str, error: type[GraphnetError] = BackendError) ->
 
 
 def _room() -> int:
-    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    cap, _ = resource.getrlimit(resource.RLIMIT_AS)
-    return installed if cap == resource.RLIM_INFINITY else min(installed, cap)
+    return min(_memory(), address_space_limit() or _memory())
 
 
 def _no_room(size: int, what: str) -> str:

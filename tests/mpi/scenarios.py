@@ -10,8 +10,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 import graphnet as gn
-from graphnet.runtime.cpu import calls, usable_cores
+from graphnet.runtime.cpu import calls
 from graphnet.runtime.mpi import shares
+from graphnet.system import usable_cores
 from tests.schedule.random_graphs import random_data, random_spec
 
 SPEC = {

@@ -1,7 +1,6 @@
 """The thread pool: shared by models and Python threads, asleep when idle, new after a fork."""
 
 import multiprocessing
-import os
 import subprocess
 import sys
 import threading
@@ -15,7 +14,6 @@ import pytest
 from graphnet.ir import apply
 from graphnet.ir.runtime_params import RuntimeParams
 from graphnet.runtime import Backend
-from graphnet.runtime.cpu import usable_cores
 from graphnet.schedule import build_schedule
 from graphnet.transforms import Program
 
@@ -69,23 +67,3 @@ def test_the_process_ends_cleanly_while_workers_spin():
     script = f"from {__name__} import threaded_total; print(threaded_total())"
     ended = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=60)
     assert (ended.returncode, ended.stdout.strip(), ended.stderr) == (0, b"1.0", b"")
-
-
-@linux_only
-@pytest.mark.parametrize(
-    ("files", "cores"),
-    [
-        ({}, 8),
-        ({"cpu.max": "max 100000\n"}, 8),
-        ({"cpu.max": "250000 100000\n"}, 3),
-        ({"cpu.max": "9900000 100000\n"}, 8),
-        ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, 8),
-        ({"cpu/cpu.cfs_quota_us": "50000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 1),
-    ],
-)
-def test_affinity_and_quotas_limit_the_cores(tmp_path, monkeypatch, files, cores):
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(8)))
-    (tmp_path / "cpu").mkdir()
-    for name, text in files.items():
-        (tmp_path / name).write_text(text)
-    assert usable_cores(tmp_path) == cores

@@ -14,7 +14,7 @@ import numpy as np
 from graphnet.data.tables.layout import Layout, find_layout
 from graphnet.data.tables.text import DIALECT, SPREADSHEETS, copy_of_sheet, copy_of_text
 from graphnet.errors import DataError
-from graphnet.runtime.cores import own_cores
+from graphnet.system import own_cores
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
-from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ import numpy as np
 from graphnet.codegen.cuda.products import Gemm, Matrices
 from graphnet.codegen.cuda.task import Argument
 from graphnet.errors import BackendError
+from graphnet.system import Lock
 
 # Without a workspace of ours, cuBLAS would allocate during capture. This size suits an H100.
 _WORKSPACE_BYTES = 32 * 2**20

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence, Set
 from typing import TYPE_CHECKING
 
 from graphnet.errors import BackendError
-from graphnet.runtime.cores import keep_to_share, own_cores, usable_cores
 from graphnet.runtime.cuda import load_cupy
+from graphnet.system import affinity, keep_to_share, own_cores, usable_cores
 
 if TYPE_CHECKING:
     from mpi4py import MPI
@@ -18,9 +17,8 @@ def divide_cores(everyone: MPI.Comm, host: MPI.Comm) -> None:
     """Equally on all hosts, so that what each rank computes for itself has the same bits."""
     from threadpoolctl import threadpool_limits
 
-    usable = usable_cores()
-    own = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(usable))
-    share = share_of_cores(own, host.allgather(own), usable)
+    own = affinity()
+    share = share_of_cores(own, host.allgather(own), usable_cores())
     keep_to_share(min(everyone.allgather(min(share, own_cores()))))
     threadpool_limits(own_cores())  # NumPy's BLAS, which passes use
 

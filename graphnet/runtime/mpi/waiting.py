@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import os
 import time
 from math import inf
 from typing import TYPE_CHECKING
+
+from graphnet.system import yield_core
 
 if TYPE_CHECKING:
     from mpi4py import MPI
@@ -24,5 +25,5 @@ def wait(request: MPI.Request, may_sleep: bool = False, deadline: float = inf) -
         if may_sleep and now > started + _AWAKE_SECONDS:
             time.sleep(_NAP_SECONDS)
         elif now > started + _SPIN_SECONDS:
-            os.sched_yield()
+            yield_core()
     return True
