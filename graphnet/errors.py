@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from difflib import get_close_matches
+from difflib import SequenceMatcher, get_close_matches
 
 
 class GraphnetError(Exception):
@@ -52,12 +52,23 @@ def blamed_on(culprit: str) -> Iterator[None]:
         raise PluginError(f"{culprit} raised {type(error).__name__}: {error}") from error
 
 
+def nearest_name(wrong: str, valid: Iterable[str]) -> str | None:
+    """The name that `wrong` is a misspelling or a part of, if there is one."""
+    by_fold, typed = {name.casefold(): name for name in valid}, wrong.casefold()
+    for name in get_close_matches(typed, by_fold, n=5):
+        shorter, longer = sorted([typed, name], key=len)
+        shared = sum(run.size for run in SequenceMatcher(None, name, typed).get_matching_blocks())
+        # One slip is allowed, and one more for each five letters.
+        if shorter in longer or len(longer) - shared <= 1 + len(longer) // 5:
+            return by_fold[name]
+    return None
+
+
 def suggest(wrong: str, valid: Iterable[str]) -> str:
     """A sentence that offers the nearest valid name, or else lists the choices."""
     names = sorted(valid)
-    by_fold = {name.casefold(): name for name in names}
-    if nearest := get_close_matches(wrong.casefold(), by_fold, n=1):
-        return f"Did you mean {by_fold[nearest[0]]!r}?"
+    if nearest := nearest_name(wrong, names):
+        return f"Did you mean {nearest!r}?"
     if not names:
         return "There is none to choose from."
     more = ", ..." if len(names) > 12 else "."

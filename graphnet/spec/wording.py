@@ -3,13 +3,12 @@
 import json
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
-from difflib import get_close_matches
 from typing import Any
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from graphnet.errors import suggest
+from graphnet.errors import nearest_name, suggest
 from graphnet.spec.problems import InvalidSpec, JsonPath, Problem
 
 # What a value of the wrong kind should have been, by the first word of the error's type.
@@ -73,7 +72,7 @@ def _nearest_key(wrong: str, keys: Collection[str]) -> str | None:
     initials = "".join(word[:1] for word in wrong.lower().split("_"))  # learning_rate is lr
     if initials in by_name:
         return by_name[initials]
-    return next(map(by_name.get, get_close_matches(wrong.lower(), by_name, n=1)), None)
+    return by_name.get(nearest_name(wrong, by_name) or "")
 
 
 def _root_causes(errors: list[ErrorDetails], keys: Collection[str]) -> Iterator[ErrorDetails]:

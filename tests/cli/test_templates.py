@@ -46,4 +46,4 @@ def test_images_train_from_their_template_and_are_answered_by_file(run):
 
 
 def test_an_unknown_template_names_the_nearest(run):
-    assert run("new table").refused("Did you mean 'tabular'")
+    assert run("new tabluar").refused("Did you mean 'tabular'")

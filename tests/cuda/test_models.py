@@ -235,3 +235,13 @@ def test_without_cublas_the_error_says_what_to_do(machine, monkeypatch):
     deep = {"inputs": {"x": {"shape": [100]}}, "nodes": [{"name": "y", "op": "dense", "units": 2}]}
     with pytest.raises(gn.BackendError, match=r"cuBLAS cannot start .*nvidia-smi.*pip install"):
         machine.compile(deep).predict(np.ones((2, 100)))
+
+
+@on(EMULATED)
+def test_a_data_set_is_copied_in_slices(machine, monkeypatch):
+    array_type, sizes = cuda.load_cupy().ndarray, []
+    copy = array_type.set
+    monkeypatch.setattr(array_type, "set", lambda to, x: (sizes.append(x.nbytes), copy(to, x)))
+    monkeypatch.setattr(cuda.arrays, "_SLICE_BYTES", 2000)
+    np.testing.assert_array_equal(cuda.arrays.copy_to_gpu(X[::-1], "f4").get(), np.float32(X[::-1]))
+    assert max(sizes) <= 2000

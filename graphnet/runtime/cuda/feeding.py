@@ -12,6 +12,7 @@ from graphnet.codegen.cuda.source import Source
 from graphnet.codegen.cuda.sweep import blocks_for
 from graphnet.codegen.cuda.task import Task
 from graphnet.ir import Array, Tensor
+from graphnet.runtime.cuda.arrays import copy_to_gpu
 from graphnet.runtime.cuda.launcher import Launcher, Replay
 from graphnet.runtime.executable import Inputs
 from graphnet.runtime.memory import Memory
@@ -132,5 +133,5 @@ def _device_type(array: Array, memory: Memory) -> np.dtype[Any]:
 def _on_device(array: Array, memory: Memory) -> Array:
     dtype = _device_type(array, memory)
     if isinstance(array, np.ndarray):
-        array = np.asarray(array, dtype, order="C")
+        return copy_to_gpu(array, dtype)
     return memory.xp.asarray(array, dtype, order="C")
