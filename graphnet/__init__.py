@@ -1,128 +1,21 @@
-"""graphnet: a compiler for neural networks."""
+"""graphnet: a compiler for neural networks.
 
-from graphnet import math, ops, optimizers, testing
-from graphnet.data import Dataset, Encoding
-from graphnet.errors import (
-    BackendError,
-    DataError,
-    DivergedError,
-    GraphnetError,
-    ModelFileError,
-    PluginError,
-    RanksError,
-    ShapeError,
-    SpecError,
-)
-from graphnet.graph import Graph, Reader, UnitMap
-from graphnet.ir import ROWS, Tensor
+`__init__.pyi` lists the public names. Each is imported when it is first used.
+"""
 
-# `gn.render` is the function. It takes the name over from the package, which is loaded by now.
-from graphnet.model import (
-    Checkpoints,
-    Comparison,
-    Examples,
-    History,
-    Model,
-    Report,
-    compare,
-    compile,
-    from_onnx,
-    load,
-    plot,
-    profile,
-    render,
-)
-from graphnet.plugin import (
-    ArrayOp,
-    Context,
-    Count,
-    Criterion,
-    Initializer,
-    Loss,
-    Op,
-    Optimizer,
-    Pass,
-    UpdateContext,
-    blamed_on,
-    lookup,
-    register,
-)
-from graphnet.spec import (
-    Block,
-    DataSpec,
-    EarlyStopping,
-    Input,
-    LossSpec,
-    LrSchedule,
-    Node,
-    OptimizerSpec,
-    PassSpec,
-    Settle,
-    Spec,
-    Stall,
-    Train,
-    load_spec,
-)
+import sys
+from types import ModuleType
 
-__all__ = [
-    "ROWS",
-    "ArrayOp",
-    "BackendError",
-    "Block",
-    "Checkpoints",
-    "Comparison",
-    "Context",
-    "Count",
-    "Criterion",
-    "DataError",
-    "DataSpec",
-    "Dataset",
-    "DivergedError",
-    "EarlyStopping",
-    "Encoding",
-    "Examples",
-    "Graph",
-    "GraphnetError",
-    "History",
-    "Initializer",
-    "Input",
-    "Loss",
-    "LossSpec",
-    "LrSchedule",
-    "Model",
-    "ModelFileError",
-    "Node",
-    "Op",
-    "Optimizer",
-    "OptimizerSpec",
-    "Pass",
-    "PassSpec",
-    "PluginError",
-    "RanksError",
-    "Reader",
-    "Report",
-    "Settle",
-    "ShapeError",
-    "Spec",
-    "SpecError",
-    "Stall",
-    "Tensor",
-    "Train",
-    "UnitMap",
-    "UpdateContext",
-    "blamed_on",
-    "compare",
-    "compile",
-    "from_onnx",
-    "load",
-    "load_spec",
-    "lookup",
-    "math",
-    "ops",
-    "optimizers",
-    "plot",
-    "profile",
-    "register",
-    "render",
-    "testing",
-]
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+
+
+class _Package(ModuleType):
+    def __setattr__(self, name: str, value: object) -> None:
+        # `gn.render` is a function. Importing the package of that name must not replace it.
+        if not (name == "render" and isinstance(value, ModuleType)):
+            super().__setattr__(name, value)
+
+
+sys.modules[__name__].__class__ = _Package

@@ -4,12 +4,14 @@ import graphnet as gn
 from graphnet.codegen.cuda import products, sweep
 from graphnet.plugin import registered, registry
 from graphnet.runtime.cpu import calls
+from graphnet.spec.spec import Preview
 
 
 @pytest.fixture(autouse=True)
 def own_registry(monkeypatch):
     """What a test registers is gone afterwards, so that schemas and listings never show it."""
-    registered(gn.Op)  # Installed packages load only once, and must land in the lasting registry.
+    for kind in gn.Op, gn.Optimizer, Preview:  # Plugins load once, into the lasting registry.
+        registered(kind)
     copy = registry._plugins.copy()
     copy.update({kind: dict(plugins) for kind, plugins in copy.items()})
     monkeypatch.setattr(registry, "_plugins", copy)

@@ -18,7 +18,6 @@ from graphnet.data.arrays import Array
 from graphnet.errors import DataError
 from graphnet.model import Model, load
 from graphnet.state.inference import classes_of, predictions
-from graphnet.state.programs import require_loss
 from graphnet.text import counted
 
 # What a spreadsheet would run as a formula. A signed number, or a sign alone, is harmless.
@@ -38,7 +37,7 @@ def evaluate(
 ) -> None:
     """Measure a model on data. Of an IDX folder, on the test files."""
     model = load_on_ranks(model_file, backend, threads)
-    require_loss(model._state.graph)
+    model._state.graph.require_loss()
     examples = model._state.intake.examples(data, target, part="test")
     examples.check_finite()
     metrics = model.evaluate(examples)

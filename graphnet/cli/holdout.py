@@ -15,7 +15,6 @@ from graphnet.runtime.mpi import launched_ranks
 from graphnet.spec import DataSpec, Spec
 from graphnet.state.fit_encoding import open_for
 from graphnet.state.model_state import DEFAULT_SHARE
-from graphnet.state.programs import require_loss
 from graphnet.text import counted
 
 _FEWEST_ROWS_TO_SPLIT = 10
@@ -61,7 +60,7 @@ def compile_on(
     # What is wrong apart from the data is found before that is read.
     Backend(backend, threads=threads)
     if spec.loss is None:
-        require_loss(sketch(spec)[0])
+        sketch(spec)[0].require_loss()
     if task:
         spec = spec.replace(data=(spec.data or DataSpec()).replace(task=task))
     source = open_for(spec, path, target)

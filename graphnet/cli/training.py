@@ -37,7 +37,6 @@ from graphnet.model.passes import EditsModel
 from graphnet.render.figures import CHART_FORMATS
 from graphnet.render.files import format_of
 from graphnet.spec import DataSpec, PassSpec, Spec, load_spec
-from graphnet.state.programs import require_loss
 from graphnet.text import counted
 
 _CRITERIA = ("obd", "magnitude", "random")  # those that --curves compares
@@ -112,7 +111,7 @@ def train(
         spec, checkpoints.resume = resumed(spec, paths, has_length=epochs is not None)
 
     if tuned:
-        require_loss(tuned._state.graph)
+        tuned._state.graph.require_loss()
         model = tuned.rebuild(spec) if resume else tuned
         parts = hold_out(model, data, target, held_out)
     else:
@@ -176,7 +175,7 @@ def prune(
     """Prune a trained model by Optimal Brain Damage, and save the result."""
     PassSpec.of("obd", **options)  # A wrong option is found before any data is read.
     model = _without_pending_obd(load_on_ranks(model_file, backend, threads))
-    require_loss(model._state.graph)
+    model._state.graph.require_loss()
     held_out = parse_validation(validation)
     stem = f"{model_file.stem.removesuffix('.unpruned')}.pruned"
     [path] = model_paths(out, stem, [""], _files(model_file, data, held_out), force)

@@ -1,11 +1,8 @@
 """Everything that tracing finds out about a graph."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,14 +11,12 @@ from graphnet.errors import PluginError
 from graphnet.graph.indices import index_bounds
 from graphnet.graph.inits import resolve_arrays, resolve_masks, setting_problems
 from graphnet.graph.losses import Target, data_targets, loss_problems
+from graphnet.graph.topology import Topology
 from graphnet.graph.tracing import Trace, trace
 from graphnet.ir import Dims, ancestors, describe
 from graphnet.plugin import Declaration
 from graphnet.spec import Problem
 from graphnet.spec.problems import refuse
-
-if TYPE_CHECKING:
-    from graphnet.graph.graph import Graph
 
 _MOST_WITHIN_AN_OP = 2**40  # numbers a row. Windows take no memory, so this is generous.
 
@@ -37,7 +32,7 @@ class Analysis:
     nodes_with_arrays: frozenset[str]  # their own or shared
 
 
-def analyse(graph: Graph) -> Analysis:
+def analyse(graph: Topology) -> Analysis:
     training, inference = trace(graph, True), trace(graph, False)
     _check_modes_agree(graph, training, inference)
     refuse(_size_problems(graph, training), graph.file)
@@ -55,7 +50,7 @@ def analyse(graph: Graph) -> Analysis:
     )
 
 
-def _check_modes_agree(graph: Graph, training: Trace, inference: Trace) -> None:
+def _check_modes_agree(graph: Topology, training: Trace, inference: Trace) -> None:
     for node in graph.nodes:
         arrays, needed = (each.table.declared[node.name].keys() for each in (training, inference))
         if training.values[node.name].dims != inference.values[node.name].dims or needed - arrays:
@@ -65,7 +60,7 @@ def _check_modes_agree(graph: Graph, training: Trace, inference: Trace) -> None:
             )
 
 
-def _size_problems(graph: Graph, traced: Trace) -> Iterator[Problem]:
+def _size_problems(graph: Topology, traced: Trace) -> Iterator[Problem]:
     """An op's value may be small, and its padding or its windows vast."""
     for x in ancestors(traced.values.values()):
         if x.row_size > _MOST_WITHIN_AN_OP:
@@ -73,7 +68,7 @@ def _size_problems(graph: Graph, traced: Trace) -> Iterator[Problem]:
             yield graph.problem(x.origin, f"it would work on {describe(x.dims)}, {limit}.")
 
 
-def _array_problems(graph: Graph, traced: Trace) -> Iterator[Problem]:
+def _array_problems(graph: Topology, traced: Trace) -> Iterator[Problem]:
     for node in graph.nodes:
         yield from traced.table.problems(node)
         yield from setting_problems(graph, node, traced.table)

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import copy
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from functools import cached_property
 from itertools import chain, count
 from math import prod
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import networkx as nx
 import numpy as np
 from numpy.typing import NDArray
 
@@ -21,19 +20,22 @@ from graphnet.graph.activations import acts_as_activation
 from graphnet.graph.analysis import Analysis, analyse
 from graphnet.graph.blocks import Expansion
 from graphnet.graph.inits import initial_array
-from graphnet.graph.losses import Target, takes_target_from_graph
+from graphnet.graph.losses import Target
 from graphnet.graph.outline import duplicate_name
+from graphnet.graph.topology import Topology
 from graphnet.ir import Dims
 from graphnet.plugin import Declaration
-from graphnet.spec import Node, Problem, Spec
+from graphnet.spec import Node, Spec
 from graphnet.spec.auto import require_filled_in
 from graphnet.spec.limits import MAX_NODES, TOO_MANY_NODES
-from graphnet.spec.problems import JsonPath, refuse
 
-_DERIVED = ("nodes", "spec", "network", "_analysis")
+if TYPE_CHECKING:
+    import networkx as nx
+
+_DERIVED = ("spec", "network", "_analysis")
 
 
-class Graph:
+class Graph(Topology):
     """A spec's nodes, checked, with blocks expanded and every input explicit.
 
     An edit is cheap: what follows from the nodes, such as `shapes`, is worked out again only
@@ -43,40 +45,12 @@ class Graph:
     def __init__(self, spec: Spec):
         require_filled_in(spec)
         expansion = Expansion(spec)
-        self.file = spec.file
-        self.inputs = dict(spec.inputs)
+        super().__init__(spec, expansion.nodes, expansion.places)
         self.editor = "edit"  # what new nodes give as `inserted_by`: the pass that is running
-        self._source = spec
-        self._nodes: dict[str, Node] = {}
-        self._places: dict[str, JsonPath] = {name: ("inputs", name) for name in spec.inputs}
-        self._ranks = dict.fromkeys(spec.inputs, -1)  # the order of nodes that could go either way
-        self._wires: nx.DiGraph[str] = nx.DiGraph()
-        self._wires.add_nodes_from(spec.inputs)
         self._known_shapes: dict[str, Dims] = {}  # as last traced
-        for rank, (node, place) in enumerate(zip(expansion.nodes, expansion.places, strict=True)):
-            if node.name in self:
-                refuse([Problem((*place, "name"), duplicate_name(node.name), node.name)], self.file)
-            self._places[node.name], self._ranks[node.name] = place, rank
-            self._put(node)
         self.outputs, self.losses = wiring.find_ends(self, spec, expansion.final_name)
         self.verify()
         self._drop_idle_shares()
-
-    def __getitem__(self, name: str) -> Node:
-        if name not in self._nodes:
-            raise SpecError(f"there is no node {name!r}. {suggest(name, self._nodes)}")
-        return self._nodes[name]
-
-    def __contains__(self, name: object) -> bool:
-        """Whether a node or an input has this name."""
-        return name in self._nodes or name in self.inputs
-
-    @cached_property
-    def nodes(self) -> list[Node]:
-        """In topological order, and otherwise as they were written."""
-        wiring.check_links(self, self._wires, list(self._nodes.values()))
-        names = nx.lexicographical_topological_sort(self._wires, self._ranks.__getitem__)
-        return [self._nodes[name] for name in names if name in self._nodes]
 
     @cached_property
     def spec(self) -> Spec:
@@ -92,6 +66,8 @@ class Graph:
     @cached_property
     def network(self) -> nx.DiGraph[str]:
         """Inputs and nodes by name, each with `op`, `shape`, `parameters` and `inserted_by`."""
+        import networkx as nx  # It is slow to import, and prediction does without it.
+
         parameters: Counter[str] = Counter()
         for array in self.arrays.values():
             parameters[array.node] += prod(array.dims) * array.trainable
@@ -146,14 +122,23 @@ class Graph:
             values[name][~mask] = 0
         return values
 
+    def require_loss(self) -> None:
+        """Raises a SpecError if the graph has no loss, and so can only predict."""
+        if not self.losses:
+            raise SpecError(
+                'this spec has no loss, so its model only predicts. Add one, such as "loss": '
+                '{"op": "cross_entropy"} for classes or {"op": "mse"} for numbers.'
+            )
+
     def verify(self) -> None:
         """Raises a SpecError unless the nodes, as edited, fit together."""
         self._known_shapes = dict(self.shapes)
 
     def copy(self) -> Graph:
         twin = copy.copy(self)
-        for name in ("inputs", "outputs", "losses", "_nodes", "_ranks", "_wires", "_known_shapes"):
+        for name in ("inputs", "outputs", "losses", "_nodes", "_ranks", "_known_shapes"):
             setattr(twin, name, getattr(self, name).copy())
+        twin._readers = {name: readers.copy() for name, readers in self._readers.items()}
         return twin
 
     def select(self, patterns: Sequence[str] | None) -> list[Node]:
@@ -171,22 +156,6 @@ class Graph:
                 raise SpecError(f"no node matches {pattern!r}. {suggest(pattern, self._nodes)}")
             chosen |= found
         return [node for node in self.nodes if node.name in chosen]
-
-    def lineage(self, name: str) -> Iterator[str]:
-        """`name` and, for as long as a pass inserted that, what it follows."""
-        yield name
-        while (node := self._nodes.get(name)) and node.inserted_by and node.inputs:
-            yield (name := node.inputs[0])
-
-    def readers(self, name: str) -> list[Node]:
-        return [
-            self._nodes[each] for each in sorted(self._wires[name], key=self._ranks.__getitem__)
-        ]
-
-    def is_output(self, name: str) -> bool:
-        """Whether this node is an output, or is read by a loss."""
-        is_judged = any(name == loss.input for loss in self.losses)
-        return name in self.outputs or is_judged or (name in self._nodes and self._is_target(name))
 
     def is_activation(self, name: str) -> bool:
         """Whether the node's op is elementwise, non-linear and not random, on its one input."""
@@ -228,39 +197,18 @@ class Graph:
             raise SpecError(f"node {name!r} cannot be removed: it has {len(inputs)} inputs, not 1")
         self.losses = [
             loss.replace(target=inputs[0])
-            if loss.target == name and takes_target_from_graph(self, loss)
+            if loss.target == name and self.takes_target_from_graph(loss)
             else loss
             for loss in self.losses
         ]
         self._redirect(name, inputs[0])
-        self._wires.remove_node(name)
-        del self._nodes[name]
+        self._unlink(self._nodes.pop(name))
         self._forget()
-
-    def problem(self, name: str, message: str, *path: str | int) -> Problem:
-        """A problem with a node or an input, at the place where it was written."""
-        place = (*self._places.get(name, ()), *path)
-        return Problem(place, message, None if name in self.inputs else name)
-
-    def loss_problem(self, place: int, message: str, *path: str) -> Problem:
-        is_listed = isinstance(self._source.loss, tuple)
-        return Problem(("loss", *[place] * is_listed, *path), message)
 
     @cached_property
     def _analysis(self) -> Analysis:
         wiring.check_ends(self)
         return analyse(self)
-
-    def _is_target(self, name: str) -> bool:
-        losses = (loss for loss in self.losses if loss.target == name)
-        return any(takes_target_from_graph(self, loss) for loss in losses)
-
-    def _put(self, node: Node) -> None:
-        self._wires.add_node(node.name)
-        self._wires.remove_edges_from(list(self._wires.in_edges(node.name)))
-        self._wires.add_edges_from((name, node.name) for name in node.inputs)
-        self._nodes[node.name] = node
-        self._forget()
 
     def _redirect(self, old: str, new: str) -> None:
         def moved(names: Iterable[str]) -> list[str]:
@@ -274,6 +222,7 @@ class Graph:
         ]
 
     def _forget(self) -> None:
+        super()._forget()
         for name in _DERIVED:
             vars(self).pop(name, None)
 

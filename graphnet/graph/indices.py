@@ -1,23 +1,17 @@
 """Finds the entries of each input that are used as indices, so that data can be checked."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 from numpy.typing import NDArray
 
+from graphnet.graph.topology import Topology
 from graphnet.graph.tracing import Trace
 from graphnet.ir import Kind, Tensor
 from graphnet.spec.problems import refuse
 
-if TYPE_CHECKING:
-    from graphnet.graph.graph import Graph
-
 MAX_INDEX_ROW = 2**22  # numbers in a row of such an input, since each gets a bound of its own
 
 
-def index_bounds(graph: Graph, traced: Trace) -> dict[str, NDArray[np.float64]]:
+def index_bounds(graph: Topology, traced: Trace) -> dict[str, NDArray[np.float64]]:
     bounds: dict[Tensor, NDArray[np.float64]] = {}
     for indices, size in (pair for ctx in traced.contexts.values() for pair in ctx.index_limits):
         x, views = _behind_views(indices)

@@ -1,23 +1,19 @@
 """Each array's starting values and fixed mask."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from graphnet.errors import PluginError, SpecError
 from graphnet.graph.sharing import ArrayTable, no_such_array
+from graphnet.graph.topology import Topology
 from graphnet.ir import describe
 from graphnet.plugin import Declaration, Initializer, Op, blamed_on
 from graphnet.spec import Node, Problem
 from graphnet.spec.arrays import is_by_array, read_init, read_mask
-
-if TYPE_CHECKING:
-    from graphnet.graph.graph import Graph
 
 # An activation behind one of these still decides how the layer before it starts.
 _LOOKED_THROUGH = frozenset({"add", "avg_pool", "batch_norm", "dropout", "layer_norm", "max_pool"})
@@ -37,7 +33,7 @@ def initial_array(declaration: Declaration, seed: int) -> NDArray[np.float64]:
     return values
 
 
-def resolve_arrays(graph: Graph, table: ArrayTable) -> dict[str, Declaration]:
+def resolve_arrays(graph: Topology, table: ArrayTable) -> dict[str, Declaration]:
     """Every array with its init: the spec's, or the op's, or the one that suits."""
     suited = _suited_inits(graph)
     arrays = {}
@@ -52,7 +48,7 @@ def resolve_arrays(graph: Graph, table: ArrayTable) -> dict[str, Declaration]:
     return arrays
 
 
-def resolve_masks(graph: Graph, table: ArrayTable) -> dict[str, NDArray[np.bool_]]:
+def resolve_masks(graph: Topology, table: ArrayTable) -> dict[str, NDArray[np.bool_]]:
     return {
         f"{node.name}.{name}": read_mask(mask)
         for node in graph.nodes
@@ -60,7 +56,7 @@ def resolve_masks(graph: Graph, table: ArrayTable) -> dict[str, NDArray[np.bool_
     }
 
 
-def setting_problems(graph: Graph, node: Node, table: ArrayTable) -> Iterator[Problem]:
+def setting_problems(graph: Topology, node: Node, table: ArrayTable) -> Iterator[Problem]:
     """An `init` or `mask` that does not fit the node's arrays."""
     declared = table.declared[node.name]
     for key, setting in (("init", node.init), ("mask", node.mask)):
@@ -107,7 +103,7 @@ def by_array(setting: Any, declared: dict[str, Declaration]) -> dict[str, Any]:
     return {} if setting is None else dict.fromkeys(first, setting)
 
 
-def _suited_inits(graph: Graph) -> dict[str, str]:
+def _suited_inits(graph: Topology) -> dict[str, str]:
     """For each node, the initializer that the activation after it asks for."""
     suited: dict[str, str] = {}
     for node in reversed(graph.nodes):

@@ -1,19 +1,15 @@
 """What each loss reads, and what the data must supply for it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from graphnet.errors import PluginError, SpecError
+from graphnet.graph.topology import Topology
 from graphnet.graph.tracing import Trace
 from graphnet.ir import Dims, Tensor, apply, describe
 from graphnet.plugin import Loss, blamed_on, registered
 from graphnet.spec import LossSpec, Node, Problem
 from graphnet.spec.wording import sentence
-
-if TYPE_CHECKING:
-    from graphnet.graph.graph import Graph
 
 RESHAPING = ("identity", "linear", "reshape", "flatten")
 _MOVING = (*RESHAPING, "concat", "slice", "transpose", "dropout")
@@ -27,7 +23,7 @@ class Target(NamedTuple):
     task: str  # see `Loss.task`
 
 
-def loss_operand(graph: Graph, trace: Trace, loss: LossSpec) -> Tensor:
+def loss_operand(graph: Topology, trace: Trace, loss: LossSpec) -> Tensor:
     """The loss's input, or the logits behind it if the loss applies that activation itself."""
     value, node = trace.values[loss.input], maker_of(graph, loss.input)
     if last_op(node) not in loss.plugin.takes_logits_of:
@@ -36,7 +32,7 @@ def loss_operand(graph: Graph, trace: Trace, loss: LossSpec) -> Tensor:
     return logits.with_dims(value.dims)
 
 
-def maker_of(graph: Graph, name: str) -> Node:
+def maker_of(graph: Topology, name: str) -> Node:
     """The node that computed a value, behind any that only reshape it."""
     node = graph[name]
     while node.op in RESHAPING and not node.activation and node.inputs[0] not in graph.inputs:
@@ -49,21 +45,16 @@ def last_op(node: Node) -> str:
     return (node.activation_plugin or node.plugin).registered_as
 
 
-def takes_target_from_graph(graph: Graph, loss: LossSpec) -> bool:
-    """Whether the target is another value of the graph, as in an autoencoder, and not in `y`."""
-    return loss.target in graph and loss.target not in graph.lineage(loss.input)
-
-
-def data_targets(graph: Graph, trace: Trace) -> dict[str, Target]:
+def data_targets(graph: Topology, trace: Trace) -> dict[str, Target]:
     targets: dict[str, Target] = {}
     for loss in graph.losses:
-        if not takes_target_from_graph(graph, loss):
+        if not graph.takes_target_from_graph(loss):
             dims = trace.values[loss.input].dims
             targets.setdefault(loss.target, Target(loss.input, dims, loss.plugin.task))
     return targets
 
 
-def loss_problems(graph: Graph, trace: Trace) -> Iterator[Problem]:
+def loss_problems(graph: Topology, trace: Trace) -> Iterator[Problem]:
     targets = data_targets(graph, trace)
     for place, loss in enumerate(graph.losses):
         if message := _target_fault(graph, trace, loss, targets):
@@ -73,10 +64,10 @@ def loss_problems(graph: Graph, trace: Trace) -> Iterator[Problem]:
 
 
 def _target_fault(
-    graph: Graph, trace: Trace, loss: LossSpec, targets: dict[str, Target]
+    graph: Topology, trace: Trace, loss: LossSpec, targets: dict[str, Target]
 ) -> str | None:
     dims = trace.values[loss.input].dims
-    if takes_target_from_graph(graph, loss):
+    if graph.takes_target_from_graph(loss):
         if loss.target in targets:
             return f"{loss.target!r} is a node and also a key of y. Give that key another name."
         if (found := trace.values[loss.target].dims) != dims:
@@ -90,7 +81,7 @@ def _target_fault(
     return None
 
 
-def _input_fault(graph: Graph, trace: Trace, loss: LossSpec) -> str | None:
+def _input_fault(graph: Topology, trace: Trace, loss: LossSpec) -> str | None:
     node, maker = graph[loss.input], maker_of(graph, loss.input)
     plugin, last, operand = loss.plugin, last_op(maker), loss_operand(graph, trace, loss)
     if plugin.task == "classes" and operand.dims[-1:] in ((), (1,)):
@@ -120,7 +111,7 @@ def _input_fault(graph: Graph, trace: Trace, loss: LossSpec) -> str | None:
     return None
 
 
-def _ops_behind(graph: Graph, node: Node) -> Iterator[str]:
+def _ops_behind(graph: Topology, node: Node) -> Iterator[str]:
     """Those that computed the node's values, where the nodes since then have only moved them."""
     reached = {node.name}
     for each in reversed(graph.nodes):

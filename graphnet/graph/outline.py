@@ -1,8 +1,7 @@
 """What can be said of a spec's lists of nodes before any block is expanded."""
 
 from collections.abc import Collection, Iterator, Sequence
-
-import networkx as nx
+from graphlib import CycleError, TopologicalSorter
 
 from graphnet.errors import suggest
 from graphnet.spec import InvalidSpec, Node, Problem, Spec
@@ -20,14 +19,8 @@ def list_problems(spec: Spec) -> Iterator[Problem]:
 
 def least_sizes(spec: Spec) -> dict[str, int]:
     """The fewest nodes that one repeat of each block can have. Refuses endless nesting."""
-    uses: nx.DiGraph[str] = nx.DiGraph()
-    uses.add_nodes_from(spec.blocks)
-    for name, block in spec.blocks.items():
-        uses.add_edges_from((name, node.block) for node in block.nodes if node.block)
-    if problem := _nesting_problem(uses):
-        raise InvalidSpec([problem], spec.file)
     sizes: dict[str, int] = {}
-    for name in reversed(list(nx.topological_sort(uses))):
+    for name in _innermost_first(spec):
         sizes[name] = sum(
             sizes.get(node.block, 1) * (node.repeat if isinstance(node.repeat, int) else 1)
             for node in spec.blocks[name].nodes
@@ -61,12 +54,23 @@ def _name_problems(nodes: Sequence[Node], inputs: Collection[str], spec: Spec) -
                 yield Problem((position, "inputs", place), message, node.name)
 
 
-def _nesting_problem(uses: "nx.DiGraph[str]") -> Problem | None:
-    if not nx.is_directed_acyclic_graph(uses):
-        loop = [edge[0] for edge in nx.find_cycle(uses)]
-        route = " -> ".join([*loop, loop[0]])
-        return Problem(("blocks", loop[0]), f"the block contains itself: {route}. Use 'repeat'.")
-    if len(deepest := nx.dag_longest_path(uses)) > MAX_NESTING:
-        message = f"blocks are nested {len(deepest)} deep here, and the limit is {MAX_NESTING}."
-        return Problem(("blocks", deepest[0]), message)
-    return None
+def _innermost_first(spec: Spec) -> list[str]:
+    """The blocks, each after those that it contains."""
+    uses = {
+        name: [node.block for node in block.nodes if node.block in spec.blocks]
+        for name, block in spec.blocks.items()
+    }
+    try:
+        order = list(TopologicalSorter(uses).static_order())
+    except CycleError as error:
+        loop = error.args[1][::-1]
+        message = f"the block contains itself: {' -> '.join(loop)}. Use 'repeat'."
+        raise InvalidSpec([Problem(("blocks", loop[0]), message)], spec.file) from None
+    depths: dict[str, int] = {}
+    for name in order:
+        depths[name] = 1 + max((depths[inner] for inner in uses[name]), default=0)
+    if (depth := max(depths.values(), default=0)) > MAX_NESTING:
+        message = f"blocks are nested {depth} deep here, and the limit is {MAX_NESTING}."
+        outermost = max(depths, key=depths.__getitem__)
+        raise InvalidSpec([Problem(("blocks", outermost), message)], spec.file)
+    return order

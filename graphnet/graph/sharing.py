@@ -1,20 +1,16 @@
 """The arrays that nodes declare while they are traced, and who shares whose."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from math import prod
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from graphnet.errors import PluginError, ShapeError, SpecError, suggest
+from graphnet.graph.topology import Topology
 from graphnet.ir import Dims, Tensor, apply, describe
 from graphnet.plugin import Declaration
 from graphnet.spec import Node, Problem
-
-if TYPE_CHECKING:
-    from graphnet.graph.graph import Graph
 
 MAX_ELEMENTS = 2**31 - 1  # of an array, or of one row of a value
 MAX_AXES = 16  # A window has twice as many, and NumPy allows 64.
@@ -35,7 +31,7 @@ class Source(NamedTuple):
 class ArrayTable:
     """A node may be traced before the owner of its arrays, so `problems` comes last."""
 
-    def __init__(self, graph: Graph):
+    def __init__(self, graph: Topology):
         self.tensors: dict[str, Tensor] = {}  # by full name
         self.declared: defaultdict[str, dict[str, Declaration]] = defaultdict(dict)  # by node
         self._graph = graph

@@ -1,24 +1,19 @@
 """Runs each op's `forward` on symbolic tensors. Shapes, arrays and programs all come from this."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import reduce
 from operator import add
-from typing import TYPE_CHECKING
 
 from graphnet.errors import PluginError, SpecError
 from graphnet.graph.sharing import ArrayTable, check_size
+from graphnet.graph.topology import Topology
 from graphnet.ir import ROWS, Tensor, apply, attributed_to, describe
 from graphnet.math import broadcast_to
 from graphnet.plugin import Context, Op, blamed_on
 from graphnet.spec import Input, Node, Problem
 from graphnet.spec.problems import refuse
 from graphnet.spec.wording import sentence
-
-if TYPE_CHECKING:
-    from graphnet.graph.graph import Graph
 
 
 @dataclass
@@ -36,7 +31,7 @@ class Trace:
         return self.table.tensors
 
 
-def trace(graph: Graph, training: bool) -> Trace:
+def trace(graph: Topology, training: bool) -> Trace:
     traced = Trace(ArrayTable(graph))
     problems: list[Problem] = []
     for name in [*graph.inputs, *(node.name for node in graph.nodes)]:
@@ -74,7 +69,7 @@ def scaled_input(name: str, spec: Input) -> Tensor:
     return x if spec.std is None else x / spec.std
 
 
-def trace_node(graph: Graph, node: Node, traced: Trace, training: bool) -> None:
+def trace_node(graph: Topology, node: Node, traced: Trace, training: bool) -> None:
     is_frozen = node.frozen or (isinstance(node.share, str) and graph[node.share].frozen)
     ctx = Context(node.name, training and not is_frozen, traced.table.declare)
     value = forward(node.plugin, ctx, *(traced.values[name] for name in node.inputs))
@@ -86,7 +81,7 @@ def trace_node(graph: Graph, node: Node, traced: Trace, training: bool) -> None:
     traced.contexts[node.name] = ctx
 
 
-def _updates(graph: Graph, traced: Trace) -> dict[str, Tensor]:
+def _updates(graph: Topology, traced: Trace) -> dict[str, Tensor]:
     """State that several nodes share takes the mean of what each would store."""
     wishes: defaultdict[str, list[Tensor]] = defaultdict(list)
     for ctx in traced.contexts.values():
@@ -101,7 +96,7 @@ def _mean(values: list[Tensor]) -> Tensor:
         return reduce(add, values) / len(values) if len(values) > 1 else values[0]
 
 
-def _with_operands(message: str, graph: Graph, name: str, traced: Trace) -> str:
+def _with_operands(message: str, graph: Topology, name: str, traced: Trace) -> str:
     sources = () if name in graph.inputs else dict.fromkeys(graph[name].inputs)
     read = " and ".join(f"{each!r} {describe(traced.values[each].shape)}" for each in sources)
     return f"{sentence(message)} It reads {read}." if read else sentence(message)

@@ -1,25 +1,15 @@
-"""Checks that the nodes form one acyclic graph that ends in outputs and losses."""
-
-from __future__ import annotations
+"""Finds a graph's outputs and losses, and checks that every node leads to one."""
 
 from collections.abc import Callable, Iterator
-from itertools import chain
-from typing import TYPE_CHECKING
-
-import networkx as nx
 
 from graphnet.errors import suggest
-from graphnet.graph.outline import unknown_input
-from graphnet.graph.signatures import input_counts
-from graphnet.spec import LossSpec, Node, Problem, Spec
+from graphnet.graph.topology import Topology
+from graphnet.spec import LossSpec, Problem, Spec
 from graphnet.spec.problems import refuse
-
-if TYPE_CHECKING:
-    from graphnet.graph.graph import Graph
 
 
 def find_ends(
-    graph: Graph, spec: Spec, final_name: Callable[[str], str]
+    graph: Topology, spec: Spec, final_name: Callable[[str], str]
 ) -> tuple[list[str], list[LossSpec]]:
     """The outputs, and the losses with `input` and `target` filled in."""
     losses = [
@@ -32,16 +22,12 @@ def find_ends(
     return outputs, [loss.replace(target=loss.target or loss.input) for loss in losses]
 
 
-def check_links(graph: Graph, wires: nx.DiGraph[str], nodes: list[Node]) -> None:
-    refuse(chain(_link_problems(graph, nodes), _cycle_problems(graph, wires)), graph.file)
-
-
-def check_ends(graph: Graph) -> None:
+def check_ends(graph: Topology) -> None:
     refuse(_end_problems(graph), graph.file)
     refuse(_unused_problems(graph), graph.file)
 
 
-def _unread_nodes(graph: Graph, losses: list[LossSpec]) -> list[str]:
+def _unread_nodes(graph: Topology, losses: list[LossSpec]) -> list[str]:
     """Of several, each must have a loss: otherwise one is likely to be a slip."""
     unread = [node.name for node in graph.nodes if not graph.readers(node.name)]
     targets = {loss.target for loss in losses if loss.target != loss.input}
@@ -55,37 +41,7 @@ def _unread_nodes(graph: Graph, losses: list[LossSpec]) -> list[str]:
     return unread
 
 
-def _link_problems(graph: Graph, nodes: list[Node]) -> Iterator[Problem]:
-    """What each node asks of other nodes, and they do not offer."""
-    names = [*graph.inputs, *(node.name for node in nodes)]
-    for node in nodes:
-        for place, name in enumerate(node.inputs):
-            if name not in graph:
-                yield graph.problem(node.name, unknown_input(name, names), "inputs", place)
-        if not (counts := input_counts(node.plugin)).allows(len(node.inputs)):
-            gets = f"gets {len(node.inputs)}: {list(node.inputs)}"
-            message = f"{node.op!r} takes {counts}, but {gets}. Name them in 'inputs'."
-            yield graph.problem(node.name, message)
-        if (op := node.activation_plugin) and not input_counts(op).allows(1):
-            message = f"{op.registered_as!r} takes {input_counts(op)}, so it is no activation."
-            yield graph.problem(node.name, message, "activation")
-        for owner in _owners(node):
-            if owner not in graph or owner in graph.inputs:
-                advice = suggest(owner, names[len(graph.inputs) :])
-                yield graph.problem(node.name, f"there is no node {owner!r}. {advice}", "share")
-
-
-def _cycle_problems(graph: Graph, wires: nx.DiGraph[str]) -> Iterator[Problem]:
-    for knot in nx.strongly_connected_components(wires):
-        start = min(knot)
-        if len(knot) > 1 or wires.has_edge(start, start):
-            loop = [edge[0] for edge in nx.find_cycle(wires.subgraph(knot), start)]
-            route = " -> ".join([*loop[:8], *["..."] * (len(loop) > 8), loop[0]])
-            advice = "A node without 'inputs' reads the one before it; to recur, repeat a block."
-            yield graph.problem(loop[0], f"its value depends on itself: {route}. {advice}")
-
-
-def _end_problems(graph: Graph) -> Iterator[Problem]:
+def _end_problems(graph: Topology) -> Iterator[Problem]:
     """Outputs and losses that do not name a node."""
     names = {node.name for node in graph.nodes}
     for place, name in enumerate(graph.outputs):
@@ -102,7 +58,7 @@ def _end_problems(graph: Graph) -> Iterator[Problem]:
             yield graph.loss_problem(place, message, "input")
 
 
-def _unused_problems(graph: Graph) -> Iterator[Problem]:
+def _unused_problems(graph: Topology) -> Iterator[Problem]:
     """The ends of the branches that lead nowhere."""
     targets = {loss.target for loss in graph.losses}
     for name in [*graph.inputs, *(node.name for node in graph.nodes)]:
@@ -110,9 +66,3 @@ def _unused_problems(graph: Graph) -> Iterator[Problem]:
             advice = "Remove it, or name it in a node's 'inputs'"
             advice += "." if name in graph.inputs else " or in 'outputs'."
             yield graph.problem(name, f"it reaches no output or loss. {advice}")
-
-
-def _owners(node: Node) -> list[str]:
-    if isinstance(node.share, dict):
-        return [name.rpartition(".")[0] for key, name in node.share.items() if key != "transpose"]
-    return [node.share] if isinstance(node.share, str) else []

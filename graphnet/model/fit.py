@@ -17,7 +17,6 @@ from graphnet.model.examples import Examples, gather_examples, narrowed_for
 from graphnet.model.inspection import health
 from graphnet.model.passes import pending, run_pending
 from graphnet.state.model_state import ModelState
-from graphnet.state.programs import require_loss
 from graphnet.state.train_state import NEVER, run_length
 from graphnet.train import stopping
 from graphnet.train.batches import Batches
@@ -77,7 +76,7 @@ class Fit:
 
     def _check_options(self, validation: object) -> None:
         core = self.model._state
-        require_loss(core.graph)
+        core.graph.require_loss()
         _check_count("epochs", self.epochs, 0)
         _check_count("steps", self.steps, 0)
         _check_count("batch_size", self.batch_size, 1)

@@ -31,7 +31,6 @@ from graphnet.state.dummy_batch import main_program, random_batch
 from graphnet.state.fast_path import FastPath
 from graphnet.state.model_state import ModelState
 from graphnet.state.parameters import ReadOnlyWeights, Values
-from graphnet.state.programs import require_loss
 from graphnet.state.report import Report
 from graphnet.train import steps
 from graphnet.train.history import History
@@ -342,7 +341,7 @@ class Model:
         return preview(self.layers, self.masks)
 
     def _examples(self, x: object, y: object, row_weights: object, part: Part = "train") -> Dataset:
-        require_loss(self._state.graph)
+        self._state.graph.require_loss()
         return self._state.intake.examples(x, y, row_weights, part=part)
 
 

@@ -1,9 +1,9 @@
 """Finds plugins by name: those registered by decorator, and those of installed packages."""
 
-import runpy
 from collections import defaultdict
 from collections.abc import Callable
 from functools import cache
+from importlib import import_module
 from pathlib import Path
 from typing import TypeVar, cast
 
@@ -11,6 +11,15 @@ from graphnet.errors import PluginError, SpecError, blamed_on, suggest
 from graphnet.plugin.base import Plugin
 
 P = TypeVar("P", bound=Plugin)
+
+# By kind, the package that registers the built-ins. It is imported when that kind is first needed.
+_BUILT_IN = {
+    "op": "graphnet.ops",
+    "loss": "graphnet.ops",
+    "initializer": "graphnet.ops",
+    "optimizer": "graphnet.optimizers",
+    "preview": "graphnet.render",
+}
 
 _plugins: defaultdict[str, dict[str, type[Plugin]]] = defaultdict(dict)
 
@@ -33,12 +42,13 @@ def register(name: str) -> Callable[[type[P]], type[P]]:
 def registered(kind: type[P]) -> dict[str, type[P]]:
     """All plugins of a kind, such as `Op`, by name."""
     _load_installed()
-    return cast(dict[str, type[P]], dict(sorted(_plugins[kind.kind].items())))
+    return cast(dict[str, type[P]], dict(sorted(_of_kind(kind.kind).items())))
 
 
 def lookup(kind: type[P], name: str) -> type[P]:
-    failures = _load_installed()
-    known = _plugins[kind.kind]
+    known = _of_kind(kind.kind)
+    # Finding the installed packages takes longer than a small model needs to load.
+    failures = [] if name in known else _load_installed()
     if name not in known:
         raise SpecError(
             " ".join([f"unknown {kind.kind} {name!r}.", suggest(name, known), *failures])
@@ -48,8 +58,16 @@ def lookup(kind: type[P], name: str) -> type[P]:
 
 def load_file(path: str | Path) -> None:
     """Runs a Python file for the plugins that it registers."""
+    import runpy
+
     with blamed_on(f"plugin file {path}"):
         runpy.run_path(str(path), run_name=Path(path).name)
+
+
+def _of_kind(kind: str) -> dict[str, type[Plugin]]:
+    if kind in _BUILT_IN:
+        import_module(_BUILT_IN[kind])
+    return _plugins[kind]
 
 
 @cache
@@ -74,7 +92,7 @@ def _problem(plugin: type[Plugin], name: str) -> str | None:
     if clashes := sorted(plugin.reserved_keys & plugin.model_fields.keys()):
         return f"has the field {clashes[0]!r}, a key that specs use for something else"
     # The same class may come again, as when a notebook cell is rerun.
-    holder = _plugins[plugin.kind].get(name, plugin)
+    holder = _of_kind(plugin.kind).get(name, plugin)
     if _source(holder) != _source(plugin):
         return f"wants a name that {_source(holder)} already has"
     return None

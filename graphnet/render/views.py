@@ -7,12 +7,14 @@ from typing import Any, TypeAlias
 from graphnet.errors import SpecError
 from graphnet.graph import Graph, sketch
 from graphnet.ir import Array
+from graphnet.plugin import register
 from graphnet.render.diagram import Blocks, Diagram
 from graphnet.render.files import lay_out, write_dot
 from graphnet.render.saliency import saliency_looks
 from graphnet.render.schedule import schedule_dot
 from graphnet.schedule import Schedule
 from graphnet.spec import Spec
+from graphnet.spec.spec import Preview
 
 Destination: TypeAlias = str | PathLike[str] | None
 
@@ -46,6 +48,12 @@ def preview(subject: Graph | Spec, masks: Mapping[str, Array] = {}) -> str | Non
     except SpecError:
         return None
     return lay_out(diagram.to_dot(), "svg").decode() if diagram.boxes <= _MOST_BOXES else None
+
+
+@register("svg")
+class SvgPreview(Preview):
+    def of(self, spec: Spec) -> str | None:
+        return preview(spec)
 
 
 def _diagram(subject: Graph | Spec, blocks: Blocks | None, masks: Mapping[str, Array]) -> Diagram:

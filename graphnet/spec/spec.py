@@ -1,6 +1,7 @@
 """The whole of a spec."""
 
 import json
+from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PrivateAttr
 
-from graphnet.plugin import Loss, Pass
+from graphnet.plugin import Loss, Pass, Plugin, lookup
 from graphnet.spec.base import Entry, Name, Section
 from graphnet.spec.nodes import Block, Input, Node
 from graphnet.spec.problems import Problem
@@ -138,9 +139,7 @@ class Spec(Section):
         return "{\n" + ",\n".join(members) + "\n}\n"
 
     def _repr_svg_(self) -> str | None:
-        from graphnet.render import preview  # Jupyter asks the spec, and pictures lie above it.
-
-        return preview(self)
+        return lookup(Preview, "svg")().of(self)
 
     @classmethod
     def _problems(cls, keys: Mapping[str, Any], of_fields: list[Problem]) -> list[Problem]:
@@ -162,3 +161,13 @@ def _lines(value: object) -> str:
     if isinstance(value, list) and value and isinstance(value[0], dict):
         return "[\n    " + ",\n    ".join(map(_line, value)) + "\n  ]"
     return _line(value)
+
+
+class Preview(Plugin):
+    """The picture of a spec that a notebook shows. `graphnet.render` registers it."""
+
+    kind = "preview"
+
+    @abstractmethod
+    def of(self, spec: Spec) -> str | None:
+        """The picture's text, or None if there is none to show."""

@@ -138,11 +138,3 @@ def _require_exact_indices(program: Program, backend: Backend) -> None:
                     f"{x.origin!r} tells {count:,} places or classes apart, and {backend.dtype} "
                     f"counts exactly only to {most:,}. Use float64."
                 )
-
-
-def require_loss(graph: Graph) -> None:
-    if not graph.losses:
-        raise SpecError(
-            'this spec has no loss, so its model only predicts. Add one, such as "loss": '
-            '{"op": "cross_entropy"} for classes or {"op": "mse"} for numbers.'
-        )

@@ -3,18 +3,33 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import islice
-from typing import TYPE_CHECKING
+from typing import Any, Protocol, Self
 
 import numpy as np
 
 import graphnet as gn
-from graphnet_passes.obd.level import Cut
+from graphnet_passes.obd.level import Cut, Level
 from graphnet_passes.obd.removal.damage import Damage, summed
 from graphnet_passes.obd.removal.regression import measure
 from graphnet_passes.statistics import Array, Values
 
-if TYPE_CHECKING:
-    from graphnet_passes.obd.removal.removal import Removal
+
+class UnitLevel(Level, Protocol):
+    """What a ranking needs of the level of units, or of features."""
+
+    @property
+    def goal(self) -> str: ...
+
+    @property
+    def labels(self) -> dict[str, list[Any]]: ...
+
+    def unit_map(self, model: gn.Model) -> gn.UnitMap: ...
+
+    def removable(self, model: gn.Model, units: gn.UnitMap) -> Array: ...
+
+    def keeping(self, stays: Values) -> Self: ...
+
+    def encoding(self, model: gn.Model, stays: Values) -> gn.Encoding | None: ...
 
 
 class Ranking:
@@ -22,7 +37,7 @@ class Ranking:
 
     def __init__(
         self,
-        level: "Removal",
+        level: UnitLevel,
         model: gn.Model,
         saliency: Values,
         sample: gn.Dataset | None,

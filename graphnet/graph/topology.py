@@ -1,0 +1,139 @@
+"""A graph's nodes and the links between them: all that is known before it is traced."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from graphlib import CycleError
+
+from graphnet.errors import SpecError, suggest
+from graphnet.graph.outline import duplicate_name, unknown_input
+from graphnet.graph.signatures import input_counts
+from graphnet.ir.ordering import topological_order
+from graphnet.spec import LossSpec, Node, Problem, Spec
+from graphnet.spec.problems import JsonPath, refuse
+
+
+class Topology:
+    """What tracing reads. `Graph` adds what tracing finds, and the edits."""
+
+    def __init__(self, spec: Spec, nodes: Sequence[Node], places: Sequence[JsonPath]):
+        """`nodes` have their blocks expanded, and `places` say where in `spec` each was written."""
+        self.file = spec.file
+        self.inputs = dict(spec.inputs)
+        self.outputs: list[str] = []
+        self.losses: list[LossSpec] = []
+        self._source = spec
+        self._nodes: dict[str, Node] = {}
+        self._places: dict[str, JsonPath] = {name: ("inputs", name) for name in spec.inputs}
+        self._ranks = dict.fromkeys(spec.inputs, -1)  # the order of nodes that could go either way
+        self._readers: dict[str, dict[str, None]] = {}  # ordered sets, by the name that is read
+        for rank, (node, place) in enumerate(zip(nodes, places, strict=True)):
+            if node.name in self:
+                refuse([Problem((*place, "name"), duplicate_name(node.name), node.name)], self.file)
+            self._places[node.name], self._ranks[node.name] = place, rank
+            self._put(node)
+
+    def __getitem__(self, name: str) -> Node:
+        if name not in self._nodes:
+            raise SpecError(f"there is no node {name!r}. {suggest(name, self._nodes)}")
+        return self._nodes[name]
+
+    def __contains__(self, name: object) -> bool:
+        """Whether a node or an input has this name."""
+        return name in self._nodes or name in self.inputs
+
+    @cached_property
+    def nodes(self) -> list[Node]:
+        """In topological order, and otherwise as they were written."""
+        problems = list(_link_problems(self, list(self._nodes.values())))
+        sources = {
+            name: [source for source in node.inputs if source in self._nodes]
+            for name, node in self._nodes.items()
+        }
+        try:
+            names = topological_order(sources, self._ranks.__getitem__)
+        except CycleError as error:
+            problems.append(_cycle_problem(self, error.args[1][:-1]))
+        refuse(problems, self.file)
+        return [self._nodes[name] for name in names]
+
+    def lineage(self, name: str) -> Iterator[str]:
+        """`name` and, for as long as a pass inserted that, what it follows."""
+        yield name
+        while (node := self._nodes.get(name)) and node.inserted_by and node.inputs:
+            yield (name := node.inputs[0])
+
+    def readers(self, name: str) -> list[Node]:
+        """The nodes that read a node or an input."""
+        names = sorted(self._readers.get(name, ()), key=self._ranks.__getitem__)
+        return [self._nodes[each] for each in names]
+
+    def is_output(self, name: str) -> bool:
+        """Whether this node is an output, or is read by a loss."""
+        is_judged = any(name == loss.input for loss in self.losses)
+        return name in self.outputs or is_judged or (name in self._nodes and self._is_target(name))
+
+    def takes_target_from_graph(self, loss: LossSpec) -> bool:
+        """Whether the target is a value of the graph, as in an autoencoder, and not in `y`."""
+        return loss.target in self and loss.target not in self.lineage(loss.input)
+
+    def problem(self, name: str, message: str, *path: str | int) -> Problem:
+        """A problem with a node or an input, at the place where it was written."""
+        place = (*self._places.get(name, ()), *path)
+        return Problem(place, message, None if name in self.inputs else name)
+
+    def loss_problem(self, place: int, message: str, *path: str) -> Problem:
+        is_listed = isinstance(self._source.loss, tuple)
+        return Problem(("loss", *[place] * is_listed, *path), message)
+
+    def _is_target(self, name: str) -> bool:
+        return any(self.takes_target_from_graph(x) for x in self.losses if x.target == name)
+
+    def _put(self, node: Node) -> None:
+        if old := self._nodes.get(node.name):
+            self._unlink(old)
+        for source in node.inputs:
+            self._readers.setdefault(source, {})[node.name] = None
+        self._nodes[node.name] = node
+        self._forget()
+
+    def _unlink(self, node: Node) -> None:
+        for source in set(node.inputs):
+            del self._readers[source][node.name]
+
+    def _forget(self) -> None:
+        """Drops what was worked out from the nodes."""
+        vars(self).pop("nodes", None)
+
+
+def _link_problems(graph: Topology, nodes: list[Node]) -> Iterator[Problem]:
+    """What each node asks of other nodes, and they do not offer."""
+    names = [*graph.inputs, *(node.name for node in nodes)]
+    for node in nodes:
+        for place, name in enumerate(node.inputs):
+            if name not in graph:
+                yield graph.problem(node.name, unknown_input(name, names), "inputs", place)
+        if not (counts := input_counts(node.plugin)).allows(len(node.inputs)):
+            gets = f"gets {len(node.inputs)}: {list(node.inputs)}"
+            message = f"{node.op!r} takes {counts}, but {gets}. Name them in 'inputs'."
+            yield graph.problem(node.name, message)
+        if (op := node.activation_plugin) and not input_counts(op).allows(1):
+            message = f"{op.registered_as!r} takes {input_counts(op)}, so it is no activation."
+            yield graph.problem(node.name, message, "activation")
+        for owner in _owners(node):
+            if owner not in graph or owner in graph.inputs:
+                advice = suggest(owner, names[len(graph.inputs) :])
+                yield graph.problem(node.name, f"there is no node {owner!r}. {advice}", "share")
+
+
+def _cycle_problem(graph: Topology, cycle: list[str]) -> Problem:
+    start = cycle.index(min(cycle))
+    loop = cycle[start:] + cycle[:start]
+    route = " -> ".join([*loop[:8], *["..."] * (len(loop) > 8), loop[0]])
+    advice = "A node without 'inputs' reads the one before it; to recur, repeat a block."
+    return graph.problem(loop[0], f"its value depends on itself: {route}. {advice}")
+
+
+def _owners(node: Node) -> list[str]:
+    if isinstance(node.share, dict):
+        return [name.rpartition(".")[0] for key, name in node.share.items() if key != "transpose"]
+    return [node.share] if isinstance(node.share, str) else []
