@@ -47,6 +47,7 @@ from .plugin import (
 )
 from .spec import (
     Block as Block,
+    Builder as Builder,
     DataSpec as DataSpec,
     EarlyStopping as EarlyStopping,
     Input as Input,
@@ -61,3 +62,4 @@ from .spec import (
     Train as Train,
     load_spec as load_spec,
 )
+from .templates import template as template

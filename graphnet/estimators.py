@@ -1,6 +1,5 @@
 """graphnet as scikit-learn estimators. Needs the extra `sklearn`."""
 
-import json
 from collections.abc import Sequence
 from numbers import Integral
 from typing import Any, Self
@@ -97,7 +96,7 @@ class _GraphNet(BaseEstimator):  # type: ignore[misc]
         return validate_data(self, X, reset=reset, dtype=[np.float64, np.float32])
 
     def _spec(self) -> Spec:
-        spec = load_spec(json.loads(template("tabular")) if self.spec is None else self.spec)
+        spec = template("tabular") if self.spec is None else load_spec(self.spec)
         if self.hidden_layer_sizes is not None:
             if self.spec is not None:
                 raise ValueError("hidden_layer_sizes is for the default network, not for a spec.")

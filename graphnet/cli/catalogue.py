@@ -10,7 +10,7 @@ from graphnet.cli.options import Json, Plugins
 from graphnet.plugin import Plugin, registered
 from graphnet.plugin.kinds import KINDS
 from graphnet.spec import json_schema
-from graphnet.templates import TEMPLATES, template
+from graphnet.templates import TEMPLATES, template_text
 
 
 def new(
@@ -21,7 +21,7 @@ def new(
 ) -> None:
     """Print a spec to start from, which trains without editing."""
     if name:
-        typer.echo(template(name), nl=False)
+        typer.echo(template_text(name), nl=False)
     elif json:
         show_json(TEMPLATES)
     else:

@@ -1,8 +1,10 @@
 """The specs that `graphnet new` prints. Each takes its sizes from the data."""
 
+import json
 from importlib.resources import files
 
 from graphnet.errors import SpecError, suggest
+from graphnet.spec import Spec, load_spec
 
 TEMPLATES = {
     "tabular": "a small network for any table, for classes or numbers",
@@ -12,8 +14,13 @@ TEMPLATES = {
 }
 
 
-def template(name: str) -> str:
-    """As JSON text."""
+def template(name: str) -> Spec:
+    """The spec of the template `name`. Give `gn.compile` the data with it, to fill in its sizes."""
+    return load_spec(json.loads(template_text(name)))
+
+
+def template_text(name: str) -> str:
+    """The template as JSON, laid out for editing."""
     if name not in TEMPLATES:
         raise SpecError(f"there is no template {name!r}. {suggest(name, TEMPLATES)}")
     return files(__name__).joinpath(f"{name}.json").read_text(encoding="utf-8")

@@ -1,5 +1,4 @@
 import gzip
-import json
 
 import numpy as np
 import pandas as pd
@@ -9,7 +8,6 @@ from PIL import Image
 
 import graphnet as gn
 from graphnet.data import storage
-from graphnet.templates import template
 from tests.data.helpers import auto_model, encoded, intake_for
 
 ROWS = 30
@@ -118,6 +116,6 @@ def test_a_folder_of_images_has_a_subfolder_for_each_class(tmp_path):
 def test_the_wrong_template_names_the_right_one():
     table, images = {"a": ["x", "y"], "y": [0, 1]}, (np.zeros((2, 4, 4, 1)), np.arange(2))
     with pytest.raises(gn.DataError, match="graphnet new tabular"):
-        gn.compile(json.loads(template("images")), data=table, target="y", jit=False)
+        gn.compile(gn.template("images"), data=table, target="y", jit=False)
     with pytest.raises(gn.DataError, match="graphnet new images"):
-        gn.compile(json.loads(template("tabular")), data=images, jit=False).fit(*images)
+        gn.compile(gn.template("tabular"), data=images, jit=False).fit(*images)

@@ -1,16 +1,13 @@
 """What the unedited templates for tables must get right."""
 
-import json
-
 import numpy as np
 import pandas as pd
 
 import graphnet as gn
-from graphnet.templates import template
 
 
 def trained(frame):
-    model = gn.compile(json.loads(template("tabular")), data=frame, target="y", threads=1)
+    model = gn.compile(gn.template("tabular"), data=frame, target="y", threads=1)
     model.fit(frame, "y")
     return model
 
