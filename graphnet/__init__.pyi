@@ -31,7 +31,10 @@ from .model import (
     render as render,
 )
 from .plugin import (
+    Annotation as Annotation,
     ArrayOp as ArrayOp,
+    Chart as Chart,
+    Command as Command,
     Context as Context,
     Count as Count,
     Criterion as Criterion,
@@ -39,11 +42,14 @@ from .plugin import (
     Loss as Loss,
     Op as Op,
     Optimizer as Optimizer,
+    Overlay as Overlay,
     Pass as Pass,
     UpdateContext as UpdateContext,
+    View as View,
     blamed_on as blamed_on,
     lookup as lookup,
     register as register,
+    registered as registered,
 )
 from .spec import (
     Block as Block,

@@ -10,10 +10,12 @@ import numpy as np
 from graphnet.cli.display import metric_cells
 from graphnet.cli.holdout import Holdout
 from graphnet.data import Dataset
-from graphnet.model import History, Model, Report
+from graphnet.model import History, Model
 from graphnet.model.fit import Callback
 from graphnet.model.inspection import health
-from graphnet.render import answers, charts, curves, draw_saliency, preview
+from graphnet.model.pictures import chart_figure, render, views_of
+from graphnet.plugin import Chart, Overlay
+from graphnet.render import evaluation, learning_curves, preview
 from graphnet.render.figures import figure_svg
 from graphnet.render.files import lay_out, write_picture
 from graphnet.render.page import Section, Table, page
@@ -39,7 +41,9 @@ def write_page(path: Path, title: str, model: Model, history: History, parts: Ho
     metrics = model.evaluate(parts.judged)
     if not model.backend.ranks.is_first:
         return
-    figures = dict(zip(map(curves.metric_title, metrics), metric_cells(metrics), strict=True))
+    figures = dict(
+        zip(map(learning_curves.metric_title, metrics), metric_cells(metrics), strict=True)
+    )
     figures["parameters"] = f"{model.costs.parameters:,}"
     sections = [
         *_training(history),
@@ -66,7 +70,7 @@ def _lead(model: Model, history: History, parts: Holdout) -> str:
 def _training(history: History) -> Iterator[Section]:
     if history.loss:
         text = "The training loss is each epoch's mean, with dropout and penalties."
-        picture = figure_svg(curves.curves(history.series))
+        picture = figure_svg(learning_curves.curves(history.series))
         yield Section("Training", text, pictures=[picture], folded=[("Every epoch", str(history))])
 
 
@@ -89,12 +93,12 @@ def _answers(core: ModelState, head: Head, parts: Holdout) -> Section:
             truth = truth.argmax(axis=-1)
         numbers = truth.astype(np.int64).ravel(), head.class_numbers(found).ravel()
         labels = ["no", "yes"] if head.is_multi_label else inference.classes_of(core, head)
-        picture = figure_svg(answers.confusion(*numbers, labels))
+        picture = figure_svg(evaluation.confusion(*numbers, labels))
         return Section(f"Confusion matrix{suffix}", text, pictures=[picture])
     if encoding:
         truth, found = (encoding.in_units(head.target, values) for values in (truth, found))
     name = encoding.target if encoding and encoding.target else head.target
-    picture = figure_svg(answers.residuals(truth.ravel(), found.ravel(), name))
+    picture = figure_svg(evaluation.residuals(truth.ravel(), found.ravel(), name))
     return Section(f"Residuals{suffix}", text, pictures=[picture])
 
 
@@ -102,7 +106,7 @@ def _gradients(history: History) -> Section:
     norms = history.gradient_norms
     text = "Each layer's gradient before clipping, on the same training rows each time. "
     verdict = "No dead ReLUs, saturated sigmoids or vanishing gradients were found."
-    pictures = [figure_svg(curves.gradient_norms(norms))] if any(norms.values()) else []
+    pictures = [figure_svg(learning_curves.gradient_norms(norms))] if any(norms.values()) else []
     text = text * bool(pictures) + verdict * (not history.findings)
     return Section("Gradient norms", text, history.findings, pictures)
 
@@ -110,38 +114,29 @@ def _gradients(history: History) -> Section:
 def _pass_report(model: Model) -> Iterator[Section]:
     if (report := model.report) is None:
         return
-    if "saliency" not in report.details:
-        yield Section(report.title, tables=[_table(report.rows)], folded=[("All", str(report))])
-        return
-    found = report.model_dump()
-    figures = [charts.sparsity([found], "")]
-    if "ranking" in report.summary:
-        figures.append(charts.features(found, ""))
+    charts = [chart for chart in views_of(Chart).values() if chart.accepts(model)]
+    records = [value for value in report.summary.values() if _is_short_table(value)]
     yield Section(
-        f"Pruning: {report.title}",
-        _pruning_sentence(report),
-        pictures=list(map(figure_svg, figures)),
-        tables=[_table(report.summary["costs"]), _table(report.summary["layers"])],
-        folded=[("Every round", str(report))],
+        report.title,
+        " ".join(chart.caption(model) for chart in charts),
+        pictures=[figure_svg(chart_figure(chart, [model])) for chart in charts],
+        tables=list(map(_table, records or filter(None, [report.rows]))),
+        folded=[("The whole report", str(report))],
     )
 
 
-def _pruning_sentence(report: Report) -> str:
-    goal, asked, reached = (cell_text(report.summary[key]) for key in ("goal", "asked", "reached"))
-    level, rounds = report.summary["level"], counted(len(report.rows) - 1, "round")
-    return f"Removed {level}s in {rounds}, until {goal} was {reached} ({asked} was asked for)."
+def _is_short_table(value: object) -> bool:
+    return isinstance(value, list) and set(map(type, value)) == {dict} and len(value) <= 30
 
 
 def _graph(model: Model) -> Section:
-    graph, report = model.layers, model.report
-    picture, text = preview(graph, model.masks), ""
-    pictures = [picture] if picture else []
+    picture, spec = preview(model.layers, model.masks), [("The spec", model.spec.to_json())]
     if not picture:
         text = "It is too large to show here: draw it with graphnet render."
-    elif report and "saliency" in report.details:
-        text = "On the right, the weights that pruning has left, by their saliency."
-        pictures.append(lay_out(draw_saliency(graph, report.model_dump()), "svg").decode())
-    return Section("Graph", text, pictures=pictures, folded=[("The spec", model.spec.to_json())])
+        return Section("Graph", text, folded=spec)
+    overlays = [name for name, view in views_of(Overlay).items() if view.accepts(model)]
+    annotated = (lay_out(render(model, view=name), "svg").decode() for name in overlays)
+    return Section("Graph", pictures=[picture, *annotated], folded=spec)
 
 
 def _table(records: Sequence[Mapping[str, Any]]) -> Table:

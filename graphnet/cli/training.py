@@ -34,7 +34,7 @@ from graphnet.cli.run_page import gradient_watcher, write_page
 from graphnet.errors import DataError, GraphnetError
 from graphnet.model import Checkpoints, Model, api, is_model_file, plot
 from graphnet.model.passes import EditsModel
-from graphnet.render.figures import CHART_FORMATS
+from graphnet.plugin import Chart
 from graphnet.render.files import format_of
 from graphnet.spec import DataSpec, PassSpec, Spec, load_spec
 from graphnet.text import counted
@@ -180,7 +180,7 @@ def prune(
     stem = f"{model_file.stem.removesuffix('.unpruned')}.pruned"
     [path] = model_paths(out, stem, [""], _files(model_file, data, held_out), force)
     if curves:
-        format_of(curves, CHART_FORMATS)
+        format_of(curves, Chart.formats)
         check_result_path(curves, _files(model_file, data, held_out))
 
     parts = hold_out(model, data, target, held_out)

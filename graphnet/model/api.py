@@ -1,20 +1,16 @@
 """The functions that make models, and those that take either a model or a spec."""
 
 from collections.abc import Sequence
-from typing import Literal
 
 from numpy.typing import DTypeLike
 
 from graphnet.data import Split
 from graphnet.errors import GraphnetError
-from graphnet.graph import build_graph
 from graphnet.model.inspection.comparison import Comparison, compare_backends
 from graphnet.model.inspection.profile import profile_steps
 from graphnet.model.model import Model
-from graphnet.model.pictures import pruning_report
 from graphnet.model.saving import files, saved
 from graphnet.model.saving.interchange import PerChannel, import_onnx
-from graphnet.render import Blocks, draw, draw_saliency, draw_schedule
 from graphnet.runtime import Backend, available_backends
 from graphnet.runtime.mpi import ranks_of
 from graphnet.spec import SpecLike, load_spec
@@ -85,34 +81,6 @@ def from_onnx(
     """
     scaling = {"divide": divide, "mean": mean, "std": std}
     return Model(import_onnx(path, scaling, loss, Backend(backend, jit, dtype, threads)))
-
-
-def render(
-    subject: Model | SpecLike,
-    path: files.PathName | None = None,
-    view: Literal["graph", "schedule", "saliency"] = "graph",
-    blocks: Blocks | None = None,
-) -> str:
-    """Draws a network as SVG, PNG, PDF or DOT, by the suffix. Returns the DOT text.
-
-    Left out, `blocks` are open in a small graph and folded in a large one.
-    """
-    if blocks not in (None, "folded", "open"):
-        raise GraphnetError(f'blocks are "folded" or "open", not {blocks!r}.')
-    if blocks and view != "graph":
-        raise GraphnetError('only the view "graph" can fold or open blocks.')
-    match view:
-        case "graph" if isinstance(subject, Model):
-            return draw(subject.layers, path, blocks, subject.masks)
-        case "graph" if not isinstance(subject, Model):
-            return draw(load_spec(subject), path, blocks)
-        case "schedule":
-            model = subject if isinstance(subject, Model) else compile(subject)
-            return draw_schedule(model.layers, model.schedule, path)
-        case "saliency":
-            graph = subject.layers if isinstance(subject, Model) else build_graph(subject)
-            return draw_saliency(graph, pruning_report(subject), path)
-    raise GraphnetError(f'there is no view {view!r}, only "graph", "schedule" and "saliency".')
 
 
 def compare(

@@ -6,9 +6,13 @@ from graphnet.plugin.base import Count, Options, Plugin
 from graphnet.plugin.context import Context, Declaration, Init, UpdateContext
 from graphnet.plugin.kinds import Criterion, Initializer, Loss, Op, Optimizer, Pass
 from graphnet.plugin.registry import load_file, lookup, register, registered
+from graphnet.plugin.user_interface import Annotation, Chart, Command, Overlay, View
 
 __all__ = [
+    "Annotation",
     "ArrayOp",
+    "Chart",
+    "Command",
     "Context",
     "Count",
     "Criterion",
@@ -19,9 +23,11 @@ __all__ = [
     "Op",
     "Optimizer",
     "Options",
+    "Overlay",
     "Pass",
     "Plugin",
     "UpdateContext",
+    "View",
     "blamed_on",
     "load_file",
     "lookup",

@@ -1,4 +1,4 @@
-"""The six kinds of plugin."""
+"""The kinds of plugin that a spec can name."""
 
 from abc import abstractmethod
 from collections.abc import Callable
@@ -98,6 +98,7 @@ class Pass(Plugin):
     reserved_keys = frozenset({"pass"})
     stages: ClassVar = ("edit_graph", "edit_gradients", "prepare_model", "edit_model")
     needs_targets: ClassVar[bool] = True  # If not, `apply` takes an array of inputs alone.
+    outcome: ClassVar[str] = "edited"  # what the commands call its result, as in NAME.unedited
 
     nodes: tuple[str, ...] | None = Field(None, description="Names or globs to narrow it to.")
 

@@ -86,7 +86,7 @@ def _load_installed() -> list[str]:
 
 def _problem(plugin: type[Plugin], name: str) -> str | None:
     if not (isinstance(plugin, type) and issubclass(plugin, Plugin) and hasattr(plugin, "kind")):
-        return "must subclass Op, Loss, Optimizer, Initializer, Pass or Criterion"
+        return "must subclass Op, Loss, Optimizer, Initializer, Pass or another kind of plugin"
     if missing := plugin.missing_methods():
         return f"must define {', '.join(missing)}"
     if clashes := sorted(plugin.reserved_keys & plugin.model_fields.keys()):

@@ -13,7 +13,7 @@ from graphnet.text import counted
 
 Blocks: TypeAlias = Literal["folded", "open"]
 
-LOOKS = {
+STYLES = {
     "data": {"fillcolor": "#e3f5e9", "color": "#3f9b63"},
     "layer": {"fillcolor": "#e3edfc", "color": "#4a7ac7"},
     "plain": {"fillcolor": "#f5f6f8", "color": "#9aa3b0"},
@@ -68,20 +68,20 @@ class Diagram:
     def boxes(self) -> int:
         return len(set(self._ids.values()))
 
-    def to_dot(self, looks: Mapping[str, Mapping[str, str]] = {}, summary: str = "") -> str:
-        """`looks` replaces the attributes of nodes, and `summary` the line under the title."""
+    def to_dot(self, styles: Mapping[str, Mapping[str, str]] = {}, summary: str = "") -> str:
+        """`styles` replaces the attributes of nodes, and `summary` the line under the title."""
         graph = self._graph
         dot = new_dot(graph.spec.name or "", summary or self._summary())
         for name, spec in graph.inputs.items():
             scaling = {key: value for key, value in spec.to_dict().items() if key != "shape"}
-            dot.node(self._ids[name], card(name, "input", options_text(scaling)), **LOOKS["data"])
+            dot.node(self._ids[name], card(name, "input", options_text(scaling)), **STYLES["data"])
         inside = {node.name for nodes in self._blocks.values() for node in nodes}
-        self._add_nodes(dot, (node for node in graph.nodes if node.name not in inside), looks)
+        self._add_nodes(dot, (node for node in graph.nodes if node.name not in inside), styles)
         for block, nodes in self._blocks.items():
             if self._folds:
                 self._add_folded(dot, block, nodes)
             else:
-                self._add_open(dot, block, nodes, looks)
+                self._add_open(dot, block, nodes, styles)
         self._add_wires(dot)
         self._add_losses(dot)
         return str(dot.source)
@@ -93,21 +93,21 @@ class Diagram:
         return f"{summary}; passes in training: {pending}" if pending else summary
 
     def _add_nodes(
-        self, dot: Any, nodes: Iterable[Node], looks: Mapping[str, Mapping[str, str]]
+        self, dot: Any, nodes: Iterable[Node], styles: Mapping[str, Mapping[str, str]]
     ) -> None:
         for node in nodes:
-            usual = {"label": self._node_card(node), **LOOKS[self._role(node)]}
-            dot.node(self._ids[node.name], **looks.get(node.name, usual), **self._border([node]))
+            usual = {"label": self._node_card(node), **STYLES[self._role(node)]}
+            dot.node(self._ids[node.name], **styles.get(node.name, usual), **self._border([node]))
 
     def _add_open(
-        self, dot: Any, block: str, nodes: list[Node], looks: Mapping[str, Mapping[str, str]]
+        self, dot: Any, block: str, nodes: list[Node], styles: Mapping[str, Mapping[str, str]]
     ) -> None:
         parts = repeats(block, nodes)
         for number, part in enumerate(parts, 1):
             label = card(block, f"repeat {number} of {len(parts)}" * (len(parts) > 1))
             with dot.subgraph(name=f"cluster_{self._ids[block]}_{number}") as frame:
                 frame.attr(label=label, margin="12", **_FRAME)
-                self._add_nodes(frame, part, looks)
+                self._add_nodes(frame, part, styles)
 
     def _add_folded(self, dot: Any, block: str, nodes: list[Node]) -> None:
         def tally(ops: Iterable[str]) -> str:
@@ -122,7 +122,7 @@ class Diagram:
             *self._output_notes(nodes),
         )
         label = card(block, f"block × {count}" if count > 1 else "block", *notes)
-        dot.node(self._ids[block], label, **LOOKS["block"], **self._border(nodes))
+        dot.node(self._ids[block], label, **STYLES["block"], **self._border(nodes))
 
     def _add_wires(self, dot: Any) -> None:
         """Heavy wires stay straight, so the longest path is the spine and skips go around it."""
@@ -148,7 +148,7 @@ class Diagram:
             target = f"target: {loss.target}" if is_given and loss.target != loss.input else ""
             op = loss.op if self._knows_loss else "?"
             label = card("loss", op, options_text(loss.options | weight), target)
-            dot.node(f"loss{number}", label, **LOOKS["loss"])
+            dot.node(f"loss{number}", label, **STYLES["loss"])
             dot.edge(
                 ids[loss.input], f"loss{number}", f"  {self._shape(loss.input)}", weight=_HEAVY
             )

@@ -9,6 +9,7 @@ from io import BytesIO
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from graphnet.plugin import Chart
 from graphnet.render.files import format_of, write_picture
 from graphnet.render.labels import FAINT_INK, INK
 from graphnet.text import printable
@@ -16,7 +17,6 @@ from graphnet.text import printable
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-CHART_FORMATS = ("svg", "png", "pdf")
 COLOURS = ("#0b62a4", "#e08a00", "#7d8590", "#009e73", "#cc79a7")  # safe for colour-blind eyes
 
 _LONGEST_NAME = 32
@@ -24,6 +24,7 @@ _STYLE: dict[Any, Any] = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.axisbelow": True,
+    "axes.prop_cycle": f"cycler(color={list(COLOURS)})",
     "axes.edgecolor": FAINT_INK,
     "axes.labelcolor": INK,
     "axes.titlelocation": "left",
@@ -50,7 +51,7 @@ def new_figure(width: float, height: float) -> Iterator[Figure]:
 
 
 def write_figure(figure: Figure, path: Path) -> None:
-    write_picture(path, _encoded(figure, format_of(path, CHART_FORMATS)))
+    write_picture(path, _encoded(figure, format_of(path, Chart.formats)))
 
 
 def figure_svg(figure: Figure) -> str:

@@ -17,14 +17,14 @@ _VALUE_LENGTH = 24
 
 def card(heading: str, subject: str, *notes: str, below: str = "") -> str:
     """A bold heading, with what it is beside it; small print; and perhaps a table below."""
-    beside = subject and _font(f"  {subject}", 11, INK)
-    small_print = (_font(line, 9, FAINT_INK) for line in _filled(notes))
-    return _table(_font(heading, 11, INK, "<B>{}</B>") + beside, *small_print, below)
+    beside = subject and font(f"  {subject}", 11, INK)
+    small_print = (font(line, 9, FAINT_INK) for line in _filled(notes))
+    return _table(font(heading, 11, INK, "<B>{}</B>") + beside, *small_print, below)
 
 
 def title(heading: str, summary: str) -> str:
-    gap = _font(" ", 8, INK)
-    return _table(_font(heading, 15, INK, "<B>{}</B>"), _font(summary, 10, FAINT_INK), gap)
+    gap = font(" ", 8, INK)
+    return _table(font(heading, 15, INK, "<B>{}</B>"), font(summary, 10, FAINT_INK), gap)
 
 
 def shape_text(dims: Iterable[object]) -> str:
@@ -51,9 +51,10 @@ def _table(*lines: str) -> str:
     return f'<<TABLE BORDER="0" CELLSPACING="0" CELLPADDING="1">{rows}</TABLE>>'
 
 
-def _font(text: str, size: int, colour: str, style: str = "{}") -> str:
-    font = f'<FONT POINT-SIZE="{size}" COLOR="{colour}">{style.format(_escape(text))}</FONT>'
-    return font if text else ""
+def font(text: str, size: int, colour: str, style: str = "{}") -> str:
+    """`text` is escaped, and put into `style`."""
+    element = f'<FONT POINT-SIZE="{size}" COLOR="{colour}">{style.format(_escape(text))}</FONT>'
+    return element if text else ""
 
 
 def _escape(text: str) -> str:

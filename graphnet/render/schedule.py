@@ -6,7 +6,7 @@ from typing import Any
 
 from graphnet.graph import Graph
 from graphnet.ir import ROWS
-from graphnet.render.diagram import LOOKS, new_dot
+from graphnet.render.diagram import STYLES, new_dot
 from graphnet.render.labels import card, shape_text
 from graphnet.schedule import Kernel, Phase, Schedule
 from graphnet.text import counted, shortened
@@ -15,8 +15,8 @@ _WIDTH = "3.4"  # of a column, in inches
 # Each wire that crosses a row claims one spacing there, so the gap is made of many small ones.
 _SPACING, _GAP = "0.03", "64"
 _LAYOUT = {"splines": "line", "nodesep": _SPACING, "ranksep": "0.16"}
-_LOOKS = {
-    Phase.FORWARD: LOOKS["layer"],
+_STYLES = {
+    Phase.FORWARD: STYLES["layer"],
     Phase.REVERSE: {"fillcolor": "#fdeedd", "color": "#d9822b"},
 }
 _ALL_REDUCE = {"fillcolor": "#e2f3e6", "color": "#2f8f4e", "penwidth": "2"}
@@ -35,7 +35,7 @@ def schedule_dot(graph: Graph, schedule: Schedule) -> str:
     places = {name: place for place, name in enumerate(graph.shapes)}
     for step in forward + reverse:
         is_fused = len(_primitives(step)) > 1
-        look = _LOOKS[step.phase] | ({} if is_fused else {"fillcolor": "white"})
+        look = _STYLES[step.phase] | ({} if is_fused else {"fillcolor": "white"})
         look |= _ALL_REDUCE if step.all_reduces else {}
         dot.node(ids[step], _step_card(step, numbers[step], places), **look)
     makers = {x: step for step in forward for x in step.stores if x.batched}

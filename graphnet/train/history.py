@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from graphnet.errors import suggest
-from graphnet.render.curves import curves
 from graphnet.render.figures import figure_svg
+from graphnet.render.learning_curves import curves
 from graphnet.text import format_records
 
 Reason: TypeAlias = Literal["epochs", "steps", "settle", "early_stopping", "callback"]

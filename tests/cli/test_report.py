@@ -31,7 +31,7 @@ def test_the_page_stands_alone_and_keeps_users_text_as_text(run):
     page = Page("run.html")
     assert not {"script", "img", "link"} & set(page.tags) and page.tags.count("svg") == 6
     assert all(link.startswith(("#", "data:")) for link in page.links)
-    headings = ["Training", "Confusion matrix", "Gradient norms", "Pruning: Optimal Brain Damage"]
+    headings = ["Training", "Confusion matrix", "Gradient norms", "Optimal Brain Damage"]
     assert {*headings, "Graph", HOSTILE, f"{HOSTILE}.weight", "<img>犬"} <= set(page.texts)
 
 

@@ -5,7 +5,7 @@ import pytest
 from pygraphviz import AGraph
 
 import graphnet as gn
-from graphnet.render.answers import confusion
+from graphnet.render.evaluation import confusion
 from graphnet.render.files import lay_out
 from tests.model.support import blobs, build, classifier
 

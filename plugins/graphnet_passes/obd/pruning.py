@@ -10,6 +10,8 @@ from graphnet_passes.progress import with_progress
 class OptimalBrainDamage(Options):
     """Removes the weights, units or features whose loss costs least, and retrains the rest."""
 
+    outcome = "pruned"
+
     def edit_model(self, model: gn.Model, data: gn.Examples) -> gn.Model:
         pruning = Pruning(self, model, data)
         marked = data.bookmark.last()

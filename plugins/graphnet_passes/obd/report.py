@@ -1,8 +1,9 @@
 """What a run of `obd` tells about itself."""
 
 import json
+import re
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from math import ceil, floor
 from typing import Any, NamedTuple
@@ -142,8 +143,13 @@ def last_kept(rounds: Sequence[Round]) -> Round:
 
 def largest_fall(before: Mapping[str, float], after: Mapping[str, float]) -> float:
     """Among the accuracies and R² of all outputs. Rounded, so that 0.98 − 0.97 is 0.01."""
-    watched = [name for name in before if name.endswith(("accuracy", "r2"))]
-    return round(float(np.max([before[name] - after[name] for name in watched])), 12)
+    falls = [before[name] - after[name] for name in watched_metrics(before)]
+    return round(float(np.max(falls)), 12)
+
+
+def watched_metrics(names: Iterable[str]) -> list[str]:
+    """The accuracy or the R² of each output."""
+    return [name for name in names if re.search("(?<!balanced_)accuracy$|r2$", name)]
 
 
 def _measure(model: gn.Model, rows: gn.Dataset) -> dict[str, float]:

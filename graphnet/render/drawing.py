@@ -2,15 +2,15 @@
 
 from collections.abc import Mapping
 from os import PathLike
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from graphnet.errors import SpecError
 from graphnet.graph import Graph, sketch
 from graphnet.ir import Array
-from graphnet.plugin import register
+from graphnet.plugin import Annotation, register
 from graphnet.render.diagram import Blocks, Diagram
 from graphnet.render.files import lay_out, write_dot
-from graphnet.render.saliency import saliency_looks
+from graphnet.render.overlay import node_styles
 from graphnet.render.schedule import schedule_dot
 from graphnet.schedule import Schedule
 from graphnet.spec import Spec
@@ -34,11 +34,11 @@ def draw_schedule(graph: Graph, schedule: Schedule, path: Destination = None) ->
     return write_dot(schedule_dot(graph, schedule), path)
 
 
-def draw_saliency(graph: Graph, report: Mapping[str, Any], path: Destination = None) -> str:
-    """With the saliencies that a report of `obd` holds."""
-    summary = f"histograms of saliency, by {report['summary']['criterion']}"
-    looks = saliency_looks(graph, report["details"]["saliency"])
-    return write_dot(Diagram(graph, blocks="open").to_dot(looks, summary), path)
+def draw_overlay(
+    graph: Graph, annotations: Mapping[str, Annotation], caption: str, path: Destination = None
+) -> str:
+    styles = node_styles(graph, annotations)
+    return write_dot(Diagram(graph, blocks="open").to_dot(styles, caption), path)
 
 
 def preview(subject: Graph | Spec, masks: Mapping[str, Array] = {}) -> str | None:
