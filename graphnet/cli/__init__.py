@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from graphnet.cli import answers, catalogue, inspection, interchange, pictures, training
+from graphnet.cli import answers, catalogue, inspection, interchange, render, training
 from graphnet.cli.display import announce
 from graphnet.cli.options import Plugins
 from graphnet.cli.pass_flags import with_flags_of
@@ -48,7 +48,7 @@ def _app() -> typer.Typer:
     app.command("evaluate")(answers.evaluate)
     app.command("predict")(answers.predict)
     app.command("prune")(with_flags_of("obd", training.prune))
-    app.command("render")(pictures.render)
+    app.command("render")(render.render)
     app.command("compare")(inspection.compare)
     app.command("profile")(inspection.profile)
     app.command("export")(interchange.export)
