@@ -8,9 +8,9 @@ from numpy.testing import assert_array_equal
 
 import graphnet as gn
 from graphnet_passes.obd.loop import Pruning
-from graphnet_passes.obd.plan import Effort, Schedule
 from graphnet_passes.obd.report import Round
 from graphnet_passes.obd.retraining import Retraining
+from graphnet_passes.obd.schedule import Effort, Schedule
 from tests.passes.nets import (
     CONVOLUTIONAL,
     IMAGE,
@@ -145,9 +145,9 @@ def test_the_original_stays_as_it_was_and_the_result_has_its_settings(trained):
 def test_the_teachers_answers_are_its_softened_logits(last):
     model = scrambled(classifier(**last))
     logits = model.activations(DATA[0], "y", before_activation=True)["y"]
-    lessons = Retraining(model, model._state.intake.examples(*LABELLED), teaches=True).lessons
+    data = Retraining(model, model._state.intake.examples(*LABELLED), teaches=True).data
     powers = np.exp(logits / 3)
-    assert_same(lessons.targets["(teacher) y"], powers / powers.sum(1, keepdims=True))
+    assert_same(data.targets["(teacher) y"], powers / powers.sum(1, keepdims=True))
 
 
 def test_distillation_is_cross_entropy_on_cooled_logits():

@@ -5,15 +5,17 @@ from functools import cached_property, partial
 from math import ceil
 from typing import Any
 
+import numpy as np
+
 import graphnet as gn
 from graphnet_passes.obd.budget import Budget
 from graphnet_passes.obd.level import Level, Ranking
 from graphnet_passes.obd.options import BUDGETS, Options
-from graphnet_passes.obd.plan import Effort, Plan, Schedule, Search
 from graphnet_passes.obd.ranking import Ranker
-from graphnet_passes.obd.removal import Features, Units
 from graphnet_passes.obd.report import Reporter, Round
 from graphnet_passes.obd.retraining import Retraining
+from graphnet_passes.obd.schedule import Effort, Plan, Schedule, Search
+from graphnet_passes.obd.structured import Features, Units
 from graphnet_passes.obd.weights import Weights
 
 _LEVELS: dict[str, type[Level]] = {"weight": Weights, "unit": Units, "feature": Features}
@@ -36,12 +38,14 @@ class State:
 class Pruning:
     """What stays the same through a run. It follows from the options, the model and the data.
 
-    So a new one that is given a saved `State` goes on to the same bits.
+    So a new one that is given a saved `State` goes on to the same bits. Making one refuses what
+    cannot succeed. With `dry_run` that is all it is for, and the model need not be trained.
     """
 
-    def __init__(self, options: Options, model: gn.Model, data: gn.Examples):
+    def __init__(self, options: Options, model: gn.Model, data: gn.Examples, dry_run: bool = False):
         self._options, self._original, self._train = options, model, data.require()
         self._goal, self._asked = options.goal
+        self._dry_run = dry_run
         if self._goal == "max_drop" and not data.validation:
             raise gn.DataError(
                 "max_drop needs validation data that the model has not been trained on: pass "
@@ -76,7 +80,7 @@ class Pruning:
         if anneals:  # This also leaves the old student as it was, for a round that is undone.
             student = student.copy(steps=max(steps, 1), schedule={"name": "cosine"})
 
-        sample = self._ranker.sample(self._retraining.lessons, number)
+        sample = self._ranker.sample(self._retraining.data, number)
         ranking = self._ranker.rank(student, state.level, state.level.narrow(sample), number)
         end = partial(self._end, ranking, _count(state.level, student), self.plan.effort.rounds)
         before = student.evaluate(state.level.narrow(sample))["loss"]
@@ -84,9 +88,9 @@ class Pruning:
         rise = student.evaluate(level.narrow(sample))["loss"] - before
 
         if steps:
-            lessons, sample = level.narrow(self._retraining.lessons), level.narrow(sample)
-            student = self._retraining.train(student, lessons, steps, sample, before + rise)
-        metrics = self._retraining.examine(student, level.narrow(self._judged))
+            data, sample = level.narrow(self._retraining.data), level.narrow(sample)
+            student = self._retraining.train(student, data, steps, sample, before + rise)
+        metrics = self._retraining.evaluate(student, level.narrow(self._judged))
         undone = not self.plan.accepts(state.rounds[0].metrics, metrics)
         rounds = (*state.rounds, Round(_count(level, student), predicted, rise, metrics, undone))
         return (
@@ -95,9 +99,9 @@ class Pruning:
 
     def finish(self, state: State) -> gn.Model:
         student, level = state.student, state.level
-        sample = level.narrow(self._ranker.sample(self._retraining.lessons, 0))
+        sample = level.narrow(self._ranker.sample(self._retraining.data, 0))
         saliency = self._ranker.saliencies(student, sample, 0)
-        model = self._retraining.graduate(student)
+        model = self._retraining.with_original_settings(student)
         self._reporter.attach(model, level, state.rounds, saliency)
         return model
 
@@ -132,7 +136,7 @@ class Pruning:
 
     def _budget(self, rounds: int) -> Budget:
         reserved = self._reporter.most_bytes(rounds) if self._goal == "max_bytes" else 0
-        return Budget(self._goal, self._asked, self._retraining.graduate, reserved)
+        return Budget(self._goal, self._asked, self._retraining.with_original_settings, reserved)
 
     @property
     def _kept_by_share(self) -> int:
@@ -140,7 +144,11 @@ class Pruning:
 
     @cached_property
     def _first_ranking(self) -> Ranking:
-        return self._ranker.rank(self._original, self._level, self._sample, 0)
+        model = self._original
+        if self._dry_run:
+            zeros = {name: np.zeros(model.layers.arrays[name].dims) for name in model.prunable}
+            return self._level.rank(model, zeros, None, False)
+        return self._ranker.rank(model, self._level, self._sample, 0)
 
 
 def _count(level: Level, model: gn.Model) -> int:

@@ -12,6 +12,9 @@ class OptimalBrainDamage(Options):
 
     outcome = "pruned"
 
+    def check_model(self, model: gn.Model, data: gn.Examples) -> None:
+        Pruning(self, model, data, dry_run=True)
+
     def edit_model(self, model: gn.Model, data: gn.Examples) -> gn.Model:
         pruning = Pruning(self, model, data)
         marked = data.bookmark.last()

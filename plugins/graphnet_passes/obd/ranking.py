@@ -31,10 +31,13 @@ class Ranker:
         )
 
     def sample(self, data: gn.Dataset, number: int) -> gn.Dataset:
+        """Rows for round `number`, from among those that have any weight."""
         if data.rows <= _SAMPLE_ROWS:
             return data
+        weights = data.row_weights
+        rows = np.arange(data.rows) if weights is None else np.flatnonzero(weights)
         rng = np.random.default_rng([self._seed, number, 0])
-        return data.take(rng.choice(data.rows, _SAMPLE_ROWS, replace=False))
+        return data.take(rng.choice(rows, min(_SAMPLE_ROWS, len(rows)), replace=False))
 
     def rank(self, model: gn.Model, level: Level, sample: gn.Dataset, number: int) -> Ranking:
         is_loss = isinstance(self._criterion, Saliency)

@@ -2,24 +2,24 @@
 
 import json
 import re
-import time
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from math import ceil, floor
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 import graphnet as gn
+from graphnet_passes.latency import latency_ms, timed_rows
 from graphnet_passes.obd.level import Level
 from graphnet_passes.obd.options import BUDGETS, Options
 from graphnet_passes.statistics import Values
 
-_TIMED_ROWS = 256
-_TIMED_CALLS = 7
 _BINS = 16  # in a histogram of saliencies
 _WIDEST = -1.2345e-100  # of the numbers in a report
 _SPARE_BYTES = 256  # for what a file gains after the pass, such as the passes still to come
+
+Scores: TypeAlias = Mapping[str, Mapping[str, float]]  # by input, then by feature
 
 
 class Round(NamedTuple):
@@ -31,27 +31,34 @@ class Round(NamedTuple):
 
 
 class Reporter:
+    """`scores` are the features' saliencies before the first cut; empty for other levels."""
+
     def __init__(
         self,
         options: Options,
         model: gn.Model,
         level: Level,
-        scores: Mapping[str, Mapping[str, float]],
+        scores: Scores,
         data: gn.Examples,
         sample: gn.Dataset,
     ):
         self._options, self._original, self._level, self._scores = options, model, level, scores
         self._measured_on = "validation" if data.validation else "training"
-        self._timed = sample.take(slice(_TIMED_ROWS))
+        self._timed = timed_rows(model, sample)
 
     def attach(
         self, model: gn.Model, level: Level, rounds: Sequence[Round], saliency: Values
     ) -> None:
-        after = _measure(model, level.narrow(self._timed))
+        """Gives `model` its report."""
+        before = _costs(self._original) | {"latency_ms": latency_ms(self._original, self._timed)}
+        after = _costs(model) | {"latency_ms": latency_ms(model, level.narrow(self._timed))}
         profiles = _profiles(model, saliency)
-        for _ in range(3):  # The file's size counts the report that states it.
-            model.report = self._report(model, level, rounds, after, profiles)
-            after["bytes"] = model.costs.bytes
+        model.report = self._report(model, level, rounds, [before, after], profiles, self._scores)
+        # The file holds the report too. Stating that size can only add a digit.
+        size, summary = model.costs.bytes, model.report.summary
+        summary["costs"][1]["bytes"] = size
+        if summary["goal"] == "max_bytes":
+            summary["reached"] = size
 
     def most_bytes(self, rounds: int) -> int:
         """A bound on what the report adds to a model file."""
@@ -67,26 +74,24 @@ class Reporter:
             name: {"sum": _WIDEST, "powers": [-100, -99], "counts": [weights[name].size] * _BINS}
             for name in model.prunable
         }
-        draft = self._report(model, self._level, [row], self._before, profiles)
-        for costs in draft.summary["costs"]:  # No timing may decide how much is cut.
-            costs["latency_ms"] = _WIDEST
+        costs = _costs(model) | {"latency_ms": _WIDEST}
+        scores = {name: dict.fromkeys(each, _WIDEST) for name, each in self._scores.items()}
+        draft = self._report(model, self._level, [row], [costs, costs], profiles, scores)
         # A file holds the report as JSON within JSON.
         parts = draft.model_dump(exclude={"rows"}), draft.rows
         whole, line = (len(json.dumps(json.dumps(part))) for part in parts)
         return whole, line
-
-    @cached_property
-    def _before(self) -> dict[str, float]:
-        return _measure(self._original, self._timed)
 
     def _report(
         self,
         model: gn.Model,
         level: Level,
         rounds: Sequence[Round],
-        after: Mapping[str, float],
+        costs: Sequence[Mapping[str, float]],
         profiles: Mapping[str, object],
+        scores: Scores,
     ) -> gn.Report:
+        before, after = costs
         options, (goal, asked) = self._options, self._options.goal
         had, has = self._level.present(self._original), level.present(model)
         summary = {
@@ -96,7 +101,8 @@ class Reporter:
             "goal": goal,
             "asked": asked,
             "reached": _reached(goal, rounds, after),
-            "costs": [{"model": "before", **self._before}, {"model": "after", **after}],
+            "costs": [{"model": "before", **before}, {"model": "after", **after}],
+            "timed_rows": self._timed.rows,
             "layers": [
                 {"name": name, "before": had[name], "after": has.get(name, 0)} for name in had
             ],
@@ -104,7 +110,7 @@ class Reporter:
         extras = {
             "survivors": level.survivors(),
             "blocked": level.blocked(),
-            "ranking": self._ranking(level),
+            "ranking": _ranking(level, scores),
         }
         return gn.Report(
             title="Optimal Brain Damage",
@@ -113,15 +119,16 @@ class Reporter:
             details=_rounded({"saliency": profiles}),
         )
 
-    def _ranking(self, level: Level) -> list[dict[str, Any]]:
-        survivors = {name: set(map(str, left)) for name, left in level.survivors().items()}
-        rows: list[dict[str, Any]] = [
-            {"input": name, "feature": feature, "saliency": score}
-            | {"kept": feature in survivors.get(name, ())}
-            for name, scores in self._scores.items()
-            for feature, score in scores.items()
-        ]
-        return sorted(rows, key=lambda row: -row["saliency"])
+
+def _ranking(level: Level, scores: Scores) -> list[dict[str, Any]]:
+    survivors = {name: set(map(str, left)) for name, left in level.survivors().items()}
+    rows: list[dict[str, Any]] = [
+        {"input": name, "feature": feature, "saliency": score}
+        | {"kept": feature in survivors.get(name, ())}
+        for name, of_input in scores.items()
+        for feature, score in of_input.items()
+    ]
+    return sorted(rows, key=lambda row: -row["saliency"])
 
 
 def _row(number: int, each: Round) -> dict[str, Any]:
@@ -152,14 +159,8 @@ def watched_metrics(names: Iterable[str]) -> list[str]:
     return [name for name in names if re.search("(?<!balanced_)accuracy$|r2$", name)]
 
 
-def _measure(model: gn.Model, rows: gn.Dataset) -> dict[str, float]:
-    seconds = []
-    for _ in range(_TIMED_CALLS):
-        start = time.perf_counter()
-        model.predict(rows)
-        seconds.append(time.perf_counter() - start)
-    costs = {name: getattr(model.costs, name) for name in BUDGETS.values()}
-    return costs | {"latency_ms": 1000 * min(seconds)}
+def _costs(model: gn.Model) -> dict[str, float]:
+    return {name: getattr(model.costs, name) for name in BUDGETS.values()}
 
 
 def _profiles(model: gn.Model, saliency: Values) -> dict[str, object]:

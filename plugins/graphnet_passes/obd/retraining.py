@@ -1,4 +1,4 @@
-"""The student: a twin of the model that is cut and retrained under settings of its own."""
+"""Retraining by distillation. The unpruned model is the teacher, and its cut copy the student."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -22,8 +22,8 @@ _MOST_ANSWERS = 2**28  # numbers that are kept of a teacher's answers
 class Retraining:
     def __init__(self, teacher: gn.Model, train: gn.Dataset, teaches: bool):
         self._teacher, self._train = teacher, train
-        self._examined: gn.Model | None = None
-        self._layers: object = None  # of the student that `_examined` was made of
+        self._evaluated: gn.Model | None = None
+        self._layers: object = None  # of the student that `_evaluated` was made of
         graph = teacher.layers
         self._taught = [
             loss
@@ -35,7 +35,7 @@ class Retraining:
         ]
 
     @cached_property
-    def lessons(self) -> gn.Dataset:
+    def data(self) -> gn.Dataset:
         """The training data, with the teacher's softened answers as further targets."""
         answers = {_answer_key(loss): self._answers(loss.input) for loss in self._taught}
         return replace(self._train, targets=self._train.targets | answers)
@@ -55,21 +55,21 @@ class Retraining:
         return self._teacher.rebuild(spec.replace(nodes=nodes, loss=losses, train=train))
 
     def train(
-        self, student: gn.Model, lessons: gn.Dataset, steps: int, sample: gn.Dataset, loss: float
+        self, student: gn.Model, data: gn.Dataset, steps: int, sample: gn.Dataset, loss: float
     ) -> gn.Model:
         """If that blows up the `loss` on the sample, it starts over at half the learning rate."""
         start = dict(student.weights)
         while (rate := _learning_rate(student)) > _LEAST_RATE * _learning_rate(self._teacher):
             with suppress(gn.DivergedError):
-                student.fit(lessons, steps=steps, progress=False)
+                student.fit(data, steps=steps, progress=False)
                 if student.evaluate(sample)["loss"] <= _BLOWN_UP * loss:
                     return student
             student = student.copy(optimizer=student.spec.train.optimizers[0].replace(lr=rate / 2))
             student.set_weights(start)
-        student.fit(lessons, steps=steps, progress=False)
+        student.fit(data, steps=steps, progress=False)
         return student
 
-    def graduate(self, student: gn.Model) -> gn.Model:
+    def with_original_settings(self, student: gn.Model) -> gn.Model:
         """The student's layers and arrays, under the teacher's settings again."""
         own = self._teacher.spec
         dropouts = {node.name: _rate(node) for node in own.nodes if node.op == "dropout"}
@@ -79,14 +79,14 @@ class Retraining:
         ]
         return student.rebuild(student.spec.replace(nodes=nodes, loss=own.loss, train=own.train))
 
-    def examine(self, student: gn.Model, data: gn.Dataset) -> dict[str, float]:
-        """Its graduate's metrics. While the layers stay the same, so does the machine code."""
+    def evaluate(self, student: gn.Model, data: gn.Dataset) -> dict[str, float]:
+        """The student's metrics under the teacher's losses, compiled once for each shape."""
         layers = student.spec.inputs, student.spec.nodes
-        if self._examined is None or self._layers != layers:
-            self._examined, self._layers = self.graduate(student), layers
-        self._examined.set_masks(student.masks)
-        self._examined.set_weights(student)
-        return self._examined.evaluate(data)
+        if self._evaluated is None or self._layers != layers:
+            self._evaluated, self._layers = self.with_original_settings(student), layers
+        self._evaluated.set_masks(student.masks)
+        self._evaluated.set_weights(student)
+        return self._evaluated.evaluate(data)
 
     def _with_teacher(self, loss: gn.LossSpec) -> list[gn.LossSpec]:
         if loss not in self._taught:

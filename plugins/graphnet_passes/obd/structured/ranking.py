@@ -9,9 +9,11 @@ import numpy as np
 
 import graphnet as gn
 from graphnet_passes.obd.level import Cut, Level
-from graphnet_passes.obd.removal.damage import Damage, summed
-from graphnet_passes.obd.removal.regression import measure
+from graphnet_passes.obd.structured.least_squares import measure
+from graphnet_passes.obd.structured.saliency import UnitSaliency, summed
 from graphnet_passes.statistics import Array, Values
+
+_TINY = 1e-200
 
 
 class UnitLevel(Level, Protocol):
@@ -47,12 +49,14 @@ class Ranking:
         self._units = units = level.unit_map(model)
         self._removable = level.removable(model, units)
         self._regressions = measure(model, units.readers, sample) if sample else []
-        damage = Damage(units, saliency, model.weights, self._regressions if is_loss else [])
-        self._scores = damage.by_unit.copy()
-        self._rest = _cheapest_first(
-            units, self._removable, damage, _savings(model, units, level.goal)
+        saliencies = UnitSaliency(
+            units, saliency, model.weights, self._regressions if is_loss else []
         )
-        self._order: dict[int, float] = {}  # each unit with its damage
+        self._scores = saliencies.by_unit.copy()
+        self._rest = _cheapest_first(
+            units, self._removable, saliencies, _savings(model, units, level.goal)
+        )
+        self._order: dict[int, float] = {}  # each unit with its saliency
 
     def cut(self, keep: int, trial: bool = False) -> Cut:
         count = max(int(self._removable.sum()) - keep, 0)
@@ -95,9 +99,12 @@ def _savings(model: gn.Model, units: gn.UnitMap, goal: str) -> Array:
 
 
 def _cheapest_first(
-    units: gn.UnitMap, removable: Array, damage: Damage, savings: Array
+    units: gn.UnitMap, removable: Array, saliencies: UnitSaliency, savings: Array
 ) -> Iterator[tuple[int, float]]:
-    """Each unit with its damage, in the order of damage over saving. No layer loses its last."""
+    """Each unit with its saliency, in the order of saliency over saving. No layer loses its last.
+
+    Of units with no saliency at all, those that save most go first.
+    """
     left = {name: set(each.tolist()) for name, each in units.layers.items()}
     layers_of = defaultdict(list)
     for layer in left.values():
@@ -105,10 +112,10 @@ def _cheapest_first(
             layers_of[unit].append(layer)
     waiting = removable.copy()
     while (candidates := np.flatnonzero(waiting)).size:
-        unit = int(candidates[(damage.by_unit / savings)[candidates].argmin()])
+        unit = int(candidates[((saliencies.by_unit + _TINY) / savings)[candidates].argmin()])
         waiting[unit] = False
         if all(len(layer) > 1 for layer in layers_of[unit]):
-            yield unit, float(damage.by_unit[unit])
-            damage.remove(unit)
+            yield unit, float(saliencies.by_unit[unit])
+            saliencies.remove(unit)
             for layer in layers_of[unit]:
                 layer.remove(unit)

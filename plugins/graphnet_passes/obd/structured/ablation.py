@@ -11,11 +11,13 @@ from math import ceil
 import numpy as np
 
 import graphnet as gn
-from graphnet_passes.obd.removal.damage import summed
-from graphnet_passes.statistics import Values
+from graphnet_passes.obd.structured.saliency import summed
+from graphnet_passes.statistics import Array, Values
 
 _ROWS_IN_ALL = 2**18
 _LEAST_ROWS = 128  # for each feature
+# Each measurement runs the whole model, so of more features only the most salient are measured.
+_MOST_FEATURES = 1024
 
 
 def raised_to_measured(
@@ -24,7 +26,8 @@ def raised_to_measured(
     """A feature's saliencies keep their proportions, and add up to at least its measured rise."""
     predicted = summed(units, saliency)
     scales = np.ones(units.count + 1)  # The last is for -1, which is no unit.
-    for unit, rise in _rises(model, units, sample):
+    measured = np.argsort(-predicted, kind="stable")[:_MOST_FEATURES]
+    for unit, rise in _rises(model, units, measured, sample):
         if rise > predicted[unit] > 0:
             scales[unit] = rise / predicted[unit]
     raised = dict(saliency)
@@ -34,7 +37,9 @@ def raised_to_measured(
     return raised
 
 
-def _rises(model: gn.Model, units: gn.UnitMap, sample: gn.Dataset) -> Iterator[tuple[int, float]]:
+def _rises(
+    model: gn.Model, units: gn.UnitMap, measured: Array, sample: gn.Dataset
+) -> Iterator[tuple[int, float]]:
     """Scaled from a feature's variance to its mean square, which is what saliency counts."""
     rows = max(_ROWS_IN_ALL // units.count, _LEAST_ROWS)
     sample = sample.take(slice(None, None, ceil(sample.rows / rows)))
@@ -46,8 +51,11 @@ def _rises(model: gn.Model, units: gn.UnitMap, sample: gn.Dataset) -> Iterator[t
         means = given.reshape(-1, len(owners)).mean(0)
         seen = model.activations(sample, [name])[name].reshape(-1, len(owners)).astype(np.float64)
         squares, variances = (seen**2).mean(0), seen.var(0)
-        for unit in np.unique(owners[(owners >= 0) & (variances > 0)]):
-            own = owners == unit
-            held = replace(sample, inputs=sample.inputs | {name: np.where(own, means, given)})
-            rise = model.evaluate(held)["loss"] - loss
+        held = given.copy()
+        ablated = replace(sample, inputs=sample.inputs | {name: held})
+        for unit in np.intersect1d(owners[variances > 0], measured):
+            own = np.flatnonzero(owners == unit)
+            held[..., own] = means[own]
+            rise = model.evaluate(ablated)["loss"] - loss
+            held[..., own] = given[..., own]
             yield unit, rise * squares[own].sum() / variances[own].sum()

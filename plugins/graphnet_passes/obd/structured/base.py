@@ -10,7 +10,7 @@ import numpy as np
 
 import graphnet as gn
 from graphnet_passes.obd.level import Survivors
-from graphnet_passes.obd.removal.ranking import Ranking
+from graphnet_passes.obd.structured.ranking import Ranking
 from graphnet_passes.statistics import Array, Values
 
 # By layer or input: what each index of its last axis is called.
@@ -18,7 +18,7 @@ Labels: TypeAlias = dict[str, list[Any]]
 
 
 @dataclass(frozen=True)
-class Removal(ABC):
+class StructuredLevel(ABC):
     """A level that takes whole indices out of the last axis of layers or of inputs."""
 
     noun: ClassVar[str]

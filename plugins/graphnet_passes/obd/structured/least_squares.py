@@ -15,6 +15,9 @@ _MOST_INPUTS = 2048  # of one regression; a wider layer gets several, side by si
 _MOST_PLACES = 4096  # of an image, at which patches are taken
 _PATCHES = 16384  # drawn from all rows together
 _PATCHES_AT_ONCE = 2048
+_DIRECT_WORK = 10**9  # multiplications, up to which a refit is always solved exactly
+_USUAL_ITERATIONS = 30
+_LEAST_GAIN = 1e-5  # of an iteration, as a share of what all so far have gained
 
 
 @dataclass(eq=False)
@@ -83,11 +86,8 @@ class Regression:
         missed = correlations[:, gone] @ (old[gone] * spread[gone, None])
         present = masks[self.weight].take(self.cells) if self.weight in masks else True
         usable = np.broadcast_to(present, old.shape) & (~gone & (spread > 0))[:, None]
-        change = np.zeros_like(old)
-        for inputs, outputs in _equal_columns(usable):
-            block = np.ix_(inputs, outputs)
-            solved = np.linalg.solve(correlations[np.ix_(inputs, inputs)], missed[block])
-            change[block] = solved / spread[inputs, None]
+        change = _solve_masked(correlations, missed, usable)
+        change /= np.where(spread > 0, spread, 1)[:, None]
         weights[self.weight].put(self.cells, old + change)
         if self.offset:
             constant = self.mean[gone] @ old[gone] - self.mean @ change
@@ -164,9 +164,40 @@ def _draw(
         yield row, rows.take(row[:, None] * rows.shape[1] + patches[place] % rows.shape[1])
 
 
-def _equal_columns(usable: Array) -> Iterator[tuple[Array, Array]]:
-    """Outputs that may use the same inputs are solved for together."""
+def _solve_masked(matrix: Array, right: Array, usable: Array) -> Array:
+    """Solves `matrix @ x = right` for each column of x, in the entries that are `usable` there.
+
+    Columns with the same entries share one factorisation. After weight pruning no two are alike,
+    and unless few entries are left it is then quicker to iterate on all columns at once.
+    """
     alike = defaultdict(list)
     for output, column in enumerate(usable.T):
         alike[column.tobytes()].append(output)
-    return ((np.flatnonzero(usable[:, each[0]]), np.array(each)) for each in alike.values())
+    systems = [(np.flatnonzero(usable[:, outputs[0]]), outputs) for outputs in alike.values()]
+    direct_work = sum(len(inputs) ** 3 for inputs, _ in systems)
+    if direct_work > max(_DIRECT_WORK, _USUAL_ITERATIONS * matrix.size * right.shape[1]):
+        return _conjugate_gradients(matrix, right, usable)
+    solution = np.zeros_like(right)
+    for inputs, outputs in systems:
+        block = np.ix_(inputs, outputs)
+        solution[block] = np.linalg.solve(matrix[np.ix_(inputs, inputs)], right[block])
+    return solution
+
+
+def _conjugate_gradients(matrix: Array, right: Array, usable: Array) -> Array:
+    """Each iteration lowers every column's squared error. They end when that hardly falls."""
+    solution, residual = np.zeros_like(right), right * usable
+    direction, squares = residual.copy(), np.einsum("io,io->o", residual, residual)
+    gained = 0.0
+    for _ in matrix:
+        product = matrix @ direction * usable
+        curvature = np.einsum("io,io->o", direction, product)
+        length = squares / np.where(curvature > 0, curvature, np.inf)
+        solution += length * direction
+        gained += (gain := length @ squares)
+        if gain <= _LEAST_GAIN * gained:
+            break
+        residual -= length * product
+        before, squares = squares, np.einsum("io,io->o", residual, residual)
+        direction = residual + squares / np.where(before > 0, before, np.inf) * direction
+    return solution

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import graphnet as gn
+from graphnet_passes.obd.structured import ablation
 from tests.passes.nets import build, dense, node, rows, scrambled
 
 
@@ -138,3 +139,15 @@ def test_with_no_feature_to_remove_the_error_says_why(nodes, keys, options, mess
     x = rows(9, 4)
     with pytest.raises(gn.SpecError, match=message):
         cut(build(nodes, **keys), x, None if keys else x, 0.5, **options)
+
+
+def test_only_so_many_features_are_measured_one_by_one(blind, monkeypatch):
+    def evaluations(most):
+        monkeypatch.setattr(ablation, "_MOST_FEATURES", most)
+        calls.clear()
+        assert cut(blind, x, y, 0.4).report.summary["survivors"] == {"x": [0, 3, 4]}
+        return len(calls)
+
+    x, y, calls, evaluate = rows(50, 5), rows(50, 4), [], gn.Model.evaluate
+    monkeypatch.setattr(gn.Model, "evaluate", lambda *given: calls.append(1) or evaluate(*given))
+    assert evaluations(5) - evaluations(2) == 2 * 3  # before the first cut, and in its round

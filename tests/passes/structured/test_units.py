@@ -7,7 +7,7 @@ import pytest
 
 import graphnet as gn
 from graphnet_passes import statistics
-from graphnet_passes.obd.removal import regression
+from graphnet_passes.obd.structured import least_squares
 from tests.passes.nets import IMAGE, RESIDUAL, build, dense, node, rows, scrambled
 from tests.schedule.random_graphs import random_data, random_spec
 
@@ -225,7 +225,7 @@ def test_a_unit_is_weighed_against_what_it_saves_of_the_budget():
 
 
 def test_a_wide_layer_is_refitted_in_blocks_from_data_in_pieces(monkeypatch):
-    monkeypatch.setattr(regression, "_MOST_INPUTS", 12)
+    monkeypatch.setattr(least_squares, "_MOST_INPUTS", 12)
     monkeypatch.setattr(statistics, "_VALUES_AT_ONCE", 10_000)
     nodes = [dense("h", activation="tanh"), node("f", "flatten"), dense("y")]
     model = with_twin(scrambled(build(nodes, shape=IMAGE)), "h")
@@ -240,7 +240,7 @@ def test_the_refit_takes_no_more_memory_for_more_rows(monkeypatch):
     for count in (1000, 1000, 8000):  # The first also compiles.
         data = gn.Dataset({"x": rows(count, 4)})
         tracemalloc.start()
-        regression.measure(model, readers, data)
+        least_squares.measure(model, readers, data)
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[2] < 1.5 * peaks[1]
@@ -271,3 +271,17 @@ def test_the_refit_weighs_rows_as_the_loss_does():
     assert inputs.shape[1] == 4
     best = inputs @ np.linalg.lstsq(inputs * roots, y * roots)[0]
     np.testing.assert_allclose(model.predict(x), best, atol=1e-3)
+
+
+def test_a_large_masked_refit_iterates_to_what_exact_solving_gives(monkeypatch):
+    model = scrambled(build([dense("h", units=60, activation="relu"), dense("y", units=40)]))
+    model.set_masks({"y.weight": rows(60, 40) > -0.8})
+    x = rows(2000, 4)
+
+    def error():
+        return np.square(cut(model, x, 0.3).predict(x) - model.predict(x)).mean()
+
+    exact = error()
+    monkeypatch.setattr(least_squares, "_DIRECT_WORK", 0)
+    monkeypatch.setattr(least_squares, "_USUAL_ITERATIONS", 0)
+    assert exact != error() == pytest.approx(exact, rel=0.05)

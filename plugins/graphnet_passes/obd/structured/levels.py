@@ -5,14 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 
 import graphnet as gn
-from graphnet_passes.obd.removal.ablation import raised_to_measured
-from graphnet_passes.obd.removal.ranking import Ranking
-from graphnet_passes.obd.removal.removal import Labels, Removal
+from graphnet_passes.obd.structured.ablation import raised_to_measured
+from graphnet_passes.obd.structured.base import Labels, StructuredLevel
+from graphnet_passes.obd.structured.ranking import Ranking
 from graphnet_passes.statistics import Values
 from graphnet_passes.structure import is_hidden
 
 
-class Units(Removal):
+class Units(StructuredLevel):
     """Neurons and filters of hidden layers."""
 
     noun = "unit"
@@ -35,7 +35,7 @@ class Units(Removal):
         return model.encoding
 
 
-class Features(Removal):
+class Features(StructuredLevel):
     """The columns of a table, or else the last axis of each input."""
 
     noun = "feature"

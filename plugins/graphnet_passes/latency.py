@@ -1,0 +1,27 @@
+"""Times `predict` for a pass's report, briefly, since the pass's user is waiting."""
+
+import time
+
+import graphnet as gn
+
+_MOST_ROWS = 256
+_MOST_FLOPS = 2**31  # in one call, which is a few hundredths of a second
+_FEWEST_CALLS, _MOST_CALLS = 2, 7  # The first call also compiles.
+_ENOUGH_SECONDS = 0.1
+
+
+def timed_rows(model: gn.Model, data: gn.Dataset) -> gn.Dataset:
+    """The first rows of `data`: the larger the model, the fewer."""
+    return data.take(slice(min(max(_MOST_FLOPS // max(model.costs.flops, 1), 1), _MOST_ROWS)))
+
+
+def latency_ms(model: gn.Model, rows: gn.Dataset) -> float:
+    """The best of a few calls."""
+    seconds: list[float] = []
+    while len(seconds) < _FEWEST_CALLS or (
+        len(seconds) < _MOST_CALLS and sum(seconds[1:]) < _ENOUGH_SECONDS
+    ):
+        start = time.perf_counter()
+        model.predict(rows)
+        seconds.append(time.perf_counter() - start)
+    return 1000 * min(seconds)
