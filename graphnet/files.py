@@ -18,11 +18,12 @@ _PROCESS_START = time.time()
 
 
 @contextmanager
-def atomic_write(path: PathName) -> Iterator[BinaryIO]:
+def atomic_write(path: PathName, durable: bool = True) -> Iterator[BinaryIO]:
     """Yields a binary file, which takes the place of `path` if the block ends without an error.
 
     Whatever happens, `path` holds either the old file or the whole new one. A symbolic link is
-    written through, and an old file's permissions stay. Raises `OSError`.
+    written through, and an old file's permissions stay. A file that is not `durable` is written
+    sooner, but a power cut may damage it. Raises `OSError`.
     """
     target = _resolved(path)
     prefix = f".graphnet-{hashlib.sha256(os.fsencode(target.name)).hexdigest()[:8]}"
@@ -33,8 +34,9 @@ def atomic_write(path: PathName) -> Iterator[BinaryIO]:
             if target.exists():
                 shutil.copymode(target, draft)
             yield file
-            file.flush()
-            os.fsync(file.fileno())
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)

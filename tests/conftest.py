@@ -1,10 +1,21 @@
+import os
+import tempfile
+
 import pytest
 
 import graphnet as gn
 from graphnet.codegen.cuda import products, sweep
+from graphnet.codegen.llvm import plan
 from graphnet.plugin import registered, registry
-from graphnet.runtime.cpu import calls
 from graphnet.spec.spec import Preview
+
+
+def pytest_configure(config):
+    """One cache of machine code for the whole run, which its workers and children inherit."""
+    if not hasattr(config, "workerinput"):
+        folder = tempfile.TemporaryDirectory(prefix="graphnet-cache-", ignore_cleanup_errors=True)
+        os.environ["GRAPHNET_CACHE"] = folder.name
+        config.add_cleanup(folder.cleanup)
 
 
 @pytest.fixture(autouse=True)
@@ -19,9 +30,9 @@ def own_registry(monkeypatch):
 
 @pytest.fixture
 def eager_threads(monkeypatch):
-    """Has even tiny steps shared among all the threads asked for."""
-    monkeypatch.setattr(calls, "WORK_A_THREAD", 1)
-    monkeypatch.setattr(calls, "WORK_TO_SHARE", 20)
+    """Has even tiny kernels shared among all the threads asked for."""
+    monkeypatch.setattr(plan, "WORK_A_THREAD", 1)
+    monkeypatch.setattr(plan, "WORK_TO_SHARE", 20)
 
 
 @pytest.fixture

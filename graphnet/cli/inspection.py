@@ -10,9 +10,10 @@ from graphnet.cli.display import show_heading, show_json, show_table
 from graphnet.cli.options import Json, Mpi, Plugins, Source, Threads
 from graphnet.cli.ranks import model_to_show
 from graphnet.cli.sources import model_of
+from graphnet.codegen.cuda.plan import emit_cuda
 from graphnet.graph import Graph, build_graph, sketch
 from graphnet.model import api, is_model_file
-from graphnet.runtime import capacity_for, emit_cuda, emit_llvm
+from graphnet.runtime import capacity_for, emit_llvm
 from graphnet.schedule import Phase, Schedule
 from graphnet.spec import load_spec
 from graphnet.text import counted, shortened

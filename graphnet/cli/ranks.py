@@ -11,7 +11,7 @@ from graphnet.cli.display import note
 from graphnet.cli.sources import model_of
 from graphnet.model import Model, api
 from graphnet.runtime.mpi import MpiRanks, launched_ranks
-from graphnet.runtime.ranks import REHEARSAL
+from graphnet.runtime.ranks import DRY_RUN
 
 _SHARED_COMMANDS = ("train", "prune", "evaluate")
 
@@ -31,8 +31,8 @@ def with_one_voice() -> Iterator[None]:
                 stack.enter_context(redirect_stderr(nowhere))
             yield
     except Exception:
-        has_left = ranks.meetings.leave(has_failed=True)
-        if has_left and ranks.meetings.first_to_fail != ranks.rank:
+        has_left = ranks.rendezvous.leave(has_failed=True)
+        if has_left and ranks.rendezvous.first_to_fail != ranks.rank:
             raise SystemExit(1) from None
         if not ranks.is_first:
             note(f"On rank {ranks.rank} of {ranks.size}:")
@@ -51,7 +51,7 @@ def load_on_ranks(file: Path, backend: str, threads: int | None) -> Model:
 
 def model_to_show(source: Path, mpi: bool) -> Model:
     """Its schedule has the all-reduces if they are asked for, or if mpiexec started this."""
-    return model_of(source, comm=REHEARSAL if mpi or launched_ranks().size > 1 else None)
+    return model_of(source, comm=DRY_RUN if mpi or launched_ranks().size > 1 else None)
 
 
 def on_ranks() -> str:

@@ -11,8 +11,7 @@ from graphnet.model.inspection.profile import profile_steps
 from graphnet.model.model import Model
 from graphnet.model.saving import files, saved
 from graphnet.model.saving.interchange import PerChannel, import_onnx
-from graphnet.runtime import Backend, available_backends
-from graphnet.runtime.mpi import ranks_of
+from graphnet.runtime import Backend, available_backends, ranks_of
 from graphnet.spec import SpecLike, load_spec
 from graphnet.state.dummy_batch import random_batch
 from graphnet.state.fit_encoding import graph_for, with_data

@@ -1,4 +1,4 @@
-"""Runs an all-reduce step, on any backend."""
+"""Runs an all-reduce kernel, on any backend."""
 
 from math import inf, nan
 
@@ -7,9 +7,9 @@ from graphnet.runtime.memory import Memory
 from graphnet.schedule import Kernel
 
 
-def run_all_reduce(step: Kernel, memory: Memory) -> dict[Tensor, Array]:
+def run_all_reduce(kernel: Kernel, memory: Memory) -> dict[Tensor, Array]:
     """Returns the values that it read and made."""
-    [bucket] = step.tensors
+    [bucket] = kernel.tensors
     values = {tensor: memory.buffer(tensor) for tensor in (*bucket.operands, bucket)}
     buffer = values[bucket][0]
     memory.xp.concatenate([values[part].ravel() for part in bucket.operands], out=buffer)

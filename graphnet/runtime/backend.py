@@ -14,8 +14,8 @@ from graphnet.runtime import cuda
 from graphnet.runtime.cpu import MAX_THREADS, NativeExecutable
 from graphnet.runtime.executable import Executable, Interpreter
 from graphnet.runtime.memory import Memory, aligned_zeros
-from graphnet.runtime.mpi import MpiRanks, SharedExecutable, ranks_of
-from graphnet.runtime.ranks import Ranks
+from graphnet.runtime.prepared import Prepared
+from graphnet.runtime.ranks import ALONE, Ranks
 from graphnet.schedule import Schedule
 from graphnet.system import own_cores
 
@@ -74,28 +74,50 @@ class Backend:
         """A copy."""
         return np.array(array) if self.name == "numpy" else cuda.on_host(array)
 
-    def build(self, schedule: Schedule, arrays: Mapping[str, Array], capacity: int) -> Executable:
-        if schedule.shares_rows and isinstance(self.ranks, MpiRanks):
-            share = ceil(capacity / self.ranks.size)
-            return SharedExecutable(self._build(schedule, arrays, share), self.ranks)
-        return self._build(schedule, arrays, capacity)
-
-    def _build(self, schedule: Schedule, arrays: Mapping[str, Array], capacity: int) -> Executable:
-        if self.name == "cupy":
-            return self._build_on_gpu(schedule, arrays, capacity)
-        memory = Memory(schedule, arrays, capacity)
-        if self.jit:
-            return NativeExecutable(schedule, memory, self.threads)
-        return Interpreter(schedule, memory)
-
-    @cuda.device_memory()
-    def _build_on_gpu(
-        self, schedule: Schedule, arrays: Mapping[str, Array], capacity: int
+    def build(
+        self,
+        schedule: Schedule,
+        arrays: Mapping[str, Array],
+        capacity: int,
+        prepared: Prepared | None = None,
     ) -> Executable:
-        memory = Memory(schedule, arrays, capacity, cuda.load_cupy())
-        if self.jit:
-            return cuda.CudaExecutable(schedule, memory, self.tf32)
-        return cuda.DeviceInterpreter(schedule, memory)
+        """An executable for up to `capacity` rows. It shares what `prepared` holds."""
+        if not (schedule.shares_rows and self.ranks.size > 1):
+            return self._build(schedule, arrays, capacity, prepared)
+        from graphnet.runtime.mpi import MpiRanks, SharedExecutable
+
+        assert isinstance(self.ranks, MpiRanks)
+        own = self._build(schedule, arrays, ceil(capacity / self.ranks.size), prepared)
+        return SharedExecutable(own, self.ranks)
+
+    def _build(
+        self,
+        schedule: Schedule,
+        arrays: Mapping[str, Array],
+        capacity: int,
+        prepared: Prepared | None,
+    ) -> Executable:
+        if self.name == "numpy":
+            memory = Memory(schedule, arrays, capacity, np, prepared)
+            if self.jit:
+                return NativeExecutable(schedule, memory, self.threads)
+            return Interpreter(schedule, memory)
+        from graphnet.runtime.cuda.executable import CudaExecutable, DeviceInterpreter
+
+        with cuda.device_memory():
+            memory = Memory(schedule, arrays, capacity, cuda.load_cupy(), prepared)
+            if self.jit:
+                return CudaExecutable(schedule, memory, self.tf32)
+            return DeviceInterpreter(schedule, memory)
+
+
+def ranks_of(comm: object) -> Ranks:
+    """`comm` is an mpi4py communicator, a model's `backend.ranks`, or None."""
+    if comm is None or isinstance(comm, Ranks):
+        return comm or ALONE
+    from graphnet.runtime.mpi import ranks_of_communicator
+
+    return ranks_of_communicator(comm)
 
 
 def available_backends(dtype: DTypeLike = "float32", threads: int | None = None) -> list[Backend]:

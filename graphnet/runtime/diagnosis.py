@@ -1,4 +1,4 @@
-"""Replays a schedule step by step, to find where it overflows or where backends part."""
+"""Replays a schedule kernel by kernel, to find where it overflows or where backends part."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -24,22 +24,22 @@ class Fault(NamedTuple):
 
 class KernelDifference(NamedTuple):
     step: Kernel
-    scale: float  # the largest finite magnitude that the interpreter read or made in the step
+    scale: float  # the largest finite magnitude that the interpreter read or made in the kernel
     differences: list[float]  # from the interpreter, for each backend
 
 
 def first_non_finite(
-    schedule: Schedule, arrays: Mapping[str, Array], inputs: Inputs, frame: RuntimeParams
+    schedule: Schedule, arrays: Mapping[str, Array], inputs: Inputs, params: RuntimeParams
 ) -> Fault | None:
     """The earliest value that led to a failed guard. An overflow that did no harm is passed by."""
     arrays, inputs = _all_on_host(arrays), _all_on_host(inputs)
-    replay = Interpreter(schedule, Memory(schedule, arrays, max(frame.rows, 1)))
-    replay.load(inputs, frame.rows)
+    replay = Interpreter(schedule, Memory(schedule, arrays, max(params.rows, 1)))
+    replay.load(inputs, params.rows)
     bad: dict[Tensor, Kernel] = {}
-    for step in schedule.forward + schedule.reverse:
-        for tensor, value in interpret(step, replay.memory, frame).items():
+    for kernel in schedule.forward + schedule.reverse:
+        for tensor, value in interpret(kernel, replay.memory, params).items():
             if tensor.kind is not Kind.GENERATED and not np.isfinite(value).all():
-                bad.setdefault(tensor, step)
+                bad.setdefault(tensor, kernel)
     if schedule.guard not in bad:
         return None
     harmful = {schedule.guard}
@@ -56,35 +56,37 @@ def compare_kernels(
     backends: Sequence[Backend],
     arrays: Mapping[str, NDArray[Any]],
     inputs: Inputs,
-    frame: RuntimeParams,
+    params: RuntimeParams,
 ) -> list[KernelDifference]:
-    """Each step starts from the interpreter's values, so that a difference is that step's own."""
+    """Each kernel starts from the interpreter's values, so that a difference is its own."""
     inputs = _all_on_host(inputs)
 
     def prepared(backend: Backend) -> Executable:
         copies = {name: backend.allocate(values) for name, values in arrays.items()}
-        executable = backend.build(schedule, copies, max(frame.rows, 1))
-        executable.load(inputs, frame.rows)
+        executable = backend.build(schedule, copies, max(params.rows, 1))
+        executable.load(inputs, params.rows)
         return executable
 
-    def outputs(memory: Memory, step: Kernel) -> list[Array]:
-        stored = [memory.value(tensor, frame.rows) for tensor in step.stores]
-        return stored + [memory.arrays[name] for name in step.writes]
+    def outputs(memory: Memory, kernel: Kernel) -> list[Array]:
+        stored = [memory.value(tensor, params.rows) for tensor in kernel.stores]
+        return stored + [memory.arrays[name] for name in kernel.writes]
 
     reference = prepared(Backend(jit=False, dtype=schedule.dtype)).memory
     others = [prepared(backend) for backend in backends]
     found = []
-    for step in schedule.kernels:
-        seen = interpret(step, reference, frame)
+    for kernel in schedule.kernels:
+        seen = interpret(kernel, reference, params)
         differences = []
         for other in others:
-            other.run_kernel(step, frame)
-            pairs = list(zip(outputs(reference, step), outputs(other.memory, step), strict=True))
+            other.run_kernel(kernel, params)
+            pairs = list(
+                zip(outputs(reference, kernel), outputs(other.memory, kernel), strict=True)
+            )
             differences.append(max(_difference(x, on_host(actual)) for x, actual in pairs))
             for expected, actual in pairs:
                 assign(actual, expected)
-        sized = [*step.stores, *step.writes.values(), *step.reads]
-        found.append(KernelDifference(step, max(_magnitude(seen[x]) for x in sized), differences))
+        sized = [*kernel.stores, *kernel.writes.values(), *kernel.reads]
+        found.append(KernelDifference(kernel, max(_magnitude(seen[x]) for x in sized), differences))
     return found
 
 

@@ -13,34 +13,36 @@ from graphnet.ir.runtime_params import RuntimeParams
 from graphnet.runtime.interpreter import interpret
 from graphnet.runtime.memory import Memory, assign
 from graphnet.schedule import Kernel, Schedule
+from graphnet.schedule.plan import STEP_RECORD
 
 Inputs = Mapping[str, NDArray[Any]]
 Borrower = Callable[[str, NDArray[Any], Array], bool]
+Order = NDArray[np.int64]
+Records = NDArray[np.void]
+
+NO_ROWS = RuntimeParams(0, 0)
 
 
 class Executable(ABC):
-    """A schedule bound to a model's arrays and to an arena. Not safe to share between threads."""
+    """A schedule bound to a model's arrays and to an arena, for one thread at a time."""
 
     def __init__(self, schedule: Schedule, memory: Memory):
         self.schedule = schedule
         self.memory = memory
         self.capacity = memory.capacity
         self._inputs = schedule.inputs
+        self._prepared = memory.prepared if schedule.fixed else None
+        self._version = -1  # of the arrays that it is prepared for
         self._resize(0)
-        self._prepare()
 
-    def run(self, inputs: Inputs, frame: RuntimeParams) -> bool:
-        """Runs every step. False means that the guard refused the update, and nothing changed."""
-        self.load(inputs, frame.rows)
-        return self._run(frame)
+    def run(self, inputs: Inputs, params: RuntimeParams) -> bool:
+        """Runs every kernel. False means that the guard failed, and that no array has changed."""
+        self.load(inputs, params.rows)
+        return self._run(params)
 
     def refresh(self) -> None:
-        """Follows a change in the arrays. A program that fixes its arrays must be told of each."""
-        self._prepare()
-
-    def _prepare(self) -> None:
-        for step in self.schedule.prepare:
-            interpret(step, self.memory, RuntimeParams(0, 0))
+        """Says that the arrays have changed, as `Prepared.expire` does."""
+        self.memory.prepared.expire()
 
     def result(self, name: str) -> Array:
         """A view, which the next run overwrites."""
@@ -48,6 +50,8 @@ class Executable(ABC):
 
     def load(self, inputs: Inputs, rows: int, borrows: Borrower | None = None) -> None:
         """Copies each input to its buffer, unless `borrows` arranges to do without."""
+        if self._prepared and self._prepared.version != self._version:
+            self._follow_arrays()
         if rows != self._rows:
             self._resize(rows)
         for name, buffer in self._input_buffers:
@@ -61,40 +65,50 @@ class Executable(ABC):
         """`data` in the form from which `run_batches` gathers fastest."""
         return data
 
-    def run_batches(
-        self, data: Inputs, order: NDArray[np.int64], frames: NDArray[np.void]
-    ) -> NDArray[np.float64]:
-        """Makes a step for each frame, on the next rows that `order` names.
+    def run_batches(self, data: Inputs, order: Order, params: Records) -> NDArray[np.float64]:
+        """Makes a step for each record of RUNTIME_PARAMS, on the next rows that `order` names.
 
         Returns the loss of each step made, which stops short if the guard refuses one.
         """
         losses, start = [], 0
-        for frame in map(RuntimeParams._make, frames.tolist()):
-            rows, start = order[start : start + frame.rows], start + frame.rows
-            if not self.run({name: data[name][rows] for name in self._inputs}, frame):
+        for step in map(RuntimeParams._make, params.tolist()):
+            rows, start = order[start : start + step.rows], start + step.rows
+            if not self.run({name: data[name][rows] for name in self._inputs}, step):
                 break
             losses.append(float(self.result("loss")))
         return np.array(losses)
 
     @abstractmethod
-    def run_kernel(self, step: Kernel, frame: RuntimeParams) -> None:
-        """Runs one step alone, on what is in memory."""
+    def run_kernel(self, kernel: Kernel, params: RuntimeParams) -> None:
+        """Runs one kernel alone, on what is in memory after `load`."""
 
-    def runner(self, step: Kernel | None, frame: RuntimeParams) -> Callable[[], object]:
-        """A function that runs one step, or none, with as little else as can be."""
-        return partial(self.run_kernel, step, frame) if step else lambda: None
+    def runner(self, kernel: Kernel | None, params: RuntimeParams) -> Callable[[], object]:
+        """A function that runs one kernel, or none, with as little else as can be."""
+        return partial(self.run_kernel, kernel, params) if kernel else lambda: None
 
     @abstractmethod
-    def _run(self, frame: RuntimeParams) -> bool: ...
+    def _run(self, params: RuntimeParams) -> bool: ...
 
-    def _check_batches(self, data: Inputs, order: NDArray[np.int64], rows: NDArray[Any]) -> None:
-        """Generated code checks no bounds."""
-        if rows.min() < 0 or rows.max() > self.capacity or rows.sum() > len(order):
-            raise ValueError("the frames ask for more rows than there is room or order for")
-        first, last = order.min(initial=0), order.max(initial=-1)
-        for name, tensor in self._inputs.items():
-            if data[name].shape[1:] != tensor.dims or first < 0 or last >= len(data[name]):
-                raise ValueError(f"{name} of shape {data[name].shape} lacks the rows asked for")
+    def _run_prepare_phase(self) -> None:
+        for kernel in self.schedule.prepare:
+            interpret(kernel, self.memory, NO_ROWS)
+
+    def _pack_weights(self, version: int) -> None:  # noqa: B027  Only the CPU's kernels do.
+        """Follows the prepare phase."""
+
+    def _follow_arrays(self) -> None:
+        """The first executable to see new arrays prepares for all, and the others wait for it."""
+        memory = self.memory
+        with memory.prepared.lock:
+            version = memory.prepared.version
+            stores = (x for kernel in self.schedule.prepare for x in kernel.stores)
+            entries = {memory.shared(memory.plan.buffers[x].block) for x in stores}
+            if any(entry.version != version for entry in entries):
+                self._run_prepare_phase()
+            for entry in entries:
+                entry.version = version
+            self._pack_weights(version)
+            self._version = version
 
     def _resize(self, rows: int) -> None:
         if not 0 <= rows <= self.capacity:
@@ -108,17 +122,52 @@ class Executable(ABC):
         }
 
 
+class GeneratedExecutable(Executable):
+    """Runs a Plan. Its steps gather their own batches, so that Python need not come between."""
+
+    def run_batches(self, data: Inputs, order: Order, params: Records) -> NDArray[np.float64]:
+        if len(params) == 0 or not self._can_gather():
+            return super().run_batches(data, order, params)
+        if self._prepared and self._prepared.version != self._version:
+            self._follow_arrays()
+        rows = params["rows"]
+        ends = np.cumsum(rows)
+        if rows.min() < 0 or rows.max() > self.capacity or ends[-1] > len(order):
+            raise ValueError("the steps ask for more rows than there is room or order for")
+        data, order = {name: data[name] for name in self._inputs}, order[: ends[-1]]
+        self._check_rows(data, order)
+        steps = np.zeros(len(params), STEP_RECORD)
+        for name in RuntimeParams._fields:  # thrice as fast as one copy of all the fields
+            steps[name] = params[name]
+        steps["start"] = ends - rows
+        return self._run_steps(data, order, steps)
+
+    @abstractmethod
+    def _can_gather(self) -> bool: ...
+
+    @abstractmethod
+    def _run_steps(self, data: Inputs, order: Order, steps: Records) -> NDArray[np.float64]:
+        """Returns the losses of the steps that the guard let through."""
+
+    def _check_rows(self, data: Inputs, order: Order) -> None:
+        """Generated code checks no bounds."""
+        first, last = order.min(initial=0), order.max(initial=-1)
+        for name, tensor in self._inputs.items():
+            if data[name].shape[1:] != tensor.dims or first < 0 or last >= len(data[name]):
+                raise ValueError(f"{name} of shape {data[name].shape} lacks the rows asked for")
+
+
 class Interpreter(Executable):
     """Makes one array call for each primitive."""
 
-    def run_kernel(self, step: Kernel, frame: RuntimeParams) -> None:
-        interpret(step, self.memory, frame)
+    def run_kernel(self, kernel: Kernel, params: RuntimeParams) -> None:
+        interpret(kernel, self.memory, params)
 
-    def _run(self, frame: RuntimeParams) -> bool:
-        for step in self.schedule.forward + self.schedule.reverse:
-            self.run_kernel(step, frame)
+    def _run(self, params: RuntimeParams) -> bool:
+        for kernel in self.schedule.forward + self.schedule.reverse:
+            self.run_kernel(kernel, params)
         if self.schedule.guard is not None and self.memory.buffer(self.schedule.guard)[0] != 0:
             return False
-        for step in self.schedule.update:
-            self.run_kernel(step, frame)
+        for kernel in self.schedule.update:
+            self.run_kernel(kernel, params)
         return True

@@ -1,4 +1,4 @@
-"""The buffers of one executable: a planned arena, and the model's arrays."""
+"""Binds the blocks of a memory plan to arrays, on the host or on a GPU."""
 
 from collections.abc import Mapping
 from math import prod
@@ -9,9 +9,10 @@ from numpy.typing import DTypeLike, NDArray
 
 from graphnet.ir import Array, Dims, Tensor
 from graphnet.runtime.memory_limit import room_for
+from graphnet.runtime.prepared import Entry, Prepared
 from graphnet.runtime.ranks import ALONE
 from graphnet.schedule import Schedule
-from graphnet.schedule.memory import ALIGNMENT, plan_memory
+from graphnet.schedule.memory import ALIGNMENT, Block, Buffer, Space, plan_memory
 
 # A product loads whole vectors, so it may read, and then ignore, this far past its operand.
 SLACK = 64
@@ -34,47 +35,87 @@ def assign(array: Array, values: Array) -> None:
 
 
 class Memory:
+    """The memory of one executable. Each block is allocated when it is first needed."""
+
     def __init__(
-        self, schedule: Schedule, arrays: Mapping[str, Array], capacity: int, xp: Any = np
+        self,
+        schedule: Schedule,
+        arrays: Mapping[str, Array],
+        capacity: int,
+        xp: Any = np,
+        prepared: Prepared | None = None,
     ):
         self.xp = xp
         self.ranks = ALONE  # with whom its all-reduces are made
         self.dtype = schedule.dtype
         self.capacity = capacity
         self.arrays = dict(arrays)
-        self.plan = plan_memory(schedule, capacity)
-        self._arena = self._zeros((self.plan.size // self.dtype.itemsize,))
+        self.prepared = prepared or Prepared()
+        key = "memory", schedule, capacity
+        self._plan = self.prepared.entry(key, lambda: plan_memory(schedule, capacity))
+        self.plan = self._plan.value
+        self._own: dict[Block, Array] = {}
+        self._shared: dict[Block, Entry[Array]] = {}
         self._buffers: dict[Tensor, Array] = {}
-        for step in schedule.kernels:
-            for name, value in step.writes.items():
-                self._array(name, value.dims)
+        for buffer in self.plan.buffers.values():
+            if buffer.block.space is Space.ARRAY:
+                self._check_array(buffer)
 
     def buffer(self, tensor: Tensor) -> Array:
         """All of a stored tensor's memory, with a leading axis: the capacity, or else 1."""
         if tensor not in self._buffers:
-            self._buffers[tensor] = self._locate(tensor)
+            shape = (self.capacity if tensor.batched else 1, *tensor.dims)
+            self._buffers[tensor] = self.elements(self.plan.buffers[tensor]).reshape(shape)
         return self._buffers[tensor]
 
     def value(self, tensor: Tensor, rows: int) -> Array:
         return self.buffer(tensor)[: rows if tensor.batched else 1]
 
-    def _locate(self, tensor: Tensor) -> Array:
-        shape = (self.capacity if tensor.batched else 1, *tensor.dims)
-        if tensor.op == "array":
-            return self._array(tensor.attrs["name"], tensor.dims).reshape(shape)
-        if tensor.op == "literal":
-            literal = self._zeros(shape)
-            assign(literal, np.frombuffer(tensor.attrs["values"]).reshape(shape))
-            return literal
-        start = self.plan.spans[tensor].start // self.dtype.itemsize
-        return self._arena[start : start + prod(shape)].reshape(shape)
+    def elements(self, buffer: Buffer) -> Array:
+        block, start, size, dtype = buffer
+        return self._bytes(block)[start : start + size].view(dtype)
 
-    def _array(self, name: str, dims: Dims) -> Array:
+    def address(self, block: Block) -> int:
+        """0 for the caller's data, whose address comes with each run."""
+        if block.space is Space.DATA:
+            return 0
+        memory = self._bytes(block)
+        return int(memory.ctypes.data if self.xp is np else memory.data.ptr)
+
+    def shared(self, block: Block) -> Entry[Array]:
+        """A prepared block, with the version of the arrays that it was last filled from."""
+        if block not in self._shared:
+            self._shared[block] = self.prepared.entry(block, lambda: self._zeros(block.size))
+        return self._shared[block]
+
+    def release(self, block: Block) -> None:
+        """Lets go of a block that a new plan no longer uses."""
+        self._own.pop(block, None)
+        self._shared.pop(block, None)
+
+    def _bytes(self, block: Block) -> Array:
+        if block.space is Space.PREPARED:
+            return self.shared(block).value
+        if block not in self._own:
+            self._own[block] = self._allocate(block)
+        return self._own[block]
+
+    def _allocate(self, block: Block) -> Array:
+        if block.space is Space.ARRAY:
+            return self.arrays[str(block.name)].reshape(-1).view(np.uint8)
+        memory = self._zeros(block.size)
+        if isinstance(literal := block.name, Tensor) and block.space is Space.LITERAL:
+            values = np.frombuffer(literal.attrs["values"])
+            assign(memory.view(self.plan.buffers[literal].dtype), values)
+        return memory
+
+    def _check_array(self, buffer: Buffer) -> None:
         """Generated code checks nothing, so this does."""
+        name, dtype = str(buffer.block.name), buffer.dtype
         array = self.arrays[name]
-        if array.shape != dims or array.dtype != self.dtype or not array.flags.c_contiguous:
-            raise ValueError(f"array {name!r} must be contiguous {self.dtype} of shape {dims}")
-        return array
+        if array.nbytes != buffer.size or array.dtype != dtype or not array.flags.c_contiguous:
+            count = buffer.size // dtype.itemsize
+            raise ValueError(f"array {name!r} must hold {count} contiguous values of {dtype}")
 
-    def _zeros(self, shape: Dims) -> Array:
-        return (aligned_zeros if self.xp is np else self.xp.zeros)(shape, self.dtype)
+    def _zeros(self, size: int) -> Array:
+        return (aligned_zeros if self.xp is np else self.xp.zeros)((size,), np.uint8)

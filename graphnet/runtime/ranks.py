@@ -39,4 +39,4 @@ class Ranks:
 
 ALONE = Ranks(shares_rows=False)
 # Compiles the schedules that MPI runs, for a look at them without MPI.
-REHEARSAL = Ranks(shares_rows=True)
+DRY_RUN = Ranks(shares_rows=True)

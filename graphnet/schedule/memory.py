@@ -1,10 +1,17 @@
-"""The arena: each buffer's lifetime becomes an offset in one block of memory."""
+"""Where each tensor lies: a buffer is an offset in a block, and only the runtime has addresses.
+
+Lifetimes become offsets in one block, the arena, so that no kernel allocates.
+"""
 
 from bisect import insort
 from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass
+from enum import Enum, auto
 from itertools import accumulate
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from graphnet.ir import Tensor
 from graphnet.schedule.schedule import Schedule
@@ -13,45 +20,120 @@ ALIGNMENT = 64  # a cache line, and the widest vector
 _SMALL = 2048  # elements
 
 
+class Space(Enum):
+    """Who provides a block, and for how long it holds its values."""
+
+    ARRAY = auto()  # the model's array of that name
+    LITERAL = auto()  # the values of that tensor
+    PREPARED = auto()  # made from fixed arrays when they change, and shared by all executables
+    INPUT = auto()  # one run's input of that name
+    DATA = auto()  # the caller's data set, from which batches are gathered
+    WORK = auto()  # one executable's own. It starts as zeros.
+
+
+class Block(NamedTuple):
+    """One allocation."""
+
+    space: Space
+    name: Hashable
+    size: int = 0  # in bytes; 0 where the caller's memory may have any size
+
+
+class Buffer(NamedTuple):
+    """A range of a block's bytes."""
+
+    block: Block
+    start: int
+    size: int
+    dtype: np.dtype[Any]
+
+    @classmethod
+    def whole(cls, space: Space, name: Hashable, size: int, dtype: np.dtype[Any]) -> "Buffer":
+        return cls(Block(space, name, size), 0, size, dtype)
+
+
 @dataclass(frozen=True)
 class MemoryPlan:
-    spans: dict[Tensor, range]  # the bytes of each input and stored tensor
-    size: int
+    buffers: dict[Tensor | str, Buffer]  # of each tensor in memory, and each array by its name
+    capacity: int
+
+    @property
+    def size(self) -> int:
+        """The bytes that one executable needs for its inputs and its arena."""
+        blocks = {buffer.block for buffer in self.buffers.values()}
+        return sum(block.size for block in blocks if block.space in (Space.INPUT, Space.WORK))
 
 
 def plan_memory(schedule: Schedule, capacity: int) -> MemoryPlan:
-    """Gives each buffer the lowest gap that is free for its whole life, for `capacity` rows."""
-    last_use = {
-        tensor: kernel for kernel in schedule.kernels for tensor in (*kernel.stores, *kernel.reads)
-    }
-    kept = {*schedule.results.values(), schedule.guard, *schedule.fixed}
-    expiring = defaultdict(list)
-    for tensor, kernel in last_use.items():
-        if tensor not in kept:
-            expiring[kernel].append(tensor)
+    """A buffer for everything that the kernels read and write, with room for `capacity` rows."""
 
-    regions: defaultdict[Hashable, _Region] = defaultdict(_Region)
-    spans: dict[Tensor, range] = {}
+    def size_of(tensor: Tensor) -> int:
+        return tensor.row_size * (capacity if tensor.batched else 1) * schedule.dtype.itemsize
 
-    def allocate(tensor: Tensor) -> None:
-        size = tensor.row_size * (capacity if tensor.batched else 1) * schedule.dtype.itemsize
-        spans[tensor] = regions[_kind_of(tensor)].take(size + -size % ALIGNMENT)
+    def whole(space: Space, name: Hashable, tensor: Tensor) -> Buffer:
+        return Buffer.whole(space, name, size_of(tensor), schedule.dtype)
 
-    for tensor in schedule.inputs.values():
-        allocate(tensor)
+    buffers: dict[Tensor | str, Buffer] = {}
+    reads = [kernel.reads for kernel in schedule.kernels]
+    for tensor in (*(x for each in reads for x in each), *schedule.results.values()):
+        if tensor.op == "literal":
+            buffers[tensor] = whole(Space.LITERAL, tensor, tensor)
+        elif tensor.op in ("input", "array"):
+            buffers[tensor] = whole(Space[tensor.op.upper()], tensor.attrs["name"], tensor)
     for kernel in schedule.kernels:
-        for tensor in kernel.stores:
-            allocate(tensor)
-        for tensor in expiring[kernel]:
-            if tensor in spans:
-                regions[_kind_of(tensor)].give_back(spans[tensor])
+        buffers |= {name: whole(Space.ARRAY, name, x) for name, x in kernel.writes.items()}
 
-    *bounds, size = accumulate((region.size for region in regions.values()), initial=0)
-    starts = dict(zip(regions, bounds, strict=True))
-    for tensor, span in spans.items():
-        start = starts[_kind_of(tensor)]
-        spans[tensor] = range(start + span.start, start + span.stop)
-    return MemoryPlan(spans, size)
+    arena, prepared = _Arena(), _Arena()
+    for tensor in (x for kernel in schedule.prepare for x in kernel.stores):
+        prepared.allocate(tensor, size_of(tensor))
+    expiring = _last_uses(schedule, reads)
+    for number in range(len(schedule.prepare), len(schedule.kernels)):
+        for tensor in schedule.kernels[number].stores:
+            arena.allocate(tensor, size_of(tensor))
+        for tensor in expiring[number]:
+            arena.free(tensor)
+
+    for space, name, part in [(Space.WORK, "arena", arena), (Space.PREPARED, schedule, prepared)]:
+        starts, size = part.layout()
+        block = Block(space, name, size)
+        buffers |= {x: Buffer(block, at, size_of(x), schedule.dtype) for x, at in starts.items()}
+    return MemoryPlan(buffers, capacity)
+
+
+def _last_uses(schedule: Schedule, reads: list[list[Tensor]]) -> dict[int, list[Tensor]]:
+    """By each kernel's number, the tensors that nothing needs after it."""
+    last_use = {
+        tensor: number
+        for number, kernel in enumerate(schedule.kernels)
+        for tensor in (*kernel.stores, *reads[number])
+    }
+    kept = {*schedule.results.values(), schedule.guard}
+    expiring = defaultdict(list)
+    for tensor, number in last_use.items():
+        if tensor not in kept:
+            expiring[number].append(tensor)
+    return expiring
+
+
+class _Arena:
+    """Gives each buffer the lowest gap that is free, in the region for buffers of its kind."""
+
+    def __init__(self) -> None:
+        self._regions: defaultdict[Hashable, _Region] = defaultdict(_Region)
+        self._spans: dict[Tensor, range] = {}
+
+    def allocate(self, tensor: Tensor, size: int) -> None:
+        self._spans[tensor] = self._regions[_kind_of(tensor)].take(size + -size % ALIGNMENT)
+
+    def free(self, tensor: Tensor) -> None:
+        if tensor in self._spans:
+            self._regions[_kind_of(tensor)].give_back(self._spans[tensor])
+
+    def layout(self) -> tuple[dict[Tensor, int], int]:
+        """Where each tensor starts once the regions lie end to end, and their total size."""
+        *bounds, size = accumulate((region.size for region in self._regions.values()), initial=0)
+        starts = dict(zip(self._regions, bounds, strict=True))
+        return {x: starts[_kind_of(x)] + span.start for x, span in self._spans.items()}, size
 
 
 def _kind_of(tensor: Tensor) -> Hashable:

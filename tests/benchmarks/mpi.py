@@ -14,9 +14,8 @@ import numpy as np
 from mpi4py.MPI import COMM_WORLD
 
 import graphnet as gn
-from graphnet.runtime import RUNTIME_PARAMS
-from graphnet.runtime.mpi import ranks_of
-from graphnet.runtime.ranks import REHEARSAL
+from graphnet.runtime import RUNTIME_PARAMS, ranks_of
+from graphnet.runtime.ranks import DRY_RUN
 from graphnet.train.steps import next_frame
 
 from .report import duration, machine, print_table, times
@@ -65,9 +64,9 @@ def step_time(workload: Workload, clock=perf_counter, threads=1, comm=None) -> f
 
 
 def cost_of(workload: Workload) -> Cost:
-    steps = gn.compile(workload.spec, comm=REHEARSAL).schedule.kernels
+    steps = gn.compile(workload.spec, comm=DRY_RUN).schedule.kernels
     buffers = [np.zeros(step.shape, np.float32) for step in steps if step.all_reduces]
-    whole, cut = (step_time(workload, thread_time, comm=comm) for comm in (None, REHEARSAL))
+    whole, cut = (step_time(workload, thread_time, comm=comm) for comm in (None, DRY_RUN))
     reducing = best_time(lambda: [ranks.all_reduce(buffer, "sum") for buffer in buffers])
     return Cost(workload.name, [x.nbytes for x in buffers], whole, max(cut - whole, 0), reducing)
 

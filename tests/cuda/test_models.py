@@ -164,7 +164,7 @@ def test_divergence_stops_at_the_same_step_and_changes_nothing(machine):
 @on(*GPUS)
 def test_data_that_does_not_fit_is_sent_a_stretch_at_a_time(machine, monkeypatch):
     monkeypatch.setattr(feeding, "_SHARE_FOR_DATA", 0)
-    monkeypatch.setattr(feeding, "STRETCH_BYTES", 2 * 8 * 71 * 8)
+    monkeypatch.setattr(feeding, "CHUNK_BYTES", 2 * 8 * 71 * 8)
     monkeypatch.setattr(batches, "CALL_SECONDS", 1e6)
     model, reference = twins(machine)
     assert model.fit(X, Y).loss == pytest.approx(reference.fit(X, Y).loss, rel=1e-9)

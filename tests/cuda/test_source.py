@@ -7,11 +7,13 @@ import numpy as np
 import pytest
 
 import graphnet as gn
+from graphnet.codegen.cuda.plan import emit_cuda
+from graphnet.codegen.cuda.service import gather_task, params_task
 from graphnet.codegen.cuda.source import Source
 from graphnet.ir import apply
-from graphnet.runtime import capacity_for, emit_cuda
-from graphnet.runtime.cuda.feeding import frame_task, gather_task
+from graphnet.runtime import capacity_for
 from graphnet.schedule import build_schedule
+from graphnet.schedule.plan import ORDER
 from graphnet.transforms import Program, lower_prediction
 from tests.cuda.nvrtc import compiled
 from tests.schedule.random_programs import BINARY, KINKED, SMOOTH, Builder, training_case
@@ -62,8 +64,8 @@ def test_every_primitive_compiles_in_its_own_precision(dtype):
 
 def test_gathers_compile_for_every_type():
     source = Source(np.dtype("float32"))
-    gathers = [gather_task(batch(3), np.dtype(code), 8) for code in "?bhiqBHIfd"]
-    source.add([[task] for task in (frame_task(), *gathers)])
+    gathers = [gather_task(batch(3), ORDER, np.dtype(code), 8) for code in "?bhiqBHIfd"]
+    source.add([[task] for task in (params_task(), *gathers)])
     compiled(source.text(), QUICKLY)
 
 
@@ -76,7 +78,7 @@ def test_optimised_kernels_use_registers_and_global_memory_alone():
     assert not re.search(r"\b(ld\.f32|st\.f32|ld\.global\.nc\.f32|atom\.|red\.)", ptx)
 
 
-def test_a_step_takes_far_fewer_launches_than_it_has_steps():
+def test_a_step_takes_far_fewer_launches_than_it_has_kernels():
     model = gn.compile(SPECS / "digits.json", jit=False)
     assert len(blocks(training_source(model))) < len(model.schedule.kernels) / 2
 

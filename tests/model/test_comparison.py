@@ -20,7 +20,7 @@ def slightly_wrong(dtype, error, is_faulty):
                     self.memory.value(tensor, frame.rows)[...] *= 1 + error
 
     class WrongBackend(Backend):
-        def build(self, schedule, arrays, capacity):
+        def build(self, schedule, arrays, capacity, prepared=None):
             return WrongInterpreter(schedule, Memory(schedule, arrays, capacity))
 
     return WrongBackend(jit=False, dtype=dtype)

@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import graphnet as gn
-from graphnet.runtime.cpu import calls
+from graphnet.codegen.llvm import plan
 from graphnet.runtime.mpi import shares
 from graphnet.system import usable_cores
 from tests.schedule.random_graphs import random_data, random_spec
@@ -99,8 +99,8 @@ def dropout_clipping_and_a_short_last_batch(comm):
 @scenario(2)
 def threads_within_each_rank(comm):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(calls, "WORK_A_THREAD", 1)
-        patch.setattr(calls, "WORK_TO_SHARE", 20)
+        patch.setattr(plan, "WORK_A_THREAD", 1)
+        patch.setattr(plan, "WORK_TO_SHARE", 20)
         assert_trains_alike(comm, *pair(comm, jit=True, threads=2), X, Y, epochs=1)
 
 
@@ -190,7 +190,7 @@ def a_rank_reads_only_its_block_of_large_data(comm):
     x[start:stop], x[::6] = X[start:stop], X[::6]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(shares, "LARGEST_REPLICATED", 0)
-        patch.setattr(shares, "STRETCH_BYTES", 400)
+        patch.setattr(shares, "CHUNK_BYTES", 400)
         assert_allclose(shared.fit(x, Y, epochs=3).loss, alone.fit(X, Y, epochs=3).loss)
     assert_close(shared.weights, alone.weights)
 

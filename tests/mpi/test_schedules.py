@@ -6,13 +6,13 @@ import pytest
 import graphnet as gn
 from graphnet.runtime.mpi.host import share_of_cores
 from graphnet.runtime.mpi.shares import computed_by
-from graphnet.runtime.ranks import REHEARSAL
+from graphnet.runtime.ranks import DRY_RUN
 from graphnet.schedule import Phase
 from tests.mpi.scenarios import PLAIN, SPEC, X, Y
 
 
 def all_reduces(spec):
-    steps = gn.compile(spec, comm=REHEARSAL).schedule.kernels
+    steps = gn.compile(spec, comm=DRY_RUN).schedule.kernels
     return [(step.phase, *step.shape) for step in steps if step.all_reduces]
 
 
@@ -40,7 +40,7 @@ def test_parallel_branches_share_their_rounds():
 
 
 def test_the_steps_can_be_compared_across_backends():
-    assert gn.compare(gn.compile(PLAIN, comm=REHEARSAL), X, Y, show=False).agrees
+    assert gn.compare(gn.compile(PLAIN, comm=DRY_RUN), X, Y, show=False).agrees
 
 
 def test_shares_differ_by_at_most_a_row():

@@ -45,26 +45,27 @@ def test_the_order_is_the_same_each_time(seed):
 def test_live_buffers_never_overlap(seed):
     schedule, capacity = schedule_of(seed), 1 + seed % 37
     plan = plan_memory(schedule, capacity)
-    born = dict.fromkeys(schedule.inputs.values(), -1)
+    born = {}
     dies = dict.fromkeys([*schedule.results.values(), schedule.guard], len(schedule.kernels))
     for time, step in enumerate(schedule.kernels):
         born |= dict.fromkeys(step.stores, time)
         dies |= {x: max(time, dies.get(x, 0)) for x in (*step.reads, *step.stores)}
 
-    assert plan.spans.keys() == born.keys()
-    for x, span in plan.spans.items():
-        assert len(span) >= 4 * x.row_size * (capacity if x.batched else 1)
-        assert span.start % ALIGNMENT == 0 and span.stop <= plan.size
-    for (a, first), (b, second) in combinations(plan.spans.items(), 2):
+    buffers = {x: plan.buffers[x] for x in born}
+    for x, (block, start, size, _) in buffers.items():
+        assert size == 4 * x.row_size * (capacity if x.batched else 1)
+        assert start % ALIGNMENT == 0 and start + size <= block.size
+    for (a, first), (b, second) in combinations(buffers.items(), 2):
         if born[a] <= dies[b] and born[b] <= dies[a]:
-            assert first.stop <= second.start or second.stop <= first.start
+            low, high = sorted([first, second], key=lambda buffer: buffer.start)
+            assert low.start + low.size <= high.start
 
 
-def test_a_chain_of_layers_takes_turns_in_two_buffers():
+def test_a_chain_of_layers_takes_turns_in_two_buffers_beside_its_input():
     x, weight = (
         apply("input", name="x", dims=(16,), batched=True),
         apply("array", name="w", dims=(16, 16)),
     )
     for _ in range(10):
         x = x @ weight
-    assert plan_memory(build_schedule(Program({"y": x}), "float32"), 8).size == 2 * 8 * 16 * 4
+    assert plan_memory(build_schedule(Program({"y": x}), "float32"), 8).size == (1 + 2) * 8 * 16 * 4

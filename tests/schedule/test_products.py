@@ -41,7 +41,7 @@ def assert_runs_right(case, machine, spare_rows=1):
 
 
 def kernels_of(native):
-    return {type(call.recipe.description).__name__ for call in native._planner.calls.values()}
+    return {type(call.recipe.description).__name__ for [call] in native.plan.calls.values()}
 
 
 @on(*PROCESSORS, *GPUS)

@@ -8,10 +8,10 @@ from unittest.mock import patch
 
 import numpy as np
 
-from graphnet.codegen.llvm.gemm import fixed
 from graphnet.runtime import backend, memory
-from graphnet.runtime.cpu import native, places
-from graphnet.runtime.memory import SLACK, Memory
+from graphnet.runtime.cpu import native
+from graphnet.runtime.memory import SLACK
+from graphnet.schedule.memory import Buffer, Space, plan_memory
 
 _WALL = 256 * mmap.PAGESIZE  # so thick that no stride leaps over it
 _CANARY = 0xFF  # As a float it is NaN, so to use what lies in the slack spoils the result.
@@ -57,17 +57,19 @@ class Guards:
 @contextmanager
 def guarded(at_start, splits_arena):
     """With `splits_arena`, no two tensors share bytes; without, they lie as they were planned."""
-    guards, locate = Guards(at_start), Memory._locate
+    guards = Guards(at_start)
 
-    def locate_apart(self, tensor):
-        planned = locate(self, tensor)
-        is_in_arena = tensor in self.plan.spans
-        return guards.zeros(planned.shape, planned.dtype) if is_in_arena else planned
+    def plan_apart(schedule, capacity):
+        plan = plan_memory(schedule, capacity)
+        for tensor, buffer in plan.buffers.items():
+            if buffer.block.space is Space.WORK:
+                plan.buffers[tensor] = Buffer.whole(Space.WORK, tensor, buffer.size, buffer.dtype)
+        return plan
 
     with ExitStack() as patches:
-        for module in (backend, memory, native, places, fixed):
+        for module in (backend, memory, native):
             patches.enter_context(patch.object(module, "aligned_zeros", guards.zeros))
         if splits_arena:
-            patches.enter_context(patch.object(Memory, "_locate", locate_apart))
+            patches.enter_context(patch.object(memory, "plan_memory", plan_apart))
         yield guards
     guards.check()

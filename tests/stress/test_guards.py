@@ -32,7 +32,9 @@ class Stray:
         with guarded(at_start=distance < 0, splits_arena=True):
             executable = Backend(threads=1).build(schedule, {}, 4)
             executable.run({"x": np.ones((4, width))}, RuntimeParams(4, 4))
-            executable._segments[0].move_input("x", distance)
+            block = executable.memory.plan.buffers[schedule.inputs["x"]].block
+            [job] = executable._segments
+            job.arguments.move(block, executable.memory.address(block) + distance)
             executable._run(RuntimeParams(4 + extra_rows, 4))
 
 

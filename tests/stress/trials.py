@@ -7,11 +7,12 @@ from unittest.mock import patch
 import numpy as np
 
 import graphnet as gn
+from graphnet.codegen.llvm import plan as cpu_plan
 from graphnet.codegen.llvm.gemm import Dense
 from graphnet.codegen.llvm.library import compiled
 from graphnet.codegen.llvm.target import host_target
 from graphnet.plugin import registered
-from graphnet.runtime.cpu import calls, job, native
+from graphnet.runtime.cpu import job, native
 from graphnet.runtime.memory import SLACK
 from tests.stress.graphs import OPS, VOCABULARY, builds, large_spec, small_spec
 from tests.stress.guards import guarded
@@ -79,8 +80,8 @@ class Trial:
         yield native, "_WORTH_BORROWING", 1
         yield job, "compiled", self._compile_and_note
         if self.is_eager:
-            yield calls, "WORK_A_THREAD", 1
-            yield calls, "WORK_TO_SHARE", 20
+            yield cpu_plan, "WORK_A_THREAD", 1
+            yield cpu_plan, "WORK_TO_SHARE", 20
 
     def _compile_and_note(self, recipes):
         kernels = compiled(recipes)

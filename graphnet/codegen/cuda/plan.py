@@ -1,89 +1,112 @@
-"""Turns a schedule into launches and their source. It needs neither CuPy nor a GPU."""
+"""The Plan for a GPU: launches of fused kernels, and calls to cuBLAS. It needs no GPU itself."""
 
-from collections.abc import Iterable
-from itertools import count, groupby
+from collections.abc import Sequence
+from itertools import count
+from typing import Any
+
+import numpy as np
 
 from graphnet.codegen.cuda.outputs import nest_tasks
-from graphnet.codegen.cuda.packing import Region, pack
+from graphnet.codegen.cuda.packing import Chains, pack
 from graphnet.codegen.cuda.products import Gemm, divide, suits_cublas
-from graphnet.codegen.cuda.source import GlobalFunction, Source
-from graphnet.codegen.cuda.task import Argument, Scratch, Task, guard_task
+from graphnet.codegen.cuda.service import gather_task, guard_task, params_task
+from graphnet.codegen.cuda.source import Source
+from graphnet.codegen.cuda.task import Argument, Scratch, Task
+from graphnet.ir import Tensor
 from graphnet.schedule import Kernel, Schedule
-from graphnet.schedule.memory import MemoryPlan, plan_memory
+from graphnet.schedule.hazards import Touch
+from graphnet.schedule.memory import Block, Buffer, MemoryPlan, Space, plan_memory
 from graphnet.schedule.nest import Nest
 from graphnet.schedule.nesting import Pointer, nest_of
+from graphnet.schedule.plan import Address, Plan
 
-Launch = GlobalFunction | Gemm
-_Work = Task | Gemm
+Launches = list[Chains | Gemm]
+_Call = Task | Gemm
 
 
-class Plan:
-    """`segments` holds runs of launches, and between them the steps that call Python."""
-
-    def __init__(self, schedule: Schedule, capacity: int, arena: MemoryPlan):
-        self._capacity, self._arena = capacity, arena
+class CudaPlan(Plan[_Call, Launches]):
+    def __init__(self, schedule: Schedule, memory: MemoryPlan):
+        self._capacity = memory.capacity
         self._scratch_names = count()
-        self.source = Source(schedule.dtype)
-        self._work = {x: self._step_work(x) for x in schedule.each_run if not x.calls_host}
+        self._scratch_sizes: dict[str | int, int] = {}  # in elements
+        super().__init__(schedule, memory)
 
-        stages: list[Kernel | list[_Work]] = [self._work.get(x, x) for x in schedule.each_run]
-        if schedule.guard is not None:
-            guard = guard_task(schedule.guard, schedule.results["loss"])
-            stages.insert(len(stages) - len(schedule.update), [guard])
-        self.segments: list[Kernel | list[Launch]] = []
-        for _, group in groupby(stages, type):
-            run = list(group)
-            steps = [stage for stage in run if isinstance(stage, Kernel)]
-            work = (item for stage in run if isinstance(stage, list) for item in stage)
-            self.segments += steps or [self._launches(work, self.source)]
+    @property
+    def has_products(self) -> bool:
+        return any(isinstance(call, Gemm) for calls in self.calls.values() for call in calls)
 
-    def apart(self, source: Source) -> dict[Kernel, list[Launch]]:
-        """Launches that run each step alone."""
-        return {step: self._launches(work, source) for step, work in self._work.items()}
+    def buffer_of(self, argument: Argument) -> Buffer:
+        if isinstance(argument, Pointer):
+            return self.buffer(argument)
+        assert isinstance(argument, Scratch)
+        dtype, elements = self.schedule.dtype, self._scratch_sizes.get(argument.name, 1)
+        return Buffer.whole(Space.WORK, argument.name, elements * dtype.itemsize, dtype)
 
-    def _launches(self, work: Iterable[_Work], source: Source) -> list[Launch]:
-        return [x if isinstance(x, Gemm) else source.add(x) for x in pack(work, self._locate)]
+    def resolved(self, argument: Argument) -> int | Address:
+        """A task's argument as the table holds it."""
+        if isinstance(argument, Scratch):
+            return Address(self.buffer_of(argument).block)
+        return self.address(argument) if isinstance(argument, Pointer) else argument
 
-    def _step_work(self, step: Kernel) -> list[_Work]:
-        nest, given = nest_of(step)
-        if not suits_cublas(nest, self._capacity):
-            return self._tasks(nest, [*given])
-        copies, gemm, rest, arguments = divide(nest, given, self._capacity)
-        before = [task for copy in copies for task in self._tasks(copy, arguments)]
-        return [*before, gemm, *self._tasks(rest, arguments)]
+    def _lower(self, kernel: Kernel) -> list[_Call]:
+        nest, given = nest_of(kernel)
+        calls: list[_Call]
+        if suits_cublas(nest, self._capacity):
+            copies, gemm, rest, arguments = divide(nest, given, self._capacity)
+            before = [task for copy in copies for task in self._tasks(copy, arguments)]
+            calls = [*before, gemm, *self._tasks(rest, arguments)]
+        else:
+            calls = [*self._tasks(nest, [*given])]
+        for written in (x for call in calls for x in call.writes if isinstance(x, Scratch)):
+            largest = self._scratch_sizes.get(written.name, 1)
+            self._scratch_sizes[written.name] = max(written.size, largest)
+        return calls
 
-    def _tasks(self, nest: Nest, arguments: list[Argument]) -> list[_Work]:
-        return [*nest_tasks(nest, arguments, self._capacity, self._new_scratch)]
+    def _guard(self, guard: Tensor, loss: Tensor | None) -> _Call:
+        return guard_task(guard, loss)
+
+    def _gather(self, tensor: Tensor, data: Block, dtype: np.dtype[Any]) -> _Call:
+        return gather_task(tensor, data, dtype, self._capacity)
+
+    def _arrange(self, calls: Sequence[_Call], gathers: Sequence[_Call] | None = None) -> Launches:
+        launches = pack(calls, self._touches)
+        if gathers is None:
+            return launches
+        # Every task reads the step's parameters, so these have a launch to themselves.
+        return [*pack([params_task(), *gathers], self._touches), *launches]
+
+    def _tasks(self, nest: Nest, arguments: list[Argument]) -> list[Task]:
+        return nest_tasks(nest, arguments, self._capacity, self._new_scratch)
 
     def _new_scratch(self, size: int) -> Scratch:
         return Scratch(next(self._scratch_names), size)
 
-    def _locate(self, argument: Argument) -> Region:
-        if isinstance(argument, Scratch):
-            return Region(("scratch", argument.name))
-        assert isinstance(argument, Pointer)
-        buffer = argument.buffer
-        if isinstance(buffer, str):
-            return Region(("array", buffer))
-        if (span := self._arena.spans.get(buffer)) is not None:
-            return Region("arena", span.start, span.stop)
-        return Region(("array", buffer.attrs["name"]) if buffer.op == "array" else buffer)
+    def _touches(self, call: _Call) -> list[Touch]:
+        reads = [Touch(self.buffer_of(x), writes=False) for x in call.reads]
+        return reads + [Touch(self.buffer_of(x), writes=True) for x in call.writes]
 
 
 def emit_cuda(schedule: Schedule, capacity: int) -> str:
     """The kernels of a schedule as CUDA C, after the order in which they are launched."""
-    plan = Plan(schedule, capacity, plan_memory(schedule, capacity))
-    order: list[str] = []
-    for segment in plan.segments:
-        order += ["a call to Python"] if isinstance(segment, Kernel) else map(_describe, segment)
-    return "".join(f"// {line}\n" for line in order) + f"\n{plan.source.text()}"
+    plan, source = CudaPlan(schedule, plan_memory(schedule, capacity)), Source(schedule.dtype)
+
+    def listed(segment: Launches | Kernel) -> str:
+        if isinstance(segment, Kernel):
+            return "// a call to Python\n"
+        return "".join(f"// {_describe(launch, source)}\n" for launch in segment)
+
+    order = "".join(map(listed, plan.segments))
+    if prepare := "".join(map(listed, plan.prepare)):
+        order = f"// When the weights have changed:\n{prepare}// At each run:\n{order}"
+    return f"{order}\n{source.text()}"
 
 
-def _describe(launch: Launch) -> str:
-    if isinstance(launch, GlobalFunction):
-        return f"{launch.name}, blocks: {launch.blocks}"
-    batch, lines, columns, depth = (
+def _describe(launch: Chains | Gemm, source: Source) -> str:
+    if not isinstance(launch, Gemm):
+        function = source.add(launch)
+        return f"{function.name}, blocks: {function.blocks}"
+    batch, m, n, k = (
         f"{size} * rows".removeprefix("1 * ") if at == launch.by_rows else size
         for at, size in enumerate(launch.sizes)
     )
-    return f"cuBLAS, [{lines}, {depth}] @ [{depth}, {columns}], matrices: {batch}"
+    return f"cuBLAS, [{m}, {k}] @ [{k}, {n}], matrices: {batch}"

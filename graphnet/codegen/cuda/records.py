@@ -6,8 +6,8 @@ import numpy as np
 
 from graphnet.ir.runtime_params import RUNTIME_PARAMS
 
-# One step of `run_batches`. Its rows are those that the order names from `start` on.
-BATCH = np.dtype([("frame", RUNTIME_PARAMS), ("start", np.int64), ("loss", np.float64)])
+# The bytes of the Plan's STEP_RECORD, with the parameters as one field that a task can copy.
+_STEP = np.dtype([("params", RUNTIME_PARAMS), ("start", np.int64), ("loss", np.float64)])
 
 # A graph's arguments are frozen, so all that changes from step to step is in here.
 STATE = np.dtype(
@@ -15,14 +15,13 @@ STATE = np.dtype(
         ("frame", RUNTIME_PARAMS),
         ("halted", np.int64),  # set by the guard, after which no kernel writes to an array
         ("made", np.int64),  # the steps that the guard has let through
-        ("batches", np.int64),  # the address of the BATCH records, or 0 for a lone step
-        ("order", np.int64),  # the address of the row numbers
+        ("steps", np.int64),  # the address of the steps' records, or 0 for a lone step
     ]
 )
 
 _STRUCTS: dict[np.dtype[Any], str] = {
     RUNTIME_PARAMS: "RuntimeParams",
-    BATCH: "Batch",
+    _STEP: "Step",
     STATE: "State",
 }
 _NUMBERS = {"b1": "bool", "f4": "float", "f8": "double"}

@@ -4,9 +4,10 @@ from collections.abc import Iterable, Sequence
 from math import prod
 from typing import NamedTuple
 
-from graphnet.ir import Dims, Tensor
+from graphnet.ir import Dims
 from graphnet.schedule.nest import Nest
 from graphnet.schedule.nesting import Pointer
+from graphnet.schedule.plan import Address
 
 
 class Scratch(NamedTuple):
@@ -16,7 +17,7 @@ class Scratch(NamedTuple):
     size: int
 
 
-Argument = Pointer | Scratch | int
+Argument = Pointer | Scratch | Address | int
 
 
 class Task(NamedTuple):
@@ -42,18 +43,3 @@ def size_of(extents: Dims, axes: Iterable[int]) -> int:
 
 def ceiling(dividend: int, divisor: int) -> int:
     return -(-dividend // divisor)
-
-
-def guard_task(guard: Tensor, loss: Tensor) -> Task:
-    """Halts the updates for good if the guard is not 0, and otherwise records the step."""
-    code = """\
-  if (threadIdx.x != 0 || state->halted) return;
-  if (*at<real>(arguments[0]) != 0) {
-    state->halted = 1;
-    return;
-  }
-  if (state->batches) at<Batch>(state->batches)[state->made].loss = *at<real>(arguments[1]);
-  state->made += 1;
-"""
-    arguments: list[Argument] = [Pointer(guard), Pointer(loss)]
-    return Task(code, 1, arguments, arguments, [HALTED])

@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
-import numpy as np
-
 from graphnet.codegen.llvm.code import (
     BOOL,
     F32,
@@ -20,10 +18,7 @@ from graphnet.codegen.llvm.code import (
     Value,
 )
 from graphnet.codegen.llvm.target import Target
-from graphnet.ir.runtime_params import RUNTIME_PARAMS
-
-# A frame as kernels see it: where its row numbers start, and room for its loss.
-RECORDS = np.dtype([*RUNTIME_PARAMS.descr, ("order", np.int64), ("loss", np.float64)])
+from graphnet.schedule.plan import STEP_RECORD
 
 CACHE_LINE = 64
 
@@ -72,10 +67,10 @@ class KernelBuilder(Function):
 
     def field(self, name: str) -> Value:
         """The address of a field of the frame."""
-        return self._frame.at(I64, list(RECORDS.names or ()).index(name))
+        return self._frame.at(I64, list(STEP_RECORD.names or ()).index(name))
 
     def runtime(self, name: str) -> Value:
-        return self.field(name).load(F64 if RECORDS[name].kind == "f" else I64)
+        return self.field(name).load(F64 if STEP_RECORD[name].kind == "f" else I64)
 
     def share(
         self, total: Integer, part: Integer, parts: int, unit: int = 1

@@ -1,16 +1,17 @@
-"""Compiles each distinct kernel once, and keeps it while an executable uses it."""
+"""Loads each distinct kernel once, and keeps it while an executable uses it."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 from weakref import WeakValueDictionary
 
+from graphnet.codegen.cache import key_of
 from graphnet.codegen.llvm.kernel import KernelBuilder, Setting
-from graphnet.codegen.llvm.module import Module
+from graphnet.codegen.llvm.module import Module, ObjectCode, object_code
 
 
 class Description(Protocol):
-    """All that a kernel does, as a value that can be hashed."""
+    """All that a kernel does, as a frozen value. Its `repr` is the kernel's key in the cache."""
 
     def generate(self, setting: Setting) -> KernelBuilder: ...
 
@@ -18,6 +19,10 @@ class Description(Protocol):
 class Recipe(NamedTuple):
     description: Description
     setting: Setting
+
+    @property
+    def kind(self) -> str:
+        return type(self.description).__name__.lower()
 
     def generate(self) -> KernelBuilder:
         return self.description.generate(self.setting)
@@ -33,16 +38,22 @@ _in_use: WeakValueDictionary[Recipe, Compiled] = WeakValueDictionary()
 
 
 def named(recipes: Iterable[Recipe]) -> dict[str, Recipe]:
-    distinct = enumerate(dict.fromkeys(recipes))
-    return {f"{type(each.description).__name__.lower()}{n}": each for n, each in distinct}
+    return {f"{recipe.kind}{n}": recipe for n, recipe in enumerate(dict.fromkeys(recipes))}
 
 
 def compiled(recipes: Iterable[Recipe]) -> dict[Recipe, Compiled]:
+    """Kernels are compiled one at a time, so Ctrl-C and a fork wait for one at most."""
     known = {recipe: _in_use.get(recipe) for recipe in recipes}
     found = {recipe: kernel for recipe, kernel in known.items() if kernel}
-    if missing := named(recipe for recipe in known if recipe not in found):
-        [target] = {recipe.setting.target for recipe in missing.values()}
-        module = Module({name: recipe.generate() for name, recipe in missing.items()}, target)
-        for name, recipe in missing.items():
-            found[recipe] = _in_use[recipe] = Compiled(module.address(name), module)
+    if missing := {recipe: _object_of(recipe) for recipe in known if recipe not in found}:
+        [target] = {recipe.setting.target for recipe in missing}
+        module = Module((code for _, code in missing.values()), target)
+        for recipe, (symbol, _) in missing.items():
+            found[recipe] = _in_use[recipe] = Compiled(module.address(symbol), module)
     return found
+
+
+def _object_of(recipe: Recipe) -> tuple[str, ObjectCode]:
+    key = key_of(recipe)
+    symbol = f"{recipe.kind}_{key[:16]}"
+    return symbol, object_code(key, lambda: {symbol: recipe.generate()}, recipe.setting.target)

@@ -1,15 +1,24 @@
-"""Turns generated functions into machine code in this process."""
+"""Turns generated functions into object code, and loads that into this process."""
 
-import ctypes
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from functools import cache
+from typing import Any, NamedTuple
 
+from graphnet.codegen import cache as disk
 from graphnet.codegen.llvm.code import Function
 from graphnet.codegen.llvm.target import Target
 from graphnet.errors import BackendError
+from graphnet.system import symbol_address
+
+Functions = Mapping[str, Function]
 
 
-def module_text(functions: Mapping[str, Function], target: Target) -> str:
+class ObjectCode(NamedTuple):
+    imports: list[str]  # the C functions that it calls
+    code: bytes
+
+
+def module_text(functions: Functions, target: Target) -> str:
     bits = target.vector_bytes * 8
     # Unless told, LLVM splits 512-bit vectors in two on some processors that have them.
     widths = f'"prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}"'
@@ -30,40 +39,61 @@ def target_machine(target: Target) -> Any:
     return family.create_target_machine(target.cpu, target.features, opt=2, jit=True)
 
 
-class Module:
-    """Machine code, which lasts as long as this object."""
+_compiling_machine = cache(target_machine)
 
-    def __init__(self, functions: Mapping[str, Function], target: Target):
+
+def object_code(key: str, generate: Callable[[], Functions], target: Target) -> ObjectCode:
+    """What the cache holds under `key`. If it holds nothing, this generates and compiles it."""
+    if (entry := disk.read(key)) is None:
+        functions = generate()
+        imports = (name for name in _declarations(functions) if not name.startswith("llvm."))
+        entry = " ".join(imports).encode() + b"\n" + _compile(functions, target)
+        disk.write(key, entry)
+    names, _, code = entry.partition(b"\n")
+    return ObjectCode(names.decode().split(), code)
+
+
+def _compile(functions: Functions, target: Target) -> bytes:
+    import llvmlite.binding as llvm
+
+    machine = _compiling_machine(target)
+    # A context of its own, since the global one never frees what a module put in it.
+    with (
+        llvm.create_context() as context,
+        llvm.parse_assembly(module_text(functions, target), context) as parsed,
+    ):
+        parsed.data_layout = str(machine.target_data)
+        parsed.verify()
+        return bytes(machine.emit_object(parsed))
+
+
+class Module:
+    """Machine code in this process, which lasts as long as this object."""
+
+    def __init__(self, objects: Iterable[ObjectCode], target: Target):
         import llvmlite.binding as llvm
 
-        for name in _declarations(functions):
-            if not name.startswith("llvm."):
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine(target))
+        for imports, code in objects:
+            for name in imports:
                 _link(name)
-        # A context of its own, since the global one never frees what a module put in it.
-        parsed = llvm.parse_assembly(module_text(functions, target), llvm.create_context())
-        self._context = parsed._context
-        parsed.verify()
-        self._engine = llvm.create_mcjit_compiler(parsed, target_machine(target))
+            self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         self._engine.finalize_object()
 
     def address(self, name: str) -> int:
         return int(self._engine.get_function_address(name))
 
-    def __del__(self) -> None:
-        if hasattr(self, "_engine"):
-            self._engine.close()  # before the context that it points into
 
-
-def _declarations(functions: Mapping[str, Function]) -> dict[str, str]:
+def _declarations(functions: Functions) -> dict[str, str]:
     called = (item for function in functions.values() for item in function.declarations.items())
     return {name: text for name, text in called if name not in functions}
 
 
+@cache
 def _link(name: str) -> None:
-    """Left unresolved, a symbol would compile and then crash."""
+    """Left unresolved, a symbol would load and then crash."""
     import llvmlite.binding as llvm
 
-    symbol = getattr(ctypes.pythonapi, name, None)
-    if symbol is None:
+    if (address := symbol_address(name)) is None:
         raise BackendError(f"generated code needs {name}, which this system lacks; use jit=False")
-    llvm.add_symbol(name, ctypes.cast(symbol, ctypes.c_void_p).value)
+    llvm.add_symbol(name, address)

@@ -1,4 +1,4 @@
-"""The kernels that are no step of a schedule: the batch gather and the guard."""
+"""The kernels that are not in the schedule: the batch gather and the guard."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +12,10 @@ from graphnet.codegen.llvm.vectors import for_vectors
 
 @dataclass(frozen=True)
 class Gather:
-    """Copies the frame's rows of a data set (argument 1) to an input (argument 0)."""
+    """Copies the step's rows of a data set (argument 1) to an input (argument 0).
+
+    The order (argument 2) holds their numbers.
+    """
 
     source: np.dtype[Any]
     row_size: int
@@ -29,8 +32,8 @@ class Gather:
         else:
             stored = Type(f"i{dtype.itemsize * 8}")
             conversion = "sitofp" if dtype.kind == "i" else "uitofp"
-        batch, data = (code.argument(number).load(POINTER) for number in range(2))
-        order = code.field("order").load(POINTER)
+        batch, data, order = (code.argument(number).load(POINTER) for number in range(3))
+        order = order.at(I64, code.runtime("start"))
         with code.loop(*code.own_rows()) as row:
             source = data.at(stored, order.at(I64, row.index).load(I64) * size)
             destination = batch.at(code.real, row.index * size)
@@ -45,12 +48,15 @@ class Gather:
 
 @dataclass(frozen=True)
 class Guard:
-    """Records the loss (argument 1), and ends the step unless the guard (argument 0) is 0."""
+    """Ends the run unless the guard (argument 0) is 0."""
+
+    records_loss: bool  # which is argument 1
 
     def generate(self, setting: Setting) -> KernelBuilder:
         code = KernelBuilder(setting)
-        guard, loss = (code.argument(number).load(POINTER).load(code.real) for number in range(2))
-        with code.when(code.integer(code.thread).equals(0)):
-            code.field("loss").store(loss.cast("fpext", F64))
-        code.finish(guard.equals(0))
+        if self.records_loss:
+            with code.when(code.integer(code.thread).equals(0)):
+                loss = code.argument(1).load(POINTER).load(code.real)
+                code.field("loss").store(loss.cast("fpext", F64))
+        code.finish(code.argument(0).load(POINTER).load(code.real).equals(0))
         return code

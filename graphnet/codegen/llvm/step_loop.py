@@ -1,9 +1,9 @@
-"""Generates the code that every model shares: the step loop, and how threads take turns at it.
+"""Generates the code that every model shares: the step loop, and the thread pool that runs it.
 
-A job is a run of frames and a table of kernel calls, cut into rounds at its barriers. Each round
+A job is a run of steps and a table of kernel calls, cut into rounds at its barriers. Each round
 has one share for each thread. A thread claims its own share; then, if another is late, because it
-was asleep or lost its core, it takes that one's too. Shares are fixed, so no result depends on who
-ran them, and a busy machine slows a job down by little more than the cores that it withholds.
+was asleep or lost its core, it steals that one's too. Shares are fixed, so no result depends on
+who ran them. For the same reason a caller that finds the pool busy can run every share itself.
 """
 
 from collections.abc import Iterator
@@ -12,8 +12,10 @@ from contextlib import contextmanager
 import numpy as np
 
 from graphnet.codegen.llvm.code import BOOL, I32, I64, POINTER, VOID, Function, Type, Value
-from graphnet.codegen.llvm.kernel import CACHE_LINE, RECORDS
+from graphnet.codegen.llvm.kernel import CACHE_LINE
 from graphnet.codegen.llvm.target import Target
+from graphnet.schedule.plan import STEP_RECORD
+from graphnet.system import YIELD_FUNCTION
 
 MAX_THREADS = 256
 
@@ -25,21 +27,22 @@ def _words(*names: str, size: int = 0) -> np.dtype[np.void]:
 
 CALL = _words("kernel", "first_argument", "team")
 JOB = _words(
-    *("calls", "rounds", "round_count", "frames", "frame_count", "completed"),
+    *("calls", "rounds", "round_count", "steps", "step_count", "completed"),
     *("arguments", "argument_count", "scratch", "scratch_bytes", "threads", "pool"),
 )
-# A pool is a row of cache lines: the clock, the board, and a seat for each thread.
-SEAT = _words("claim", "lock", size=CACHE_LINE)
-FIRST_SEAT = 2
-_BOARD = _words("job", "threads", "start", "end", size=CACHE_LINE)
+# A pool is a row of cache lines: the clock, the present job, the callers, and each thread's slot.
+SLOT = _words("claim", "lock", size=CACHE_LINE)
+FIRST_SLOT = 3
+_PRESENT = _words("job", "threads", "start", "end", size=CACHE_LINE)
+_CALLERS = _words("count", "is_busy", size=CACHE_LINE)
 
 # The clock's high bits count rounds, for ever. A round's shares add up to one carry into them.
 _SHARE_BITS = MAX_THREADS.bit_length()
-# A claim is the round for which that seat's share is free, or one of these.
+# A claim is the round for which that slot's share is free, or one of these.
 CLOSED, _ASLEEP, _TAKEN = -1, -2, -3
 
 # In turns of the waiting loop, each of some tens of nanoseconds until it starts to yield its core.
-_UNTIL_HELPING = 32
+_UNTIL_STEALING = 32
 _UNTIL_YIELDING = 4096
 _UNTIL_SLEEPING = 5120
 _FOREVER = 2**62
@@ -48,9 +51,9 @@ _FOREVER = 2**62
 def runtime_functions(target: Target) -> dict[str, Function]:
     return {
         "share": _share(),
-        "attend": _attend(target),
-        "lead": _lead(target),
-        "serve": _serve(target),
+        "poll": _poll(target),
+        "run_job": _run_job(target),
+        "work": _work(target),
     }
 
 
@@ -62,8 +65,8 @@ def _share() -> Function:
     def word(name: str, type: Type = I64) -> Value:
         return _field(job, JOB, name).load(type)
 
-    frame_number = count // word("round_count")
-    frame = _record(word("frames", POINTER), RECORDS, frame_number)
+    step_number = count // word("round_count")
+    step = _record(word("steps", POINTER), STEP_RECORD, step_number)
     bounds = word("rounds", POINTER).at(I64, count % word("round_count"))
     calls, arguments = word("calls", POINTER), word("arguments", POINTER)
     arguments = arguments.at(I64, thread * word("argument_count"))
@@ -74,36 +77,38 @@ def _share() -> Function:
         with code.when(thread < _field(call, CALL, "team").load(I64)):
             kernel = _field(call, CALL, "kernel").load(POINTER)
             table = arguments.at(I64, _field(call, CALL, "first_argument").load(I64))
-            with code.when(code.call(BOOL, kernel, table, frame, thread, scratch) ^ 1):
-                _field(job, JOB, "completed").store(frame_number)
+            with code.when(code.call(BOOL, kernel, table, step, thread, scratch) ^ 1):
+                _field(job, JOB, "completed").store(step_number)
                 goes_on.store(code.constant(BOOL, False))
         each.stop_if(goes_on.load(BOOL) ^ 1)
     code.finish(goes_on.load(BOOL))
     return code
 
 
-def _attend(target: Target) -> Function:
-    """`attend(pool, thread, idle)` is one turn of a thread's waiting. It returns the new `idle`."""
+def _poll(target: Target) -> Function:
+    """`poll(pool, thread, idle)` runs the shares that it can claim, and returns the new `idle`."""
     code = Function(I64, POINTER, I64, I64)
     pool, thread, idle = code.parameters
-    board, still_idle = _record(pool, _BOARD, code.integer(1)), code.variable(idle + 1)
+    present, still_idle = _record(pool, _PRESENT, code.integer(1)), code.variable(idle + 1)
     now = _load_shared(pool) >> _SHARE_BITS
-    helps = (idle >= _UNTIL_HELPING) & (idle % _UNTIL_HELPING).equals(0)
-    threads = _load_shared(_field(board, _BOARD, "threads"))
-    helps &= thread < threads
-    with code.loop(helps.select(0, thread), helps.select(threads, thread + 1)) as seat:
-        claim = _claim(pool, code.integer(seat.index))
+    steals = (idle >= _UNTIL_STEALING) & (idle % _UNTIL_STEALING).equals(0)
+    threads = _load_shared(_field(present, _PRESENT, "threads"))
+    steals &= thread < threads
+    with code.loop(steals.select(0, thread), steals.select(threads, thread + 1)) as slot:
+        claim = _claim(pool, code.integer(slot.index))
         with code.when(_load_shared(claim).equals(now)), code.when(_swap(claim, now, _TAKEN)):
             # The job lasts while a share is taken, and may be freed as soon as the clock moves.
-            job = _field(board, _BOARD, "job").load(POINTER)
-            start, team = (_field(board, _BOARD, name).load(I64) for name in ("start", "threads"))
-            end = _field(board, _BOARD, "end")
+            job = _field(present, _PRESENT, "job").load(POINTER)
+            start, team = (
+                _field(present, _PRESENT, name).load(I64) for name in ("start", "threads")
+            )
+            end = _field(present, _PRESENT, "end")
             with code.when(
-                code.call(BOOL, "share", job, code.integer(seat.index), now - start) ^ 1
+                code.call(BOOL, "share", job, code.integer(slot.index), now - start) ^ 1
             ):
                 _store_shared(end, now + 1)
             _store_shared(claim, (now + 1 < _load_shared(end)).select(now + 1, CLOSED))
-            tick = code.integer(seat.index).equals(0).select(2**_SHARE_BITS + 1 - team, 1)
+            tick = code.integer(slot.index).equals(0).select(2**_SHARE_BITS + 1 - team, 1)
             code.emit(I64, f"atomicrmw add {pool}, {tick} acq_rel")
             still_idle.store(code.integer(0))
     with code.when(still_idle.load(I64) > 0):
@@ -112,49 +117,64 @@ def _attend(target: Target) -> Function:
         else:
             code.call(VOID, "llvm.aarch64.isb", code.constant(I32, 15))
         with code.when(idle >= _UNTIL_YIELDING):
-            code.call(I32, "sched_yield")
+            code.call(I32, YIELD_FUNCTION)
     code.finish(still_idle.load(I64))
     return code
 
 
-def _lead(target: Target) -> Function:
-    """`lead(job)` runs a job as its first thread, and returns how many frames it completed."""
+def _run_job(target: Target) -> Function:
+    """`run_job(job)` runs a job as its first thread, and returns how many steps it completed."""
     code = Function(I64, POINTER)
     [job] = code.parameters
-    frames, rounds, threads = (
-        _field(job, JOB, name).load(I64) for name in ("frame_count", "round_count", "threads")
+    steps, rounds, threads = (
+        _field(job, JOB, name).load(I64) for name in ("step_count", "round_count", "threads")
     )
-    _field(job, JOB, "completed").store(frames)
+    completed, pool = _field(job, JOB, "completed"), _field(job, JOB, "pool").load(POINTER)
+    callers = _record(pool, _CALLERS, code.integer(2))
+    count, is_busy = (_field(callers, _CALLERS, name) for name in ("count", "is_busy"))
+    completed.store(steps)
+    is_alone, wants_pool = code.variable(code.constant(BOOL, True)), (threads > 1) & (steps > 0)
     with _flushing_subnormals(code, target):
-        with code.when(threads.equals(1)), code.loop(0, frames * rounds) as each:
-            count = code.integer(each.index)
-            each.stop_if(code.call(BOOL, "share", job, code.integer(0), count) ^ 1)
-        with code.when((threads > 1) & (frames > 0)):
-            pool = _field(job, JOB, "pool").load(POINTER)
-            end = _post(pool, job, threads, frames * rounds)
-            with code.loop(0, _FOREVER, carried=[code.integer(0)]) as turn:
-                turn.carried = [code.call(I64, "attend", pool, code.integer(0), *turn.carried)]
-                turn.stop_if(_load_shared(pool) >> _SHARE_BITS >= _load_shared(end))
-    code.finish(_field(job, JOB, "completed").load(I64))
+        with code.when(wants_pool):
+            # Where other callers fill half the cores, the workers would only crowd them.
+            has_room = code.emit(I64, f"atomicrmw add {count}, i64 1 acq_rel") * 2 < threads
+            with code.when(has_room), code.when(_swap(is_busy, 0, 1)):
+                _run_on_pool(pool, job, threads, steps * rounds)
+                _store_shared(is_busy, code.integer(0))
+                is_alone.store(code.constant(BOOL, False))
+        with code.when(is_alone.load(BOOL)), code.loop(0, steps * rounds) as round_:
+            with code.loop(0, threads) as thread:
+                code.call(BOOL, "share", job, *map(code.integer, (thread.index, round_.index)))
+            round_.stop_if(completed.load(I64) < steps)
+        with code.when(wants_pool):
+            code.emit(I64, f"atomicrmw sub {count}, i64 1 acq_rel")
+    code.finish(completed.load(I64))
     return code
 
 
+def _run_on_pool(pool: Value, job: Value, threads: Value, rounds: Value) -> None:
+    code, end = pool.code, _post(pool, job, threads, rounds)
+    with code.loop(0, _FOREVER, carried=[code.integer(0)]) as turn:
+        turn.carried = [code.call(I64, "poll", pool, code.integer(0), *turn.carried)]
+        turn.stop_if(_load_shared(pool) >> _SHARE_BITS >= _load_shared(end))
+
+
 def _post(pool: Value, job: Value, threads: Value, rounds: Value) -> Value:
-    """Opens the seats and wakes their threads. Returns where the round at which it ends is kept."""
+    """Opens the slots and wakes their threads. Returns where the round at which it ends is kept."""
     code = pool.code
-    board, now = _record(pool, _BOARD, code.integer(1)), _load_shared(pool) >> _SHARE_BITS
-    _field(board, _BOARD, "job").store(job)
+    present, now = _record(pool, _PRESENT, code.integer(1)), _load_shared(pool) >> _SHARE_BITS
+    _field(present, _PRESENT, "job").store(job)
     for name, value in (("threads", threads), ("start", now), ("end", now + rounds)):
-        _store_shared(_field(board, _BOARD, name), value)
-    with code.loop(0, threads) as seat:
-        claim = _claim(pool, code.integer(seat.index))
+        _store_shared(_field(present, _PRESENT, name), value)
+    with code.loop(0, threads) as slot:
+        claim = _claim(pool, code.integer(slot.index))
         with code.when(code.emit(I64, f"atomicrmw xchg {claim}, {now} acq_rel").equals(_ASLEEP)):
-            code.call(VOID, "PyThread_release_lock", _field(claim, SEAT, "lock").load(POINTER))
-    return _field(board, _BOARD, "end")
+            code.call(VOID, "PyThread_release_lock", _field(claim, SLOT, "lock").load(POINTER))
+    return _field(present, _PRESENT, "end")
 
 
-def _serve(target: Target) -> Function:
-    """`serve(pool, thread)` never returns. It sleeps on one of Python's plain locks."""
+def _work(target: Target) -> Function:
+    """`work(pool, thread)` never returns. It sleeps on one of Python's plain locks."""
     code = Function(I64, POINTER, I64)
     pool, thread = code.parameters
     claim = _claim(pool, thread)
@@ -162,9 +182,9 @@ def _serve(target: Target) -> Function:
         _flushing_subnormals(code, target),
         code.loop(0, _FOREVER, carried=[code.integer(0)]) as turn,
     ):
-        idle = code.call(I64, "attend", pool, thread, *turn.carried)
+        idle = code.call(I64, "poll", pool, thread, *turn.carried)
         with code.when(idle >= _UNTIL_SLEEPING), code.when(_swap(claim, CLOSED, _ASLEEP)):
-            lock = _field(claim, SEAT, "lock").load(POINTER)
+            lock = _field(claim, SLOT, "lock").load(POINTER)
             code.call(I32, "PyThread_acquire_lock", lock, code.constant(I32, 1))
         turn.carried = [(idle >= _UNTIL_SLEEPING).select(_UNTIL_YIELDING, idle)]
     code.finish(code.integer(0))
@@ -197,7 +217,7 @@ def _field(record: Value, layout: np.dtype[np.void], name: str) -> Value:
 
 
 def _claim(pool: Value, thread: Value) -> Value:
-    return _record(pool, SEAT, thread + FIRST_SEAT)
+    return _record(pool, SLOT, thread + FIRST_SLOT)
 
 
 def _load_shared(word: Value) -> Value:

@@ -3,6 +3,8 @@
 from functools import cache
 from typing import NamedTuple
 
+from graphnet.system import hold_across_fork
+
 
 class Target(NamedTuple):
     triple: str
@@ -20,6 +22,7 @@ class Target(NamedTuple):
 def host_target() -> Target:
     import llvmlite.binding as llvm
 
+    hold_across_fork(llvm.ffi.lib._lock)  # llvmlite takes this around every call into LLVM.
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     triple, features = llvm.get_process_triple(), llvm.get_host_cpu_features()

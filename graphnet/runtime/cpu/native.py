@@ -1,171 +1,182 @@
-"""Runs a schedule as generated machine code."""
+"""Binds the CPU's Plan to memory, and runs it as machine code."""
 
 import mmap
 import struct
-from collections.abc import Callable
-from itertools import groupby
+from collections.abc import Callable, Sequence
 from typing import Any, final
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
-from graphnet.codegen.llvm.kernel import RECORDS
-from graphnet.codegen.llvm.library import named
-from graphnet.codegen.llvm.module import module_text
+from graphnet.codegen.llvm.calls import Rounds
+from graphnet.codegen.llvm.plan import CpuPlan, Weights
 from graphnet.codegen.llvm.service import Gather
 from graphnet.codegen.llvm.target import Target, host_target
 from graphnet.ir import Array
 from graphnet.ir.runtime_params import RUNTIME_PARAMS, RuntimeParams
-from graphnet.runtime.cpu.barriers import Call, with_barriers
-from graphnet.runtime.cpu.calls import Planner
 from graphnet.runtime.cpu.job import Job
-from graphnet.runtime.executable import Executable, Inputs
+from graphnet.runtime.executable import NO_ROWS, GeneratedExecutable, Inputs, Order, Records
 from graphnet.runtime.interpreter import interpret
 from graphnet.runtime.memory import SLACK, Memory, aligned_zeros
 from graphnet.schedule import Kernel, Schedule
+from graphnet.schedule.memory import Block, Space
+from graphnet.schedule.plan import ORDER, STEP_RECORD
 
-_write_frame = struct.Struct(
+_write_params = struct.Struct(
     "".join(RUNTIME_PARAMS[name].char for name in RuntimeParams._fields)
 ).pack_into
 
 _WORTH_BORROWING = 48 * 1024  # bytes; a smaller input is copied sooner than its address is found
+_SAMPLE = 4096  # weights, by which a dense matrix is told without reading it all
+_DENSE_SHARE = 0.75  # of nonzero weights, far above any at which the sparse kernel pays
 
 
 @final
-class NativeExecutable(Executable):
+class NativeExecutable(GeneratedExecutable):
     def __init__(
         self, schedule: Schedule, memory: Memory, threads: int, target: Target | None = None
     ):
         super().__init__(schedule, memory)
         self._threads, self._target = threads, target or host_target()
-        self._frame = np.zeros(1, RECORDS)
-        self._frame_bytes = self._frame.view(np.uint8).data
-        buffers = {name: memory.buffer(tensor) for name, tensor in self._inputs.items()}
-        self._large_inputs = {name for name, x in buffers.items() if x.nbytes >= _WORTH_BORROWING}
-        self._plan()
+        self._step = np.zeros(1, STEP_RECORD)
+        self._step_bytes = self._step.view(np.uint8).data
+        blocks = {name: memory.plan.buffers[x].block for name, x in self._inputs.items()}
+        self._large_inputs = {
+            name: (block, memory.address(block))
+            for name, block in blocks.items()
+            if block.size >= _WORTH_BORROWING
+        }
+        key = "plan", schedule, memory.capacity, threads, self._target
+        self._shared_plan = memory.prepared.entry(key, lambda: self._new_plan({}))
+        self._bind(self._shared_plan.value)
 
-    def refresh(self) -> None:
-        super().refresh()
-        if not self._planner.rearrange():
-            self._plan()
-
-    def _plan(self) -> None:
-        self._planner = Planner(self.schedule, self.memory, self._threads, self._target)
-        self._work = _in_order(self.schedule, self._planner)
-        shape = (self._planner.threads, self._planner.scratch_size)
-        self._scratch = aligned_zeros(shape, self.memory.dtype)
-        self._segments: list[Job | Kernel] = []  # compiled on first use
-        self._batches: tuple[object, Job] | None = None  # for the last data, and what that was
-        self._moved: dict[str, int] = {}  # how far from its buffer the one job reads an input
+    def run(self, inputs: Inputs, params: RuntimeParams) -> bool:
+        self.load(inputs, params.rows, self._borrows if self._large_inputs else None)
+        return self._run(params)
 
     def stage(self, data: Inputs) -> Inputs:
-        return {name: self._readable(data[name]) for name in self._inputs}
+        return {name: self._readable(name, data[name]) for name in self._inputs}
 
-    def _readable(self, array: NDArray[Any]) -> NDArray[Any]:
-        dtype = array.dtype if Gather.can_read(array.dtype) else self.memory.dtype
-        return np.require(array, dtype, ["C_CONTIGUOUS", "ALIGNED"])
-
-    def run_batches(
-        self, data: Inputs, order: NDArray[np.int64], frames: NDArray[np.void]
-    ) -> NDArray[np.float64]:
-        calls = [item for item in self._work if isinstance(item, Call)]
-        if len(calls) < len(self._work) or len(frames) == 0:
-            return super().run_batches(data, order, frames)
-        data, order = self.stage(data), np.ascontiguousarray(order, np.int64)
-        ends = np.cumsum(frames["rows"])
-        self._check_batches(data, order[: ends[-1]], frames["rows"])
-
-        records = np.zeros(len(frames), RECORDS)
-        for name in RuntimeParams._fields:  # thrice as fast as one copy of all the fields
-            records[name] = frames[name]
-        records["order"] = order.ctypes.data + (ends - frames["rows"]) * order.itemsize
-        places = [(array.ctypes.data, array.dtype) for array in data.values()]
-        if self._batches is None or self._batches[0] != places:
-            gathers = [self._planner.gather(x, data[name]) for name, x in self._inputs.items()]
-            self._batches = places, Job(gathers + calls, self._scratch, records)
-        job = self._batches[1]
-        job.aim_at(records)
-        return records["loss"][: job.run()]
-
-    def run_kernel(self, step: Kernel, frame: RuntimeParams) -> None:
-        if step not in self._planner.calls:
-            interpret(step, self.memory, frame)
+    def run_kernel(self, kernel: Kernel, params: RuntimeParams) -> None:
+        memory = self.memory
+        if kernel not in self.plan.calls:
+            interpret(kernel, memory, params)
             return
-        for tensor in step.reads:
-            self._planner.spread(tensor)
-        self.runner(step, frame)()
+        for tensor in kernel.reads:  # The caller may have written to the first thread's replica.
+            for replica in self.plan.replicas.get(tensor, ()):
+                memory.elements(replica)[...] = memory.buffer(tensor).reshape(-1)
+        self.runner(kernel, params)()
 
-    def runner(self, step: Kernel | None, frame: RuntimeParams) -> Callable[[], object]:
-        if step and step not in self._planner.calls:
-            return super().runner(step, frame)
-        self._compiled_segments()  # One module for all kernels is quicker than one for each.
-        _write_frame(self._frame_bytes, 0, *frame)
-        job = Job([self._planner.calls[step]] if step else [], self._scratch, self._frame)
+    def runner(self, kernel: Kernel | None, params: RuntimeParams) -> Callable[[], object]:
+        if kernel and kernel not in self.plan.calls:
+            return super().runner(kernel, params)
+        if self._prepared and self._prepared.version != self._version:
+            self._follow_arrays()
+        self._bound_segments()  # It keeps all the kernels loaded, from one runner to the next.
+        _write_params(self._step_bytes, 0, *params)
+        job = self._job(self.plan.alone(kernel))
         return lambda: job.run()  # `job.run` alone would not keep the job alive.
 
-    def run(self, inputs: Inputs, frame: RuntimeParams) -> bool:
-        self.load(inputs, frame.rows, self._borrows if self._large_inputs else None)
-        return self._run(frame)
+    def _run(self, params: RuntimeParams) -> bool:
+        return self._run_segments(self._segments or self._bound_segments(), params)
 
-    def _run(self, frame: RuntimeParams) -> bool:
-        _write_frame(self._frame_bytes, 0, *frame)
-        for segment in self._segments or self._compiled_segments():
-            if isinstance(segment, Kernel):
-                interpret(segment, self.memory, frame)
+    def _run_segments(self, segments: Sequence[Job | Kernel], params: RuntimeParams) -> bool:
+        _write_params(self._step_bytes, 0, *params)
+        for segment in segments:
+            if not isinstance(segment, Job):
+                interpret(segment, self.memory, params)
             elif not segment.run():
                 return False
         return True
 
+    def _can_gather(self) -> bool:
+        return self.plan.can_gather
+
+    def _run_steps(self, data: Inputs, order: Order, steps: Records) -> NDArray[np.float64]:
+        data, order = self.stage(data), np.ascontiguousarray(order, np.int64)
+        dtypes = {name: array.dtype for name, array in data.items()}
+        if (job := self._gathering.get(key := tuple(dtypes.values()))) is None:
+            job = self._gathering[key] = self._job(self.plan.gathering(dtypes))
+        for name, array in data.items():
+            job.arguments.move(Block(Space.DATA, name), array.ctypes.data)
+        job.arguments.move(ORDER, order.ctypes.data)
+        job.set_steps(steps)
+        losses: NDArray[np.float64] = steps["loss"][: job.run()]
+        return losses
+
+    def _run_prepare_phase(self) -> None:
+        self._preparing = self._preparing or self._jobs(self.plan.prepare)
+        self._run_segments(self._preparing, NO_ROWS)
+
+    def _pack_weights(self, version: int) -> None:
+        """Weights that have thinned out or filled up may call for other kernels."""
+        shared, memory = self._shared_plan, self.memory
+        if shared.version != version:
+            counts = {weights: self._count_nonzero(weights) for weights in self.plan.weights}
+            nonzero = {weights: count for weights, count in counts.items() if count is not None}
+            if nonzero != shared.value.nonzero:
+                shared.value = self._new_plan(nonzero)
+            shared.version = version
+        if shared.value is not self.plan:
+            for block in self.plan.packings.keys() - shared.value.packings.keys():
+                memory.release(block)
+            self._bind(shared.value)
+        stale = [block for block in self.plan.packings if memory.shared(block).version != version]
+        if stale:
+            # Kept, so that its kernels stay loaded for the next change.
+            self._packing = self._job([[self.plan.packings[block] for block in stale]])
+            self._packing.run()
+        for block in stale:
+            memory.shared(block).version = version
+
+    def _count_nonzero(self, weights: Weights) -> int | None:
+        """None for a matrix that is plainly dense."""
+        pointer, (extents, strides) = weights
+        start = self.memory.elements(self.plan.buffer(pointer))[pointer.offset :]
+        matrix = as_strided(start, extents, [stride * start.itemsize for stride in strides])
+        sample = matrix.flat[:: matrix.size // _SAMPLE | 1]
+        if np.count_nonzero(sample != 0) > _DENSE_SHARE * sample.size:
+            return None
+        return int(np.count_nonzero(matrix != 0))
+
+    def _new_plan(self, nonzero: dict[Weights, int]) -> CpuPlan:
+        return CpuPlan(self.schedule, self.memory.plan, self._threads, self._target, nonzero)
+
+    def _bind(self, plan: CpuPlan) -> None:
+        """Jobs are made on first use, so that only the kernels that run are compiled."""
+        self.plan = plan
+        self._scratch = aligned_zeros((plan.threads, plan.scratch_size), np.uint8)
+        self._preparing: list[Job | Kernel] = []
+        self._segments: list[Job | Kernel] = []
+        self._gathering: dict[tuple[np.dtype[Any], ...], Job] = {}  # by the types of the data
+
+    def _bound_segments(self) -> list[Job | Kernel]:
+        """One job, unless calls to Python cut it into several."""
+        self._segments = self._segments or self._jobs(self.plan.segments)
+        return self._segments
+
+    def _jobs(self, segments: Sequence[Rounds | Kernel]) -> list[Job | Kernel]:
+        return [x if isinstance(x, Kernel) else self._job(x) for x in segments]
+
+    def _job(self, rounds: Rounds) -> Job:
+        return Job(rounds, self.memory, self._scratch, self._step)
+
+    def _readable(self, name: str, array: NDArray[Any]) -> NDArray[Any]:
+        own_type = self.memory.plan.buffers[self._inputs[name]].dtype
+        dtype = array.dtype if Gather.can_read(array.dtype) else own_type
+        return np.require(array, dtype, ["C_CONTIGUOUS", "ALIGNED"])
+
     def _borrows(self, name: str, given: NDArray[Any], buffer: Array) -> bool:
         """Has the kernels read a large input where it lies, if they can."""
-        job, *others = self._compiled_segments()
+        job, *others = self._bound_segments()
         if name not in self._large_inputs or others or not isinstance(job, Job):
             return False
-        address = given.ctypes.data
+        address, (block, own_address) = given.ctypes.data, self._large_inputs[name]
         is_readable = (
             given.dtype == buffer.dtype and given.flags.c_contiguous and given.flags.aligned
         )
         # A kernel may read a little past the end, which is safe only within the last page.
         borrows = is_readable and -(address + given.nbytes) % mmap.PAGESIZE >= SLACK
-        distance = address - buffer.ctypes.data if borrows else 0
-        job.move_input(name, distance - self._moved.get(name, 0))
-        self._moved[name] = distance
+        job.arguments.move(block, address if borrows else own_address)
         return borrows
-
-    def _compiled_segments(self) -> list[Job | Kernel]:
-        """One job, unless calls to Python cut it into several."""
-        if not self._segments:
-            segments: list[Job | Kernel] = []
-            for _, group in groupby(self._work, type):
-                items = list(group)
-                calls = [item for item in items if isinstance(item, Call)]
-                steps = [item for item in items if isinstance(item, Kernel)]
-                segments += steps or [Job(calls, self._scratch, self._frame)]
-            self._segments = segments
-        return self._segments
-
-
-def emit_llvm(schedule: Schedule, capacity: int, threads: int, target: Target | None = None) -> str:
-    """The kernels of a schedule as LLVM IR, after the order in which they are called."""
-    target = target or host_target()
-    leaves = (x for step in schedule.kernels for x in step.reads if x.op == "array")
-    shapes = {x.attrs["name"]: x.dims for x in leaves}
-    shapes |= {name: x.dims for step in schedule.kernels for name, x in step.writes.items()}
-    arrays = {name: aligned_zeros(dims, schedule.dtype) for name, dims in shapes.items()}
-    planner = Planner(schedule, Memory(schedule, arrays, capacity), threads, target)
-    calls = [item for item in _in_order(schedule, planner) if isinstance(item, Call)]
-    placed = with_barriers(calls, planner.threads)
-    recipes = named(call.recipe for _, call in placed)
-    names = {recipe: name for name, recipe in recipes.items()}
-    order = "".join(f"; {'barrier, ' * waits}{names[call.recipe]}\n" for waits, call in placed)
-    kernels = {name: recipe.generate() for name, recipe in recipes.items()}
-    return f"{order}\n{module_text(kernels, target)}"
-
-
-def _in_order(schedule: Schedule, planner: Planner) -> list[Call | Kernel]:
-    """A call for each step and for the guard. A step that calls Python stays as it is."""
-    work = [planner.calls.get(step, step) for step in schedule.each_run]
-    if schedule.guard is not None:
-        guard = planner.guard(schedule.guard, schedule.results["loss"])
-        work.insert(len(work) - len(schedule.update), guard)
-    return work

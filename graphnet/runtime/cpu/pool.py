@@ -1,61 +1,69 @@
-"""The worker threads. There is one pool in a process, and it runs one job at a time."""
+"""The worker threads. A process has one pool, and a caller that finds it busy works alone."""
 
 import ctypes
-import os
 import threading
 from collections.abc import Callable
 from functools import cache, partial
 
-from graphnet.codegen.llvm.module import Module
-from graphnet.codegen.llvm.step_loop import CLOSED, FIRST_SEAT, MAX_THREADS, SEAT, runtime_functions
+from graphnet.codegen.cache import key_of
+from graphnet.codegen.llvm.module import Module, object_code
+from graphnet.codegen.llvm.step_loop import CLOSED, FIRST_SLOT, MAX_THREADS, SLOT, runtime_functions
 from graphnet.codegen.llvm.target import host_target
 from graphnet.runtime.memory import aligned_zeros
+from graphnet.system import Lock, after_fork
 
 # Calls through these release the GIL.
-_Lead = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
-_Serve = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64)
+_RunJob = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
+_Work = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64)
 _new_lock = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", ctypes.pythonapi))
+
+_starting = Lock()
 
 
 class _Pool:
     def __init__(self) -> None:
-        self._module = Module(runtime_functions(host_target()), host_target())
-        self._lines = aligned_zeros((FIRST_SEAT + MAX_THREADS,), SEAT)
+        target = host_target()
+        code = object_code(key_of(("pool", target)), partial(runtime_functions, target), target)
+        self._module = Module([code], target)
+        self._lines = aligned_zeros((FIRST_SLOT + MAX_THREADS,), SLOT)
         self.address = self._lines.ctypes.data
-        self._lead = _Lead(self._module.address("lead"))
+        self._run_job = _RunJob(self._module.address("run_job"))
         self._reset()
-        os.register_at_fork(after_in_child=self._reset)
+        after_fork(self._reset)
         # Workers run this code and read these lines until the process ends, even during shutdown.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
 
     def runner(self, job: int, threads: int) -> Callable[[], int]:
-        """A function that runs the job at an address, and returns how many frames it completed."""
-        lead: Callable[[], int] = partial(self._lead, ctypes.c_void_p(job))
+        """A function that runs the job at an address, and returns how many steps it completed."""
+        run: Callable[[], int] = partial(self._run_job, ctypes.c_void_p(job))
 
         def with_workers() -> int:
-            with self._busy:
-                while self._threads < threads:
-                    self._hire()
-                return lead()
+            if self._threads < threads:
+                self._start_workers(threads)
+            return run()
 
-        return lead if threads == 1 else with_workers
+        return run if threads == 1 else with_workers
 
-    def _hire(self) -> None:
-        number = self._threads
-        self._lines["lock"][FIRST_SEAT + number] = lock = _new_lock()
-        ctypes.pythonapi.PyThread_acquire_lock(ctypes.c_void_p(lock), 1)  # so that sleep blocks
-        arguments = (self.address, number)
-        serve = _Serve(self._module.address("serve"))
-        threading.Thread(target=serve, args=arguments, name="graphnet", daemon=True).start()
-        self._threads += 1
+    def _start_workers(self, threads: int) -> None:
+        with _starting:
+            while (number := self._threads) < threads:
+                self._lines["lock"][FIRST_SLOT + number] = lock = _new_lock()
+                # A worker sleeps by asking for its lock, so the lock starts out taken.
+                ctypes.pythonapi.PyThread_acquire_lock(ctypes.c_void_p(lock), 1)
+                work, arguments = _Work(self._module.address("work")), (self.address, number)
+                self._threads += 1  # First, so that Ctrl-C cannot give one slot two workers.
+                threading.Thread(target=work, args=arguments, name="graphnet", daemon=True).start()
 
     def _reset(self) -> None:
-        """A forked child has none of its parent's threads."""
-        self._lines["claim"] = [0] * FIRST_SEAT + [CLOSED] * MAX_THREADS
+        """A forked child has none of its parent's threads, nor the job that they were running."""
+        self._lines.view("u1")[...] = 0
+        self._lines["claim"][FIRST_SLOT:] = CLOSED
         self._threads = 1
-        self._busy = threading.Lock()
 
 
-@cache
+_make_pool = cache(_Pool)
+
+
 def pool() -> _Pool:
-    return _Pool()
+    with _starting:
+        return _make_pool()

@@ -1,16 +1,14 @@
-"""Generates CUDA C, and replays it with cuBLAS's products as one CUDA graph a step."""
+"""Runs the GPU's Plan, as one CUDA graph a step.
 
-from graphnet.codegen.cuda.plan import emit_cuda
+`executable` loads the code generator, so only the cupy backend imports it.
+"""
+
 from graphnet.runtime.cuda.arrays import as_cupy, empty_on_gpu, is_on_gpu, on_host
 from graphnet.runtime.cuda.device import device_memory, is_usable, load_cupy
-from graphnet.runtime.cuda.executable import CudaExecutable, DeviceInterpreter
 
 __all__ = [
-    "CudaExecutable",
-    "DeviceInterpreter",
     "as_cupy",
     "device_memory",
-    "emit_cuda",
     "empty_on_gpu",
     "is_on_gpu",
     "is_usable",

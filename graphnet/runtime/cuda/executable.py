@@ -1,110 +1,115 @@
-"""Runs a schedule on the GPU. All work goes to CuPy's current stream."""
+"""Binds the GPU's Plan to device memory, and runs it. All work goes to CuPy's current stream."""
 
-from functools import cached_property
+from collections.abc import Sequence
 from typing import Any, final
 
 import numpy as np
 from numpy.typing import NDArray
 
-from graphnet.codegen.cuda.plan import Plan
-from graphnet.codegen.cuda.records import BATCH, STATE
-from graphnet.codegen.cuda.source import Source
+from graphnet.codegen.cuda.plan import CudaPlan, Launches
+from graphnet.codegen.cuda.records import STATE
 from graphnet.ir.runtime_params import RuntimeParams
 from graphnet.runtime.cuda.device import device_memory
-from graphnet.runtime.cuda.feeding import Feeder, Route, staged
-from graphnet.runtime.cuda.launcher import Call, Launcher, Replay
-from graphnet.runtime.executable import Executable, Inputs, Interpreter
+from graphnet.runtime.cuda.feeding import Route, staged
+from graphnet.runtime.cuda.launcher import Launcher, Replay
+from graphnet.runtime.executable import (
+    NO_ROWS,
+    GeneratedExecutable,
+    Inputs,
+    Interpreter,
+    Order,
+    Records,
+)
 from graphnet.runtime.interpreter import interpret
 from graphnet.runtime.memory import Memory
 from graphnet.schedule import Kernel, Phase, Schedule
+from graphnet.schedule.memory import Block, Space
+from graphnet.schedule.plan import ORDER, STEP_RECORD
 
 
 @final
-class CudaExecutable(Executable):
+class CudaExecutable(GeneratedExecutable):
+    """Segments are bound on first use, so that only the kernels that run are compiled."""
+
     def __init__(self, schedule: Schedule, memory: Memory, tf32: bool):
         super().__init__(schedule, memory)
-        self._plan = Plan(schedule, memory.capacity, memory.plan)
-        launches = [x for part in self._plan.segments if isinstance(part, list) for x in part]
-        self._launcher = Launcher(memory, launches, tf32)
-        self._feeders: dict[tuple[np.dtype[Any], ...], Feeder] = {}
-
-    @device_memory()
-    def refresh(self) -> None:
-        super().refresh()
+        key = "plan", schedule, memory.capacity
+        self._shared_plan = memory.prepared.entry(key, lambda: CudaPlan(schedule, memory.plan))
+        self.plan = self._shared_plan.value
+        self._launcher = Launcher(self.plan, memory, tf32)
+        self._preparing: list[Replay | Kernel] = []
+        self._segments: list[Replay | Kernel] = []
+        self._alone: dict[Kernel, Replay] = {}
+        self._gathering: dict[tuple[np.dtype[Any], ...], Replay] = {}  # by the types of the data
 
     @device_memory()
     def stage(self, data: Inputs) -> Inputs:
         return staged({name: data[name] for name in self._inputs}, self.memory)
 
     @device_memory()
-    def run_batches(
-        self, data: Inputs, order: NDArray[np.int64], frames: NDArray[np.void]
-    ) -> NDArray[np.float64]:
-        """Queues every step, and only then waits. After a refused step the rest change nothing."""
-        step, *others = self._segments
-        if others or isinstance(step, Kernel) or self.schedule.guard is None or len(frames) == 0:
-            return super().run_batches(data, order, frames)
-        cupy, rows = self.memory.xp, frames["rows"]
-        data, order = {name: data[name] for name in self._inputs}, order[: rows.sum()]
-        self._check_batches(data, order, rows)
-
-        route = Route(data, order, rows, self.memory)
-        records = np.zeros(len(frames), BATCH)
-        records["frame"], records["start"] = frames, route.starts
-        batches, order = cupy.asarray(records.view(np.int64)), cupy.asarray(route.order, np.int64)
-        self._set_state(RuntimeParams(0, 0), batches.data.ptr, order.data.ptr)
-        for stretch in route:
-            feeder = self._feeder(step, stretch.data)
-            feeder.aim_at(stretch.data)
-            for count in rows[stretch.steps].tolist():
-                feeder.step(count)
-        losses: NDArray[np.float64] = batches.get().view(BATCH)["loss"]
-        return losses[: self._state("made")]
+    def run_kernel(self, kernel: Kernel, params: RuntimeParams) -> None:
+        plan = self.plan
+        if kernel not in plan.calls:
+            interpret(kernel, self.memory, params)
+            return
+        if not self._alone:
+            replays = self._launcher.bind([plan.alone(each) for each in plan.calls])
+            self._alone = dict(zip(plan.calls, replays, strict=True))
+        self._set_state(params)
+        self._alone[kernel].issue(params.rows)
 
     @device_memory()
-    def run_kernel(self, step: Kernel, frame: RuntimeParams) -> None:
-        if step in self._apart:
-            self._set_state(frame)
-            self._launcher.issue(self._apart[step], frame.rows)
-        else:
-            interpret(step, self.memory, frame)
-
-    @device_memory()
-    def _run(self, frame: RuntimeParams) -> bool:
-        self._set_state(frame)
-        for segment in self._segments:
-            if isinstance(segment, Replay):
-                segment(frame.rows)
-            elif segment.phase is Phase.UPDATE and self._state("halted"):
-                return False
-            else:
-                interpret(segment, self.memory, frame)
+    def _run(self, params: RuntimeParams) -> bool:
+        self._segments = self._segments or self._bound(self.plan.segments)
+        self._run_segments(self._segments, params)
         return self.schedule.guard is None or not self._state("halted")
 
-    @cached_property
-    def _segments(self) -> list[Replay | Kernel]:
-        launcher = self._launcher
-        module = launcher.compile(self._plan.source)
-        return [
-            part if isinstance(part, Kernel) else Replay(launcher, launcher.bind(module, part))
-            for part in self._plan.segments
-        ]
+    @device_memory()
+    def _run_prepare_phase(self) -> None:
+        self._preparing = self._preparing or self._bound(self.plan.prepare)
+        self._run_segments(self._preparing, NO_ROWS)
+        self._state("halted")  # It waits, since other executables may use other streams.
 
-    @cached_property
-    def _apart(self) -> dict[Kernel, list[Call]]:
-        source = Source(self.memory.dtype)
-        launches = self._plan.apart(source)
-        module = self._launcher.compile(source)
-        return {step: self._launcher.bind(module, each) for step, each in launches.items()}
+    def _run_segments(self, segments: Sequence[Replay | Kernel], params: RuntimeParams) -> None:
+        self._set_state(params)
+        for segment in segments:
+            if isinstance(segment, Replay):
+                segment(params.rows)
+            elif segment.phase is Phase.UPDATE and self._state("halted"):
+                return
+            else:
+                interpret(segment, self.memory, params)
 
-    def _feeder(self, step: Replay, data: Inputs) -> Feeder:
-        types = tuple(array.dtype for array in data.values())
-        if types not in self._feeders:
-            self._feeders[types] = Feeder(self._launcher, step, self._inputs, data, self.memory)
-        return self._feeders[types]
+    def _can_gather(self) -> bool:
+        return self.plan.can_gather
 
-    def _set_state(self, frame: RuntimeParams, batches: int = 0, order: int = 0) -> None:
-        state = np.array([(tuple(frame), 0, 0, batches, order)], STATE)
+    @device_memory()
+    def _run_steps(self, data: Inputs, order: Order, steps: Records) -> NDArray[np.float64]:
+        """Queues every step, and only then waits. After a refused step the rest change nothing."""
+        cupy, rows = self.memory.xp, steps["rows"]
+        route = Route(data, order, rows, self.memory)
+        steps["start"] = route.starts
+        records, order = cupy.asarray(steps.view(np.int64)), cupy.asarray(route.order, np.int64)
+        self._set_state(NO_ROWS, records.data.ptr)
+        for chunk in route:
+            step = self._gathering_step({name: x.dtype for name, x in chunk.data.items()})
+            step.move({ORDER: order} | {Block(Space.DATA, k): x for k, x in chunk.data.items()})
+            for count in rows[chunk.steps].tolist():
+                step(count)
+        losses: NDArray[np.float64] = records.get().view(STEP_RECORD)["loss"]
+        return losses[: self._state("made")]
+
+    def _gathering_step(self, dtypes: dict[str, np.dtype[Any]]) -> Replay:
+        if (key := tuple(dtypes.values())) not in self._gathering:
+            [self._gathering[key]] = self._launcher.bind([self.plan.gathering(dtypes)])
+        return self._gathering[key]
+
+    def _bound(self, segments: Sequence[Launches | Kernel]) -> list[Replay | Kernel]:
+        replays = iter(self._launcher.bind([x for x in segments if not isinstance(x, Kernel)]))
+        return [x if isinstance(x, Kernel) else next(replays) for x in segments]
+
+    def _set_state(self, params: RuntimeParams, steps: int = 0) -> None:
+        state = np.array([(tuple(params), 0, 0, steps)], STATE)
         self._launcher.state.set(state.view(np.int64))
 
     def _state(self, field: str) -> int:
@@ -114,8 +119,12 @@ class CudaExecutable(Executable):
 
 @final
 class DeviceInterpreter(Interpreter):
-    """Each CuPy call allocates its result, so memory can run out at any step."""
+    """Each CuPy call allocates its result, so memory can run out at any kernel."""
 
     @device_memory()
-    def run_kernel(self, step: Kernel, frame: RuntimeParams) -> None:
-        super().run_kernel(step, frame)
+    def run_kernel(self, kernel: Kernel, params: RuntimeParams) -> None:
+        super().run_kernel(kernel, params)
+
+    @device_memory()
+    def _run_prepare_phase(self) -> None:
+        super()._run_prepare_phase()

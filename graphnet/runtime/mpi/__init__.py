@@ -2,6 +2,6 @@
 
 from graphnet.runtime.mpi.communicator import MpiRanks
 from graphnet.runtime.mpi.executable import SharedExecutable
-from graphnet.runtime.mpi.launch import launched_ranks, ranks_of
+from graphnet.runtime.mpi.launch import launched_ranks, ranks_of_communicator
 
-__all__ = ["MpiRanks", "SharedExecutable", "launched_ranks", "ranks_of"]
+__all__ = ["MpiRanks", "SharedExecutable", "launched_ranks", "ranks_of_communicator"]

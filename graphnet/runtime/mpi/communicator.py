@@ -34,12 +34,12 @@ class MpiRanks(Ranks):
         self._mpi, self._operations = MPI, {"sum": MPI.SUM, "max": MPI.MAX}
         self._comm, self._host = comm.Dup(), comm.Split_type(MPI.COMM_TYPE_SHARED)
         self._nccl: Nccl | None = None
-        self.meetings = Rendezvous(comm)
+        self.rendezvous = Rendezvous(comm)
         atexit.register(self._at_exit)
         host.divide_cores(self._comm, self._host)
 
     def largest(self, topic: str, value: float) -> float:
-        return float(self.meetings.hold(topic, value).max())
+        return float(self.rendezvous.meet(topic, value).max())
 
     def from_first(self, topic: str, make: Callable[[], T]) -> T:
         """Its error is raised on every rank."""
@@ -62,17 +62,17 @@ class MpiRanks(Ranks):
 
     def take_gpu(self) -> None:
         if self._nccl is None:
-            self.meetings.hold("take a GPU")
+            self.rendezvous.meet("take a GPU")
             host.take_gpu(self._host)
             self._nccl = Nccl(self._comm)
 
     @contextmanager
     def together(self, topic: str, details: int = 0) -> Iterator[None]:
         """Stands around communication. A rank that drops out of it can only abort the job."""
-        self.meetings.hold(topic, details=details)
-        self.meetings.is_broken = True
+        self.rendezvous.meet(topic, details=details)
+        self.rendezvous.is_broken = True
         yield
-        self.meetings.is_broken = False
+        self.rendezvous.is_broken = False
 
     def broadcast(self, array: NDArray[Any]) -> None:
         """In place, from the first rank."""
@@ -104,8 +104,8 @@ class MpiRanks(Ranks):
 
     def _at_exit(self) -> None:
         has_failed = hasattr(sys, "last_value")  # set by an exception that nothing caught
-        if not (self._mpi.Is_finalized() or self.meetings.leave(has_failed)):
-            self.meetings.abort()
+        if not (self._mpi.Is_finalized() or self.rendezvous.leave(has_failed)):
+            self.rendezvous.abort()
 
 
 def _bytes(array: NDArray[Any]) -> NDArray[np.uint8]:

@@ -22,7 +22,7 @@ _ROWS_COMPARED = 4  # of the data, to notice that ranks were given different row
 
 @final
 class SharedExecutable(Executable):
-    """Every rank passes the same whole batches and frames, and gets the same whole results."""
+    """Every rank passes the same whole batches and parameters, and gets the same whole results."""
 
     def __init__(self, own: Executable, ranks: MpiRanks):
         self._own, self._ranks = own, ranks
@@ -30,24 +30,21 @@ class SharedExecutable(Executable):
         self.memory.ranks = ranks
         self.capacity *= ranks.size
         self._topic = "train" if self.schedule.update else "measure the model"
-        buffers = [step.shape for step in self.schedule.kernels if step.all_reduces]
+        buffers = [kernel.shape for kernel in self.schedule.kernels if kernel.all_reduces]
         arrays = sorted((name, x.shape, x.dtype.name) for name, x in self.memory.arrays.items())
         self._checksum = crc32(repr((buffers, arrays)).encode())
         self._counts: list[int] = []  # each rank's rows in the last run
         self._must_copy_arrays = bool(self.schedule.update)
 
-    def run(self, inputs: Inputs, frame: RuntimeParams) -> bool:
-        bounds = edges(frame.rows, self._ranks.size)
+    def run(self, inputs: Inputs, params: RuntimeParams) -> bool:
+        bounds = edges(params.rows, self._ranks.size)
         start, stop = bounds[self._ranks.rank : self._ranks.rank + 2].tolist()
         self._counts = np.diff(bounds).tolist()
         share = {name: inputs[name][start:stop] for name in self._inputs}
-        own = frame._replace(rows=stop - start, row_offset=frame.row_offset + start)
-        with self._ranks.together(self._topic, self._details(inputs, [np.array(frame)])):
+        own = params._replace(rows=stop - start, row_offset=params.row_offset + start)
+        with self._ranks.together(self._topic, self._details(inputs, [np.array(params)])):
             self._copy_arrays_of_first()
             return self._own.run(share, own)
-
-    def refresh(self) -> None:
-        self._own.refresh()
 
     def result(self, name: str) -> Array:
         result = self._own.result(name)
@@ -61,30 +58,30 @@ class SharedExecutable(Executable):
         data = {name: data[name] for name in self._inputs}
         return data if is_large(data) else self._own.stage(data)
 
-    def run_batches(self, data: Inputs, order: Rows, frames: NDArray[np.void]) -> NDArray[Any]:
-        ranks, sizes = self._ranks, frames["rows"]
+    def run_batches(self, data: Inputs, order: Rows, params: NDArray[np.void]) -> NDArray[Any]:
+        ranks, sizes = self._ranks, params["rows"]
         order, bounds = order[: sizes.sum()], edges(sizes, ranks.size)
-        own = frames.copy()
+        own = params.copy()
         own["rows"] = np.diff(bounds)[:, ranks.rank]
         own["row_offset"] += bounds[:, ranks.rank]
-        with ranks.together(self._topic, self._details(data, [frames, order])):
+        with ranks.together(self._topic, self._details(data, [params, order])):
             self._copy_arrays_of_first()
             if is_large(data):
                 return self._run_on_shard(Shard(data, ranks), order, sizes, own)
             is_own = computed_by(sizes, ranks.size) == ranks.rank
             return self._own.run_batches(data, order[is_own], own)
 
-    def run_kernel(self, step: Kernel, frame: RuntimeParams) -> None:
-        raise BackendError("single steps cannot be run on several ranks. Leave out comm.")
+    def run_kernel(self, kernel: Kernel, params: RuntimeParams) -> None:
+        raise BackendError("single kernels cannot be run on several ranks. Leave out comm.")
 
-    def _run(self, frame: RuntimeParams) -> bool:
-        return self._own._run(frame)
+    def _run(self, params: RuntimeParams) -> bool:
+        return self._own._run(params)
 
     def _run_on_shard(
         self, shard: Shard, order: Rows, sizes: Rows, own: NDArray[np.void]
     ) -> NDArray[np.float64]:
         losses: list[float] = []
-        for steps, rows in shard.stretches(sizes):
+        for steps, rows in shard.chunks(sizes):
             data, own_order = shard.fetch(order[rows], sizes[steps])
             losses.extend(self._own.run_batches(data, own_order, own[steps]))
             if len(losses) < steps.stop:

@@ -12,10 +12,7 @@ from graphnet.runtime.ranks import ALONE, Ranks
 _VARIABLES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
 
 
-def ranks_of(comm: object) -> Ranks:
-    """`comm` is an mpi4py communicator, a model's `backend.ranks`, or None."""
-    if comm is None or isinstance(comm, Ranks):
-        return comm or ALONE
+def ranks_of_communicator(comm: object) -> Ranks:
     mpi = sys.modules.get("mpi4py.MPI")
     if not (mpi and isinstance(comm, mpi.Intracomm) and comm):
         raise BackendError(
@@ -48,7 +45,7 @@ def launched_ranks() -> Ranks:
             f"{situation}: {MPI.get_vendor()[0]} finds only {MPI.COMM_WORLD.size}. Start them "
             "with that library's own mpiexec, or with srun --mpi=pmi2 or --mpi=pmix."
         )
-    return ranks_of(MPI.COMM_WORLD)
+    return ranks_of_communicator(MPI.COMM_WORLD)
 
 
 @cache

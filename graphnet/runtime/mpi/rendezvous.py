@@ -1,7 +1,7 @@
 """Keeps ranks in step, and ends the job when they are not.
 
 MPI waits for ever for a rank that has failed or gone another way. So each piece of common work
-opens with a meeting, to which every rank brings a topic. A rank that is about to exit attends
+opens with a rendezvous, to which every rank brings a topic. A rank that is about to exit attends
 too, and so the others learn of it.
 """
 
@@ -34,7 +34,7 @@ class Rendezvous:
         self.is_broken = False  # this rank has dropped out in the middle of common work
         self.first_to_fail: int | None = None
 
-    def hold(self, topic: str, value: float = 0.0, details: int = 0) -> NDArray[np.float64]:
+    def meet(self, topic: str, value: float = 0.0, details: int = 0) -> NDArray[np.float64]:
         """Each rank's value. `details` is a checksum of what must be the same on all of them."""
         if self.is_broken:
             raise RanksError("an earlier error left the ranks out of step, so the job must end.")

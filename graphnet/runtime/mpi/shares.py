@@ -12,7 +12,7 @@ from graphnet.runtime.mpi.communicator import MpiRanks
 Rows = NDArray[np.int64]
 
 LARGEST_REPLICATED = 2**28  # bytes of a data set from all of which every rank reads
-STRETCH_BYTES = 2**23  # that a rank receives at a time, of a larger one
+CHUNK_BYTES = 2**23  # that a rank receives at a time, of a larger one
 
 
 def edges(rows: int | Rows, ranks: int) -> Rows:
@@ -43,9 +43,9 @@ class Shard:
         self._blocks = {name: array[self._start : stop] for name, array in data.items()}
         self._row_bytes = sum(array[:1].nbytes for array in data.values())
 
-    def stretches(self, sizes: Rows) -> Iterator[tuple[slice, slice]]:
+    def chunks(self, sizes: Rows) -> Iterator[tuple[slice, slice]]:
         """The steps whose rows are fetched at once, and where those lie in the order."""
-        length = max(1, STRETCH_BYTES * self._ranks.size // (self._row_bytes * int(sizes.max())))
+        length = max(1, CHUNK_BYTES * self._ranks.size // (self._row_bytes * int(sizes.max())))
         starts = np.concatenate([[0], np.cumsum(sizes)])
         for first in range(0, len(sizes), length):
             last = min(first + length, len(sizes))

@@ -11,9 +11,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from math import ceil, prod
-from typing import Any, Literal
-
-from numpy.typing import NDArray
+from typing import Literal
 
 from graphnet.codegen.llvm.code import POINTER, Integer, Value
 from graphnet.codegen.llvm.gemm.division import (
@@ -24,7 +22,7 @@ from graphnet.codegen.llvm.gemm.division import (
     m_axes,
     m_size,
 )
-from graphnet.codegen.llvm.gemm.fixed import FixedSide
+from graphnet.codegen.llvm.gemm.fixed import FixedSide, Panels
 from graphnet.codegen.llvm.gemm.packing import pack_panel
 from graphnet.codegen.llvm.gemm.tile import (
     KRange,
@@ -38,6 +36,7 @@ from graphnet.ir import Dims
 from graphnet.schedule.nest import Nest, Product
 
 _BLOCK_BYTES = 200 * 1024  # of B, to stay in the second-level cache
+_SHARED_BYTES = 2**20  # A larger fixed B has one panel width, so all capacities share its copy.
 _MC = 256  # rows of A, to stay in cache from one outer index to the next
 _ALIASING_BYTES = 512  # addresses a multiple of this apart crowd into a few cache sets
 
@@ -60,17 +59,9 @@ class Dense:
     def generate(self, setting: Setting) -> KernelBuilder:
         return _DenseKernel(self, setting).generate()
 
-    def rearranged(self, fixed: FixedSide, setting: Setting) -> list[NDArray[Any]]:
-        """The kernel's extra argument: all the panels, one after another."""
-        matrix, width = fixed.matrix, self.tile.vectors * setting.lanes
-        depth, columns = matrix.shape
-        whole, padded = columns - columns % width, columns + -columns % setting.lanes
-        packed = fixed.room("panels", depth * padded, matrix.dtype)
-        panels = matrix[:, :whole].reshape(depth, -1, width).transpose(1, 0, 2)
-        packed[: depth * whole].reshape(panels.shape)[...] = panels
-        last = packed[depth * whole :].reshape(depth, padded - whole)
-        last[:, : columns - whole] = matrix[:, whole:]
-        return [packed]
+    def packing(self, fixed: FixedSide, setting: Setting) -> Panels:
+        """The kernel that fills this one's last argument."""
+        return Panels(fixed.matrix, self.tile.vectors)
 
 
 def plan_dense(
@@ -83,6 +74,8 @@ def plan_dense(
         division, m = Division(m_axes(nest), product.over_rows), m_size(nest, capacity)
     n = ceil(nest.extents[-1] / division.grid[1])
     tile = choose_tile(m, n, setting)
+    if fixed and fixed.matrix.size * setting.itemsize > _SHARED_BYTES:
+        tile = choose_tile(m, n, setting, choose_tile(_MC, fixed.matrix.n, setting).vectors)
     nr = tile.vectors * setting.lanes
 
     kc = _kc(product, capacity, split_k and product.over_rows) if m > tile.mr else None

@@ -1,38 +1,137 @@
-"""Weights that stay the same from run to run, so that they are rearranged only when they change."""
+"""Kernels that pack a product's right side ahead, for as long as its values stay the same.
 
-from typing import Any
+Each reads the weights in argument 0 and fills the arguments after it, which the product's kernel
+then takes as its own last arguments.
+"""
 
-import numpy as np
-from numpy.lib.stride_tricks import as_strided
-from numpy.typing import DTypeLike, NDArray
+from dataclasses import dataclass
+from itertools import accumulate
+from math import prod
+from typing import ClassVar, NamedTuple
 
-from graphnet.runtime.memory import aligned_zeros
+from graphnet.codegen.llvm.code import I32, I64, POINTER, Integer, Value
+from graphnet.codegen.llvm.gemm.packing import for_moves, pack_panel
+from graphnet.codegen.llvm.gemm.tile import KRange, Tile, for_panels
+from graphnet.codegen.llvm.kernel import CACHE_LINE, KernelBuilder, Setting
+from graphnet.ir import Dims
 from graphnet.schedule.nest import Nest
 
 
-class FixedSide:
-    """The right side of a product that has no outer loops."""
+class Matrix(NamedTuple):
+    """The layout of B, in a product that has no outer loops: the axes of K, and then N."""
 
-    def __init__(self, nest: Nest, elements: NDArray[Any], offset: int):
+    extents: Dims
+    strides: Dims
+
+    @classmethod
+    def right_of(cls, nest: Nest) -> "Matrix":
         assert nest.product is not None
-        depths, right = nest.product.depths, nest.product.right
-        shape = (*(depth.extent for depth in depths), nest.extents[-1])
-        strides = (*(depth.right_stride for depth in depths), right.strides[-1])
-        start = elements.reshape(-1)[offset:]
-        self._view = as_strided(start, shape, [step * start.itemsize for step in strides])
-        self._rooms: dict[str, NDArray[Any]] = {}
+        depths = nest.product.depths
+        extents = *(depth.extent for depth in depths), nest.extents[-1]
+        return cls(extents, (*(x.right_stride for x in depths), nest.product.right.strides[-1]))
 
     @property
-    def matrix(self) -> NDArray[Any]:
-        """[depth, columns], as it is now."""
-        return self._view.reshape(-1, self._view.shape[-1])
+    def k(self) -> int:
+        return prod(self.extents[:-1])
 
     @property
-    def nonzero(self) -> int:
-        return int(np.count_nonzero(self._view != 0))
+    def n(self) -> int:
+        return self.extents[-1]
 
-    def room(self, name: str, size: int, dtype: DTypeLike) -> NDArray[Any]:
-        """Memory for a rearranged form. It is the same each time, since a kernel points to it."""
-        if name not in self._rooms:
-            self._rooms[name] = aligned_zeros((size,), dtype)
-        return self._rooms[name]
+    @property
+    def size(self) -> int:
+        return prod(self.extents)
+
+    def moves(self, pitch: int) -> list[KRange]:
+        """How K moves through this matrix, and through a copy whose rows lie `pitch` apart."""
+        *extents, _ = self.extents
+        return [
+            KRange((0, extent), self.strides[axis], pitch * prod(extents[axis + 1 :]))
+            for axis, extent in enumerate(extents)
+        ]
+
+
+class FixedSide(NamedTuple):
+    matrix: Matrix
+    nonzero: int  # at most so many of its values
+
+
+@dataclass(frozen=True)
+class Panels:
+    """For the dense kernel: all the panels, one after another."""
+
+    matrix: Matrix
+    vectors: int  # the width of a panel
+    is_parallel: ClassVar[bool] = True
+
+    def bounds(self, setting: Setting) -> list[int]:
+        """Where each part starts, and where the last ends, in bytes."""
+        n = self.matrix.n
+        return [0, self.matrix.k * (n + -n % setting.lanes) * setting.itemsize]
+
+    def generate(self, setting: Setting) -> KernelBuilder:
+        code, matrix = KernelBuilder(setting), self.matrix
+        weights, panels = (code.argument(number).load(POINTER) for number in range(2))
+
+        def pack(column: Integer, columns: int) -> None:
+            source = weights.at(code.real, column * matrix.strides[-1])
+            moves = matrix.moves(columns + -columns % setting.lanes)
+            panel = panels.at(code.real, column * matrix.k)
+            pack_panel(code, source, panel, moves, columns, matrix.strides[-1])
+
+        own = code.share(matrix.n, code.thread, setting.team, self.vectors * setting.lanes)
+        with code.when(code.integer(own[0]) < own[1]):
+            for_panels(code, own, matrix.n, Tile(1, self.vectors), pack)
+        return code.done()
+
+
+@dataclass(frozen=True)
+class CompressedColumns:
+    """For the sparse kernel: where each column starts, and its weights' offsets and values.
+
+    An offset is the weight's row times `pitch`. Zeros fill a column to a multiple of `ways`.
+    """
+
+    matrix: Matrix
+    pitch: int
+    ways: int
+    room: int  # for so many weights and zeros
+    is_parallel: ClassVar[bool] = False
+
+    @classmethod
+    def of(cls, fixed: FixedSide, pitch: int, ways: int) -> "CompressedColumns":
+        """The room is a power of two, so that pruning a little further needs no new kernel."""
+        needed = fixed.nonzero + fixed.matrix.n * ways
+        return cls(fixed.matrix, pitch, ways, 1 << needed.bit_length())
+
+    def bounds(self, setting: Setting) -> list[int]:
+        sizes = (self.matrix.n + 1) * 8, self.room * 4, self.room * setting.itemsize
+        return list(accumulate((size + -size % CACHE_LINE for size in sizes), initial=0))
+
+    def generate(self, setting: Setting) -> KernelBuilder:
+        code, matrix = KernelBuilder(setting), self.matrix
+        real = code.real
+        weights, starts, offsets, values = (code.argument(n).load(POINTER) for n in range(4))
+        count = code.variable(code.integer(0))
+
+        def append(offset: Integer, value: Value) -> None:
+            at = count.load(I64)
+            with code.when(at < self.room):  # Another thread may have changed the weights.
+                offsets.at(I32, at).store(code.integer(offset).cast("trunc", I32))
+                values.at(real, at).store(value)
+                count.store(at + 1)
+
+        def append_nonzero(at: Integer, offset: Integer) -> None:
+            weight = weights.at(real, at).load(real)
+            with code.when(weight.differs(0)):
+                append(offset, weight)
+
+        starts.store(code.integer(0))
+        with code.loop(0, matrix.n) as column:
+            for_moves(
+                code, matrix.moves(self.pitch), append_nonzero, column.index * matrix.strides[-1]
+            )
+            with code.loop(0, (self.ways - count.load(I64) % self.ways) % self.ways):
+                append(0, code.constant(real, 0))
+            starts.at(I64, column.index + 1).store(count.load(I64))
+        return code.done()

@@ -25,7 +25,7 @@ def pack_panel(
         for first in range(0, columns, lanes):
             panel.at(real, to + first).store(source.at(real, at + first).load(real.wide(lanes)))
 
-    _for_moves(code, moves, copy)
+    for_moves(code, moves, copy)
 
 
 def pack_across(
@@ -55,10 +55,10 @@ def pack_across(
                 picks = [each.at(real, at + k.index * source_stride).load(real) for each in sources]
                 panel.at(real, to + group.index + k.index * panel_stride).store(code.vector(picks))
 
-        _for_moves(code, outer, copy)
+        for_moves(code, outer, copy)
 
 
-def _for_moves(
+def for_moves(
     code: KernelBuilder,
     moves: Sequence[KRange],
     body: Callable[[Integer, Integer], None],
@@ -70,7 +70,7 @@ def _for_moves(
         return
     bounds, source_stride, panel_stride = moves[0]
     with code.loop(*bounds) as k:
-        _for_moves(code, moves[1:], body, at + k.index * source_stride, to + k.index * panel_stride)
+        for_moves(code, moves[1:], body, at + k.index * source_stride, to + k.index * panel_stride)
 
 
 def _transposed(square: list[Value]) -> list[Value]:

@@ -12,14 +12,10 @@ from dataclasses import dataclass
 from functools import reduce
 from math import ceil, prod
 from operator import add
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
 
 from graphnet.codegen.llvm.code import I32, I64, POINTER, Integer, Value
 from graphnet.codegen.llvm.gemm.division import Division, ThreadShare, divide
-from graphnet.codegen.llvm.gemm.fixed import FixedSide
+from graphnet.codegen.llvm.gemm.fixed import CompressedColumns, FixedSide
 from graphnet.codegen.llvm.gemm.packing import pack_across
 from graphnet.codegen.llvm.gemm.tile import KRange
 from graphnet.codegen.llvm.kernel import KernelBuilder, Setting
@@ -78,23 +74,9 @@ class Sparse:
                 share.epilogue(indices, (0, columns), sums.at(real, row.index * pitch))
         return share.sweep.done()
 
-    def rearranged(self, fixed: FixedSide, setting: Setting) -> list[NDArray[Any]]:
-        """The kernel's extra arguments: where each column starts, and its weights' rows and values.
-
-        A column is filled up to a multiple of `ways` with zeros.
-        """
-        by_column = fixed.matrix.T
-        columns, rows = np.nonzero(by_column)
-        counts = np.bincount(columns, minlength=len(by_column))
-        filling, most = -counts % self.ways, by_column.size + len(by_column) * self.ways
-        starts = fixed.room("starts", len(counts) + 1, np.int64)
-        offsets = fixed.room("offsets", most, np.int32)
-        values = fixed.room("values", most, by_column.dtype)
-        starts[1:] = np.cumsum(counts + filling)
-        places = np.arange(len(rows)) + (np.cumsum(filling) - filling)[columns]
-        values[: starts[-1]] = 0
-        offsets[places], values[places] = rows * self.mr, by_column[columns, rows]
-        return [starts, offsets, values]
+    def packing(self, fixed: FixedSide, setting: Setting) -> CompressedColumns:
+        """The kernel that fills this one's last three arguments."""
+        return CompressedColumns.of(fixed, self.mr, self.ways)
 
     def _sum_column(
         self, code: KernelBuilder, column: Integer, transposed: Value, sums: Value

@@ -28,8 +28,11 @@ class KRange(NamedTuple):
     b_stride: int
 
 
-def choose_tile(m: int, n: int, setting: Setting) -> Tile:
-    """The one that takes the fewest cycles, at two loads and two FMAs a cycle."""
+def choose_tile(m: int, n: int, setting: Setting, width: int | None = None) -> Tile:
+    """The one that takes the fewest cycles, at two loads and two FMAs a cycle.
+
+    `width` settles its vectors.
+    """
     vectors = ceil(n / setting.lanes)
 
     def cycles(down: int, across: int) -> float:
@@ -44,7 +47,7 @@ def choose_tile(m: int, n: int, setting: Setting) -> Tile:
     tiles = [
         Tile(down, across)
         for down in range(1, min(m, _MAX_MR) + 1)
-        for across in range(1, min(vectors, _MAX_VECTORS) + 1)
+        for across in ([width] if width else range(1, min(vectors, _MAX_VECTORS) + 1))
         if down * across + (across if down > 1 else 0) + 1 <= setting.target.registers
     ]
     return min(tiles, key=cost)

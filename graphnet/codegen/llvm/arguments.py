@@ -1,0 +1,74 @@
+"""Where each thread finds a call's buffers, and which thread may touch which of their bytes."""
+
+from collections.abc import Hashable
+from enum import Enum, auto
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+from graphnet.codegen.llvm.calls import Call
+from graphnet.codegen.llvm.kernel import CACHE_LINE
+from graphnet.ir import Tensor
+from graphnet.schedule.hazards import Touch
+from graphnet.schedule.memory import Buffer, MemoryPlan, Space
+from graphnet.schedule.nesting import Pointer
+from graphnet.schedule.plan import Address, PerThread
+
+Operand = Pointer | Buffer  # a part of a tensor or an array, or a buffer that the plan has added
+
+
+class Partition(Enum):
+    """Which threads run a call, and on what."""
+
+    BY_ROWS = auto()  # each on its own rows
+    ANY = auto()  # each on some part
+    REPLICATED = auto()  # each on all of it, into a replica of its own
+    FIRST = auto()  # only the first
+
+
+class Arguments:
+    """Fills in the arguments and the touches of calls, in the order in which they run."""
+
+    def __init__(self, memory: MemoryPlan, threads: int):
+        self._memory, self._threads = memory, threads
+        self._names = count()
+        # The first thread's replica is the one in the arena; these are those of all the others.
+        self.replicas: dict[Tensor, list[Buffer]] = {}
+
+    def give(self, call: Call, operand: Operand, partition: Partition, writes: bool) -> None:
+        """Makes `operand` the call's next argument."""
+        owner: Hashable = Partition.FIRST if partition is Partition.FIRST else None
+        if isinstance(operand, Buffer):
+            call.touches.append(Touch(operand, writes, owner))
+            call.arguments.append(Address(operand.block, operand.start))
+            return
+        tensor, buffer = operand.buffer, self._memory.buffers[operand.buffer]
+        copies = [buffer]
+        if isinstance(tensor, Tensor):
+            if partition is Partition.REPLICATED and writes and self._threads > 1:
+                self.replicas[tensor] = self._reserve(self._threads - 1, buffer.size, buffer.dtype)
+            if tensor in self.replicas:
+                copies, owner = [buffer, *self.replicas[tensor]], Partition.FIRST
+            elif partition is Partition.BY_ROWS and tensor.batched:
+                owner = buffer.start, buffer.size
+        call.touches.append(Touch(buffer, writes, owner))
+        call.arguments.append(_addresses(copies, operand.offset * buffer.dtype.itemsize))
+
+    def give_partials(self, call: Call, size: int, dtype: np.dtype[Any]) -> list[Buffer]:
+        """Makes a new buffer of `size` elements for each thread the call's next argument."""
+        partials = self._reserve(self._threads, size * dtype.itemsize, dtype)
+        call.touches.append(Touch(Buffer.whole(*partials[0].block, dtype), writes=True))
+        call.arguments.append(_addresses(partials, 0))
+        return partials
+
+    def _reserve(self, copies: int, size: int, dtype: np.dtype[Any]) -> list[Buffer]:
+        """Buffers in a new block, no two of which share a cache line."""
+        pitch = size + -size % CACHE_LINE
+        block = Buffer.whole(Space.WORK, next(self._names), copies * pitch, dtype).block
+        return [Buffer(block, number * pitch, size, dtype) for number in range(copies)]
+
+
+def _addresses(copies: list[Buffer], offset: int) -> Address | PerThread:
+    addresses = tuple(Address(copy.block, copy.start + offset) for copy in copies)
+    return PerThread(addresses) if len(addresses) > 1 else addresses[0]

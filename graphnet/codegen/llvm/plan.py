@@ -1,0 +1,241 @@
+"""The Plan for the CPU: chooses each kernel's code, and how the threads divide it.
+
+Threads divide a kernel that has rows or is large. Each of them repeats a small kernel for itself,
+which costs less than a barrier and a trip to another core's cache.
+"""
+
+from collections.abc import Mapping, Sequence
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from graphnet.codegen.llvm.arguments import Arguments, Operand, Partition
+from graphnet.codegen.llvm.calls import Call, Rounds, in_rounds
+from graphnet.codegen.llvm.gemm import (
+    Dense,
+    FixedSide,
+    ProductPlan,
+    Sparse,
+    m_axes,
+    plan_product,
+    splits_k,
+)
+from graphnet.codegen.llvm.gemm.fixed import Matrix
+from graphnet.codegen.llvm.kernel import Setting
+from graphnet.codegen.llvm.library import Recipe, named
+from graphnet.codegen.llvm.loops import Loops
+from graphnet.codegen.llvm.module import module_text
+from graphnet.codegen.llvm.partials import merging_nest, split_product
+from graphnet.codegen.llvm.service import Gather, Guard
+from graphnet.codegen.llvm.target import Target, host_target
+from graphnet.ir import Tensor
+from graphnet.ir.collector import collector_paused
+from graphnet.schedule import Kernel, Phase, Schedule
+from graphnet.schedule.memory import Block, Buffer, MemoryPlan, Space, plan_memory
+from graphnet.schedule.nest import Nest, Output
+from graphnet.schedule.nesting import Pointer, nest_of
+from graphnet.schedule.plan import ORDER, Address, Plan
+
+# Work is counted in scalar instructions; a product's multiply-add costs about half of one.
+WORK_A_THREAD = 300_000  # in a whole program, to pay for waking it and for the barriers
+WORK_TO_SHARE = 30_000  # in a kernel that has no rows
+# Barriers grow with the kernels, and each wastes more work on wider vectors. Past this product of
+# kernels and lanes, a thread needs more than WORK_A_THREAD.
+_KERNEL_LANES = 160
+_WEIGHT_FETCH = 3  # what it costs to bring a weight from memory
+
+_Argument = Operand | int
+
+
+class Weights(NamedTuple):
+    """The right side of a product, which stays the same from run to run."""
+
+    start: Pointer
+    matrix: Matrix
+
+
+class CpuPlan(Plan[Call, Rounds]):
+    """`nonzero` counts the values of those weights that may be worth a sparse kernel."""
+
+    @collector_paused()
+    def __init__(
+        self,
+        schedule: Schedule,
+        memory: MemoryPlan,
+        threads: int,
+        target: Target,
+        nonzero: Mapping[Weights, int] | None = None,
+    ):
+        self._capacity, self._dtype = memory.capacity, schedule.dtype
+        self._nests = {x: nest_of(x) for x in schedule.kernels if not x.calls_host}
+        each_run = [nest for x, (nest, _) in self._nests.items() if x.phase is not Phase.PREPARE]
+        lanes = target.vector_bytes // self._dtype.itemsize
+        work = sum(map(self._work, each_run)) / max(1, len(each_run) * lanes / _KERNEL_LANES)
+        self.threads = max(1, min(threads, int(work) // WORK_A_THREAD))
+        self._setting = Setting(target, self._dtype.itemsize, self.threads)
+        self._arguments = Arguments(memory, self.threads)
+        self.replicas = self._arguments.replicas
+        self.nonzero = nonzero or {}
+        self.weights: set[Weights] = set()
+        self.packings: dict[Block, Call] = {}  # Each call fills its block, after `prepare`.
+        self.scratch_size = 0  # the bytes that each thread needs
+        super().__init__(schedule, memory)
+
+    def _lower(self, kernel: Kernel) -> list[Call]:
+        return [self._nest_call(*self._nests[kernel], is_prepared=kernel.phase is Phase.PREPARE)]
+
+    def _guard(self, guard: Tensor, loss: Tensor | None) -> Call:
+        call = Call(Recipe(Guard(records_loss=loss is not None), self._setting), self.threads)
+        for tensor in [guard] if loss is None else [guard, loss]:
+            self._arguments.give(call, Pointer(tensor), Partition.ANY, writes=False)
+        return call
+
+    def _gather(self, tensor: Tensor, data: Block, dtype: np.dtype[Any]) -> Call:
+        call = Call(Recipe(Gather(dtype, tensor.row_size), self._setting), self.threads)
+        self._arguments.give(call, Pointer(tensor), Partition.BY_ROWS, writes=True)
+        call.arguments += Address(data), Address(ORDER)
+        return call
+
+    def _arrange(self, calls: Sequence[Call], gathers: Sequence[Call] | None = None) -> Rounds:
+        return in_rounds([*(gathers or ()), *calls], self.threads)
+
+    def _nest_call(
+        self, nest: Nest, arguments: Sequence[_Argument], is_prepared: bool = False
+    ) -> Call:
+        # Executables with any number of threads share what is prepared, so one thread makes it.
+        partition = Partition.FIRST if is_prepared else self._partition(nest, arguments)
+        setting = self._setting if partition is Partition.ANY else self._setting._replace(team=1)
+        if nest.product is None:
+            loops = Loops.of(nest)
+            partition = Partition.BY_ROWS if nest.batched else partition
+            call = self._call(loops, setting, partition, arguments)
+            call.arguments += nest.extents if loops.takes_length else ()
+            return call
+        if not is_prepared and (weights := self._fixed_weights(nest, arguments)):
+            return self._fixed_product_call(nest, setting, partition, arguments, weights)
+        if partition is Partition.ANY and splits_k(nest, setting, self._capacity):
+            return self._split_product_call(nest, arguments)
+        plan = plan_product(nest, setting, self._capacity, None, split_k=False)
+        return self._product_call(plan, setting, partition, arguments)
+
+    def _fixed_product_call(
+        self,
+        nest: Nest,
+        setting: Setting,
+        partition: Partition,
+        arguments: Sequence[_Argument],
+        weights: Weights,
+    ) -> Call:
+        """The weights are packed ahead, once for all the plans that want them in that form."""
+        self.weights.add(weights)
+        fixed = FixedSide(weights.matrix, self.nonzero.get(weights, weights.matrix.size))
+        plan = plan_product(nest, setting, self._capacity, fixed, split_k=False)
+        call = self._product_call(plan, setting, partition, arguments)
+        if isinstance(plan, Dense | Sparse):
+            packing, source = plan.packing(fixed, setting), self.address(weights.start)
+            *starts, size = packing.bounds(setting)
+            block = Block(Space.PREPARED, (source, packing), size)
+            parts = [Address(block, start) for start in starts]
+            team = self.threads if packing.is_parallel else 1
+            recipe = Recipe(packing, setting._replace(team=team))
+            self.packings[block] = Call(recipe, team, [source, *parts])
+            call.arguments += parts
+        return call
+
+    def _split_product_call(self, nest: Nest, arguments: Sequence[_Argument]) -> Call:
+        """Each thread sums a part of K, and a follower adds the parts and does the rest."""
+        product, rest = split_product(nest, self.threads)
+        plan = plan_product(product, self._setting, self._capacity, None, split_k=True)
+        call = self._product_call(plan, self._setting, Partition.ANY, arguments)
+        size = prod(nest.extents) * (self._capacity if nest.batched else 1)
+        partials = self._arguments.give_partials(call, size, self._dtype)
+        call.followers.append(self._nest_call(rest, [*arguments, *partials]))
+        return call
+
+    def _product_call(
+        self,
+        plan: ProductPlan,
+        setting: Setting,
+        partition: Partition,
+        arguments: Sequence[_Argument],
+    ) -> Call:
+        scratch = sum(map(setting.padded, plan.sizes)) * setting.itemsize
+        self.scratch_size = max(self.scratch_size, scratch)
+        partition = Partition.BY_ROWS if plan.division.by_rows else partition
+        return self._call(plan, setting, partition, arguments)
+
+    def _partition(self, nest: Nest, arguments: Sequence[_Argument]) -> Partition:
+        if nest.batched or self._work(nest) >= WORK_TO_SHARE:
+            return Partition.ANY
+        targets = (arguments[output.access.argument or 0] for output in nest.outputs)
+        is_repeatable = all(
+            isinstance(x, Pointer) and isinstance(x.buffer, Tensor) for x in targets
+        )
+        return Partition.REPLICATED if is_repeatable and not nest.product else Partition.FIRST
+
+    def _fixed_weights(self, nest: Nest, arguments: Sequence[_Argument]) -> Weights | None:
+        right = arguments[nest.sides[1].argument or 0]
+        has_outer_loops = len(m_axes(nest)) < len(nest.extents) - 1
+        if isinstance(right, Pointer) and right.buffer in self.schedule.fixed:
+            return None if has_outer_loops else Weights(right, Matrix.right_of(nest))
+        return None
+
+    def _call(
+        self,
+        plan: Loops | ProductPlan,
+        setting: Setting,
+        partition: Partition,
+        arguments: Sequence[_Argument],
+    ) -> Call:
+        used = {access.argument for access in plan.nest.accesses}
+        outputs = {output.access.argument: output for output in plan.nest.outputs}
+        call = Call(Recipe(plan, setting), 1 if partition is Partition.FIRST else self.threads)
+        for number, argument in enumerate(arguments):
+            if isinstance(argument, int) or number not in used:
+                call.arguments.append(argument if isinstance(argument, int) else 0)
+                continue
+            output = outputs.get(number)
+            if output and output.combine != "store" and not output.batched and setting.team > 1:
+                self._give_partial_sums(call, output, argument)
+            else:
+                self._arguments.give(call, argument, partition, writes=output is not None)
+        return call
+
+    def _give_partial_sums(self, call: Call, output: Output, result: Operand) -> None:
+        """Each thread gets an accumulator of its own, and `call` a follower that merges them."""
+        dtype = (result if isinstance(result, Buffer) else self.buffer(result)).dtype
+        partials = self._arguments.give_partials(call, output.row_size, dtype)
+        merge = merging_nest(output, self.threads)
+        call.followers.append(self._nest_call(merge, [result, *partials]))
+
+    def _work(self, nest: Nest) -> int:
+        rows = self._capacity if nest.batched else 1
+        work = (len(nest.instructions) + len(nest.outputs)) * prod(nest.extents) * rows
+        if nest.product:
+            k = prod(depth.extent for depth in nest.product.depths)
+            k *= self._capacity if nest.product.over_rows else 1
+            work += k * (prod(nest.extents) * rows // 2 + nest.extents[-1] * _WEIGHT_FETCH)
+        return work
+
+
+def emit_llvm(schedule: Schedule, capacity: int, threads: int, target: Target | None = None) -> str:
+    """The kernels of a schedule as LLVM IR, after the order in which they are called."""
+    target = target or host_target()
+    plan = CpuPlan(schedule, plan_memory(schedule, capacity), threads, target)
+    packing = [[list(plan.packings.values())]] if plan.packings else []
+    segments = [x for x in (*plan.segments, *plan.prepare, *packing) if isinstance(x, list)]
+    recipes = named(call.recipe for rounds in segments for calls in rounds for call in calls)
+    names = {recipe: name for name, recipe in recipes.items()}
+
+    def listed(segment: Rounds | Kernel) -> str:
+        if isinstance(segment, Kernel):
+            return "; a call to Python\n"
+        rounds = ("".join(f"; {names[call.recipe]}\n" for call in calls) for calls in segment)
+        return "; barrier\n".join(rounds)
+
+    order = "".join(map(listed, plan.segments))
+    if prepare := "".join(map(listed, (*plan.prepare, *packing))):
+        order = f"; When the weights have changed:\n{prepare}; At each run:\n{order}"
+    kernels = {name: recipe.generate() for name, recipe in recipes.items()}
+    return f"{order}\n{module_text(kernels, target)}"

@@ -1,0 +1,44 @@
+"""The table of numbers that generated code gets as its arguments."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from graphnet.schedule.memory import Block
+from graphnet.schedule.plan import Address, PerThread
+
+
+class ArgumentTable:
+    """`values` has a row for each thread, with an address in place of each block."""
+
+    def __init__(
+        self,
+        arguments: Sequence[int | Address | PerThread],
+        address_of: Callable[[Block], int],
+        threads: int = 1,
+    ):
+        self.values = np.zeros((threads, len(arguments)), np.int64)
+        self._addresses: dict[Block, int] = {}
+        self._columns: defaultdict[Block, list[int]] = defaultdict(list)
+
+        def resolved(address: Address) -> int:
+            if address.block not in self._addresses:
+                self._addresses[address.block] = address_of(address.block)
+            return self._addresses[address.block] + address.offset
+
+        for column, argument in enumerate(arguments):
+            if isinstance(argument, PerThread):
+                self.values[:, column] = list(map(resolved, argument.addresses))
+            elif isinstance(argument, Address):
+                self.values[:, column] = resolved(argument)
+                self._columns[argument.block].append(column)
+            else:
+                self.values[:, column] = argument
+
+    def move(self, block: Block, address: int) -> None:
+        """Has the calls find an input or a data set somewhere else."""
+        if distance := address - self._addresses.get(block, address):
+            self._addresses[block] = address
+            for column in self._columns[block]:
+                self.values[:, column] += distance
