@@ -47,6 +47,8 @@ class NativeExecutable(GeneratedExecutable):
             for name, block in blocks.items()
             if block.size >= _WORTH_BORROWING
         }
+        self._preparing: list[Job | Kernel]
+        self._segments: list[Job | Kernel]
         key = "plan", schedule, memory.capacity, threads, self._target
         self._shared_plan = memory.prepared.entry(key, lambda: self._new_plan({}))
         self._bind(self._shared_plan.value)
@@ -147,8 +149,7 @@ class NativeExecutable(GeneratedExecutable):
         """Jobs are made on first use, so that only the kernels that run are compiled."""
         self.plan = plan
         self._scratch = aligned_zeros((plan.threads, plan.scratch_size), np.uint8)
-        self._preparing: list[Job | Kernel] = []
-        self._segments: list[Job | Kernel] = []
+        self._preparing, self._segments = [], []
         self._gathering: dict[tuple[np.dtype[Any], ...], Job] = {}  # by the types of the data
 
     def _bound_segments(self) -> list[Job | Kernel]:
