@@ -6,6 +6,7 @@ A `dtype` is "float", which is the model's float type, or one of "float32", "flo
 "int8", "uint8", "int32", "int64" and "bool". A bool takes one byte in memory, which is 0 or 1.
 """
 
+from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
 from graphnet.ir import Dims
@@ -117,5 +118,21 @@ class Nest(NamedTuple):
         rest = tuple(load if each.op == "product" else each for each in self.instructions)
         return self._replace(instructions=rest, product=None)
 
+    def renumbered(self, numbers: Mapping[int, int]) -> "Nest":
+        """Keeps the instructions that `numbers` names, and refers to each by its new number."""
 
-IDENTITY = {"add": 0.0, "maximum": -float("inf")}  # what an accumulator starts from
+        def moved(access: Access) -> Access:
+            if (lookup := access.lookup) is None:
+                return access
+            return access._replace(lookup=lookup._replace(instruction=numbers[lookup.instruction]))
+
+        def instruction(old: Instruction) -> Instruction:
+            operands = tuple(numbers[operand] for operand in old.operands)
+            return old._replace(operands=operands, access=old.access and moved(old.access))
+
+        return self._replace(
+            instructions=tuple(instruction(self.instructions[old]) for old in numbers),
+            outputs=tuple(
+                x._replace(value=numbers[x.value], access=moved(x.access)) for x in self.outputs
+            ),
+        )

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from math import prod
 
-from graphnet.codegen.cuda.elementwise import THREADS, number, spell
+from graphnet.codegen.cuda.elementwise import THREADS, literal, operation, type_name
 from graphnet.codegen.cuda.task import HALTED, Argument, Task, full_extents, size_of
-from graphnet.ir import random
+from graphnet.codegen.lowering import ancestors, lowered, varying_axes
 from graphnet.schedule.nest import Access, Instruction, Nest, Product
 from graphnet.schedule.nesting import Pointer
 
@@ -20,21 +20,14 @@ class Body:
     """
 
     def __init__(self, nest: Nest, capacity: int):
-        self.nest = nest
+        self.nest = lowered(nest)
         self.extents = full_extents(nest, capacity)
         self._capacity = capacity
         self._lines: list[str] = []
         self._depth = 1
         self._known: set[int] = set()  # the loops whose index is in scope
         self._written: set[int] = set()
-        self._axes: list[set[int]] = []  # the loops along which each instruction varies
-        for instruction in nest.instructions:
-            along = (moving_axes(access) for access in self._accesses(instruction))
-            sources = (self._axes[source] for source in _sources(instruction))
-            self._axes.append(set[int]().union(*along, *sources))
-        lookups = (output.access.lookup for output in nest.outputs if output.access.lookup)
-        roots = [*(output.value for output in nest.outputs), *(x.instruction for x in lookups)]
-        self._needed = self._ancestors(roots)
+        self._axes = varying_axes(self.nest)
 
     def line(self, text: str) -> None:
         self._lines.append("  " * self._depth + text + "\n")
@@ -48,7 +41,7 @@ class Body:
         self.line("}")
 
     def for_each(self, count: str, blocks: int) -> AbstractContextManager[None]:
-        """Deals each `k` below `count` to a thread, neighbours to neighbours."""
+        """A grid-stride loop over `k`, in which neighbouring threads take neighbouring values."""
         first, step = f"(index)block * {THREADS} + thread", blocks * THREADS
         return self.block(f"for (index k = {first}; k < {count}; k += {step})")
 
@@ -72,7 +65,7 @@ class Body:
 
     def compute(self, only: int | None = None) -> None:
         """Writes every instruction that can be computed by now, or those that lead to `only`."""
-        for at in self._needed if only is None else self._ancestors([only]):
+        for at in range(len(self._axes)) if only is None else ancestors(self.nest, [only]):
             if at not in self._written and self._axes[at] <= self._known:
                 self._written.add(at)
                 self._write(f"v{at}", self.nest.instructions[at])
@@ -91,19 +84,18 @@ class Body:
 
     def entry(self, access: Access) -> str:
         assert access.lookup is not None
-        return f"(index)clamped(v{access.lookup.instruction}, {access.lookup.size})"
+        return f"(index)v{access.lookup.instruction}"
 
     def task(self, blocks: int, arguments: Sequence[Argument]) -> Task:
-        instructions = [self.nest.instructions[at] for at in self._needed]
-        loads = [access for each in instructions for access in self._accesses(each)]
+        loads = [access for each in self.nest.instructions for access in self._accesses(each)]
         stores = [output.access for output in self.nest.outputs]
-        read, written = _arguments_of(loads), _arguments_of(stores)
+        read, written = _types_of(loads), _types_of(stores)
         reads, writes = [arguments[at] for at in read], [arguments[at] for at in written]
         is_large = max(prod(self.extents), self._reach(loads + stores)) > _MOST_INT
         head = [
             f"typedef {'long long' if is_large else 'int'} index;",
-            "const index rows = state->frame.rows, thread = threadIdx.x;",
-            *(f"real* a{at} = at<real>(arguments[{at}]);" for at in sorted({*read, *written})),
+            f"const index rows = {_runtime(self.nest.lead)}, thread = threadIdx.x;",
+            *(f"{c}* a{at} = at<{c}>(arguments[{at}]);" for at, c in (read | written).items()),
         ]
         if any(isinstance(x, Pointer) and isinstance(x.buffer, str) for x in writes):
             head.insert(0, "if (state->halted) return;")
@@ -112,31 +104,22 @@ class Body:
         return Task(code, blocks, arguments, reads, writes)
 
     def _write(self, name: str, instruction: Instruction) -> None:
-        operands = [f"v{operand}" for operand in instruction.operands]
-        kind = "real"
         match instruction:
             case Instruction("product") if self.nest.product:
                 return self._write_product(name, self.nest.product)
-            case Instruction("constant", detail=float(constant)):
-                value = number(constant)
-            case Instruction("runtime", detail=field):
-                value = f"state->frame.{field}"
+            case Instruction("constant", detail=float(constant) | int(constant)):
+                value = literal(constant, instruction.dtype)
+            case Instruction("runtime", detail=str(field)):
+                value = _runtime(field)
+            case Instruction("argument", detail=number):
+                value = f"arguments[{number}]"
             case Instruction("load", access=Access() as access):
                 value = self.element(access)
             case Instruction("iota", access=Access() as access):
                 value = _offset(access)
-            case Instruction("key", detail=stream):
-                kind = "unsigned"
-                value = f"step_key(arguments[{stream}], state->frame.seed, state->frame.step)"
-            case Instruction("row_key", access=access):
-                row = _offset(access, "state->frame.row_offset") if access else "0"
-                kind, value = "unsigned", f"absorb({operands[0]}, {row})"
-            case Instruction("uniform", access=Access() as access):
-                scale = number(2.0**-random.FRACTION_BITS)
-                value = f"fraction(absorb({operands[0]}, {_offset(access)})) * {scale}"
             case _:
-                value = spell(instruction.op, *operands)
-        return self.line(f"const {kind} {name} = {value};")
+                value = operation(instruction.op, *(f"v{n}" for n in instruction.operands))
+        return self.line(f"const {type_name(instruction.dtype)} {name} = {value};")
 
     def _write_product(self, name: str, product: Product) -> None:
         """Each thread sums its own element. Only products too small for cuBLAS come here."""
@@ -154,13 +137,6 @@ class Body:
             return self.nest.sides
         return (instruction.access,) if instruction.access else ()
 
-    def _ancestors(self, roots: Iterable[int]) -> list[int]:
-        found = set(roots)
-        for at in reversed(range(len(self.nest.instructions))):
-            if at in found:
-                found.update(_sources(self.nest.instructions[at]))
-        return sorted(found)
-
     def _reach(self, accesses: list[Access]) -> int:
         """A bound on every offset."""
 
@@ -175,20 +151,17 @@ class Body:
         return max(*map(reach, accesses), *whole) + deep * self._capacity
 
 
-def moving_axes(access: Access) -> list[int]:
-    return [axis for axis, stride in enumerate(access.strides) if stride]
-
-
-def _sources(instruction: Instruction) -> tuple[int, ...]:
-    lookup = instruction.access.lookup if instruction.access else None
-    return instruction.operands + ((lookup.instruction,) if lookup else ())
+def _runtime(name: str) -> str:
+    return f"state->frame.{name}"
 
 
 def _offset(access: Access, *more: str) -> str:
-    terms = [f"i{axis} * {access.strides[axis]}" for axis in moving_axes(access)]
+    terms = [f"i{axis} * {access.strides[axis]}" for axis in access.axes]
     terms += [*more, str(access.offset)] if access.offset else more
     return " + ".join(term.removesuffix(" * 1") for term in terms) or "0"
 
 
-def _arguments_of(accesses: Iterable[Access]) -> list[int]:
-    return sorted({access.argument for access in accesses if access.argument is not None})
+def _types_of(accesses: Iterable[Access]) -> dict[int, str]:
+    """The C type of each argument's elements."""
+    types = {x.argument: type_name(x.dtype) for x in accesses if x.argument is not None}
+    return dict(sorted(types.items()))

@@ -1,16 +1,15 @@
-"""The primitives in CUDA C, and the definitions that all kernels share.
+"""The basic instructions of `graphnet.codegen.lowering` in CUDA C, and what all kernels share.
 
 NVRTC is given no header, so this uses only what the language has built in.
 """
 
-from dataclasses import dataclass
 from math import isfinite, isnan
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
 from graphnet.codegen.cuda.records import c_type, structs
-from graphnet.ir import random
+from graphnet.codegen.lowering import is_float
 
 THREADS = 256  # in every block
 WARP = 32
@@ -20,20 +19,28 @@ WARP = 32
 COMPILER_OPTIONS = ("--fmad=false",)
 
 _FUNCTIONS = ["floor", "sqrt", "exp", "expm1", "log", "log1p", "tanh", "erf", "sin", "cos"]
-_SPELLINGS = {name: f"{name}({{}})" for name in _FUNCTIONS} | {
-    "copy": "{}",
+_OPERATIONS = {name: f"{name}({{}})" for name in _FUNCTIONS} | {
+    "convert": "{}",
+    "bitcast": "bitcast({})",
     "negate": "-{}",
     "abs": "fabs({})",
-    "add": "{} + {}",
-    "subtract": "{} - {}",
-    "multiply": "{} * {}",
+    "round": "rint({})",
+    "add": "add({}, {})",
+    "subtract": "subtract({}, {})",
+    "multiply": "multiply({}, {})",
     "divide": "{} / {}",
     "power": "pow({}, {})",
     "maximum": "maximum({}, {})",
     "less": "{} < {}",
     "less_equal": "{} <= {}",
     "equal": "{} == {}",
-    "where": "{} != 0 ? {} : {}",
+    "not_equal": "{} != {}",
+    "where": "{} ? {} : {}",
+    "and": "{} & {}",
+    "or": "{} | {}",
+    "xor": "{} ^ {}",
+    "shift_left": "{} << {}",
+    "shift_right": "{} >> {}",
 }
 
 _HELPERS = f"""\
@@ -42,25 +49,29 @@ template <class T> __device__ T* at(long long address) {{
   return (T*)__cvta_global_to_generic(address);
 }}
 
-__device__ real add(real a, real b) {{ return a + b; }}
+// The overflow of a signed integer is undefined in C, so integers wrap around as unsigned ones.
+template <class T> __device__ T wrapping(T x) {{ return x; }}
+__device__ unsigned wrapping(int x) {{ return x; }}
+__device__ unsigned long long wrapping(long long x) {{ return x; }}
+template <class T> __device__ T add(T a, T b) {{ return wrapping(a) + wrapping(b); }}
+template <class T> __device__ T subtract(T a, T b) {{ return wrapping(a) - wrapping(b); }}
+template <class T> __device__ T multiply(T a, T b) {{ return wrapping(a) * wrapping(b); }}
 
 // Unlike fmax, passes NaN on.
-__device__ real maximum(real a, real b) {{ return b != b || b > a ? b : a; }}
+template <class T> __device__ T maximum(T a, T b) {{ return b != b || b > a ? b : a; }}
 
-// An index out of range takes the nearest end, and NaN the first.
-__device__ long long clamped(real index, long long size) {{
-  const long long entry = index > 0 ? (index < size ? (long long)index : size) : 0;
-  return entry < size ? entry : size - 1;
-}}
+__device__ unsigned bitcast(float x) {{ return __float_as_uint(x); }}
+__device__ float bitcast(unsigned x) {{ return __uint_as_float(x); }}
 
-__shared__ real exchange[{THREADS}];
+__shared__ long long shared[{THREADS}];
 
 // Combines the values of LANES threads that are APART apart, in a fixed order, in the first of
 // them. Every thread of the block must call it.
-template <real combine(real, real), int LANES, int APART> __device__ real across(real x) {{
+template <class T, T combine(T, T), int LANES, int APART> __device__ T across(T x) {{
   for (int gap = APART; gap < APART * LANES && gap < {WARP}; gap *= 2)
     x = combine(x, __shfl_xor_sync(0xffffffffu, x, gap));
   if (APART * LANES > {WARP}) {{
+    T* exchange = (T*)shared;
     const int step = APART > {WARP} ? APART : {WARP};
     exchange[threadIdx.x] = x;
     __syncthreads();
@@ -73,52 +84,23 @@ template <real combine(real, real), int LANES, int APART> __device__ real across
 }}"""
 
 
-def spell(op: str, *operands: str) -> str:
-    return _SPELLINGS[op].format(*operands)
+def operation(op: str, *operands: str) -> str:
+    return _OPERATIONS[op].format(*operands)
 
 
-def number(value: float) -> str:
+def type_name(dtype: str) -> str:
+    """For a `dtype` of a lowered nest."""
+    return "real" if dtype == "float" else str(c_type(np.dtype(dtype)))
+
+
+def literal(value: float, dtype: str) -> str:
+    if not is_float(dtype):  # The least int64 has no literal of its own.
+        return f"{value + 1}LL - 1" if value == -(2**63) else str(value)
     if isfinite(value):
-        return f"real({value!r})"
+        return f"{type_name(dtype)}({value!r})"
     bits = 0x7FF8 if isnan(value) else 0x7FF0
-    return f"real({'-' * (value < 0)}__longlong_as_double({bits:#x}LL << 48))"
+    return f"{type_name(dtype)}({'-' * (value < 0)}__longlong_as_double({bits:#x}LL << 48))"
 
 
 def prelude(dtype: np.dtype[Any]) -> list[str]:
-    drawing = [
-        _bit_function("absorb", "key", "counter"),
-        _bit_function("step_key", "stream", "seed", "step"),
-        _bit_function("fraction", "word"),
-    ]
-    return [f"typedef {c_type(dtype)} real;", *structs(), _HELPERS, *drawing]
-
-
-@dataclass(frozen=True)
-class _Word:
-    """An unsigned C variable. Arithmetic on it appends statements to `lines`."""
-
-    name: str
-    lines: list[str]
-
-    def __xor__(self, other: Self) -> Self:
-        return self._then(f"^ {other.name}")
-
-    def __rshift__(self, bits: int) -> Self:
-        return self._then(f">> {bits}")
-
-    def __mul__(self, factor: int) -> Self:
-        return self._then(f"* {factor:#x}u")
-
-    def _then(self, operation: str) -> Self:
-        name = f"w{len(self.lines)}"
-        self.lines.append(f"  const unsigned {name} = {self.name} {operation};\n")
-        return type(self)(name, self.lines)
-
-
-def _bit_function(name: str, *parameters: str) -> str:
-    lines: list[str] = []
-    result = getattr(random, name)(*(_Word(parameter, lines) for parameter in parameters))
-    signature = ", ".join(f"unsigned {parameter}" for parameter in parameters)
-    return (
-        f"__device__ unsigned {name}({signature}) {{\n{''.join(lines)}  return {result.name};\n}}"
-    )
+    return [f"typedef {c_type(dtype)} real;", *structs(), _HELPERS]

@@ -1,8 +1,7 @@
-"""Divides a nest's outputs among passes, each of which has one way to deal work to threads."""
+"""Divides a nest's outputs among passes, each of which maps work to threads in one way."""
 
 from collections.abc import Callable, Hashable, Sequence
 
-from graphnet.codegen.cuda.body import moving_axes
 from graphnet.codegen.cuda.spread import scatter_task, spread_task
 from graphnet.codegen.cuda.sweep import sweep_tasks
 from graphnet.codegen.cuda.task import Argument, Scratch, Task
@@ -21,7 +20,7 @@ def nest_tasks(
         elif output.combine == "store" or all(output.access.strides):  # one term a result
             stores.append(output._replace(combine="store"))
         else:
-            groups.setdefault(tuple(moving_axes(output.access)), []).append(output)
+            groups.setdefault(tuple(output.access.axes), []).append(output)
     passes = list(groups.values()) or [[]]
     passes[-1] += stores  # Last, since they may overwrite an array that the others read.
 
@@ -41,7 +40,7 @@ def _fills_result(nest: Nest, output: Output) -> bool:
     if output.combine == "store":
         return True
     access, covered = output.access, 1
-    steps = ((abs(access.strides[axis]), nest.extents[axis]) for axis in moving_axes(access))
+    steps = ((abs(access.strides[axis]), nest.extents[axis]) for axis in access.axes)
     for stride, extent in sorted(steps):
         if stride != covered:
             return False

@@ -1,8 +1,8 @@
 """Expresses a nest's product as one call to cuBLAS.
 
-Each loop belongs to one of four groups: the batch of matrices, the result's lines, its columns,
-or the sum. A side whose strides make each group one axis is read where it lies. Any other is first
-copied into scratch, which for the windows of a convolution is im2col.
+Each loop belongs to one of four groups: the batch of matrices, M, N or K. A side whose strides make
+each group one axis is read where it lies. Any other is first copied into scratch, which for the
+windows of a convolution is im2col.
 """
 
 from collections.abc import Sequence
@@ -25,7 +25,7 @@ class Matrices(NamedTuple):
     """A batch of matrices in memory."""
 
     buffer: Argument
-    transposed: bool  # whether each column is contiguous, and not each line
+    transposed: bool  # whether each column is contiguous, and not each row
     leading: int  # the elements from one contiguous run to the next
     stride: int  # and from one matrix to the next
 
@@ -36,7 +36,7 @@ class Gemm(NamedTuple):
     left: Matrices
     right: Matrices
     result: Matrices
-    sizes: Dims  # of the batch, the lines, the columns and the sum
+    sizes: Dims  # of the batch, M, N and K
     by_rows: int | None  # which of those is to be multiplied by the rows
 
     @property
@@ -86,62 +86,60 @@ class _Divider:
         left, right, depths, _ = self._product
         loops = range(len(self._nest.extents))
         batch = [axis for axis in loops if left.strides[axis] and right.strides[axis]]
-        lines = [axis for axis in loops if not right.strides[axis]]
-        columns = [axis for axis in loops if axis not in batch + lines]
-        summed = list(range(len(loops), len(self._extents)))
+        m = [axis for axis in loops if not right.strides[axis]]
+        n = [axis for axis in loops if axis not in batch + m]
+        k = list(range(len(loops), len(self._extents)))
 
         left = left._replace(strides=(*left.strides, *(x.left_stride for x in depths)))
         right = right._replace(strides=(*right.strides, *(x.right_stride for x in depths)))
         sides = (
-            self._side("left", left, batch, lines, summed),
-            self._side("right", right, batch, summed, columns),
+            self._side("left", left, batch, m, k),
+            self._side("right", right, batch, k, n),
         )
-        result, rest = self._result(batch, lines, columns)
-        groups = [batch, lines, columns, summed]
+        result, rest = self._result(batch, m, n)
+        groups = [batch, m, n, k]
         sizes = tuple(size_of(self._extents, group) for group in groups)
         by_rows = next((at for at, group in enumerate(groups) if self._rows in group), None)
         return Division(self._copies, Gemm(*sides, result, sizes, by_rows), rest, self._arguments)
 
-    def _side(
-        self, name: str, side: Access, batch: _Axes, lines: _Axes, columns: _Axes
-    ) -> Matrices:
-        if in_place := self._matrices(side, batch, lines, columns):
+    def _side(self, name: str, side: Access, batch: _Axes, down: _Axes, across: _Axes) -> Matrices:
+        if in_place := self._matrices(side, batch, down, across):
             return in_place
 
         def outermost_first(group: _Axes) -> tuple[bool, int]:
             finest = min((abs(side.strides[axis]) for axis in group), default=0)
             return self._rows not in group, -finest
 
-        outer, inner = sorted([lines, columns], key=outermost_first)
+        outer, inner = sorted([down, across], key=outermost_first)
         order = batch + outer + inner
         copy = self._scratch(name, order)
         self._copies.append(self._copying(side, copy, order))
-        packed = self._matrices(copy, batch, lines, columns)
+        packed = self._matrices(copy, batch, down, across)
         assert packed is not None
         return packed
 
-    def _result(self, batch: _Axes, lines: _Axes, columns: _Axes) -> tuple[Matrices, Nest]:
+    def _result(self, batch: _Axes, m: _Axes, n: _Axes) -> tuple[Matrices, Nest]:
         """If the product is stored as it is, cuBLAS writes it there."""
         nest = self._nest
         for output in nest.outputs:
             is_product = (
                 output.combine == "store" and nest.instructions[output.value].op == "product"
             )
-            if is_product and (matrices := self._matrices(output.access, batch, lines, columns)):
+            if is_product and (matrices := self._matrices(output.access, batch, m, n)):
                 others = tuple(other for other in nest.outputs if other != output)
                 return matrices, nest.loading_product(output.access)._replace(outputs=others)
-        access = self._scratch("result", batch + lines + columns)
+        access = self._scratch("result", batch + m + n)
         access = access._replace(strides=access.strides[: len(nest.extents)])
-        matrices = self._matrices(access, batch, lines, columns)
+        matrices = self._matrices(access, batch, m, n)
         assert matrices is not None
         return matrices, nest.loading_product(access)
 
     def _matrices(
-        self, access: Access, batch: _Axes, lines: _Axes, columns: _Axes
+        self, access: Access, batch: _Axes, down: _Axes, across: _Axes
     ) -> Matrices | None:
         """None if cuBLAS cannot follow the strides."""
         found = []
-        for group in (batch, lines, columns):
+        for group in (batch, down, across):
             axes = [(self._full[axis], (access.strides[axis],)) for axis in group]
             (extent, (stride,)), *uneven = merged_axes([(1, (0,)), *axes], False)
             if uneven or stride < 0:
@@ -167,11 +165,11 @@ class _Divider:
         return Access(len(self._arguments) - 1, every)
 
     def _copying(self, source: Access, target: Access, order: _Axes) -> Nest:
-        batched = self._rows in order
+        batched, lead = self._rows in order, self._nest.lead
         order = sorted(order, key=lambda axis: axis != self._rows)
         axes = [(self._extents[x], (source.strides[x], target.strides[x])) for x in order]
         extents, strides = zip(*merged_axes(axes, batched), strict=True)
         from_strides, to_strides = zip(*strides, strict=True)
         load = Instruction("load", access=source._replace(strides=from_strides))
         store = Output("store", 0, target._replace(strides=to_strides), prod(extents), batched)
-        return Nest(extents, batched, (load,), (store,), len(self._arguments))
+        return Nest(extents, batched, (load,), (store,), len(self._arguments), lead=lead)

@@ -1,13 +1,14 @@
 """Sums whose terms land all over the result: padding, overlapping windows and scatters.
 
 Atomic additions would sum in a different order each time. So each element of the result belongs
-to one thread, which goes looking for its terms.
+to one thread, which finds its terms.
 """
 
 from collections.abc import Sequence
 from contextlib import ExitStack
 
-from graphnet.codegen.cuda.body import Body, moving_axes
+from graphnet.codegen.cuda.body import Body
+from graphnet.codegen.cuda.elementwise import type_name
 from graphnet.codegen.cuda.sweep import blocks_for
 from graphnet.codegen.cuda.task import Argument, Task, size_of
 from graphnet.schedule.nest import Nest
@@ -17,7 +18,8 @@ _SCATTER_THREADS = 2**16
 
 def spread_task(nest: Nest, arguments: Sequence[Argument], capacity: int) -> Task:
     """Solves `Σ index · stride = element` for the indices, from the longest stride down."""
-    [output], body = nest.accumulators, Body(nest, capacity)
+    body = Body(nest, capacity)
+    [output] = body.nest.accumulators
     extents, signed = body.extents, output.access.strides
     strides = [abs(stride) or 1 for stride in signed]  # Only a loop of one index has none.
     axes = sorted(range(len(extents)), key=lambda x: (x >= nest.batched, -strides[x]))
@@ -28,7 +30,7 @@ def spread_task(nest: Nest, arguments: Sequence[Argument], capacity: int) -> Tas
 
     body.compute()
     with body.for_each(body.times_rows(output.row_size, output.batched), blocks):
-        body.line("real total = 0;")
+        body.line(f"{type_name(output.dtype)} total = 0;")
         with ExitStack() as loops:
             left = f"(k - {origin})"  # what the remaining loops have to cover
             loops.enter_context(body.block(f"if (k >= {origin})"))
@@ -42,17 +44,18 @@ def spread_task(nest: Nest, arguments: Sequence[Argument], capacity: int) -> Tas
                 body.line(f"const index left{axis} = {left} - {j} * {stride};")
                 left = f"left{axis}"
             body.compute_and_store()
-            body.line(f"total += v{output.value};")
+            body.line(f"total = add(total, v{output.value});")
         body.line(f"a{output.access.argument}[k] = total;")
     return body.task(blocks, arguments)
 
 
 def scatter_task(nest: Nest, arguments: Sequence[Argument], capacity: int) -> Task:
     """A thread owns one column of some entries. It reads all indices, and adds where it owns."""
-    [output], body = nest.accumulators, Body(nest, capacity)
+    body = Body(nest, capacity)
+    [output] = body.nest.accumulators
     access, lookup = output.access, output.access.lookup
     assert lookup is not None
-    kept = moving_axes(access)
+    kept = access.axes
     scanned = [axis for axis in range(len(nest.extents)) if axis not in kept]
     columns = size_of(body.extents, kept)
     owners = max(1, min(lookup.size, _SCATTER_THREADS // columns))
@@ -72,5 +75,5 @@ def scatter_task(nest: Nest, arguments: Sequence[Argument], capacity: int) -> Ta
             body.line(f"const index entry = {body.entry(access)};")
             with body.block(f"if (entry % {owners} == owner)"):
                 body.compute_and_store()
-                body.line(f"{element} += v{output.value};")
+                body.line(f"{element} = add({element}, v{output.value});")
     return body.task(blocks, arguments)

@@ -8,10 +8,11 @@ is split among blocks, and a second task combines their parts. The order of ever
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from graphnet.codegen.cuda.body import Body, moving_axes
-from graphnet.codegen.cuda.elementwise import THREADS, WARP, number, spell
+from graphnet.codegen.cuda.body import Body
+from graphnet.codegen.cuda.elementwise import THREADS, WARP, literal, operation, type_name
 from graphnet.codegen.cuda.task import Argument, Scratch, Task, ceiling, full_extents, size_of
-from graphnet.schedule.nest import IDENTITY, Access, Instruction, Nest, Output
+from graphnet.codegen.lowering import identity
+from graphnet.schedule.nest import Access, Instruction, Nest, Output
 
 _A_THREAD = 4  # elements, where there is a choice: enough to pay for the thread's setting up
 LONGEST_LOOP = 16  # in a thread, before a second task pays
@@ -42,13 +43,19 @@ def sweep_tasks(
     results = nest.accumulators
     size = results[0].row_size * (capacity if results[0].batched else 1)
     parts = {result: len(arguments) + at for at, result in enumerate(results)}
-    arguments = [*arguments, *(scratch(size * shape.splits) for _ in results)]
+    arguments = [*arguments, *(scratch(reals_for(size * shape.splits, x)) for x in results)]
     outputs = tuple(
         x._replace(access=x.access._replace(argument=parts[x])) if x in parts else x
         for x in nest.outputs
     )
     first = _task(nest._replace(outputs=outputs), shape, arguments, capacity, size)
-    return [first, *sweep_tasks(_merging(parts, shape.splits, size), arguments, capacity, scratch)]
+    merging = _merging(parts, shape.splits, size)._replace(lead=nest.lead)
+    return [first, *sweep_tasks(merging, arguments, capacity, scratch)]
+
+
+def reals_for(count: int, output: Output) -> int:
+    """Scratch is counted in the model's floats, which may take only four bytes."""
+    return count * (2 if output.dtype.endswith("64") else 1)
 
 
 def blocks_for(elements: int) -> int:
@@ -59,7 +66,7 @@ def blocks_for(elements: int) -> int:
 def _shape_of(nest: Nest, capacity: int) -> _Shape:
     extents = full_extents(nest, capacity)
     axes = list(range(len(extents)))
-    kept = moving_axes(nest.accumulators[0].access) if nest.accumulators else axes
+    kept = nest.accumulators[0].access.axes if nest.accumulators else axes
     reduced = [axis for axis in axes if axis not in kept]
     results, terms = size_of(extents, kept), size_of(extents, reduced)
 
@@ -78,8 +85,8 @@ def _shape_of(nest: Nest, capacity: int) -> _Shape:
 def _contiguous_axis(nest: Nest) -> int:
     """The loop that most of the traffic runs along. Broadcast operands stay in cache."""
     accesses = [access for access in nest.accesses if access.argument is not None]
-    fullest = max(len(moving_axes(access)) for access in accesses)
-    strides = [access.strides for access in accesses if len(moving_axes(access)) == fullest]
+    fullest = max(len(access.axes) for access in accesses)
+    strides = [access.strides for access in accesses if len(access.axes) == fullest]
     axes = reversed(range(len(nest.extents)))
     return max(axes, key=lambda axis: sum(abs(each[axis]) == 1 for each in strides))
 
@@ -105,13 +112,14 @@ def _reduce(body: Body, shape: _Shape, part_size: int) -> None:
     apart = 1 if lanes_adjoin else width
     slot = f"thread / {lanes}" if lanes_adjoin else f"thread % {width}"
     body.line(f"const index lane = thread / {apart} % {lanes}, part = block / {tile_blocks};")
-    # All threads of a block go round together, since they meet in `across`.
+    # All threads of a block loop together, since they synchronise in `across`.
     tiles = f"tile = block % {tile_blocks}; tile * {width} < {results}; tile += {tile_blocks}"
     with body.block(f"for (index {tiles})"):
         body.line(f"const index k = tile * {width} + {slot};")
         body.unravel("k", kept)
         for total, output in totals.items():
-            body.line(f"real {total} = {number(IDENTITY[output.combine])};")
+            start = literal(identity(output), output.dtype)
+            body.line(f"{type_name(output.dtype)} {total} = {start};")
         with body.block(f"if (k < {results})"):
             body.compute()
             each = f"r = part * {lanes} + lane; r < {terms}; r += {splits * lanes}"
@@ -119,9 +127,10 @@ def _reduce(body: Body, shape: _Shape, part_size: int) -> None:
                 body.unravel("r", reduced)
                 body.compute_and_store()
                 for total, output in totals.items():
-                    body.line(f"{total} = {spell(output.combine, total, f'v{output.value}')};")
+                    body.line(f"{total} = {operation(output.combine, total, f'v{output.value}')};")
         for total, output in totals.items() if lanes > 1 else ():
-            body.line(f"{total} = across<{output.combine}, {lanes}, {apart}>({total});")
+            how = f"{type_name(output.dtype)}, {output.combine}, {lanes}, {apart}"
+            body.line(f"{total} = across<{how}>({total});")
         with body.block(f"if (k < {results} && lane == 0)"):
             part = [f"part * {part_size}"] if splits > 1 else []
             for total, output in totals.items():
@@ -130,9 +139,10 @@ def _reduce(body: Body, shape: _Shape, part_size: int) -> None:
 
 def _merging(parts: dict[Output, int], splits: int, size: int) -> Nest:
     """Combines the parts of each result, which lie `size` apart in the argument given for it."""
-    loads = tuple(Instruction("load", access=Access(at, (1, size))) for at in parts.values())
+    sources = (Access(at, (1, size), dtype=result.dtype) for result, at in parts.items())
+    loads = tuple(Instruction("load", access=source, dtype=source.dtype) for source in sources)
     outputs = tuple(
-        result._replace(value=at, access=Access(result.access.argument, (1, 0)))
+        result._replace(value=at, access=Access(result.access.argument, (1, 0), dtype=result.dtype))
         for at, result in enumerate(parts)
     )
     count = max(parts.values()) + 1

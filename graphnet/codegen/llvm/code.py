@@ -20,6 +20,7 @@ Integer: TypeAlias = "Value | int"  # an int is known while generating, and cost
 class Type(NamedTuple):
     scalar: str
     lanes: int = 1
+    unsigned: bool = False  # LLVM's types have no sign, so this chooses among its instructions
 
     def __str__(self) -> str:
         return self.scalar if self.lanes == 1 else f"<{self.lanes} x {self.scalar}>"
@@ -39,16 +40,20 @@ class Type(NamedTuple):
         return scalar if self.lanes == 1 else f"v{self.lanes}{scalar}"
 
     def wide(self, lanes: int) -> Type:
-        return Type(self.scalar, lanes)
+        return Type(self.scalar, lanes, self.unsigned)
 
 
-BOOL, I32, I64, POINTER, VOID = Type("i1"), Type("i32"), Type("i64"), Type("ptr"), Type("void")
+BOOL = Type("i1", unsigned=True)
+I32, I64, POINTER, VOID = Type("i32"), Type("i64"), Type("ptr"), Type("void")
 F32, F64 = Type("float"), Type("double")
 
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Value:
-    """Integers divide and shift as unsigned, and compare as signed. A scalar meets every lane."""
+    """A scalar operand is broadcast to the lanes of the other.
+
+    `//`, `%` and `>>` are for counts and bits, so they are unsigned. The others follow the type.
+    """
 
     code: Function
     type: Type
@@ -75,7 +80,7 @@ class Value:
         return self.code.emit(self.type, f"fneg {self}")
 
     def __truediv__(self, other: Number) -> Value:
-        return self._binary("", "fdiv", other)
+        return self._binary(f"{self._sign}div", "fdiv", other)
 
     def __floordiv__(self, other: Integer) -> Value:
         return self if self._is_integer(other, 1) else self._binary("udiv", "", other)
@@ -92,23 +97,23 @@ class Value:
     def __xor__(self, other: Integer) -> Value:
         return self._binary("xor", "", other)
 
-    def __lshift__(self, bits: int) -> Value:
+    def __lshift__(self, bits: Integer) -> Value:
         return self._binary("shl", "", bits)
 
-    def __rshift__(self, bits: int) -> Value:
+    def __rshift__(self, bits: Integer) -> Value:
         return self._binary("lshr", "", bits)
 
     def __lt__(self, other: Number) -> Value:
-        return self._binary("icmp slt", "fcmp olt", other, BOOL)
+        return self._binary(f"icmp {self._sign}lt", "fcmp olt", other, BOOL)
 
     def __le__(self, other: Number) -> Value:
-        return self._binary("icmp sle", "fcmp ole", other, BOOL)
+        return self._binary(f"icmp {self._sign}le", "fcmp ole", other, BOOL)
 
     def __gt__(self, other: Number) -> Value:
-        return self._binary("icmp sgt", "fcmp ogt", other, BOOL)
+        return self._binary(f"icmp {self._sign}gt", "fcmp ogt", other, BOOL)
 
     def __ge__(self, other: Number) -> Value:
-        return self._binary("icmp sge", "fcmp oge", other, BOOL)
+        return self._binary(f"icmp {self._sign}ge", "fcmp oge", other, BOOL)
 
     def equals(self, other: Number) -> Value:
         return self._binary("icmp eq", "fcmp oeq", other, BOOL)
@@ -124,6 +129,22 @@ class Value:
     def cast(self, how: str, to: Type) -> Value:
         type = to.wide(self.type.lanes)
         return self if type == self.type else self.code.emit(type, f"{how} {self} to {type}")
+
+    def convert(self, to: Type) -> Value:
+        """As C converts numbers."""
+        source = self.type
+        if source.scalar == to.scalar:
+            return Value(self.code, to.wide(source.lanes), self.name)
+        widens = source.scalar == "i1" or to.itemsize > source.itemsize
+        if source.is_float and to.is_float:
+            return self.cast("fpext" if widens else "fptrunc", to)
+        if source.is_float:
+            return self.cast("fptoui" if to.unsigned else "fptosi", to)
+        if source.scalar == "i1" and to.is_float:
+            return self.select(self.code.constant(to, 1), 0)
+        if to.is_float:
+            return self.cast(f"{self._sign}itofp", to)
+        return self.cast(("zext" if source.unsigned else "sext") if widens else "trunc", to)
 
     def intrinsic(self, name: str, *others: Number) -> Value:
         values = self.code.alike(self, *others)
@@ -166,6 +187,10 @@ class Value:
             place = self.at(value.type, lane * stride)
             self.code.do(f"store {part}, {place}, align {value.type.itemsize}")
 
+    @property
+    def _sign(self) -> str:
+        return "u" if self.type.unsigned else "s"
+
     def _is_integer(self, other: Number, value: int) -> bool:
         return not self.type.is_float and isinstance(other, int) and other == value
 
@@ -184,7 +209,7 @@ class Loop:
     breaks: Value | None = None
 
     def stop_if(self, condition: Value) -> None:
-        """Makes this turn the last one."""
+        """Makes this iteration the last one."""
         self.breaks = condition
 
 

@@ -1,4 +1,4 @@
-"""The elementwise primitives in LLVM.
+"""The basic instructions of `graphnet.codegen.lowering`, in LLVM.
 
 No multiplication fuses with an addition here, so a value has the same bits in every kernel that
 computes it. The gradient of a maximum relies on that.
@@ -9,12 +9,13 @@ from collections.abc import Callable
 from functools import partial
 
 from graphnet.codegen.llvm import polynomials
-from graphnet.codegen.llvm.code import Type, Value
+from graphnet.codegen.llvm.code import Value
 
 
 def maximum(a: Value, b: Value) -> Value:
     """Unlike llvm.maxnum, passes NaN on. Against a constant it is one instruction."""
-    return b.differs(b).select(b, (b > a).select(b, a))
+    larger = (b > a).select(b, a)
+    return b.differs(b).select(b, larger) if b.type.is_float else larger
 
 
 POLYNOMIALS: dict[str, Callable[[Value], Value]] = {
@@ -36,7 +37,7 @@ def _transcendental(name: str, *operands: Value) -> Value:
     return code.vector([code.call(lane[0].type, name + "f" * is_single, *lane) for lane in lanes])
 
 
-_SPELLINGS: dict[str, Callable[..., Value]] = {
+OPERATIONS: dict[str, Callable[..., Value]] = {
     "negate": operator.neg,
     "add": operator.add,
     "subtract": operator.sub,
@@ -46,23 +47,17 @@ _SPELLINGS: dict[str, Callable[..., Value]] = {
     "less": operator.lt,
     "less_equal": operator.le,
     "equal": Value.equals,
-    "copy": lambda x: x,
+    "not_equal": Value.differs,
+    "where": Value.select,
+    "and": operator.and_,
+    "or": operator.or_,
+    "xor": operator.xor,
+    "shift_left": operator.lshift,
+    "shift_right": operator.rshift,
     "abs": lambda x: x.intrinsic("fabs"),
     "floor": lambda x: x.intrinsic("floor"),
+    "round": lambda x: x.intrinsic("rint"),
     "sqrt": lambda x: x.intrinsic("sqrt"),
     "power": partial(_transcendental, "pow"),
     **{name: partial(_transcendental, name) for name in (*POLYNOMIALS, "sin", "cos")},
 }
-
-
-def spell(op: str, operands: list[Value], real: Type) -> Value:
-    """A comparison stays a mask until arithmetic needs it as 0 or 1."""
-    if op == "where":
-        condition, yes, no = operands
-        mask = condition.differs(0) if condition.type.is_float else condition
-        return mask.select(as_number(yes, real), as_number(no, real))
-    return _SPELLINGS[op](*(as_number(operand, real) for operand in operands))
-
-
-def as_number(value: Value, real: Type) -> Value:
-    return value if value.type.is_float else value.select(value.code.constant(real, 1), 0)

@@ -22,6 +22,11 @@ from graphnet.schedule.plan import STEP_RECORD
 
 CACHE_LINE = 64
 
+_TYPES = {"float32": F32, "float64": F64}
+_TYPES |= {f"int{bits}": Type(f"i{bits}") for bits in (8, 32, 64)}
+_TYPES |= {f"uint{bits}": Type(f"i{bits}", unsigned=True) for bits in (8, 16, 32)}
+_TYPES |= {"bool": _TYPES["uint8"], "bfloat16": _TYPES["uint16"]}
+
 
 class Setting(NamedTuple):
     """All that a kernel's code depends on, besides its description."""
@@ -56,6 +61,10 @@ class KernelBuilder(Function):
         self.setting = setting
         self.thread: Integer = thread if setting.team > 1 else 0
         self.real = F32 if setting.itemsize == 4 else F64
+
+    def type_of(self, dtype: str) -> Type:
+        """For a nest's `dtype`, as it is in memory: there a bool is a byte."""
+        return self.real if dtype == "float" else _TYPES[dtype]
 
     def argument(self, number: int) -> Value:
         """The address of an entry of the argument table."""

@@ -26,24 +26,11 @@ def split_product(nest: Nest, threads: int) -> tuple[Nest, Nest]:
     )
 
     total = _combined_copies("add", range(count, count + threads), strides, "float")
-    shift = len(total)
-
-    def moved(access: Access) -> Access:
-        lookup = access.lookup
-        return access._replace(lookup=lookup and lookup._replace(instruction=lookup[0] + shift))
-
-    def renumbered(old: Instruction) -> Instruction:
-        if old.op == "product":
-            return Instruction("copy", (shift - 1,))
-        operands = tuple(operand + shift for operand in old.operands)
-        return old._replace(operands=operands, access=old.access and moved(old.access))
-
-    outputs = (x._replace(value=x.value + shift, access=moved(x.access)) for x in nest.outputs)
-    return product, nest._replace(
-        instructions=(*total, *map(renumbered, nest.instructions)),
-        outputs=tuple(outputs),
-        argument_count=count + threads,
-        product=None,
+    rest = nest.renumbered({old: len(total) + old for old in range(len(nest.instructions))})
+    summed = Instruction("copy", (len(total) - 1,))
+    instructions = (*total, *(summed if x.op == "product" else x for x in rest.instructions))
+    return product, rest._replace(
+        instructions=instructions, argument_count=count + threads, product=None
     )
 
 

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
-from graphnet.codegen.llvm.code import I32, I64, POINTER, Integer, Type, Value
-from graphnet.codegen.llvm.elementwise import POLYNOMIALS, as_number, spell
+from graphnet.codegen.llvm.code import BOOL, I64, POINTER, Integer, Type, Value
+from graphnet.codegen.llvm.elementwise import OPERATIONS, POLYNOMIALS
 from graphnet.codegen.llvm.kernel import KernelBuilder, Setting
-from graphnet.codegen.llvm.vectors import combined, for_vectors, horizontal
-from graphnet.ir import Dims, random
-from graphnet.schedule.nest import IDENTITY, Access, Instruction, Nest, Output
+from graphnet.codegen.llvm.vectors import combined, for_vectors, horizontal, starting
+from graphnet.codegen.lowering import lowered, varying_axes
+from graphnet.ir import Dims
+from graphnet.schedule.nest import Access, Instruction, Nest, Output
 
 
 class Scope(NamedTuple):
@@ -26,21 +27,21 @@ class Scope(NamedTuple):
 
 class Sweep:
     def __init__(self, code: KernelBuilder, nest: Nest):
+        nest = lowered(nest)
         self._code, self._nest = code, nest
         self._last = len(nest.extents) - 1
-        self._depths: list[int] = []  # how many loops each instruction must stand in
-        for instruction in nest.instructions:
-            self._depths.append(self._needed_depth(instruction))
+        # How many loops each instruction must stand in.
+        self._depths = [max(axes, default=-1) + 1 for axes in varying_axes(nest)]
         numbers = sorted(
             {access.argument for access in nest.accesses if access.argument is not None}
         )
         self._buffers = {number: code.argument(number).load(POINTER) for number in numbers}
         start = Scope(0, {access.strides: 0 for access in nest.accesses}, {})
         self.outermost = self._evaluated(start)
-        self._vector = code.real.wide(_lanes(nest, code.setting))
-        # By output and column. Memory would make each turn wait for the store of the one before.
+        self._lanes = _lanes(nest, code.setting)
+        # Sums by output and column. In memory, each addition would wait for the last one's store.
         code.running = {
-            (output, column): code.constant(self._vector, IDENTITY[output.combine])
+            (output, column): starting(code, output, self._lanes)
             for output in nest.accumulators
             for column in self._running_columns(output)
         }
@@ -50,7 +51,7 @@ class Sweep:
             for column in self._running_columns(output):
                 total, scope = self._code.running[output, column], self.outermost
                 if self._depth(output.access) == 0:
-                    self._write(scope, output, horizontal(output.combine, total))
+                    self._write(scope, output, horizontal(output, total))
                     continue
                 lanes = min(self._nest.extents[-1] - column, total.type.lanes)
                 offsets: dict[Dims, Integer] = {output.access.strides: column}
@@ -60,15 +61,17 @@ class Sweep:
 
     def pointer(self, access: Access, offset: Integer = 0) -> Value:
         assert access.argument is not None
-        return self._buffers[access.argument].at(self._code.real, offset + access.offset)
+        type = self._code.type_of(access.dtype)
+        return self._buffers[access.argument].at(type, offset + access.offset)
 
     def clear_accumulators(self, first_row: Integer, last_row: Integer) -> None:
         """A thread clears its own rows of a batch, and its own copy of anything else."""
         code = self._code
 
         def clear(output: Output, index: Integer, lanes: int) -> None:
-            identity = code.constant(code.real.wide(lanes), IDENTITY[output.combine])
-            self.pointer(output.access._replace(offset=0), index).store(identity)
+            self.pointer(output.access._replace(offset=0), index).store(
+                starting(code, output, lanes)
+            )
 
         for output in {each.access.argument: each for each in self._nest.accumulators}.values():
             size = output.row_size
@@ -109,27 +112,26 @@ class Sweep:
             for output in nest.outputs:
                 if output in reduced:
                     continue
-                value = self._number(inner, output.value)
+                value = inner.values[output.value].splat(lanes)
                 if is_whole and (output, index) in code.running:
                     self._add_to_running(output, index, value)
                 else:
                     self._write(inner, output, value)
-            return [self._number(inner, output.value) for output in reduced]
+            return [inner.values[output.value].splat(lanes) for output in reduced]
 
         extent = None if self._last == 0 and nest.batched else nest.extents[-1] or None
-        combines = [output.combine for output in reduced]
         is_whole = extent is None or (isinstance(stop, int) and (start, stop) == (0, extent))
-        lanes = self._vector.lanes if is_whole else None
-        totals = for_vectors(code, start, stop, extent, body, combines, lanes)
+        lanes = self._lanes if is_whole else None
+        totals = for_vectors(code, start, stop, extent, body, reduced, lanes)
         for output, total in zip(reduced, totals, strict=True):
             if (output, 0) in code.running:
                 self._add_to_running(output, 0, total)
             else:
-                self._write(scope, output, horizontal(output.combine, total))
+                self._write(scope, output, horizontal(output, total))
 
     def _running_columns(self, output: Output) -> Sequence[int]:
         """Where the vectors start that stay in registers: of a total, or of one short row."""
-        (*outer, last), lanes = output.access.strides, self._vector.lanes
+        (*outer, last), lanes = output.access.strides, self._lanes
         if not outer or any(outer) or output.access.lookup:
             return ()
         extent = self._nest.extents[-1] if last else 1
@@ -137,17 +139,11 @@ class Sweep:
 
     def _add_to_running(self, output: Output, column: Integer, value: Value) -> None:
         running = self._code.running
-        running[output, column] = combined(output.combine, running[output, column], value)
-
-    def _needed_depth(self, instruction: Instruction) -> int:
-        if instruction.op == "product":
-            return self._last + 1
-        own = self._depth(instruction.access) if instruction.access else 0
-        return max([own, *(self._depths[operand] for operand in instruction.operands)])
+        running[output, column] = combined(output, running[output, column], value)
 
     def _depth(self, access: Access) -> int:
-        moving = [axis + 1 for axis, stride in enumerate(access.strides) if stride]
-        return max([*moving, self._depths[access.lookup.instruction] if access.lookup else 0])
+        own = max(access.axes, default=-1) + 1
+        return max(own, self._depths[access.lookup.instruction]) if access.lookup else own
 
     def _evaluated(self, scope: Scope) -> Scope:
         scope = scope._replace(values=dict(scope.values))
@@ -157,56 +153,44 @@ class Sweep:
         return scope
 
     def _evaluate(self, scope: Scope, instruction: Instruction) -> Value:
-        code, real = self._code, self._code.real
-        operands = [scope.values[operand] for operand in instruction.operands]
+        code, operands = self._code, [scope.values[each] for each in instruction.operands]
+        type = BOOL if instruction.dtype == "bool" else code.type_of(instruction.dtype)
         match instruction:
-            case Instruction("constant", detail=float(value)):
-                return code.constant(real, value)
+            case Instruction("constant", detail=float(value) | int(value)):
+                return code.constant(type, value)
             case Instruction("runtime", detail=str(name)):
-                field = code.runtime(name)
-                return field.cast("fptrunc" if field.type.is_float else "sitofp", real)
+                return code.runtime(name)
+            case Instruction("argument", detail=int(number)):
+                return code.argument(number).load(I64)
             case Instruction("load", access=Access() as access):
                 places = self._places(scope, access)
-                return code.vector([place.load(type, access.strides[-1]) for place, type in places])
+                return code.vector([place.load(part, access.strides[-1]) for place, part in places])
             case Instruction("product") if scope.products:
-                return scope.products.load(real.wide(scope.lanes))
-            case Instruction("iota", access=Access() as access):
-                return self._count(scope, access).cast("sitofp", real)
-            case Instruction("key", detail=int(argument)):
-                parts = [code.argument(argument).load(I64), *map(code.runtime, ("seed", "step"))]
-                return random.step_key(*(part.cast("trunc", I32) for part in parts))
-            case Instruction("row_key", access=access):
-                row = code.constant(I32, 0)
-                if access:
-                    row = self._count(scope, access) + code.runtime("row_offset").cast("trunc", I32)
-                return random.absorb(operands[0], row)
-            case Instruction("uniform", access=Access() as access):
-                bits = random.fraction(random.absorb(operands[0], self._count(scope, access)))
-                return bits.cast("sitofp", real) * 2.0**-random.FRACTION_BITS
+                return scope.products.load(type.wide(scope.lanes))
+            case Instruction("iota", access=Access(strides=strides, offset=offset)):
+                first = code.integer(scope.offsets[strides] + offset).convert(type)
+                lanes = range(scope.lanes if strides[-1] else 1)
+                return first + code.vector([code.constant(type, i * strides[-1]) for i in lanes])
+            case Instruction("convert"):
+                return operands[0].convert(type)
+            case Instruction("bitcast"):
+                return operands[0].cast("bitcast", type)
             case _:
-                return spell(instruction.op, operands, real)
-
-    def _count(self, scope: Scope, access: Access) -> Value:
-        code = self._code
-        first = code.integer(scope.offsets[access.strides] + access.offset).cast("trunc", I32)
-        lanes = range(scope.lanes if access.strides[-1] else 1)
-        return first + code.vector([code.constant(I32, i * access.strides[-1]) for i in lanes])
+                return OPERATIONS[instruction.op](*operands)
 
     def _places(self, scope: Scope, access: Access) -> list[tuple[Value, Type]]:
         """One address for the whole vector, or one for each lane if each has its own index."""
-        real, start = self._code.real, self.pointer(access, scope.offsets[access.strides])
+        type = self._code.type_of(access.dtype)
+        start = self.pointer(access, scope.offsets[access.strides])
         if access.lookup is None:
-            return [(start, real.wide(scope.lanes))]
-        index, stride, size = access.lookup
-        entry = as_number(scope.values[index], real)
-        entry = (entry > 0).select(entry, 0)  # NaN becomes 0 too
-        entries = (entry < size).select(entry, size).cast("fptosi", I64).intrinsic("smin", size - 1)
+            return [(start, type.wide(scope.lanes))]
+        entries = scope.values[access.lookup.instruction].scalars()
         return [
             (
-                start.at(real, entry * stride + lane * access.strides[-1]),
-                real.wide(scope.lanes // entries.type.lanes),
+                start.at(type, entry * access.lookup.stride + lane * access.strides[-1]),
+                type.wide(scope.lanes // len(entries)),
             )
-            for lane, entry in enumerate(entries.scalars())
+            for lane, entry in enumerate(entries)
         ]
 
     def _write(self, scope: Scope, output: Output, value: Value) -> None:
@@ -215,11 +199,8 @@ class Sweep:
             places, value.scalars() if len(places) > 1 else [value], strict=True
         ):
             if output.combine != "store":
-                part = spell(output.combine, [place.load(type, stride), part], self._code.real)
+                part = combined(output, place.load(type, stride), part)
             place.store(part, stride)
-
-    def _number(self, scope: Scope, instruction: int) -> Value:
-        return as_number(scope.values[instruction], self._code.real).splat(scope.lanes)
 
 
 def _lanes(nest: Nest, setting: Setting) -> int:

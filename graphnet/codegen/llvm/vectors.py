@@ -3,9 +3,10 @@
 from collections.abc import Callable, Sequence
 
 from graphnet.codegen.llvm.code import Integer, Value
-from graphnet.codegen.llvm.elementwise import spell
+from graphnet.codegen.llvm.elementwise import OPERATIONS
 from graphnet.codegen.llvm.kernel import KernelBuilder
-from graphnet.schedule.nest import IDENTITY
+from graphnet.codegen.lowering import identity
+from graphnet.schedule.nest import Output
 
 
 def for_vectors(
@@ -14,23 +15,23 @@ def for_vectors(
     stop: Integer,
     extent: int | None,
     body: Callable[[Integer, int], Sequence[Value] | None],
-    combines: Sequence[str] = (),
+    outputs: Sequence[Output] = (),
     lanes: int | None = None,
 ) -> list[Value]:
-    """Covers a range with `body(index, lanes)`, and combines what it returns, lane by lane.
+    """Covers a range with `body(index, lanes)`, which returns a term for each of `outputs`.
 
     If the range is part of a known `extent`, cut at whole vectors, its tail is one short vector.
     That needs no mask, which is slow on some processors. Otherwise the tail is a scalar loop.
     """
 
     def cover(first: Integer, last: Integer, lanes: int) -> list[Value]:
-        identities = [code.constant(code.real.wide(lanes), IDENTITY[op]) for op in combines]
+        identities = [starting(code, output, lanes) for output in outputs]
         with code.loop(first, last, lanes, identities) as loop:
             loop.carried = joined(loop.carried, body(loop.index, lanes) or [])
         return loop.carried
 
     def joined(left: Sequence[Value], right: Sequence[Value]) -> list[Value]:
-        return [combined(*each) for each in zip(combines, left, right, strict=True)]
+        return [combined(*each) for each in zip(outputs, left, right, strict=True)]
 
     lanes = lanes or code.setting.lanes
     if extent is None:
@@ -44,23 +45,28 @@ def for_vectors(
     return joined(cover(start, code.least(stop, whole), lanes), cover(tail_start, stop, tail))
 
 
-def combined(op: str, a: Value, b: Value) -> Value:
+def starting(code: KernelBuilder, output: Output, lanes: int) -> Value:
+    """What an accumulator holds before its first term."""
+    return code.constant(code.type_of(output.dtype).wide(lanes), identity(output))
+
+
+def combined(output: Output, a: Value, b: Value) -> Value:
     """`b` may have fewer lanes."""
-    return spell(op, [a, _widened(op, b, a.type.lanes)], a.type)
+    return OPERATIONS[output.combine](a, _widened(output, b, a.type.lanes))
 
 
-def horizontal(op: str, vector: Value) -> Value:
+def horizontal(output: Output, vector: Value) -> Value:
     """Folds the vector in halves, in a fixed order."""
-    vector = _widened(op, vector, 1 << (vector.type.lanes - 1).bit_length())
+    vector = _widened(output, vector, 1 << (vector.type.lanes - 1).bit_length())
     while (lanes := vector.type.lanes) > 2:
         halves = (vector.shuffle(vector, range(at, at + lanes // 2)) for at in (0, lanes // 2))
-        vector = combined(op, *halves)
-    return vector if lanes == 1 else combined(op, *vector.scalars())
+        vector = combined(output, *halves)
+    return vector if lanes == 1 else combined(output, *vector.scalars())
 
 
-def _widened(op: str, vector: Value, lanes: int) -> Value:
+def _widened(output: Output, vector: Value, lanes: int) -> Value:
     if vector.type.lanes == lanes:
         return vector
     used, vector = vector.type.lanes, vector.splat(max(vector.type.lanes, 2))
-    filler = vector.code.constant(vector.type, IDENTITY[op])
+    filler = vector.code.constant(vector.type, identity(output))
     return vector.shuffle(filler, [i if i < used else vector.type.lanes for i in range(lanes)])
