@@ -7,10 +7,14 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
 from itertools import accumulate
 from operator import add
+from typing import Any
 
 from graphnet.errors import ShapeError
-from graphnet.ir import Operand, Tensor, apply, as_tensor, constant, describe, elementwise
+from graphnet.ir import Loop, Operand, Tensor, apply, as_tensor, constant, describe, elementwise
+from graphnet.ir.dtypes import FLOATS, as_dtype
 from graphnet.ir.shapes import Axes, split_axes, split_rows
+from graphnet.ir.sizes import can_match, is_named, typical
+from graphnet.ir.tensor import matched, product
 
 
 def _unary(op: str) -> Callable[[Operand], Tensor]:
@@ -25,18 +29,19 @@ expm1 = _unary("expm1")
 floor = _unary("floor")
 log = _unary("log")
 log1p = _unary("log1p")
+round = _unary("round")
 sin = _unary("sin")
 sqrt = _unary("sqrt")
 tanh = _unary("tanh")
 
 
-def tensor(value: Operand) -> Tensor:
-    """A number or an array, as a constant."""
-    return as_tensor(value)
+def tensor(value: Operand, dtype: object = float) -> Tensor:
+    """A number or an array, as a constant. A named size gives each row's own length."""
+    return as_tensor(value, as_dtype(dtype)).astype(dtype)
 
 
-def arange(size: int) -> Tensor:
-    return apply("iota", dims=(size,))
+def arange(size: int, dtype: object = float) -> Tensor:
+    return apply("iota", dims=(size,), dtype=as_dtype(dtype))
 
 
 def equal(a: Operand, b: Operand) -> Tensor:
@@ -54,7 +59,7 @@ def maximum(a: Operand, b: Operand) -> Tensor:
 
 
 def minimum(a: Operand, b: Operand) -> Tensor:
-    return -maximum(-as_tensor(a), -as_tensor(b))
+    return -maximum(*(-x if isinstance(x, int) else -as_tensor(x) for x in (a, b)))
 
 
 def clip(x: Operand, low: Operand, high: Operand) -> Tensor:
@@ -125,20 +130,23 @@ def broadcast_to(x: Operand, shape: Sequence[int]) -> Tensor:
     result = as_tensor(x).expanded(dims)
     if result.batched and not batched:
         raise ShapeError(f"cannot broadcast {describe(result.shape)} to {describe(shape)}")
-    return apply("repeat", result, batched=True) if batched and not result.batched else result
+    return result.with_rows() if batched else result
 
 
 def pad(x: Tensor, widths: Sequence[tuple[int, int]], value: float = 0.0) -> Tensor:
     """Adds (before, after) elements to the first axes of each row."""
-    if len(widths) > len(x.dims) or any(width < 0 for pair in widths for width in pair):
+    if len(widths) > len(x.dims) or any(typical(width) < 0 for pair in widths for width in pair):
         raise ShapeError(f"cannot pad {describe(x.shape)} by {list(widths)}")
     widths = [*widths, *[(0, 0)] * (len(x.dims) - len(widths))]
     dims = tuple(size + sum(pair) for size, pair in zip(x.dims, widths, strict=True))
     if dims == x.dims:
         return x
     place = {"dims": dims, "starts": tuple(pair[0] for pair in widths), "steps": (1,) * len(dims)}
+    ones = constant(1, x.dims)
+    if is_named((*x.dims, *place["starts"])):  # The margin follows each row's own end.
+        x, ones = x.with_rows(), ones.with_rows()
     padded = apply("pad", x, **place)
-    return where(apply("pad", constant(1, x.dims), **place), padded, value) if value else padded
+    return where(apply("pad", ones, **place), padded, value) if value else padded
 
 
 def concat(tensors: Sequence[Tensor], axis: int = -1) -> Tensor:
@@ -146,6 +154,8 @@ def concat(tensors: Sequence[Tensor], axis: int = -1) -> Tensor:
     if over_rows:
         raise ShapeError("rows cannot be concatenated")
     [at] = axes
+    first = tensors[0].dims
+    tensors = [matched(x, first) if len(x.dims) == len(first) else x for x in tensors]
     if len({(len(x.dims), x.dims[:at], x.dims[at + 1 :]) for x in tensors}) > 1:
         shapes = " and ".join(describe(x.shape) for x in tensors)
         raise ShapeError(f"cannot concatenate {shapes}: they must agree on every other axis")
@@ -170,14 +180,59 @@ def windows(
 def contract(rule: str, left: Tensor, right: Tensor) -> Tensor:
     """`einsum` of two tensors on each row; the rule leaves the rows out, as in "i,io->o"."""
     first, second, result = rule.replace(" ", "").replace("->", ",").split(",")
-    return apply("contract", left, right, axes=(first, second, result), over_rows=False)
+    return product((first, second, result), left, right)
 
 
 def take(table: Tensor, indices: Tensor) -> Tensor:
-    """Entries along the first axis of `table`, or of each of its rows if it is a batch."""
+    """Entries along the first axis of `table`, or of each of its rows if it is a batch.
+
+    An index out of range is an error when the model runs.
+    """
     if not table.dims:
         raise ShapeError(f"cannot look anything up in shape {describe(table.shape)}")
-    return apply("take", table, indices)
+    table = table.with_rows() if is_named(table.dims[:1]) else table
+    return apply("take", table, indices if indices.dtype == "int64" else indices.astype("int32"))
+
+
+def scan(
+    body: Callable[[Any, Any], tuple[Any, Any]], carry: Any, xs: Any, reverse: bool = False
+) -> tuple[Any, Any]:
+    """Runs `carry, y = body(carry, x)` for each entry `x` along the first axis of a row of `xs`.
+
+    Returns the last carry, and the `y` stacked along that axis. `carry`, `xs` and `y` are each a
+    tensor or a tuple of tensors, and `y` may be None. `body` is traced once, whatever the length.
+    With `reverse` the entries are visited from each row's last to its first.
+    """
+    sequences, starts = ([as_tensor(x).with_rows() for x in _leaves(tree)] for tree in (xs, carry))
+    if any(x.loop for x in (*sequences, *starts)):
+        raise ShapeError("a scan cannot stand in the body of another")
+    length = sequences[0].dims[0] if sequences and sequences[0].dims else 0
+    if not length or not all(x.dims and can_match(x.dims[0], length) for x in sequences):
+        shapes = " and ".join(describe(x.shape) for x in sequences) or "nothing"
+        raise ShapeError(f"cannot scan {shapes}: each needs the same first axis after the rows")
+
+    loop = Loop(length, reverse)
+    elements = [apply("element", x.with_dims((length, *x.dims[1:])), loop=loop) for x in sequences]
+    carries = [apply("carry", x, loop=loop, index=index) for index, x in enumerate(starts)]
+    new, ys = body(_like(carry, carries), _like(xs, elements))
+    nexts, outputs = ([as_tensor(x).with_rows() for x in _leaves(tree)] for tree in (new, ys))
+    if [x.dims for x in nexts] != [x.dims for x in carries]:
+        given, taken = (", ".join(describe(x.shape) for x in each) for each in (nexts, carries))
+        raise ShapeError(
+            f"a scan's body must give a carry like the one it takes: {taken}, not {given}"
+        )
+    nexts = [x.astype(old.dtype) for x, old in zip(nexts, carries, strict=True)]
+    whole = apply("loop", *carries, *nexts, of=loop)
+    finals = [apply("final", x, whole, of=loop) for x in carries]
+    return _like(carry, finals), _like(ys, [apply("stack", y, whole, of=loop) for y in outputs])
+
+
+def _leaves(tree: Any) -> Sequence[Any]:
+    return tree if isinstance(tree, tuple | list) else [] if tree is None else [tree]
+
+
+def _like(tree: Any, leaves: list[Tensor]) -> Any:
+    return tuple(leaves) if isinstance(tree, tuple | list) else next(iter(leaves), None)
 
 
 def with_derivative(
@@ -188,8 +243,9 @@ def with_derivative(
     Leave the gradient of a weight unsummed, in any shape that the weight broadcasts to. It is
     summed for you, and curvature needs each row's share.
     """
+    value = value if value.dtype in FLOATS or not inputs else value.astype(float)
     made = apply("with_derivative", value, *inputs, rule=rule)
-    return Tensor(made.primitive, made.operands, made.attrs, value.dims, value.batched)
+    return Tensor(made.primitive, made.operands, made.attrs, value.type, made.loop)
 
 
 def stop_gradient(x: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from graphnet.graph import initial_array
-from graphnet.ir import ROWS, Dims, Tensor, ancestors, apply, constant
+from graphnet.ir import Dims, Tensor, ancestors, apply, constant
 from graphnet.ir.runtime_params import RuntimeParams
 from graphnet.math import broadcast_to
 from graphnet.model.inspection.comparison import TOLERANCES
@@ -84,7 +84,7 @@ class _Case:
                 self.variables.pop(name, None)
                 if not isinstance(operands[name], np.ndarray):
                     self.inputs[name] = self.rng.integers(size, size=self.inputs[name].shape)
-        self.program = self._program(broadcast_to(value, (ROWS, *value.dims)), ctx)
+        self.program = self._program(value.astype(float).with_rows(), ctx)
 
     def _input(self, name: str, given: Sequence[int] | NDArray[Any]) -> Tensor:
         if not isinstance(given, np.ndarray):

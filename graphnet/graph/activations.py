@@ -6,7 +6,7 @@ from graphnet.graph.tracing import forward
 from graphnet.ir import Dims, Kind, Tensor, ancestors, apply
 from graphnet.plugin import Context, Op
 
-_ALWAYS_LINEAR = frozenset({"add", "subtract", "negate", "copy", "with_derivative"})
+_ALWAYS_LINEAR = frozenset({"add", "subtract", "negate", "copy", "with_derivative", "cast"})
 
 
 def acts_as_activation(op: Op, name: str, dims: Dims) -> bool:

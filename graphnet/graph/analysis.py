@@ -11,9 +11,11 @@ from graphnet.errors import PluginError
 from graphnet.graph.indices import index_bounds
 from graphnet.graph.inits import resolve_arrays, resolve_masks, setting_problems
 from graphnet.graph.losses import Target, data_targets, loss_problems
+from graphnet.graph.requirements import Requirement, size_requirements
 from graphnet.graph.topology import Topology
 from graphnet.graph.tracing import Trace, trace
 from graphnet.ir import Dims, ancestors, describe
+from graphnet.ir.sizes import typical
 from graphnet.plugin import Declaration
 from graphnet.spec import Problem
 from graphnet.spec.problems import refuse
@@ -29,6 +31,7 @@ class Analysis:
     fixed_masks: dict[str, NDArray[np.bool_]]
     min_rows: dict[str, int]
     index_bounds: dict[str, NDArray[np.float64]]
+    requirements: list[Requirement]
     nodes_with_arrays: frozenset[str]  # their own or shared
 
 
@@ -46,6 +49,7 @@ def analyse(graph: Topology) -> Analysis:
             name: ctx.min_rows for name, ctx in training.contexts.items() if ctx.min_rows > 1
         },
         index_bounds=index_bounds(graph, inference),
+        requirements=size_requirements([*training.values.values(), *inference.values.values()]),
         nodes_with_arrays=frozenset(name for name, has in training.table.declared.items() if has),
     )
 
@@ -63,7 +67,7 @@ def _check_modes_agree(graph: Topology, training: Trace, inference: Trace) -> No
 def _size_problems(graph: Topology, traced: Trace) -> Iterator[Problem]:
     """An op's value may be small, and its padding or its windows vast."""
     for x in ancestors(traced.values.values()):
-        if x.row_size > _MOST_WITHIN_AN_OP:
+        if typical(x.row_size, 1) > _MOST_WITHIN_AN_OP:
             limit = f"over the limit of {_MOST_WITHIN_AN_OP:,} numbers"
             yield graph.problem(x.origin, f"it would work on {describe(x.dims)}, {limit}.")
 

@@ -22,6 +22,7 @@ from graphnet.graph.blocks import Expansion
 from graphnet.graph.inits import initial_array
 from graphnet.graph.losses import Target
 from graphnet.graph.outline import duplicate_name
+from graphnet.graph.requirements import Requirement
 from graphnet.graph.topology import Topology
 from graphnet.ir import Dims
 from graphnet.plugin import Declaration
@@ -115,6 +116,11 @@ class Graph(Topology):
         """By input that holds nothing but indices: the greatest of their bounds."""
         bounds = self.index_bounds.items()
         return {name: int(each.max()) for name, each in bounds if np.isfinite(each).all()}
+
+    @property
+    def requirements(self) -> list[Requirement]:
+        """What the named sizes of any data must meet."""
+        return self._analysis.requirements
 
     def initial_values(self, seed: int) -> dict[str, NDArray[np.float64]]:
         values = {name: initial_array(array, seed) for name, array in self.arrays.items()}

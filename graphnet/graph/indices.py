@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from graphnet.graph.topology import Topology
 from graphnet.graph.tracing import Trace
-from graphnet.ir import Kind, Tensor
+from graphnet.ir import Kind, Tensor, is_named
 from graphnet.spec.problems import refuse
 
 MAX_INDEX_ROW = 2**22  # numbers in a row of such an input, since each gets a bound of its own
@@ -14,15 +14,26 @@ MAX_INDEX_ROW = 2**22  # numbers in a row of such an input, since each gets a bo
 def index_bounds(graph: Topology, traced: Trace) -> dict[str, NDArray[np.float64]]:
     bounds: dict[Tensor, NDArray[np.float64]] = {}
     for indices, size in (pair for ctx in traced.contexts.values() for pair in ctx.index_limits):
+        if not is_checked_in_data(indices):
+            continue
         x, views = _behind_views(indices)
-        if x.op != "input":
+        if is_named(x.dims):  # One bound serves all its entries.
+            bounds[x] = np.minimum(bounds.get(x, np.inf), np.full(1, size))
             continue
         if x.row_size > MAX_INDEX_ROW:
             message = f"a row with indices may hold {MAX_INDEX_ROW:,} numbers, not {x.row_size:,}."
             refuse([graph.problem(x.origin, message, "shape")], graph.file)
         by_column, columns = bounds.setdefault(x, np.full(x.row_size, np.inf)), _seen(x, views)
         by_column[columns] = np.minimum(by_column[columns], size)
-    return {x.origin: by_column.reshape(x.dims) for x, by_column in bounds.items()}
+    return {
+        x.origin: each if is_named(x.dims) else each.reshape(x.dims) for x, each in bounds.items()
+    }
+
+
+def is_checked_in_data(indices: Tensor) -> bool:
+    """If not, the program checks them as it runs."""
+    x, views = _behind_views(indices)
+    return x.op == "input" and not (indices.loop or (views and is_named(x.dims)))
 
 
 def _behind_views(x: Tensor) -> tuple[Tensor, list[Tensor]]:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from graphnet.errors import PluginError, ShapeError, SpecError, suggest
 from graphnet.graph.topology import Topology
 from graphnet.ir import Dims, Tensor, apply, describe
+from graphnet.ir.sizes import typical
 from graphnet.plugin import Declaration
 from graphnet.spec import Node, Problem
 
@@ -118,7 +119,7 @@ def no_such_array(node: Node, name: str, declared: dict[str, Declaration]) -> st
 def check_size(what: str, dims: Dims) -> None:
     if len(dims) > MAX_AXES:
         raise ShapeError(f"{what} would have {len(dims)} axes, over the limit of {MAX_AXES}")
-    if prod(dims) > MAX_ELEMENTS:
+    if typical(prod(dims), 1) > MAX_ELEMENTS:
         raise ShapeError(
             f"{what} would be {describe(dims)}, over the limit of {MAX_ELEMENTS:,} numbers"
         )

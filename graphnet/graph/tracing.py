@@ -9,6 +9,7 @@ from graphnet.errors import PluginError, SpecError
 from graphnet.graph.sharing import ArrayTable, check_size
 from graphnet.graph.topology import Topology
 from graphnet.ir import ROWS, Tensor, apply, attributed_to, describe
+from graphnet.ir.dtypes import INTEGERS
 from graphnet.math import broadcast_to
 from graphnet.plugin import Context, Op, blamed_on
 from graphnet.spec import Input, Node, Problem
@@ -57,16 +58,16 @@ def forward(op: Op, ctx: Context, *inputs: Tensor) -> Tensor:
     if not isinstance(value, Tensor):
         raise PluginError(f"{culprit} must return a Tensor, not {type(value).__name__}")
     check_size("a row of its value", value.dims)
-    return value
+    return value if value.dtype in INTEGERS else value.astype(float)
 
 
 def scaled_input(name: str, spec: Input) -> Tensor:
-    assert spec.shape != "auto"
-    check_size("a row", spec.shape)
-    x = apply("input", name=f"input/{name}", dims=spec.shape, batched=True)
+    check_size("a row", spec.dims)
+    x = apply("input", name=f"input/{name}", dims=spec.dims, batched=True, dtype=spec.storage)
     x = x if spec.divide is None else x / spec.divide
     x = x if spec.mean is None else x - spec.mean
-    return x if spec.std is None else x / spec.std
+    x = x if spec.std is None else x / spec.std
+    return x if x.dtype in INTEGERS else x.astype(float)
 
 
 def trace_node(graph: Topology, node: Node, traced: Trace, training: bool) -> None:

@@ -1,12 +1,16 @@
 """The intermediate representation: symbolic tensors made by a few dozen primitives."""
 
 from graphnet.ir import primitives
+from graphnet.ir.dtypes import DType
 from graphnet.ir.layout import Dims, Layout
 from graphnet.ir.primitive import PRIMITIVES, Array, Kind, Primitive
 from graphnet.ir.shapes import ROWS, describe
+from graphnet.ir.sizes import Size, is_named
 from graphnet.ir.tensor import (
+    Loop,
     Operand,
     Tensor,
+    TensorType,
     ancestors,
     apply,
     as_tensor,
@@ -19,12 +23,16 @@ __all__ = [
     "PRIMITIVES",
     "ROWS",
     "Array",
+    "DType",
     "Dims",
     "Kind",
     "Layout",
+    "Loop",
     "Operand",
     "Primitive",
+    "Size",
     "Tensor",
+    "TensorType",
     "ancestors",
     "apply",
     "as_tensor",
@@ -32,5 +40,6 @@ __all__ = [
     "constant",
     "describe",
     "elementwise",
+    "is_named",
     "primitives",
 ]

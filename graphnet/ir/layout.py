@@ -3,7 +3,7 @@
 from math import prod
 from typing import NamedTuple, Self
 
-Dims = tuple[int, ...]
+Dims = tuple[int, ...]  # Until a program is bound to sizes, an entry may also be a `Size`.
 
 
 class Layout(NamedTuple):

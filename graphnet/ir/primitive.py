@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any, TypeAlias
 
+from graphnet.ir.dtypes import DType
 from graphnet.ir.layout import Dims, Layout
 
 Array: TypeAlias = Any  # of NumPy or CuPy
@@ -28,18 +29,21 @@ class Kind(Enum):
     GATHER = auto()
     SCATTER = auto()
     HOST = auto()  # calls Python
+    LOOP = auto()  # a part of `scan`, which becomes views and writes before fusion
 
 
 @dataclass(frozen=True, eq=False)
 class Primitive:
-    """Each rule also takes the tensor's attributes as keywords."""
+    """Each rule but `dtype` also takes the tensor's attributes as keywords."""
 
     name: str
     kind: Kind
     # (*operand dims) -> the result's dims
     shape: Callable[..., Dims]
+    # (*operand dtypes) -> the result's. By default the attribute `dtype`, or the first operand's.
+    dtype: Callable[..., DType] | None = None
     # (array module, *arrays) -> array. Every array has a leading axis: the rows, or else 1.
-    # A generated leaf is given the frame in place of arrays.
+    # A generated leaf is given the run-time parameters in place of arrays.
     compute: Callable[..., Array] | None = None
     # (cotangent, result, *operands) -> a cotangent or None for each operand. One may have rows
     # where its operand has none; differentiation sums them.
@@ -52,5 +56,7 @@ class Primitive:
 PRIMITIVES: dict[str, Primitive] = {}
 
 
-def define(name: str, kind: Kind, **rules: Callable[..., Any]) -> None:
-    PRIMITIVES[name] = Primitive(name, kind, **rules)
+def define(
+    name: str, kind: Kind, shape: Callable[..., Dims], **rules: Callable[..., Any] | None
+) -> None:
+    PRIMITIVES[name] = Primitive(name, kind, shape, **rules)

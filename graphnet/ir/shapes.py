@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 
 from graphnet.errors import ShapeError
 from graphnet.ir.layout import Dims
+from graphnet.ir.sizes import Size, is_named, typical
 
 Axes = int | Sequence[int] | None
 
@@ -40,7 +41,11 @@ def split_rows(shape: Sequence[int]) -> tuple[bool, Dims]:
     batched = len(shape) > 0 and shape[0] is ROWS
     if any(size is ROWS for size in shape[batched:]):
         raise ShapeError(f"the rows must come first in {describe(shape)}")
-    return batched, tuple(as_integer(size) for size in shape[batched:])
+    return batched, tuple(map(_as_size, shape[batched:]))
+
+
+def _as_size(size: int) -> int:
+    return size if isinstance(size, Size) else as_integer(size)
 
 
 def split_axes(shape: Dims, axis: Axes) -> tuple[bool, Dims]:
@@ -64,7 +69,7 @@ def resolve_dims(shape: Dims, wanted: Dims) -> Dims:
     keeps_rows, new = split_rows(wanted)
     if keeps_rows != batched:
         raise ShapeError(f"reshaping {describe(shape)} to {describe(wanted)} would mix rows")
-    if new.count(-1) == 1 and (known := -prod(new)) > 0 and prod(dims) % known == 0:
+    if new.count(-1) == 1 and typical(known := -prod(new)) > 0 and typical(prod(dims) % known) == 0:
         return tuple(prod(dims) // known if size == -1 else size for size in new)
     return new
 
@@ -81,7 +86,7 @@ def parse_index(shape: Dims, index: Any) -> tuple[Dims, Dims, Dims, Dims]:
     if batched and parts.pop(0) != slice(None):
         raise ShapeError("the rows cannot be indexed; start with `:` or `...`")
 
-    picks: list[range] = []
+    picks: list[tuple[int, int, int]] = []
     result: list[int] = []
     for part in parts:
         if part is None:
@@ -89,11 +94,29 @@ def parse_index(shape: Dims, index: Any) -> tuple[Dims, Dims, Dims, Dims]:
             continue
         size = dims[len(picks)]
         if isinstance(part, slice):
-            picks.append(range(size)[part])
-            result.append(len(picks[-1]))
+            picks.append(_sliced(size, part))
+            result.append(picks[-1][2])
         else:
-            picks.append(range(size)[part:][:1] if -size <= as_integer(part) else range(0))
-        if not picks[-1]:
+            start = _from_start(size, part)
+            picks.append((start, 1, int(is_named([size, start]) or 0 <= start < size)))
+        if typical(picks[-1][2]) < 1:
             raise ShapeError(f"{part} selects nothing from an axis of {size}")
-    starts, steps = tuple(pick.start for pick in picks), tuple(pick.step for pick in picks)
-    return starts, steps, tuple(map(len, picks)), tuple(result)
+    starts, steps, sizes = (tuple(pick[field] for pick in picks) for field in range(3))
+    return starts, steps, sizes, tuple(result)
+
+
+def _from_start(size: int, index: int) -> int:
+    return index + size if typical(_as_size(index)) < 0 else _as_size(index)
+
+
+def _sliced(size: int, part: slice) -> tuple[int, int, int]:
+    """The start, step and size. With a named size no bound is clipped: data must reach it."""
+    if not is_named([size, part.start, part.stop]):
+        pick = range(size)[part]
+        return pick.start, pick.step, len(pick)
+    step = 1 if part.step is None else as_integer(part.step)
+    start, stop = (0, size) if step > 0 else (size - 1, -1)
+    start = start if part.start is None else _from_start(size, part.start)
+    stop = stop if part.stop is None else _from_start(size, part.stop)
+    span = stop - start if step > 0 else start - stop
+    return start, step, (span - 1) // abs(step) + 1

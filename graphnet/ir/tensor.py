@@ -2,32 +2,55 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
 from itertools import count
 from math import prod
 from operator import attrgetter
-from typing import Any, Final, NoReturn, TypeAlias, final
+from typing import Any, Final, NamedTuple, NoReturn, TypeAlias, final
 
 import numpy as np
 from numpy.typing import NDArray
 
 from graphnet.errors import ShapeError
+from graphnet.ir.dtypes import FLOATS, INTEGERS, DType, arithmetic_type, as_dtype
 from graphnet.ir.layout import Dims
 from graphnet.ir.primitive import PRIMITIVES, Primitive
 from graphnet.ir.shapes import ROWS, Axes, describe, parse_index, resolve_dims, split_axes
+from graphnet.ir.sizes import Size, can_match, is_named
 
 Operand: TypeAlias = "Tensor | float | Sequence[Any] | NDArray[Any]"
 
 _origin: ContextVar[str] = ContextVar("origin", default="")
 _serials = count()
-_dims, _is_batched = attrgetter("dims"), attrgetter("batched")
+_dims, _dtype = attrgetter("dims"), attrgetter("dtype")
+
+_FOR_INTEGERS = {"add", "subtract", "multiply", "floor_divide", "negate", "abs", "maximum"}
+_FOR_INTEGERS |= {"less", "less_equal", "equal", "where"}
+
+
+class TensorType(NamedTuple):
+    dtype: DType
+    dims: Dims  # the shape of one row
+    # What the leading axis counts, if there is one: "rows", or a named size whose positions in all
+    # the rows lie end to end.
+    lead: str | None
+
+
+@dataclass(frozen=True, eq=False)
+class Loop:
+    """One `scan`, which its tensors share."""
+
+    length: int
+    reverse: bool = False
+    count: str | None = None  # the run-time count of iterations, if that may be below `length`
 
 
 @final
 class Tensor:
-    """A value of the model's float type. Conditions are 0 or 1, and indices are whole floats."""
+    """A symbolic array. In arithmetic, a condition is 0 or 1 of the model's float type."""
 
     __array_ufunc__ = None  # so that `array * tensor` comes here
 
@@ -36,17 +59,21 @@ class Tensor:
         primitive: Primitive,
         operands: tuple[Tensor, ...],
         attrs: Mapping[str, Any],
-        dims: Dims,
-        batched: bool,
+        type: TensorType,
+        loop: Loop | None = None,
     ):
         self.primitive: Final = primitive
         self.op: Final = primitive.name
         self.kind: Final = primitive.kind
         self.operands: Final = operands
         self.attrs: Final = attrs
-        self.dims: Final = dims  # the shape of one row
-        self.batched: Final = batched  # whether there is a leading row axis
-        self.shape: Final = (ROWS, *dims) if batched else dims  # as in NumPy
+        self.type: Final = type
+        self.dtype: Final = type.dtype
+        self.dims: Final = type.dims
+        self.lead: Final = type.lead
+        self.batched: Final = type.lead is not None
+        self.shape: Final = (ROWS, *self.dims) if self.batched else self.dims  # as in NumPy
+        self.loop: Final = loop  # the scan in whose body it is
         self.origin: Final = _origin.get()  # the spec node that it belongs to
         self.serial: Final = next(_serials)  # operands always have lower ones
 
@@ -59,7 +86,8 @@ class Tensor:
         return prod(self.dims)
 
     def __repr__(self) -> str:
-        return f"Tensor({self.op}, {describe(self.shape)})"
+        dtype = "" if self.dtype == "float" else f", {self.dtype}"
+        return f"Tensor({self.op}, {describe(self.shape)}{dtype})"
 
     def __bool__(self) -> NoReturn:
         raise TypeError("a Tensor has no value while a graph is built; branch with gn.math.where")
@@ -68,10 +96,10 @@ class Tensor:
         raise TypeError("a Tensor is no array; use gn.math, or subclass gn.ArrayOp")
 
     def __neg__(self) -> Tensor:
-        return apply("negate", self)
+        return elementwise("negate", self)
 
     def __abs__(self) -> Tensor:
-        return apply("abs", self)
+        return elementwise("abs", self)
 
     def __add__(self, other: Operand) -> Tensor:
         return elementwise("add", self, other)
@@ -96,6 +124,24 @@ class Tensor:
 
     def __rtruediv__(self, other: Operand) -> Tensor:
         return elementwise("divide", other, self)
+
+    def __floordiv__(self, other: Operand) -> Tensor:
+        is_whole = arithmetic_type(_types([self, other])) in INTEGERS
+        if is_whole:
+            return elementwise("floor_divide", self, other)
+        return elementwise("floor", self / other)
+
+    def __mod__(self, other: Operand) -> Tensor:
+        return self - self // other * other
+
+    def __and__(self, other: Tensor) -> Tensor:
+        return _broadcasting("logical_and", self.astype("bool"), other.astype("bool"))
+
+    def __or__(self, other: Tensor) -> Tensor:
+        return _broadcasting("logical_or", self.astype("bool"), other.astype("bool"))
+
+    def __invert__(self) -> Tensor:
+        return elementwise("equal", self, 0)
 
     def __pow__(self, exponent: Operand) -> Tensor:
         return elementwise("power", self, exponent)
@@ -125,12 +171,25 @@ class Tensor:
         m, n = "m" * (len(self.dims) > 1), "n" * (len(right.dims) > 1)
         result = f"{max(left_stack, right_stack, key=len)}{m}{n}"
         axes = (f"{left_stack}{m}k", f"{right_stack}k{n}", result)
-        return apply("contract", self, right, axes=axes, over_rows=False)
+        return product(axes, self, right)
 
     def __getitem__(self, index: Any) -> Tensor:
         """Integers, slices, `...` and `None`. The rows are taken whole."""
         starts, steps, sliced, dims = parse_index(self.shape, index)
-        return apply("slice", self, starts=starts, steps=steps, dims=sliced).with_dims(dims)
+        source = self.with_rows() if is_named(starts) else self
+        return apply("slice", source, starts=starts, steps=steps, dims=sliced).with_dims(dims)
+
+    def astype(self, dtype: object) -> Tensor:
+        """The same values in another type: a name such as "int32", or `float` for the model's.
+
+        A float is cut toward zero to make an integer, and is true unless it is 0.
+        """
+        wanted = as_dtype(dtype) if dtype != self.dtype else self.dtype
+        return self if wanted == self.dtype else apply("cast", self, dtype=wanted)
+
+    def with_rows(self) -> Tensor:
+        """Itself, or if it has no rows, the same values in each."""
+        return self if self.batched else apply("repeat", self, batched=True)
 
     def with_dims(self, dims: Dims) -> Tensor:
         """Each row reshaped to `dims`."""
@@ -141,7 +200,7 @@ class Tensor:
         if dims == self.dims:
             return self
         if self.op == "constant" and not self.dims:
-            return constant(self.attrs["value"], dims)
+            return constant(self.attrs["value"], dims, self.dtype)
         return apply("broadcast", self, dims=dims)
 
     def reshape(self, *shape: int | Sequence[int]) -> Tensor:
@@ -171,18 +230,27 @@ class Tensor:
         return -(-self).max(axis, keepdims)
 
     def mean(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
-        return self.sum(axis, keepdims) / self.count(axis)
+        return self.sum(axis, keepdims) / self.count(axis, keepdims)
 
-    def count(self, axis: Axes = None) -> Tensor:
-        """How many elements a reduction over `axis` combines."""
+    def count(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        """How many elements a reduction over `axis` combines, in a shape that suits its result."""
         over_rows, axes = split_axes(self.shape, axis)
-        each_row = constant(prod(self.dims[axis] for axis in axes))
-        return each_row * apply("runtime", name="global_rows") if over_rows else each_row
+        if over_rows and is_named(size for at, size in enumerate(self.dims) if at not in axes):
+            # Fewer rows reach the later positions.
+            return constant(1, self.dims).with_rows().sum(axis, keepdims)
+        each_row = as_tensor(prod(self.dims[axis] for axis in axes)).astype("float")
+        if not over_rows:
+            return each_row
+        rows = apply("runtime", name="global_rows")
+        return each_row.sum(0) if each_row.batched else each_row * rows
 
     def _reduce(self, op: str, axis: Axes, keepdims: bool) -> Tensor:
         """A reduced row axis is never kept: a tensor without rows broadcasts over them anyway."""
         over_rows, axes = split_axes(self.shape, axis)
-        reduced = apply(op, self, axes=tuple(sorted(axes)), over_rows=over_rows)
+        source = self.astype(arithmetic_type([self.dtype]))
+        if is_named(self.dims[axis] for axis in axes):  # Each row has a length of its own.
+            source = source.with_rows()
+        reduced = apply(op, source, axes=tuple(sorted(axes)), over_rows=over_rows)
         kept = tuple(1 if axis in axes else size for axis, size in enumerate(self.dims))
         return reduced.with_dims(kept) if keepdims else reduced
 
@@ -191,37 +259,99 @@ def apply(op: str, /, *operands: Tensor, **attrs: Any) -> Tensor:
     """The result of a primitive. It has rows if an operand has, unless an attribute says else."""
     primitive = PRIMITIVES[op]
     dims = primitive.shape(*map(_dims, operands), **attrs)
-    batched = attrs.get("batched") or any(map(_is_batched, operands))
-    return Tensor(primitive, operands, attrs, dims, batched and not attrs.get("over_rows"))
+    if primitive.dtype:
+        dtype = primitive.dtype(*map(_dtype, operands))
+    else:
+        dtype = attrs.get("dtype") or (operands[0].dtype if operands else "float")
+    lead, loop = "rows" if attrs.get("batched") else None, None
+    for operand in operands:
+        lead, loop = operand.lead or lead, operand.loop or loop
+    lead = None if attrs.get("over_rows") else attrs.get("lead", lead)
+    loop = None if "of" in attrs else attrs.get("loop", loop)
+    return Tensor(primitive, operands, attrs, TensorType(dtype, dims, lead), loop)
 
 
-def constant(value: float, dims: Dims = ()) -> Tensor:
-    return apply("constant", value=float(value), dims=dims)
+def constant(value: float, dims: Dims = (), dtype: DType = "float") -> Tensor:
+    if dtype == "float":
+        return apply("constant", value=float(value), dims=dims)
+    number = float(value) if dtype in FLOATS else int(value)
+    return apply("constant", value=number, dims=dims, dtype=dtype)
 
 
-def as_tensor(value: Operand) -> Tensor:
+def as_tensor(value: Operand, dtype: DType = "float") -> Tensor:
+    """Numbers and arrays become constants of `dtype`. A named size becomes each row's own."""
     if isinstance(value, Tensor):
         return value
+    if isinstance(value, Size):
+        return apply("size", size=value, batched=True, dtype="int32")
     if isinstance(value, bool):  # Likely from `x == 0`, which compares the tensor itself.
         raise TypeError("True or False is no operand; for `==` use gn.math.equal, or else 0 or 1")
     if isinstance(value, int | float):
-        return constant(value)
-    array = np.asarray(value, np.float64)
+        return constant(value, (), dtype)
+    array = np.asarray(value, _literal_type(dtype))
     if array.ndim == 0:
-        return constant(float(array))
-    return apply("literal", values=array.tobytes(), dims=array.shape)
+        return constant(array.item(), (), dtype)
+    return apply("literal", values=array.tobytes(), dims=array.shape, dtype=dtype)
+
+
+def literal_values(literal: Tensor) -> NDArray[Any]:
+    values = np.frombuffer(literal.attrs["values"], _literal_type(literal.dtype))
+    return values.reshape(literal.dims)
+
+
+def _literal_type(dtype: DType) -> str:
+    return "float64" if dtype in FLOATS else dtype
 
 
 def elementwise(op: str, *operands: Operand) -> Tensor:
-    """Applies `op` after broadcasting. Rows meet rows; the other axes align as in NumPy."""
-    tensors = [as_tensor(operand) for operand in operands]
-    shapes = set(map(_dims, tensors)) - {()}
+    """Applies `op` to operands brought to one type and broadcast to one shape."""
+    condition = [as_tensor(operands[0]).astype("bool")] if op == "where" else []
+    values = operands[len(condition) :]
+    types = _types(values)
+    dtype = arithmetic_type(types if op in _FOR_INTEGERS or set(types) & set(FLOATS) else [])
+    return _broadcasting(op, *condition, *(as_tensor(x, dtype).astype(dtype) for x in values))
+
+
+def _types(operands: Iterable[Operand]) -> list[DType]:
+    """A Python int suits any type, and a Python float any float type."""
+    types = [as_tensor(x).dtype for x in operands if isinstance(x, Tensor | Size)]
+    has_fractions = any(not isinstance(x, Tensor | Size | int | np.integer) for x in operands)
+    return [*types, "float"] if has_fractions and set(types).isdisjoint(FLOATS) else types
+
+
+def _broadcasting(op: str, *tensors: Tensor) -> Tensor:
+    """Rows meet rows; the other axes align as in NumPy."""
+    dims: Dims = ()
+    for shape in map(_dims, tensors):
+        if shape and shape != dims:
+            rank = max(len(dims), len(shape))
+            pairs = zip(*((1,) * (rank - len(x)) + x for x in (dims, shape)), strict=True)
+            dims = tuple(b if a == 1 else a for a, b in pairs)
     try:
-        dims = np.broadcast_shapes(*shapes) if len(shapes) > 1 else next(iter(shapes), ())
-    except ValueError:
+        return apply(op, *[matched(tensor, dims).expanded(dims) for tensor in tensors])
+    except ShapeError:
         listed = " and ".join(describe(tensor.shape) for tensor in tensors)
         raise ShapeError(f"cannot {op} shapes {listed}") from None
-    return apply(op, *[tensor.expanded(dims) for tensor in tensors])
+
+
+def matched(x: Tensor, dims: Dims) -> Tensor:
+    """`x`, with each named size restated as the one in `dims` that it can match, from the end.
+
+    That is a reshape, so data for which the two sizes differ is refused.
+    """
+    if x.dims == dims or not is_named(x.dims):
+        return x
+    pairs = zip(x.dims, dims[len(dims) - len(x.dims) :], strict=True)
+    return x.with_dims(tuple(new if can_match(old, new) else old for old, new in pairs))
+
+
+def product(axes: tuple[str, str, str], left: Tensor, right: Tensor) -> Tensor:
+    """The primitive `contract`, in the model's float type."""
+    left, right = left.astype("float"), right.astype("float")
+    summed = (size for c, size in zip(axes[0], left.dims, strict=False) if c not in axes[2])
+    if is_named(summed) and not right.batched:  # Each row has a length of its own.
+        left = left.with_rows()
+    return apply("contract", left, right, axes=axes, over_rows=False)
 
 
 @contextmanager
@@ -234,13 +364,18 @@ def attributed_to(node: str) -> Iterator[None]:
         _origin.reset(token)
 
 
-def ancestors(roots: Iterable[Tensor]) -> list[Tensor]:
-    """The roots and all that they are computed from, operands first."""
-    seen = set(roots)
+def ancestors(
+    roots: Iterable[Tensor], within: Callable[[Tensor], bool] | None = None
+) -> list[Tensor]:
+    """The roots and all that they are computed from, operands first.
+
+    The search does not go into or through a tensor that is not `within`.
+    """
+    seen = set(roots if within is None else filter(within, roots))
     unvisited = list(seen)
     while unvisited:
         for operand in unvisited.pop().operands:
-            if operand not in seen:
+            if operand not in seen and (within is None or within(operand)):
                 seen.add(operand)
                 unvisited.append(operand)
     return sorted(seen, key=lambda tensor: tensor.serial)

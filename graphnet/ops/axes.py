@@ -62,10 +62,16 @@ def _one_for_each_axis(x: Tensor, option: str, values: tuple[T, ...]) -> tuple[T
 def same_widths(sizes: Dims, span: Dims, stride: Dims) -> list[tuple[int, int]]:
     """Padding for ⌈size / stride⌉ windows, with an odd element at the end."""
     totals = [
-        max((size - 1) // step * step + extent - size, 0)
+        _same_total(size, extent, step)
         for size, extent, step in zip(sizes, span, stride, strict=True)
     ]
     return [(total // 2, total - total // 2) for total in totals]
+
+
+def _same_total(size: int, span: int, stride: int) -> int:
+    """Spelled so that `size` is compared with nothing, as a named size cannot be, where it can."""
+    total = (size - 1) // stride * stride + span - size
+    return 0 if span == 1 else total if span >= stride else max(total, 0)
 
 
 def padding_widths(x: Tensor, padding: Padding, span: Dims, stride: Dims) -> list[tuple[int, int]]:

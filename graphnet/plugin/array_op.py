@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from graphnet.ir import ROWS, Array, Dims, Tensor, apply
-from graphnet.math import broadcast_to, with_derivative
+from graphnet.ir import Array, Dims, Tensor, apply
+from graphnet.math import with_derivative
 from graphnet.plugin.context import Context
 from graphnet.plugin.kinds import Op
 
@@ -28,7 +28,7 @@ class ArrayOp(Op):
 
     def forward(self, ctx: Context, *inputs: Tensor) -> Tensor:
         """Override this to pass arrays from `ctx.param` too; they arrive repeated in each row."""
-        inputs = tuple(broadcast_to(x, (ROWS, *x.dims)) for x in inputs)
+        inputs = tuple(x.astype(float).with_rows() for x in inputs)
         call = partial(apply, "host_call", name=f"op {self.registered_as!r} of node {ctx.name!r}")
 
         def gradient_of(position: int, xp: Any, *arrays: Array) -> Array:

@@ -62,7 +62,7 @@ class Context:
         """Stores `value` in `state` when a training step succeeds. Returns `value`."""
         if state.op != "array":
             raise TypeError("the first argument of ctx.update must come from ctx.state")
-        new = broadcast_to(value, state.shape)
+        new = broadcast_to(value, state.shape).astype(state.dtype)
         self.updates.append((state, new))
         return new
 

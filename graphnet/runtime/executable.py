@@ -3,17 +3,22 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from functools import partial
+from itertools import groupby, product
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from graphnet.errors import DataError
 from graphnet.ir import Array
 from graphnet.ir.runtime_params import RuntimeParams
 from graphnet.runtime.interpreter import interpret
 from graphnet.runtime.memory import Memory, assign
+from graphnet.runtime.ragged import RaggedBatch
 from graphnet.schedule import Kernel, Schedule
 from graphnet.schedule.plan import STEP_RECORD
+from graphnet.transforms.program import FAULT
 
 Inputs = Mapping[str, NDArray[Any]]
 Borrower = Callable[[str, NDArray[Any], Array], bool]
@@ -33,6 +38,7 @@ class Executable(ABC):
         self._inputs = schedule.inputs
         self._prepared = memory.prepared if schedule.fixed else None
         self._version = -1  # of the arrays that it is prepared for
+        self._batch: RaggedBatch | None = None
         self._resize(0)
 
     def run(self, inputs: Inputs, params: RuntimeParams) -> bool:
@@ -45,14 +51,25 @@ class Executable(ABC):
         self.memory.prepared.expire()
 
     def result(self, name: str) -> Array:
-        """A view, which the next run overwrites."""
+        """A view, which the next run overwrites. Rows of different lengths come as `Ragged`."""
+        if self._batch and name in self.schedule.named_results:
+            return self._batch.result(name, self._results[name])
         return self._results[name]
+
+    def raise_fault(self) -> None:
+        """After a failed guard: raises the DataError of the check that failed, if one did."""
+        for name in self.schedule.results:
+            if name.startswith(FAULT) and self.result(name) != 0:
+                raise DataError(f"{name.removeprefix(FAULT)}.")
 
     def load(self, inputs: Inputs, rows: int, borrows: Borrower | None = None) -> None:
         """Copies each input to its buffer, unless `borrows` arranges to do without."""
         if self._prepared and self._prepared.version != self._version:
             self._follow_arrays()
-        if rows != self._rows:
+        if self.schedule.binding.capacities:
+            self._batch = RaggedBatch(self.schedule, inputs)
+            self.memory.counts, inputs = self._batch.counts, self._batch.inputs(self._inputs)
+        if rows != self._rows or self._batch:
             self._resize(rows)
         for name, buffer in self._input_buffers:
             given = inputs[name]
@@ -73,7 +90,7 @@ class Executable(ABC):
         losses, start = [], 0
         for step in map(RuntimeParams._make, params.tolist()):
             rows, start = order[start : start + step.rows], start + step.rows
-            if not self.run({name: data[name][rows] for name in self._inputs}, step):
+            if not self.run({name: data[name][rows] for name in data}, step):
                 break
             losses.append(float(self.result("loss")))
         return np.array(losses)
@@ -126,7 +143,7 @@ class GeneratedExecutable(Executable):
     """Runs a Plan. Its steps gather their own batches, so that Python need not come between."""
 
     def run_batches(self, data: Inputs, order: Order, params: Records) -> NDArray[np.float64]:
-        if len(params) == 0 or not self._can_gather():
+        if len(params) == 0 or self.schedule.binding.capacities or not self._can_gather():
             return super().run_batches(data, order, params)
         if self._prepared and self._prepared.version != self._version:
             self._follow_arrays()
@@ -164,8 +181,11 @@ class Interpreter(Executable):
         interpret(kernel, self.memory, params)
 
     def _run(self, params: RuntimeParams) -> bool:
-        for kernel in self.schedule.forward + self.schedule.reverse:
-            self.run_kernel(kernel, params)
+        for loop, group in groupby(
+            self.schedule.forward + self.schedule.reverse, attrgetter("loop")
+        ):
+            for turn, kernel in product(self.memory.turns(loop), list(group)):
+                interpret(kernel, self.memory, params, turn)
         if self.schedule.guard is not None and self.memory.buffer(self.schedule.guard)[0] != 0:
             return False
         for kernel in self.schedule.update:

@@ -1,43 +1,76 @@
-"""Runs a step one array call at a time. It is the reference for generated code."""
+"""Runs a kernel one array call at a time. It is the reference for generated code."""
 
 import numpy as np
 
 from graphnet.ir import Array, Kind, Tensor
+from graphnet.ir.dtypes import bfloat16_bits, bfloat16_values, numpy_dtype
+from graphnet.ir.primitives.views import slices
 from graphnet.ir.runtime_params import RuntimeParams
 from graphnet.runtime.all_reduce import run_all_reduce
 from graphnet.runtime.memory import Memory
 from graphnet.schedule import Kernel
+from graphnet.schedule.kernel import read_operands
+from graphnet.schedule.views import buffer_of
 
 
-def interpret(step: Kernel, memory: Memory, frame: RuntimeParams) -> dict[Tensor, Array]:
-    """Runs one step, and returns every value that it saw."""
-    if step.all_reduces:
-        return run_all_reduce(step, memory)
-    values = {tensor: memory.value(tensor, frame.rows) for tensor in step.reads}
-    if step.calls_host:  # A plugin's function must neither change the arena nor keep a view of it.
-        values = {tensor: value.copy() for tensor, value in values.items()}
+def interpret(
+    kernel: Kernel, memory: Memory, params: RuntimeParams, turn: int = 0
+) -> dict[Tensor, Array]:
+    """Runs one kernel, and returns every value that it saw. `turn` is its loop's index."""
+    if kernel.all_reduces:
+        return run_all_reduce(kernel, memory)
+    evaluation = _Evaluation(kernel, memory, params, turn)
     with np.errstate(all="ignore"):  # The guard deals with what is not finite.
-        for tensor in step.tensors:
-            _evaluate(tensor, values, memory, frame)
-    for tensor in step.stores:
-        memory.value(tensor, frame.rows)[...] = values[tensor]
-    for name, tensor in step.writes.items():
-        memory.arrays[name][...] = values[tensor][0]
-    return values
+        for tensor in kernel.tensors:
+            evaluation.value(tensor)
+    for tensor in kernel.outputs:
+        evaluation.destination(tensor)[...] = evaluation.as_stored(tensor)
+    for name, tensor in kernel.writes.items():
+        memory.arrays[name][...] = evaluation.as_stored(tensor)[0]
+    return evaluation.values
 
 
-def _evaluate(
-    tensor: Tensor, values: dict[Tensor, Array], memory: Memory, frame: RuntimeParams
-) -> Array:
-    """Recurses only through the views and generated leaves that belong to no step."""
-    if tensor not in values:
-        xp, compute = memory.xp, tensor.primitive.compute
+class _Evaluation:
+    """Every array has a leading axis: the count of its tensor's lead, or else 1."""
+
+    def __init__(self, kernel: Kernel, memory: Memory, params: RuntimeParams, turn: int):
+        self._memory, self._params, self._turn = memory, params, turn
+        self.values: dict[Tensor, Array] = {}
+        for tensor in kernel.reads:
+            value = memory.value(tensor, params.rows)
+            if tensor.dtype == "bfloat16":
+                value = bfloat16_values(memory.xp, value)
+            # A plugin's function must neither change the arena nor keep a view of it.
+            self.values[tensor] = value.copy() if kernel.calls_host else value
+
+    def value(self, tensor: Tensor) -> Array:
+        """Recurses only through the views and generated leaves that belong to no kernel."""
+        if tensor not in self.values:
+            self.values[tensor] = self._computed(tensor, *map(self.value, read_operands(tensor)))
+        return self.values[tensor]
+
+    def as_stored(self, tensor: Tensor) -> Array:
+        value = self.values[tensor]
+        return bfloat16_bits(self._memory.xp, value) if tensor.dtype == "bfloat16" else value
+
+    def destination(self, tensor: Tensor) -> Array:
+        buffer = self._memory.value(buffer_of(tensor), self._params.rows)
+        if tensor.op != "place":
+            return buffer
+        dims = tensor.operands[0].dims
+        entry = buffer[:, self._turn] if len(dims) < len(tensor.dims) else buffer
+        return entry[slices(tensor.attrs["starts"], tensor.attrs["steps"], dims)]
+
+    def _computed(self, tensor: Tensor, *operands: Array) -> Array:
+        if tensor.op == "element":
+            return operands[0][:, self._turn]
+        if tensor.op == "place":
+            return operands[0]
+        memory, compute = self._memory, tensor.primitive.compute
         assert compute is not None
-        operands = [_evaluate(operand, values, memory, frame) for operand in tensor.operands]
-        result = compute(
-            xp, *([frame] if tensor.kind is Kind.GENERATED else operands), **tensor.attrs
-        )
-        shape = (frame.rows if tensor.batched else 1, *tensor.dims)
-        result = result.astype(memory.dtype, copy=False)
-        values[tensor] = result if result.shape == shape else xp.broadcast_to(result, shape)
-    return values[tensor]
+        takes_params = tensor.kind is Kind.GENERATED or tensor.op == "uniform_at"
+        result = compute(memory.xp, *[self._params] * takes_params, *operands, **tensor.attrs)
+        dtype = "float32" if tensor.dtype == "bfloat16" else tensor.dtype
+        result = result.astype(numpy_dtype(dtype, memory.dtype), copy=False)
+        shape = (memory.count(tensor.lead, self._params.rows), *tensor.dims)
+        return result if result.shape == shape else memory.xp.broadcast_to(result, shape)

@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from graphnet.ir import Array, Dims, Tensor
+from graphnet.ir import Array, Dims, Loop, Tensor
+from graphnet.ir.dtypes import bfloat16_bits
+from graphnet.ir.tensor import literal_values
 from graphnet.runtime.memory_limit import room_for
 from graphnet.runtime.prepared import Entry, Prepared
 from graphnet.runtime.ranks import ALONE
@@ -49,6 +51,10 @@ class Memory:
         self.ranks = ALONE  # with whom its all-reduces are made
         self.dtype = schedule.dtype
         self.capacity = capacity
+        self.counts: dict[
+            str, int
+        ] = {}  # of the present batch: each lead's but the rows', each loop's
+        self._schedule = schedule
         self.arrays = dict(arrays)
         self.prepared = prepared or Prepared()
         key = "memory", schedule, capacity
@@ -64,12 +70,23 @@ class Memory:
     def buffer(self, tensor: Tensor) -> Array:
         """All of a stored tensor's memory, with a leading axis: the capacity, or else 1."""
         if tensor not in self._buffers:
-            shape = (self.capacity if tensor.batched else 1, *tensor.dims)
+            shape = (self._schedule.capacity_of(tensor.lead, self.capacity), *tensor.dims)
             self._buffers[tensor] = self.elements(self.plan.buffers[tensor]).reshape(shape)
         return self._buffers[tensor]
 
     def value(self, tensor: Tensor, rows: int) -> Array:
-        return self.buffer(tensor)[: rows if tensor.batched else 1]
+        return self.buffer(tensor)[: self.count(tensor.lead, rows)]
+
+    def count(self, lead: str | None, rows: int) -> int:
+        return 1 if lead is None else rows if lead == "rows" else self.counts.get(lead, 0)
+
+    def turns(self, loop: Loop | None) -> range:
+        """A loop's indices for the present batch, in the order in which they are visited."""
+        if loop is None:
+            return range(1)
+        return range(self.counts[loop.count] if loop.count else loop.length)[
+            :: -1 if loop.reverse else 1
+        ]
 
     def elements(self, buffer: Buffer) -> Array:
         block, start, size, dtype = buffer
@@ -105,7 +122,8 @@ class Memory:
             return self.arrays[str(block.name)].reshape(-1).view(np.uint8)
         memory = self._zeros(block.size)
         if isinstance(literal := block.name, Tensor) and block.space is Space.LITERAL:
-            values = np.frombuffer(literal.attrs["values"])
+            values = literal_values(literal).reshape(-1)
+            values = bfloat16_bits(np, values) if literal.dtype == "bfloat16" else values
             assign(memory.view(self.plan.buffers[literal].dtype), values)
         return memory
 

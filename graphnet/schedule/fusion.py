@@ -5,14 +5,25 @@ result. Then it joins the earliest kernel that sweeps the same index space, make
 its operands, and comes after all else that it needs. If there is none, it starts a kernel.
 
 So fusion stops at a change of shape and after a reduction, and a product only ever leads a kernel.
-A kernel reads only earlier kernels, so there can be no cycle.
+A kernel reads only earlier kernels, so there can be no cycle. Nothing fuses into or out of a loop.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable
+from itertools import filterfalse
 
-from graphnet.ir import Kind, Tensor, ancestors
-from graphnet.schedule.kernel import STREAMED, Kernel, Phase, aligned_operands, index_space
-from graphnet.schedule.views import base_of, fills_memory
+from graphnet.ir import Kind, Loop, Tensor, ancestors
+from graphnet.schedule.kernel import (
+    STREAMED,
+    Kernel,
+    Phase,
+    aligned_operands,
+    index_space,
+    overwrites_carry,
+    read_operands,
+    swept_lead,
+)
+from graphnet.schedule.views import base_of, buffer_of, fills_memory
 from graphnet.transforms.program import Program
 
 _FREE = (Kind.BUFFER, Kind.GENERATED, Kind.VIEW)  # no kernel computes these
@@ -21,29 +32,15 @@ _LONG = 100  # tensors; the time to compile a kernel grows faster than its lengt
 
 
 def fuse(program: Program, whole: set[Tensor]) -> list[Kernel]:
-    updates = set(program.updates.values())
     roots = {
         Phase.PREPARE: list(whole & program.fixed),
         Phase.FORWARD: list(program.forward.values()),
         Phase.REVERSE: [*program.reverse.values(), *program.guards],
-        Phase.UPDATE: list(updates),
+        Phase.UPDATE: list(program.updates.values()),
     }
-    fuser = _Fuser()
-    starts: dict[Phase, int] = {}
-    backlog: dict[Tensor, int] = {}  # about how many tensors wait along with one
+    fuser = _Fuser(program, whole)
     for phase in Phase:
-        starts[phase] = len(fuser.kernels)
-        for tensor in ancestors(roots[phase]):
-            if tensor.kind in _FREE or tensor in fuser.home:
-                continue
-            backlog[tensor] = 1 + sum(
-                backlog.get(x, 0) for x in tensor.operands if x not in fuser.home
-            )
-            is_needed = tensor in whole or tensor in updates or backlog[tensor] > _LONG
-            if is_needed or tensor.kind is not Kind.ELEMENTWISE:
-                # Only writes must follow the guard: a norm is taken as its gradient is made.
-                first_phase = phase if tensor in updates else min(phase, Phase.REVERSE)
-                fuser.place(tensor, phase, starts[first_phase])
+        fuser.add_phase(phase, roots[phase])
     return fuser.kernels
 
 
@@ -64,30 +61,72 @@ def _streamed_operands(tensor: Tensor) -> list[Tensor]:
 
 def _unstreamed_operands(tensor: Tensor) -> list[Tensor]:
     streamed = _streamed_operands(tensor)
-    return [base_of(operand) for operand in tensor.operands if operand not in streamed]
+    return [base_of(operand) for operand in read_operands(tensor) if operand not in streamed]
 
 
 class _Fuser:
-    def __init__(self) -> None:
+    def __init__(self, program: Program, whole: set[Tensor]) -> None:
         self.kernels: list[Kernel] = []
-        self.home: dict[Tensor, int] = {}
+        self.home: dict[Tensor, int] = {}  # for an `empty`, the last kernel that writes to it
+        self._updates = set(program.updates.values())
+        self._needed = whole | self._updates
+        self._starts: dict[Phase, int] = {}
+        self._backlog: dict[Tensor, int] = {}  # about how many tensors wait along with one
         self._last_reader: dict[Tensor, int] = {}
+        self._bodies: defaultdict[Loop, list[Tensor]] = defaultdict(list)  # not yet placed
+        for tensor in program.tensors:
+            if tensor.loop:
+                self._bodies[tensor.loop].append(tensor)
 
-    def place(self, root: Tensor, phase: Phase, earliest: int) -> None:
+    def add_phase(self, phase: Phase, roots: list[Tensor]) -> None:
+        self._starts[phase] = len(self.kernels)
+        self._add_all(roots, phase)
+
+    def _add_all(self, roots: Iterable[Tensor], phase: Phase) -> None:
+        for tensor in ancestors(roots):
+            if tensor.loop and tensor.loop in self._bodies:
+                self._add_loop(self._bodies.pop(tensor.loop), phase)
+            elif not tensor.loop:
+                # Only writes must follow the guard: a norm is taken as its gradient is made.
+                first_phase = phase if tensor in self._updates else min(phase, Phase.REVERSE)
+                self._add(tensor, phase, self._starts[first_phase])
+
+    def _add_loop(self, body: list[Tensor], phase: Phase) -> None:
+        """A loop's kernels are neighbours: after all that it reads, and ending with its carries."""
+        self._add_all((x for tensor in body for x in tensor.operands if not x.loop), phase)
+        for stage in (filterfalse(overwrites_carry, body), filter(overwrites_carry, body)):
+            earliest = len(self.kernels)
+            for tensor in stage:
+                self._add(tensor, phase, earliest)
+
+    def _add(self, tensor: Tensor, phase: Phase, earliest: int) -> None:
+        if tensor.kind in _FREE or tensor in self.home:
+            return
+        waiting = sum(self._backlog.get(x, 0) for x in tensor.operands if x not in self.home)
+        self._backlog[tensor] = 1 + waiting
+        if tensor in self._needed or waiting >= _LONG or tensor.kind is not Kind.ELEMENTWISE:
+            self._place(tensor, phase, earliest)
+
+    def _place(self, root: Tensor, phase: Phase, earliest: int) -> None:
         """Gives `root`, and the elementwise work that waits for it, a kernel."""
         tensors = self._with_waiting_operands(root)
         aligned = [operand for tensor in tensors for operand in aligned_operands(tensor)]
         makers = self._homes(x for tensor in tensors for x in _streamed_operands(tensor))
         finished = self._homes(x for tensor in tensors for x in _unstreamed_operands(tensor))
         earliest = max([earliest, *makers, *(kernel + 1 for kernel in finished)])
-        readers = [self._last_reader[x] for x in aligned if x in self._last_reader]
-        open_kernels = (n for n in makers + readers if len(self.kernels[n].tensors) < _LONG)
+        options = makers + [self._last_reader[x] for x in aligned if x in self._last_reader]
+        alone = Kernel(phase, index_space(root), swept_lead(root), root.loop)
+        if root.op == "place" and self.kernels and _can_share(self.kernels[-1], alone):
+            options.append(len(self.kernels) - 1)  # Copies share nothing but their loops.
+        open_kernels = (n for n in options if len(self.kernels[n].tensors) < _LONG)
         chosen = min((kernel for kernel in open_kernels if kernel >= earliest), default=None)
         if chosen is None or root.kind in _LEADING:
             chosen = len(self.kernels)
-            self.kernels.append(Kernel(phase, index_space(root)))
+            self.kernels.append(alone)
         self.kernels[chosen].tensors += tensors
         self.home.update(dict.fromkeys(tensors, chosen))
+        buffer = buffer_of(root)
+        self.home[buffer] = max(chosen, self.home.get(buffer, 0))
         self._last_reader.update(dict.fromkeys(filter(fills_memory, aligned), chosen))
 
     def _homes(self, tensors: Iterable[Tensor]) -> list[int]:
@@ -101,3 +140,7 @@ class _Fuser:
                     found.add(operand)
                     unvisited.append(operand)
         return sorted(found, key=lambda tensor: tensor.serial)
+
+
+def _can_share(a: Kernel, b: Kernel) -> bool:
+    return (a.shape, a.lead, a.loop) == (b.shape, b.lead, b.loop) and not a.calls_host

@@ -1,16 +1,17 @@
-"""A kernel of a schedule: tensors that one kernel computes in one sweep over one index space."""
+"""A kernel: tensors that are computed together, in one sweep over one index space."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import IntEnum
 
-from graphnet.ir import ROWS, Dims, Kind, Tensor
-from graphnet.schedule.views import base_of
+from graphnet.ir import ROWS, Dims, Kind, Loop, Tensor
+from graphnet.schedule.views import base_of, buffer_of
 
 # What a kernel holds one element of at a time, so that it need not pass through memory.
 STREAMED = (Kind.ELEMENTWISE, Kind.PRODUCT, Kind.GATHER)
 # What a kernel adds up in memory, so that it is complete only when the kernel ends.
 ACCUMULATED = (Kind.REDUCE, Kind.SPREAD, Kind.SCATTER)
+_MOVES = ("copy", "cast", "place")
 
 
 class Phase(IntEnum):
@@ -27,9 +28,16 @@ class Phase(IntEnum):
 class Kernel:
     phase: Phase
     shape: Dims  # the index space
+    lead: str | None = None  # what the first axis of the index space counts, if it has rows
+    loop: Loop | None = None  # It runs in each iteration, with its neighbours that share this.
     tensors: list[Tensor] = field(default_factory=list)  # operands first
-    stores: list[Tensor] = field(default_factory=list)  # those of them that outlive the kernel
+    outputs: list[Tensor] = field(default_factory=list)  # those of them that outlive the kernel
     writes: dict[str, Tensor] = field(default_factory=dict)  # arrays overwritten in place
+
+    @property
+    def stores(self) -> list[Tensor]:
+        """The buffers that it writes. Other kernels may write other parts of an `empty`."""
+        return list(dict.fromkeys(map(buffer_of, self.outputs)))
 
     @property
     def reads(self) -> list[Tensor]:
@@ -43,7 +51,7 @@ class Kernel:
 
     @property
     def summary(self) -> str:
-        ops = dict.fromkeys(tensor.op for tensor in self.tensors if tensor.op != "copy")
+        ops = dict.fromkeys(tensor.op for tensor in self.tensors if tensor.op not in _MOVES)
         return " ".join(ops) or "copy"
 
     @property
@@ -62,22 +70,36 @@ class Kernel:
         """Each tensor with each of its operands that comes from memory."""
         own = set(self.tensors)
         for tensor in self.tensors:
-            for operand in tensor.operands:
+            for operand in read_operands(tensor):
                 if operand not in own and base_of(operand).kind is not Kind.GENERATED:
                     yield tensor, operand
+
+
+def read_operands(tensor: Tensor) -> tuple[Tensor, ...]:
+    return tensor.operands[:1] if tensor.op in ("place", "after") else tensor.operands
 
 
 def index_space(tensor: Tensor) -> Dims:
     """The indices that are swept to compute `tensor`."""
     if tensor.kind not in ACCUMULATED:
         return tensor.shape
-    batched = any(operand.batched for operand in tensor.operands)
-    return (ROWS,) * batched + tensor.operands[0].dims
+    return (ROWS,) * (swept_lead(tensor) is not None) + tensor.operands[0].dims
+
+
+def swept_lead(tensor: Tensor) -> str | None:
+    operands = tensor.operands if tensor.kind in ACCUMULATED else (tensor,)
+    return next((operand.lead for operand in operands if operand.lead), None)
+
+
+def overwrites_carry(tensor: Tensor) -> bool:
+    return tensor.loop is not None and "carries" in buffer_of(tensor).attrs
 
 
 def aligned_operands(tensor: Tensor) -> list[Tensor]:
-    """The operands of which `tensor` needs only the element at the present index."""
+    """The operands of which `tensor` needs only the element at the present index and iteration."""
     if tensor.kind is Kind.ELEMENTWISE:
-        return [operand for operand in tensor.operands if operand.batched == tensor.batched]
-    is_aligned = tensor.kind in ACCUMULATED and tensor.operands[0].shape == index_space(tensor)
-    return [tensor.operands[0]] if is_aligned else []
+        return [x for x in tensor.operands if x.lead == tensor.lead and x.loop is tensor.loop]
+    if tensor.kind not in ACCUMULATED or overwrites_carry(tensor):
+        return []
+    source = tensor.operands[0]
+    return [source] if source.shape == index_space(tensor) and source.loop is tensor.loop else []

@@ -1,6 +1,7 @@
 """Puts a program in the form that kernels can run, mostly by copying what is not in memory."""
 
 from graphnet.ir import Kind, Tensor, apply, attributed_to
+from graphnet.schedule.buffers import with_buffers
 from graphnet.schedule.views import base_of, layout_of
 from graphnet.transforms.convolution import flip_convolution
 from graphnet.transforms.program import Program
@@ -16,7 +17,7 @@ def legalize(program: Program) -> Program:
         return _copy(tensor) if tensor.kind in (*_WITHOUT_BUFFER, Kind.BUFFER) else tensor
 
     rules = [flip_convolution, _unroll_thin_product, _copy_operands]
-    return rewrite(program, rules).mapped(result, _copy)
+    return with_buffers(rewrite(program, rules)).mapped(result, _copy)
 
 
 def _copy(tensor: Tensor) -> Tensor:
@@ -28,7 +29,9 @@ def _copy_operands(tensor: Tensor) -> Tensor | None:
     def needs_copy(operand: Tensor) -> bool:
         if tensor.kind is Kind.HOST:
             return operand.kind in _WITHOUT_BUFFER
-        if tensor.kind in (Kind.PRODUCT, Kind.GATHER):
+        if tensor.op == "take_rows" and tensor.attrs["merged"] and operand is tensor.operands[0]:
+            return operand.kind in _WITHOUT_BUFFER
+        if tensor.kind in (Kind.PRODUCT, Kind.GATHER) or tensor.op == "element":
             return base_of(operand).kind is Kind.GENERATED
         return tensor.op == "reshape" and layout_of(tensor) is None
 

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphnet.ir import Tensor
+from graphnet.ir.dtypes import numpy_dtype
 from graphnet.schedule.schedule import Schedule
 
 ALIGNMENT = 64  # a cache line, and the widest vector
@@ -68,10 +69,17 @@ def plan_memory(schedule: Schedule, capacity: int) -> MemoryPlan:
     """A buffer for everything that the kernels read and write, with room for `capacity` rows."""
 
     def size_of(tensor: Tensor) -> int:
-        return tensor.row_size * (capacity if tensor.batched else 1) * schedule.dtype.itemsize
+        return (
+            tensor.row_size
+            * schedule.capacity_of(tensor.lead, capacity)
+            * dtype_of(tensor).itemsize
+        )
+
+    def dtype_of(tensor: Tensor) -> np.dtype[Any]:
+        return numpy_dtype(tensor.dtype, schedule.dtype)
 
     def whole(space: Space, name: Hashable, tensor: Tensor) -> Buffer:
-        return Buffer.whole(space, name, size_of(tensor), schedule.dtype)
+        return Buffer.whole(space, name, size_of(tensor), dtype_of(tensor))
 
     buffers: dict[Tensor | str, Buffer] = {}
     reads = [kernel.reads for kernel in schedule.kernels]
@@ -96,14 +104,16 @@ def plan_memory(schedule: Schedule, capacity: int) -> MemoryPlan:
     for space, name, part in [(Space.WORK, "arena", arena), (Space.PREPARED, schedule, prepared)]:
         starts, size = part.layout()
         block = Block(space, name, size)
-        buffers |= {x: Buffer(block, at, size_of(x), schedule.dtype) for x, at in starts.items()}
+        buffers |= {x: Buffer(block, at, size_of(x), dtype_of(x)) for x, at in starts.items()}
     return MemoryPlan(buffers, capacity)
 
 
 def _last_uses(schedule: Schedule, reads: list[list[Tensor]]) -> dict[int, list[Tensor]]:
     """By each kernel's number, the tensors that nothing needs after it."""
+    # What a loop uses stays to its end, so that its threads never meet in reused bytes.
+    loop_ends = {kernel.loop: n for n, kernel in enumerate(schedule.kernels) if kernel.loop}
     last_use = {
-        tensor: number
+        tensor: loop_ends[kernel.loop] if kernel.loop else number
         for number, kernel in enumerate(schedule.kernels)
         for tensor in (*kernel.stores, *reads[number])
     }
@@ -123,7 +133,8 @@ class _Arena:
         self._spans: dict[Tensor, range] = {}
 
     def allocate(self, tensor: Tensor, size: int) -> None:
-        self._spans[tensor] = self._regions[_kind_of(tensor)].take(size + -size % ALIGNMENT)
+        if tensor not in self._spans:  # Several kernels may write parts of one buffer.
+            self._spans[tensor] = self._regions[_kind_of(tensor)].take(size + -size % ALIGNMENT)
 
     def free(self, tensor: Tensor) -> None:
         if tensor in self._spans:
@@ -139,7 +150,9 @@ class _Arena:
 def _kind_of(tensor: Tensor) -> Hashable:
     """Only buffers of one kind take turns in the same bytes."""
     if tensor.op == "pad":  # The arena starts as zeros, so no kernel need ever write the padding.
-        return tensor.shape, tensor.operands[0].dims, tensor.attrs["starts"], tensor.attrs["steps"]
+        return tensor.type, tensor.operands[0].dims, tensor.attrs["starts"], tensor.attrs["steps"]
+    if tensor.attrs.get("gaps"):
+        return tensor.type, tensor.attrs["gaps"]
     # To reuse a small buffer would save little, and make threads wait for one another.
     return tensor if not tensor.batched and tensor.row_size <= _SMALL else None
 

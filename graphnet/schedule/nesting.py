@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
+from math import prod
 from typing import Literal, NamedTuple
 
 from graphnet.ir import Dims, Kind, Layout, Tensor
-from graphnet.schedule import Kernel
-from graphnet.schedule.kernel import ACCUMULATED
+from graphnet.schedule.kernel import ACCUMULATED, Kernel
 from graphnet.schedule.nest import Access, Depth, Instruction, Lookup, Nest, Output, Product
-from graphnet.schedule.views import base_of, layout_of
+from graphnet.schedule.views import base_of, buffer_of, layout_of, stride_per_turn
 
 
 class Pointer(NamedTuple):
@@ -16,9 +16,12 @@ class Pointer(NamedTuple):
 
     buffer: Tensor | str
     offset: int = 0
+    stride: int = 0  # In a loop, the element lies this much further on for each iteration's index.
+    across_rows: bool = False  # whether a row's work reads other rows of it
 
 
 Argument = Pointer | int
+_UNCHECKED = 2**31 - 1  # the size of a look-up whose indices are trusted
 _Axis = tuple[int, Dims]  # an extent, and each access's stride along it
 
 
@@ -37,26 +40,41 @@ class _Builder:
         self._instructions: dict[Instruction, int] = {}
         self._values: dict[Tensor, int] = {}
         self._product: Product | None = None
+        self._lead = kernel.lead or "rows"
 
     def build(self) -> Nest:
         for tensor in self._kernel.tensors:
             if tensor.kind not in ACCUMULATED:
                 self._values[tensor] = self._compute(tensor)
-        targets: list[tuple[Tensor | str, Tensor]] = [(x, x) for x in self._kernel.stores]
-        outputs = tuple(self._output(*pair) for pair in [*targets, *self._kernel.writes.items()])
+        kernel = self._kernel
+        targets: list[tuple[Tensor | str, Tensor]] = [(buffer_of(x), x) for x in kernel.outputs]
+        outputs = tuple(self._output(*pair) for pair in [*targets, *kernel.writes.items()])
         extents, instructions = (1, *self._dims), tuple(self._instructions)
         count = len(self.arguments)
-        return Nest(extents, self._kernel.batched, instructions, outputs, count, self._product)
+        return Nest(
+            extents, kernel.batched, instructions, outputs, count, self._product, self._lead
+        )
 
     def _compute(self, tensor: Tensor) -> int:
         if tensor.kind is Kind.PRODUCT:
             self._product = self._describe_product(tensor)
             return self._emit(Instruction("product"))
         if tensor.kind is Kind.GATHER:
-            table, indices = tensor.operands
-            access = self._indexed(self._access(table), table.dims[0], indices)
-            return self._emit(Instruction("load", access=access))
-        return self._emit(Instruction(tensor.op, tuple(map(self._value, tensor.operands))))
+            return self._emit(
+                Instruction("load", access=self._gathered(tensor), dtype=tensor.dtype)
+            )
+        operands = tuple(map(self._value, tensor.operands))
+        if tensor.op == "uniform_at":
+            operands = (self._key(tensor), *operands)
+        return self._emit(Instruction(tensor.op, operands, dtype=tensor.dtype))
+
+    def _gathered(self, tensor: Tensor) -> Access:
+        table, indices = tensor.operands
+        if tensor.op == "take":
+            return self._indexed(self._access(table), table.dims[0], indices)
+        access = self._access(table, across_rows=True)
+        entries = access._replace(strides=(0, *access.strides[tensor.attrs["merged"] :]))
+        return self._indexed(entries, _UNCHECKED, indices)
 
     def _value(self, tensor: Tensor) -> int:
         """The instruction that gives `tensor`, whose axes are the first of the nest's."""
@@ -66,32 +84,36 @@ class _Builder:
         unused = (0,) * (len(self._dims) - len(tensor.dims))
         if base.kind is not Kind.GENERATED:
             access = self._access(tensor)
-            return self._emit(
-                Instruction("load", (), access._replace(strides=access.strides + unused))
-            )
+            access = access._replace(strides=access.strides + unused)
+            return self._emit(Instruction("load", access=access, dtype=base.dtype))
         if base.op in ("constant", "runtime"):
             [detail] = (base.attrs[key] for key in ("value", "name") if key in base.attrs)
-            return self._emit(Instruction(base.op, detail=detail))
+            return self._emit(Instruction(base.op, detail=detail, dtype=base.dtype))
         position = Access(None, (0, *layout.strides, *unused), offset=layout.offset)
         keys = () if base.op == "iota" else (self._row_key(base),)
-        return self._emit(Instruction(base.op, keys, position))
+        return self._emit(Instruction(base.op, keys, position, dtype=base.dtype))
+
+    def _key(self, draw: Tensor) -> int:
+        return self._emit(Instruction("key", detail=self._argument(draw.attrs["stream"])))
 
     def _row_key(self, draw: Tensor) -> int:
-        key = self._emit(Instruction("key", detail=self._argument(draw.attrs["stream"])))
+        key = self._key(draw)
         row = Access(None, (1, *(0 for _ in self._dims))) if draw.batched else None
         return self._emit(Instruction("row_key", (key,), row))
 
     def _output(self, buffer: Tensor | str, tensor: Tensor) -> Output:
         combine: Literal["store", "add", "maximum"] = "store"
         layout: Layout | None = Layout.dense(tensor.dims)
-        if tensor.kind in ACCUMULATED and tensor.op != "pad":  # The plan keeps padding at zero.
+        if tensor.kind in ACCUMULATED and tensor.op not in ("pad", "place"):  # Gaps stay zero.
             combine = "maximum" if tensor.op == "max" else "add"
         if tensor.primitive.layout is not None:
             layout = tensor.primitive.layout(tensor.operands[0].dims, **tensor.attrs)
         assert layout is not None
         # An accumulator is cleared whole, so its argument is its start and not its first element.
         strides = (tensor.row_size * tensor.batched, *layout.strides)
-        access = Access(self._argument(Pointer(buffer)), strides, offset=layout.offset)
+        is_stacked = tensor.op == "place" and len(layout.dims) < len(tensor.dims)
+        pointer = Pointer(buffer, stride=prod(layout.dims) * is_stacked)
+        access = Access(self._argument(pointer), strides, layout.offset, dtype=tensor.dtype)
         if tensor.kind is Kind.SCATTER:
             access = self._indexed(access, tensor.dims[0], tensor.operands[1])
         value = self._value(tensor.operands[0] if tensor.kind in ACCUMULATED else tensor)
@@ -109,6 +131,7 @@ class _Builder:
             for (letters, _), access in zip(operands, accesses, strict=True)
         )
         over_rows = tensor.attrs["over_rows"]
+        self._lead = next((x.lead for x in tensor.operands if x.lead), self._lead)
         sizes = {"_": 1} if over_rows else {}
         sizes |= zip(operands[0][0], operands[0][1].dims, strict=True)
         summed = [c for c in sizes if c not in result]
@@ -120,11 +143,12 @@ class _Builder:
         )
         return Product(left_access, right_access, depths, over_rows)
 
-    def _access(self, tensor: Tensor) -> Access:
+    def _access(self, tensor: Tensor, across_rows: bool = False) -> Access:
         """Over the rows and the axes of `tensor` itself."""
         base, layout = base_of(tensor), _layout(tensor)
-        argument = self._argument(Pointer(base, layout.offset))
-        return Access(argument, (base.row_size * base.batched, *layout.strides))
+        pointer = Pointer(base, layout.offset, stride_per_turn(tensor), across_rows)
+        strides = (base.row_size * base.batched, *layout.strides)
+        return Access(self._argument(pointer), strides, dtype=base.dtype)
 
     def _indexed(self, table: Access, size: int, indices: Tensor) -> Access:
         """Puts the axes of `indices` in place of the table's first."""
@@ -159,13 +183,13 @@ def _merge_loops(nest: Nest) -> Nest:
         for number, access in enumerate(accesses)
     }
     product = nest.product
-    return Nest(
-        tuple(extent for extent, _ in axes),
-        nest.batched,
-        tuple(each._replace(access=each.access and new[each.access]) for each in nest.instructions),
-        tuple(output._replace(access=new[output.access]) for output in nest.outputs),
-        nest.argument_count,
-        product and product._replace(left=new[product.left], right=new[product.right]),
+    return nest._replace(
+        extents=tuple(extent for extent, _ in axes),
+        instructions=tuple(
+            x._replace(access=x.access and new[x.access]) for x in nest.instructions
+        ),
+        outputs=tuple(output._replace(access=new[output.access]) for output in nest.outputs),
+        product=product and product._replace(left=new[product.left], right=new[product.right]),
     )
 
 

@@ -1,22 +1,25 @@
 """A program's kernels, in the order in which they run."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import networkx as nx
 import numpy as np
 from numpy.typing import DTypeLike
 
-from graphnet.ir import Tensor, describe
+from graphnet.ir import Dims, Size, Tensor, describe
 from graphnet.ir.collector import collector_paused
+from graphnet.ir.verifier import verify
 from graphnet.schedule.fusion import fuse, needed_whole
 from graphnet.schedule.kernel import Kernel, Phase
 from graphnet.schedule.legalize import legalize
 from graphnet.schedule.storage import assign_storage
 from graphnet.text import format_table, shortened
+from graphnet.transforms.binding import Binding, with_exact_sizes
 from graphnet.transforms.data_parallel import with_all_reduces
+from graphnet.transforms.packing import with_capacities
 from graphnet.transforms.program import Program
 from graphnet.transforms.simplify import simplify
 
@@ -24,12 +27,15 @@ from graphnet.transforms.simplify import simplify
 @dataclass(frozen=True, eq=False)
 class Schedule:
     kernels: list[Kernel]
-    dependencies: "nx.DiGraph[Kernel]"  # an edge says that one kernel must precede another
+    dependencies: dict[Kernel, set[Kernel]]  # the kernels that must precede each
     results: dict[str, Tensor]
     guard: Tensor | None  # stands between the reverse and the update kernels
     dtype: np.dtype[Any]
     fixed: set[Tensor]  # change only along with the arrays, if the program fixes those
     shares_rows: bool
+    binding: Binding
+    counts: Mapping[str, Size]  # see `Program`
+    named_results: Mapping[str, Dims]
 
     @property
     def prepare(self) -> list[Kernel]:
@@ -61,6 +67,10 @@ class Schedule:
     def calls_host(self) -> bool:
         return any(kernel.calls_host for kernel in self.kernels)
 
+    def capacity_of(self, lead: str | None, rows: int) -> int:
+        """The most that a lead can count, in an executable with room for `rows` rows."""
+        return 1 if lead is None else rows * dict(self.binding.capacities).get(lead, 1)
+
     def rows(self) -> list[dict[str, Any]]:
         """One record a kernel. `after` lists the kernels that it waits for."""
         numbers = {kernel: number for number, kernel in enumerate(self.kernels)}
@@ -69,8 +79,8 @@ class Schedule:
                 "step": number,
                 "phase": str(kernel.phase),
                 "nodes": kernel.nodes,
-                "shape": describe(kernel.shape),
-                "after": sorted(numbers[other] for other in self.dependencies.predecessors(kernel)),
+                "shape": describe(kernel.shape).replace("rows", kernel.lead or "", 1),
+                "after": sorted(numbers[other] for other in self.dependencies[kernel]),
                 "computes": kernel.summary,
                 "writes": list(kernel.writes),
             }
@@ -86,45 +96,53 @@ class Schedule:
 
 
 @collector_paused()
-def build_schedule(program: Program, dtype: DTypeLike, shares_rows: bool = False) -> Schedule:
-    """`shares_rows` says that other ranks hold the rest of each batch."""
-    program = simplify(program, np.dtype(dtype))
+def build_schedule(
+    program: Program, dtype: DTypeLike, shares_rows: bool = False, binding: Binding | None = None
+) -> Schedule:
+    """`shares_rows` says that other ranks hold the rest of each batch.
+
+    A program with named sizes needs a `binding` for them.
+    """
+    dtype, binding = np.dtype(dtype), binding or Binding()
+    verify(program.tensors, program.roots)
+    program = simplify(program, dtype)
+    if binding.exact:
+        program = simplify(with_exact_sizes(program, binding), dtype)
+    if binding.capacities:
+        program = simplify(with_capacities(program, binding), dtype)
     program = legalize(with_all_reduces(program) if shares_rows else program)
+    verify(program.tensors, program.roots)
     whole = needed_whole(program)
+    # Kernels run in the order in which they were made, so operands are still in cache.
     kernels = assign_storage(program, fuse(program, whole), whole)
-    dependencies = _dependencies(kernels)
-    # Among the kernels that are ready, the first made runs first: its operands are still in cache.
-    rank = {kernel: (kernel.phase, number) for number, kernel in enumerate(kernels)}
-    order = list(nx.lexicographical_topological_sort(dependencies, key=rank.__getitem__))
     return Schedule(
-        order,
-        dependencies,
+        kernels,
+        _dependencies(kernels),
         program.results,
         program.guard,
-        np.dtype(dtype),
+        dtype,
         program.fixed,
         shares_rows,
+        binding,
+        program.counts,
+        program.named_results,
     )
 
 
-def _dependencies(kernels: list[Kernel]) -> "nx.DiGraph[Kernel]":
-    """A kernel follows the makers of what it reads, and the readers of what it overwrites."""
-    graph: nx.DiGraph[Kernel] = nx.DiGraph()
-    graph.add_nodes_from(kernels)
-    maker = {tensor: kernel for kernel in kernels for tensor in kernel.stores}
-    readers = defaultdict(list)
+def _dependencies(kernels: list[Kernel]) -> dict[Kernel, set[Kernel]]:
+    """A kernel follows the writers of what it reads, and the readers of what it overwrites."""
+    writers: defaultdict[Tensor | str, list[Kernel]] = defaultdict(list)
+    readers: defaultdict[Tensor | str, list[Kernel]] = defaultdict(list)
+    dependencies = {}
     for kernel in kernels:
-        for tensor in kernel.reads:
-            if tensor in maker:
-                graph.add_edge(maker[tensor], kernel)
-            elif tensor.op == "array":
-                readers[tensor.attrs["name"]].append(kernel)
-    for kernel in kernels:
-        for name in kernel.writes:
-            graph.add_edges_from(
-                (reader, kernel) for reader in readers[name] if reader is not kernel
-            )
-    return graph
+        read = [x.attrs["name"] if x.op == "array" else x for x in kernel.reads]
+        written: list[Tensor | str] = [*kernel.stores, *kernel.writes]
+        dependencies[kernel] = {other for x in read for other in writers[x]}
+        dependencies[kernel].update(other for x in written for other in readers[x])
+        for users, buffers in ((readers, read), (writers, written)):
+            for buffer in buffers:
+                users[buffer].append(kernel)
+    return dependencies
 
 
 def _cell(value: object) -> str:

@@ -9,8 +9,8 @@ from graphnet.transforms.program import Program
 
 # A trip through memory costs about as much as this many simple instructions.
 _RECOMPUTE_LIMIT = 8
-_CHEAP = {"copy", "negate", "abs", "add", "subtract", "multiply", "maximum", "where"}
-_CHEAP |= {"less", "less_equal", "equal"}
+_CHEAP = {"copy", "negate", "abs", "add", "subtract", "multiply", "maximum", "where", "cast"}
+_CHEAP |= {"less", "less_equal", "equal", "logical_and", "logical_or"}
 
 
 def assign_storage(program: Program, kernels: list[Kernel], whole: set[Tensor]) -> list[Kernel]:
@@ -40,12 +40,12 @@ def _store_or_recompute(kernels: list[Kernel], stored: set[Tensor]) -> None:
 
     for kernel in kernels:
         kernel.tensors = sorted(set(kernel.tensors), key=lambda tensor: tensor.serial)
-        kernel.stores = [x for x in kernel.tensors if x in stored and home[x] is kernel]
+        kernel.outputs = [x for x in kernel.tensors if x in stored and home[x] is kernel]
 
 
 def _recipe(tensor: Tensor, stored: set[Tensor]) -> list[Tensor] | None:
     """The tensors to compute again, or None if storing is cheaper."""
-    recipe, buffers, unvisited = [], set(), [tensor]
+    recipe, buffers, unvisited, cost = [], set(), [tensor], 0
     while unvisited:
         part = unvisited.pop()
         if part in stored or part.kind not in STREAMED:
@@ -54,7 +54,8 @@ def _recipe(tensor: Tensor, stored: set[Tensor]) -> list[Tensor] | None:
         elif part not in recipe:
             recipe.append(part)
             unvisited += part.operands
-            if part.op not in _CHEAP or len(recipe) > _RECOMPUTE_LIMIT:
+            cost += part.op != "cast"
+            if part.op not in _CHEAP or cost > _RECOMPUTE_LIMIT:
                 return None
     return recipe if len(buffers) <= 1 else None
 
@@ -79,8 +80,8 @@ def _assign_writes(program: Program, kernels: list[Kernel]) -> list[Kernel]:
         if home[value] >= free_from.get(name, 0):
             kernel.writes[name] = value
             continue
-        kernel.stores.append(value)
+        kernel.outputs.append(value)
         with attributed_to(value.origin):
             copy = apply("copy", value)
-        late.append(Kernel(Phase.UPDATE, copy.shape, [copy], [], {name: copy}))
+        late.append(Kernel(Phase.UPDATE, copy.shape, tensors=[copy], writes={name: copy}))
     return late

@@ -9,6 +9,19 @@ def base_of(tensor: Tensor) -> Tensor:
     return tensor
 
 
+def buffer_of(tensor: Tensor) -> Tensor:
+    """Where a tensor is stored: in a buffer of its own, or in the one that it is a part of."""
+    return tensor.operands[1] if tensor.op == "place" else tensor
+
+
+def stride_per_turn(tensor: Tensor) -> int:
+    """How far a view of a loop's entry moves through its base in each iteration."""
+    while tensor.kind is Kind.VIEW and tensor.op != "element":
+        tensor = tensor.operands[0]
+    layout = layout_of(tensor.operands[0]) if tensor.op == "element" else None
+    return layout.strides[0] if layout else 0
+
+
 def layout_of(tensor: Tensor) -> Layout | None:
     """Where a row of `tensor` lies in a row of its base; None if strides cannot say."""
     chain = []
@@ -25,5 +38,5 @@ def layout_of(tensor: Tensor) -> Layout | None:
 def fills_memory(tensor: Tensor) -> bool:
     """Whether reading it is real traffic, unlike a broadcast or a generated value."""
     base = base_of(tensor)
-    is_as_large = base.batched == tensor.batched and base.row_size >= tensor.row_size
+    is_as_large = base.lead == tensor.lead and base.row_size >= tensor.row_size
     return is_as_large and base.kind is not Kind.GENERATED

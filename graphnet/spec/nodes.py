@@ -7,13 +7,16 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
 from pydantic import (
     AfterValidator,
+    Discriminator,
     Field,
     PlainSerializer,
+    Tag,
     ValidatorFunctionWrapHandler,
     WrapValidator,
 )
 
 from graphnet.errors import suggest
+from graphnet.ir import Dims, DType, Size
 from graphnet.plugin import Count, Op
 from graphnet.spec.arrays import check_each, check_share, read_init, read_mask
 from graphnet.spec.base import Entry, Name, Section, configure, keys_of, plain
@@ -41,25 +44,55 @@ def _check_defaults(defaults: dict[str, Any]) -> Any:
         raise ValueError("must hold only JSON values, with finite numbers") from None
 
 
+def _check_size(name: str) -> str:
+    if name in ("rows", "auto"):
+        raise ValueError(f"{name!r} cannot name a size. A shape leaves out the rows")
+    return name
+
+
 T = TypeVar("T")
 
 # Within a block such a key may be a placeholder. It is checked once that is filled in.
 _Deferred = Annotated[T, WrapValidator(_unless_placeholder), PlainSerializer(plain)]
 _Activation = Annotated[str | dict[str, Any] | None, AfterValidator(_check_activation)]
 _PerChannel = float | tuple[float, ...]
+_SizeName = Annotated[str, Field(pattern="^[A-Za-z_][A-Za-z0-9_]*$"), AfterValidator(_check_size)]
+_Size = Annotated[
+    Annotated[Count, Tag("number")] | Annotated[_SizeName, Tag("name")],
+    Discriminator(
+        lambda size: "name" if str(size).isidentifier() and isinstance(size, str) else "number"
+    ),
+]
+_LARGE_MEAN = 256  # times the `std`; rounding to float32 would then cost the input several digits
 
 
 class Input(Section):
     """What one row of data looks like. The network sees (x / divide − mean) / std."""
 
-    shape: tuple[Count, ...] | Literal["auto"] = Field(
-        description='Without the batch; channels come last. "auto" takes it from the data.'
+    shape: tuple[_Size, ...] | Literal["auto"] = Field(
+        description="Without the batch; channels come last. A name is a size that the data gives "
+        'at each call. "auto" takes the shape from the training data.'
+    )
+    dtype: Literal["float", "int32", "int64", "bool"] = Field(
+        default="float", description="What its values are held as. Integers are exact ids."
     )
     divide: _PerChannel | None = Field(
         default=None, description="A number, or one for each channel."
     )
     mean: _PerChannel | None = Field(default=None, description="Subtracted after `divide`.")
     std: _PerChannel | None = Field(default=None, description="Divides last.")
+
+    @property
+    def dims(self) -> Dims:
+        assert self.shape != "auto"
+        return tuple(Size.named(size) if isinstance(size, str) else size for size in self.shape)
+
+    @property
+    def storage(self) -> DType:
+        """The type in which its data reaches the network."""
+        means, stds = (x if isinstance(x, tuple) else [x] for x in (self.mean or 0, self.std or 1))
+        is_large = max(map(abs, means)) > _LARGE_MEAN * min(map(abs, stds))
+        return "float64" if is_large and self.dtype == "float" else self.dtype
 
     def _conflicts(self) -> Iterator[Problem]:
         channels = self.shape[-1] if self.shape else 0

@@ -7,7 +7,7 @@ what follows, and has the fast kernels that any convolution has.
 
 from math import prod
 
-from graphnet.ir import Dims, Tensor, apply
+from graphnet.ir import Dims, Tensor, apply, is_named
 from graphnet.math import contract, pad, windows
 
 _MAX_WASTE = 1.35  # the new form also multiplies the padding
@@ -39,6 +39,8 @@ def flip_convolution(tensor: Tensor) -> Tensor | None:
 
 def _flipped(image: Tensor, starts: Dims, dims: Dims) -> Tensor | None:
     if image.op != "col2im" or (product := image.operands[0]).op != "contract":
+        return None
+    if is_named(image.dims):
         return None
     size, stride, dilation = (image.attrs[key] for key in ("size", "stride", "dilation"))
     (gradient, kernel), (left, right, result) = product.operands, product.attrs["axes"]

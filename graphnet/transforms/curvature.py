@@ -6,12 +6,12 @@ r of R. Each Jᵀ·r is an ordinary reverse pass that keeps the rows' gradients 
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from math import ceil
 
 from graphnet import math
 from graphnet.errors import PluginError
 from graphnet.graph import Graph, trace
-from graphnet.ir import Kind, Tensor, apply, attributed_to, constant
+from graphnet.ir import Kind, Tensor, apply, attributed_to, constant, is_named
+from graphnet.ir.sizes import typical
 from graphnet.plugin import blamed_on
 from graphnet.transforms.autodiff import backpropagate, dependents
 from graphnet.transforms.objective import LOSS, Feed, Term, loss_terms
@@ -22,18 +22,24 @@ _COLUMNS_A_SWEEP = 16  # each column is a reverse pass of its own, so this bound
 
 def lower_curvature(graph: Graph, feed: Feed) -> Program:
     def unit_vectors(term: Term, _: int) -> Iterable[Tensor]:
-        first = apply("runtime", name="step") * _COLUMNS_A_SWEEP
-        position = apply("iota", dims=term.prediction.dims)
-        for column in range(min(term.prediction.row_size, _COLUMNS_A_SWEEP)):
-            yield math.equal(position, first + column)
+        first = apply("runtime", name="step", dtype="int64") * _COLUMNS_A_SWEEP
+        position = apply("iota", dims=term.prediction.dims, dtype="int32")
+        for column in range(min(typical(term.prediction.row_size), _COLUMNS_A_SWEEP)):
+            yield math.equal(position, first + column).astype(float)
 
     terms, diagonal = _diagonal(graph, feed, unit_vectors)
     return Program(
         forward={},
         reverse={f"curvature/{name}": value for name, value in diagonal.items()},
-        sweeps=ceil(max(term.prediction.row_size for term in terms) / _COLUMNS_A_SWEEP),
+        sweeps=(_most_columns(terms) - 1) // _COLUMNS_A_SWEEP + 1,
         fixes_arrays=True,
     )
+
+
+def _most_columns(terms: list[Term]) -> int:
+    """A named size, if a prediction has one. It is then a bound, and extra columns are zero."""
+    sizes = [term.prediction.row_size for term in terms]
+    return sum(set(sizes)) if is_named(sizes) else max(sizes)
 
 
 def lower_sampled_curvature(graph: Graph, feed: Feed) -> Program:

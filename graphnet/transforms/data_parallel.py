@@ -73,11 +73,12 @@ def _bucket(parts: list[Tensor], combine: str) -> list[Tensor]:
     """Each part over all ranks, as a view of one buffer."""
     first, *others = {part.origin for part in parts}
     with attributed_to("(ranks)" if others else first):
-        buffer = apply("all_reduce", *parts, combine=combine)
+        buffer = apply("all_reduce", *(part.astype(float) for part in parts), combine=combine)
     views, start = [], 0
     for part in parts:
         with attributed_to(part.origin):
-            views.append(buffer[start : start + part.row_size].with_dims(part.dims))
+            view = buffer[start : start + part.row_size].with_dims(part.dims)
+            views.append(view.astype(part.dtype))
         start += part.row_size
     return views
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from graphnet import math
 from graphnet.graph import Graph, Trace, loss_operand
-from graphnet.ir import ROWS, Dims, Tensor, apply, attributed_to, constant
+from graphnet.ir import Dims, Tensor, apply, attributed_to, constant
 from graphnet.plugin import Loss, blamed_on
 from graphnet.spec import LossSpec
 
@@ -43,19 +43,19 @@ def mean_loss(terms: list[Term]) -> Tensor:
 def _term(graph: Graph, trace: Trace, feed: Feed, spec: LossSpec) -> Term:
     loss = spec.plugin
     operand = loss_operand(graph, trace, spec)
-    prediction = math.broadcast_to(operand, (ROWS, *operand.dims))
+    prediction = operand.astype(float).with_rows()
     target = _target(graph, trace, feed, str(spec.target), prediction.dims)
     if loss.task == "margin":
         target = math.where(target > 0, 1, -1)
     with blamed_on(f"loss {loss.registered_as!r}"):
-        values = loss.forward(prediction, target)
+        values = loss.forward(prediction, target).astype(float)
     row_weights = _input("row_weights", ()) if feed.row_weights else constant(1)
     return Term(loss, prediction, target, values, row_weights * spec.weight)
 
 
 def _target(graph: Graph, trace: Trace, feed: Feed, name: str, dims: Dims) -> Tensor:
     if name not in graph.targets:
-        return math.stop_gradient(trace.values[name]).with_dims(dims)
+        return math.stop_gradient(trace.values[name].astype(float)).with_dims(dims)
     if name in feed.labels:
         return math.one_hot(_input(f"target/{name}", dims[:-1]), dims[-1])
     return _input(f"target/{name}", dims)

@@ -5,8 +5,10 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
-from graphnet.ir import Dims, Tensor, ancestors
+from graphnet.ir import Dims, Size, Tensor, ancestors
 from graphnet.plugin import Declaration
+
+FAULT = "fault/"  # starts the name of a result that must be 0; the rest is the error message
 
 
 @dataclass(frozen=True)
@@ -16,8 +18,12 @@ class Program:
     guard: Tensor | None = None  # 0 if the update may go ahead, and NaN if not
     updates: Mapping[str, Tensor] = field(default_factory=dict)  # each array's next value
     slots: Mapping[str, Declaration] = field(default_factory=dict)  # the optimizer's arrays
-    sweeps: int = 1  # a result is the sum of this many runs, numbered by the frame's step
+    sweeps: int = 1  # a result is the sum of this many runs, which the parameter `step` numbers
     fixes_arrays: bool = False  # whether its arrays change so seldom that it is told when they do
+    # Once it is bound to capacities: for each loop's count, the size whose largest value that is;
+    # and the dims of the results that have a named axis.
+    counts: Mapping[str, Size] = field(default_factory=dict)
+    named_results: Mapping[str, Dims] = field(default_factory=dict)
 
     @property
     def results(self) -> dict[str, Tensor]:
@@ -27,10 +33,14 @@ class Program:
     def guards(self) -> list[Tensor]:
         return [] if self.guard is None else [self.guard]
 
+    @property
+    def roots(self) -> list[Tensor]:
+        return [*self.results.values(), *self.guards, *self.updates.values()]
+
     @cached_property
     def tensors(self) -> list[Tensor]:
         """All that the program needs, operands first."""
-        return ancestors([*self.results.values(), *self.guards, *self.updates.values()])
+        return ancestors(self.roots)
 
     @property
     def arrays(self) -> dict[str, Dims]:
@@ -44,6 +54,7 @@ class Program:
         fixed: set[Tensor] = set()
         for tensor in self.tensors if self.fixes_arrays else ():
             varies = tensor.batched or tensor.op in ("input", "runtime", "uniform")
+            varies |= tensor.op == "empty" and not tensor.attrs.get("fixed")
             if not varies and fixed.issuperset(tensor.operands):
                 fixed.add(tensor)
         return fixed

@@ -8,6 +8,7 @@ from graphnet.ir.collector import collector_paused
 from graphnet.math import broadcast_to, overflow_shield
 from graphnet.plugin import Optimizer
 from graphnet.transforms.autodiff import backpropagate
+from graphnet.transforms.checks import with_index_checks
 from graphnet.transforms.objective import LOSS, Feed, loss_terms, mean_loss
 from graphnet.transforms.program import Program
 from graphnet.transforms.update import Update, edited_gradients, penalty, without_pruned
@@ -18,14 +19,16 @@ def lower_prediction(
 ) -> Program:
     traced = trace(graph, training=False)
     values = {**traced.values, **(traced.before_activation if before_activation else {})}
-    return Program(_values(values, graph.outputs if nodes is None else nodes), fixes_arrays=True)
+    results = _values(values, graph.outputs if nodes is None else nodes)
+    return with_index_checks(Program(results, fixes_arrays=True), traced)
 
 
 def lower_evaluation(graph: Graph, feed: Feed) -> Program:
     traced = trace(graph, training=False)
     read = [*graph.outputs, *(str(loss.input) for loss in graph.losses)]
     loss = mean_loss(loss_terms(graph, traced, feed))
-    return Program({"loss": loss, **_values(traced.values, read)}, fixes_arrays=True)
+    program = Program({"loss": loss, **_values(traced.values, read)}, fixes_arrays=True)
+    return with_index_checks(program, traced)
 
 
 def lower_gradients(
@@ -33,13 +36,14 @@ def lower_gradients(
 ) -> Program:
     traced, loss = _training_loss(graph, feed, optimizer)
     gradients = without_pruned(_gradients(loss, _trainable(graph, traced)), masked)
-    return Program({"loss": loss}, _named("gradient", gradients))
+    return with_index_checks(Program({"loss": loss}, _named("gradient", gradients)), traced)
 
 
 def lower_trace(graph: Graph, feed: Feed, optimizer: Optimizer) -> Program:
     traced, loss = _training_loss(graph, feed, optimizer)
     values = {"loss": loss, **_values(traced.values, traced.values)}
-    return Program(values, _named("gradient", _gradients(loss, traced.values)))
+    gradients = _named("gradient", _gradients(loss, traced.values))
+    return with_index_checks(Program(values, gradients), traced)
 
 
 @collector_paused()
@@ -54,7 +58,8 @@ def lower_training(
         update.add(name, weights[name], gradient)
     guard = _guard([*gradients.values(), loss, *traced.updates.values(), *update.estimates])
     updates = traced.updates | update.values
-    return Program({"loss": loss}, guard=guard, updates=updates, slots=update.slots)
+    program = Program({"loss": loss}, guard=guard, updates=updates, slots=update.slots)
+    return with_index_checks(program, traced)
 
 
 def _training_loss(graph: Graph, feed: Feed, optimizer: Optimizer) -> tuple[Trace, Tensor]:

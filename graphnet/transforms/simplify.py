@@ -8,6 +8,7 @@ import numpy as np
 from graphnet.ir import Kind, Tensor, apply, constant
 from graphnet.math import broadcast_to, sqrt
 from graphnet.transforms.convolution import add_windows_by_group, flip_cropped_convolution
+from graphnet.transforms.loops import hoist_product, sink_product
 from graphnet.transforms.program import Program
 from graphnet.transforms.rewrite import rewrite
 
@@ -16,13 +17,16 @@ _NEUTRAL = {"add": 0, "subtract": 0, "multiply": 1, "divide": 1}
 
 def simplify(program: Program, dtype: np.dtype[Any]) -> Program:
     rules = [_drop_neutral, _fold_constants, _expand_power, _shorten_views, _merge_sums]
-    rules += [add_windows_by_group, flip_cropped_convolution]
+    rules += [_drop_casts, add_windows_by_group, flip_cropped_convolution]
+    rules += [hoist_product, sink_product]
     return rewrite(program, [partial(_resolve, dtype=dtype), *rules])
 
 
 def _resolve(tensor: Tensor, dtype: np.dtype[Any]) -> Tensor | None:
     if tensor.op == "tiny":
         return constant(np.finfo(dtype).tiny)
+    if tensor.attrs.get("dtype") == dtype.name:
+        return apply(tensor.op, *tensor.operands, **{**tensor.attrs, "dtype": "float"})
     return tensor.operands[0] if tensor.op == "with_derivative" else None
 
 
@@ -42,6 +46,16 @@ def _drop_neutral(tensor: Tensor) -> Tensor | None:
     return right if commutes and _value(left) == _NEUTRAL[tensor.op] else None
 
 
+def _drop_casts(tensor: Tensor) -> Tensor | None:
+    """Above all, a condition that was made a number only to be tested again."""
+    if tensor.op != "cast":
+        return None
+    [source] = tensor.operands
+    if source.op == "cast" and source.operands[0].dtype == "bool":
+        return source.operands[0].astype(tensor.dtype)
+    return source if source.dtype == tensor.dtype else None
+
+
 def _fold_constants(tensor: Tensor) -> Tensor | None:
     values = [value for value in map(_value, tensor.operands) if value is not None]
     if tensor.op == "where" and (condition := _value(tensor.operands[0])) is not None:
@@ -49,10 +63,12 @@ def _fold_constants(tensor: Tensor) -> Tensor | None:
     if len(values) < len(tensor.operands) or tensor.batched:
         return None
     if tensor.kind is Kind.VIEW:
-        return constant(values[0], tensor.dims)
+        return constant(values[0], tensor.dims, tensor.dtype)
     if tensor.kind is Kind.ELEMENTWISE and tensor.primitive.compute:
+        arrays = [np.array([value]) for value in values]
         with np.errstate(all="ignore"):
-            return constant(tensor.primitive.compute(np, *map(np.array, values)), tensor.dims)
+            [value] = tensor.primitive.compute(np, *arrays, **tensor.attrs)
+        return constant(value, tensor.dims, tensor.dtype)
     return None
 
 
@@ -61,7 +77,7 @@ def _expand_power(tensor: Tensor) -> Tensor | None:
         return None
     base = tensor.operands[0]
     if exponent == 0:
-        return broadcast_to(1, tensor.shape)
+        return broadcast_to(constant(1, (), tensor.dtype), tensor.shape)
     if exponent in (-0.5, -1, -2):
         return 1 / base ** (-exponent)
     if exponent in (2, 3, 4):
@@ -78,7 +94,7 @@ def _shorten_views(tensor: Tensor) -> Tensor | None:
     keeps_order = all(step == 1 for step in tensor.attrs.get("steps", ()))
     if tensor.op == "transpose":
         keeps_order = list(tensor.attrs["axes"]) == sorted(tensor.attrs["axes"])
-    return source if keeps_order and tensor.shape == source.shape else None
+    return source if keeps_order and tensor.type == source.type else None
 
 
 def _merge_sums(tensor: Tensor) -> Tensor | None:

@@ -97,4 +97,4 @@ class Update:
 def _like(weight: Tensor, returned: object, culprit: str) -> Tensor:
     if not isinstance(returned, Tensor) or returned.shape != weight.shape:
         raise PluginError(f"{culprit} gave {returned!r} for an array of shape {list(weight.shape)}")
-    return returned
+    return returned.astype(weight.dtype)

@@ -11,13 +11,25 @@ from tests.schedule.random_programs import Builder, evaluate, training_case
 from tests.schedule.seeds import for_seeds
 
 WINDOW = {"size": (2,), "stride": (1,), "dilation": (2,)}
-INDICES = math.tensor([2, 0, 2, 1])
+INDICES = math.tensor([2, 0, 2, 1], "int32")
 
 # Each takes two positive arrays of shape [4, 3].
 FUNCTIONS = {
     **{
         op: lambda a, b, op=op: apply(op, a - 0.4)
-        for op in ["copy", "negate", "abs", "floor", "exp", "expm1", "tanh", "erf", "sin", "cos"]
+        for op in [
+            "copy",
+            "negate",
+            "abs",
+            "floor",
+            "round",
+            "exp",
+            "expm1",
+            "tanh",
+            "erf",
+            "sin",
+            "cos",
+        ]
     },
     **{op: lambda a, b, op=op: apply(op, a) for op in ["sqrt", "log", "log1p"]},
     **{
@@ -25,6 +37,10 @@ FUNCTIONS = {
         for op in ["add", "subtract", "multiply", "divide", "power", "maximum"]
     },
     **{op: lambda a, b, op=op: apply(op, a, b) * a for op in ["less", "less_equal", "equal"]},
+    "logical_and": lambda a, b: ((a < b) & (a > 0.5)) * a,
+    "logical_or": lambda a, b: ((a < b) | (a > 0.5)) * a,
+    "floor_divide": lambda a, b: ((a * 9).astype("int32") // 2) * b,
+    "cast": lambda a, b: a.astype("float64") * b,
     "where": lambda a, b: math.where(a < b, a, b * b),
     "sum": lambda a, b: a.sum(0) * b.sum(),
     "max": lambda a, b: a.max(0) * b.max(),
@@ -57,9 +73,8 @@ def assert_gradients_match_differences(loss, gradients, case):
 
 
 def test_every_primitive_with_a_derivative_is_covered():
-    leaves_and_calls = (Kind.BUFFER, Kind.GENERATED, Kind.HOST)
     assert FUNCTIONS.keys() == {
-        op for op, p in PRIMITIVES.items() if p.kind not in leaves_and_calls
+        op for op, p in PRIMITIVES.items() if p.derivative and p.kind is not Kind.HOST
     }
 
 

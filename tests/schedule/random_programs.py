@@ -9,6 +9,7 @@ import numpy as np
 from graphnet import math
 from graphnet.ir import ROWS, Kind, ancestors, apply, constant
 from graphnet.ir.runtime_params import RuntimeParams
+from graphnet.ir.tensor import literal_values
 from graphnet.transforms import Program
 from graphnet.transforms.autodiff import backpropagate
 
@@ -173,11 +174,16 @@ class Builder:
     def pick(self, x):
         return math.take(x, self.indices((3,), x.dims[0])) if x.dims else None
 
+    def count(self, x):
+        whole = (x * 5).astype(self.choose.choice(["int8", "int32", "int64"]))
+        is_chosen = ((whole // 2 * 2 < whole) & (x > -1)) | (math.round(x) > 1)
+        return math.where(is_chosen, x, 0.1 * math.maximum(whole, -2)) if self.kinks else None
+
     def grow(self, steps):
         moves = [self.unary, self.unary, self.binary, self.scale, self.dense, self.dense]
         moves += [self.self_product, self.convolve, self.convolve, self.pool_windows, self.reduce]
         moves += [self.reduce, self.softmax, self.transpose, self.reshape, self.slice, self.concat]
-        moves += [self.drop, self.embed, self.pick]
+        moves += [self.drop, self.embed, self.pick, self.count]
         self.pool = [x * self.weight(x.dims[-1:]) for x in self.pool]
         while len(self.pool) < steps:
             made = self.choose.choice(moves)(self.choose.choice(self.pool[-3:]))
@@ -215,12 +221,14 @@ def evaluate(tensors, case, **changed_arrays):
         elif x.op == "tiny":
             value = np.finfo(np.float64).tiny
         elif x.op == "literal":
-            value = np.frombuffer(x.attrs["values"]).reshape(x.dims)
+            value = literal_values(x)
         elif x.kind is Kind.BUFFER:
             value = given[x.attrs["name"]]
         else:
             with np.errstate(all="ignore"):
                 value = x.primitive.compute(np, *operands or [case.frame], **x.attrs)
         shape = (case.frame.rows if x.batched else 1, *x.dims)
-        values[x] = np.broadcast_to(np.asarray(value, np.float64), shape)
+        values[x] = np.broadcast_to(
+            np.asarray(value, np.float64 if x.dtype == "float" else x.dtype), shape
+        )
     return {name: values[x] if x.batched else values[x][0] for name, x in tensors.items()}

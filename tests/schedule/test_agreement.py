@@ -35,7 +35,9 @@ def expected_outcome(case):
 
 def test_random_programs_use_every_primitive():
     used = {x.op for seed in range(60) for x in training_case(seed).program.tensors}
-    assert PRIMITIVES.keys() - used == {"all_reduce", "copy", "host_call"}
+    loops = {"element", "carry", "loop", "stack", "final"}
+    made_later = {"all_reduce", "copy", "empty", "place", "after", "take_rows", "uniform_at"}
+    assert PRIMITIVES.keys() - used == {"host_call", "size", *loops, *made_later}
 
 
 @for_seeds(40)

@@ -2,7 +2,7 @@
 
 from itertools import combinations
 
-from graphnet.ir import Kind, apply
+from graphnet.ir import apply
 from graphnet.schedule import Phase, build_schedule
 from graphnet.schedule.memory import ALIGNMENT, plan_memory
 from graphnet.transforms import Program
@@ -18,9 +18,9 @@ def schedule_of(seed):
 def test_a_step_reads_only_what_is_already_stored(seed):
     schedule, stored = schedule_of(seed), set()
     for step in schedule.kernels:
-        assert all(x in stored or x.kind is Kind.BUFFER for x in step.reads)
-        assert stored.isdisjoint(step.stores)
-        stored.update(step.stores)
+        assert all(x in stored or x.op in ("input", "array", "literal") for x in step.reads)
+        assert stored.isdisjoint(step.outputs)
+        stored.update(step.outputs, step.stores)
     assert stored >= {*schedule.results.values(), schedule.guard}
 
 
@@ -48,12 +48,12 @@ def test_live_buffers_never_overlap(seed):
     born = {}
     dies = dict.fromkeys([*schedule.results.values(), schedule.guard], len(schedule.kernels))
     for time, step in enumerate(schedule.kernels):
-        born |= dict.fromkeys(step.stores, time)
+        born = dict.fromkeys(step.stores, time) | born
         dies |= {x: max(time, dies.get(x, 0)) for x in (*step.reads, *step.stores)}
 
     buffers = {x: plan.buffers[x] for x in born}
-    for x, (block, start, size, _) in buffers.items():
-        assert size == 4 * x.row_size * (capacity if x.batched else 1)
+    for x, (block, start, size, dtype) in buffers.items():
+        assert size == dtype.itemsize * x.row_size * (capacity if x.batched else 1)
         assert start % ALIGNMENT == 0 and start + size <= block.size
     for (a, first), (b, second) in combinations(buffers.items(), 2):
         if born[a] <= dies[b] and born[b] <= dies[a]:

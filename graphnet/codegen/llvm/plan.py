@@ -170,7 +170,8 @@ class CpuPlan(Plan[Call, Rounds]):
             return Partition.ANY
         targets = (arguments[output.access.argument or 0] for output in nest.outputs)
         is_repeatable = all(
-            isinstance(x, Pointer) and isinstance(x.buffer, Tensor) for x in targets
+            isinstance(x, Pointer) and isinstance(x.buffer, Tensor) and x.buffer.op != "empty"
+            for x in targets
         )
         return Partition.REPLICATED if is_repeatable and not nest.product else Partition.FIRST
 

@@ -1,10 +1,12 @@
 """The primitives, by family. Importing a family defines it."""
 
 from graphnet.ir.primitives import (
+    buffers,
     collectives,
     escapes,
     indexing,
     leaves,
+    loops,
     pointwise,
     products,
     reductions,
@@ -12,10 +14,12 @@ from graphnet.ir.primitives import (
 )
 
 __all__ = [
+    "buffers",
     "collectives",
     "escapes",
     "indexing",
     "leaves",
+    "loops",
     "pointwise",
     "products",
     "reductions",

@@ -36,6 +36,7 @@ def _no_derivative(*_: object, name: str, **__: object) -> Any:
 define(
     "host_call",
     Kind.HOST,
+    dtype=lambda *_: "float",
     shape=lambda *_, dims, **__: dims,
     compute=_call,
     derivative=_no_derivative,

@@ -1,4 +1,8 @@
-"""Look-ups along the first axis of a row. An index out of range takes the nearest end."""
+"""Look-ups along the first axis of a row.
+
+An index out of range takes the nearest end, so that no kernel leaves its buffer. The checks that
+`transforms.checks` adds turn it into an error.
+"""
 
 from typing import Any
 
@@ -8,7 +12,7 @@ from graphnet.ir.tensor import apply
 
 def _places(xp: Any, rows: int, indices: Array, size: int) -> tuple[Array, Array]:
     row = xp.arange(rows).reshape(rows, *[1] * (indices.ndim - 1))
-    return row, xp.clip(xp.nan_to_num(indices), 0, size - 1).astype(xp.int64)
+    return row, xp.clip(indices, 0, size - 1)
 
 
 def _scatter_add(xp: Any, values: Array, indices: Array, size: int, over_rows: bool) -> Array:
@@ -36,4 +40,14 @@ define(
     shape=lambda values, indices, size, over_rows: (size, *values[len(indices) :]),
     compute=_scatter_add,
     derivative=lambda g, y, values, indices, **_: [apply("take", g, indices), None],
+)
+# Moves between rows that are padded and rows that lie end to end. The indices count through all
+# the table's rows, and through the first `merged` axes of each. They are trusted.
+define(
+    "take_rows",
+    Kind.GATHER,
+    shape=lambda table, indices, merged: indices + table[merged:],
+    compute=lambda xp, table, indices, merged: table.reshape(-1, *table.shape[1 + merged :])[
+        indices
+    ],
 )

@@ -13,27 +13,32 @@ def _stated_dims(dims: Dims = (), **_: object) -> Dims:
     return dims
 
 
-def _uniform(xp: Any, frame: RuntimeParams, dims: Dims, stream: int, batched: bool) -> Array:
-    def words(start: int, count: int = 1) -> Array:
-        return xp.arange(start, start + count).astype(xp.uint32)
+def _uniform(xp: Any, params: RuntimeParams, dims: Dims, stream: int, batched: bool) -> Array:
+    rows = xp.arange(params.rows) if batched else xp.asarray([-params.row_offset])
+    draws = _uniform_at(xp, params, rows[:, None], xp.arange(prod(dims)), stream)
+    return draws.reshape(len(rows), *dims)
 
-    key = random.step_key(words(stream), words(frame.seed), words(frame.step))
-    rows = words(frame.row_offset, frame.rows) if batched else words(0)
-    bits = random.absorb(random.absorb(key, rows)[:, None], words(0, prod(dims)))
-    return random.fraction(bits).reshape(len(rows), *dims) * 2.0**-random.FRACTION_BITS
+
+def _uniform_at(xp: Any, params: RuntimeParams, row: Array, position: Array, stream: int) -> Array:
+    def words(numbers: Array) -> Array:
+        return xp.atleast_1d(xp.asarray(numbers)).astype(xp.uint32)
+
+    key = random.step_key(words(stream), words(params.seed), words(params.step))
+    bits = random.absorb(random.absorb(key, words(row + params.row_offset)), words(position))
+    return random.fraction(bits) * 2.0**-random.FRACTION_BITS
 
 
 # Data that arrives with each step.
 define("input", Kind.BUFFER, shape=_stated_dims)
 # What lasts between steps: weights, running statistics, masks and optimizer moments.
 define("array", Kind.BUFFER, shape=_stated_dims)
-# Fixed `values`, as the bytes of float64 numbers.
+# Fixed `values`, as bytes. Floats of any type are held as float64.
 define("literal", Kind.BUFFER, shape=_stated_dims)
 define(
     "constant",
     Kind.GENERATED,
     shape=_stated_dims,
-    compute=lambda xp, frame, value, dims: xp.broadcast_to(xp.asarray(value), (1, *dims)),
+    compute=lambda xp, params, value, dims, **_: xp.broadcast_to(xp.asarray(value), (1, *dims)),
 )
 # The smallest normal number. It becomes a constant once the float type is known.
 define("tiny", Kind.GENERATED, shape=_stated_dims)
@@ -41,13 +46,23 @@ define(
     "runtime",
     Kind.GENERATED,
     shape=_stated_dims,
-    compute=lambda xp, frame, name: xp.asarray([getattr(frame, name)]),
+    compute=lambda xp, params, name, **_: xp.asarray([getattr(params, name)]),
 )
 # Each element's position within its row, in row-major order.
 define(
     "iota",
     Kind.GENERATED,
     shape=_stated_dims,
-    compute=lambda xp, frame, dims: xp.arange(prod(dims)).reshape(1, *dims),
+    compute=lambda xp, params, dims, **_: xp.arange(prod(dims)).reshape(1, *dims),
 )
 define("uniform", Kind.GENERATED, shape=_stated_dims, compute=_uniform)
+# What `uniform` draws for the given row and position. Its array function takes the parameters too.
+define(
+    "uniform_at",
+    Kind.ELEMENTWISE,
+    shape=lambda dims, _, stream: dims,
+    dtype=lambda *_: "float",
+    compute=_uniform_at,
+)
+# Each row's value of a `Size`. It is replaced when the program is bound to sizes.
+define("size", Kind.GENERATED, shape=_stated_dims)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from graphnet.ir.dtypes import FLOATS, DType, bfloat16_bits, bfloat16_values
 from graphnet.ir.primitive import Array, Kind, define
 from graphnet.ir.tensor import Operand, Tensor, apply, elementwise
 
@@ -12,12 +13,14 @@ def _define(
     name: str,
     derivative: Callable[..., Sequence[Tensor | None]] | None = None,
     compute: Callable[..., Array] | None = None,
+    dtype: Callable[..., DType] | None = None,
 ) -> None:
     """By default the array function is NumPy's of that name, and the derivative is zero."""
     define(
         name,
         Kind.ELEMENTWISE,
-        shape=lambda dims, *_: dims,
+        shape=lambda dims, *_, **__: dims,
+        dtype=dtype,
         compute=compute or (lambda xp, *arrays: getattr(xp, name)(*arrays)),
         derivative=derivative or (lambda g, y, *operands: [None] * len(operands)),
     )
@@ -35,6 +38,19 @@ def _erf(xp: Any, x: Array) -> Array:
     return xp.asarray([math.erf(value) for value in x.ravel().tolist()]).reshape(x.shape)
 
 
+def _cast(xp: Any, x: Array, dtype: DType) -> Array:
+    """A float is left in the type that it has, since the caller knows the model's float type."""
+    if dtype == "bfloat16":
+        return bfloat16_values(xp, bfloat16_bits(xp, x))
+    if dtype in FLOATS:
+        return x if x.dtype.kind == "f" else x.astype(xp.float64)
+    if dtype == "bool" or x.dtype.kind != "f":
+        return x.astype(dtype)
+    limits = xp.iinfo(dtype)
+    within = xp.where((x > limits.min) & (x < limits.max), x, 0).astype(dtype)
+    return xp.where(x >= limits.max, limits.max, xp.where(x <= limits.min, limits.min, within))
+
+
 def _power_derivative(g: Tensor, y: Tensor, base: Tensor, exponent: Tensor) -> list[Tensor]:
     by_base = _where(exponent, exponent * base ** (exponent - 1), 0)
     return [g * by_base, g * _where(y, y * apply("log", base), 0)]
@@ -44,6 +60,7 @@ _define("copy", lambda g, y, x: [g], lambda xp, x: x.copy())
 _define("negate", lambda g, y, x: [-g], lambda xp, x: -x)
 _define("abs", lambda g, y, x: [g * ((x > 0) - (x < 0))])
 _define("floor")
+_define("round", compute=lambda xp, x: xp.rint(x))
 _define("sqrt", lambda g, y, x: [g * 0.5 / y])
 _define("exp", lambda g, y, x: [g * y])
 _define("expm1", lambda g, y, x: [g * (y + 1)])
@@ -58,15 +75,17 @@ _define("add", lambda g, y, a, b: [g, g])
 _define("subtract", lambda g, y, a, b: [g, -g])
 _define("multiply", lambda g, y, a, b: [g * b, g * a])
 _define("divide", lambda g, y, a, b: [g / b, -(g / b) * y])
+_define("floor_divide", compute=lambda xp, a, b: xp.where(b != 0, a // xp.where(b != 0, b, 1), 0))
 _define("power", _power_derivative)
 # A tie goes to `b`, so that ReLU's slope at 0 is 0. Reading `y` spares keeping `a` in memory.
 _define("maximum", lambda g, y, a, b: _route(g, y > b))
 
-_define("less")
-_define("less_equal")
-_define("equal")
+for _name in ("less", "less_equal", "equal", "logical_and", "logical_or"):
+    _define(_name, dtype=lambda *_: "bool")
 _define(
     "where",
     lambda g, y, condition, a, b: [None, *_route(g, condition)],
-    lambda xp, condition, a, b: xp.where(condition != 0, a, b),
+    lambda xp, condition, a, b: xp.where(condition, a, b),
+    lambda condition, a, b: a,
 )
+_define("cast", lambda g, y, x, dtype: [g.astype(x.dtype)], _cast)

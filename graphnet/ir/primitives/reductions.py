@@ -51,7 +51,7 @@ def _max_derivative(g: Tensor, y: Tensor, x: Tensor, **reduction: Any) -> list[T
     first = apply("max", elementwise("where", is_max, earliness, -inf), axes=axes, over_rows=False)
     chosen = elementwise("equal", earliness, _restore(first, x, axes, over_rows=False))
     if reduction["over_rows"]:
-        g = g / apply("sum", chosen, **reduction)
+        g = g / apply("sum", chosen.astype(g.dtype), **reduction)
     return [elementwise("where", chosen, _restore(g, x, **reduction), 0)]
 
 

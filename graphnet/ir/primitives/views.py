@@ -11,13 +11,25 @@ from graphnet.errors import ShapeError
 from graphnet.ir.layout import Dims, Layout
 from graphnet.ir.primitive import Array, Kind, define
 from graphnet.ir.shapes import describe
+from graphnet.ir.sizes import can_match, is_named, typical
 from graphnet.ir.tensor import Tensor, apply
 
 
 def _reshape_shape(old: Dims, dims: Dims) -> Dims:
-    if prod(old) != prod(dims) or any(size < 1 for size in dims):
+    if not can_match(prod(old), prod(dims)) or any(typical(size) < 1 for size in dims):
         raise ShapeError(f"cannot reshape {describe(old)} to {describe(dims)}")
+    if not all(can_match(a, b) for a, b in zip(*map(_before_named, (old, dims)), strict=False)):
+        raise ShapeError(
+            f"cannot reshape {describe(old)} to {describe(dims)}: an axis of a named size can be "
+            "merged only with the axes after it"
+        )
     return dims
+
+
+def _before_named(dims: Dims) -> list[int]:
+    """For each named axis, and for the end, how many elements the axes before it span."""
+    named = (axis for axis, size in enumerate(dims) if is_named([size]))
+    return [prod(dims[:axis]) for axis in (*named, len(dims))]
 
 
 def _reshape_layout(source: Layout, dims: Dims) -> Layout | None:
@@ -57,7 +69,7 @@ def _stretched_axes(old: Dims, dims: Dims) -> Dims:
 
 
 def _broadcast_shape(old: Dims, dims: Dims) -> Dims:
-    if len(old) > len(dims) or any(_aligned(old, dims)[i] > 1 for i in _stretched_axes(old, dims)):
+    if len(old) > len(dims) or any(_aligned(old, dims)[i] != 1 for i in _stretched_axes(old, dims)):
         raise ShapeError(f"cannot broadcast {describe(old)} to {describe(dims)}")
     return dims
 
@@ -88,10 +100,10 @@ define(
 define(
     "repeat",
     Kind.VIEW,
-    shape=lambda dims, batched: dims,
-    compute=lambda xp, x, batched: x,
-    derivative=lambda g, y, x, batched: [g],
-    layout=lambda source, batched: source,
+    shape=lambda dims, **_: dims,
+    compute=lambda xp, x, **_: x,
+    derivative=lambda g, y, x, **_: [g],
+    layout=lambda source, **_: source,
 )
 
 
@@ -115,7 +127,7 @@ define(
 )
 
 
-def _slices(starts: Dims, steps: Dims, dims: Dims) -> tuple[slice, ...]:
+def slices(starts: Dims, steps: Dims, dims: Dims) -> tuple[slice, ...]:
     picks = [
         slice(start, stop if (stop := start + step * size) >= 0 else None, step)
         for start, step, size in zip(starts, steps, dims, strict=False)
@@ -123,7 +135,7 @@ def _slices(starts: Dims, steps: Dims, dims: Dims) -> tuple[slice, ...]:
     return (slice(None), *picks)
 
 
-def _slice_layout(source: Layout, starts: Dims, steps: Dims, dims: Dims) -> Layout:
+def slice_layout(source: Layout, starts: Dims, steps: Dims, dims: Dims) -> Layout:
     skipped = sum(start * stride for start, stride in zip(starts, source.strides, strict=True))
     strides = tuple(step * stride for step, stride in zip(steps, source.strides, strict=True))
     return Layout(dims, strides, source.offset + skipped)
@@ -131,7 +143,7 @@ def _slice_layout(source: Layout, starts: Dims, steps: Dims, dims: Dims) -> Layo
 
 def _pad(xp: Any, x: Array, starts: Dims, steps: Dims, dims: Dims) -> Array:
     padded = xp.zeros((len(x), *dims), x.dtype)
-    padded[_slices(starts, steps, x.shape[1:])] = x
+    padded[slices(starts, steps, x.shape[1:])] = x
     return padded
 
 
@@ -139,9 +151,9 @@ define(
     "slice",
     Kind.VIEW,
     shape=lambda old, dims, **_: dims,
-    compute=lambda xp, x, **picks: x[_slices(**picks)],
+    compute=lambda xp, x, **picks: x[slices(**picks)],
     derivative=lambda g, y, x, dims, **picks: [apply("pad", g, dims=x.dims, **picks)],
-    layout=_slice_layout,
+    layout=slice_layout,
 )
 define(
     "pad",
@@ -149,7 +161,7 @@ define(
     shape=lambda old, dims, **_: dims,
     compute=_pad,
     derivative=lambda g, y, x, dims, **picks: [apply("slice", g, dims=x.dims, **picks)],
-    layout=lambda old, dims, **picks: _slice_layout(Layout.dense(dims), dims=old, **picks),
+    layout=lambda old, dims, **picks: slice_layout(Layout.dense(dims), dims=old, **picks),
 )
 
 
@@ -157,7 +169,7 @@ def _windows_layout(source: Layout, size: Dims, stride: Dims, dilation: Dims) ->
     """[height, width, channels] becomes [down, across, *size, channels]."""
     rank = len(size)
     spans = [(size[i] - 1) * dilation[i] + 1 for i in range(rank)]
-    if len(source.dims) < rank or any(spans[i] > source.dims[i] for i in range(rank)):
+    if len(source.dims) < rank or any(spans[i] > typical(source.dims[i]) for i in range(rank)):
         raise ShapeError(f"a window of {spans} does not fit in {describe(source.dims)}")
     counts = [(source.dims[i] - spans[i]) // stride[i] + 1 for i in range(rank)]
     between = [source.strides[i] * stride[i] for i in range(rank)]
@@ -171,7 +183,7 @@ def _taps(counts: Dims, size: Dims, stride: Dims, dilation: Dims) -> list[tuple[
     return [
         (
             (slice(None),) * (1 + len(size)) + tap,
-            _slices(tuple(i * gap for i, gap in zip(tap, dilation, strict=True)), stride, counts),
+            slices(tuple(i * gap for i, gap in zip(tap, dilation, strict=True)), stride, counts),
         )
         for tap in product(*map(range, size))
     ]

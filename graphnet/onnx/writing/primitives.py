@@ -9,6 +9,7 @@ import onnx
 
 from graphnet.errors import ModelFileError
 from graphnet.ir import Dims, Kind, Tensor, ancestors
+from graphnet.ir.tensor import literal_values
 from graphnet.onnx.views import Array, Operand, View, compact, permuted, widened
 from graphnet.onnx.writing.builder import FLOAT, INT64, Argument, Builder
 
@@ -39,7 +40,7 @@ def translate(
             raise ModelFileError(obstacle)
         operands = [known[operand] for operand in y.operands]
         arrays = [each for each in operands if not isinstance(each, View)]
-        if y.op in ("with_derivative", "copy"):
+        if y.op in ("with_derivative", "copy", "cast"):
             known[y] = operands[0]
         elif y.op == "repeat":
             known[y] = builder.with_rows(operands[0])
@@ -61,11 +62,13 @@ def _evaluate(y: Tensor, arrays: list[Array], weights: Mapping[str, Array]) -> A
         case "array":
             return weights[y.attrs["name"]]
         case "literal":
-            return np.frombuffer(y.attrs["values"]).reshape(y.dims)
+            return literal_values(y)
         case "tiny":
             return np.full(y.dims, np.finfo(np.float32).tiny)
     assert y.primitive.compute is not None
     rows = [None] if y.kind is Kind.GENERATED else [array[None] for array in arrays]
+    if y.op == "take":
+        rows[1] = np.asarray(rows[1], np.int64)
     with np.errstate(all="ignore"):
         return np.asarray(y.primitive.compute(np, *rows, **y.attrs), np.float64)[0, ...]
 

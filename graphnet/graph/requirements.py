@@ -1,0 +1,52 @@
+"""What a graph requires of its named sizes, so that data can be checked before it is used."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from math import prod
+from typing import Any, NamedTuple
+
+from graphnet.ir import Size, Tensor, ancestors, describe, is_named
+from graphnet.ir.sizes import can_match
+
+
+class Requirement(NamedTuple):
+    """`size` must be 0, or if `may_exceed` at least 0."""
+
+    node: str
+    size: Size
+    may_exceed: bool
+    need: str  # in words
+
+    def is_met(self, sizes: Mapping[str, Any]) -> Any:
+        """For sizes that are numbers, or arrays with one for each row."""
+        value = self.size.evaluate(sizes)
+        return value >= 0 if self.may_exceed else value == 0
+
+
+def size_requirements(values: Iterable[Tensor]) -> list[Requirement]:
+    found: dict[tuple[Size, bool], Requirement] = {}
+    for tensor in ancestors(values):
+        for size, may_exceed, need in _needs(tensor):
+            if isinstance(size, Size):
+                requirement = Requirement(tensor.origin, size, may_exceed, need)
+                found.setdefault((size, may_exceed), requirement)
+    return list(found.values())
+
+
+def _needs(y: Tensor) -> Iterator[tuple[int, bool, str]]:
+    source = y.operands[0].dims if y.operands else ()
+    if not is_named((*y.dims, *source)):
+        return
+    for size in y.dims:
+        yield size - 1, True, f"{size} to be at least 1"
+    if y.op == "reshape":
+        need = f"the shapes {describe(source)} and {describe(y.dims)} to match"
+        yield prod(source) - prod(y.dims), False, need
+        for old, new in zip(source, y.dims, strict=False) if len(source) == len(y.dims) else ():
+            if isinstance(old, Size) and isinstance(new, Size) and old.names == new.names:
+                yield (old - new) * can_match(old, new), False, need
+    elif y.op == "slice":
+        picks = zip(y.attrs["starts"], y.attrs["steps"], y.dims, source, strict=True)
+        for start, step, count, size in picks:
+            first, last = (start, start + step * (count - 1))[:: 1 if step > 0 else -1]
+            yield first, True, f"{first} to be at least 0"
+            yield size - last - 1, True, f"{last + 1} to be at most {size}"

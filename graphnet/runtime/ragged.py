@@ -1,0 +1,73 @@
+"""Lays out a batch whose rows differ in length as its schedule needs it, and reads the results."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from graphnet.ir import Array, Dims, Tensor, is_named
+from graphnet.ir.ragged import LENGTHS, POSITIONS, ROW_NUMBERS, STARTS, Ragged
+from graphnet.ir.sizes import value_of
+from graphnet.runtime.cuda import on_host
+from graphnet.schedule import Schedule
+
+
+class RaggedBatch:
+    """`given` holds the rows' `LENGTHS` for each such size, beside arrays and `Ragged` rows."""
+
+    def __init__(self, schedule: Schedule, given: Mapping[str, Any]):
+        self._schedule, self._given = schedule, given
+        self._lengths = {name: given[LENGTHS + name] for name, _ in schedule.binding.capacities}
+        for name, capacity in schedule.binding.capacities:
+            lengths = self._lengths[name]
+            if lengths.min(initial=1) < 1 or lengths.max(initial=1) > capacity:
+                raise ValueError(f"each row's {name} must be from 1 to {capacity}")
+        self._sizes = dict(schedule.binding.exact) | self._lengths
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """Of each lead's tokens, and of each loop's iterations."""
+        tokens = {name: int(lengths.sum()) for name, lengths in self._lengths.items()}
+        loops = self._schedule.counts.items()
+        return tokens | {name: int(x.evaluate(self._sizes).max(initial=0)) for name, x in loops}
+
+    def inputs(self, tensors: Mapping[str, Tensor]) -> dict[str, Array]:
+        indices = {}
+        for name, lengths in self._lengths.items() if self._schedule.binding.packs else ():
+            rows = Ragged(lengths, lengths)
+            indices[STARTS + name] = rows.edges[:-1]
+            indices |= {ROW_NUMBERS + name: rows.row_numbers, POSITIONS + name: rows.positions}
+        return {
+            name: indices[name] if name in indices else _laid_out(self._given[name], tensor)
+            for name, tensor in tensors.items()
+        }
+
+    def result(self, name: str, values: Array) -> Ragged | list[NDArray[Any]]:
+        """Without its padding. It is a list if a row's later axes differ in size too."""
+        dims, tensor = self._schedule.named_results[name], self._schedule.results[name]
+        values = on_host(values)
+        sizes = [value_of(size, self._sizes) for size in dims]
+        if tensor.lead != "rows":
+            return Ragged(values, sizes[0])
+        if not is_named(dims[1:]):
+            return Ragged.cut_from(values, sizes[0])
+        shapes = zip(*np.broadcast_arrays(*sizes), strict=True)
+        return [row[_corner(shape)] for row, shape in zip(values, shapes, strict=True)]
+
+
+def _laid_out(given: Array | Ragged, tensor: Tensor) -> Array:
+    if tensor.lead != "rows":
+        return given.values if isinstance(given, Ragged) else given.reshape(-1, *tensor.dims)
+    if not isinstance(given, Ragged) and given.shape[1:] == tensor.dims:
+        return given
+    padded = np.zeros((len(given), *tensor.dims), given.dtype)
+    if isinstance(given, Ragged):
+        padded[given.row_numbers, given.positions] = given.values
+    else:
+        padded[_corner(given.shape)] = on_host(given)
+    return padded
+
+
+def _corner(shape: Dims) -> tuple[slice, ...]:
+    return tuple(slice(size) for size in shape)

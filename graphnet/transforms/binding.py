@@ -1,0 +1,57 @@
+"""Replaces a program's named sizes by numbers.
+
+A size that every row has becomes that number. One in which rows differ becomes a capacity: see
+`padding` and `packing`.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any
+
+from graphnet.ir import Loop, Size, Tensor, apply, attributed_to, constant
+from graphnet.transforms.program import Program
+
+
+@dataclass(frozen=True)
+class Binding:
+    """What one compilation of a program takes its named sizes to be."""
+
+    exact: tuple[tuple[str, int], ...] = ()
+    capacities: tuple[tuple[str, int], ...] = ()  # of those in which rows may differ
+    packs: bool = False  # whether such rows lie end to end, wherever their ops allow it
+
+
+def with_exact_sizes(program: Program, binding: Binding) -> Program:
+    values = dict(binding.exact) | {name: Size.named(name) for name, _ in binding.capacities}
+    bind = attribute_binder(lambda size: size.evaluate(values))
+    new: dict[Tensor, Tensor] = {}
+    for tensor in program.tensors:
+        attrs = bind(tensor.attrs)
+        with attributed_to(tensor.origin):
+            if tensor.op == "size" and not isinstance(attrs["size"], Size):
+                new[tensor] = constant(attrs["size"], (), tensor.dtype).with_rows()
+            else:
+                new[tensor] = apply(tensor.op, *(new[x] for x in tensor.operands), **attrs)
+    return program.mapped(new.__getitem__, new.__getitem__)
+
+
+def attribute_binder(
+    number: Callable[[Size], int], count: Callable[[Size], str | None] = lambda size: None
+) -> Callable[[Mapping[str, Any]], dict[str, Any]]:
+    """A function that puts `number(size)` for each size in a tensor's attributes."""
+
+    @cache
+    def bound_loop(loop: Loop) -> Loop:
+        if not isinstance(loop.length, Size):
+            return loop
+        return replace(loop, length=number(loop.length), count=count(loop.length))
+
+    def bound(value: Any) -> Any:
+        if isinstance(value, Loop):
+            return bound_loop(value)
+        if isinstance(value, Size):
+            return number(value)
+        return tuple(map(bound, value)) if isinstance(value, tuple) else value
+
+    return lambda attrs: {key: bound(value) for key, value in attrs.items()}

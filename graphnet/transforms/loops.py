@@ -1,0 +1,187 @@
+"""The gradient of a `scan`, and the rules that move work out of its body."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from functools import lru_cache, reduce
+from operator import add
+from string import ascii_lowercase
+
+from graphnet.ir import Kind, Loop, Tensor, ancestors, apply, attributed_to, constant
+from graphnet.ir.dtypes import FLOATS
+
+# From the cotangents of some tensors of a body: the shares of its carries and of what it reads.
+BodyPullback = Callable[[list[tuple[Tensor, Tensor]]], Mapping[Tensor, list[Tensor]]]
+
+# The reverse loop computes these again. It reads all else from what the forward loop stacked.
+_RECOMPUTED = {"add", "subtract", "negate", "multiply", "maximum", "abs", "where", "cast", "copy"}
+_RECOMPUTED |= {"less", "less_equal", "equal", "logical_and", "logical_or"}
+
+
+def carries_and_nexts(node: Tensor) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...]]:
+    half = len(node.operands) // 2
+    return node.operands[:half], node.operands[half:]
+
+
+def reverse_scan(
+    node: Tensor, cotangents: Mapping[Tensor, Tensor], pull_back: BodyPullback
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """Each tensor that a loop reads, with a share of its cotangent that keeps the rows apart.
+
+    `cotangents` are those of the loop's stacks and finals. The shares come from a second loop, in
+    the other direction, which carries the cotangents of the carries.
+    """
+    loop = replace(node.attrs["of"], reverse=not node.attrs["of"].reverse)
+    last = {x.operands[0]: g for x, g in cotangents.items() if x.op == "final"}
+    seeds = [
+        (x.operands[0], apply("element", g, loop=loop))
+        for x, g in cotangents.items()
+        if x.op == "stack"
+    ]
+    carried: dict[Tensor, Tensor] = {}
+    for carry, following in zip(*carries_and_nexts(node), strict=True):
+        if carry.dtype in FLOATS:
+            start = last[carry] if carry in last else _zeros_like(carry)
+            carried[carry] = apply("carry", start, loop=loop, index=len(carried))
+            seeds.append((following, carried[carry]))
+
+    shares = pull_back(seeds)
+    moved = _Mover(node, loop)
+    nexts = [moved(reduce(add, shares.get(carry) or [_zeros_like(carry)])) for carry in carried]
+    whole = apply("loop", *carried.values(), *nexts, of=loop)
+
+    def stacked(value: Tensor) -> Tensor:
+        return apply("stack", moved(value), whole, of=loop)
+
+    for tensor, parts in shares.items():
+        if tensor.op == "carry":
+            yield tensor.operands[0], apply("final", carried[tensor], whole, of=loop)
+        elif tensor.op == "element":
+            yield tensor.operands[0], stacked(reduce(add, parts))
+        else:
+            yield from ((tensor, _summed_over_time(part, stacked)) for part in parts)
+
+
+def _zeros_like(carry: Tensor) -> Tensor:
+    return constant(0, carry.dims, carry.dtype).with_rows()
+
+
+def _summed_over_time(share: Tensor, stacked: Callable[[Tensor], Tensor]) -> Tensor:
+    """A weight's gradient is one large product after the loop, and not a small one in each turn."""
+    if share.kind is Kind.PRODUCT:
+        left, right, result = share.attrs["axes"]
+        time = _free_letter(share)
+        axes = (time + left, time + right, result)
+        return apply("contract", *map(stacked, share.operands), axes=axes, over_rows=False)
+    if share.kind is Kind.SCATTER:
+        return apply(share.op, *map(stacked, share.operands), **share.attrs)
+    return stacked(share).sum(1)
+
+
+class _Mover:
+    """Restates a tensor that reads the forward loop's body as one of the reverse loop's."""
+
+    def __init__(self, node: Tensor, loop: Loop):
+        self._node, self._loop = node, loop
+        self._moved: dict[Tensor, Tensor] = {}
+        self._in_reverse: set[Tensor] = set()
+
+    def __call__(self, root: Tensor) -> Tensor:
+        # Both forms of a tensor are made, and what no result needs is never scheduled.
+        for tensor in body_of(root, self._moved):
+            with attributed_to(tensor.origin):
+                self._moved[tensor] = self._move(tensor)
+        return self._moved.get(root, root)
+
+    def _move(self, tensor: Tensor) -> Tensor:
+        is_leaf = tensor.op in ("carry", "element")
+        if tensor.loop is self._loop if is_leaf else self._in_reverse & set(tensor.operands):
+            self._in_reverse.add(tensor)
+            if is_leaf:
+                return tensor
+        elif tensor.op == "element":
+            return apply("element", *tensor.operands, loop=self._loop)
+        elif tensor.op == "with_derivative":
+            return self._moved.get(tensor.operands[0], tensor.operands[0])
+        elif tensor.op not in _RECOMPUTED and tensor.kind is not Kind.VIEW:
+            history = apply("stack", tensor, self._node, of=tensor.loop)
+            return apply("element", history, loop=self._loop)
+        return apply(tensor.op, *(self._moved.get(x, x) for x in tensor.operands), **tensor.attrs)
+
+
+def body_of(root: Tensor, known: Mapping[Tensor, object]) -> list[Tensor]:
+    """The ancestors of `root` within a loop's body that are not yet `known`, operands first."""
+    return ancestors([root], lambda tensor: tensor.loop is not None and tensor not in known)
+
+
+def hoist_product(tensor: Tensor) -> Tensor | None:
+    """A product that does not depend on a carry is made before the loop, for all turns at once."""
+    if not (tensor.loop and tensor.kind in (Kind.PRODUCT, Kind.GATHER)):
+        return None
+    lifted: dict[Tensor, Tensor] = {}
+    for part in body_of(tensor, {}):
+        if (whole := _for_all_turns(part, lifted)) is None:
+            return None
+        lifted[part] = whole
+    return apply("element", lifted[tensor], loop=tensor.loop)
+
+
+def sink_product(tensor: Tensor) -> Tensor | None:
+    """A stacked product on which no carry depends is made after the loop, for all turns at once."""
+    if tensor.op != "stack":
+        return None
+    (value, node), loop = tensor.operands, tensor.attrs["of"]
+    if value.op == "element":
+        return value.operands[0]
+    recurrence = _recurrence(node)
+    rest = ancestors([value], lambda x: x.loop is not None and x not in recurrence)
+    if all(part.kind is not Kind.PRODUCT for part in rest):
+        return None
+    lifted = {x: apply("stack", x, node, of=loop) for part in rest for x in part.operands if x.loop}
+    for part in rest:
+        if (whole := _for_all_turns(part, lifted)) is None:
+            return None
+        lifted[part] = whole
+    return lifted[value]
+
+
+@lru_cache(maxsize=1)
+def _recurrence(node: Tensor) -> frozenset[Tensor]:
+    return frozenset(ancestors(node.operands, lambda tensor: tensor.loop is not None))
+
+
+def _for_all_turns(tensor: Tensor, lifted: Mapping[Tensor, Tensor]) -> Tensor | None:
+    """`tensor` with the loop's axis in front, given its operands so. None if no rule says how."""
+    assert tensor.loop is not None
+    operands = [lifted.get(x, x) for x in tensor.operands]
+    first, attrs, dims = operands[0], tensor.attrs, (tensor.loop.length, *tensor.dims)
+    moves = [x.loop is not None for x in tensor.operands]
+    match tensor.op:
+        case "element":
+            return first
+        case "reshape":
+            return first.with_dims(dims)
+        case "broadcast":
+            ones = (1,) * (len(dims) - len(first.dims))
+            return first.with_dims((dims[0], *ones, *first.dims[1:])).expanded(dims)
+        case "transpose":
+            return apply("transpose", first, axes=(0, *(axis + 1 for axis in attrs["axes"])))
+        case "slice" | "pad":
+            starts, steps = (0, *attrs["starts"]), (1, *attrs["steps"])
+            return apply(tensor.op, first, starts=starts, steps=steps, dims=dims)
+        case "sum" | "max":
+            axes = tuple(axis + 1 for axis in attrs["axes"])
+            return apply(tensor.op, first, **{**attrs, "axes": axes})
+        case "contract":
+            time = _free_letter(tensor)
+            sides = zip(attrs["axes"], [*moves, True], strict=True)
+            letters = tuple(time * has_time + side for side, has_time in sides)
+            return apply("contract", *operands, **{**attrs, "axes": letters})
+        case "take" if not moves[0]:
+            return apply("take", *operands)
+        case _ if tensor.kind is Kind.ELEMENTWISE:
+            return apply(tensor.op, *(x.expanded(dims) for x in operands), **attrs)
+    return None
+
+
+def _free_letter(product: Tensor) -> str:
+    return max(set(ascii_lowercase) - set("".join(product.attrs["axes"])))

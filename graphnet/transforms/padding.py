@@ -1,0 +1,199 @@
+"""Computes on rows of different lengths that are padded to a capacity.
+
+The padding may hold anything, NaN included. Whatever combines the positions of a named axis first
+puts its identity there, so no row's answer or gradient depends on the padding. A tensor without
+rows counts as real up to the longest row.
+"""
+
+from collections.abc import Iterable, Mapping
+from functools import cache, reduce
+from itertools import pairwise
+from math import inf, prod
+from operator import and_
+
+import numpy as np
+
+from graphnet.ir import Dims, Size, Tensor, apply, constant, is_named
+from graphnet.ir.dtypes import FLOATS
+from graphnet.ir.ragged import LENGTHS
+from graphnet.math import arange, equal, pad, where
+from graphnet.transforms.binding import attribute_binder
+from graphnet.transforms.loops import carries_and_nexts
+
+
+class Padder:
+    """Gives each tensor's padded form, from those of its operands."""
+
+    def __init__(self, capacities: Mapping[str, int], counts_turns: bool):
+        """With `counts_turns`, a loop stops at the longest row, and not at the capacity."""
+        self._capacities = capacities
+        self.counts: dict[str, Size] = {}  # the size whose largest value each loop's count is
+        self.lengths = {
+            name: apply("input", name=LENGTHS + name, dims=(), batched=True, dtype="int32")
+            for name in capacities
+        }
+        self.capacity = cache(self._capacity)
+        self._bind = attribute_binder(
+            self.capacity, self._count if counts_turns else lambda _: None
+        )
+
+    def padded(self, y: Tensor, operands: list[Tensor]) -> Tensor:
+        match y.op:
+            case "size":
+                return self._length(y.attrs["size"], per_row=True)
+            case "slice":
+                return reduce(
+                    lambda x, axis: self._sliced(y, x, axis), range(len(y.dims)), *operands
+                )
+            case "pad":
+                return reduce(
+                    lambda x, axis: self._spread(y, x, axis), range(len(y.dims)), *operands
+                )
+            case "reshape":
+                return self._reshaped(y, *operands)
+            case "windows":
+                dims = self._image_dims(y, y, operands[0].dims)
+                return self._fitted(apply(y.op, _resized(operands[0], dims), **y.attrs), y.dims)
+            case "col2im":
+                [windows] = y.operands
+                attrs = {**y.attrs, "dims": self._image_dims(y, windows, self._dims(y.dims))}
+                masked = self._masked(windows, operands[0], range(len(y.attrs["size"])))
+                return self._fitted(apply(y.op, masked, **attrs), y.dims)
+            case "loop" if is_named([y.attrs["of"].length]):
+                operands = self._held_past_the_end(y, operands)
+            case "sum" | "max" | "contract" | "scatter_add":
+                operands = self._without_padding(y, operands)
+        return apply(y.op, *operands, **self._bind(y.attrs))
+
+    def _capacity(self, size: int) -> int:
+        if not isinstance(size, Size):
+            return size
+        # A size with a remainder in it may be largest below the capacity.
+        shorter = np.arange(min(self._capacities.values()))
+        return max(
+            1, int(size.evaluate({n: c - shorter for n, c in self._capacities.items()}).max())
+        )
+
+    def _count(self, size: Size) -> str:
+        self.counts[name := f"longest/{size}"] = size
+        return name
+
+    def _dims(self, dims: Dims) -> Dims:
+        return tuple(map(self.capacity, dims))
+
+    def _fitted(self, x: Tensor, dims: Dims) -> Tensor:
+        return _resized(x, self._dims(dims))
+
+    def _length(self, size: int, per_row: bool) -> Tensor:
+        if not isinstance(size, Size):
+            return constant(size, (), "int32")
+        lengths: Tensor = size.evaluate(self.lengths)
+        return lengths if per_row else lengths.astype(float).max(0).astype("int32")
+
+    def _masked(self, source: Tensor, x: Tensor, axes: Iterable[int], fill: float = 0) -> Tensor:
+        """`x`, the padded form of `source`, with `fill` in the padding of those axes."""
+        reals = [
+            _along(arange(x.dims[axis], "int32"), axis, x) < self._length(size, x.batched)
+            for axis in axes
+            if isinstance(size := source.dims[axis], Size)
+        ]
+        return _selected(reduce(and_, reals), x, constant(fill, (), x.dtype)) if reals else x
+
+    def _without_padding(self, y: Tensor, operands: list[Tensor]) -> list[Tensor]:
+        def combined(side: int) -> Iterable[int]:
+            if y.attrs["over_rows"]:
+                return range(len(operands[side].dims))
+            if y.op == "contract":
+                letters, result = y.attrs["axes"][side], y.attrs["axes"][2]
+                return [axis for axis, letter in enumerate(letters) if letter not in result]
+            return range(len(operands[1].dims)) if y.op == "scatter_add" else y.attrs["axes"]
+
+        fill = 0 if y.op != "max" else -inf if y.dtype in FLOATS else np.iinfo(y.dtype).min
+        sides = range(2 if y.op == "contract" else 1)
+        masked = [self._masked(y.operands[i], operands[i], combined(i), fill) for i in sides]
+        return masked + operands[len(masked) :]
+
+    def _held_past_the_end(self, node: Tensor, operands: list[Tensor]) -> list[Tensor]:
+        """A row's carries stay as they are in the turns that it has no entry for."""
+        half, loop = len(carries_and_nexts(node)[0]), self._bind(node.attrs)["of"]
+        reals = arange(loop.length, "int32") < self._length(node.attrs["of"].length, per_row=True)
+        is_real = apply("element", reals, loop=loop)
+        carries, nexts = operands[:half], operands[half:]
+        return carries + [_selected(is_real, *pair) for pair in zip(nexts, carries, strict=True)]
+
+    def _sliced(self, y: Tensor, x: Tensor, axis: int) -> Tensor:
+        start, step, size = (
+            y.attrs["starts"][axis],
+            y.attrs["steps"][axis],
+            self._dims(y.dims)[axis],
+        )
+        last = start + step * (size - 1)
+        if isinstance(start, Size) or last < 0:
+            return _taken(x, self._length(start, True) + step * arange(size, "int32"), axis)
+        x = _resized(x, _replaced(x.dims, axis, max(x.dims[axis], start + 1, last + 1)))
+        return apply("slice", x, **_one_axis(x, axis, start, step, size))
+
+    def _spread(self, y: Tensor, x: Tensor, axis: int) -> Tensor:
+        [source], size = y.operands, self.capacity(y.dims[axis])
+        start, step = y.attrs["starts"][axis], y.attrs["steps"][axis]
+        if (start, step, y.dims[axis]) == (0, 1, source.dims[axis]):
+            return x
+        last = start + step * (x.dims[axis] - 1)
+        if not isinstance(start, Size) and last >= 0:
+            places = _one_axis(x, axis, start, step, max(size, start + 1, last + 1))
+            spread = apply("pad", self._masked(source, x, [axis]), **places)
+            return _resized(spread, _replaced(x.dims, axis, size))
+        distance = arange(size, "int32") - self._length(start, True)
+        index, length = distance // step, self._length(source.dims[axis], x.batched)
+        is_hit = equal(index * step, distance) & (index >= 0) & (index < length)
+        return _selected(_along(is_hit, axis, x), _taken(x, index, axis), constant(0, (), x.dtype))
+
+    def _reshaped(self, y: Tensor, x: Tensor) -> Tensor:
+        """A named axis and the axes after it are one run of elements, with padding at its end."""
+        old, new = (self._runs(dims) for dims in (y.operands[0].dims, y.dims))
+        return (x if old == new else _resized(x.with_dims(old), new)).with_dims(self._dims(y.dims))
+
+    def _runs(self, dims: Dims) -> Dims:
+        cuts = [0, *(axis for axis, size in enumerate(dims) if isinstance(size, Size)), len(dims)]
+        return tuple(prod(self._dims(dims[a:b])) for a, b in pairwise(cuts))
+
+    def _image_dims(self, y: Tensor, windows: Tensor, least: Dims) -> Dims:
+        """The dims of an image that has room for all the padded windows."""
+        window = zip(y.attrs["size"], y.attrs["stride"], y.attrs["dilation"], strict=True)
+        spans = [
+            (self.capacity(count) - 1) * stride + (size - 1) * gap + 1
+            for count, (size, stride, gap) in zip(windows.dims, window, strict=False)
+        ]
+        return (*map(max, spans, least), *least[len(spans) :])
+
+
+def _selected(condition: Tensor, yes: Tensor, no: Tensor) -> Tensor:
+    return where(condition, yes, no).astype(yes.dtype)
+
+
+def _along(line: Tensor, axis: int, x: Tensor) -> Tensor:
+    return line.with_dims((*line.dims, *[1] * (len(x.dims) - axis - 1)))
+
+
+def _replaced(dims: Dims, axis: int, size: int) -> Dims:
+    return (*dims[:axis], size, *dims[axis + 1 :])
+
+
+def _one_axis(x: Tensor, axis: int, start: int, step: int, size: int) -> dict[str, Dims]:
+    rank = len(x.dims)
+    starts, steps = _replaced((0,) * rank, axis, start), _replaced((1,) * rank, axis, step)
+    return {"starts": starts, "steps": steps, "dims": _replaced(x.dims, axis, size)}
+
+
+def _taken(x: Tensor, indices: Tensor, axis: int) -> Tensor:
+    order = (axis, *range(axis), *range(axis + 1, len(x.dims)))
+    taken = apply("take", apply("transpose", x, axes=order), indices)
+    return apply("transpose", taken, axes=tuple(map(order.index, range(len(order)))))
+
+
+def _resized(x: Tensor, dims: Dims) -> Tensor:
+    """Cut or padded at the end of each axis."""
+    kept = tuple(map(min, x.dims, dims))
+    if kept != x.dims:
+        x = apply("slice", x, starts=(0,) * len(dims), steps=(1,) * len(dims), dims=kept)
+    return pad(x, [(0, size - have) for size, have in zip(dims, kept, strict=True)])

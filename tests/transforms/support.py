@@ -1,0 +1,44 @@
+"""Runs a program on a backend, in float64."""
+
+import numpy as np
+
+from graphnet.ir import apply
+from graphnet.ir.ragged import Ragged
+from graphnet.ir.runtime_params import RuntimeParams
+from graphnet.runtime import Backend, available_backends
+from graphnet.schedule import build_schedule
+
+BACKENDS = [Backend(jit=False, dtype="float64"), *available_backends("float64")[1:]]
+
+
+def weight(name, *dims):
+    return apply("array", name=name, dims=dims)
+
+
+def random_arrays(program):
+    rng = np.random.default_rng(1)
+    return {name: rng.normal(size=dims) * 0.5 for name, dims in sorted(program.arrays.items())}
+
+
+def run(program, inputs, arrays, backend, binding=None, row_offset=0):
+    rows = len(next(iter(inputs.values())))
+    schedule = build_schedule(program, backend.dtype, binding=binding)
+    executable = backend.build(schedule, {k: backend.allocate(x) for k, x in arrays.items()}, rows)
+    assert executable.run(inputs, RuntimeParams(rows, rows, row_offset, seed=3))
+    results = {name: executable.result(name) for name in schedule.results}
+    return {
+        name: list(x) if isinstance(x, Ragged | list) else backend.to_numpy(x)
+        for name, x in results.items()
+    }
+
+
+def assert_close(actual, expected):
+    assert actual.keys() == expected.keys()
+    for name, values in expected.items():
+        pairs = (
+            zip(actual[name], values, strict=True)
+            if isinstance(values, list)
+            else [(actual[name], values)]
+        )
+        for got, wanted in pairs:
+            np.testing.assert_allclose(got, wanted, 1e-9, 1e-11, err_msg=name, strict=True)
