@@ -1,25 +1,31 @@
 """For the authors of ops: the checks that the built-in ones pass."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from graphnet.graph import initial_array
-from graphnet.ir import Dims, Tensor, ancestors, apply, constant
+from graphnet.ir import Dims, Size, Tensor, ancestors, apply, constant
+from graphnet.ir.ragged import LENGTHS, Ragged
 from graphnet.ir.runtime_params import RuntimeParams
+from graphnet.ir.sizes import size_names, value_of
 from graphnet.math import broadcast_to
 from graphnet.model.inspection.comparison import TOLERANCES
 from graphnet.plugin import Context, Declaration, Op, lookup
-from graphnet.runtime import Backend, assign, available_backends
+from graphnet.runtime import Backend, assign, available_backends, on_host
 from graphnet.schedule import build_schedule
 from graphnet.state.parameters import Values
 from graphnet.transforms import Program
 from graphnet.transforms.autodiff import backpropagate
+from graphnet.transforms.binding import Binding
 
 __all__ = ["check_op"]
 
+_Given = Sequence[int | str] | NDArray[Any]
+
+_LENGTH = 8  # of a named size; the shorter rows have half of it
 _NUDGE = 1e-6
 _SLOPE_TOLERANCE = 1e-6  # of the steepest slope
 _MOST_PROBES = 100  # entries of one array that are nudged
@@ -27,7 +33,7 @@ _MOST_PROBES = 100  # entries of one array that are nudged
 
 def check_op(
     op: Op | type[Op] | str,
-    *inputs: Sequence[int] | NDArray[Any],
+    *inputs: _Given,
     rows: int = 5,
     seed: int = 0,
     **options: Any,
@@ -39,6 +45,8 @@ def check_op(
 
     In training and in inference mode, the gradients of inputs and trainable arrays are compared
     with central differences in float64, and generated code with the interpreter in both types.
+    A shape may name a size, as in ["time", 4]. Rows of different lengths must then get the answers
+    that they get alone.
     """
     kind = lookup(Op, op) if isinstance(op, str) else op
     if isinstance(kind, Op) and options:
@@ -53,6 +61,8 @@ def check_op(
         _check_gradients(case)
         for dtype in TOLERANCES:
             _check_backends(case, dtype)
+        if not training:
+            _check_lengths(case)
 
 
 class _Case:
@@ -61,7 +71,7 @@ class _Case:
     def __init__(
         self,
         op: Op,
-        inputs: Sequence[Sequence[int] | NDArray[Any]],
+        inputs: Sequence[_Given],
         training: bool,
         frame: RuntimeParams,
     ):
@@ -71,6 +81,7 @@ class _Case:
         self.rng = np.random.default_rng(frame.seed)
         self.inputs: Values = {}
         self.arrays: Values = {}
+        self.dims: dict[str, Dims] = {}  # of each input
 
         operands = {f"input {place}": given for place, given in enumerate(inputs)}
         # What the gradients are checked for.
@@ -86,11 +97,20 @@ class _Case:
                     self.inputs[name] = self.rng.integers(size, size=self.inputs[name].shape)
         self.program = self._program(value.astype(float).with_rows(), ctx)
 
-    def _input(self, name: str, given: Sequence[int] | NDArray[Any]) -> Tensor:
-        if not isinstance(given, np.ndarray):
-            given = self.rng.standard_normal((self.frame.rows, *given))
-        self.inputs[name] = np.array(given, np.float64)
-        dims: Dims = given.shape[1:]
+    @property
+    def sizes(self) -> dict[str, int]:
+        return {name: _LENGTH for dims in self.dims.values() for name in size_names(dims)}
+
+    def _input(self, name: str, given: _Given) -> Tensor:
+        if isinstance(given, np.ndarray):
+            dims: Dims = given.shape[1:]
+        else:
+            dims = tuple(Size.named(size) if isinstance(size, str) else size for size in given)
+            lengths = dict.fromkeys(size_names(dims), _LENGTH)
+            given = self.rng.standard_normal(
+                (self.frame.rows, *(value_of(n, lengths) for n in dims))
+            )
+        self.inputs[name], self.dims[name] = np.array(given, np.float64), dims
         return apply("input", name=name, dims=dims, batched=True)
 
     def _declare(self, array: Declaration) -> Tensor:
@@ -115,10 +135,13 @@ class _Case:
 
 
 class _Runner:
-    def __init__(self, case: _Case, program: Program, backend: Backend):
+    def __init__(
+        self, case: _Case, program: Program, backend: Backend, binding: Binding | None = None
+    ):
         self._case, self._backend = case, backend
         self._arrays = {name: backend.allocate(values) for name, values in case.arrays.items()}
-        schedule = build_schedule(program, backend.dtype)
+        binding = binding or Binding(tuple(case.sizes.items()))
+        schedule = build_schedule(program, backend.dtype, binding=binding)
         self._executable = backend.build(schedule, self._arrays, case.frame.rows)
 
     def results(self) -> Values:
@@ -129,6 +152,11 @@ class _Runner:
         executable.run(self._case.inputs, self._case.frame)
         names = executable.schedule.results
         return {name: self._backend.to_numpy(executable.result(name)) for name in names}
+
+    def rows(self, inputs: Mapping[str, Any]) -> list[NDArray[Any]]:
+        """The result for other inputs, row by row."""
+        self._executable.run(inputs, self._case.frame)
+        return [on_host(row).copy() for row in self._executable.result("the result")]
 
 
 def _check_gradients(case: _Case) -> None:
@@ -176,4 +204,36 @@ def _check_backends(case: _Case, dtype: str) -> None:
                 raise AssertionError(
                     f"{case.title}: in {dtype}, {name} differs by {difference:.3g} between "
                     f"{backend} and the interpreter."
+                )
+
+
+def _check_lengths(case: _Case) -> None:
+    """Every other row is cut to half its length, in the sizes that are first in their rows."""
+    later = size_names(size for dims in case.dims.values() for size in dims[1:])
+    ragged = sorted(case.sizes.keys() - later)
+    if not ragged:
+        return
+    program = Program({"the result": case.program.forward["the result"]})
+    is_cut = {name: bool(size_names(dims[:1]) & set(ragged)) for name, dims in case.dims.items()}
+    lengths = np.where(np.arange(case.frame.rows) % 2, _LENGTH // 2, _LENGTH)
+    interpreter, alone = Backend(jit=False, dtype="float64"), {}
+    for length in set(lengths):
+        binding = Binding(tuple((case.sizes | dict.fromkeys(ragged, int(length))).items()))
+        inputs = {name: x[:, :length] if is_cut[name] else x for name, x in case.inputs.items()}
+        alone[length] = _Runner(case, program, interpreter, binding).rows(inputs)
+
+    given = {
+        name: Ragged.cut_from(x, lengths) if is_cut[name] else x
+        for name, x in case.inputs.items()
+        if name != "weighting"
+    }
+    given |= {LENGTHS + name: lengths for name in ragged}
+    for backend in available_backends("float64"):
+        binding = Binding.of(case.sizes, ragged, packs=backend.name == "numpy")
+        for row, found in enumerate(_Runner(case, program, backend, binding).rows(given)):
+            expected = alone[lengths[row]][row]
+            if found.shape != expected.shape or not np.allclose(found, expected, 1e-9, 1e-9):
+                raise AssertionError(
+                    f"{case.title}: on {backend}, a row of length {lengths[row]} gets another "
+                    "answer beside rows of other lengths than it gets alone."
                 )

@@ -131,6 +131,10 @@ def is_named(dims: Iterable[int]) -> bool:
     return Size in map(type, dims)
 
 
+def size_names(dims: Iterable[int]) -> set[str]:
+    return {name for size in dims if isinstance(size, Size) for name in size.names}
+
+
 def value_of(size: int, values: Mapping[str, Any]) -> Any:
     return size.evaluate(values) if isinstance(size, Size) else size
 

@@ -4,13 +4,15 @@ A size that every row has becomes that number. One in which rows differ becomes 
 `padding` and `packing`.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
 from graphnet.ir import Loop, Size, Tensor, apply, attributed_to, constant
 from graphnet.transforms.program import Program
+
+_LEAST_CAPACITY = 32
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,18 @@ class Binding:
     exact: tuple[tuple[str, int], ...] = ()
     capacities: tuple[tuple[str, int], ...] = ()  # of those in which rows may differ
     packs: bool = False  # whether such rows lie end to end, wherever their ops allow it
+
+    @classmethod
+    def of(cls, longest: Mapping[str, int], ragged: Collection[str], packs: bool) -> "Binding":
+        """A capacity is a power of 2, so that many lengths share a compilation."""
+        sizes = sorted(longest.items())
+        exact = tuple((name, size) for name, size in sizes if name not in ragged)
+        capacities = tuple(
+            (name, max(_LEAST_CAPACITY, 1 << (size - 1).bit_length()))
+            for name, size in sizes
+            if name in ragged
+        )
+        return cls(exact, capacities, packs and bool(capacities))
 
 
 def with_exact_sizes(program: Program, binding: Binding) -> Program:
