@@ -19,6 +19,7 @@ class ArgumentTable:
         threads: int = 1,
     ):
         self.values = np.zeros((threads, len(arguments)), np.int64)
+        self.strides = np.zeros(len(arguments), np.int64)  # for each iteration of a loop
         self._addresses: dict[Block, int] = {}
         self._columns: defaultdict[Block, list[int]] = defaultdict(list)
 
@@ -32,6 +33,7 @@ class ArgumentTable:
                 self.values[:, column] = list(map(resolved, argument.addresses))
             elif isinstance(argument, Address):
                 self.values[:, column] = resolved(argument)
+                self.strides[column] = argument.stride
                 self._columns[argument.block].append(column)
             else:
                 self.values[:, column] = argument

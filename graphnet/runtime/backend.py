@@ -61,12 +61,16 @@ class Backend:
     def __str__(self) -> str:
         return f"{self.name} ({'generated code' if self.jit else 'interpreter'})"
 
-    def allocate(self, values: ArrayLike) -> Array:
-        """An array that executables can be bound to. Change it only in place."""
+    def allocate(self, values: ArrayLike, dtype: DTypeLike | None = None) -> Array:
+        """An array that executables can be bound to, by default of the model's float type.
+
+        Change it only in place.
+        """
+        dtype = self.dtype if dtype is None else dtype
         if self.name == "cupy":
             with cuda.device_memory():
-                return cuda.load_cupy().asarray(np.asarray(values, self.dtype, order="C"))
-        array = aligned_zeros(np.shape(values), self.dtype)
+                return cuda.load_cupy().asarray(np.asarray(values, dtype, order="C"))
+        array = aligned_zeros(np.shape(values), dtype)
         array[...] = values
         return array
 

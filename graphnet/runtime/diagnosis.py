@@ -1,6 +1,7 @@
 """Replays a schedule kernel by kernel, to find where it overflows or where backends part."""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,11 +10,13 @@ from numpy.typing import NDArray
 from graphnet.ir import Array, Kind, Tensor
 from graphnet.ir.runtime_params import RuntimeParams
 from graphnet.runtime.backend import Backend
-from graphnet.runtime.cuda import on_host
+from graphnet.runtime.cuda import is_on_gpu, on_host
 from graphnet.runtime.executable import Executable, Inputs, Interpreter
-from graphnet.runtime.interpreter import interpret
+from graphnet.runtime.interpreter import in_turn, interpret
 from graphnet.runtime.memory import Memory, assign
 from graphnet.schedule import Kernel, Phase, Schedule
+from graphnet.schedule.kernel import read_operands
+from graphnet.schedule.views import buffer_of
 
 
 class Fault(NamedTuple):
@@ -23,9 +26,18 @@ class Fault(NamedTuple):
 
 
 class KernelDifference(NamedTuple):
-    step: Kernel
+    kernel: Kernel
     scale: float  # the largest finite magnitude that the interpreter read or made in the kernel
     differences: list[float]  # from the interpreter, for each backend
+
+
+class _Sighting(NamedTuple):
+    """Where a tensor was first not finite. The earliest sorts first."""
+
+    phase: Phase
+    wave: int  # grows with each iteration of a loop
+    serial: int
+    kernel: Kernel
 
 
 def first_non_finite(
@@ -35,20 +47,32 @@ def first_non_finite(
     arrays, inputs = _all_on_host(arrays), _all_on_host(inputs)
     replay = Interpreter(schedule, Memory(schedule, arrays, max(params.rows, 1)))
     replay.load(inputs, params.rows)
-    bad: dict[Tensor, Kernel] = {}
-    for kernel in schedule.forward + schedule.reverse:
-        for tensor, value in interpret(kernel, replay.memory, params).items():
+    bad: dict[Tensor, _Sighting] = {}
+    last_turn = wave = 0
+    for turn, kernel in in_turn(schedule.forward + schedule.reverse, replay.memory):
+        wave, last_turn = wave + (turn != last_turn), turn
+        for tensor, value in interpret(kernel, replay.memory, params, turn).items():
             if tensor.kind is not Kind.GENERATED and not np.isfinite(value).all():
-                bad.setdefault(tensor, kernel)
-    if schedule.guard not in bad:
+                bad.setdefault(tensor, _Sighting(kernel.phase, wave, tensor.serial, kernel))
+    if schedule.guard is None or schedule.guard not in bad:
         return None
-    harmful = {schedule.guard}
-    for tensor in sorted(bad, key=lambda tensor: -tensor.serial):
-        if tensor in harmful:
-            harmful.update(bad.keys() & tensor.operands)
-    first = min(harmful, key=lambda tensor: (bad[tensor].phase, tensor.serial))
+    first = min(_causes(schedule.guard, bad.keys()), key=bad.__getitem__)
     source = first.attrs.get("name") if first.kind is Kind.BUFFER else None
-    return Fault(first.origin or bad[first].nodes[0], bad[first].phase, source)
+    return Fault(first.origin or bad[first].kernel.nodes[0], bad[first].phase, source)
+
+
+def _causes(guard: Tensor, bad: Set[Tensor]) -> list[Tensor]:
+    """The bad tensors from which a path of bad ones leads to the guard."""
+    parts = defaultdict(list)
+    for tensor in bad:
+        parts[buffer_of(tensor)].append(tensor)
+    found, unvisited = {guard}, [guard]
+    while unvisited:
+        tensor = unvisited.pop()
+        sources = {x for x in (*read_operands(tensor), *parts[tensor]) if x in bad} - found
+        found |= sources
+        unvisited += sources
+    return [tensor for tensor in found if tensor.op not in ("empty", "after")]
 
 
 def compare_kernels(
@@ -58,48 +82,54 @@ def compare_kernels(
     inputs: Inputs,
     params: RuntimeParams,
 ) -> list[KernelDifference]:
-    """Each kernel starts from the interpreter's values, so that a difference is its own."""
+    """Each kernel starts from the interpreter's values, so that a difference is its own.
+
+    One in a loop is compared in the iteration whose index is 0.
+    """
     inputs = _all_on_host(inputs)
 
     def prepared(backend: Backend) -> Executable:
-        copies = {name: backend.allocate(values) for name, values in arrays.items()}
+        copies = {name: backend.allocate(values, values.dtype) for name, values in arrays.items()}
         executable = backend.build(schedule, copies, max(params.rows, 1))
         executable.load(inputs, params.rows)
         return executable
 
-    def outputs(memory: Memory, kernel: Kernel) -> list[Array]:
-        stored = [memory.value(tensor, params.rows) for tensor in kernel.stores]
-        return stored + [memory.arrays[name] for name in kernel.writes]
+    def buffers(memory: Memory, tensors: list[Tensor], arrays: Iterable[str] = ()) -> list[Array]:
+        return [memory.value(x, params.rows) for x in tensors] + [memory.arrays[k] for k in arrays]
 
     reference = prepared(Backend(jit=False, dtype=schedule.dtype)).memory
     others = [prepared(backend) for backend in backends]
     found = []
-    for kernel in schedule.kernels:
-        seen = interpret(kernel, reference, params)
-        differences = []
+    for turn, kernel in in_turn(schedule.kernels, reference):
+        if turn != 0:
+            interpret(kernel, reference, params, turn)
+            continue
+        used = kernel.reads + kernel.stores
         for other in others:
+            for pair in zip(buffers(other.memory, used), buffers(reference, used), strict=True):
+                assign(*pair)
             other.run_kernel(kernel, params)
-            pairs = list(
-                zip(outputs(reference, kernel), outputs(other.memory, kernel), strict=True)
-            )
-            differences.append(max(_difference(x, on_host(actual)) for x, actual in pairs))
-            for expected, actual in pairs:
-                assign(actual, expected)
-        sized = [*kernel.stores, *kernel.writes.values(), *kernel.reads]
+        seen = interpret(kernel, reference, params)
+        expected, *actuals = (
+            list(map(on_host, buffers(memory, kernel.stores, kernel.writes)))
+            for memory in (reference, *(other.memory for other in others))
+        )
+        differences = [max(map(_difference, expected, actual)) for actual in actuals]
+        sized = [*kernel.outputs, *kernel.writes.values(), *kernel.reads]
         found.append(KernelDifference(kernel, max(_magnitude(seen[x]) for x in sized), differences))
     return found
 
 
 def _all_on_host(arrays: Mapping[str, Array]) -> Inputs:
-    return {name: on_host(array) for name, array in arrays.items()}
+    return {name: on_host(x) if is_on_gpu(x) else x for name, x in arrays.items()}
 
 
 def _magnitude(values: NDArray[Any]) -> float:
-    return float(np.abs(values).max(initial=0, where=np.isfinite(values)))
+    return float(np.abs(values, dtype=float).max(initial=0, where=np.isfinite(values)))
 
 
 def _difference(expected: NDArray[Any], actual: NDArray[Any]) -> float:
     """Equal infinities and two NaNs agree; a NaN on one side alone is infinitely far off."""
     differs = (expected != actual) & ~(np.isnan(expected) & np.isnan(actual))
-    gaps = np.abs(expected[differs] - actual[differs])
+    gaps = np.abs(expected[differs].astype(float) - actual[differs])
     return float(np.where(np.isnan(gaps), np.inf, gaps).max(initial=0))

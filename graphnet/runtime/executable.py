@@ -3,8 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from functools import partial
-from itertools import groupby, product
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -12,8 +10,10 @@ from numpy.typing import NDArray
 
 from graphnet.errors import DataError
 from graphnet.ir import Array
+from graphnet.ir.dtypes import bfloat16_bits
 from graphnet.ir.runtime_params import RuntimeParams
-from graphnet.runtime.interpreter import interpret
+from graphnet.runtime.cuda import on_host
+from graphnet.runtime.interpreter import interpret, interpret_all
 from graphnet.runtime.memory import Memory, assign
 from graphnet.runtime.ragged import RaggedBatch
 from graphnet.schedule import Kernel, Schedule
@@ -36,6 +36,7 @@ class Executable(ABC):
         self.memory = memory
         self.capacity = memory.capacity
         self._inputs = schedule.inputs
+        self._bfloat16_inputs = [name for name, x in self._inputs.items() if x.dtype == "bfloat16"]
         self._prepared = memory.prepared if schedule.fixed else None
         self._version = -1  # of the arrays that it is prepared for
         self._batch: RaggedBatch | None = None
@@ -64,11 +65,14 @@ class Executable(ABC):
 
     def load(self, inputs: Inputs, rows: int, borrows: Borrower | None = None) -> None:
         """Copies each input to its buffer, unless `borrows` arranges to do without."""
-        if self._prepared and self._prepared.version != self._version:
-            self._follow_arrays()
+        if self._prepared and self._prepared.version != self._version:  # saves a call
+            self._keep_prepared()
         if self.schedule.binding.capacities:
             self._batch = RaggedBatch(self.schedule, inputs)
             self.memory.counts, inputs = self._batch.counts, self._batch.inputs(self._inputs)
+        if self._bfloat16_inputs:
+            bits = {k: bfloat16_bits(np, on_host(inputs[k])) for k in self._bfloat16_inputs}
+            inputs = {**inputs, **bits}
         if rows != self._rows or self._batch:
             self._resize(rows)
         for name, buffer in self._input_buffers:
@@ -97,24 +101,25 @@ class Executable(ABC):
 
     @abstractmethod
     def run_kernel(self, kernel: Kernel, params: RuntimeParams) -> None:
-        """Runs one kernel alone, on what is in memory after `load`."""
+        """Runs one kernel alone, on what is in memory after `load`. Its loop's index is 0."""
 
     def runner(self, kernel: Kernel | None, params: RuntimeParams) -> Callable[[], object]:
-        """A function that runs one kernel, or none, with as little else as can be."""
-        return partial(self.run_kernel, kernel, params) if kernel else lambda: None
+        """A function that runs one kernel, in each turn of its loop, and does little else."""
+        return partial(interpret_all, [kernel] if kernel else [], self.memory, params)
 
     @abstractmethod
     def _run(self, params: RuntimeParams) -> bool: ...
 
     def _run_prepare_phase(self) -> None:
-        for kernel in self.schedule.prepare:
-            interpret(kernel, self.memory, NO_ROWS)
+        interpret_all(self.schedule.prepare, self.memory, NO_ROWS)
 
     def _pack_weights(self, version: int) -> None:  # noqa: B027  Only the CPU's kernels do.
         """Follows the prepare phase."""
 
-    def _follow_arrays(self) -> None:
+    def _keep_prepared(self) -> None:
         """The first executable to see new arrays prepares for all, and the others wait for it."""
+        if self._prepared is None or self._prepared.version == self._version:
+            return
         memory = self.memory
         with memory.prepared.lock:
             version = memory.prepared.version
@@ -142,11 +147,14 @@ class Executable(ABC):
 class GeneratedExecutable(Executable):
     """Runs a Plan. Its steps gather their own batches, so that Python need not come between."""
 
+    def stage(self, data: Inputs) -> Inputs:
+        """Rows of different lengths are gathered on the host, where their counts are needed."""
+        return data if self.schedule.binding.capacities else self._staged(data)
+
     def run_batches(self, data: Inputs, order: Order, params: Records) -> NDArray[np.float64]:
-        if len(params) == 0 or self.schedule.binding.capacities or not self._can_gather():
+        if len(params) == 0 or not self._can_gather():
             return super().run_batches(data, order, params)
-        if self._prepared and self._prepared.version != self._version:
-            self._follow_arrays()
+        self._keep_prepared()
         rows = params["rows"]
         ends = np.cumsum(rows)
         if rows.min() < 0 or rows.max() > self.capacity or ends[-1] > len(order):
@@ -158,6 +166,9 @@ class GeneratedExecutable(Executable):
             steps[name] = params[name]
         steps["start"] = ends - rows
         return self._run_steps(data, order, steps)
+
+    @abstractmethod
+    def _staged(self, data: Inputs) -> Inputs: ...
 
     @abstractmethod
     def _can_gather(self) -> bool: ...
@@ -181,13 +192,8 @@ class Interpreter(Executable):
         interpret(kernel, self.memory, params)
 
     def _run(self, params: RuntimeParams) -> bool:
-        for loop, group in groupby(
-            self.schedule.forward + self.schedule.reverse, attrgetter("loop")
-        ):
-            for turn, kernel in product(self.memory.turns(loop), list(group)):
-                interpret(kernel, self.memory, params, turn)
+        interpret_all(self.schedule.forward + self.schedule.reverse, self.memory, params)
         if self.schedule.guard is not None and self.memory.buffer(self.schedule.guard)[0] != 0:
             return False
-        for kernel in self.schedule.update:
-            self.run_kernel(kernel, params)
+        interpret_all(self.schedule.update, self.memory, params)
         return True

@@ -1,5 +1,8 @@
 """Runs a kernel one array call at a time. It is the reference for generated code."""
 
+from collections.abc import Iterable, Iterator
+from itertools import groupby, product
+
 import numpy as np
 
 from graphnet.ir import Array, Kind, Tensor
@@ -28,6 +31,17 @@ def interpret(
     for name, tensor in kernel.writes.items():
         memory.arrays[name][...] = evaluation.as_stored(tensor)[0]
     return evaluation.values
+
+
+def in_turn(kernels: Iterable[Kernel], memory: Memory) -> Iterator[tuple[int, Kernel]]:
+    """Each kernel with its loop's index, as often as it runs."""
+    for loop, group in groupby(kernels, lambda kernel: kernel.loop):
+        yield from product(memory.turns(loop), list(group))
+
+
+def interpret_all(kernels: Iterable[Kernel], memory: Memory, params: RuntimeParams) -> None:
+    for turn, kernel in in_turn(kernels, memory):
+        interpret(kernel, memory, params, turn)
 
 
 class _Evaluation:

@@ -51,9 +51,7 @@ class Memory:
         self.ranks = ALONE  # with whom its all-reduces are made
         self.dtype = schedule.dtype
         self.capacity = capacity
-        self.counts: dict[
-            str, int
-        ] = {}  # of the present batch: each lead's but the rows', each loop's
+        self.counts: dict[str, int] = {}  # the present batch's tokens and iterations
         self._schedule = schedule
         self.arrays = dict(arrays)
         self.prepared = prepared or Prepared()
@@ -84,9 +82,8 @@ class Memory:
         """A loop's indices for the present batch, in the order in which they are visited."""
         if loop is None:
             return range(1)
-        return range(self.counts[loop.count] if loop.count else loop.length)[
-            :: -1 if loop.reverse else 1
-        ]
+        indices = range(self.counts[loop.count] if loop.count else loop.length)
+        return indices[::-1] if loop.reverse else indices
 
     def elements(self, buffer: Buffer) -> Array:
         block, start, size, dtype = buffer

@@ -11,7 +11,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from graphnet.ir import Tensor
+from graphnet.ir import Loop, Tensor
 from graphnet.ir.runtime_params import RUNTIME_PARAMS
 from graphnet.schedule.kernel import Kernel
 from graphnet.schedule.memory import Block, Buffer, MemoryPlan, Space
@@ -19,7 +19,8 @@ from graphnet.schedule.nesting import Pointer
 from graphnet.schedule.schedule import Schedule
 
 # One step as generated code reads it. Its batch is the rows that ORDER names from `start` on,
-# and the guard records its `loss`. Every field takes eight bytes.
+# and the guard records its `loss`. Every field takes eight bytes. If a program has counts other
+# than its rows, a run is one step, and they follow its record in the order of `count_names`.
 STEP_RECORD = np.dtype([*RUNTIME_PARAMS.descr, ("start", np.int64), ("loss", np.float64)])
 ORDER = Block(Space.DATA, None)
 
@@ -32,6 +33,19 @@ class Address(NamedTuple):
 
     block: Block
     offset: int = 0
+    stride: int = 0  # In a loop, it moves this much further for each iteration's index.
+
+    @classmethod
+    def of(cls, buffer: Buffer, offset: int = 0, stride: int = 0) -> "Address":
+        """`offset` and `stride` count the buffer's elements."""
+        itemsize = buffer.dtype.itemsize
+        return cls(buffer.block, buffer.start + offset * itemsize, stride * itemsize)
+
+
+class Interpreted(NamedTuple):
+    """Kernels that call Python, for an ArrayOp or an all-reduce. None of them is in a loop."""
+
+    kernels: list[Kernel]
 
 
 class PerThread(NamedTuple):
@@ -43,7 +57,7 @@ class PerThread(NamedTuple):
 class Plan(ABC, Generic[Call, Segment]):
     """`prepare` runs when fixed arrays have changed, and `segments` at every run.
 
-    Both hold segments of generated code, and between those the kernels that call Python.
+    Both hold segments of generated code, and between those the kernels that need Python.
     """
 
     def __init__(self, schedule: Schedule, memory: MemoryPlan):
@@ -60,7 +74,10 @@ class Plan(ABC, Generic[Call, Segment]):
     def can_gather(self) -> bool:
         """Whether a step can fetch its own batch and record its loss, with no help from Python."""
         schedule = self.schedule
-        return schedule.guard is not None and "loss" in schedule.results and not schedule.calls_host
+        if schedule.calls_host or schedule.binding.capacities:
+            return False
+        is_plain = all(tensor.dtype != "bfloat16" for tensor in schedule.inputs.values())
+        return is_plain and schedule.guard is not None and "loss" in schedule.results
 
     def gathering(self, dtypes: Mapping[str, np.dtype[Any]]) -> Segment:
         """A whole step that begins by gathering each input from data of the given type."""
@@ -71,19 +88,27 @@ class Plan(ABC, Generic[Call, Segment]):
         calls = [call for call in self._each_run if not isinstance(call, Kernel)]
         return self._arrange(calls, gathers)
 
-    def alone(self, kernel: Kernel | None) -> Segment:
-        """One kernel's calls, or none, for profiles and comparisons."""
-        return self._arrange(self.calls[kernel] if kernel else [])
+    def alone(self, kernel: Kernel | None, all_turns: bool = False) -> Segment:
+        """One kernel's calls, or none, for profiles and comparisons.
+
+        A kernel in a loop runs for each of its iterations, or else only for the index 0.
+        """
+        calls = self.calls[kernel] if kernel else []
+        loop = kernel.loop if kernel and all_turns else None
+        return self._arrange(self._loop(loop, calls) if loop else calls)
 
     def buffer(self, pointer: Pointer) -> Buffer:
         return self.memory.buffers[pointer.buffer]
 
     def address(self, pointer: Pointer) -> Address:
-        block, start, _, dtype = self.buffer(pointer)
-        return Address(block, start + pointer.offset * dtype.itemsize)
+        return Address.of(self.buffer(pointer), pointer.offset, pointer.stride)
 
     @abstractmethod
     def _lower(self, kernel: Kernel) -> list[Call]: ...
+
+    @abstractmethod
+    def _loop(self, loop: Loop, body: list[Call]) -> list[Call]:
+        """Makes the body's calls once for each iteration."""
 
     @abstractmethod
     def _guard(self, guard: Tensor, loss: Tensor | None) -> Call:
@@ -99,15 +124,23 @@ class Plan(ABC, Generic[Call, Segment]):
 
     def _calls_of(self, kernels: Iterable[Kernel]) -> list[Call | Kernel]:
         found: list[Call | Kernel] = []
-        for kernel in kernels:
-            found += self.calls.get(kernel, [kernel])
+        for loop, group in groupby(kernels, lambda kernel: kernel.loop):
+            if loop is not None:
+                found += self._loop(loop, [call for x in group for call in self.calls[x]])
+            else:
+                found += (item for x in group for item in self.calls.get(x, [x]))
         return found
 
-    def _segments(self, work: Iterable[Call | Kernel]) -> list[Segment | Kernel]:
-        segments: list[Segment | Kernel] = []
+    def _segments(self, work: Iterable[Call | Kernel]) -> list[Segment | Interpreted]:
+        segments: list[Segment | Interpreted] = []
         for _, group in groupby(work, lambda item: isinstance(item, Kernel)):
             items = list(group)
             calls = [item for item in items if not isinstance(item, Kernel)]
             on_host = [item for item in items if isinstance(item, Kernel)]
-            segments += on_host or [self._arrange(calls)]
+            segments.append(Interpreted(on_host) if on_host else self._arrange(calls))
         return segments
+
+
+def count_names(schedule: Schedule) -> list[str]:
+    """The counts that come with each batch, besides its rows: of tokens, and of iterations."""
+    return [*dict(schedule.binding.capacities), *schedule.counts]

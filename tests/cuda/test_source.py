@@ -64,7 +64,9 @@ def test_every_primitive_compiles_in_its_own_precision(dtype):
 
 def test_gathers_compile_for_every_type():
     source = Source(np.dtype("float32"))
-    gathers = [gather_task(batch(3), ORDER, np.dtype(code), 8) for code in "?bhiqBHIfd"]
+    gathers = [
+        gather_task(batch(3), np.dtype("f"), ORDER, np.dtype(code), 8) for code in "?bhiqBHIfd"
+    ]
     source.add([[task] for task in (params_task(), *gathers)])
     compiled(source.text(), QUICKLY)
 

@@ -11,9 +11,16 @@ from numpy.testing import assert_allclose
 
 import graphnet as gn
 from graphnet.codegen.llvm import plan
+from graphnet.ir.ragged import LENGTHS, Ragged
+from graphnet.ir.runtime_params import RuntimeParams
+from graphnet.runtime import Backend
 from graphnet.runtime.mpi import shares
+from graphnet.schedule import build_schedule
 from graphnet.system import usable_cores
+from graphnet.transforms.binding import Binding
 from tests.schedule.random_graphs import random_data, random_spec
+from tests.transforms import test_named_sizes as named
+from tests.transforms.support import random_arrays, run
 
 SPEC = {
     "inputs": {"x": {"shape": [5]}},
@@ -270,6 +277,24 @@ def each_rank_takes_a_gpu_and_reduces_through_nccl(comm):
         assert gpu.counts["all-reduces"] == 4
         shared, alone = pair(comm, backend="cupy")
         assert_trains_alike(comm, shared, alone, X, Y, validation=0.2)
+
+
+@scenario(2, 3)
+def loops_over_rows_of_different_lengths(comm):
+    """With three ranks, one of them has no rows."""
+    program = named.program_of(named.CASES["recurrence"])
+    arrays, binding = random_arrays(program), Binding(capacities=(("time", 8),), packs=True)
+    rows = Ragged.of([X[:7, :4], X[7:9, :4]])
+    inputs = {"x": rows, LENGTHS + "time": rows.lengths}
+    expected = run(program, inputs, arrays, Backend(jit=False, dtype="float64"), binding)
+
+    backend = Backend(dtype="float64", comm=comm)
+    schedule = build_schedule(program, "float64", shares_rows=True, binding=binding)
+    shared = backend.build(schedule, {k: backend.allocate(x) for k, x in arrays.items()}, 2)
+    assert shared.run(inputs, RuntimeParams(2, 2))
+    for name, values in expected.items():
+        for found, wanted in zip(shared.result(name), values, strict=True):
+            assert_allclose(found, wanted, atol=1e-12)
 
 
 def main(names):

@@ -34,7 +34,7 @@ def accumulating(x=X):
     return Program({"loss": loss}, guard=loss * 0, updates={"a": A + LR * x.sum(0)})
 
 
-def frames_of(*rows):
+def steps_of(*rows):
     return np.array([RuntimeParams(n, n, lr=1.0) for n in rows], RUNTIME_PARAMS)
 
 
@@ -52,17 +52,54 @@ def test_the_guard_leaves_every_array_as_it_was(build):
 def test_batches_are_gathered_from_any_type(build, dtype):
     executable, arrays = build(accumulating())
     data = np.asfortranarray(np.arange(-2, 13).reshape(5, 3) % 200).astype(dtype)
-    losses = executable.run_batches({"x": data}, np.array([4, 0, 0, 2]), frames_of(3, 1))
+    losses = executable.run_batches({"x": data}, np.array([4, 0, 0, 2]), steps_of(3, 1))
     exact = data.astype(np.float64)
     assert losses.tolist() == [exact[[4, 0, 0]].sum(), exact[2].sum()]
     assert arrays["a"].tolist() == (exact[[4, 0, 0, 2]].sum(0) + np.array([1, 2, 3])).tolist()
 
 
 @everywhere
+@pytest.mark.parametrize(
+    ("given", "dtype"),
+    [("i8", "int32"), ("i8", "int64"), ("f8", "int32"), ("i2", "bool"), ("f8", "float64")],
+)
+def test_an_input_keeps_its_own_type(build, given, dtype):
+    """A float32 would round the first value, and a byte would lose the second."""
+    x = apply("input", name="x", dims=(3,), batched=True, dtype=dtype)
+    odd = x if dtype == "bool" else x - 2**24
+    executable, _ = build(accumulating(odd.astype("float")))
+    data = np.array([[2**24 + 1, 256, 0]]).astype(given)
+    expected = 2 if dtype == "bool" else 1 + 256 - 2**25
+    [loss] = executable.run_batches(executable.stage({"x": data}), np.array([0]), steps_of(1))
+    assert executable.run({"x": data}, RuntimeParams(1, 1))
+    assert loss == float(executable.result("loss")) == np.float32(expected)
+    assert executable.memory.value(executable.schedule.inputs["x"], 1).tolist()[0][0] % 2 == 1
+
+
+@everywhere
+def test_inputs_and_arrays_may_be_bfloat16_and_int8(machine):
+    x = apply("input", name="x", dims=(3,), batched=True, dtype="bfloat16")
+    y = x.astype("float") * apply("array", name="q", dims=(3,), dtype="int8").astype("float")
+    backend = Backend(machine.backend, machine.jit)
+    arrays = {"q": backend.allocate([-128, 2, 127], np.int8)}
+    executable = backend.build(build_schedule(Program({"y": y}), "float32"), arrays, 1)
+    executable.run({"x": np.array([[0.5, 1.001, -3]])}, RuntimeParams(1, 1))
+    assert executable.result("y").tolist() == [[-64, 2, -381]]
+
+
+@everywhere
+def test_a_guard_needs_no_loss(build):
+    executable, _ = build(Program({"y": X * 2}, guard=X.sum() * 0))
+    assert not executable.run({"x": np.array([[1, np.inf, 1]])}, RuntimeParams(1, 1))
+    assert executable.run({"x": np.ones((1, 3))}, RuntimeParams(1, 1))
+    assert executable.result("y").tolist() == [[2, 2, 2]]
+
+
+@everywhere
 def test_batches_stop_at_the_first_that_diverges(build):
     executable, arrays = build(accumulating())
     data = np.array([[1, 1, 1], [np.nan, 0, 0], [5, 5, 5]])
-    assert executable.run_batches({"x": data}, np.arange(3), frames_of(1, 1, 1)).tolist() == [3]
+    assert executable.run_batches({"x": data}, np.arange(3), steps_of(1, 1, 1)).tolist() == [3]
     assert arrays["a"].tolist() == [2, 3, 4]
 
 
@@ -73,14 +110,14 @@ def test_batches_stop_at_the_first_that_diverges(build):
 def test_batches_never_reach_outside_their_buffers(build, shape, order, rows):
     executable, _ = build(accumulating())
     with pytest.raises((ValueError, IndexError)):
-        executable.run_batches({"x": np.ones(shape)}, np.array(order), frames_of(rows))
+        executable.run_batches({"x": np.ones(shape)}, np.array(order), steps_of(rows))
 
 
 @everywhere
 def test_a_call_to_python_stands_between_native_segments(build):
     ordered = apply("host_call", -X, function=lambda xp, x: xp.sort(x), name="sort", dims=(3,))
     executable, arrays = build(accumulating(ordered * 2))
-    losses = executable.run_batches({"x": np.array([[1, 3, 2]])}, np.array([0, 0]), frames_of(1, 1))
+    losses = executable.run_batches({"x": np.array([[1, 3, 2]])}, np.array([0, 0]), steps_of(1, 1))
     assert losses.tolist() == [-12, -12]
     assert arrays["a"].tolist() == [-11, -6, -1]
 

@@ -56,7 +56,7 @@ def test_every_executable_follows_one_expiry(machine):
 @on(HOST, *GPUS)
 def test_the_prepare_phase_is_generated_code(machine, monkeypatch):
     for module in (executable, native):
-        monkeypatch.setattr(module, "interpret", lambda *_: pytest.fail("interpreted"))
+        monkeypatch.setattr(module, "interpret_all", lambda *_: pytest.fail("interpreted"))
     layer = Layer(Backend(machine.backend))
     assert layer.schedule.prepare
     layer.check(layer.build(4))

@@ -5,9 +5,11 @@ share a kernel only in one chain of one block, whose threads can wait for each o
 """
 
 from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 from graphnet.codegen.cuda.products import Gemm
-from graphnet.codegen.cuda.task import Task
+from graphnet.codegen.cuda.task import Argument, Task
+from graphnet.ir import Loop
 from graphnet.schedule.hazards import Hazards, Touch
 
 _LOOK_BACK = 16  # launches that a task may overtake
@@ -17,11 +19,24 @@ _MOST_DELAY = 2  # tasks that one may wait for needlessly in a chain: about the 
 Chains = list[list[Task]]
 
 
+class Repeat(NamedTuple):
+    """A loop: its launches are made again for each iteration, with their arguments moved on."""
+
+    loop: Loop
+    launches: "list[Chains | Gemm | Repeat]"
+    reads: list[Argument]
+    writes: list[Argument]
+
+
+Work = Task | Gemm | Repeat
+Launch = Chains | Gemm | Repeat
+
+
 class _Launch:
-    """A kernel, or else one call to cuBLAS. Its work is numbered in the order of arrival."""
+    """A kernel, a call to cuBLAS or a loop. Its work is numbered in the order of arrival."""
 
     def __init__(self) -> None:
-        self._work: list[Task | Gemm] = []
+        self._work: list[Work] = []
         self._chains: list[list[int]] = []
         self.hazards = Hazards()
 
@@ -37,15 +52,15 @@ class _Launch:
         needed = max(at + 1 for chain in chains for at, x in enumerate(chain) if x in awaited)
         return self.has_room and sum(map(len, chains)) - needed <= _MOST_DELAY
 
-    def add(self, item: Task | Gemm, touches: list[Touch], awaited: set[int]) -> None:
+    def add(self, item: Work, touches: list[Touch], awaited: set[int]) -> None:
         joined, number = self._chains_of(awaited), len(self._work)
         self._chains = [chain for chain in self._chains if chain not in joined]
         self._chains.append([*(earlier for chain in joined for earlier in chain), number])
         self._work.append(item)
         self.hazards.add(touches, number)
 
-    def result(self) -> Chains | Gemm:
-        if isinstance(self._work[0], Gemm):
+    def result(self) -> Launch:
+        if not isinstance(self._work[0], Task):
             return self._work[0]
         tasks = [item for item in self._work if isinstance(item, Task)]
         return [[tasks[number] for number in chain] for chain in self._chains]
@@ -54,9 +69,7 @@ class _Launch:
         return [chain for chain in self._chains if not numbers.isdisjoint(chain)]
 
 
-def pack(
-    work: Iterable[Task | Gemm], touches_of: Callable[[Task | Gemm], list[Touch]]
-) -> list[Chains | Gemm]:
+def pack(work: Iterable[Work], touches_of: Callable[[Work], list[Touch]]) -> list[Launch]:
     launches: list[_Launch] = []
     for item in work:
         touches = touches_of(item)
@@ -68,7 +81,7 @@ def pack(
 
 
 def _earliest(
-    item: Task | Gemm, touches: list[Touch], launches: list[_Launch]
+    item: Work, touches: list[Touch], launches: list[_Launch]
 ) -> tuple[_Launch | None, set[int]]:
     """The first kernel that can take the item, if any can, and what it must wait for in there."""
     chosen = None

@@ -7,24 +7,23 @@ from typing import Any
 import numpy as np
 
 from graphnet.codegen.cuda.outputs import nest_tasks
-from graphnet.codegen.cuda.packing import Chains, pack
+from graphnet.codegen.cuda.packing import Launch, Repeat, Work, pack
 from graphnet.codegen.cuda.products import Gemm, divide, suits_cublas
 from graphnet.codegen.cuda.service import gather_task, guard_task, params_task
 from graphnet.codegen.cuda.source import Source
 from graphnet.codegen.cuda.task import Argument, Scratch, Task
-from graphnet.ir import Tensor
+from graphnet.ir import Loop, Tensor
 from graphnet.schedule import Kernel, Schedule
 from graphnet.schedule.hazards import Touch
 from graphnet.schedule.memory import Block, Buffer, MemoryPlan, Space, plan_memory
 from graphnet.schedule.nest import Nest
 from graphnet.schedule.nesting import Pointer, nest_of
-from graphnet.schedule.plan import Address, Plan
+from graphnet.schedule.plan import Address, Interpreted, Plan
 
-Launches = list[Chains | Gemm]
-_Call = Task | Gemm
+Launches = list[Launch]
 
 
-class CudaPlan(Plan[_Call, Launches]):
+class CudaPlan(Plan[Work, Launches]):
     def __init__(self, schedule: Schedule, memory: MemoryPlan):
         self._capacity = memory.capacity
         self._scratch_names = count()
@@ -48,9 +47,9 @@ class CudaPlan(Plan[_Call, Launches]):
             return Address(self.buffer_of(argument).block)
         return self.address(argument) if isinstance(argument, Pointer) else argument
 
-    def _lower(self, kernel: Kernel) -> list[_Call]:
+    def _lower(self, kernel: Kernel) -> list[Work]:
         nest, given = nest_of(kernel)
-        calls: list[_Call]
+        calls: list[Work]
         if suits_cublas(nest, self._capacity):
             copies, gemm, rest, arguments = divide(nest, given, self._capacity)
             before = [task for copy in copies for task in self._tasks(copy, arguments)]
@@ -62,13 +61,18 @@ class CudaPlan(Plan[_Call, Launches]):
             self._scratch_sizes[written.name] = max(written.size, largest)
         return calls
 
-    def _guard(self, guard: Tensor, loss: Tensor | None) -> _Call:
+    def _loop(self, loop: Loop, body: list[Work]) -> list[Work]:
+        reads = [argument for call in body for argument in call.reads]
+        writes = [argument for call in body for argument in call.writes]
+        return [Repeat(loop, pack(body, self._touches), reads, writes)]
+
+    def _guard(self, guard: Tensor, loss: Tensor | None) -> Work:
         return guard_task(guard, loss)
 
-    def _gather(self, tensor: Tensor, data: Block, dtype: np.dtype[Any]) -> _Call:
-        return gather_task(tensor, data, dtype, self._capacity)
+    def _gather(self, tensor: Tensor, data: Block, dtype: np.dtype[Any]) -> Work:
+        return gather_task(tensor, self.memory.buffers[tensor].dtype, data, dtype, self._capacity)
 
-    def _arrange(self, calls: Sequence[_Call], gathers: Sequence[_Call] | None = None) -> Launches:
+    def _arrange(self, calls: Sequence[Work], gathers: Sequence[Work] | None = None) -> Launches:
         launches = pack(calls, self._touches)
         if gathers is None:
             return launches
@@ -81,7 +85,7 @@ class CudaPlan(Plan[_Call, Launches]):
     def _new_scratch(self, size: int) -> Scratch:
         return Scratch(next(self._scratch_names), size)
 
-    def _touches(self, call: _Call) -> list[Touch]:
+    def _touches(self, call: Work) -> list[Touch]:
         reads = [Touch(self.buffer_of(x), writes=False) for x in call.reads]
         return reads + [Touch(self.buffer_of(x), writes=True) for x in call.writes]
 
@@ -90,8 +94,8 @@ def emit_cuda(schedule: Schedule, capacity: int) -> str:
     """The kernels of a schedule as CUDA C, after the order in which they are launched."""
     plan, source = CudaPlan(schedule, plan_memory(schedule, capacity)), Source(schedule.dtype)
 
-    def listed(segment: Launches | Kernel) -> str:
-        if isinstance(segment, Kernel):
+    def listed(segment: Launches | Interpreted) -> str:
+        if isinstance(segment, Interpreted):
             return "// a call to Python\n"
         return "".join(f"// {_describe(launch, source)}\n" for launch in segment)
 
@@ -101,7 +105,10 @@ def emit_cuda(schedule: Schedule, capacity: int) -> str:
     return f"{order}\n{source.text()}"
 
 
-def _describe(launch: Chains | Gemm, source: Source) -> str:
+def _describe(launch: Launch, source: Source) -> str:
+    if isinstance(launch, Repeat):
+        body = "".join(f"\n//   {_describe(each, source)}" for each in launch.launches)
+        return f"{'up to ' * bool(launch.loop.count)}{launch.loop.length} times:{body}"
     if not isinstance(launch, Gemm):
         function = source.add(launch)
         return f"{function.name}, blocks: {function.blocks}"

@@ -125,6 +125,8 @@ class _Divider:
             is_product = (
                 output.combine == "store" and nest.instructions[output.value].op == "product"
             )
+            # With no rows a sum over them clears its whole buffer, of which this may be a part.
+            is_product &= not self._product.over_rows or output.row_size == prod(nest.extents)
             if is_product and (matrices := self._matrices(output.access, batch, m, n)):
                 others = tuple(other for other in nest.outputs if other != output)
                 return matrices, nest.loading_product(output.access)._replace(outputs=others)

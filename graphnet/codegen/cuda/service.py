@@ -20,14 +20,16 @@ def params_task() -> Task:
     return Task(code, 1, [], [], [])
 
 
-def gather_task(tensor: Tensor, data: Block, dtype: np.dtype[Any], capacity: int) -> Task:
-    size, source = tensor.row_size, c_type(dtype)
+def gather_task(
+    tensor: Tensor, dtype: np.dtype[Any], data: Block, data_type: np.dtype[Any], capacity: int
+) -> Task:
+    size, target, source = tensor.row_size, c_type(dtype), c_type(data_type)
     blocks = blocks_for(size * capacity)
     code = f"""\
   const Step* step = at<Step>(state->steps) + state->made;
   const long long* order = at<long long>(arguments[2]) + step->start;
   const long long count = step->params.rows * {size};
-  real* target = at<real>(arguments[0]);
+  {target}* target = at<{target}>(arguments[0]);
   const {source}* source = at<{source}>(arguments[1]);
   for (long long k = block * {THREADS} + threadIdx.x; k < count; k += {blocks * THREADS})
     target[k] = source[order[k / {size}] * {size} + k % {size}];

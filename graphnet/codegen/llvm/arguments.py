@@ -11,7 +11,7 @@ from graphnet.codegen.llvm.calls import Call
 from graphnet.codegen.llvm.kernel import CACHE_LINE
 from graphnet.ir import Tensor
 from graphnet.schedule.hazards import Touch
-from graphnet.schedule.memory import Buffer, MemoryPlan, Space
+from graphnet.schedule.memory import Block, Buffer, MemoryPlan, Space
 from graphnet.schedule.nesting import Pointer
 from graphnet.schedule.plan import Address, PerThread
 
@@ -41,7 +41,7 @@ class Arguments:
         owner: Hashable = Partition.FIRST if partition is Partition.FIRST else None
         if isinstance(operand, Buffer):
             call.touches.append(Touch(operand, writes, owner))
-            call.arguments.append(Address(operand.block, operand.start))
+            call.arguments.append(Address.of(operand))
             return
         tensor, buffer = operand.buffer, self._memory.buffers[operand.buffer]
         copies = [buffer]
@@ -50,25 +50,28 @@ class Arguments:
                 self.replicas[tensor] = self._reserve(self._threads - 1, buffer.size, buffer.dtype)
             if tensor in self.replicas:
                 copies, owner = [buffer, *self.replicas[tensor]], Partition.FIRST
-            elif partition is Partition.BY_ROWS and tensor.batched:
-                owner = buffer.start, buffer.size
+            elif partition is Partition.BY_ROWS and tensor.batched and not operand.across_rows:
+                owner = buffer.start, buffer.size, tensor.lead
         call.touches.append(Touch(buffer, writes, owner))
-        call.arguments.append(_addresses(copies, operand.offset * buffer.dtype.itemsize))
+        call.arguments.append(_addresses(copies, operand.offset, operand.stride))
 
     def give_partials(self, call: Call, size: int, dtype: np.dtype[Any]) -> list[Buffer]:
         """Makes a new buffer of `size` elements for each thread the call's next argument."""
         partials = self._reserve(self._threads, size * dtype.itemsize, dtype)
         call.touches.append(Touch(Buffer.whole(*partials[0].block, dtype), writes=True))
-        call.arguments.append(_addresses(partials, 0))
+        call.arguments.append(_addresses(partials))
         return partials
+
+    def new_block(self, size: int) -> Block:
+        return Block(Space.WORK, next(self._names), size)
 
     def _reserve(self, copies: int, size: int, dtype: np.dtype[Any]) -> list[Buffer]:
         """Buffers in a new block, no two of which share a cache line."""
         pitch = size + -size % CACHE_LINE
-        block = Buffer.whole(Space.WORK, next(self._names), copies * pitch, dtype).block
+        block = self.new_block(copies * pitch)
         return [Buffer(block, number * pitch, size, dtype) for number in range(copies)]
 
 
-def _addresses(copies: list[Buffer], offset: int) -> Address | PerThread:
-    addresses = tuple(Address(copy.block, copy.start + offset) for copy in copies)
+def _addresses(copies: list[Buffer], offset: int = 0, stride: int = 0) -> Address | PerThread:
+    addresses = tuple(Address.of(copy, offset, stride) for copy in copies)
     return PerThread(addresses) if len(addresses) > 1 else addresses[0]

@@ -4,13 +4,14 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from graphnet.codegen.llvm.library import Recipe
+from graphnet.codegen.llvm.service import Repeat
 from graphnet.schedule.hazards import Hazards, Touch
 from graphnet.schedule.plan import Address, PerThread
 
 _REMEMBERED = 64  # touches since the last barrier; past that, one more barrier is cheap
 
 
-Argument = int | Address | PerThread
+Argument = int | Address | PerThread | Recipe  # A recipe stands for the address of its code.
 
 
 @dataclass(eq=False)
@@ -20,10 +21,33 @@ class Call:
     arguments: list[Argument] = field(default_factory=list)
     touches: list[Touch] = field(default_factory=list)
     followers: list["Call"] = field(default_factory=list)  # finish the threads' partial sums
+    is_invariant: bool = False  # whether it runs once, before the loop that its kernel is in
+
+    @property
+    def recipes(self) -> list[Recipe]:
+        return [self.recipe, *(x for x in self.arguments if isinstance(x, Recipe))]
 
     @property
     def with_followers(self) -> list["Call"]:
         return [self, *(each for call in self.followers for each in call.with_followers)]
+
+
+def repeated(body: list[Call], length: int, count: str | None, reverse: bool) -> Call:
+    """One call for a whole loop. No call of the body may have followers, or need a barrier."""
+    arguments = [argument for call in body for argument in call.arguments]
+    strides = {at: stride for at, x in enumerate(arguments) if (stride := _stride_of(x))}
+    repeat = Repeat(tuple(len(call.arguments) for call in body), tuple(strides), count, reverse)
+    return Call(
+        Recipe(repeat, body[0].recipe.setting),
+        body[0].team,
+        [length, *(call.recipe for call in body), *arguments, *strides.values()],
+        list(dict.fromkeys(touch for call in body for touch in call.touches)),
+    )
+
+
+def _stride_of(argument: Argument) -> int:
+    address = argument.addresses[0] if isinstance(argument, PerThread) else argument
+    return address.stride if isinstance(address, Address) else 0
 
 
 # The calls between two barriers make a round.

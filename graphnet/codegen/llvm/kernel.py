@@ -92,8 +92,14 @@ class KernelBuilder(Function):
         return (start, stop) if unit == 1 else (self.least(start, total), self.least(stop, total))
 
     def rows(self, lead: str = "rows") -> Value:
-        """The run-time count of rows that a nest names as its `lead`."""
-        return self.runtime(lead)
+        """A run-time count: "rows", or the number of one of those after the step's record."""
+        if lead == "rows":
+            return self.runtime(lead)
+        return self._frame.at(I64, len(STEP_RECORD) + int(lead)).load(I64)
+
+    def call_kernel(self, kernel: Value, arguments: Value) -> None:
+        """Runs another kernel on this thread, in the same step."""
+        self.call(BOOL, kernel, arguments, *self.parameters[1:])
 
     def own_rows(self, lead: str = "rows") -> tuple[Integer, Integer]:
         """The same in every kernel, so that rows stay in one core's cache and need no barrier."""

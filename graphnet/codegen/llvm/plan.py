@@ -5,13 +5,14 @@ which costs less than a barrier and a trip to another core's cache.
 """
 
 from collections.abc import Mapping, Sequence
-from math import prod
+from dataclasses import replace
+from math import ceil, prod
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from graphnet.codegen.llvm.arguments import Arguments, Operand, Partition
-from graphnet.codegen.llvm.calls import Call, Rounds, in_rounds
+from graphnet.codegen.llvm.calls import Call, Rounds, in_rounds, repeated
 from graphnet.codegen.llvm.gemm import (
     Dense,
     FixedSide,
@@ -29,13 +30,14 @@ from graphnet.codegen.llvm.module import module_text
 from graphnet.codegen.llvm.partials import merging_nest, split_product
 from graphnet.codegen.llvm.service import Gather, Guard
 from graphnet.codegen.llvm.target import Target, host_target
-from graphnet.ir import Tensor
+from graphnet.ir import Loop, Tensor
 from graphnet.ir.collector import collector_paused
 from graphnet.schedule import Kernel, Phase, Schedule
+from graphnet.schedule.hazards import Touch
 from graphnet.schedule.memory import Block, Buffer, MemoryPlan, Space, plan_memory
 from graphnet.schedule.nest import Nest, Output
 from graphnet.schedule.nesting import Pointer, nest_of
-from graphnet.schedule.plan import ORDER, Address, Plan
+from graphnet.schedule.plan import ORDER, Address, Interpreted, Plan, count_names
 
 # Work is counted in scalar instructions; a product's multiply-add costs about half of one.
 WORK_A_THREAD = 300_000  # in a whole program, to pay for waking it and for the barriers
@@ -67,12 +69,23 @@ class CpuPlan(Plan[Call, Rounds]):
         target: Target,
         nonzero: Mapping[Weights, int] | None = None,
     ):
-        self._capacity, self._dtype = memory.capacity, schedule.dtype
-        self._nests = {x: nest_of(x) for x in schedule.kernels if not x.calls_host}
-        each_run = [nest for x, (nest, _) in self._nests.items() if x.phase is not Phase.PREPARE]
+        self._dtype = schedule.dtype
+        # Code knows a count by its number, so that the user's name for it is no part of a kernel.
+        self._counts = {name: str(number) for number, name in enumerate(count_names(schedule))}
+        self._counts["rows"] = "rows"
+        self._capacities = {
+            number: schedule.capacity_of(name, memory.capacity)
+            for name, number in self._counts.items()
+        }
+        self._nests = {x: self._nest_of(x) for x in schedule.kernels if not x.calls_host}
+        self._loop_stores = {(x.loop, y) for x in self._nests if x.loop for y in x.stores}
+        each_run = [kernel for kernel in self._nests if kernel.phase is not Phase.PREPARE]
+        work = sum(
+            self._work(self._nests[x][0]) * (x.loop.length if x.loop else 1) for x in each_run
+        )
         lanes = target.vector_bytes // self._dtype.itemsize
-        work = sum(map(self._work, each_run)) / max(1, len(each_run) * lanes / _KERNEL_LANES)
-        self.threads = max(1, min(threads, int(work) // WORK_A_THREAD))
+        work = int(work / max(1, len(each_run) * lanes / _KERNEL_LANES))
+        self.threads = max(1, min(threads, work // WORK_A_THREAD))
         self._setting = Setting(target, self._dtype.itemsize, self.threads)
         self._arguments = Arguments(memory, self.threads)
         self.replicas = self._arguments.replicas
@@ -82,8 +95,22 @@ class CpuPlan(Plan[Call, Rounds]):
         self.scratch_size = 0  # the bytes that each thread needs
         super().__init__(schedule, memory)
 
+    def _nest_of(self, kernel: Kernel) -> tuple[Nest, Sequence[_Argument]]:
+        nest, arguments = nest_of(kernel)
+        return nest._replace(lead=self._counts[nest.lead]), arguments
+
     def _lower(self, kernel: Kernel) -> list[Call]:
-        return [self._nest_call(*self._nests[kernel], is_prepared=kernel.phase is Phase.PREPARE)]
+        nest, arguments = self._nests[kernel]
+        if kernel.loop and nest.product:
+            return self._looped_product_calls(nest, arguments, kernel.loop)
+        return [self._nest_call(nest, arguments, is_prepared=kernel.phase is Phase.PREPARE)]
+
+    def _loop(self, loop: Loop, body: list[Call]) -> list[Call]:
+        inside = [call for call in body if not call.is_invariant]
+        assert all(call.team == self.threads and not call.followers for call in inside)
+        count = loop.count and self._counts[loop.count]
+        before = [call for call in body if call.is_invariant]
+        return [*before, repeated(inside, loop.length, count, loop.reverse)]
 
     def _guard(self, guard: Tensor, loss: Tensor | None) -> Call:
         call = Call(Recipe(Guard(records_loss=loss is not None), self._setting), self.threads)
@@ -92,7 +119,8 @@ class CpuPlan(Plan[Call, Rounds]):
         return call
 
     def _gather(self, tensor: Tensor, data: Block, dtype: np.dtype[Any]) -> Call:
-        call = Call(Recipe(Gather(dtype, tensor.row_size), self._setting), self.threads)
+        gather = Gather(dtype, self.memory.buffers[tensor].dtype, tensor.row_size)
+        call = Call(Recipe(gather, self._setting), self.threads)
         self._arguments.give(call, Pointer(tensor), Partition.BY_ROWS, writes=True)
         call.arguments += Address(data), Address(ORDER)
         return call
@@ -112,43 +140,66 @@ class CpuPlan(Plan[Call, Rounds]):
             call = self._call(loops, setting, partition, arguments)
             call.arguments += nest.extents if loops.takes_length else ()
             return call
-        if not is_prepared and (weights := self._fixed_weights(nest, arguments)):
-            return self._fixed_product_call(nest, setting, partition, arguments, weights)
-        if partition is Partition.ANY and splits_k(nest, setting, self._capacity):
+        capacity = self._capacities[nest.lead]
+        fixed = None if is_prepared else self._fixed_side(nest, arguments)
+        if partition is Partition.ANY and not fixed and splits_k(nest, setting, capacity):
             return self._split_product_call(nest, arguments)
-        plan = plan_product(nest, setting, self._capacity, None, split_k=False)
-        return self._product_call(plan, setting, partition, arguments)
-
-    def _fixed_product_call(
-        self,
-        nest: Nest,
-        setting: Setting,
-        partition: Partition,
-        arguments: Sequence[_Argument],
-        weights: Weights,
-    ) -> Call:
-        """The weights are packed ahead, once for all the plans that want them in that form."""
-        self.weights.add(weights)
-        fixed = FixedSide(weights.matrix, self.nonzero.get(weights, weights.matrix.size))
-        plan = plan_product(nest, setting, self._capacity, fixed, split_k=False)
+        plan = plan_product(nest, setting, capacity, fixed, split_k=False)
         call = self._product_call(plan, setting, partition, arguments)
-        if isinstance(plan, Dense | Sparse):
-            packing, source = plan.packing(fixed, setting), self.address(weights.start)
-            *starts, size = packing.bounds(setting)
-            block = Block(Space.PREPARED, (source, packing), size)
-            parts = [Address(block, start) for start in starts]
-            team = self.threads if packing.is_parallel else 1
-            recipe = Recipe(packing, setting._replace(team=team))
-            self.packings[block] = Call(recipe, team, [source, *parts])
-            call.arguments += parts
+        self._pack_ahead(call, plan, fixed, arguments)
         return call
+
+    def _looped_product_calls(
+        self, nest: Nest, arguments: Sequence[_Argument], loop: Loop
+    ) -> list[Call]:
+        """Each thread multiplies its own rows. A B that the loop leaves alone is packed before."""
+        right, fixed = _right_side(nest, arguments), self._fixed_side(nest, arguments)
+        if (
+            right
+            and not fixed
+            and not right.stride
+            and (loop, right.buffer) not in self._loop_stores
+        ):
+            fixed = FixedSide(matrix := Matrix.right_of(nest), matrix.size)
+        own_rows = ceil(self._capacities[nest.lead] / self.threads)
+        plan = plan_product(nest, self._setting._replace(team=1), own_rows, fixed, split_k=False)
+        plan = replace(plan, division=plan.division._replace(by_rows=True))
+        call = self._product_call(plan, self._setting, Partition.BY_ROWS, arguments)
+        return [*self._pack_ahead(call, plan, fixed, arguments), call]
+
+    def _pack_ahead(
+        self, call: Call, plan: ProductPlan, fixed: FixedSide | None, arguments: Sequence[_Argument]
+    ) -> list[Call]:
+        """Gives `call` its packed B. Returns the call that packs it, if that is due at each run.
+
+        Fixed weights are packed once for all the plans that want them in that form.
+        """
+        right = _right_side(plan.nest, arguments)
+        if not (fixed and right and isinstance(plan, Dense | Sparse)):
+            return []
+        packing = plan.packing(fixed, self._setting)
+        *starts, size = packing.bounds(self._setting)
+        team = self.threads if packing.is_parallel else 1
+        packer = Call(Recipe(packing, self._setting._replace(team=team)), team, is_invariant=True)
+        self._arguments.give(packer, right, Partition.ANY, writes=False)
+        if is_fixed := right.buffer in self.schedule.fixed:
+            block = Block(Space.PREPARED, (self.address(right), packing), size)
+            self.packings[block] = packer
+        else:
+            block = self._arguments.new_block(size)
+        for each in (packer, call):
+            each.arguments += (Address(block, start) for start in starts)
+            if not is_fixed:
+                each.touches.append(Touch(Buffer.whole(*block, self._dtype), each is packer))
+        return [] if is_fixed else [packer]
 
     def _split_product_call(self, nest: Nest, arguments: Sequence[_Argument]) -> Call:
         """Each thread sums a part of K, and a follower adds the parts and does the rest."""
         product, rest = split_product(nest, self.threads)
-        plan = plan_product(product, self._setting, self._capacity, None, split_k=True)
+        capacity = self._capacities[nest.lead]
+        plan = plan_product(product, self._setting, capacity, None, split_k=True)
         call = self._product_call(plan, self._setting, Partition.ANY, arguments)
-        size = prod(nest.extents) * (self._capacity if nest.batched else 1)
+        size = prod(nest.extents) * (capacity if nest.batched else 1)
         partials = self._arguments.give_partials(call, size, self._dtype)
         call.followers.append(self._nest_call(rest, [*arguments, *partials]))
         return call
@@ -169,18 +220,19 @@ class CpuPlan(Plan[Call, Rounds]):
         if nest.batched or self._work(nest) >= WORK_TO_SHARE:
             return Partition.ANY
         targets = (arguments[output.access.argument or 0] for output in nest.outputs)
+        # Other kernels write the other parts of an `empty`, so a replica would lack those.
         is_repeatable = all(
             isinstance(x, Pointer) and isinstance(x.buffer, Tensor) and x.buffer.op != "empty"
             for x in targets
         )
         return Partition.REPLICATED if is_repeatable and not nest.product else Partition.FIRST
 
-    def _fixed_weights(self, nest: Nest, arguments: Sequence[_Argument]) -> Weights | None:
-        right = arguments[nest.sides[1].argument or 0]
-        has_outer_loops = len(m_axes(nest)) < len(nest.extents) - 1
-        if isinstance(right, Pointer) and right.buffer in self.schedule.fixed:
-            return None if has_outer_loops else Weights(right, Matrix.right_of(nest))
-        return None
+    def _fixed_side(self, nest: Nest, arguments: Sequence[_Argument]) -> FixedSide | None:
+        right = _right_side(nest, arguments)
+        if right is None or right.stride or right.buffer not in self.schedule.fixed:
+            return None
+        self.weights.add(weights := Weights(right, Matrix.right_of(nest)))
+        return FixedSide(weights.matrix, self.nonzero.get(weights, weights.matrix.size))
 
     def _call(
         self,
@@ -211,13 +263,21 @@ class CpuPlan(Plan[Call, Rounds]):
         call.followers.append(self._nest_call(merge, [result, *partials]))
 
     def _work(self, nest: Nest) -> int:
-        rows = self._capacity if nest.batched else 1
+        capacity = self._capacities[nest.lead]
+        rows = capacity if nest.batched else 1
         work = (len(nest.instructions) + len(nest.outputs)) * prod(nest.extents) * rows
         if nest.product:
             k = prod(depth.extent for depth in nest.product.depths)
-            k *= self._capacity if nest.product.over_rows else 1
+            k *= capacity if nest.product.over_rows else 1
             work += k * (prod(nest.extents) * rows // 2 + nest.extents[-1] * _WEIGHT_FETCH)
         return work
+
+
+def _right_side(nest: Nest, arguments: Sequence[_Argument]) -> Pointer | None:
+    """Where B starts, if the product has only one B."""
+    right = arguments[nest.sides[1].argument or 0]
+    has_outer_loops = len(m_axes(nest)) < len(nest.extents) - 1
+    return right if isinstance(right, Pointer) and not has_outer_loops else None
 
 
 def emit_llvm(schedule: Schedule, capacity: int, threads: int, target: Target | None = None) -> str:
@@ -226,13 +286,19 @@ def emit_llvm(schedule: Schedule, capacity: int, threads: int, target: Target | 
     plan = CpuPlan(schedule, plan_memory(schedule, capacity), threads, target)
     packing = [[list(plan.packings.values())]] if plan.packings else []
     segments = [x for x in (*plan.segments, *plan.prepare, *packing) if isinstance(x, list)]
-    recipes = named(call.recipe for rounds in segments for calls in rounds for call in calls)
+    recipes = named(
+        x for rounds in segments for calls in rounds for call in calls for x in call.recipes
+    )
     names = {recipe: name for name, recipe in recipes.items()}
 
-    def listed(segment: Rounds | Kernel) -> str:
-        if isinstance(segment, Kernel):
+    def line(call: Call) -> str:
+        name, *body = (names[recipe] for recipe in call.recipes)
+        return f"; {name}: {', '.join(body)}\n" if body else f"; {name}\n"
+
+    def listed(segment: Rounds | Interpreted) -> str:
+        if isinstance(segment, Interpreted):
             return "; a call to Python\n"
-        rounds = ("".join(f"; {names[call.recipe]}\n" for call in calls) for calls in segment)
+        rounds = ("".join(map(line, calls)) for calls in segment)
         return "; barrier\n".join(rounds)
 
     order = "".join(map(listed, plan.segments))

@@ -1,6 +1,7 @@
-"""The kernels that are not in the schedule: the batch gather and the guard."""
+"""The kernels that are not in the schedule: the batch gather, the guard and the loop."""
 
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ class Gather:
     """
 
     source: np.dtype[Any]
+    target: np.dtype[Any]
     row_size: int
 
     @staticmethod
@@ -25,22 +27,18 @@ class Gather:
         return dtype.isnative and (dtype.kind in "biu" or dtype in (np.float32, np.float64))
 
     def generate(self, setting: Setting) -> KernelBuilder:
-        code, dtype, size = KernelBuilder(setting), self.source, self.row_size
-        if dtype.kind == "f":
-            stored = F32 if dtype.itemsize == 4 else F64
-            conversion = "fpext" if dtype.itemsize == 4 else "fptrunc"
-        else:
-            stored = Type(f"i{dtype.itemsize * 8}")
-            conversion = "sitofp" if dtype.kind == "i" else "uitofp"
+        code, size = KernelBuilder(setting), self.row_size
+        stored, wanted = _type_of(self.source), _type_of(self.target)
         batch, data, order = (code.argument(number).load(POINTER) for number in range(3))
         order = order.at(I64, code.runtime("start"))
         with code.loop(*code.own_rows()) as row:
             source = data.at(stored, order.at(I64, row.index).load(I64) * size)
-            destination = batch.at(code.real, row.index * size)
+            destination = batch.at(wanted, row.index * size)
 
             def copy(index: Integer, lanes: int) -> None:
                 values = source.at(stored, index).load(stored.wide(lanes))
-                destination.at(code.real, index).store(values.cast(conversion, code.real))
+                values = values.differs(0) if self.target.kind == "b" else values
+                destination.at(wanted, index).store(values.convert(wanted))
 
             for_vectors(code, 0, size, size, copy)
         return code.done()
@@ -60,3 +58,40 @@ class Guard:
                 code.field("loss").store(loss.cast("fpext", F64))
         code.finish(code.argument(0).load(POINTER).load(code.real).equals(0))
         return code
+
+
+@dataclass(frozen=True)
+class Repeat:
+    """Calls a loop's kernels in each iteration. A thread keeps its rows, so it never waits.
+
+    Its arguments are the loop's length, the kernels, their arguments, and the strides of those
+    that move.
+    """
+
+    argument_counts: tuple[int, ...]  # of each kernel
+    moving: tuple[int, ...]  # among the kernels' arguments
+    count: str | None  # the run-time count that takes the place of the length
+    reverse: bool
+
+    def generate(self, setting: Setting) -> KernelBuilder:
+        code = KernelBuilder(setting)
+        *starts, total = accumulate(self.argument_counts, initial=0)
+        given = code.argument(1 + len(starts))
+        table, strides = code.emit(POINTER, f"alloca i64, i64 {total}"), given.at(I64, total)
+        with code.loop(0, total) as each:
+            table.at(I64, each.index).store(given.at(I64, each.index).load(I64))
+        length = code.rows(self.count) if self.count else code.argument(0).load(I64)
+        with code.loop(0, length) as iteration:
+            index = length - 1 - iteration.index if self.reverse else iteration.index
+            for number, at in enumerate(self.moving):
+                moved = strides.at(I64, number).load(I64) * index
+                table.at(I64, at).store(given.at(I64, at).load(I64) + moved)
+            for number, start in enumerate(starts):
+                code.call_kernel(code.argument(1 + number).load(POINTER), table.at(I64, start))
+        return code.done()
+
+
+def _type_of(dtype: np.dtype[Any]) -> Type:
+    if dtype.kind == "f":
+        return F32 if dtype.itemsize == 4 else F64
+    return Type(f"i{dtype.itemsize * 8}", unsigned=dtype.kind != "i")

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from graphnet.codegen.llvm.calls import Rounds
-from graphnet.codegen.llvm.library import compiled
+from graphnet.codegen.llvm.library import Recipe, compiled
 from graphnet.codegen.llvm.step_loop import CALL, JOB
 from graphnet.ir.collector import collector_paused
 from graphnet.runtime.arguments import ArgumentTable
@@ -25,8 +25,12 @@ class Job:
         """`scratch` has a row for each thread."""
         self._scratch, threads = scratch, len(scratch)
         calls = [call for each in rounds for call in each]
-        self._kernels = compiled(call.recipe for call in calls)
-        arguments = [argument for call in calls for argument in call.arguments]
+        self._kernels = compiled(recipe for call in calls for recipe in call.recipes)
+        arguments = [
+            self._kernels[argument].address if isinstance(argument, Recipe) else argument
+            for call in calls
+            for argument in call.arguments
+        ]
         self.arguments = ArgumentTable(arguments, memory.address, threads)
         starts = accumulate((len(call.arguments) for call in calls), initial=0)
         self._calls = np.array(

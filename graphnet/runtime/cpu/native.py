@@ -17,11 +17,11 @@ from graphnet.ir import Array
 from graphnet.ir.runtime_params import RUNTIME_PARAMS, RuntimeParams
 from graphnet.runtime.cpu.job import Job
 from graphnet.runtime.executable import NO_ROWS, GeneratedExecutable, Inputs, Order, Records
-from graphnet.runtime.interpreter import interpret
+from graphnet.runtime.interpreter import interpret, interpret_all
 from graphnet.runtime.memory import SLACK, Memory, aligned_zeros
 from graphnet.schedule import Kernel, Schedule
 from graphnet.schedule.memory import Block, Space
-from graphnet.schedule.plan import ORDER, STEP_RECORD
+from graphnet.schedule.plan import ORDER, STEP_RECORD, Interpreted, count_names
 
 _write_params = struct.Struct(
     "".join(RUNTIME_PARAMS[name].char for name in RuntimeParams._fields)
@@ -39,16 +39,18 @@ class NativeExecutable(GeneratedExecutable):
     ):
         super().__init__(schedule, memory)
         self._threads, self._target = threads, target or host_target()
-        self._step = np.zeros(1, STEP_RECORD)
-        self._step_bytes = self._step.view(np.uint8).data
+        self._count_names = count_names(schedule)
+        words = np.zeros(len(STEP_RECORD) + len(self._count_names), np.int64)
+        self._step = words[: len(STEP_RECORD)].view(STEP_RECORD)
+        self._step_bytes, self._counts = words.view(np.uint8).data, words[len(STEP_RECORD) :]
         blocks = {name: memory.plan.buffers[x].block for name, x in self._inputs.items()}
         self._large_inputs = {
             name: (block, memory.address(block))
             for name, block in blocks.items()
             if block.size >= _WORTH_BORROWING
         }
-        self._preparing: list[Job | Kernel]
-        self._segments: list[Job | Kernel]
+        self._preparing: list[Job | Interpreted]
+        self._segments: list[Job | Interpreted]
         key = "plan", schedule, memory.capacity, threads, self._target
         self._shared_plan = memory.prepared.entry(key, lambda: self._new_plan({}))
         self._bind(self._shared_plan.value)
@@ -56,9 +58,6 @@ class NativeExecutable(GeneratedExecutable):
     def run(self, inputs: Inputs, params: RuntimeParams) -> bool:
         self.load(inputs, params.rows, self._borrows if self._large_inputs else None)
         return self._run(params)
-
-    def stage(self, data: Inputs) -> Inputs:
-        return {name: self._readable(name, data[name]) for name in self._inputs}
 
     def run_kernel(self, kernel: Kernel, params: RuntimeParams) -> None:
         memory = self.memory
@@ -68,35 +67,38 @@ class NativeExecutable(GeneratedExecutable):
         for tensor in kernel.reads:  # The caller may have written to the first thread's replica.
             for replica in self.plan.replicas.get(tensor, ()):
                 memory.elements(replica)[...] = memory.buffer(tensor).reshape(-1)
-        self.runner(kernel, params)()
+        self._run_segments([self._job_alone(self.plan.alone(kernel))], params)
 
     def runner(self, kernel: Kernel | None, params: RuntimeParams) -> Callable[[], object]:
         if kernel and kernel not in self.plan.calls:
             return super().runner(kernel, params)
-        if self._prepared and self._prepared.version != self._version:
-            self._follow_arrays()
-        self._bound_segments()  # It keeps all the kernels loaded, from one runner to the next.
-        _write_params(self._step_bytes, 0, *params)
-        job = self._job(self.plan.alone(kernel))
+        self._keep_prepared()
+        self._run_segments([], params)  # only to set the step's record
+        job = self._job_alone(self.plan.alone(kernel, all_turns=True))
         return lambda: job.run()  # `job.run` alone would not keep the job alive.
 
     def _run(self, params: RuntimeParams) -> bool:
         return self._run_segments(self._segments or self._bound_segments(), params)
 
-    def _run_segments(self, segments: Sequence[Job | Kernel], params: RuntimeParams) -> bool:
+    def _run_segments(self, segments: Sequence[Job | Interpreted], params: RuntimeParams) -> bool:
         _write_params(self._step_bytes, 0, *params)
+        if self._count_names:
+            self._counts[:] = [self.memory.counts.get(name, 0) for name in self._count_names]
         for segment in segments:
-            if not isinstance(segment, Job):
-                interpret(segment, self.memory, params)
+            if isinstance(segment, Interpreted):
+                interpret_all(segment.kernels, self.memory, params)
             elif not segment.run():
                 return False
         return True
+
+    def _staged(self, data: Inputs) -> Inputs:
+        return {name: self._readable(name, data[name]) for name in self._inputs}
 
     def _can_gather(self) -> bool:
         return self.plan.can_gather
 
     def _run_steps(self, data: Inputs, order: Order, steps: Records) -> NDArray[np.float64]:
-        data, order = self.stage(data), np.ascontiguousarray(order, np.int64)
+        data, order = self._staged(data), np.ascontiguousarray(order, np.int64)
         dtypes = {name: array.dtype for name, array in data.items()}
         if (job := self._gathering.get(key := tuple(dtypes.values()))) is None:
             job = self._gathering[key] = self._job(self.plan.gathering(dtypes))
@@ -152,13 +154,17 @@ class NativeExecutable(GeneratedExecutable):
         self._preparing, self._segments = [], []
         self._gathering: dict[tuple[np.dtype[Any], ...], Job] = {}  # by the types of the data
 
-    def _bound_segments(self) -> list[Job | Kernel]:
+    def _bound_segments(self) -> list[Job | Interpreted]:
         """One job, unless calls to Python cut it into several."""
         self._segments = self._segments or self._jobs(self.plan.segments)
         return self._segments
 
-    def _jobs(self, segments: Sequence[Rounds | Kernel]) -> list[Job | Kernel]:
-        return [x if isinstance(x, Kernel) else self._job(x) for x in segments]
+    def _jobs(self, segments: Sequence[Rounds | Interpreted]) -> list[Job | Interpreted]:
+        return [x if isinstance(x, Interpreted) else self._job(x) for x in segments]
+
+    def _job_alone(self, rounds: Rounds) -> Job:
+        self._bound_segments()  # It keeps all the kernels loaded, from one such job to the next.
+        return self._job(rounds)
 
     def _job(self, rounds: Rounds) -> Job:
         return Job(rounds, self.memory, self._scratch, self._step)

@@ -20,11 +20,11 @@ from graphnet.runtime.executable import (
     Order,
     Records,
 )
-from graphnet.runtime.interpreter import interpret
+from graphnet.runtime.interpreter import interpret, interpret_all
 from graphnet.runtime.memory import Memory
 from graphnet.schedule import Kernel, Phase, Schedule
 from graphnet.schedule.memory import Block, Space
-from graphnet.schedule.plan import ORDER, STEP_RECORD
+from graphnet.schedule.plan import ORDER, STEP_RECORD, Interpreted
 
 
 @final
@@ -37,14 +37,15 @@ class CudaExecutable(GeneratedExecutable):
         self._shared_plan = memory.prepared.entry(key, lambda: CudaPlan(schedule, memory.plan))
         self.plan = self._shared_plan.value
         self._launcher = Launcher(self.plan, memory, tf32)
-        self._preparing: list[Replay | Kernel] = []
-        self._segments: list[Replay | Kernel] = []
+        self._input_types = {k: memory.plan.buffers[x].dtype for k, x in self._inputs.items()}
+        self._preparing: list[Replay | Interpreted] = []
+        self._segments: list[Replay | Interpreted] = []
         self._alone: dict[Kernel, Replay] = {}
         self._gathering: dict[tuple[np.dtype[Any], ...], Replay] = {}  # by the types of the data
 
     @device_memory()
-    def stage(self, data: Inputs) -> Inputs:
-        return staged({name: data[name] for name in self._inputs}, self.memory)
+    def _staged(self, data: Inputs) -> Inputs:
+        return staged({name: data[name] for name in self._inputs}, self._input_types)
 
     @device_memory()
     def run_kernel(self, kernel: Kernel, params: RuntimeParams) -> None:
@@ -70,15 +71,17 @@ class CudaExecutable(GeneratedExecutable):
         self._run_segments(self._preparing, NO_ROWS)
         self._state("halted")  # It waits, since other executables may use other streams.
 
-    def _run_segments(self, segments: Sequence[Replay | Kernel], params: RuntimeParams) -> None:
+    def _run_segments(
+        self, segments: Sequence[Replay | Interpreted], params: RuntimeParams
+    ) -> None:
         self._set_state(params)
         for segment in segments:
             if isinstance(segment, Replay):
                 segment(params.rows)
-            elif segment.phase is Phase.UPDATE and self._state("halted"):
+            elif segment.kernels[0].phase is Phase.UPDATE and self._state("halted"):
                 return
             else:
-                interpret(segment, self.memory, params)
+                interpret_all(segment.kernels, self.memory, params)
 
     def _can_gather(self) -> bool:
         return self.plan.can_gather
@@ -87,7 +90,7 @@ class CudaExecutable(GeneratedExecutable):
     def _run_steps(self, data: Inputs, order: Order, steps: Records) -> NDArray[np.float64]:
         """Queues every step, and only then waits. After a refused step the rest change nothing."""
         cupy, rows = self.memory.xp, steps["rows"]
-        route = Route(data, order, rows, self.memory)
+        route = Route(data, order, rows, self._input_types)
         steps["start"] = route.starts
         records, order = cupy.asarray(steps.view(np.int64)), cupy.asarray(route.order, np.int64)
         self._set_state(NO_ROWS, records.data.ptr)
@@ -104,9 +107,9 @@ class CudaExecutable(GeneratedExecutable):
             [self._gathering[key]] = self._launcher.bind([self.plan.gathering(dtypes)])
         return self._gathering[key]
 
-    def _bound(self, segments: Sequence[Launches | Kernel]) -> list[Replay | Kernel]:
-        replays = iter(self._launcher.bind([x for x in segments if not isinstance(x, Kernel)]))
-        return [x if isinstance(x, Kernel) else next(replays) for x in segments]
+    def _bound(self, segments: Sequence[Launches | Interpreted]) -> list[Replay | Interpreted]:
+        replays = iter(self._launcher.bind([x for x in segments if not isinstance(x, Interpreted)]))
+        return [x if isinstance(x, Interpreted) else next(replays) for x in segments]
 
     def _set_state(self, params: RuntimeParams, steps: int = 0) -> None:
         state = np.array([(tuple(params), 0, 0, steps)], STATE)
@@ -124,6 +127,10 @@ class DeviceInterpreter(Interpreter):
     @device_memory()
     def run_kernel(self, kernel: Kernel, params: RuntimeParams) -> None:
         super().run_kernel(kernel, params)
+
+    @device_memory()
+    def _run(self, params: RuntimeParams) -> bool:
+        return super()._run(params)
 
     @device_memory()
     def _run_prepare_phase(self) -> None:

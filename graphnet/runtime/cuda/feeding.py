@@ -1,6 +1,6 @@
 """Gets a data set to the GPU, where each step gathers its own batch from it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,8 +9,10 @@ from numpy.typing import NDArray
 from graphnet.codegen.cuda.records import c_type
 from graphnet.ir import Array
 from graphnet.runtime.cuda.arrays import copy_to_gpu
+from graphnet.runtime.cuda.device import load_cupy
 from graphnet.runtime.executable import Inputs
-from graphnet.runtime.memory import Memory
+
+InputTypes = Mapping[str, np.dtype[Any]]
 
 _SHARE_FOR_DATA = 0.5  # of the free memory; the rest is for validation and passes
 CHUNK_BYTES = 2**26  # sent at a time, of data that stays on the host
@@ -23,14 +25,14 @@ class Chunk(NamedTuple):
     data: Inputs
 
 
-def staged(data: Inputs, memory: Memory) -> Inputs:
+def staged(data: Inputs, types: InputTypes) -> Inputs:
     """All of the data on the device, unless it does not fit."""
-    cupy = memory.xp
+    cupy = load_cupy()
     free = cupy.cuda.runtime.memGetInfo()[0] + cupy.get_default_memory_pool().free_bytes()
-    needed = sum(x.size * _device_type(x, memory).itemsize for x in _on_host(data))
+    needed = sum(x.size * _device_type(x, types[k]).itemsize for k, x in _on_host(data).items())
     if needed > free * _SHARE_FOR_DATA:
         return data
-    return {name: _on_device(array, memory) for name, array in data.items()}
+    return _on_device(data, types)
 
 
 class Route:
@@ -41,9 +43,9 @@ class Route:
     """
 
     def __init__(
-        self, data: Inputs, order: NDArray[np.int64], rows: NDArray[np.int64], memory: Memory
+        self, data: Inputs, order: NDArray[np.int64], rows: NDArray[np.int64], types: InputTypes
     ):
-        self._data, self._wanted, self._memory = data, order, memory
+        self._data, self._wanted, self._types = data, order, types
         self._edges = np.concatenate([[0], np.cumsum(rows)])
         self._streams = bool(_on_host(data))
         self._length = len(rows)  # of a chunk, in steps
@@ -61,22 +63,24 @@ class Route:
             if self._streams:
                 rows = self._wanted[self._edges[steps.start] : self._edges[steps.stop]]
                 data = {name: array[rows] for name, array in data.items()}
-            yield Chunk(steps, {name: _on_device(x, self._memory) for name, x in data.items()})
+            yield Chunk(steps, _on_device(data, self._types))
 
 
-def _on_host(data: Inputs) -> list[NDArray[Any]]:
-    return [array for array in data.values() if isinstance(array, np.ndarray)]
+def _on_host(data: Inputs) -> Inputs:
+    return {name: array for name, array in data.items() if isinstance(array, np.ndarray)}
 
 
-def _device_type(array: Array, memory: Memory) -> np.dtype[Any]:
+def _device_type(array: Array, wanted: np.dtype[Any]) -> np.dtype[Any]:
     """What is on the device stays as it is, and so does what is narrow, such as pixels."""
     dtype: np.dtype[Any] = array.dtype
-    is_wide = isinstance(array, np.ndarray) and dtype.itemsize >= memory.dtype.itemsize
-    return dtype if c_type(dtype) and dtype.isnative and not is_wide else memory.dtype
+    is_wide = isinstance(array, np.ndarray) and dtype.itemsize >= wanted.itemsize
+    return dtype if c_type(dtype) and dtype.isnative and not is_wide else wanted
 
 
-def _on_device(array: Array, memory: Memory) -> Array:
-    dtype = _device_type(array, memory)
-    if isinstance(array, np.ndarray):
-        return copy_to_gpu(array, dtype)
-    return memory.xp.asarray(array, dtype, order="C")
+def _on_device(data: Inputs, types: InputTypes) -> Inputs:
+    def moved(array: Array, dtype: np.dtype[Any]) -> Array:
+        if isinstance(array, np.ndarray):
+            return copy_to_gpu(array, dtype)
+        return load_cupy().asarray(array, dtype, order="C")
+
+    return {name: moved(x, _device_type(x, types[name])) for name, x in data.items()}

@@ -8,18 +8,20 @@ from typing import Any
 import numpy as np
 
 from graphnet.codegen.cuda.elementwise import COMPILER_OPTIONS, THREADS
+from graphnet.codegen.cuda.packing import Repeat
 from graphnet.codegen.cuda.plan import CudaPlan, Launches
 from graphnet.codegen.cuda.products import Gemm
 from graphnet.codegen.cuda.records import STATE
 from graphnet.codegen.cuda.source import GlobalFunction, Source
 from graphnet.codegen.cuda.task import Argument
-from graphnet.ir import Array
+from graphnet.ir import Array, Loop
 from graphnet.runtime.arguments import ArgumentTable
 from graphnet.runtime.cuda.blas import Blas
 from graphnet.runtime.memory import Memory
 from graphnet.schedule.memory import Block
+from graphnet.schedule.plan import Address
 
-Call = Callable[[int], None]  # queues work for that many rows on the current stream
+Call = Callable[[int, int], None]  # queues work for so many rows, and for that index of its loop
 
 _MOST_GRAPHS = 8  # for one replay
 
@@ -35,50 +37,69 @@ class Launcher:
     def bind(self, segments: Sequence[Launches]) -> list["Replay"]:
         """Compiles one module for all of the segments."""
         source = Source(self._memory.dtype)
-        named = [[x if isinstance(x, Gemm) else source.add(x) for x in each] for each in segments]
+        for launch in (launch for segment in segments for launch in segment):
+            for each in launch.launches if isinstance(launch, Repeat) else [launch]:
+                if isinstance(each, list):
+                    source.add(each)
         module = self.cupy.RawModule(code=source.text(), options=COMPILER_OPTIONS)
-        return [self._replay(module, launches) for launches in named]
+        return [Replay(self, *self._bound(segment, source, module)) for segment in segments]
 
     def issue(self, calls: Sequence[Call], rows: int) -> None:
         with self._blas.on_current_stream() if self._blas else nullcontext():
             for call in calls:
-                call(rows)
+                call(rows, 0)
 
-    def _replay(self, module: Any, launches: Sequence[GlobalFunction | Gemm]) -> "Replay":
-        kernels = (launch for launch in launches if isinstance(launch, GlobalFunction))
-        arguments = [self._plan.resolved(x) for kernel in kernels for x in kernel.arguments]
+    def sizes(self, rows: int) -> tuple[int, ...]:
+        """All that decides which launches a run makes, and how large its products are."""
+        return rows, *self._memory.counts.values()
+
+    def _bound(
+        self, launches: Launches, source: Source, module: Any, turns: int = 1
+    ) -> tuple[list[Call], ArgumentTable, Array]:
+        """The calls, and their arguments: on the device, a row of them for each of `turns`."""
+        kernels = {at: source.add(x) for at, x in enumerate(launches) if isinstance(x, list)}
+        arguments = [self._plan.resolved(x) for each in kernels.values() for x in each.arguments]
         table = ArgumentTable(arguments, self._memory.address)
-        rest = on_device = self.cupy.asarray(table.values[0])
+        rest = on_device = self.cupy.asarray(table.values + np.outer(range(turns), table.strides))
         calls: list[Call] = []
-        for launch in launches:
-            if isinstance(launch, Gemm):
+        for at, launch in enumerate(launches):
+            if isinstance(launch, Repeat):
+                body, _, _ = self._bound(launch.launches, source, module, launch.loop.length)
+                calls.append(partial(self._repeat, launch.loop, body))
+            elif isinstance(launch, Gemm):
                 for argument in launch.reads + launch.writes:
-                    self._address(argument)  # This allocates, which a capture must not.
+                    self._address(0, argument)  # This allocates, which a capture must not.
                 calls.append(partial(self._multiply, launch))
             else:
-                calls.append(self._kernel_call(module, launch, rest))
-                rest = rest[len(launch.arguments) :]
-        return Replay(self, calls, table, on_device)
+                calls.append(self._kernel_call(module, kernels[at], rest))
+                rest = rest[:, len(kernels[at].arguments) :]
+        return calls, table, on_device
 
     def _kernel_call(self, module: Any, kernel: GlobalFunction, table: Array) -> Call:
-        function, arguments = module.get_function(kernel.name), (table, self.state)
-        return lambda rows: function((kernel.blocks,), (THREADS,), arguments)
+        function, grid, state = module.get_function(kernel.name), (kernel.blocks,), self.state
+        return lambda rows, turn: function(grid, (THREADS,), (table[turn], state))
 
-    def _multiply(self, gemm: Gemm, rows: int) -> None:
+    def _repeat(self, loop: Loop, body: Sequence[Call], rows: int, _: int) -> None:
+        for turn in self._memory.turns(loop):
+            for call in body:
+                call(rows, turn)
+
+    def _multiply(self, gemm: Gemm, rows: int, turn: int) -> None:
         sizes = [size * rows if at == gemm.by_rows else size for at, size in enumerate(gemm.sizes)]
         if all(sizes):
             assert self._blas is not None
-            self._blas.multiply(gemm, sizes, self._address)
+            self._blas.multiply(gemm, sizes, partial(self._address, turn))
         elif all(sizes[:-1]):  # A sum of no terms, for which cuBLAS promises nothing.
             self._memory.elements(self._plan.buffer_of(gemm.result.buffer)).fill(0)
 
-    def _address(self, argument: Argument) -> int:
+    def _address(self, turn: int, argument: Argument) -> int:
         found = self._plan.resolved(argument)
-        return found if isinstance(found, int) else self._memory.address(found.block) + found.offset
+        assert isinstance(found, Address)
+        return self._memory.address(found.block) + found.offset + turn * found.stride
 
 
 class Replay:
-    """Calls that become a graph for each number of rows, since that fixes the products' sizes.
+    """Calls that become a graph for each number of rows and iterations, which it fixes.
 
     The first time, they run directly. That warms cuBLAS up, and a size seen once costs no graph.
     """
@@ -88,15 +109,16 @@ class Replay:
     ):
         self._launcher, self._calls = launcher, calls
         self._table, self._on_device = table, on_device
-        self._graphs: dict[int, Any] = {}  # the most recently used last; None if seen just once
+        # The most recently used comes last. None stands for sizes that were seen just once.
+        self._graphs: dict[tuple[int, ...], Any] = {}
 
     def __call__(self, rows: int) -> None:
-        if rows in self._graphs:
-            graph = self._graphs[rows] = self._graphs.pop(rows) or self._capture(rows)
+        if (sizes := self._launcher.sizes(rows)) in self._graphs:
+            graph = self._graphs[sizes] = self._graphs.pop(sizes) or self._capture(rows)
             graph.launch()
             return
         self.issue(rows)
-        self._graphs[rows] = None
+        self._graphs[sizes] = None
         if len(self._graphs) > _MOST_GRAPHS:
             del self._graphs[next(iter(self._graphs))]
 
@@ -108,7 +130,7 @@ class Replay:
         """Has the kernels find the caller's data in these arrays. Graphs stay valid."""
         for block, array in arrays.items():
             self._table.move(block, array.data.ptr)
-        self._on_device.set(self._table.values[0])
+        self._on_device.set(self._table.values)
 
     def _capture(self, rows: int) -> Any:
         """On a stream of its own, because the default one cannot be captured."""

@@ -95,6 +95,10 @@ class MpiRanks(Ranks):
             wait(self._comm.Iallgatherv(own, [_bytes(found), counts, row]))
         return found
 
+    def all_gather(self, value: T) -> list[T]:
+        """Each rank's Python object, in the ranks' order."""
+        return self._comm.allgather(value)
+
     @contextmanager
     def _row_type(self, rows: NDArray[Any]) -> Iterator[MPI.Datatype]:
         size = rows.itemsize * int(np.prod(rows.shape[1:]))

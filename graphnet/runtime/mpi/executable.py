@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from graphnet.errors import BackendError
 from graphnet.ir import Array
+from graphnet.ir.ragged import Ragged
 from graphnet.ir.runtime_params import RuntimeParams
 from graphnet.runtime.cuda import on_host
 from graphnet.runtime.executable import Executable, Inputs
@@ -40,7 +41,7 @@ class SharedExecutable(Executable):
         bounds = edges(params.rows, self._ranks.size)
         start, stop = bounds[self._ranks.rank : self._ranks.rank + 2].tolist()
         self._counts = np.diff(bounds).tolist()
-        share = {name: inputs[name][start:stop] for name in self._inputs}
+        share = {name: inputs[name][start:stop] for name in self._needed(inputs)}
         own = params._replace(rows=stop - start, row_offset=params.row_offset + start)
         with self._ranks.together(self._topic, self._details(inputs, [np.array(params)])):
             self._copy_arrays_of_first()
@@ -51,11 +52,14 @@ class SharedExecutable(Executable):
         if not self.schedule.results[name].batched:
             return result
         with self._ranks.together(self._topic):
+            if isinstance(result, Ragged | list):
+                rows = [row for part in self._ranks.all_gather(list(result)) for row in part]
+                return rows if isinstance(result, list) else Ragged.of(rows)
             return self._ranks.gather(on_host(result), self._counts)
 
     def stage(self, data: Inputs) -> Inputs:
         self._must_copy_arrays = True
-        data = {name: data[name] for name in self._inputs}
+        data = {name: data[name] for name in self._needed(data)}
         return data if is_large(data) else self._own.stage(data)
 
     def run_batches(self, data: Inputs, order: Rows, params: NDArray[np.void]) -> NDArray[Any]:
@@ -76,6 +80,10 @@ class SharedExecutable(Executable):
 
     def _run(self, params: RuntimeParams) -> bool:
         return self._own._run(params)
+
+    def _needed(self, given: Inputs) -> Iterable[str]:
+        """The inputs of a program with rows of different lengths are derived from those given."""
+        return given if self.schedule.binding.capacities else self._inputs
 
     def _run_on_shard(
         self, shard: Shard, order: Rows, sizes: Rows, own: NDArray[np.void]
@@ -99,7 +107,8 @@ class SharedExecutable(Executable):
 
     def _details(self, data: Inputs, settings: Iterable[NDArray[Any]]) -> int:
         checksum = self._checksum
-        samples = (data[name] for name in sorted(self._inputs))
+        samples = (data[name] for name in sorted(self._needed(data)))
         for array in (*settings, *(x[:: len(x) // _ROWS_COMPARED + 1] for x in samples)):
-            checksum = crc32(on_host(array).tobytes(), checksum)
+            values = array.values if isinstance(array, Ragged) else on_host(array)
+            checksum = crc32(values.tobytes(), checksum)
         return checksum

@@ -35,7 +35,7 @@ cupy = ModuleType("cupy")
 vars(cupy).update(
     {name: arrays.Function(name) for name in arrays.FUNCTIONS},
     **{name: getattr(arrays, name) for name in ("asarray", "empty", "from_dlpack", "ndarray")},
-    **{name: getattr(arrays.np, name) for name in ("int64", "uint32")},
+    **{name: getattr(arrays.np, name) for name in arrays.TYPES},
     RawModule=kernels.RawModule,
     get_default_memory_pool=lambda: SimpleNamespace(free_bytes=lambda: 0),
     cuda=SimpleNamespace(
