@@ -22,6 +22,7 @@ from graphnet.schedule.schedule import Schedule
 # and the guard records its `loss`. Every field takes eight bytes. If a program has counts other
 # than its rows, a run is one step, and they follow its record in the order of `count_names`.
 STEP_RECORD = np.dtype([*RUNTIME_PARAMS.descr, ("start", np.int64), ("loss", np.float64)])
+STEP_WORDS = STEP_RECORD.itemsize // 8
 ORDER = Block(Space.DATA, None)
 
 Call = TypeVar("Call")

@@ -18,7 +18,7 @@ from graphnet.codegen.llvm.code import (
     Value,
 )
 from graphnet.codegen.llvm.target import Target
-from graphnet.schedule.plan import STEP_RECORD
+from graphnet.schedule.plan import STEP_RECORD, STEP_WORDS
 
 CACHE_LINE = 64
 
@@ -95,7 +95,7 @@ class KernelBuilder(Function):
         """A run-time count: "rows", or the number of one of those after the step's record."""
         if lead == "rows":
             return self.runtime(lead)
-        return self._frame.at(I64, len(STEP_RECORD) + int(lead)).load(I64)
+        return self._frame.at(I64, STEP_WORDS + int(lead)).load(I64)
 
     def call_kernel(self, kernel: Value, arguments: Value) -> None:
         """Runs another kernel on this thread, in the same step."""

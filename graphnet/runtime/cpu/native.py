@@ -21,7 +21,7 @@ from graphnet.runtime.interpreter import interpret, interpret_all
 from graphnet.runtime.memory import SLACK, Memory, aligned_zeros
 from graphnet.schedule import Kernel, Schedule
 from graphnet.schedule.memory import Block, Space
-from graphnet.schedule.plan import ORDER, STEP_RECORD, Interpreted, count_names
+from graphnet.schedule.plan import ORDER, STEP_RECORD, STEP_WORDS, Interpreted, count_names
 
 _write_params = struct.Struct(
     "".join(RUNTIME_PARAMS[name].char for name in RuntimeParams._fields)
@@ -40,9 +40,9 @@ class NativeExecutable(GeneratedExecutable):
         super().__init__(schedule, memory)
         self._threads, self._target = threads, target or host_target()
         self._count_names = count_names(schedule)
-        words = np.zeros(len(STEP_RECORD) + len(self._count_names), np.int64)
-        self._step = words[: len(STEP_RECORD)].view(STEP_RECORD)
-        self._step_bytes, self._counts = words.view(np.uint8).data, words[len(STEP_RECORD) :]
+        words = np.zeros(STEP_WORDS + len(self._count_names), np.int64)
+        self._step = words[: STEP_WORDS].view(STEP_RECORD)
+        self._step_bytes, self._counts = words.view(np.uint8).data, words[STEP_WORDS :]
         blocks = {name: memory.plan.buffers[x].block for name, x in self._inputs.items()}
         self._large_inputs = {
             name: (block, memory.address(block))
