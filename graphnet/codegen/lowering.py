@@ -177,7 +177,7 @@ class _Lowering:
             case Instruction("cast" | "copy"):
                 return _cast(operands[0], dtype)
             case Instruction("where"):
-                return operands[1].where(_cast(operands[0], "bool"), operands[2])
+                return operands[1].where(operands[0], operands[2])
             case _:
                 return _cast(_elementwise(instruction.op, operands), dtype)
 
@@ -191,7 +191,7 @@ class _Lowering:
     def _access(self, access: Access) -> Access:
         """A look-up's index becomes an int64 inside the table, so that memory is safe."""
         if lookup := access.lookup:
-            index = _cast(self._terms[lookup.instruction], "int64").apply("maximum", 0)
+            index = self._terms[lookup.instruction].convert("int64").apply("maximum", 0)
             entry = index.where(index < lookup.size - 1, lookup.size - 1)
             lookup = lookup._replace(instruction=entry.number)
         return access._replace(lookup=lookup, dtype=_IN_MEMORY.get(access.dtype, access.dtype))
@@ -200,12 +200,6 @@ class _Lowering:
         value = _cast(self._terms[output.value], output.dtype)
         stored = value.convert("uint8") if value.dtype == "bool" else value
         return output._replace(value=stored.number, access=self._access(output.access))
-
-    def condition_of(self, term: _Term) -> _Term | None:
-        """The bool that `term` was converted from, if any."""
-        op, operands, *_ = self._instructions[term.number]
-        is_flag = op == "convert" and self._instructions[operands[0]].dtype == "bool"
-        return _Term(self, operands[0], "bool") if is_flag else None
 
 
 def _uniform(row_key: _Term, position: _Term, dtype: str) -> _Term:
@@ -223,7 +217,7 @@ def _cast(x: _Term, dtype: str) -> _Term:
     if dtype == "bfloat16":
         return _to_bfloat16(x.convert("float32"))
     if dtype == "bool":
-        return x.lowering.condition_of(x) or x.apply("not_equal", 0)
+        return x.apply("not_equal", 0)
     return _saturated(x, dtype) if is_float(x.dtype) and not is_float(dtype) else x.convert(dtype)
 
 

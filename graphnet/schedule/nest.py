@@ -67,6 +67,7 @@ class Output(NamedTuple):
     access: Access
     row_size: int
     batched: bool
+    float64_size: int = 0  # the float64 totals that a CPU kernel keeps for a long sum
 
     @property
     def dtype(self) -> str:
@@ -111,6 +112,16 @@ class Nest(NamedTuple):
     @property
     def accumulators(self) -> list[Output]:
         return [output for output in self.outputs if output.combine != "store"]
+
+    @property
+    def long_sums(self) -> dict[int | None, Output]:
+        """An output for each argument that is summed in float64."""
+        return {x.access.argument: x for x in self.accumulators if x.float64_size}
+
+    def full_extents(self, capacity: int) -> Dims:
+        """The extents at their largest."""
+        first, *rest = self.extents
+        return (first * capacity if self.batched else first, *rest)
 
     def loading_product(self, access: Access) -> "Nest":
         """What is left to do once the product is in memory."""

@@ -1,5 +1,6 @@
 """Each product kernel, at sizes that reach it, against the interpreter."""
 
+import numpy as np
 import pytest
 
 from graphnet import math
@@ -111,3 +112,19 @@ def test_a_product_lands_inside_its_padding(machine):
     builder, _, _, y = layer(3, (7,), (7, 5))
     padded = math.pad(y, [(2, 1)])
     assert_runs_right(builder.case(Program({"y": padded + 1})), machine)
+
+
+@on(HOST, NARROW.with_threads(2))
+@pytest.mark.parametrize("rows", [1, 70])
+def test_the_sparse_kernel_hides_no_nan_behind_a_zero(rows, machine):
+    builder, _, _, y = layer(rows, (203,), (203, 151))
+    case = builder.case(Program({"y": y}, fixes_arrays=True))
+    [weight], [x] = case.arrays.values(), case.inputs.values()
+    weight[builder.rng.random(weight.shape) > 0.01] = 0
+    weight[0, :50], weight[5] = 1, 0
+    x[0, 0], x[1:2, 5], x[66:, :2] = np.inf, np.nan, -np.inf
+    native = machine.build(build_schedule(case.program, "float32"), case.arrays, rows)
+    native.run(case.inputs, case.frame)
+    assert kernels_of(native) == {"Sparse"}
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_allclose(native.result("y"), (x[..., None] * weight).sum(1), atol=1e-5)

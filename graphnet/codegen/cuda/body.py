@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, contextmanager
 from math import prod
 
 from graphnet.codegen.cuda.elementwise import THREADS, literal, operation, type_name
-from graphnet.codegen.cuda.task import HALTED, Argument, Task, full_extents, size_of
+from graphnet.codegen.cuda.task import HALTED, Argument, Task, size_of
 from graphnet.codegen.lowering import ancestors, lowered, varying_axes
 from graphnet.schedule.nest import Access, Instruction, Nest, Product
 from graphnet.schedule.nesting import Pointer
@@ -21,7 +21,7 @@ class Body:
 
     def __init__(self, nest: Nest, capacity: int):
         self.nest = lowered(nest)
-        self.extents = full_extents(nest, capacity)
+        self.extents = nest.full_extents(capacity)
         self._capacity = capacity
         self._lines: list[str] = []
         self._depth = 1

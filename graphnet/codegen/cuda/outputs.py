@@ -1,11 +1,13 @@
 """Divides a nest's outputs among passes, each of which maps work to threads in one way."""
 
 from collections.abc import Callable, Hashable, Sequence
+from math import prod
 
 from graphnet.codegen.cuda.spread import scatter_task, spread_task
-from graphnet.codegen.cuda.sweep import sweep_tasks
-from graphnet.codegen.cuda.task import Argument, Scratch, Task
-from graphnet.schedule.nest import Nest, Output
+from graphnet.codegen.cuda.sweep import reals_for, sweep_tasks
+from graphnet.codegen.cuda.task import Argument, Scratch, Task, size_of
+from graphnet.codegen.long_sums import may_drift
+from graphnet.schedule.nest import Access, Instruction, Nest, Output
 
 
 def nest_tasks(
@@ -29,10 +31,36 @@ def nest_tasks(
         part = nest._replace(outputs=tuple(outputs))
         if _fills_result(nest, outputs[0]):
             tasks += sweep_tasks(part, arguments, capacity, scratch)
+        elif outputs[0].access.lookup:
+            tasks += _scatter_tasks(part, arguments, capacity, scratch)
         else:
-            make = scatter_task if outputs[0].access.lookup else spread_task
-            tasks.append(make(part, arguments, capacity))
+            tasks.append(spread_task(part, arguments, capacity))
     return tasks
+
+
+def _scatter_tasks(
+    nest: Nest, arguments: Sequence[Argument], capacity: int, scratch: Callable[[int], Scratch]
+) -> list[Task]:
+    """If one entry could get too many terms, they are summed in float64 and then copied."""
+    [output], extents = nest.accumulators, nest.full_extents(capacity)
+    if not may_drift(output, prod(extents) // size_of(extents, output.access.axes)):
+        return [scatter_task(nest, arguments, capacity)]
+    wide = output._replace(access=output.access._replace(argument=len(arguments), dtype="float64"))
+    size = output.row_size * (capacity if output.batched else 1)
+    arguments = [*arguments, scratch(reals_for(size, wide))]
+    summing = nest._replace(outputs=tuple(wide if x == output else x for x in nest.outputs))
+    load = Instruction(
+        "load", (), Access(wide.access.argument, (1,), dtype="float64"), dtype="float64"
+    )
+    result = Access(output.access.argument, (1,), dtype=output.dtype)
+    store = output._replace(combine="store", value=0, access=result)
+    copying = Nest(
+        (output.row_size,), output.batched, (load,), (store,), len(arguments), lead=nest.lead
+    )
+    return [
+        scatter_task(summing, arguments, capacity),
+        *sweep_tasks(copying, arguments, capacity, scratch),
+    ]
 
 
 def _fills_result(nest: Nest, output: Output) -> bool:

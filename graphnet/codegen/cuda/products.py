@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from math import prod
 from typing import NamedTuple
 
-from graphnet.codegen.cuda.task import Argument, Scratch, full_extents, size_of
+from graphnet.codegen.cuda.task import Argument, Scratch, size_of
 from graphnet.ir import Dims, Layout
 from graphnet.schedule.nest import Access, Instruction, Nest, Output
 from graphnet.schedule.nesting import Pointer, merged_axes
@@ -61,7 +61,7 @@ def suits_cublas(nest: Nest, capacity: int) -> bool:
     if (product := nest.product) is None:
         return False
     depth = prod(x.extent for x in product.depths) * (capacity if product.over_rows else 1)
-    return depth > SHALLOW_DEPTH or depth * prod(full_extents(nest, capacity)) > _SMALL_WORK
+    return depth > SHALLOW_DEPTH or depth * prod(nest.full_extents(capacity)) > _SMALL_WORK
 
 
 def divide(nest: Nest, arguments: Sequence[Argument], capacity: int) -> Division:

@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from graphnet.codegen.cuda.body import Body
 from graphnet.codegen.cuda.elementwise import THREADS, WARP, literal, operation, type_name
-from graphnet.codegen.cuda.task import Argument, Scratch, Task, ceiling, full_extents, size_of
+from graphnet.codegen.cuda.task import Argument, Scratch, Task, ceiling, size_of
+from graphnet.codegen.long_sums import may_drift
 from graphnet.codegen.lowering import identity
 from graphnet.schedule.nest import Access, Instruction, Nest, Output
 
@@ -64,7 +65,7 @@ def blocks_for(elements: int) -> int:
 
 
 def _shape_of(nest: Nest, capacity: int) -> _Shape:
-    extents = full_extents(nest, capacity)
+    extents = nest.full_extents(capacity)
     axes = list(range(len(extents)))
     kept = nest.accumulators[0].access.axes if nest.accumulators else axes
     reduced = [axis for axis in axes if axis not in kept]
@@ -108,6 +109,8 @@ def _task(
 def _reduce(body: Body, shape: _Shape, part_size: int) -> None:
     kept, reduced, lanes, lanes_adjoin, tile_blocks, splits = shape
     totals = {f"total{at}": output for at, output in enumerate(body.nest.accumulators)}
+    chain = size_of(body.extents, reduced) // (lanes * splits)
+    types = {x: "double" if may_drift(x, chain) else type_name(x.dtype) for x in totals.values()}
     width, results, terms = shape.width, body.count(kept), body.count(reduced)
     apart = 1 if lanes_adjoin else width
     slot = f"thread / {lanes}" if lanes_adjoin else f"thread % {width}"
@@ -119,7 +122,7 @@ def _reduce(body: Body, shape: _Shape, part_size: int) -> None:
         body.unravel("k", kept)
         for total, output in totals.items():
             start = literal(identity(output), output.dtype)
-            body.line(f"{type_name(output.dtype)} {total} = {start};")
+            body.line(f"{types[output]} {total} = {start};")
         with body.block(f"if (k < {results})"):
             body.compute()
             each = f"r = part * {lanes} + lane; r < {terms}; r += {splits * lanes}"
@@ -127,9 +130,10 @@ def _reduce(body: Body, shape: _Shape, part_size: int) -> None:
                 body.unravel("r", reduced)
                 body.compute_and_store()
                 for total, output in totals.items():
-                    body.line(f"{total} = {operation(output.combine, total, f'v{output.value}')};")
+                    term = f"({types[output]})v{output.value}"
+                    body.line(f"{total} = {operation(output.combine, total, term)};")
         for total, output in totals.items() if lanes > 1 else ():
-            how = f"{type_name(output.dtype)}, {output.combine}, {lanes}, {apart}"
+            how = f"{types[output]}, {output.combine}, {lanes}, {apart}"
             body.line(f"{total} = across<{how}>({total});")
         with body.block(f"if (k < {results} && lane == 0)"):
             part = [f"part * {part_size}"] if splits > 1 else []

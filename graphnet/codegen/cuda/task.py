@@ -5,7 +5,6 @@ from math import prod
 from typing import NamedTuple
 
 from graphnet.ir import Dims
-from graphnet.schedule.nest import Nest
 from graphnet.schedule.nesting import Pointer
 from graphnet.schedule.plan import Address
 
@@ -30,11 +29,6 @@ class Task(NamedTuple):
 
 # Stands for the state's `halted` among what a task reads and writes.
 HALTED = Scratch("halted", 0)
-
-
-def full_extents(nest: Nest, capacity: int) -> Dims:
-    first, *rest = nest.extents
-    return (first * capacity if nest.batched else first, *rest)
 
 
 def size_of(extents: Dims, axes: Iterable[int]) -> int:

@@ -59,6 +59,7 @@ class KernelBuilder(Function):
         super().__init__(BOOL, POINTER, POINTER, I64, POINTER)
         self._arguments, self._frame, thread, self._scratch = self.parameters
         self.setting = setting
+        self._scratch_used = 0
         self.thread: Integer = thread if setting.team > 1 else 0
         self.real = F32 if setting.itemsize == 4 else F64
 
@@ -71,7 +72,9 @@ class KernelBuilder(Function):
         return self._arguments.at(I64, number)
 
     def scratch_parts(self, sizes: Sequence[int]) -> list[Value]:
-        starts = accumulate(map(self.setting.padded, sizes[:-1]), initial=0)
+        """New parts of the scratch, of so many of the model's floats."""
+        padded = map(self.setting.padded, sizes)
+        *starts, self._scratch_used = accumulate(padded, initial=self._scratch_used)
         return [self._scratch.at(self.real, start) for start in starts]
 
     def field(self, name: str) -> Value:

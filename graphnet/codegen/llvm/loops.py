@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass
 from math import prod
+from typing import ClassVar
 
 from graphnet.codegen.llvm.code import I64
 from graphnet.codegen.llvm.kernel import KernelBuilder, Setting
 from graphnet.codegen.llvm.sweep import Sweep
 from graphnet.codegen.llvm.unrolling import with_window_unrolled
+from graphnet.ir import Dims
 from graphnet.schedule.nest import Nest
 
 _LONG_ROW = 1024  # elements
@@ -15,6 +17,7 @@ _LONG_ROW = 1024  # elements
 @dataclass(frozen=True)
 class Loops:
     nest: Nest
+    sizes: ClassVar[Dims] = ()  # in scratch
 
     @classmethod
     def of(cls, nest: Nest) -> "Loops":
@@ -40,7 +43,8 @@ class Loops:
             return sweep.done()
 
         start, stop = code.own_rows(nest.lead)
-        if prod(nest.extents) >= _LONG_ROW and all(x.batched for x in nest.accumulators):
+        is_rowwise = all(x.batched for x in nest.accumulators) and not nest.long_sums
+        if prod(nest.extents) >= _LONG_ROW and is_rowwise:
             with code.loop(start, stop) as row:  # A row that was just cleared is still in cache.
                 sweep.clear_accumulators(row.index, row.index + 1)
                 sweep.loops(sweep.outermost, row.index * first, (row.index + 1) * first)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from graphnet.codegen.llvm.accumulators import long_sum_sizes
 from graphnet.codegen.llvm.arguments import Arguments, Operand, Partition
 from graphnet.codegen.llvm.calls import Call, Rounds, in_rounds, repeated
 from graphnet.codegen.llvm.gemm import (
@@ -30,6 +31,7 @@ from graphnet.codegen.llvm.module import module_text
 from graphnet.codegen.llvm.partials import merging_nest, split_product
 from graphnet.codegen.llvm.service import Gather, Guard
 from graphnet.codegen.llvm.target import Target, host_target
+from graphnet.codegen.long_sums import with_long_sums_marked
 from graphnet.ir import Loop, Tensor
 from graphnet.ir.collector import collector_paused
 from graphnet.schedule import Kernel, Phase, Schedule
@@ -134,6 +136,8 @@ class CpuPlan(Plan[Call, Rounds]):
         # Executables with any number of threads share what is prepared, so one thread makes it.
         partition = Partition.FIRST if is_prepared else self._partition(nest, arguments)
         setting = self._setting if partition is Partition.ANY else self._setting._replace(team=1)
+        if setting.itemsize == 4:
+            nest = with_long_sums_marked(nest, self._capacities[nest.lead], setting.lanes)
         if nest.product is None:
             loops = Loops.of(nest)
             partition = Partition.BY_ROWS if nest.batched else partition
@@ -211,8 +215,6 @@ class CpuPlan(Plan[Call, Rounds]):
         partition: Partition,
         arguments: Sequence[_Argument],
     ) -> Call:
-        scratch = sum(map(setting.padded, plan.sizes)) * setting.itemsize
-        self.scratch_size = max(self.scratch_size, scratch)
         partition = Partition.BY_ROWS if plan.division.by_rows else partition
         return self._call(plan, setting, partition, arguments)
 
@@ -241,6 +243,9 @@ class CpuPlan(Plan[Call, Rounds]):
         partition: Partition,
         arguments: Sequence[_Argument],
     ) -> Call:
+        sizes = *plan.sizes, *long_sum_sizes(plan.nest)
+        scratch = sum(map(setting.padded, sizes)) * setting.itemsize
+        self.scratch_size = max(self.scratch_size, scratch)
         used = {access.argument for access in plan.nest.accesses}
         outputs = {output.access.argument: output for output in plan.nest.outputs}
         call = Call(Recipe(plan, setting), 1 if partition is Partition.FIRST else self.threads)

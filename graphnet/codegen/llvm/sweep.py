@@ -2,14 +2,13 @@
 those that it does not depend on.
 """
 
-from collections.abc import Sequence
-from functools import partial
 from typing import NamedTuple
 
+from graphnet.codegen.llvm.accumulators import BLOCK, Accumulators, combine_into
 from graphnet.codegen.llvm.code import BOOL, I64, POINTER, Integer, Type, Value
 from graphnet.codegen.llvm.elementwise import OPERATIONS, POLYNOMIALS
 from graphnet.codegen.llvm.kernel import KernelBuilder, Setting
-from graphnet.codegen.llvm.vectors import combined, for_vectors, horizontal, starting
+from graphnet.codegen.llvm.vectors import for_vectors, horizontal
 from graphnet.codegen.lowering import lowered, varying_axes
 from graphnet.ir import Dims
 from graphnet.schedule.nest import Access, Instruction, Nest, Output
@@ -39,24 +38,10 @@ class Sweep:
         start = Scope(0, {access.strides: 0 for access in nest.accesses}, {})
         self.outermost = self._evaluated(start)
         self._lanes = _lanes(nest, code.setting)
-        # Sums by output and column. In memory, each addition would wait for the last one's store.
-        code.running = {
-            (output, column): starting(code, output, self._lanes)
-            for output in nest.accumulators
-            for column in self._running_columns(output)
-        }
+        self._accumulators = Accumulators(code, nest, self._lanes, self.pointer)
 
     def done(self) -> KernelBuilder:
-        for output in self._nest.accumulators:
-            for column in self._running_columns(output):
-                total, scope = self._code.running[output, column], self.outermost
-                if self._depth(output.access) == 0:
-                    self._write(scope, output, horizontal(output, total))
-                    continue
-                lanes = min(self._nest.extents[-1] - column, total.type.lanes)
-                offsets: dict[Dims, Integer] = {output.access.strides: column}
-                part = total.shuffle(total, range(lanes)) if lanes > 1 else total.scalars()[0]
-                self._write(scope._replace(offsets=offsets, lanes=lanes), output, part)
+        self._accumulators.finish()
         return self._code.done()
 
     def pointer(self, access: Access, offset: Integer = 0) -> Value:
@@ -65,20 +50,7 @@ class Sweep:
         return self._buffers[access.argument].at(type, offset + access.offset)
 
     def clear_accumulators(self, first_row: Integer, last_row: Integer) -> None:
-        """A thread clears its own rows of a batch, and its own copy of anything else."""
-        code = self._code
-
-        def clear(output: Output, index: Integer, lanes: int) -> None:
-            self.pointer(output.access._replace(offset=0), index).store(
-                starting(code, output, lanes)
-            )
-
-        for output in {each.access.argument: each for each in self._nest.accumulators}.values():
-            size = output.row_size
-            if output.batched:
-                for_vectors(code, first_row * size, last_row * size, None, partial(clear, output))
-            else:
-                for_vectors(code, 0, size, size, partial(clear, output))
+        self._accumulators.clear(first_row, last_row)
 
     def inside(self, scope: Scope, index: Integer) -> Scope:
         """Enters the next loop at `index`."""
@@ -100,7 +72,18 @@ class Sweep:
         self, scope: Scope, start: Integer, stop: Integer, products: Value | None = None
     ) -> None:
         """`products` points to where this row's product would have its column 0."""
-        code, nest = self._code, self._nest
+        code, nest, block = self._code, self._nest, BLOCK * self._lanes
+        is_long = self._last == 0 or nest.extents[-1] > block
+        if is_long and any(output.access.strides[-1] == 0 for output in nest.long_sums.values()):
+            with code.loop(start, stop, block) as each:
+                self._vector_loop(scope, each.index, code.least(each.index + block, stop), products)
+        else:
+            self._vector_loop(scope, start, stop, products)
+
+    def _vector_loop(
+        self, scope: Scope, start: Integer, stop: Integer, products: Value | None
+    ) -> None:
+        code, nest, sums = self._code, self._nest, self._accumulators
         # What the last loop reduces stays in registers until the loop ends.
         reduced = [
             output for output in nest.accumulators if self._depth(output.access) <= self._last
@@ -113,8 +96,8 @@ class Sweep:
                 if output in reduced:
                     continue
                 value = inner.values[output.value].splat(lanes)
-                if is_whole and (output, index) in code.running:
-                    self._add_to_running(output, index, value)
+                if is_whole and sums.is_in_register(output, index):
+                    sums.add(output, index, value)
                 else:
                     self._write(inner, output, value)
             return [inner.values[output.value].splat(lanes) for output in reduced]
@@ -124,22 +107,11 @@ class Sweep:
         lanes = self._lanes if is_whole else None
         totals = for_vectors(code, start, stop, extent, body, reduced, lanes)
         for output, total in zip(reduced, totals, strict=True):
-            if (output, 0) in code.running:
-                self._add_to_running(output, 0, total)
+            if sums.is_in_register(output, 0):
+                sums.add(output, 0, total)
             else:
                 self._write(scope, output, horizontal(output, total))
-
-    def _running_columns(self, output: Output) -> Sequence[int]:
-        """Where the vectors start that stay in registers: of a total, or of one short row."""
-        (*outer, last), lanes = output.access.strides, self._lanes
-        if not outer or any(outer) or output.access.lookup:
-            return ()
-        extent = self._nest.extents[-1] if last else 1
-        return range(0, extent, lanes) if extent < 2 * lanes and last in (0, 1) else ()
-
-    def _add_to_running(self, output: Output, column: Integer, value: Value) -> None:
-        running = self._code.running
-        running[output, column] = combined(output, running[output, column], value)
+        sums.count_row()
 
     def _depth(self, access: Access) -> int:
         own = max(access.axes, default=-1) + 1
@@ -163,8 +135,9 @@ class Sweep:
             case Instruction("argument", detail=int(number)):
                 return code.argument(number).load(I64)
             case Instruction("load", access=Access() as access):
-                places = self._places(scope, access)
-                return code.vector([place.load(part, access.strides[-1]) for place, part in places])
+                places = self._places(scope, access, self._buffers[access.argument or 0], type)
+                part = type.wide(scope.lanes // len(places))
+                return code.vector([place.load(part, access.strides[-1]) for place in places])
             case Instruction("product") if scope.products:
                 return scope.products.load(type.wide(scope.lanes))
             case Instruction("iota", access=Access(strides=strides, offset=offset)):
@@ -178,39 +151,32 @@ class Sweep:
             case _:
                 return OPERATIONS[instruction.op](*operands)
 
-    def _places(self, scope: Scope, access: Access) -> list[tuple[Value, Type]]:
+    def _places(self, scope: Scope, access: Access, start: Value, type: Type) -> list[Value]:
         """One address for the whole vector, or one for each lane if each has its own index."""
-        type = self._code.type_of(access.dtype)
-        start = self.pointer(access, scope.offsets[access.strides])
+        start = start.at(type, scope.offsets[access.strides] + access.offset)
         if access.lookup is None:
-            return [(start, type.wide(scope.lanes))]
-        entries = scope.values[access.lookup.instruction].scalars()
-        return [
-            (
-                start.at(type, entry * access.lookup.stride + lane * access.strides[-1]),
-                type.wide(scope.lanes // len(entries)),
-            )
-            for lane, entry in enumerate(entries)
-        ]
+            return [start]
+        entries = enumerate(scope.values[access.lookup.instruction].scalars())
+        step, stride = access.strides[-1], access.lookup.stride
+        return [start.at(type, entry * stride + lane * step) for lane, entry in entries]
 
     def _write(self, scope: Scope, output: Output, value: Value) -> None:
-        places, stride = self._places(scope, output.access), output.access.strides[-1]
-        for (place, type), part in zip(
-            places, value.scalars() if len(places) > 1 else [value], strict=True
-        ):
-            if output.combine != "store":
-                part = combined(output, place.load(type, stride), part)
-            place.store(part, stride)
+        start, type = self._accumulators.memory_of(output)
+        places, value = self._places(scope, output.access, start, type), value.convert(type)
+        for place, part in zip(places, value.scalars() if places[1:] else [value], strict=True):
+            combine_into(place, output, part, output.access.strides[-1])
 
 
 def _lanes(nest: Nest, setting: Setting) -> int:
     """A polynomial is one long chain, so several are interleaved to keep the core busy.
 
-    A short row of sums takes vectors twice as wide, so that it can stay in registers.
+    A short row of sums takes wider vectors, so that it can stay in registers.
     """
     has_chain = any(each.op in POLYNOMIALS for each in nest.instructions)
     wide = min(4 * setting.lanes, 128 // setting.itemsize)
     if has_chain and nest.extents[-1] >= wide:
         return wide
-    is_short = 2 * setting.lanes <= nest.extents[-1] < 4 * setting.lanes
-    return setting.lanes * (2 if is_short and nest.accumulators else 1)
+    vectors = nest.extents[-1] // setting.lanes
+    if not nest.accumulators or not 2 <= vectors < setting.target.registers // 4:
+        return setting.lanes
+    return setting.lanes * (2 if vectors < 4 else 4)

@@ -7,6 +7,7 @@ An index out of range takes the nearest end, so that no kernel leaves its buffer
 from typing import Any
 
 from graphnet.ir.primitive import Array, Kind, define
+from graphnet.ir.primitives.reductions import summing_type
 from graphnet.ir.tensor import apply
 
 
@@ -19,6 +20,7 @@ def _scatter_add(xp: Any, values: Array, indices: Array, size: int, over_rows: b
     rows = len(indices) if len(values) == 1 else len(values)
     tables = 1 if over_rows else rows
     indices = xp.broadcast_to(indices, (rows, *indices.shape[1:]))
+    values = values.astype(summing_type(values, indices.size // max(tables, 1)), copy=False)
     result = xp.zeros((tables, size, *values.shape[indices.ndim :]), values.dtype)
     xp.add.at(result, _places(xp, tables, indices, size), values)
     return result

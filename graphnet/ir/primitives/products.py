@@ -6,6 +6,7 @@ from typing import Any
 from graphnet.errors import ShapeError
 from graphnet.ir.layout import Dims
 from graphnet.ir.primitive import Array, Kind, define
+from graphnet.ir.primitives.reductions import summing_type
 from graphnet.ir.shapes import describe
 from graphnet.ir.tensor import Tensor, apply
 
@@ -32,6 +33,9 @@ def term_count(product: Tensor) -> int:
 
 
 def _contract(xp: Any, left: Array, right: Array, axes: Letters, over_rows: bool) -> Array:
+    terms = prod(n for c, n in zip(axes[0], left.shape[1:], strict=True) if c not in axes[2])
+    dtype = summing_type(left, terms * (len(left) if over_rows else 1))
+    left, right = left.astype(dtype, copy=False), right.astype(dtype, copy=False)
     if over_rows:
         rule = f"{_ROW}{axes[0]},{_ROW}{axes[1]}->{axes[2]}"
         return xp.einsum(rule, left, right, optimize=True)[None]

@@ -1,12 +1,21 @@
 """Sums and maxima over axes of a row, over the rows, or both."""
 
-from math import inf
+from math import inf, prod
 from typing import Any
 
 from graphnet.errors import ShapeError
 from graphnet.ir.layout import Dims, Layout
 from graphnet.ir.primitive import Array, Kind, define
 from graphnet.ir.tensor import Tensor, apply, elementwise
+
+# One float32 total of n similar terms can be off by n / 4 roundings, since each addition rounds
+# the same way. Every backend makes a longer sum than this in blocks, or in float64.
+LONGEST_CHAIN = 4096
+
+
+def summing_type(x: Array, terms: int) -> Any:
+    """The type in which NumPy is to sum so many elements of `x`."""
+    return "float64" if x.dtype == "float32" and terms > LONGEST_CHAIN else x.dtype
 
 
 def _shape(dims: Dims, axes: Dims, over_rows: bool) -> Dims:
@@ -23,7 +32,8 @@ def _layout(dims: Dims, axes: Dims, over_rows: bool) -> Layout:
 
 
 def _sum(xp: Any, x: Array, axes: Dims, over_rows: bool) -> Array:
-    within = x.sum(tuple(axis + 1 for axis in axes))
+    terms = prod(x.shape[axis + 1] for axis in axes) * (len(x) if over_rows else 1)
+    within = x.sum(tuple(axis + 1 for axis in axes), summing_type(x, terms))
     return within.sum(0, keepdims=True) if over_rows else within
 
 

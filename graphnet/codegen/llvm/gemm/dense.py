@@ -10,7 +10,7 @@ for each outer index, block of nc columns and block of kc terms:
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
-from math import ceil, prod
+from math import ceil, isqrt, prod
 from typing import Literal
 
 from graphnet.codegen.llvm.code import POINTER, Integer, Value
@@ -33,6 +33,7 @@ from graphnet.codegen.llvm.gemm.tile import (
 )
 from graphnet.codegen.llvm.kernel import KernelBuilder, Setting
 from graphnet.ir import Dims
+from graphnet.ir.primitives.reductions import LONGEST_CHAIN
 from graphnet.schedule.nest import Nest, Product
 
 _BLOCK_BYTES = 200 * 1024  # of B, to stay in the second-level cache
@@ -78,7 +79,7 @@ def plan_dense(
         tile = choose_tile(m, n, setting, choose_tile(_MC, fixed.matrix.n, setting).vectors)
     nr = tile.vectors * setting.lanes
 
-    kc = _kc(product, capacity, split_k and product.over_rows) if m > tile.mr else None
+    kc = _kc(product, capacity, split_k and product.over_rows, reuses_b=m > tile.mr)
     first = kc or product.depths[0].extent * (capacity if product.over_rows else 1)
     if split_k and not (kc or product.over_rows):
         first = ceil(first / setting.team) + setting.padded(1)
@@ -103,15 +104,18 @@ def plan_dense(
     return Dense(nest, division, split_k, tile, nc, kc, packs_b, packs_a, sizes)
 
 
-def _kc(product: Product, capacity: int, runs_down_rows: bool) -> int | None:
+def _kc(product: Product, capacity: int, runs_down_rows: bool, reuses_b: bool) -> int | None:
     """A long sum is cut so that a strip of A stays in the first-level cache.
 
     A sum over rows needs a shorter kc, since each of its terms lies on a cache line of its own.
+    Any very long sum is cut so that it does not drift, in blocks no shorter than they are many.
     """
     longest, terms = (384, 192) if runs_down_rows else (2048, 512)
     first, *others = (depth.extent for depth in product.depths)
-    is_long = first * prod(others) * (capacity if product.over_rows else 1) > longest
-    return max(terms // prod(others), 1) if is_long else None
+    k = first * prod(others) * (capacity if product.over_rows else 1)
+    if not reuses_b:
+        longest = terms = LONGEST_CHAIN
+    return max(max(terms, isqrt(k)) // prod(others), 1) if k > longest else None
 
 
 def _a_is_scattered(nest: Nest, setting: Setting, blocks: int) -> bool:

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from functools import reduce
-from math import ceil
+from math import ceil, prod
 from operator import add
 from typing import NamedTuple
 
 from graphnet.codegen.llvm.code import Integer, Value
 from graphnet.codegen.llvm.gemm.division import Range
 from graphnet.codegen.llvm.kernel import KernelBuilder, Setting
+from graphnet.ir.primitives.reductions import LONGEST_CHAIN
 
 _MAX_MR = 8  # each takes a general register for its address
 _MAX_VECTORS = 8
@@ -77,11 +78,13 @@ def microkernel(
     resumes: Value | None = None,
 ) -> None:
     """Each row has a pointer in `a_rows` and in `c_rows`. If it `resumes`, it adds to C."""
+    if prod(_length(each) for each in k_ranges[1:]) > LONGEST_CHAIN:
+        _in_blocks(code, a_rows, b_panel, k_ranges, c_rows, columns, resumes)
+        return
     real, lanes = code.real, code.setting.lanes
     vector, starts = real.wide(lanes), range(0, columns, lanes)
     places = [row.at(real, start) for row in c_rows for start in starts]
     zero = code.constant(vector, 0)
-    totals = [resumes.select(place.load(vector), zero) if resumes else zero for place in places]
 
     def summed(level: int, in_a: Integer, in_b: Integer, totals: list[Value]) -> list[Value]:
         if level == len(k_ranges):
@@ -97,8 +100,44 @@ def microkernel(
         chains = _FMA_LATENCY // ceil(len(totals) / 2) if level == len(k_ranges) - 1 else 1
         return _summed_in_chains(code, bounds, term, totals, chains)
 
-    for place, total in zip(places, summed(0, 0, 0, totals), strict=True):
-        place.store(total)
+    # Each block of K starts from zero, so that its small terms are not lost in a large total.
+    for place, total in zip(places, summed(0, 0, 0, [zero] * len(places)), strict=True):
+        place.store(total + resumes.select(place.load(vector), zero) if resumes else total)
+
+
+def _in_blocks(
+    code: KernelBuilder,
+    a_rows: Sequence[Value],
+    b_panel: Value,
+    k_ranges: Sequence[KRange],
+    c_rows: Sequence[Value],
+    columns: int,
+    resumes: Value | None,
+) -> None:
+    """Takes K's first axis one index at a time, and its second in blocks, so as not to drift."""
+    ((start, stop), a_stride, b_stride), second, *rest = k_ranges
+    real, step = code.real, max(LONGEST_CHAIN // prod(map(_length, rest)), 1)
+    is_empty = code.integer(stop) <= start  # It must still run once, for the zeros.
+    extent = is_empty.select(0, _length(second))
+    with (
+        code.loop(start, is_empty.select(start + 1, stop)) as k,
+        code.loop(0, extent.intrinsic("smax", 1), step) as j,
+    ):
+        rows = [row.at(real, k.index * a_stride) for row in a_rows]
+        block = second._replace(bounds=(j.index, code.least(j.index + step, extent)))
+        goes_on = (code.integer(k.index) > start) | (code.integer(j.index) > 0)
+        panel, adds = (
+            b_panel.at(real, k.index * b_stride),
+            goes_on | resumes if resumes else goes_on,
+        )
+        microkernel(code, rows, panel, [block, *rest], c_rows, columns, adds)
+
+
+def _length(k_range: KRange) -> int:
+    """Every axis of K but the first is swept whole."""
+    start, stop = k_range.bounds
+    assert start == 0 and isinstance(stop, int)
+    return stop
 
 
 def _summed_in_chains(
