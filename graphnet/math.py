@@ -6,11 +6,22 @@ Axes are numbered as in NumPy: on a batch, axis 0 is the rows.
 from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
 from itertools import accumulate
+from math import inf
 from operator import add
 from typing import Any
 
 from graphnet.errors import ShapeError
-from graphnet.ir import Loop, Operand, Tensor, apply, as_tensor, constant, describe, elementwise
+from graphnet.ir import (
+    Dims,
+    Loop,
+    Operand,
+    Tensor,
+    apply,
+    as_tensor,
+    constant,
+    describe,
+    elementwise,
+)
 from graphnet.ir.dtypes import FLOATS, as_dtype
 from graphnet.ir.shapes import Axes, split_axes, split_rows
 from graphnet.ir.sizes import can_match, is_named, typical
@@ -192,6 +203,72 @@ def take(table: Tensor, indices: Tensor) -> Tensor:
         raise ShapeError(f"cannot look anything up in shape {describe(table.shape)}")
     table = table.with_rows() if is_named(table.dims[:1]) else table
     return apply("take", table, indices if indices.dtype == "int64" else indices.astype("int32"))
+
+
+def attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: Tensor | None = None,
+    causal: bool = False,
+    scale: float | None = None,
+    *,
+    dropout: float = 0.0,
+    noise: Tensor | None = None,
+) -> Tensor:
+    """softmax(q · kᵀ · scale) · v for each head, as [queries, heads, value size].
+
+    A row of `q` is [queries, heads, size], and rows of `k` and `v` are [keys, key heads, size].
+    Neighbouring heads share a key head. `scale` is 1 / √size by default.
+
+    `mask` broadcasts to [heads, queries, keys]. A float mask is added to the scores; any other
+    keeps the keys where it is not 0. With `causal`, query i sees keys 0 to i. A query that sees no
+    key gives 0.
+
+    Given `noise`, which is `ctx.uniform(q.shape[:-1])`, weights are zeroed at the rate `dropout`.
+    """
+    q, k, v = (x.astype(float).with_rows() for x in (q, k, v))
+    v = matched(v, k.dims) if v.ndim == k.ndim else v
+    fits = {x.ndim for x in (q, k, v)} == {4} and k.dims[:2] == v.dims[:2]
+    if not (fits and q.dims[2] == k.dims[2] and q.dims[1] % k.dims[1] == 0):
+        raise ShapeError(
+            "attention needs queries [length, heads, size], and keys and values of one length "
+            "whose heads divide those, not " + ", ".join(describe(x.dims) for x in (q, k, v))
+        )
+    (queries, heads, size), (keys, key_heads, _) = q.dims, k.dims
+    grouped = q.with_dims((queries, key_heads, heads // key_heads, size))
+    scores = contract("thgd,shd->hgts", grouped, k).with_dims((heads, queries, keys))
+    scores *= size**-0.5 if scale is None else scale
+    if mask is not None:
+        scores += _additive(mask, scores.dims)
+    if causal:
+        is_past = arange(keys, "int32") <= arange(queries, "int32")[:, None]
+        scores = where(is_past, scores, -inf)
+    peak = stop_gradient(scores.max(-1, keepdims=True))
+    powers = exp(scores - where(equal(peak, -inf), 0, peak))
+    total = powers.sum(-1, keepdims=True)
+    weights = powers / where(total, total, 1)
+    if noise is not None:
+        seeds = (noise.T * 2**24).astype("int32")[..., None]
+        seeds -= apply("runtime", name="row_offset", dtype="int32")
+        key_numbers = arange(keys, "int32").expanded(scores.dims)
+        draws = apply("uniform_at", seeds.expanded(scores.dims), key_numbers, stream=0)
+        weights = where(draws >= dropout, weights * (1 / (1 - dropout)), 0)
+    weights = weights.with_dims((key_heads, heads // key_heads, queries, keys))
+    return contract("hgts,shd->thgd", weights, v).with_dims((queries, heads, v.dims[2]))
+
+
+def _additive(mask: Tensor, dims: Dims) -> Tensor:
+    """A mask as what it adds to scores of shape `dims`, with as many axes as they have."""
+    mask = matched(mask, dims) if len(mask.dims) <= len(dims) else mask
+    pairs = zip(mask.dims[::-1], dims[::-1], strict=False)
+    if len(mask.dims) > len(dims) or any(size not in (1, wanted) for size, wanted in pairs):
+        raise ShapeError(
+            f"a mask of {describe(mask.dims)} does not broadcast to [heads, queries, keys], "
+            f"which is {describe(dims)}"
+        )
+    mask = mask.astype(float) if mask.dtype in FLOATS else where(mask, 0.0, -inf)
+    return mask.with_dims((1,) * (len(dims) - len(mask.dims)) + mask.dims)
 
 
 def scan(

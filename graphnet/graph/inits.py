@@ -16,7 +16,8 @@ from graphnet.spec import Node, Problem
 from graphnet.spec.arrays import is_by_array, read_init, read_mask
 
 # An activation behind one of these still decides how the layer before it starts.
-_LOOKED_THROUGH = frozenset({"add", "avg_pool", "batch_norm", "dropout", "layer_norm", "max_pool"})
+_LOOKED_THROUGH = frozenset({"add", "avg_pool", "dropout", "max_pool"})
+_LOOKED_THROUGH |= {"batch_norm", "group_norm", "layer_norm", "rms_norm"}
 
 
 def initial_array(declaration: Declaration, seed: int) -> NDArray[np.float64]:

@@ -3,6 +3,7 @@
 from graphnet.ops import (
     activations,
     arithmetic,
+    attention,
     convolution,
     functions,
     initializers,
@@ -11,12 +12,15 @@ from graphnet.ops import (
     noise,
     normalization,
     pooling,
+    recurrent,
     shaping,
+    upsampling,
 )
 
 __all__ = [
     "activations",
     "arithmetic",
+    "attention",
     "convolution",
     "functions",
     "initializers",
@@ -25,5 +29,7 @@ __all__ = [
     "noise",
     "normalization",
     "pooling",
+    "recurrent",
     "shaping",
+    "upsampling",
 ]

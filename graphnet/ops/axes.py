@@ -34,6 +34,16 @@ def positions(x: Tensor) -> Dims:
     return x.dims[:-1]
 
 
+def length(x: Tensor) -> int:
+    """The number of positions in a sequence."""
+    if len(x.dims) != 2:
+        raise ShapeError(
+            f"it needs an input of shape [length, channels], not {describe(x.dims)}; put an "
+            "`embedding` or a `reshape` node before it"
+        )
+    return x.dims[0]
+
+
 def from_end(x: Tensor, axis: int) -> int:
     """`axis` as a negative number, which means the same with and without the rows."""
     rank = len(x.dims)
@@ -42,9 +52,9 @@ def from_end(x: Tensor, axis: int) -> int:
     return axis % rank - rank
 
 
-def per_axis(x: Tensor, option: str, value: int | Dims) -> Dims:
+def per_axis(x: Tensor, option: str, value: T | tuple[T, ...]) -> tuple[T, ...]:
     """An option given once, or for each axis before the channels."""
-    if isinstance(value, int):
+    if not isinstance(value, tuple):
         return (value,) * len(positions(x))
     return _one_for_each_axis(x, option, value)
 

@@ -1,4 +1,4 @@
-"""Batch norm and layer norm. Both centre before they square."""
+"""The norms. Those that centre do so before they square."""
 
 from math import prod, sqrt
 
@@ -8,7 +8,7 @@ from graphnet import math
 from graphnet.errors import ShapeError
 from graphnet.ir import Tensor
 from graphnet.ops.axes import channels
-from graphnet.plugin import Context, Op, register
+from graphnet.plugin import Context, Count, Op, register
 
 
 class Normalization(Op):
@@ -72,3 +72,39 @@ class LayerNorm(Normalization):
         # √(variance + eps) is the length of the centred row, with √(n · eps) appended, over √n.
         appended = math.broadcast_to(sqrt(n * self.eps) * shrink, [1])
         return centred * (sqrt(n) / math.norm([centred, appended], axis=-1)) * gamma + beta
+
+
+@register("rms_norm")
+class RmsNorm(Normalization):
+    """Divides the last axis of each row by its root mean square."""
+
+    def forward(self, ctx: Context, x: Tensor) -> Tensor:
+        n = channels(x)
+        gamma = ctx.param("gamma", [n], 1.0)
+        appended = math.broadcast_to(sqrt(n * self.eps), [1])
+        return x * (sqrt(n) / math.norm([x.astype(float), appended], axis=-1)) * gamma
+
+
+@register("group_norm")
+class GroupNorm(Normalization):
+    """Standardises each group of a row's channels, over all its positions."""
+
+    groups: Count = Field(description="The number of groups, which must divide the channels.")
+
+    def forward(self, ctx: Context, x: Tensor) -> Tensor:
+        if channels(x) % self.groups:
+            raise ShapeError(
+                f"`groups` is {self.groups}, which does not divide the {channels(x)} channels"
+            )
+        gamma, beta = self.gamma_and_beta(ctx, x)
+        size, places = channels(x) // self.groups, range(-len(x.dims), -1)
+
+        def group_mean(values: Tensor) -> Tensor:
+            """For each channel. Positions go first, so the large sum runs along the channels."""
+            # Dividing inside the sum, it overflows only if the mean itself does.
+            sums = (values * (1 / (size * x.count(places)))).sum(places)
+            means = sums.with_dims((self.groups, size)).sum(-1, keepdims=True)
+            return means.expanded((self.groups, size)).with_dims(gamma.dims)
+
+        centred = x - group_mean(x)
+        return centred * (gamma / math.sqrt(group_mean(centred * centred) + self.eps)) + beta

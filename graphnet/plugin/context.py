@@ -27,6 +27,7 @@ class Declaration:
     dims: Dims
     init: Init | None  # None: whatever suits the activation that follows
     trainable: bool
+    decays: bool | None = None  # None: unless its name is that of a bias or a norm's array
 
     @property
     def full_name(self) -> str:
@@ -35,7 +36,8 @@ class Declaration:
     @property
     def is_weight(self) -> bool:
         """Whether decay, penalties and pruning apply."""
-        return self.trainable and self.name not in ("bias", "gamma", "beta")
+        by_name = self.name not in ("bias", "gamma", "beta")
+        return self.trainable and (by_name if self.decays is None else self.decays)
 
 
 class Context:
@@ -50,9 +52,21 @@ class Context:
         self._declare = declare
         self._draws = count()
 
-    def param(self, name: str, shape: Sequence[int], init: Init | None = None) -> Tensor:
-        """A trainable array, saved as `NODE.name`."""
-        return self._declare(Declaration(self.name, name, _array_dims(shape), init, True))
+    def param(
+        self,
+        name: str,
+        shape: Sequence[int],
+        init: Init | None = None,
+        *,
+        is_weight: bool | None = None,
+    ) -> Tensor:
+        """A trainable array, saved as `NODE.name`.
+
+        `is_weight` says whether decay, penalties and pruning apply. By default they do, unless the
+        name is `bias`, `gamma` or `beta`.
+        """
+        dims = _array_dims(shape)
+        return self._declare(Declaration(self.name, name, dims, init, True, is_weight))
 
     def state(self, name: str, shape: Sequence[int], init: Init = 0.0) -> Tensor:
         """An array that no gradient reaches. It changes only through `update`."""

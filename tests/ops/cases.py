@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from tests.ops import torch_layers
+
 
 class Case(NamedTuple):
     op: str
@@ -48,6 +50,35 @@ def batch_norm(torch, x, gamma, beta, running_mean, running_var):
 
 def layer_norm(torch, x, gamma, beta):
     return torch.nn.functional.layer_norm(x, gamma.shape, gamma, beta, eps=1e-3)
+
+
+def rms_norm(torch, x, gamma):
+    return torch.nn.functional.rms_norm(x, gamma.shape, gamma, eps=1e-5)
+
+
+def group_norm(torch, x, gamma, beta):
+    return torch.nn.functional.group_norm(x, 2, gamma, beta)
+
+
+def conv_transpose(crop=(), groups=1, **options):
+    def reference(torch, x, weight, bias=None):
+        rank = weight.ndim - 2
+        weight = weight.unflatten(-1, (groups, -1)).permute(-2, -3, -1, *range(rank)).flatten(0, 1)
+        y = getattr(torch, f"conv_transpose{rank}d")(x, weight, bias, groups=groups, **options)
+        return y[..., *crop]
+
+    return channels_first(reference)
+
+
+def resize(shapes, scale=None, **options):
+    linear = "linear" if len(shapes[0]) == 2 else "bilinear"
+    theirs = options | {"mode": linear if "mode" in options else "nearest", "scale_factor": scale}
+    ours = options | ({"scale": scale} if scale else {})
+    return Case("resize", shapes, pool("interpolate", **theirs), ours)
+
+
+def sequence_layer(op, shapes, **options):
+    return Case(op, shapes, torch_layers.reference(op, **options), options)
 
 
 def prelu(torch, x, slope):
@@ -135,6 +166,54 @@ CASES = [
     Case("batch_norm", VECTOR, batch_norm),
     Case("batch_norm", IMAGE, channels_first(batch_norm)),
     Case("layer_norm", SERIES, layer_norm, {"eps": 1e-3}),
+    Case("rms_norm", SERIES, rms_norm),
+    Case("group_norm", IMAGE, channels_first(group_norm), {"groups": 2}),
+    Case("group_norm", [[8]], group_norm, {"groups": 2}),
+    Case(
+        "conv_transpose2d",
+        IMAGE,
+        conv_transpose(stride=2),
+        {"filters": 3, "kernel": 2, "stride": 2},
+    ),
+    Case(
+        "conv_transpose2d",
+        IMAGE,
+        conv_transpose(padding=1),
+        {"filters": 3, "kernel": 3, "padding": "same", "bias": False},
+    ),
+    Case(
+        "conv_transpose2d",
+        IMAGE,
+        conv_transpose(stride=(3, 2), padding=(1, 0), output_padding=(2, 1), groups=2, dilation=2),
+        {"filters": 6, "kernel": [3, 2], "stride": [3, 2], "padding": [1, 0], "groups": 2}
+        | {"output_padding": [2, 1], "dilation": 2},
+    ),
+    Case(
+        "conv_transpose1d",
+        SERIES,
+        conv_transpose([slice(1, -2)], stride=2),
+        {"filters": 3, "kernel": 5, "stride": 2, "padding": "same"},
+    ),
+    resize(IMAGE, scale=2),
+    resize(IMAGE, scale=[1.5, 0.7]),
+    resize(IMAGE, size=[10, 4]),
+    resize([[26, 2, 1]], size=[22, 3]),
+    resize(IMAGE, scale=2, mode="linear"),
+    resize(IMAGE, size=[3, 11], mode="linear"),
+    resize(SERIES, scale=1.3, mode="linear"),
+    resize(IMAGE, size=[1, 9], mode="linear", align_corners=True),
+    sequence_layer("position_embedding", SERIES, max_length=12),
+    sequence_layer("attention", SERIES, heads=2),
+    sequence_layer("attention", SERIES, heads=4, kv_heads=2, head_size=6, causal=True, rotary=True),
+    sequence_layer("attention", [[9, 4], [5, 3]], heads=2, bias=False, scale=0.3, causal=True),
+    sequence_layer("attention", [[9, 4], [5, 3], [2, 1, 5]], heads=2, masked="add"),
+    Case("attention", SERIES, None, {"heads": 2, "dropout": 0.3}),
+    sequence_layer("rnn", SERIES, units=3, output="all"),
+    sequence_layer("rnn", [[9, 4], [3]], units=3, nonlinearity="relu", reverse=True, bias=False),
+    sequence_layer("gru", SERIES, units=3, bidirectional=True, output="all"),
+    sequence_layer("gru", [[9, 4], [3]], units=3, reset_after=False),
+    sequence_layer("lstm", SERIES, units=3, bidirectional=True),
+    sequence_layer("lstm", [[9, 4], [6], [6]], units=3, bidirectional=True, output="cell"),
     Case("dropout", VECTOR, None, {"rate": 0.3}),
     Case("random_flip", IMAGE, None),
     Case("random_crop", IMAGE, None, {"padding": 2}),
