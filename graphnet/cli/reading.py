@@ -16,7 +16,7 @@ def show_reading(model: Model, remarks: dict[str, str], is_chosen: bool) -> None
             if (rule := rules.get(name))
             else [name, "left out", "", encoding.left_out[name], ""]
             for name in encoding.columns
-            if name != encoding.target
+            if name not in encoding.target_names
         ]
         show_table(["column", "read as", "inputs", "how", "cells"], rows, ["inputs"], err=True)
         note("To overrule these, use data.columns in the spec, or --ignore.")
@@ -36,7 +36,9 @@ def _target_sentence(model: Model, encoding: Encoding, is_chosen: bool) -> str:
             f"{subject} has {len(classes)} classes ({shortened(list(map(repr, classes)))}): {loss}."
         )
     scaled = "".join(
-        f" ({s.mean:.4g} ± {s.std:.4g}, standardised)" for s in encoding.scales.values()
+        f" ({s.mean:.4g} ± {s.std:.4g}, standardised)"
+        for each in encoding.scales.values()
+        for s in each
     )
     other = " If its values are classes, add --task classes." if is_chosen else ""
     return f"{subject} is a number{scaled}: {loss}.{other}"

@@ -2,9 +2,24 @@
 
 from graphnet.data.dataset import Dataset, Split
 from graphnet.data.encoding import Encoding, Label
-from graphnet.data.intake import Intake
-from graphnet.data.learning import Lesson
+from graphnet.data.fitting import fit_encoding, refit_encoding
+from graphnet.data.migration import migrate_encoding
 from graphnet.data.sources import Opener, Source
 from graphnet.data.tables import Table
+from graphnet.data.targets import class_count
+from graphnet.data.validation import Intake
 
-__all__ = ["Dataset", "Encoding", "Intake", "Label", "Lesson", "Opener", "Source", "Split", "Table"]
+__all__ = [
+    "Dataset",
+    "Encoding",
+    "Intake",
+    "Label",
+    "Opener",
+    "Source",
+    "Split",
+    "Table",
+    "class_count",
+    "fit_encoding",
+    "migrate_encoding",
+    "refit_encoding",
+]

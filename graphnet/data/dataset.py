@@ -26,6 +26,7 @@ class Dataset:
     targets: dict[str, Array] = field(default_factory=dict)
     labels: frozenset[str] = frozenset()  # the targets that are given as class numbers
     row_weights: Array | None = None
+    unseen: float = 0.0  # the weight of rows left out for a label that the model does not know
 
     @property
     def rows(self) -> int:
@@ -80,6 +81,7 @@ def strata_of(target: Array, are_labels: bool) -> Array | None:
     columns = target.reshape(len(target), -1)
     if are_labels:
         return columns[:, 0]
-    if not ((columns == columns.min()) | (columns == columns.max())).all():
+    is_low = columns == columns.min(axis=0)
+    if not (is_low | (columns == columns.max(axis=0))).all():
         return None
-    return columns[:, 0] if columns.shape[1] == 1 else np.asarray(columns.argmax(axis=1))
+    return columns[:, 0] if columns.shape[1] == 1 else np.asarray(is_low.argmin(axis=1))

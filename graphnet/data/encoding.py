@@ -3,36 +3,51 @@
 from collections.abc import Collection, Mapping, Sequence
 from itertools import accumulate
 from math import prod
+from typing import Annotated
 
 import numpy as np
 from pydantic import Field
 
 from graphnet.data import storage
 from graphnet.data.arrays import Array, Place, shaped
-from graphnet.data.columns import Boolean, Column, Number, Scale
+from graphnet.data.categories import Category
+from graphnet.data.measures import Boolean, Date, Number, Time
+from graphnet.data.scaling import Scale
 from graphnet.data.tables import Table
 from graphnet.errors import DataError, suggest
 from graphnet.ir import Dims
 from graphnet.plugin import Options
 
 Label = bool | int | float | str
+Feature = Annotated[Number | Boolean | Date | Time | Category, Field(discriminator="kind")]
+Remarks = dict[tuple[str, str], str]  # by column, and by "missing", "clipped" or "unseen"
 
 
 class Encoding(Options):
     """Fitted once, on the training rows, and saved with the model."""
 
     columns: tuple[str, ...] = ()  # all that the training table had, in its order
-    features: tuple[Column, ...] = ()  # They fill the inputs in order, each input row-major.
+    features: tuple[Feature, ...] = ()  # They fill the inputs in order, each input row-major.
     left_out: dict[str, str] = Field(default_factory=dict)  # by column: the reason
-    target: str | None = None  # the column
+    targets: tuple[Feature, ...] = ()  # The columns to predict. These rules only parse.
     classes: dict[str, tuple[Label, ...]] = Field(default_factory=dict)  # by the graph's target
-    scales: dict[str, Scale] = Field(default_factory=dict)  # of those that are standardised
+    # By the graph's target, if it is standardised: for each position of its last axis, or for all.
+    scales: dict[str, tuple[Scale, ...]] = Field(default_factory=dict)
     # By input, for each width that its last axis had before a pruning: the positions that stayed.
     picks: dict[str, dict[int, tuple[int, ...]]] = Field(default_factory=dict)
 
     @property
     def feature_names(self) -> list[str]:
         return [column.name for column in self.features]
+
+    @property
+    def target_names(self) -> list[str]:
+        return [column.name for column in self.targets]
+
+    @property
+    def target(self) -> str | None:
+        """The column to predict, if there is just one."""
+        return self.targets[0].name if len(self.targets) == 1 else None
 
     @property
     def width(self) -> int:
@@ -42,8 +57,7 @@ class Encoding(Options):
     def changes_inputs(self) -> bool:
         """False if the inputs are the table's numbers as they are, so that an array will do."""
         return not all(
-            isinstance(column, Number | Boolean)
-            and (column.mean, column.std, column.flag) == (0, 1, False)
+            isinstance(column, Number | Boolean) and not (column.is_scaled or column.flag)
             for column in self.features
         )
 
@@ -51,8 +65,8 @@ class Encoding(Options):
         """By column: the input that it fills, and its positions there, row-major."""
         if not self.features:
             return {}
-        spans, places = iter(zip(self.features, self._spans(), strict=True)), {}
-        for name, whole in _spans_of(inputs).items():
+        spans, places = iter(zip(self.features, self.spans(), strict=True)), {}
+        for name, whole in spans_of(inputs).items():
             for column, span in spans:
                 places[column.name] = name, range(span.start - whole.start, span.stop - whole.start)
                 if span.stop >= whole.stop:
@@ -82,14 +96,6 @@ class Encoding(Options):
                 array = shaped(array, wide, f"input {name!r}").take(positions, axis=-1)
         return array
 
-    def verbatim(self, table: Table, target: str | None, ignore: Collection[str]) -> "Encoding":
-        """Takes the table's numbers as they are, for a model that has learnt nothing about them."""
-        target = table.find(target) if target else None
-        left_out = {own: "ignored" for name in ignore if (own := table.find(name))}
-        features = [Number(name=name) for name in table.names if name not in {target, *left_out}]
-        table_facts = {"columns": table.names, "features": tuple(features), "left_out": left_out}
-        return self.model_copy(update={**table_facts, "target": target})
-
     def knowing(self, target: str, classes: tuple[Label, ...]) -> "Encoding":
         return self.model_copy(update={"classes": self.classes | {target: classes}})
 
@@ -97,12 +103,18 @@ class Encoding(Options):
         """Undoes the standardisation of a target."""
         if target not in self.scales:
             return values
-        return values.astype(np.float64) * self.scales[target].std + self.scales[target].mean
+        means, stds = self.moments(target)
+        return np.asarray(values * stds + means)
+
+    def moments(self, target: str) -> Array:
+        """A standardised target's means, and its deviations."""
+        return np.array([(scale.mean, scale.std) for scale in self.scales[target]]).T
 
     def names_by_position(self, table: Table) -> list[str]:
         """What to call the columns of a table that has no header."""
-        used = {*self.feature_names, self.target}
-        for kept in (self.columns, set(self.columns) - {self.target}, self.feature_names, used):
+        used = {*self.feature_names, *self.target_names}
+        others = set(self.columns) - set(self.target_names)
+        for kept in (set(self.columns), others, set(self.feature_names), used):
             if len(names := [name for name in self.columns if name in kept]) == len(table.names):
                 return names
         raise DataError(
@@ -122,14 +134,13 @@ class Encoding(Options):
             )
 
     def encode(
-        self, table: Table, inputs: Mapping[str, Dims]
-    ) -> tuple[dict[str, tuple[Array, Place]], dict[str, str]]:
-        """The inputs; and by column, a remark on the cells that were missing or unknown."""
+        self, table: Table, inputs: Mapping[str, Dims], is_training: bool = False
+    ) -> tuple[dict[str, tuple[Array, Place]], Remarks]:
+        """The inputs, and remarks on unusual cells. Training rows get cross-fitted effects."""
         table.require(self.feature_names, "The model needs each column that it has learnt from.")
         self.require_width(table, sum(map(prod, inputs.values())))
-        readings = [column.read(table) for column in self.features]
-        dtype = np.float32 if self.changes_inputs else np.float64  # the same bits as in an array
-        values, spans = storage.allocate((table.rows, self.width), dtype), self._spans()
+        readings = [column.read(table, is_training) for column in self.features]
+        values, spans = storage.allocate((table.rows, self.width), self.dtype), self.spans()
         with np.errstate(over="ignore"):  # The caller refuses what is not finite.
             for rows in storage.chunks(values.shape):
                 for reading, span in zip(readings, spans, strict=True):
@@ -140,15 +151,22 @@ class Encoding(Options):
                 values[:, span].reshape(table.rows, *inputs[name]),
                 table.place_in(owners[span], inputs[name]),
             )
-            for name, span in _spans_of(inputs).items()
+            for name, span in spans_of(inputs).items()
         }
-        remarks = zip(self.feature_names, readings, strict=True)
-        return encoded, {name: reading.remark for name, reading in remarks if reading.remark}
+        named = zip(self.feature_names, readings, strict=True)
+        return encoded, {
+            (name, k): text for name, each in named for k, text in each.remarks.items()
+        }
 
-    def _spans(self) -> list[slice]:
-        return list(_spans_of({each.name: (each.width,) for each in self.features}).values())
+    @property
+    def dtype(self) -> type[np.floating]:
+        return np.float32 if self.changes_inputs else np.float64  # the same bits as in an array
+
+    def spans(self) -> list[slice]:
+        """Each feature's positions in a row of all inputs."""
+        return list(spans_of({each.name: (each.width,) for each in self.features}).values())
 
 
-def _spans_of(shapes: Mapping[str, Dims]) -> dict[str, slice]:
+def spans_of(shapes: Mapping[str, Dims]) -> dict[str, slice]:
     ends = zip(shapes.items(), accumulate(map(prod, shapes.values())), strict=True)
     return {name: slice(end - prod(dims), end) for (name, dims), end in ends}

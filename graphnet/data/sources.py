@@ -1,21 +1,21 @@
 """Opens whatever holds data: a file, a folder or a data frame."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from graphnet.data import images
 from graphnet.data.arrays import Array, as_array
-from graphnet.data.encoding import Encoding, Label
+from graphnet.data.encoding import Encoding
 from graphnet.data.idx import IDX_NAME, Part, read_idx
-from graphnet.data.labels import Answers
 from graphnet.data.npz import read_npy, read_npz
-from graphnet.data.tables import Table, is_frame
+from graphnet.data.tables import Table, is_frame, is_records
 from graphnet.errors import DataError
 from graphnet.spec import DataSpec, Spec
 
@@ -25,22 +25,16 @@ class Source:
     """Data that has been opened, so that it can be used twice and is read once."""
 
     x: object  # a Table, an array or a dict of arrays
-    y: object = None  # with a Table, also the name of a column
+    y: object = None  # an array or a dict of arrays
     has_classes: bool = False  # whether the format itself says so
     files: list[Path] = field(default_factory=list)  # for each row, if it is an image
     remarks: dict[str, str] | None = None  # collects by column what would otherwise be warned of
-    _answers: Answers | None = None
+    target_names: tuple[str, ...] = ()  # of a Table, in place of y
 
     @property
     def rows(self) -> int:
         x = next(iter(self.x.values())) if isinstance(self.x, Mapping) else self.x
         return x.rows if isinstance(x, Table) else len(as_array(x, "x", may_stay_on_gpu=True))
-
-    def column_answers(self, is_numeric: bool, known: Sequence[Label] = ()) -> Answers:
-        """Of the table's column that `y` names."""
-        assert isinstance(self.x, Table) and isinstance(self.y, str)
-        self._answers = self._answers or Answers.of_column(self.x, self.y, is_numeric, known)
-        return self._answers
 
 
 @dataclass(frozen=True)
@@ -56,31 +50,31 @@ class Opener:
             with _reading(x) as path:
                 return self._open_path(path, y, part)
         has_fields = isinstance(x, np.ndarray) and x.dtype.names
-        if is_frame(x) or has_fields or self._is_dict_of_columns(x, y):
+        if is_frame(x) or is_records(x) or has_fields or self._is_dict_of_columns(x, y):
             return self._open_table(x, y)
         return Source(x, y)
 
     @property
-    def _stated_target(self) -> str | None:
+    def _stated_target(self) -> str | tuple[str, ...] | None:
         return self.spec.data.target if self.spec.data and self.targets else None
 
     def _is_dict_of_columns(self, x: object, y: object) -> bool:
-        wants_table = (
-            isinstance(y, str)
-            or bool(self._stated_target)
-            or bool(self.encoding and self.encoding.features)
-        )
-        return wants_table and isinstance(x, Mapping) and x.keys() != self.spec.inputs.keys()
+        if not isinstance(x, Mapping):
+            return False
+        features = self.encoding.feature_names if self.encoding else []
+        if x.keys() == self.spec.inputs.keys():  # A lone column may be named like the input.
+            return bool(self.encoding and self.encoding.changes_inputs) and list(x) == features
+        return bool(features or self._stated_target or _are_names(y, x))
 
     def _open_path(self, path: Path, y: object, part: Part) -> Source:
         if re.search(f"{IDX_NAME}$", path.name) and not path.is_dir():
             raise DataError(f"{path} is one file of an IDX set. Give its folder.")
         if path.suffix.lower() == ".npy":
             return self._open_npy(path, self._stated_target if y is None else y)
-        if not (y is None or isinstance(y, str)):
+        if not (y is None or _are_names(y, None)):
             raise DataError(f"{path} holds the targets too, so y can only be a name in it.")
         if path.suffix.lower() == ".npz":
-            return self._open_npz(path, y, part)
+            return self._open_npz(path, _listed(y), part)
         folder, files = images.find_images(path, part)
         if not (files or path.is_dir()):
             return self._open_table(path, y)
@@ -104,11 +98,11 @@ class Opener:
         are_numbers = all(re.fullmatch("0|[1-9][0-9]{0,8}", label) for label in set(labels))
         return labels.astype(int) if are_numbers else labels
 
-    def _open_npz(self, path: Path, name: str | None, part: Part) -> Source:
+    def _open_npz(self, path: Path, names: tuple[str, ...], part: Part) -> Source:
         x = read_npz(path, self.spec.inputs, part, usual="x")
         if not self.targets:
             return Source(x)
-        y = read_npz(path, [name] if name else self.targets, part, usual="" if name else "y")
+        y = read_npz(path, names or self.targets, part, usual="" if names else "y")
         return Source(x, y.popitem()[1] if len(y) == 1 else y)
 
     def _open_npy(self, path: Path, y: object) -> Source:
@@ -116,7 +110,7 @@ class Opener:
         x = read_npy(path)
         if isinstance(y, str | PathLike) and str(y).lower().endswith(".npy"):
             y = read_npy(Path(y))
-        is_table = isinstance(y, str) or bool(self.encoding and self.encoding.features)
+        is_table = _are_names(y, ()) or bool(self.encoding and self.encoding.features)
         if x.dtype.names or (is_table and x.ndim == 2):
             return self._open_table(x, y)
         if self.targets and (y is None or isinstance(y, str)):
@@ -125,14 +119,20 @@ class Opener:
             )
         return Source(x, y)
 
-    def _open_table(self, source: object, y: object) -> Source:
+    def _open_table(self, source: Any, y: object) -> Source:
         options = self.spec.data or DataSpec()
         fitted = self.encoding if self.encoding and self.encoding.features else None
         if y is None and self.targets:
-            y = (fitted and fitted.target) or options.target
-        named = y if isinstance(y, str) else options.target
-        expected = fitted.feature_names if fitted else [named] if named else []
-        table = Table(source, expected, options)
+            y = (fitted and tuple(fitted.target_names)) or options.target
+            names = _listed(y)
+        else:
+            header = getattr(source, "column_names", getattr(source, "columns", source))
+            header = source[0] if is_records(source) else header
+            names = (
+                _listed(y) if _are_names(y, None if isinstance(source, Path) else header) else ()
+            )
+        expected = fitted.feature_names if fitted else names or _listed(options.target)
+        table = Table(source, expected, options.encoding)
         if fitted and not table.has_header:
             table.rename(fitted.names_by_position(table))
         if self.targets and y is None:
@@ -140,9 +140,22 @@ class Opener:
                 f"name the column of {table.title} to predict, with --target, data.target or y. "
                 f"Its first column is {table.names[0]!r} and its last is {table.names[-1]!r}."
             )
-        if isinstance(y, str) and len(self.targets) > 1:
-            raise DataError(f"a table gives one target, not {list(self.targets)}. Use .npz.")
-        return Source(table, y)
+        return (
+            Source(table, target_names=tuple(table.require(names))) if names else Source(table, y)
+        )
+
+
+def _are_names(y: object, header: Any) -> bool:
+    """A list of text may also be each row's label, unless the data is a file, with no `header`."""
+    if not (isinstance(y, list | tuple) and y and all(isinstance(name, str) for name in y)):
+        return isinstance(y, str)
+    if header is None or isinstance(header, np.ndarray):
+        return header is None
+    return len(set(y)) == len(y) and any(name in header for name in y)
+
+
+def _listed(names: Any) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(names or ())
 
 
 @contextmanager

@@ -1,13 +1,193 @@
-"""Checks a target's shape and values against what its loss can take."""
+"""Reads targets, turns labels into class numbers, and checks that the loss can take the result."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from math import prod
 
 import numpy as np
 
-from graphnet.data.arrays import Array, Place, are_indices, require, shaped, with_rows
-from graphnet.errors import DataError
+from graphnet.data.arrays import (
+    Array,
+    Place,
+    are_indices,
+    as_array,
+    first_false,
+    place_in,
+    require,
+    shaped,
+    with_rows,
+)
+from graphnet.data.categories import Category, Vocabulary, merge_spellings
+from graphnet.data.column_types import ColumnTypes, Rule
+from graphnet.data.encoding import Label
+from graphnet.data.measures import Boolean, Date
+from graphnet.data.tables import Table
+from graphnet.data.tables.cells import text_of
+from graphnet.errors import DataError, suggest
 from graphnet.graph import Target
 
 _SUM_TOLERANCE = 2e-3  # admits probabilities that were stored as float16
 _FLATTEN = " For one class a row, add a flatten node; for images, start from `graphnet new images`."
+
+
+@dataclass(frozen=True)
+class Targets:
+    """The values of one target, as the user gave them."""
+
+    values: Array  # numbers; or, with `labels`, the number of each row's label
+    place: Place
+    labels: Sequence[Label] | None = None  # distinct, and in order
+    by_number: bool = False  # whether the label "012" finds the class "12"
+
+    @classmethod
+    def of_array(cls, y: object, what: str) -> "Targets":
+        values, place = as_array(y, what), place_in(what)
+        if values.dtype.kind == "O":
+            is_text = np.vectorize(lambda value: isinstance(value, str), otypes=[bool])(values)
+            if is_text.any():  # Otherwise None and NaN would become classes.
+                require(is_text, values, place, "stands among labels that are text")
+                values = values.astype(str)
+        if values.dtype.kind in "UST":
+            labels, numbers = np.unique(np.array(values.tolist(), str), return_inverse=True)
+            return cls(numbers, place, labels.tolist())
+        targets = cls(values, place)
+        return targets.as_labels() if str(getattr(y, "dtype", "")) == "category" else targets
+
+    def as_labels(self) -> "Targets":
+        """Each distinct number is a label."""
+        if self.labels is not None:
+            return self
+        distinct, numbers = np.unique(self.values, return_inverse=True)
+        labels = [
+            int(n) if isinstance(n, float) and n.is_integer() else n for n in distinct.tolist()
+        ]
+        return replace(self, values=numbers, labels=labels)
+
+    def classes_for(self, target: Target, are_codes: bool) -> tuple[Label, ...] | None:
+        """None where the values are what the loss takes. With `are_codes`, 2 and 4 are labels."""
+        count = class_count(target)
+        if not count or (target.task == "classes" and self.values.shape[1:] == target.dims):
+            return None
+        if self.labels is None:
+            if target.task == "margin" and (self.values == -1).any():
+                return (-1, 1)
+            if not are_codes or (self.values % 1).any() or are_indices(self.values, count).all():
+                return None
+        classes = tuple(self.as_labels().labels or ())
+        if len(classes) == count:
+            return classes
+        if not any(isinstance(label, str) for label in classes):
+            return None
+        raise DataError(
+            f"the target has {len(classes)} different labels ({self.counted_labels()}), but "
+            f"{target.node!r} tells {count} classes apart. Correct the labels, or the size of "
+            "that node."
+        )
+
+    def as_numbers(self, what: str) -> Array:
+        if any(isinstance(label, str) for label in self.labels or ()):
+            raise DataError(f"{what} must hold real numbers, not text.")
+        return self.values if self.labels is None else np.array(self.labels)[self.values]
+
+    def counted_labels(self) -> str:
+        labels, counts = self.labels or (), np.bincount(self.values.ravel())
+        seen = ", ".join(f"{label!r} ×{n}" for label, n in zip(labels[:10], counts, strict=False))
+        return seen + (", ..." if len(labels) > 10 else "")
+
+    def class_numbers(self, classes: tuple[Label, ...]) -> tuple[Array, str]:
+        """-1 for an unknown label, and a sentence on the first of those."""
+        given, exact = self.as_labels(), {label: number for number, label in enumerate(classes)}
+        labels = given.labels or ()
+        found = [exact.get(label, -1) for label in labels]
+        if -1 in found:
+            index = Vocabulary(classes, by_number=self.by_number).index
+            found = [exact.get(label, index(label)) for label in labels]
+        numbers = np.asarray(np.array(found, np.int64)[given.values])
+        if -1 not in found:
+            return numbers, ""
+        label, hint = (
+            labels[given.values[first_false(numbers >= 0)]],
+            f"Its labels are {list(classes)}.",
+        )
+        if isinstance(label, str) and isinstance(classes[0], str):
+            hint = suggest(label, map(str, classes))
+        place = self.place(first_false(numbers >= 0))
+        return numbers, f"{place}: the model does not know the label {label!r}. {hint}"
+
+
+def target_rule(types: ColumnTypes, name: str, is_numeric: bool) -> Rule:
+    """How to parse a column to predict. `is_numeric` says that it cannot hold labels."""
+    rule = types.measure(name)
+    if rule and not isinstance(rule, Date):
+        return rule
+    if not is_numeric:
+        return types.category(name)
+    return types.boolean(name) if isinstance(types.feature(name), Boolean) else types.number(name)
+
+
+def columns_by_target(names: Sequence[str], targets: Mapping[str, Target]) -> dict[str, list[str]]:
+    """Columns go to the targets of their names, or else fill the targets in order."""
+    if set(names) == targets.keys() or len(targets) == 1:
+        return {name: list(names) if len(targets) == 1 else [name] for name in targets}
+    widths = {
+        name: prod(t.dims[:-1] if t.task == "classes" else t.dims) for name, t in targets.items()
+    }
+    if sum(widths.values()) != len(names):
+        raise DataError(
+            f"the model's targets {list(targets)} take {sum(widths.values())} columns, not "
+            f"{list(names)}. Give data.target or y as a list."
+        )
+    columns = iter(names)
+    return {name: [next(columns) for _ in range(width)] for name, width in widths.items()}
+
+
+def read_targets(
+    table: Table, rules: Mapping[str, Sequence[Rule]]
+) -> tuple[dict[str, Targets], Array, str]:
+    """Of the rows that have every target: those targets, the rows, and a sentence on the others."""
+    columns = {rule.name: _column(table, rule) for each in rules.values() for rule in each}
+    present = np.stack([values == values for values, _ in columns.values()], axis=1)
+    rows, remark = np.flatnonzero(present.all(axis=1)), ""
+    if len(rows) < table.rows:
+        first = table.place_in(list(columns), (len(columns),))(first_false(present))
+        if not len(rows):
+            raise DataError(f"{first}: the target is missing, as it is in every row.")
+        remark = (
+            f"{table.rows - len(rows):,} of {table.rows:,} rows have no target, and are left out. "
+            f"The first is at {first}. If that is a value, list it in data.not_missing."
+        )
+
+    def gathered(own: Sequence[Rule]) -> Targets:
+        values, labels = columns[own[0].name]
+        if len(own) > 1:
+            values = np.stack([columns[rule.name][0] for rule in own], axis=1)
+        place = table.place_in([rule.name for rule in own], values.shape[1:])
+        values = values[rows] if labels is None else values[rows].astype(np.int64)
+        by_number = isinstance(own[0], Category) and own[0].by_number
+        return Targets(values, lambda at: place((int(rows[at[0]]), *at[1:])), labels, by_number)
+
+    return {name: gathered(own) for name, own in rules.items()}, rows, remark
+
+
+def _column(table: Table, rule: Rule) -> tuple[Array, list[Label] | None]:
+    """Numbers, or the numbers of labels; NaN where the target is missing."""
+    if not isinstance(rule, Category):
+        return rule.values(table), None
+    cells = table[rule.name].cells
+    numbers, texts = merge_spellings(cells, rule.missing_keys)
+    typed = {text_of(cell): cell for cell in cells.values if isinstance(cell, int | float)}
+    labels: list[Label] = [text for text in texts if text]
+    if typed.keys() >= set(labels):  # Booleans, 64-bit ids and numbers that are declared as codes.
+        labels = sorted(typed[str(text)] for text in labels)
+    number_of = {text_of(label): number for number, label in enumerate(labels)}
+    return np.array([number_of.get(text, np.nan) for text in texts], float)[numbers], labels
+
+
+def class_count(target: Target) -> int | None:
+    """How many labels the target tells apart; None for numbers, or for several binary answers."""
+    if target.task == "classes":
+        return target.dims[-1]
+    return 2 if target.task != "numbers" and prod(target.dims) == 1 else None
 
 
 def checked_target(array: Array, target: Target, what: str, place: Place) -> Array:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, PrivateAttr
+from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr
 
 from graphnet.plugin import Loss, Pass, Plugin, lookup
 from graphnet.spec.base import Entry, Name, Section
@@ -51,27 +51,48 @@ class PassSpec(Entry[Pass]):
         return self.pass_
 
 
+def _known_encoding(name: str) -> str:
+    try:
+        "".encode(name)
+    except LookupError:
+        raise ValueError(f'{name!r} is no text encoding, such as "utf-8" or "cp1252"') from None
+    return name
+
+
 class DataSpec(Section):
     """The data to train on when no other is given, and how to read a table."""
 
     path: Annotated[
         Name | None, BeforeValidator(lambda path: str(path) if isinstance(path, Path) else path)
     ] = Field(default=None, description="Relative to the spec's file.")
-    target: Name | None = Field(default=None, description="The column to predict.")
+    target: Name | tuple[Name, ...] | None = Field(
+        default=None, description="The column to predict, or a list of them."
+    )
     ignore: tuple[str, ...] = Field(default=(), description="Columns to leave out.")
     task: Literal["classes", "numbers"] | None = Field(
         default=None, description="What the target holds. Left out, the loss or the data tells."
     )
-    columns: dict[str, Literal["number", "category", "boolean", "date"]] = Field(
+    columns: dict[str, Literal["number", "category", "boolean", "date", "time"]] = Field(
         default_factory=dict, description="The types of columns, in place of those found."
     )
     missing: tuple[str, ...] = Field(default=(), description="Further marks of a missing value.")
+    not_missing: tuple[str, ...] = Field(
+        default=(), description="Marks, such as NA, that are values in this table."
+    )
+    encoding: Annotated[str, AfterValidator(_known_encoding)] | None = Field(
+        default=None,
+        description='The text encoding, such as "cp1250", where a file leaves it open.',
+    )
     decimal: Literal[".", ","] | None = Field(
         default=None, description="The decimal mark, where a table such as 1,234 leaves it open."
     )
     date_order: Literal["dmy", "mdy"] | None = Field(
         default=None, description="The order in 01/02/2024, where a table leaves it open."
     )
+
+    @property
+    def target_names(self) -> tuple[str, ...]:
+        return (self.target,) if isinstance(self.target, str) else self.target or ()
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,21 @@
 """Lets a model learn its encoding, and its spec's "auto", from the data that it is to train on."""
 
+from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
 
 import numpy as np
 
-from graphnet.data import Dataset, Encoding, Lesson, Opener, Source, Split, Table
+from graphnet.data import (
+    Dataset,
+    Encoding,
+    Opener,
+    Source,
+    Split,
+    Table,
+    fit_encoding,
+    refit_encoding,
+)
 from graphnet.errors import DataError
 from graphnet.graph import Graph, build_graph
 from graphnet.spec import DataSpec, Spec
@@ -24,7 +34,7 @@ def open_for(spec: Spec, x: object, y: object = None) -> Source:
     return Opener(spec, targets).open(x, y)
 
 
-def with_data(spec: Spec, data: object, target: str | None) -> Spec:
+def with_data(spec: Spec, data: object, target: str | Sequence[str] | None) -> Spec:
     changes: dict[str, object] = {"target": target} if target else {}
     if isinstance(data, str | PathLike):
         changes["path"] = Path(data).absolute()
@@ -41,10 +51,10 @@ def graph_for(spec: Spec, data: object, split: Split | None) -> tuple[Graph, Enc
         raise DataError("data must be a file, a folder, a data frame or a pair (x, y).")
     source = open_for(spec, *data) if isinstance(data, tuple) else open_for(spec, data)
     if auto_keys(spec):
-        return Lesson(spec, source, split).graph_and_encoding()
+        return fit_encoding(spec, source, split)
     graph = build_graph(spec)
     if isinstance(source.x, Table) and _starts_at_random(graph):
-        return Lesson(graph.spec, source, split).graph_and_encoding(graph)
+        return fit_encoding(graph.spec, source, split, graph)
     return graph, None
 
 
@@ -58,9 +68,9 @@ def training_examples(
     source = intake.open(x, y)
     if before and (before.features or before.scales):
         if split and split != core.split and _is_untouched(core):
-            intake.adopt(Lesson(core.spec, source, split).refitted(before))
+            intake.adopt(refit_encoding(core.graph, source, split, before))
     elif isinstance(source.x, Table) and not before and _is_untouched(core):
-        intake.adopt(Lesson(core.spec, source, split).graph_and_encoding(core.graph)[1])
+        intake.adopt(fit_encoding(core.spec, source, split, core.graph)[1])
     try:
         return intake.examples(source, None, row_weights)
     except BaseException:

@@ -59,7 +59,7 @@ def metric_for(head: Head, encoding: Encoding | None) -> Accuracy | Errors:
     if head.classifies:
         return Accuracy(head)
     scale = encoding.scales.get(head.target) if encoding else None
-    return Errors(scale.std if scale else 1.0)
+    return Errors(scale[0].std if scale else 1.0)
 
 
 def _by_row(array: NDArray[Any]) -> NDArray[Any]:

@@ -31,6 +31,8 @@ def as_gzip(path):
 def as_workbook(path):
     with pd.ExcelWriter(path) as book:
         pd.DataFrame({"Read me": ["y is the pet"]}).to_excel(book, sheet_name="notes")
+        pd.concat([FRAME, FRAME]).to_excel(book, sheet_name="old", index=False)
+        book.sheets["old"].sheet_state = "hidden"
         FRAME.to_excel(book, sheet_name="pets", index=False, startrow=2, startcol=1)
 
 
@@ -56,8 +58,8 @@ def test_each_format_gives_the_same_encoding(tmp_path, name, write):
     assert [rule.kind for rule in model.encoding.features] == [
         *("number", "category", "date", "boolean")
     ]
-    assert model.encoding == clean.encoding
-    np.testing.assert_array_equal(encoded(model, data), encoded(clean, FRAME))
+    for fitted, table in (model, data), (model, FRAME), (clean, data):
+        np.testing.assert_array_equal(encoded(fitted, table), encoded(clean, FRAME))
 
 
 def test_data_on_disk_gives_the_same_bits(monkeypatch):

@@ -1,12 +1,18 @@
-import numpy as np
 import pytest
 
-from graphnet.data import Encoding, Table
-from graphnet.errors import DataError
-from graphnet.spec import DataSpec
+from graphnet.data import Encoding
+from graphnet.data.tables import table
+from graphnet.errors import DataError, SpecError
 from tests.data.helpers import intake_for
 
 PETS = "a,b,pet\n1,2.5,dog\n3,-4e1,cat\n5,6,dog\n"
+
+
+@pytest.fixture(autouse=True, params=["Python", "DuckDB"])
+def splitter(request, monkeypatch):
+    """Small files and large ones are split by different code, and must read alike."""
+    if request.param == "DuckDB":
+        monkeypatch.setattr(table, "SMALL_FILE", 0)
 
 
 @pytest.fixture
@@ -29,6 +35,8 @@ def trained(csv):
         (PETS.replace(",", "  ").replace("\n", " \n "), "utf-8"),
         (PETS.replace(",", ";").replace(".", ","), "utf-8"),
         (PETS.replace("\n", ",\n"), "utf-8"),
+        (PETS.replace(",", "   ").replace("   dog", "\tdog").replace("   p", "\tp"), "utf-8"),
+        (PETS.replace(",", "   ").replace("   dog", "\tdog").replace("   ca", "\tca"), "utf-8"),
         (PETS.replace("\n", "\r\n", 2), "utf-8"),
         (PETS.replace("\n", "\n\n"), "utf-8"),
         (PETS.replace("\n", "\n  \n"), "utf-8"),
@@ -54,7 +62,7 @@ def test_utf8_is_never_taken_for_another_encoding(csv, label):
     assert label in intake.encoding.classes["out"]
 
 
-@pytest.mark.parametrize(("label", "page"), [("größe €", 1252), ("собака", 1251), ("いぬ", 932)])
+@pytest.mark.parametrize(("label", "page"), [("São €", 1252), ("Моя собака", 1251), ("いぬ", 932)])
 def test_a_windows_encoding_is_read_with_a_warning(csv, label, page):
     intake = intake_for()
     with pytest.warns(UserWarning, match=f"Windows-{page}"):
@@ -69,6 +77,8 @@ def test_a_windows_encoding_is_read_with_a_warning(csv, label, page):
         ("My pets,,\nDate:,today,\n" + PETS, "skipped lines 1 to 2"),
         (PETS.replace("\n3", "\n,,\n3"), "skipped 1 blank row"),
         (PETS + "Total,-31.5,\n", "skipped the last row"),
+        (PETS + "Total,-31.5,\n\nSource: a survey,,\n", "skipped the last 2 rows"),
+        (PETS + "Made by the office\n", "skipped the last row"),
         (PETS.replace("\n3", "\n7,7,\n8,8,NA\n3"), "2 of 5 rows have no target.*line 3"),
     ],
 )
@@ -77,40 +87,6 @@ def test_no_row_is_skipped_in_silence(csv, text, warning):
         data = intake_for().examples(csv(text), "pet")
     assert data.inputs["x"].tolist() == [[1, 2.5], [3, -40], [5, 6]]
     assert data.targets["out"].tolist() == [1, 0, 1]
-
-
-@pytest.mark.parametrize(
-    ("cells", "options", "numbers"),
-    [
-        (["1.234,5", "1.234", "−2"], {}, [1234.5, 1234, -2]),
-        (["$1,234.50", "1,234", "(2)", "12%", "1 000"], {}, [1234.5, 1234, -2, 12, 1000]),
-        (["12.5-", "3", "1,234.5-"], {}, [-12.5, 3, -1234.5]),
-        (["1,234"], {"decimal": ","}, [1.234]),
-        (["1,234"], {"decimal": "."}, [1234]),
-        (["1.234"], {}, [1.234]),
-        (["?", "NA", "", "#DIV/0!", "-99.0", "x"], {"missing": ["-99", "x"]}, [np.nan] * 6),
-    ],
-)
-def test_numbers_as_people_write_them(cells, options, numbers):
-    table = Table({"a": cells}, options=DataSpec(**options))
-    np.testing.assert_array_equal(table.numbers("a"), numbers)
-
-
-def test_other_columns_prove_the_decimal_mark():
-    assert Table({"a": ["1.234"], "b": ["0,5"]}).numbers("a").tolist() == [1234]
-
-
-def test_dates_as_people_write_them():
-    forms = ["1970-01-31", "31/01/1970", "1/31/70", "31.01.1970", "31 Jan 1970", "1970/01/31"]
-    table = Table({form: [form] for form in [*forms, "1970-01-31T02:00:00+02:00"]})
-    assert [table.days(name, None)[0] for name in table.names] == [30] * 7
-
-
-def test_day_or_month_first_is_never_guessed():
-    with pytest.raises(DataError, match="row 0, column 'a': '01/02/1970' may have the day or"):
-        Table({"a": ["01/02/1970"]}).days("a", None)
-    assert Table({"a": ["01/02/1970"]}).days("a", "dmy").tolist() == [31]
-    assert Table({"a": ["01/02/1970", "01/13/1970"]}).days("a", "dmy").tolist() == [1, 12]
 
 
 def test_columns_match_by_name(csv, trained):
@@ -166,7 +142,6 @@ def test_a_bad_cell_is_placed_by_line(csv, cell, problem):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (PETS + "7,8\n", "line 5: the number of cells is 2"),
         (PETS + "7,8,cat,9\n", "line 5: the number of cells is 4"),
         (PETS + "7,8,dogs\n", "3 different labels .*'dogs' ×1"),
         ("a,b,pet\n1,2,0\n3,4,1\n5,6,2\n", "line 4, column 'pet': 2 is not a class"),
@@ -186,11 +161,6 @@ def test_a_faulty_table_is_refused(csv, text, message):
         intake_for().examples(csv(text), "pet")
 
 
-def test_bare_values_are_no_row():
-    with pytest.raises(DataError, match="For one row, put each value in a list"):
-        Table({"a": 1, "b": "x"})
-
-
 def test_the_target_is_never_guessed(csv):
     with pytest.raises(DataError, match="--target"):
         intake_for().examples(csv(PETS))
@@ -202,6 +172,8 @@ def test_the_spec_names_the_target_and_what_to_ignore(csv):
 
 
 def test_an_unseen_label_names_the_nearest(csv, trained):
+    with pytest.raises(DataError, match=r"line 3, .*'eel'"):
+        trained.examples(csv("a,b,pet\n1,2,dog\n1,2,eel\n"))
     with pytest.raises(DataError, match=r"line 2, .*'dog\.'\. Did you mean 'dog'"):
         trained.examples(csv("a,b,pet\n1,2,dog.\n"), part="test")
 
@@ -226,3 +198,46 @@ def test_a_numeric_target_is_taken_as_it_is(csv):
 def test_a_feature_cannot_become_the_target(csv, trained):
     with pytest.raises(DataError, match="one of the model's features"):
         trained.examples(csv(PETS), "a")
+
+
+def test_rows_may_leave_off_their_last_cells(csv):
+    with pytest.warns(UserWarning, match="2 of its lines end early, first line 2"):
+        read = table.Table(csv("a;b;note\n1;2\n3;4;x\n5;6\n"))
+    assert [read.text(name).tolist() for name in "ab"] == [["1", "3", "5"], ["2", "4", "6"]]
+    assert read.text("note").tolist() == ["", "x", ""]
+
+
+def test_a_cell_may_be_megabytes_long(csv):
+    long = "word, " * 400_000
+    assert table.Table(csv(f'a,b\n1,"{long}."\n2,x\n')).text("b").tolist() == [f"{long}.", "x"]
+
+
+def test_quotes_between_tabs_may_be_plain_characters(csv):
+    read = table.Table(csv('text\tn\nso "so\t1\n"quite right\t2\nand "so" on\t3\n'))
+    assert read.text("n").tolist() == ["1", "2", "3"]
+
+
+def test_a_label_spelt_like_its_column_is_no_header(csv):
+    read = table.Table(csv(",a,fraud\n0,0.5,legit\n1,1.5,fraud\n"), ["fraud"])
+    assert (read.names, read.rows) == (("c1", "a", "fraud"), 2)
+
+
+def test_the_spec_states_the_encoding(csv):
+    intake = intake_for(data={"encoding": "cp1250"})
+    intake.examples(csv(PETS.replace("dog", "Łódź"), "cp1250"), "pet")
+    assert intake.encoding.classes["out"] == ("cat", "Łódź")
+    with pytest.raises(SpecError, match="no text encoding"):
+        intake_for(data={"encoding": "rot13"})
+
+
+def test_a_cut_character_leaves_the_rest_utf8(csv):
+    path = csv("a,name\n" + "1,東京の店\n" * 9)
+    path.write_bytes(path.read_bytes() + "2,東".encode()[:-1] + b"\n")
+    with pytest.warns(UserWarning, match="line 11"):
+        assert table.Table(path).text("name")[0] == "東京の店"
+
+
+def test_a_warning_about_a_file_is_given_once(csv, recwarn):
+    path = csv("My pets\n" + PETS)
+    table.Table(path), table.Table(path)
+    assert len(recwarn) == 1

@@ -121,7 +121,7 @@ def test_foreign_files_are_refused(path, tmp_path):
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (lambda c: c.metadata.update(graphnet_format="2"), "format '2'.*Upgrade"),
+        (lambda c: c.metadata.update(graphnet_format="3"), "format '3'.*Upgrade"),
         (lambda c: c.metadata.update(spec='"other.json"'), "a spec is an object"),
         (lambda c: c.metadata.update(state="{}"), "metadata"),
         (lambda c: c.arrays.pop("h.bias"), "lacks an array 'h.bias'"),

@@ -1,5 +1,5 @@
-"""Reads CSV, Parquet, spreadsheets and data frames as named columns of cells."""
+"""Reads CSV, Parquet, workbooks and data frames as named columns of cells."""
 
-from graphnet.data.tables.table import Table, Words, is_frame
+from graphnet.data.tables.table import Table, is_frame, is_records
 
-__all__ = ["Table", "Words", "is_frame"]
+__all__ = ["Table", "is_frame", "is_records"]

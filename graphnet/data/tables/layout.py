@@ -1,110 +1,178 @@
-"""Finds where the table in a file begins, and whether its first row holds names or data."""
+"""Finds the table among the records of a file or a sheet: below titles, above totals and notes."""
 
 import re
-import warnings
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
+from pathlib import Path
+from typing import Any
 
-from graphnet.data.tables.cells import NO_NUMBER, is_number, key_of, name_key
-from graphnet.data.tables.dates import looks_like_date
-from graphnet.data.tables.text import Delimited
+from graphnet.data.tables.cells import NO_NUMBER, is_number, key_of, name_key, text_of
+from graphnet.data.tables.dates import date_readings, time_readings
 from graphnet.errors import DataError
 
-_HEAD = 100  # records
-_LONGEST_TITLE = 30
+MARGIN = 30  # the most records that titles or notes may take
+_HEAD = 100
+_TOTAL = re.compile(r"((grand |sub-?)?totals?|sum|summe|gesamt|average|mean)( ?[:(].*)?", re.I)
 
 Record = list[str]
+Records = Callable[[], Iterator[tuple[int, list[Any]]]]  # each with its line
 
 
 @dataclass(frozen=True)
 class Layout:
-    file: Delimited
+    path: Path
+    records: Records
+    warn: Callable[[str], None]
     header: Record | None
+    head: list[Record]  # the first rows of data
     width: int
     first_line: int  # of the data
 
-    def data_records(self) -> Iterator[tuple[int, Record]]:
-        """As DuckDB reads them. In a single column, a blank line is an empty cell."""
-        for line, cells in self.file.records():
-            if line >= self.first_line and (cells or self.width == 1):
-                yield line, cells or [""]
-
-    def refuse_ragged_lines(self) -> None:
-        for line, cells in self.data_records():
-            if len(cells) < self.width or any(cells[self.width :]):
+    def rows(self) -> Iterator[tuple[int, list[Any]]]:
+        """All of one width. In a single column, a blank line is an empty cell."""
+        short, blank, width = [], 0, self.width
+        for line, cells in self.records():
+            if line < self.first_line:
+                continue
+            if width > 1 and cells.count("") == len(cells):
+                blank += len(cells) > 1
+                continue
+            if len(cells) > width and any(map(text_of, cells[width:])):
                 raise DataError(
-                    f"{self.file.path}, line {line}: the number of cells is {len(cells)}, but the "
-                    f"table has {self.width} columns. Remove any notes below the table, and put "
-                    f"quotes around text that holds {self.file.delimiter!r}."
+                    f"{self.path}, line {line}: the number of cells is {len(cells)}, but the table "
+                    f"has {width} columns. Put quotes around text that holds the separator."
                 )
+            if len(cells) != width:
+                short += [line] * (1 < len(cells) < width)
+                cells = (cells + [""] * width)[:width]
+            yield line, cells
+        self.warn_of_blank(blank)
+        if short:
+            self.warn(
+                f"{len(short):,} of its lines end early, first line {short[0]}. Their last cells "
+                "are read as empty."
+            )
+
+    def warn_of_blank(self, rows: int) -> None:
+        if rows:
+            self.warn(f"skipped {rows:,} blank row{'s' * (rows > 1)}.")
+
+    def footer_length(self, last_rows: Sequence[Sequence[object]]) -> int:
+        """How many of these rows are totals and notes."""
+        tail = [list(map(text_of, cells)) for cells in last_rows]
+        fullest, length = max(map(_filled, self.head), default=0), 0
+        for count, cells in enumerate(reversed(tail[1:] if self.width > 1 else []), 1):
+            above = [*self.head[: max(len(self.head) - count, 1)], *tail[:-count]]
+            first = next(filter(None, cells), "")
+            is_new = not any(first in other for other in above)
+            is_sparse = _filled(cells) <= min(2, fullest / 2)
+            if is_new and len(tail) - count > 1 and _TOTAL.fullmatch(first):
+                length = count
+            elif not is_sparse:
+                break
+            elif is_new and _is_note(cells[0], [other[0] for other in above]):
+                length = count
+        if length:
+            rows = f"{length} rows, from that which holds" if length > 1 else "row, which holds"
+            self.warn(f"skipped the last {rows} {next(filter(None, tail[-length]), '')!r:.40}.")
+        return length
 
 
-def find_layout(file: Delimited, expected: Collection[str]) -> Layout:
+def find_layout(
+    path: Path, records: Records, expected: Collection[str], warn: Callable[[str], None]
+) -> Layout:
     """A row that holds the `expected` names is the header, whatever it looks like."""
-    head = list(islice(((n, cells) for n, cells in file.records() if any(cells)), _HEAD))
+    texts = ((line, list(map(text_of, cells))) for line, cells in records())
+    head = list(islice(((line, cells) for line, cells in texts if any(cells)), _HEAD))
     if not head:
-        raise DataError(f"{file.path} is empty.")
-    records = [cells for _, cells in head]
-    start = _named_row(records[:_LONGEST_TITLE], expected)
+        raise DataError(f"{path} is empty.")
+    rows = [cells for _, cells in head]
+    start = _named_row(rows, expected)
     has_header = start is not None
     if start is None:
-        start = _first_full_row(records)
+        start = _first_full_row(rows)
         are_positions = bool(expected) and all(re.fullmatch(r"c\d+", name) for name in expected)
-        has_header = _is_header(records[start], records[start + 1 :], are_positions)
+        has_header = not are_positions and _is_header(rows[start], rows[start + 1 :])
+        has_header = has_header or _names_values(rows[start], rows[start + 1 :])
     if start:
         lines = f"lines {head[0][0]} to" if start > 1 else "line"
-        title = next(filter(None, records[0]))
-        warnings.warn(
-            f"{file.path}: skipped {lines} {head[start - 1][0]} above the table ({title!r:.40}).",
-            stacklevel=1,
-        )
-    line, first = head[start]
-    line += has_header * (1 + sum(cell.count("\n") for cell in first))
-    return Layout(file, first if has_header else None, len(first), line)
+        title = next(filter(None, rows[0]))
+        warn(f"skipped {lines} {head[start - 1][0]} above the table ({title!r:.40}).")
+    (line, first), data = head[start], rows[start + has_header :]
+    line = next((at for at, _ in records() if at > line), 2**62) if has_header else line
+    width = len(first) if has_header else max(len(first), _usual_width(data))
+    return Layout(path, records, warn, first if has_header else None, data, width, line)
 
 
-def _named_row(records: list[Record], expected: Collection[str]) -> int | None:
-    """Of the rows that hold those names, the fullest: "price" may stand in a title too."""
+def _named_row(rows: list[Record], expected: Collection[str]) -> int | None:
+    """Of the rows that hold those names, the first that is longest: a title may hold them too."""
     wanted = set(map(name_key, expected))
-    found = [
-        at for at, cells in enumerate(records) if wanted and wanted <= set(map(name_key, cells))
-    ]
+    top = enumerate(rows[:MARGIN] if wanted else [])
+    found = [at for at, cells in top if _filled(cells) >= len(wanted) and _holds(cells, wanted)]
     if any(map(is_number, expected)):  # Those could be data anywhere but at the top.
-        found = [at for at in found if at == _first_full_row(records)]
-    return max(found, key=lambda at: sum(map(bool, records[at])), default=None)
+        found = [at for at in found if at == _first_full_row(rows)]
+    return max(found, key=lambda at: _length(rows[at]), default=None)
 
 
-def _first_full_row(records: list[Record]) -> int:
+def _holds(cells: Record, keys: set[str]) -> bool:
+    return keys <= set(map(name_key, cells))
+
+
+def _first_full_row(rows: list[Record]) -> int:
     """Titles and notes have fewer cells than the rows below them, or fill few."""
-    [(width, _)] = Counter(map(len, reversed(records))).most_common(1)
-    fullest = max(sum(map(bool, cells)) for cells in records)
-    for at, cells in enumerate(records[:_LONGEST_TITLE]):
-        is_sparse = sum(map(bool, cells)) <= fullest / 2
-        is_note = bool(cells[0]) and not is_number(cells[0])
-        if not (is_sparse and (is_note or len(cells) < width)):
+    width, fullest = _usual_width(rows), max(map(_filled, rows))
+    for at, cells in enumerate(rows[:MARGIN]):
+        is_titled = bool(cells[0]) and not is_number(cells[0])
+        if not (_filled(cells) <= fullest / 2 and (is_titled or len(cells) < width)):
             return at
     return 0
 
 
-def _is_header(first: Record, rest: list[Record], are_positions: bool) -> bool:
+def _is_header(first: Record, rest: list[Record]) -> bool:
+    recurs = any(top and top in below for top, below in _by_column(first, rest))
+    return not (recurs or any(map(_is_value, first)))
+
+
+def _names_values(first: Record, rest: list[Record]) -> bool:
+    """Whether words stand above columns of numbers or dates."""
+    names = sum(_is_word(top) and _are_values(below) for top, below in _by_column(first, rest))
+    return names > sum(map(_is_value, first))
+
+
+def _by_column(first: Record, rest: list[Record]) -> Iterator[tuple[str, Sequence[str]]]:
     columns = zip(*(cells for cells in rest if len(cells) == len(first)), strict=True)
-    pairs = list(zip(first, columns, strict=False))
-    names = sum(_is_word(top) and _holds_only_values(below) for top, below in pairs)
-    if names > sum(map(_is_value, first)):
-        return True
-    recurs = any(top and top in below for top, below in pairs)
-    return not (are_positions or recurs or any(map(_is_value, first)))
+    return zip(first, columns, strict=False)
+
+
+def _is_note(cell: str, above: list[str]) -> bool:
+    """Whether a first cell is unlike those above it: a word below numbers, or a sentence."""
+    words = max(len(other.split()) for other in above)
+    is_sentence = len(cell.split()) > max(2, words) or bool(re.match(r"[#*]|\D+:", cell))
+    is_usual = any(re.match(r"[#*]|\D+:", other) for other in above)
+    return _is_word(cell) and (_are_values(above) or (is_sentence and not is_usual))
+
+
+def _usual_width(rows: list[Record]) -> int:
+    return Counter(map(len, reversed(rows))).most_common(1)[0][0]
+
+
+def _filled(cells: Record) -> int:
+    return len(cells) - cells.count("")
+
+
+def _length(cells: Record) -> int:
+    return max(at for at, cell in enumerate(cells) if cell)
 
 
 def _is_value(cell: str) -> bool:
-    return is_number(cell) or looks_like_date(cell)
+    return is_number(cell) or {*date_readings(cell), *time_readings(cell)} != {None}
 
 
 def _is_word(cell: str) -> bool:
     return key_of(cell) not in NO_NUMBER and not _is_value(cell)
 
 
-def _holds_only_values(cells: tuple[str, ...]) -> bool:
-    return any(map(_is_value, cells)) and not any(map(_is_word, cells))
+def _are_values(cells: Sequence[str]) -> bool:
+    return not any(map(_is_word, cells)) and any(map(_is_value, cells))

@@ -1,74 +1,64 @@
-"""A table's columns by name, read as text, words, numbers or dates. No cell is retyped."""
+"""A table's columns by name, from a file, a data frame, a dict or a list of records."""
 
-import shutil
-import tempfile
-import weakref
+import warnings
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
-from difflib import get_close_matches
-from functools import cache, cached_property
-from itertools import islice
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import lru_cache, partial
+from itertools import chain, islice
 from pathlib import Path
-from typing import NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
-from graphnet.data import storage
 from graphnet.data.arrays import Array, Place
-from graphnet.data.tables import cells, loading
-from graphnet.data.tables.dates import ORDERS, Order, days_sql
-from graphnet.errors import DataError, suggest
+from graphnet.data.tables.cells import name_key, text_of, tidy
+from graphnet.data.tables.column import Cells, Column, column_of
+from graphnet.data.tables.database import Database
+from graphnet.data.tables.layout import MARGIN, Layout, Records, find_layout
+from graphnet.data.tables.text import open_text
+from graphnet.errors import DataError, nearest_name, suggest
 from graphnet.ir import Dims
-from graphnet.spec import DataSpec
 
-_SAMPLE = 1000  # rows
-_AS_NUMBER = {  # To DuckDB 1_2 is twelve; in a table it is an id.
-    ".": "CASE WHEN NOT contains({0}, '_') THEN try_cast({0} AS DOUBLE) END",
-    ",": "try_cast(translate({0}, ',._', '.??') AS DOUBLE)",
-}
-
-
-class Words(NamedTuple):
-    """A column with few distinct cells: row i holds spellings[codes[i]]."""
-
-    codes: Array
-    spellings: list[str]
+SMALL_FILE = 2**18  # bytes. Up to here Python splits a file sooner than DuckDB answers queries.
+_WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 
 
 def is_frame(x: object) -> bool:
     return hasattr(x, "columns")
 
 
-class Table:
-    """With no header, the columns are c1 to cN."""
+def is_records(x: object) -> bool:
+    return isinstance(x, list | tuple) and bool(x) and isinstance(x[0], Mapping)
 
-    def __init__(
-        self, source: object, expected: Collection[str] = (), options: DataSpec | None = None
-    ):
-        """`source` is a path, a data frame, a dict of columns or an array."""
+
+class Table:
+    """With no header, the columns are c1 to cN. A file's header holds the `expected` names."""
+
+    def __init__(self, source: Any, expected: Collection[str] = (), encoding: str | None = None):
         self.title = str(source) if isinstance(source, Path) else "the table"
-        self._options = options or DataSpec()
-        self.missing = cells.MISSING | set(map(cells.key_of, self._options.missing))
-        self.no_number = self.missing | cells.NO_NUMBER
-        folder = Path(tempfile.mkdtemp(prefix="graphnet-"))
-        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
-        self._database = loading.connect(source, folder)
-        with self._explained():
-            header, self._layout = loading.load(self._database, source, folder, expected)
-        self._types = list(map(str, self._database.table("cells").types))
-        self.rows = int(self._query("SELECT count(*) FROM cells")[0][0])
+        self._layout: Layout | None = None
+        self._columns: list[Any]  # Those of a frame become a Column when they are first used.
+        if isinstance(source, Path):
+            header = self._read(source, expected, encoding)
+        else:
+            header, self._columns = _in_memory(source)
+            self.rows = _common_length(self._columns)
         self.has_header = header is not None
-        self.rename(header or [""] * len(self._types))
-        self._numbers: dict[int, Array] = {}
-        self._words: dict[int, Words] = {}
+        self.unnamed = {f"c{at + 1}" for at, name in enumerate(header or []) if not name.strip()}
+        self.rename(header or [""] * len(self._columns))
+
+    def __getitem__(self, name: str) -> Column:
+        return self._column(self.position(name))
+
+    def position(self, name: str) -> int:
+        return self._positions[name if name in self._positions else self.require([name])[0]]
 
     def rename(self, names: Sequence[str]) -> None:
         """Below a header, a column with neither name nor values is a stray separator."""
         named = [
-            (cells.tidy(name) or f"c{at + 1}", at)
+            (tidy(name) or f"c{at + 1}", at)
             for at, name in enumerate(names)
-            if name.strip() or not self.has_header or self._variety(at)[1]
+            if name.strip() or not self.has_header or any(map(text_of, self._column(at).sample))
         ]
         self._positions = dict(named)
         self.names = tuple(self._positions)
@@ -76,11 +66,11 @@ class Table:
             raise DataError(f"{self.title} has several columns named {repeated[0]!r}. Rename one.")
         self._by_key = defaultdict(list)
         for name in self.names:
-            self._by_key[cells.name_key(name)].append(name)
+            self._by_key[name_key(name)].append(name)
 
     def find(self, name: str) -> str | None:
         """The table's own spelling of a name."""
-        alike = [name] if name in self._positions else self._by_key.get(cells.name_key(name), [])
+        alike = [name] if name in self._positions else self._by_key.get(name_key(name), [])
         return alike[0] if len(alike) == 1 else None
 
     def require(self, names: Collection[str], why: str = "") -> list[str]:
@@ -90,7 +80,7 @@ class Table:
             listed = ", ".join(map(repr, missing[:5])) + (", ..." if len(missing) > 5 else "")
             others = set(self.names) - set(found.values())
             hint = suggest(missing[0], others or self.names)
-            if why and not get_close_matches(missing[0], others):
+            if why and not nearest_name(missing[0], others):
                 hint = why
             if not self.has_header:
                 hint = f"It has no header, so its columns are {self.names[0]} to {self.names[-1]}."
@@ -99,84 +89,13 @@ class Table:
 
     def text(self, name: str) -> Array:
         """The cells as they were written."""
-        return self._query(f"SELECT coalesce({self._text(self._at(name))}, '') FROM cells")[0]
+        codes, values = self[name].cells
+        return np.asarray(np.array(list(map(text_of, values)), object)[codes])
 
-    def sample(self, rows: Array | None = None) -> dict[str, list[str]]:
-        """Each column's cells in some of these rows, evenly spread."""
-        rows = np.arange(self.rows) if rows is None else rows
-        chosen = rows[np.linspace(0, len(rows) - 1, min(len(rows), _SAMPLE)).astype(int)]
-        texts = ", ".join(f"coalesce({self._text(at)}, '')" for at in self._positions.values())
-        query = f"SELECT {texts} FROM cells WHERE rowid IN (SELECT unnest(?::BIGINT[]))"
-        columns = self._query(query + " ORDER BY rowid", chosen.tolist())
-        return {name: column.tolist() for name, column in zip(self.names, columns, strict=True)}
-
-    def sampled(self, name: str) -> list[str]:
-        """A column's cells in some of all the rows."""
-        return self._sample[self.require([name])[0]]
-
-    def distinct_share(self, name: str) -> float:
-        distinct, filled = self._variety(self._at(name))
-        return distinct / max(filled, 1)
-
-    def holds_booleans(self, name: str) -> bool:
-        """Whether the source itself says so."""
-        return self._types[self._at(name)] == "BOOLEAN"
-
-    def words(self, name: str) -> Words:
-        if (at := self._at(name)) not in self._words:
-            text, codes = f"coalesce({self._text(at)}, '')", self._codes[at]
-            distinct = f"SELECT {text} FROM cells GROUP BY 1 ORDER BY min(rowid)"
-            [spellings] = self._query(
-                f"CREATE TYPE words{at} AS ENUM ({distinct}); "
-                f"SELECT unnest(enum_range(NULL::words{at}))"
-            )
-            for rows, where in self._chunks():
-                query = f"SELECT enum_code({text}::words{at}) FROM cells {where}"
-                [codes[rows]] = self._query(query)
-            self._words[at] = Words(codes, spellings.tolist())
-        return self._words[at]
-
-    def numbers(self, name: str, unit: str = "") -> Array:
-        """NaN where the value is missing. A cell may end in `unit`."""
-        if (at := self._at(name)) not in self._numbers:
-            sql, decimal = f"try_cast(c{at} AS DOUBLE)", "."
-            if not self._types[at].endswith(("DOUBLE", "INT", "INTEGER", "BOOLEAN")):
-                decimal = self._decimal_mark(name, unit)
-                sql = _AS_NUMBER[decimal].format(self._text(at))
-
-            def parse(cell: str) -> float | None:
-                return cells.number_of(cells.without_unit(cell, unit), decimal)
-
-            self._read(name, sql, f"a number of {unit}" if unit else "a number", parse)
-        return self._numbers[at]
-
-    def days(self, name: str, order: Order | None) -> Array:
-        """Since 1970. `order` is for dates that could be read in two ways."""
-        if (at := self._at(name)) not in self._numbers:
-            order = self.date_order(name, order) or "dmy"
-            self._read(name, days_sql(self._text(at), order), "a date", lambda cell: None)
-        return self._numbers[at]
-
-    def date_order(self, name: str, usual: Order | None = None) -> Order | None:
-        """Whether day or month comes first; None where that makes no difference."""
-        text = self._text(self._at(name))
-        days = ", ".join(f"{days_sql('cell', order)} AS {order}" for order in ORDERS)
-        dmy, mdy, differ, example = self._query(
-            "SELECT count(dmy), count(mdy), count(*) FILTER (dmy != mdy), "
-            f"coalesce(min(cell) FILTER (dmy != mdy), '') FROM (SELECT cell, {days} FROM (SELECT "
-            f"DISTINCT {text} AS cell FROM cells WHERE regexp_matches({text}, '^\\s*\\d\\d?[-/]')))"
-        )
-        if dmy[0] != mdy[0]:
-            return "dmy" if dmy[0] > mdy[0] else "mdy"
-        if differ[0] and not (usual := usual or self._options.date_order):
-            self.refuse(name, example[0], "may have the day or the month first", _DATE_ADVICE)
-        return usual
-
-    def refuse(self, name: str, cell: str, problem: str, advice: str) -> NoReturn:
+    def refuse(self, name: str, cell: object, problem: str) -> NoReturn:
         """Names the first place that holds `cell`."""
-        query = f"SELECT min(rowid) FROM cells WHERE coalesce({self._text(self._at(name))}, '') = ?"
-        row = int(self._query(query, cell)[0][0])
-        raise DataError(f"{self.place_in([name])((row,))}: {cell!r:.60} {problem}. {advice}")
+        row = int(np.argmax(self.text(name) == text_of(cell)))
+        raise DataError(f"{self.place_in([name])((row,))}: {text_of(cell)!r:.60} {problem}")
 
     def place_in(self, names: Sequence[str], dims: Dims = ()) -> Place:
         """For an array [rows, *dims] that was made of these columns."""
@@ -184,104 +103,111 @@ class Table:
         def place(index: Dims) -> str:
             where = f"row {index[0]}"
             if self._layout:
-                records = self._layout.data_records()
-                lines = (line for line, record in records if any(record) or len(record) == 1)
-                where = f"line {next(islice(lines, index[0], None), '?')}"
+                where = f"line {next(islice(self._layout.rows(), index[0], None), '?')[0]}"
             column = int(np.ravel_multi_index(index[1:], dims)) if dims else 0
             return f"{self.title}, {where}, column {names[column]!r}"
 
         return place
 
-    @cached_property
-    def _codes(self) -> Array:
-        return storage.allocate((len(self._types), self.rows), np.int32)
+    def _column(self, at: int) -> Column:
+        if not isinstance(self._columns[at], Column):
+            self._columns[at] = column_of(self._columns[at])
+        column: Column = self._columns[at]
+        return column
 
-    @cached_property
-    def _values(self) -> Array:
-        return storage.allocate((len(self._types), self.rows), np.float64)
-
-    @cached_property
-    def _sample(self) -> dict[str, list[str]]:
-        return self.sample()
-
-    @cached_property
-    def _proven_marks(self) -> set[str]:
-        return cells.decimal_marks({cell for column in self._sample.values() for cell in column})
-
-    def _decimal_mark(self, name: str, unit: str) -> str:
-        """The one that the column proves; else the spec's; else the one that the others prove."""
-        sample = {cells.without_unit(cell, unit): cell for cell in self.sampled(name)}
-        if len(marks := cells.decimal_marks(sample)) == 1:
-            return marks.pop()
-        doubtful = sorted(cell for cell in sample if "," in cell and cells.is_number(cell))
-        if self._options.decimal or not (doubtful or any("." in cell for cell in sample)):
-            return self._options.decimal or "."
-        if len(self._proven_marks) == 1:
-            return min(self._proven_marks)
-        if doubtful:
-            cell = sample[doubtful[0]]
-            self.refuse(name, cell, "may hold a decimal comma or not", _DECIMAL_ADVICE)
-        return "."
-
-    def _read(self, name: str, sql: str, kind: str, parse: Callable[[str], float | None]) -> None:
-        """DuckDB reads the plain cells, and `parse` the others."""
-
-        @cache
-        def value_of(cell: str) -> float:
-            value = np.nan if cells.key_of(cell) in self.no_number else parse(cell)
-            if value is None:
-                self.refuse(name, cell, f"is not {kind}", _CELL_ADVICE)
-            return value
-
-        at = self._at(name)
-        marks = [cells.number_of(mark, ".") for mark in self._options.missing]
-        for rows, where in self._chunks():
-            values = self._values[at, rows]
-            [values[:]] = self._query(f"SELECT coalesce({sql}, 'nan') FROM cells {where}")
-            if len(others := np.flatnonzero(~np.isfinite(values))):
-                [texts] = self._query(f"SELECT coalesce({self._text(at)}, '') FROM cells {where}")
-                values[others] = list(map(value_of, texts[others]))
-                value_of.cache_clear()
-            for mark in marks:
-                values[values == mark] = np.nan
-        self._numbers[at] = self._values[at]
-
-    def _at(self, name: str) -> int:
-        return self._positions[self.require([name])[0]]
-
-    def _text(self, at: int) -> str:
-        return f"CAST(c{at} AS VARCHAR)"
-
-    def _variety(self, at: int) -> tuple[int, int]:
-        """The numbers of distinct cells and of filled ones."""
-        cell = f"nullif(trim({self._text(at)}), '')"
-        distinct, filled = self._query(f"SELECT count(DISTINCT {cell}), count({cell}) FROM cells")
-        return int(distinct[0]), int(filled[0])
-
-    def _chunks(self) -> Iterator[tuple[slice, str]]:
-        for rows in storage.chunks((self.rows,)):
-            yield rows, f"WHERE rowid >= {rows.start} AND rowid < {rows.stop}"
-
-    def _query(self, query: str, *parameters: object) -> list[Array]:
-        with self._explained():
-            result = self._database.execute(query, parameters).fetchnumpy()
-        return [np.asarray(column) for column in result.values()]
-
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        import duckdb
-
-        try:
-            yield
-        except duckdb.Error as error:
-            cause = " ".join(str(error).splitlines()[:3])
-            raise DataError(f"{self.title} cannot be read: {cause:.300}") from error
+    def _read(
+        self, path: Path, expected: Collection[str], encoding: str | None
+    ) -> list[str] | None:
+        status = path.stat()
+        warn = partial(_warn_once, path, status.st_mtime_ns)
+        with path.open("rb") as stream:
+            is_parquet = stream.read(4) == b"PAR1"
+        if is_parquet:
+            header, self._columns = (database := Database(path)).load_parquet()
+            self.rows = database.rows
+            return header
+        if path.suffix.lower() in _WORKBOOKS:
+            self._layout = layout = find_layout(path, _sheet(path, expected, warn), expected, warn)
+        else:
+            file = open_text(path, encoding, (database := Database(path)).sniff, warn)
+            self._layout = layout = find_layout(path, file.records, expected, warn)
+            # A query takes time in proportion to the number of columns.
+            if status.st_size > max(SMALL_FILE, layout.width**2):
+                self._columns, self.rows = database.load_text(file, layout), database.rows
+                return layout.header
+        rows = [cells for _, cells in layout.rows()]
+        self.rows = len(rows) - layout.footer_length(rows[-MARGIN:])
+        columns = zip(*rows[: self.rows], strict=True) if self.rows else [()] * layout.width
+        self._columns = [Column(Cells.of(cells)) for cells in columns]
+        return layout.header
 
 
-_CELL_ADVICE = (
-    "Correct the cell, list it in data.missing, or set the column's type in data.columns."
-)
-_DATE_ADVICE = 'Write dates as 2024-01-31, or set data.date_order to "dmy" or "mdy".'
-_DECIMAL_ADVICE = (
-    'Set data.decimal to "," or ".", or write the numbers with points and no grouping.'
-)
+@lru_cache(1024)
+def _warn_once(path: Path, modified: int, message: str) -> None:
+    """A file is often read several times: to compile, to fit and to judge."""
+    warnings.warn(f"{path}: {message}", stacklevel=1)
+
+
+def _sheet(path: Path, expected: Collection[str], warn: Callable[[str], None]) -> Records:
+    """Of the visible sheets that hold the `expected` names, the largest."""
+    from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetVisibleEnum
+
+    try:
+        with path.open("rb") as file:
+            book = CalamineWorkbook.from_filelike(file)
+        names = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
+        read = partial(book.get_sheet_by_name, load_merged_cells=False)
+        sheets = [sheet for sheet in map(read, names) if sheet.end]
+    except CalamineError as error:
+        raise DataError(f"{path} cannot be read as a spreadsheet: {error}.") from error
+    if not sheets:
+        raise DataError(f"{path} is empty.")
+
+    def merit(sheet: CalamineSheet) -> tuple[bool, int]:
+        top = {name_key(text_of(cell)) for row in sheet.to_python(nrows=MARGIN) for cell in row}
+        return top >= set(map(name_key, expected)), sheet.height * sheet.width
+
+    sheet = max(sheets, key=merit)
+    if len(sheets) > 1:
+        warn(f"it has several sheets. Only {sheet.name!r} is read.")
+    rows, first = sheet.to_python(), (sheet.start or (0, 0))[0] + 1
+
+    def records() -> Iterator[tuple[int, list[Any]]]:
+        return enumerate(rows, first)
+
+    return records
+
+
+def _in_memory(source: Any) -> tuple[list[str] | None, list[Any]]:
+    """The header and the columns."""
+    if isinstance(source, np.ndarray):
+        names = source.dtype.names
+        return (list(names), [source[name] for name in names]) if names else (None, list(source.T))
+    if is_records(source):
+        if not all(isinstance(record, Mapping) for record in source):
+            raise DataError("in a list of records, each must be a dict.")
+        keys = dict.fromkeys(chain.from_iterable(source))
+        source = {key: [record.get(key) for record in source] for key in keys}
+    if hasattr(source, "items"):  # a dict, or pandas
+        pairs = list(source.items())
+    elif hasattr(source, "__len__"):
+        pairs = [(name, source[name]) for name in getattr(source, "column_names", source.columns)]
+    else:
+        raise DataError(f"a {type(source).__name__} cannot be read. Collect it into a data frame.")
+    columns = [[column] if _is_single(column) else column for _, column in pairs]
+    return [str(name) for name, _ in pairs], columns
+
+
+def _is_single(value: object) -> bool:
+    is_sized = hasattr(value, "__len__") and getattr(value, "ndim", 1) > 0
+    return isinstance(value, str | bytes) or not is_sized
+
+
+def _common_length(columns: list[Any]) -> int:
+    shapes = {getattr(column, "shape", (len(column),)) for column in columns}
+    if len(shapes) != 1 or len(min(shapes)) != 1:
+        raise DataError(
+            "a table's columns must be single values, or lists of one length; not of shapes "
+            f"{sorted(shapes)}."
+        )
+    return int(shapes.pop()[0])

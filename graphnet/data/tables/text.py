@@ -1,108 +1,105 @@
-"""Turns a text file or a spreadsheet into a UTF-8 copy, which DuckDB can parse."""
+"""Decodes a text file, finds its delimiter, and splits it into records."""
 
 import csv
 import gzip
 import io
 import math
 import re
-import warnings
 import zlib
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO, cast
+from typing import BinaryIO, cast
 
-from graphnet.data.tables.cells import name_key
+from graphnet.data.tables.cells import is_number
 from graphnet.errors import DataError
 
-if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection
-
-DIALECT = """quote='"', escape='"', comment=''"""
-SPREADSHEETS = (".xlsx", ".xlsm", ".xls", ".ods")
-
-_UNICODE = ["utf_8", "utf_16"]
-_WINDOWS = ["cp1252", "cp1251", "cp1250", "cp932", "gbk", "cp949"]
+_CODE_PAGES = ["cp1252", "cp1251", "cp1250", "cp932", "gbk", "cp949", "utf_16"]
 _BLOCK = 2**20
 _SAMPLED_LINES = 200
 
 
 @dataclass(frozen=True)
-class Delimited:
-    path: Path  # the user's file, for messages
-    copy: Path  # line for line the same
-    delimiter: str
+class TextFile:
+    path: Path
+    encoding: str
+    warn: Callable[[str], None]
+    delimiter: str = ","  # A space stands for any run of spaces and tabs.
+
+    def blocks(self) -> Iterator[str]:
+        """Whole lines, each ending in a line feed."""
+        line, is_sound = 1, True
+        with io.TextIOWrapper(_open(self.path), self.encoding, errors="replace") as text:
+            while block := _unzipped(self.path, lambda: text.read(_BLOCK) + text.readline()):
+                if is_sound and (at := block.find("\ufffd")) >= 0:
+                    is_sound, first = False, line + block.count("\n", 0, at)
+                    self.warn(
+                        f"line {first} is the first with bytes that are not {self.encoding}, and "
+                        "are read as \ufffd. If the file has another encoding, set data.encoding."
+                    )
+                block = block.removeprefix("\ufeff") if line == 1 else block
+                line += block.count("\n")
+                yield block if block.endswith("\n") else block + "\n"
 
     def records(self) -> Iterator[tuple[int, list[str]]]:
-        """Each record with its line, which DuckDB does not tell. Too slow for a whole file."""
-        with self.copy.open(encoding="utf-8", newline="\n") as file:
-            reader, line = csv.reader(file, delimiter=self.delimiter, skipinitialspace=True), 1
-            try:
-                for cells in reader:
-                    yield line, [cell.strip() for cell in cells]
-                    line = reader.line_num + 1
+        """Each record, with its first line."""
+        lines: list[str] = []  # of the record being read
+
+        def read() -> Iterator[str]:
+            for block in self.blocks():
+                for text in io.StringIO(block):
+                    lines.append(text)
+                    yield text.replace("\t", " ").strip() + "\n" if self.delimiter == " " else text
+
+        csv.field_size_limit(2**31 - 1)
+        split, line = partial(csv.reader, delimiter=self.delimiter, skipinitialspace=True), 1
+        for cells in split(read()):
+            try:  # One stray quote would swallow lines up to the next, so these are checked.
+                records = list(split(lines, strict=True)) if len(lines) > 1 else [cells]
             except csv.Error as error:
-                raise DataError(f"{self.path}, line {line}: {error}. Is a quote open?") from error
+                if self.delimiter != "\t":  # Between tabs, quotes are often plain characters.
+                    raise DataError(
+                        f"{self.path}, line {line}: a quote is left open. Quotes stand around a "
+                        'whole cell, and one within it is written "".'
+                    ) from error
+                records = [text.split("\t") for text in lines]
+            for at, record in enumerate(records):
+                yield line + at, [cell.strip() for cell in record]
+            line += len(lines)
+            lines.clear()
 
 
-def copy_of_text(path: Path, folder: Path, database: "DuckDBPyConnection") -> Delimited:
-    copy = folder / "table.csv"
-    try:
-        _transcode(path, copy)
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise DataError(f"{path} is damaged: {error}.") from error
-    except UnicodeError as error:
-        raise DataError(f"{path} mixes text encodings: {error}. Save it as UTF-8.") from error
-    with copy.open(encoding="utf-8") as file:
-        lines = list(islice(filter(str.strip, file), _SAMPLED_LINES))
+def open_text(
+    path: Path, encoding: str | None, sniff: Callable[[str], str], warn: Callable[[str], None]
+) -> TextFile:
+    """`sniff` gives the delimiter of some lines, or nothing if they have one column."""
+    file = TextFile(path, encoding or _unzipped(path, lambda: _encoding(path)), warn)
+    every = (line for block in file.blocks() for line in io.StringIO(block))
+    lines = list(islice(filter(str.strip, every), _SAMPLED_LINES))
     if not lines:
         raise DataError(f"{path} is empty.")
-    if delimiter := _delimiter(lines, folder, database):
-        return Delimited(path, copy, delimiter)
-    spaced = Delimited(path, copy, " ")  # DuckDB does not split on runs of spaces.
-    if not _is_regular(cells for _, cells in islice(spaced.records(), _SAMPLED_LINES)):
-        return Delimited(path, copy, ",")
-    return _written(path, folder, (list(filter(None, cells)) for _, cells in spaced.records()))
-
-
-def copy_of_sheet(path: Path, folder: Path, expected: Collection[str]) -> Delimited:
-    """Of the largest sheet that holds the `expected` names."""
-    from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
-
-    try:
-        with path.open("rb") as file:
-            book = CalamineWorkbook.from_filelike(file)
-        read = partial(book.get_sheet_by_name, load_merged_cells=False)
-        sheets = [sheet for sheet in map(read, book.sheet_names) if sheet.end]
-    except CalamineError as error:
-        raise DataError(f"{path} cannot be read as a spreadsheet: {error}.") from error
-    if not sheets:
-        raise DataError(f"{path} is empty.")
-
-    def merit(sheet: CalamineSheet) -> tuple[bool, int]:
-        top = {name_key(str(cell)) for row in sheet.to_python(nrows=30) for cell in row}
-        return top >= set(map(name_key, expected)), sheet.height * sheet.width
-
-    sheet = max(sheets, key=merit)
-    if len(sheets) > 1:
-        warnings.warn(f"{path} has several sheets. Only {sheet.name!r} is read.", stacklevel=1)
-    above: list[list[str]] = [[]] * (sheet.start or (0, 0))[0]  # so that lines are rows
-    rows = (list(map(_as_shown, row)) for row in sheet.to_python())
-    return _written(path, folder, chain(above, rows))
-
-
-def _as_shown(cell: object) -> str:
-    return str(cell).removesuffix(".0") if isinstance(cell, float) else str(cell)
-
-
-def _written(path: Path, folder: Path, rows: Iterable[Iterable[str]]) -> Delimited:
-    copy = folder / "rows.csv"
-    with copy.open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file, lineterminator="\n").writerows(rows)
-    return Delimited(path, copy, ",")
+    if len(re.findall("[\0-\b\16-\31]", head := "".join(lines))) > len(head) / 100:
+        raise DataError(
+            f"{path} is not UTF-8 text, or needs data.encoding. Data is a table (CSV, Parquet, "
+            "xlsx), a .npy or .npz file, or a folder of images or IDX files."
+        )
+    if not encoding and not file.encoding.startswith("utf"):
+        name = file.encoding.replace("cp", "Windows-")
+        warn(f"it is read as {name}. If its text looks wrong, set data.encoding.")
+    body = lines[min(len(lines) // 2, 20) : len(lines) - min(len(lines) // 4, 10)]  # no titles
+    bare = re.sub(r'"[^"]*"', "x", head).splitlines()
+    bare = bare[len(bare) // 4 : len(bare) - len(bare) // 4]
+    # In every line, these outrank commas, which are then decimal marks.
+    sure = (mark for mark in "\t;" if all(mark in line for line in [lines[0], *bare]))
+    delimiter = next(sure, None) or sniff("".join(body))
+    if delimiter in ("", "\t") and _is_regular([len(line.split()) for line in bare]):
+        cells = [line.split("\t") for line in bare]
+        is_tabbed = _is_regular(list(map(len, cells))) and not all(map(_joins_numbers, cells))
+        delimiter = delimiter if delimiter and is_tabbed else " "
+    return replace(file, delimiter=delimiter or ",")
 
 
 def _open(path: Path) -> BinaryIO:
@@ -111,74 +108,40 @@ def _open(path: Path) -> BinaryIO:
     return cast(BinaryIO, gzip.open(path)) if is_zipped else path.open("rb")
 
 
-def _transcode(path: Path, copy: Path) -> None:
-    encoding = _encoding(path)
-    with (
-        io.TextIOWrapper(_open(path), encoding) as text,
-        copy.open("w", encoding="utf-8", newline="\n") as file,
-    ):
-        while block := text.read(_BLOCK) + text.readline():
-            lines = block.removesuffix("\n") + "\n"
-            if " \n" in lines:  # A line of spaces is a blank line.
-                lines = re.sub(r"\n +(?=\n)", "\n", "\n" + lines)[1:]
-            file.write(lines)
+def _unzipped(path: Path, read: Callable[[], str]) -> str:
+    try:
+        return read()
+    except (gzip.BadGzipFile, EOFError, zlib.error, UnicodeError) as error:
+        raise DataError(f"{path} is damaged: {error}.") from error
 
 
 def _encoding(path: Path) -> str:
-    from charset_normalizer import from_bytes
-
+    """UTF-8, if nearly all that is not ASCII reads so. Any other is charset-normalizer's choice."""
     with _open(path) as file:  # Only the first block that is not ASCII can tell.
         blocks = iter(partial(file.read, _BLOCK), b"")
         sample = next((block for block in blocks if not block.isascii() or b"\0" in block), b"")
-        if b"\0" not in sample:
-            cells = re.split(rb"[\r\n,;\t]", sample + file.readline())
-            sample = b" ".join(dict.fromkeys(cell for cell in cells if not cell.isascii()))
-    if not sample:
-        return "utf_8"
-    allowed = _UNICODE if b"\0" in sample else [_UNICODE[0], *_WINDOWS]
-    found = from_bytes(sample, cp_isolation=allowed, threshold=math.inf)
-    readings = {name: each for each in found for name in each.could_be_from_charset}
-    # A table has too few words for the library's own ranking, which takes UTF-8 for Korean.
-    best = min(
-        (name for name in allowed if name in readings),
-        key=lambda name: 0 if name == "utf_8" else readings[name].chaos,
-        default=None,
-    )
-    if best is None or str(readings[best]).count("\0") > len(sample) / 100:
-        raise DataError(
-            f"{path} is not UTF-8 text. Data is a table (CSV, Parquet, xlsx), a .npy or .npz "
-            "file, or a folder of images or IDX files."
-        )
-    if best in _WINDOWS:
-        name = best.replace("cp", "Windows-")
-        message = f"{path} is read as {name}. If its text looks wrong, save it as UTF-8."
-        warnings.warn(message, stacklevel=1)
-    return "utf_8_sig" if best == "utf_8" else best
+        sample += b"" if b"\0" in sample else file.readline()
+    foreign = re.sub("[\1-\177]+", "", sample.decode(errors="replace"))
+    if foreign.count("\ufffd") + foreign.count("\0") <= len(foreign) / 5:
+        return "utf-8"
+    from charset_normalizer import from_bytes
+
+    if b"\0" not in sample:  # Lines of plain ASCII would drown the evidence.
+        lines = (line for line in sample.splitlines() if not line.isascii())
+        sample = b"\n".join(islice(lines, _SAMPLED_LINES))
+    found = from_bytes(sample, cp_isolation=_CODE_PAGES, threshold=math.inf)
+    if not (best := found.best()) or best.encoding == "utf_16":
+        return "utf_16" if best else "utf-8"
+    # Few words often leave a tie, which goes to the commonest code page.
+    is_western = any("cp1252" in m.could_be_from_charset and m.chaos <= best.chaos for m in found)
+    return "cp1252" if is_western else best.encoding
 
 
-def _delimiter(lines: list[str], folder: Path, database: "DuckDBPyConnection") -> str | None:
-    """None if the lines hold no separator, unless that is a space."""
-    import duckdb
-
-    body = lines[min(len(lines) // 2, 20) :]  # below any title
-    bare = re.sub(r'"[^"]*"', "", "".join(lines)).splitlines()[-len(body) // 2 :]
-    for sure in "\t;":  # In every line, these outrank commas, which are then decimal marks.
-        if all(sure in line for line in [lines[0], *bare]):
-            return sure
-    sample = folder / "sample.csv"
-    sample.write_text("".join(body), encoding="utf-8", newline="\n")
-    query = (
-        f"SELECT Delimiter, len(Columns) FROM sniff_csv(?, {DIALECT}, skip=0, ignore_errors=true)"
-    )
-    try:
-        [(delimiter, width)] = database.execute(query, [str(sample)]).fetchall()
-    except duckdb.Error:
-        return ","  # Parsing will name the line.
-    return str(delimiter) if width > 1 else None
+def _is_regular(widths: list[int]) -> bool:
+    """Whether nearly all lines have the same number of cells, and more than one."""
+    [(width, count)] = Counter(widths).most_common(1)
+    return width > 1 and count >= 0.9 * len(widths)
 
 
-def _is_regular(records: Iterable[list[str]]) -> bool:
-    """Whether nearly all records have the same number of words, and more than one."""
-    widths = Counter(sum(map(bool, cells)) for cells in records if any(cells))
-    [(width, count)] = widths.most_common(1)
-    return width > 1 and count >= 0.9 * widths.total()
+def _joins_numbers(cells: list[str]) -> bool:
+    return any(sum(map(is_number, cell.split())) > 1 and not is_number(cell) for cell in cells[:2])

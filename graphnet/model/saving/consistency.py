@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import asdict
 
-from graphnet.data import Encoding
-from graphnet.data.columns import Category
-from graphnet.data.labels import class_count
+from graphnet.data import Encoding, class_count
+from graphnet.data.categories import Category
 from graphnet.graph import Graph
 from graphnet.state.parameters import Values
 from graphnet.state.train_state import NEVER, TrainState
@@ -43,11 +42,14 @@ def _encoding_faults(graph: Graph, encoding: Encoding) -> Iterator[str]:
     if len(set(encoding.feature_names)) < len(encoding.features):
         yield "it has two features of one name"
     for column in encoding.features:
-        if isinstance(column, Category) and len(set(map(len, column.effects.values()))) > 1:
+        tables = (column.effects, *column.cross_fitted) if isinstance(column, Category) else ()
+        if len({len(effect) for table in tables for effect in table.values()}) > 1:
             yield f"the effects of its feature {column.name!r} differ in length"
     for name, target in graph.targets.items():
         if name in encoding.classes and len(encoding.classes[name]) != class_count(target):
             yield f"its labels for {name!r} are not as many as the classes"
+        if name in encoding.scales and (len(encoding.scales[name]),) not in ((1,), target.dims):
+            yield f"its scales for {name!r} are not as many as the values"
     for name in encoding.picks.keys() & graph.inputs.keys():
         width = graph.shapes[name][-1:]
         for wider, positions in sorted(encoding.picks[name].items()):

@@ -16,7 +16,7 @@ from graphnet.errors import ModelFileError
 from graphnet.spec.loading import starts_as_model_file
 from graphnet.state.parameters import Values
 
-FORMAT = 1
+FORMAT = 2
 
 _STARTED = time.time()
 _OTHER_KINDS = {".json": "A spec goes to gn.compile.", ".onnx": "ONNX goes to gn.from_onnx."}
@@ -122,9 +122,9 @@ def _check_format(path: PathName, found: str | None) -> None:
             f"{path} is a safetensors file, but not a graphnet model. To use its arrays, compile "
             "a spec and pass them to set_weights."
         )
-    if found != str(FORMAT):
+    if found not in map(str, range(1, FORMAT + 1)):
         raise ModelFileError(
-            f"{path} has format {found!r}, and this graphnet reads {FORMAT}. Upgrade graphnet."
+            f"{path} has format {found!r}, and this graphnet reads up to {FORMAT}. Upgrade it."
         )
 
 

@@ -1,5 +1,6 @@
 """A model's saved form: what goes into a model file or a pickle, and the way back."""
 
+import json
 from dataclasses import replace
 from math import prod
 from typing import Literal
@@ -8,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 from pydantic import BaseModel, ConfigDict
 
-from graphnet.data import Encoding, Split
+from graphnet.data import Encoding, Split, migrate_encoding
 from graphnet.errors import DataError, ModelFileError, SpecError
 from graphnet.graph import Graph
 from graphnet.model.saving.consistency import faults
@@ -73,9 +74,9 @@ def unpack(
 ) -> ModelState:
     """`source` names the file in errors. With no `dtype`, the model keeps the one it had."""
     try:
-        state = State.model_validate_json(contents.metadata["state"])
         spec_text = contents.metadata["spec"].encode()
-    except (KeyError, ValueError) as error:
+        state = State.model_validate_json(_current_state(contents.metadata))
+    except (KeyError, ValueError, TypeError, AttributeError) as error:
         raise ModelFileError(f"{source} has metadata that cannot be read: {error}") from error
     require_installed(state.plugins, source)
     backend = Backend(name, jit, state.dtype if dtype is None else dtype, threads, tf32, comm)
@@ -86,6 +87,16 @@ def unpack(
             return _core(graph, contents.arrays, state, backend)
     except (SpecError, DataError) as error:
         raise ModelFileError(f"{source} does not hold a valid model: {error}") from error
+
+
+def _current_state(metadata: dict[str, str]) -> str:
+    """The state's JSON, in the current format."""
+    if metadata.get("graphnet_format") != "1":
+        return metadata["state"]
+    state, spec = json.loads(metadata["state"]), json.loads(metadata["spec"])
+    if state["encoding"]:
+        state["encoding"] = migrate_encoding(state["encoding"], spec.get("data") or {})
+    return json.dumps(state)
 
 
 def _core(graph: Graph, stored: Values, state: State, backend: Backend) -> ModelState:

@@ -38,10 +38,10 @@ def onnx_bytes(graph: Graph, weights: Mapping[str, Array], encoding: Encoding | 
     outputs = {name: values[name] for name in graph.outputs}
     targets = {loss.input: loss.target for loss in graph.losses if loss.input in outputs}
     for name, target in targets.items():
-        if scale := encoding.scales.get(target):
-            y = builder.with_rows(values[name])
-            units = builder.add("Add", builder.add("Mul", y.name, scale.std), scale.mean)
-            outputs[name] = y.in_place_of(units)
+        if target in encoding.scales:
+            y, (means, stds) = builder.with_rows(values[name]), encoding.moments(target)
+            units = builder.add("Add", builder.add("Mul", builder.plain(y), stds), means)
+            outputs[name] = View.of(units, y.dims)
     model = builder.model(graph.spec.name or "graphnet", outputs)
     classes = {
         output.name: encoding.classes[targets[name]]
@@ -57,7 +57,7 @@ def onnx_bytes(graph: Graph, weights: Mapping[str, Array], encoding: Encoding | 
 def _inputs(builder: Builder, graph: Graph, encoding: Encoding) -> dict[str, View]:
     shapes = {name: graph.shapes[name] for name in graph.inputs}
     if encoding.changes_inputs:
-        return encoded_inputs(builder, encoding, shapes, graph.spec.data)
+        return encoded_inputs(builder, encoding, shapes)
     inputs = {}
     for name, dims in shapes.items():
         builder.scope = name

@@ -1,0 +1,280 @@
+"""Learns from the training rows how to encode the data, and what a spec's "auto" stands for."""
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
+from itertools import chain
+from math import prod
+
+import numpy as np
+
+from graphnet.data.arrays import as_array, as_numbers
+from graphnet.data.column_types import ColumnTypes, Rule
+from graphnet.data.dataset import Split, held_out, strata_of
+from graphnet.data.encoding import Encoding
+from graphnet.data.features import TrainingRows
+from graphnet.data.measures import Number
+from graphnet.data.scaling import Scale
+from graphnet.data.sources import Source
+from graphnet.data.tables import Table
+from graphnet.data.targets import Targets, columns_by_target, read_targets, target_rule
+from graphnet.errors import DataError, SpecError
+from graphnet.graph import Graph, Target, build_graph
+from graphnet.ir import Dims
+from graphnet.spec import DataSpec, Spec
+from graphnet.spec.auto import auto_keys, filled_in, reconstructed_input
+
+_MOST_CLASSES = 20  # More are suspect, if most rows have a label of their own.
+
+
+def fit_encoding(
+    spec: Spec, source: Source, split: Split | None, graph: Graph | None = None
+) -> tuple[Graph, Encoding | None]:
+    """Fits to the rows that `split` keeps. With no `graph`, builds one by filling in "auto"."""
+    return _Fit(spec, source, split, graph).graph_and_encoding()
+
+
+def refit_encoding(graph: Graph, source: Source, split: Split | None, old: Encoding) -> Encoding:
+    """With the statistics of other rows, for the same graph."""
+    fit, features = _Fit(graph.spec, source, split, graph), old.features
+    if isinstance(source.x, Table):
+        features = tuple(map(fit.training_rows(source.x).refitted, features))
+    scales = old.scales | fit.scales(graph, list(old.scales))
+    return old.model_copy(update={"features": features, "scales": scales})
+
+
+class _Fit:
+    def __init__(self, spec: Spec, source: Source, split: Split | None, graph: Graph | None):
+        self._spec, self._source, self._options = spec, source, spec.data or DataSpec()
+        self._table, self._graph = source.x if isinstance(source.x, Table) else None, graph
+        if not source.rows:
+            raise DataError("the data has no rows.")
+        self._targets: dict[str, Targets] = {}
+        self._task, self._heads = _stated_task(spec), self._several_heads()
+        self._rules: dict[str, list[Rule]] = {}
+        self._rows = np.arange(source.rows)  # those that have their targets
+        self._targets = self._read_targets()  # A sole one, whose name may be open, is under "".
+        if sole := self._targets.get(""):
+            self._task = self._task or self._likely_task(sole)
+            if self._task == "classes" and _is_one_column(sole) and auto_keys(spec):
+                self._targets[""] = _as_classes(sole)
+        # The strata are those that `Dataset.split` will find.
+        found = (strata_of(y.values, self._are_labels(name)) for name, y in self._targets.items())
+        strata = next((each for each in found if each is not None), np.zeros(len(self._rows)))
+        self._kept = np.flatnonzero(~held_out(strata, split)) if split else slice(None)
+
+    def graph_and_encoding(self) -> tuple[Graph, Encoding | None]:
+        encoding = self._table_encoding(self._table) if self._table else Encoding()
+        graph = self._graph or self._built(encoding, self._task)
+        sole, is_auto = self._targets.get(""), bool(auto_keys(self._spec))
+        if sole and is_auto and len(graph.targets) == 1 and sole.labels is not None:
+            [(name, target)] = graph.targets.items()
+            sole.classes_for(target, True)
+            encoding = encoding.knowing(name, tuple(sole.labels))
+        if is_auto or (self._table and not self._is_verbatim(graph)):
+            numeric = (name for name, target in graph.targets.items() if target.task == "numbers")
+            names = [name for name in numeric if _is_unbounded(graph, graph.targets[name].node)]
+            encoding = encoding.model_copy(update={"scales": self.scales(graph, names)})
+        return graph, encoding if encoding != Encoding() else None
+
+    def scales(self, graph: Graph, names: list[str]) -> dict[str, tuple[Scale, ...]]:
+        """One for each position of a flat target. The pixels of an image share one."""
+        scales = {}
+        for name in names:
+            if given := self._targets.get(name if self._heads else ""):
+                values = given.as_numbers("y")[self._kept].astype(np.float64)
+                is_flat = graph.targets[name].dims == (values[0].size,)
+                columns = values.reshape(-1, values[0].size if is_flat else 1).T
+                scales[name] = tuple(Scale.of(each, clips_only_outliers=True) for each in columns)
+        return scales
+
+    def training_rows(self, table: Table) -> TrainingRows:
+        rows = self._rows[self._kept]
+        name, first = next(iter(self._targets.items()), ("", None))
+        if not (first and _is_one_column(first)):
+            return TrainingRows(table, rows)
+        if self._are_labels(name):
+            return TrainingRows(table, rows, first.as_labels().values.ravel()[self._kept])
+        values = first.values.ravel()[self._kept].astype(np.float64)
+        scale = Scale.of(values)
+        return TrainingRows(table, rows, (values.clip(*scale.bounds) - scale.mean) / scale.std)
+
+    @cached_property
+    def _types(self) -> ColumnTypes:
+        assert self._table
+        return ColumnTypes(self._table, self._options)
+
+    def _built(self, encoding: Encoding, task: str | None) -> Graph:
+        return build_graph(
+            filled_in(self._spec, self._shapes(encoding), self._units(encoding), task)
+        )
+
+    def _several_heads(self) -> Mapping[str, Target]:
+        """The graph's targets, if there are several. Their shapes are never "auto"."""
+        if len(self._spec.losses) < 2 or any(node.has_auto_units for node in self._spec.nodes):
+            return {}
+        targets = (self._graph or self._built(Encoding(), None)).targets
+        return targets if len(targets) > 1 else {}
+
+    def _are_labels(self, name: str) -> bool:
+        task = self._heads[name].task if self._heads else self._task
+        return task != "numbers" and _is_one_column(self._targets[name])
+
+    def _read_targets(self) -> dict[str, Targets]:
+        y, names, table = self._source.y, self._source.target_names, self._table
+        if table and names:
+            grouped = columns_by_target(names, self._heads) if self._heads else {"": list(names)}
+            for name, columns in grouped.items():
+                task = self._heads[name].task if self._heads else self._task
+                is_numeric = task == "numbers" or len(columns) > 1
+                self._rules[name] = [target_rule(self._types, each, is_numeric) for each in columns]
+            targets, self._rows, _ = read_targets(table, self._rules)
+            return targets
+        if self._heads:
+            arrays = {n: y[n] for n in self._heads if n in y} if isinstance(y, Mapping) else {}
+        else:
+            given = list(y.values()) if isinstance(y, Mapping) else [y]
+            is_sole = y is not None and len(given) == 1 and not reconstructed_input(self._spec)
+            arrays = {"": given[0]} if is_sole else {}
+        return {name: self._of_array(array, name) for name, array in arrays.items()}
+
+    def _of_array(self, y: object, name: str) -> Targets:
+        targets = Targets.of_array(y, "y")
+        if len(targets.values) != len(self._rows):
+            rows = f"x has {len(self._rows)}, y has {len(targets.values)}"
+            raise DataError(f"the numbers of rows differ: {rows}.")
+        if targets.labels is None or (self._task == "numbers" and not name):
+            targets = replace(targets, values=as_numbers(targets.as_numbers("y"), "y"), labels=None)
+            if not np.isfinite(targets.values).all():
+                raise DataError("y holds a value that is not a finite number. Remove its row.")
+        return targets
+
+    def _likely_task(self, targets: Targets) -> str:
+        if targets.labels is not None or self._source.has_classes:
+            return "classes"
+        is_two_valued = _is_one_column(targets) and len(np.unique(targets.values)) == 2
+        return "classes" if is_two_valued else "numbers"
+
+    def _table_encoding(self, table: Table) -> Encoding:
+        is_open = all(each.shape == "auto" for each in self._spec.inputs.values())
+        if is_open and self._spec.nodes[0].op == "conv2d":
+            raise DataError(
+                f"{table.title} is a table, but the spec takes images. Start from "
+                "`graphnet new tabular`; or, if the columns are pixels, state the input's shape."
+            )
+        table.require(self._options.columns)
+        ignored = dict.fromkeys(table.require(self._options.ignore), "ignored")
+        targets = self._source.target_names or map(table.find, self._options.target_names)
+        unused = {*targets, *ignored}
+        rules = self._features(table, [name for name in table.names if name not in unused])
+        left_out = {name: why for name, why in rules.items() if isinstance(why, str)}
+        listed = ", ".join(f"{name!r} ({why})" for name, why in left_out.items())
+        if len(left_out) == len(rules):
+            raise DataError(
+                f"{table.title} has no column to learn from. Beside the target there are: "
+                f"{listed or 'none':.200}. To use a column all the same, list it in data.columns."
+            )
+        if left_out and self._source.remarks is None:
+            warnings.warn(f"of {table.title}, these are left out: {listed:.1000}.", stacklevel=1)
+        return Encoding(
+            columns=table.names,
+            features=tuple(rule for rule in rules.values() if not isinstance(rule, str)),
+            left_out=ignored | left_out,
+            targets=tuple(chain(*self._rules.values())),
+        )
+
+    def _features(self, table: Table, names: list[str]) -> Mapping[str, Rule | str]:
+        """A stated shape that has just a position for each column gets just that."""
+        types, rows = self._types, self.training_rows(table)
+        if self._is_verbatim(self._graph):
+            return {name: rows.refitted(types.number(name), is_scaled=False) for name in names}
+        stated = set(table.require(self._options.columns))
+        rules = {name: types.feature(name) for name in names}
+        [shape] = (each.shape for each in self._spec.inputs.values())
+        if shape == "auto" and list(rules.values()) == ["id"]:  # y against 1 to n
+            rules = {name: types.measure(name) or "id" for name in names}
+        for name, rule in rules.items():
+            rules[name] = rule if isinstance(rule, str) else rows.fitted(rule, name in stated)
+        width = sum(rule.width for rule in rules.values() if not isinstance(rule, str))
+        if shape != (len(names),) or shape == (width,):
+            return rules
+        numbers = [each for each in map(types.measure, names) if isinstance(each, Number)]
+        if len(numbers) < len(names):
+            return rules
+        binary = (np.isin(rule.values(table), (0, 1)).all() for rule in numbers)
+        return {
+            r.name: rows.refitted(r, not is_binary)
+            for r, is_binary in zip(numbers, binary, strict=True)
+        }
+
+    def _is_verbatim(self, graph: Graph | None) -> bool:
+        """Whether the spec scales or arranges its inputs itself, or looks them up."""
+        first, *others = self._spec.inputs.values()
+        is_flat = first.shape == "auto" or len(first.shape) == 1
+        nodes = graph.nodes if graph else self._spec.nodes
+        is_scaled = (first.divide, first.mean, first.std) != (None, None, None)
+        return is_scaled or bool(others) or not is_flat or any(n.op == "embedding" for n in nodes)
+
+    def _shapes(self, encoding: Encoding) -> dict[str, Dims]:
+        inputs, x = self._spec.inputs, self._source.x
+        stated = {name: each.dims for name, each in inputs.items() if each.shape != "auto"}
+        if self._table:
+            if len(inputs) - len(stated) > 1:
+                raise SpecError('a table can give the shape of one input, but several are "auto".')
+            rest = max(1, encoding.width - sum(map(prod, stated.values())))
+            return dict.fromkeys(inputs, (rest,)) | stated
+        arrays = x if isinstance(x, Mapping) else dict.fromkeys(list(inputs)[:1], x)
+        if arrays.keys() != inputs.keys():
+            raise DataError(f"x must have an array for each of the inputs {list(inputs)}.")
+        return {
+            name: as_array(each, "x").shape[1:] or (1,) for name, each in arrays.items()
+        } | stated
+
+    def _units(self, encoding: Encoding) -> int | None:
+        if name := reconstructed_input(self._spec):
+            return self._shapes(encoding)[name][-1]
+        if not (sole := self._targets.get("")):
+            return None
+        if sole.labels is not None:
+            return len(sole.labels)
+        return sole.values.shape[-1] if sole.values.ndim > 1 else 1
+
+
+def _is_one_column(targets: Targets) -> bool:
+    return prod(targets.values.shape[1:]) == 1
+
+
+def _stated_task(spec: Spec) -> str | None:
+    stated = spec.data.task if spec.data else None
+    if not spec.losses:
+        return stated
+    task = "numbers" if spec.losses[0].plugin.task == "numbers" else "classes"
+    if stated not in (None, task):
+        raise SpecError(
+            f"the task is {stated!r}, but the loss {spec.losses[0].op!r} is for {task}. "
+            'Write "loss": "auto", or name another.'
+        )
+    return task
+
+
+def _as_classes(targets: Targets) -> Targets:
+    targets = targets.as_labels()
+    count, rows = len(targets.labels or ()), len(targets.values)
+    if count < 2 or count > max(_MOST_CLASSES, rows / 2):
+        raise DataError(
+            f"the target has {count:,} label{'s' * (count != 1)} in {rows:,} rows "
+            f"({targets.counted_labels()}), so there are no classes to learn. Is it the right one?"
+        )
+    counts = np.bincount(targets.values.ravel())
+    if counts.min() == 1 and rows >= 5 * count:
+        row = int(np.argmax(counts[targets.values.ravel()] == 1))
+        label = (targets.labels or ())[targets.values.ravel()[row]]
+        message = f"{targets.place((row,))}: no other row has the label {label!r}. Is it a slip?"
+        warnings.warn(message, stacklevel=1)
+    return targets
+
+
+def _is_unbounded(graph: Graph, node: str) -> bool:
+    """Whether it can give standardised values, as a sigmoid or a ReLU cannot."""
+    return not (graph[node].activation or graph.is_activation(node) or "softmax" in graph[node].op)

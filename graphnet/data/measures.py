@@ -1,0 +1,323 @@
+"""The rules by which a number, a date or a time becomes inputs: plain data, saved with the model.
+
+A rule is a pure function of one cell. `read` applies it to a column, `cell_writer` to one cell, and
+the ONNX export follows the same definition.
+"""
+
+import math
+from abc import abstractmethod
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from graphnet.data.arrays import Array, first_false
+from graphnet.data.scaling import Scale
+from graphnet.data.tables import Table, cells, dates
+from graphnet.data.tables.cells import Readings, key_of, keys_of, native, text_of, tidy
+from graphnet.data.tables.column import Form
+from graphnet.errors import DataError
+
+CYCLES = {"year": 365.2425, "week": 7.0, "day": 1.0}  # in days
+AMBIGUOUS_NUMBER = (
+    'may hold a decimal mark or a separator of thousands. Train with data.decimal set to "." or '
+    '",", or write numbers with points and no grouping.'
+)
+_AMBIGUOUS_DATE = (
+    'may have the day or the month first. Train with data.date_order set to "dmy" or "mdy", or '
+    "write dates as 2024-01-31."
+)
+_MIXED = (
+    "can be read in two ways, and its column is not written throughout as the model reads it. "
+    "Write it as in training, or train with data.decimal or data.date_order set to suit it."
+)
+_ADVICE = "Correct the cell, list it in data.missing, or set the column's type in data.columns."
+
+# Encodes one cell into a row of zeros. Gives "missing", "clipped" or "unseen" for such a cell, and
+# "refused" where `read` raises.
+CellWriter = Callable[[Any, Any], str | None]
+
+
+class Reading(NamedTuple):
+    """One column of one table, under its rule."""
+
+    write: Callable[[slice, Array], None]  # encodes these rows into zeros [rows, width]
+    remarks: dict[str, str]  # by "missing", "clipped" or "unseen"
+
+
+class Measure(Scale):
+    """A cell is one value v. It gives v scaled, then sin and cos of 2πv / period for each cycle."""
+
+    name: str
+    missing: tuple[str, ...] = ()  # marks beside those of NO_NUMBER
+    fill: float | None = None  # stands for a missing v; None refuses one
+    flag: bool = False  # whether a last position holds 1 where v is missing
+
+    @abstractmethod
+    def _readings(self, cell: Any) -> Readings: ...
+
+    @property
+    def form(self) -> Form:
+        return "."
+
+    @property
+    def convention(self) -> int | None:
+        """Which of its readings an ambiguous cell has; None if training left that open."""
+        return 0
+
+    @property
+    def periods(self) -> tuple[float, ...]:
+        return ()
+
+    @property
+    def marks(self) -> list[float]:
+        """Values of v that mark a missing one."""
+        return []
+
+    @property
+    def width(self) -> int:
+        return 1 + 2 * len(self.periods) + self.flag
+
+    def readings(self, cell: Any) -> Readings:
+        """NaN if the cell is missing."""
+        found = self._readings(cell)
+        if self.missing or found == (None, None):
+            key = key_of(text_of(cell))
+            if key in cells.NO_NUMBER or key in keys_of(self.missing):
+                return math.nan, math.nan
+        return found
+
+    def other_readings(self, table: Table) -> list[Readings]:
+        """Of the column's distinct cells that are not plain."""
+        split = table[self.name].split(self.form)
+        key = tuple(getattr(self, each, None) for each in ("kind", "missing", "unit", "first_year"))
+        if key not in split.readings:
+            split.readings[key] = list(map(self.readings, split.cells.values))
+        return split.readings[key]
+
+    def values(self, table: Table) -> Array:
+        """v for each row; NaN where it is missing."""
+        column, readings = table[self.name], self.other_readings(table)
+        split, values = column.split(self.form), list(map(self._chosen, readings))
+        if None in values:
+            at = values.index(None)
+            table.refuse(self.name, split.cells.values[at], self._problem(readings[at]))
+        if cells.proven(readings) - {self.convention or 0}:
+            for cell in column.cells.values:
+                if cells.is_ambiguous(self.readings(cell)):
+                    table.refuse(self.name, cell, _MIXED)
+        if values:
+            split.values[split.rows] = np.array(values)[split.cells.codes]
+        marks = self.marks
+        return (
+            np.where(np.isin(split.values, marks), np.nan, split.values) if marks else split.values
+        )
+
+    def read(self, table: Table, is_training: bool = False) -> Reading:
+        values, (low, high), remarks = self.values(table), self.bounds, {}
+        if missing := np.count_nonzero(np.isnan(values)):
+            if self.fill is None:
+                raise DataError(
+                    f"{table.place_in([self.name])(first_false(~np.isnan(values)))}: the value is "
+                    "missing, and the model has learnt no value to put there. Fill it in."
+                )
+            remarks["missing"] = f"{missing:,} missing, read as {self._shown(self.fill)}"
+        if clipped := np.count_nonzero((values < low) | (values > high)):
+            ends = f"{self._shown(low)} to {self._shown(high)}"
+            remarks["clipped"] = f"{clipped:,} far from the usual values, clipped to {ends}"
+
+        def write(rows: slice, out: Array) -> None:
+            v = (
+                np.where(np.isnan(values[rows]), self.fill or 0, values[rows])
+                if missing
+                else values[rows]
+            )
+            out[:, 0] = ((v.clip(low, high) if clipped else v) - self.mean) / self.std
+            for at, period in enumerate(self.periods):
+                angle = v % period * (math.tau / period)
+                out[:, 1 + 2 * at], out[:, 2 + 2 * at] = np.sin(angle), np.cos(angle)
+            if self.flag:
+                out[:, -1] = np.isnan(values[rows])
+
+        return Reading(write, remarks)
+
+    def cell_writer(self, at: int) -> CellWriter:
+        mean, std, fill, marks, (low, high) = (
+            self.mean,
+            self.std,
+            self.fill,
+            self.marks,
+            self.bounds,
+        )
+        periods = [(at + 1 + 2 * k, period) for k, period in enumerate(self.periods)]
+        flag_at = at + self.width - 1 if self.flag else None
+        plain = (float, int, np.float64) if isinstance(self, Number) else ()
+
+        @lru_cache(1024, typed=True)
+        def parse(cell: Any) -> Any:
+            return self._chosen(self.readings(native(cell)))
+
+        def write(cell: Any, out: Any) -> str | None:
+            v, remark = cell if type(cell) in plain else parse(cell), None
+            if v != v or v in marks:
+                v, remark = fill, "missing"
+                if flag_at:
+                    out[flag_at] = 1
+            if v is None:
+                return "refused"
+            if low <= v <= high:
+                scaled = (v - mean) / std
+            elif abs(v) < math.inf:
+                scaled, remark = (min(max(v, low), high) - mean) / std, "clipped"
+            else:
+                return "refused"
+            out[at] = scaled
+            for place, period in periods:
+                angle = v % period * (math.tau / period)
+                out[place], out[place + 1] = math.sin(angle), math.cos(angle)
+            return remark if -1e38 < scaled < 1e38 else "refused"
+
+        return write
+
+    def describe(self) -> str:
+        scaled = f"mean {self._shown(self.mean)}, std {self.std:.4g}"
+        return scaled if (self.mean, self.std) != (0, 1) else "as it is"
+
+    def _chosen(self, readings: Readings) -> float | None:
+        if not cells.is_ambiguous(readings):
+            return readings[readings[0] is None]
+        return None if self.convention is None else readings[self.convention]
+
+    @abstractmethod
+    def _problem(self, readings: Readings) -> str: ...
+
+    def _shown(self, value: float) -> str:
+        return f"{value:.4g}"
+
+
+class Number(Measure):
+    kind: Literal["number"] = "number"
+    decimal: Literal[".", ","] | None = None  # If None, 1.234 has a point, and 1,234 is refused.
+    unit: str = ""  # that a cell may end in. Any other is refused, since none is converted.
+
+    @property
+    def form(self) -> Form:
+        return self.decimal or "."
+
+    @property
+    def convention(self) -> int | None:
+        return None if self.decimal is None else ".,".index(self.decimal)
+
+    @property
+    def marks(self) -> list[float]:
+        numbers = (self._chosen(cells.number_readings(mark)) for mark in self.missing)
+        with np.errstate(over="ignore"):  # A source may hold the mark as a float32.
+            return [
+                float(kind(n)) for n in numbers if n is not None for kind in (float, np.float32)
+            ]
+
+    def describe(self) -> str:
+        return super().describe() + f", in {self.unit}" * bool(self.unit)
+
+    def _readings(self, cell: Any) -> Readings:
+        if isinstance(cell, str):
+            return cells.number_readings(tidy(cell).removesuffix(self.unit))
+        value = float(cell) if hasattr(cell, "as_integer_ratio") and abs(cell) < 1.8e308 else None
+        return value, value
+
+    def _chosen(self, readings: Readings) -> float | None:
+        point, comma = readings
+        has_point = self.decimal is None and point and comma and abs(point) < abs(comma)
+        return point if has_point else super()._chosen(readings)
+
+    def _problem(self, readings: Readings) -> str:
+        if cells.is_ambiguous(readings):
+            return AMBIGUOUS_NUMBER
+        return f"is not a number{f' of {self.unit}' * bool(self.unit)}. {_ADVICE}"
+
+
+class Boolean(Measure):
+    """Yes is 1 and no is 0; see `TRUTHS`."""
+
+    kind: Literal["boolean"] = "boolean"
+
+    def values(self, table: Table) -> Array:
+        values = super().values(table)
+        if (others := np.flatnonzero((values != 0) & (values != 1) & (values == values))).size:
+            table.refuse(self.name, table.text(self.name)[others[0]], self._problem((None, None)))
+        return values
+
+    def describe(self) -> str:
+        return "1 for yes, 0 for no"
+
+    def _readings(self, cell: Any) -> Readings:
+        value = cells.TRUTHS.get(key_of(text_of(cell)))
+        return value, value
+
+    def _problem(self, readings: Readings) -> str:
+        return "is neither yes nor no. Correct the cell."
+
+
+class Date(Measure):
+    """v is in days since 1970, in UTC."""
+
+    kind: Literal["date"] = "date"
+    order: Literal["dmy", "mdy"] | None = None  # of 01/02/2024, which None refuses
+    first_year: int = dates.FIRST_YEAR  # of the hundred that a two-digit year is one of
+    cycles: tuple[Literal["year", "week", "day"], ...] = ()
+
+    @property
+    def form(self) -> Form:
+        return "date"
+
+    @property
+    def convention(self) -> int | None:
+        return None if self.order is None else int(self.order == "mdy")
+
+    @property
+    def periods(self) -> tuple[float, ...]:
+        return tuple(CYCLES[cycle] for cycle in self.cycles)
+
+    def describe(self) -> str:
+        cycles = f", and the time of {', '.join(self.cycles)}" if self.cycles else ""
+        order = {"dmy": "day first; ", "mdy": "month first; ", None: ""}[self.order]
+        return f"{order}days from {self._shown(self.mean)}{cycles}"
+
+    def _readings(self, cell: Any) -> Readings:
+        return dates.date_readings(cell, self.first_year)
+
+    def _problem(self, readings: Readings) -> str:
+        return _AMBIGUOUS_DATE if cells.is_ambiguous(readings) else f"is not a date. {_ADVICE}"
+
+    def _shown(self, value: float) -> str:
+        return str(np.datetime64(int(np.clip(value, -1e9, 1e9)), "D"))
+
+
+class Time(Measure):
+    """A time of day or a duration. v is in seconds."""
+
+    kind: Literal["time"] = "time"
+    minutes_first: bool = False  # whether 45:30 is minutes and seconds
+    cycles: tuple[Literal["day"], ...] = ()
+
+    @property
+    def form(self) -> Form:
+        return "time"
+
+    @property
+    def convention(self) -> int:
+        return int(self.minutes_first)
+
+    @property
+    def periods(self) -> tuple[float, ...]:
+        return (dates.DAY,) * len(self.cycles)
+
+    def describe(self) -> str:
+        return f"{super().describe()}, in seconds" + ", and the time of day" * len(self.cycles)
+
+    def _readings(self, cell: Any) -> Readings:
+        return dates.time_readings(cell)
+
+    def _problem(self, readings: Readings) -> str:
+        return f"is not a time, such as 18:30:00. {_ADVICE}"

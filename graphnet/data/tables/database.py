@@ -1,0 +1,245 @@
+"""Holds Parquet and large text files in DuckDB, which moves to disk what does not fit in memory.
+
+The table is `cells`, with the columns c0, c1 and so on. Users' text never enters a query.
+"""
+
+import csv
+import json
+import re
+import shutil
+import tempfile
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from graphnet.data import storage
+from graphnet.data.arrays import Array
+from graphnet.data.tables.column import Cells, Column, Form, column_of, sample_rows
+from graphnet.data.tables.layout import MARGIN, Layout
+from graphnet.data.tables.text import TextFile
+from graphnet.errors import DataError
+from graphnet.system import own_cores
+
+_MEMORY_MB = 1000  # Beside that, each thread needs 1 MB for each column.
+_DIALECT = """quote='"', escape='"', comment=''"""
+# DuckDB would take 1_2 and 012 for twelve; in a table they are codes.
+_NO_CODE = "NOT contains({0}, '_') AND NOT ltrim({0}) BETWEEN '00' AND '09~'"
+_PLAIN: dict[Form, str] = {
+    "": f"CASE WHEN {_NO_CODE} AND NOT contains({{0}}, '.') THEN try_cast({{0}} AS DOUBLE) END",
+    ".": f"CASE WHEN {_NO_CODE} THEN try_cast({{0}} AS DOUBLE) END",
+    ",": f"CASE WHEN {_NO_CODE} AND NOT contains({{0}}, '.') "
+    "THEN try_cast(replace({0}, ',', '.') AS DOUBLE) END",
+    "date": r"CASE WHEN regexp_full_match({0}, '[12]\d\d\d-\d\d-\d\d([ T][\d:.]+Z?)?') "
+    "THEN epoch(try_cast({0} AS TIMESTAMP)) / 86400 END",
+    "time": "NULL::DOUBLE",
+}
+_KEPT_TYPES = re.compile(
+    r"U?(TINY|SMALL|BIG)INT|U?INTEGER|FLOAT|DOUBLE|BOOLEAN|DATE|TIME\w*|INTERVAL"
+)
+
+
+class Database:
+    def __init__(self, path: Path):
+        import duckdb
+
+        self._path, self._folder = path, Path(tempfile.mkdtemp(prefix="graphnet-"))
+        weakref.finalize(self, shutil.rmtree, self._folder, ignore_errors=True)
+        self._threads = own_cores() if path.stat().st_size > 2**22 else 1
+        settings = {"temp_directory": str(self._folder / "spill"), "threads": str(self._threads)}
+        self._connection = duckdb.connect(config={**settings, "autoload_known_extensions": False})
+        self.query("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
+        self.rows = self._width = 0
+
+    def sniff(self, lines: str) -> str:
+        """The delimiter; nothing if the lines have one column."""
+        sample = self._folder / "sample.csv"
+        sample.write_text(lines, encoding="utf-8", newline="\n")
+        options = f"{_DIALECT}, skip=0, header=false, all_varchar=true, ignore_errors=true"
+        query = f"SELECT Delimiter, len(Columns) FROM sniff_csv(?, {options})"
+        try:
+            [delimiter], [width] = self.query(query, str(sample))
+        except DataError:
+            return ","  # Splitting the file will name the line.
+        return str(delimiter) if width > 1 else ""
+
+    def load_parquet(self) -> tuple[list[str], list[Column]]:
+        pattern = re.sub(r"[*?[]", r"[\g<0>]", str(self._path.absolute()))
+        source = "read_parquet(?, hive_partitioning=false)"
+        names, types, *_ = (
+            each.tolist() for each in self.query(f"DESCRIBE FROM {source}", pattern)
+        )
+        types = list(map(_stored_type, types))
+        casts = ", ".join(f"#{at + 1}::{kind} AS c{at}" for at, kind in enumerate(types))
+        self._create(len(names), f"SELECT {casts} FROM {source}", pattern)
+        # Parquet has no type for categories or durations, so pandas notes them beside the data.
+        query = "SELECT decode(value) FROM parquet_kv_metadata(?) WHERE key = 'pandas'"
+        notes = (json.loads(text).get("columns", []) for text in self.query(query, pattern)[0])
+        noted = {note.get("field_name"): note for each in notes for note in each}
+        columns = []
+        for at, (name, kind) in enumerate(zip(names, types, strict=True)):
+            note = noted.get(name, {})
+            column = StoredColumn(self, at) if kind == "VARCHAR" else self._typed(at, note)
+            column.is_categorical = note.get("pandas_type") == "categorical"
+            columns.append(column)
+        return names, columns
+
+    def load_text(self, file: TextFile, layout: Layout) -> list[Column]:
+        copy, ids = self._folder / "table.csv", [f"c{at}" for at in range(layout.width)]
+        read = (
+            "FROM read_csv(?, delim=?, columns=?, max_line_size=?, header=false, "
+            f"auto_detect=false, {_DIALECT})"
+        )
+        columns, is_loaded = dict.fromkeys(ids, "VARCHAR"), False
+        try:
+            if file.delimiter != " ":
+                _copy_text(file, layout.first_line, copy)
+                is_loaded = self._create(len(ids), read, str(copy), file.delimiter, columns, 2**21)
+        except DataError:  # DuckDB takes only regular files. The layout mends a row or names it.
+            pass
+        if not is_loaded:
+            longest = max(2**21, _copy_rows(layout, copy))
+            self._create(len(ids), read, str(copy), ",", columns, longest)
+        for used in self._folder.glob("*.csv"):
+            used.unlink()
+        if len(ids) > 1:
+            self._drop_other_rows(ids, layout)
+        return [StoredColumn(self, at) for at in range(len(ids))]
+
+    def query(self, query: str, *parameters: object) -> list[Array]:
+        with self._explained():
+            return list(self._connection.execute(query, parameters).fetchnumpy().values())
+
+    def chunks(self, expression: str) -> Iterator[tuple[slice, Array]]:
+        for rows in storage.chunks((self.rows,)):
+            where = f"rowid >= {rows.start} AND rowid < {rows.stop}"
+            yield rows, self.query(f"SELECT {expression} FROM cells WHERE {where}")[0]
+
+    def texts_at(self, rows: Array) -> list[Array]:
+        where = "rowid IN (SELECT unnest(?::BIGINT[])) ORDER BY rowid"
+        query = f"SELECT coalesce(COLUMNS(*)::VARCHAR, '') FROM cells WHERE {where}"
+        return self.query(query, rows.tolist())
+
+    @cached_property
+    def samples(self) -> list[Array]:
+        return self.texts_at(sample_rows(self.rows))
+
+    @cached_property
+    def values(self) -> Array:
+        """Room for each column as numbers."""
+        return storage.allocate((self._width, self.rows), np.float64)
+
+    @cached_property
+    def codes(self) -> Array:
+        return storage.allocate((self._width, self.rows), np.int32)
+
+    def _create(self, width: int, source: str, *parameters: object) -> bool:
+        self.query(f"SET memory_limit = '{_MEMORY_MB + width * self._threads}MB'")
+        [[self.rows]] = map(
+            list, self.query(f"CREATE OR REPLACE TABLE cells AS {source}", *parameters)
+        )
+        self.rows, self._width = int(self.rows), width
+        return True
+
+    def _drop_other_rows(self, ids: list[str], layout: Layout) -> None:
+        filled = "coalesce(" + ", ".join(f"nullif(trim({each}), '')" for each in ids) + ")"
+        is_blank = f"coalesce(c0, '') < '!' AND {filled} IS NULL"  # The first test is quick.
+        if blank := int(self.query(f"SELECT count(*) FROM cells WHERE {is_blank}")[0][0]):
+            layout.warn_of_blank(blank)
+            self._create(len(ids), f"FROM cells WHERE NOT ({is_blank})")
+        last = self.texts_at(np.arange(max(self.rows - MARGIN, 0), self.rows))
+        self.rows -= layout.footer_length(
+            [list(map(str.strip, row)) for row in zip(*last, strict=True)]
+        )
+        self.query(f"DELETE FROM cells WHERE rowid >= {self.rows}")
+
+    def _typed(self, at: int, note: dict[str, Any]) -> Column:
+        [array] = self.query(f"SELECT c{at} FROM cells")
+        if unit := re.fullmatch(r"timedelta64\[[mun]?s\]", str(note.get("numpy_type"))):
+            array = array.astype(unit[0])
+        if array.dtype.kind == "f" or (array.dtype.kind in "iu" and np.all(abs(array) < 2**53)):
+            self.values[at] = np.ma.filled(array.astype(np.float64), np.nan)
+            array = self.values[at]
+        return column_of(array)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        import duckdb
+
+        try:
+            yield
+        except (duckdb.Error, RuntimeError) as error:
+            if (signal := error.__cause__ or error.__context__) and not isinstance(
+                signal, Exception
+            ):
+                raise signal from None  # DuckDB wraps what a signal's handler raises.
+            cause = " ".join(str(error).splitlines()[:3])
+            raise DataError(f"{self._path} cannot be read: {cause:.300}") from error
+
+
+class StoredColumn(Column):
+    """A column of text in the database."""
+
+    def __init__(self, database: Database, at: int):
+        super().__init__(np.empty(0))
+        self._database, self._at, self._text = database, at, f"coalesce(c{at}, '')"
+
+    @cached_property
+    def cells(self) -> Cells:
+        kind, codes = f"cells{self._at}", self._database.codes[self._at]
+        [values] = self._database.query(
+            f"CREATE TYPE {kind} AS ENUM (SELECT {self._text} FROM cells GROUP BY 1 "
+            f"ORDER BY min(rowid)); SELECT unnest(enum_range(NULL::{kind}))"
+        )
+        for rows, chunk in self._database.chunks(f"enum_code({self._text}::{kind})"):
+            codes[rows] = chunk
+        return Cells(codes, values.tolist())
+
+    @cached_property
+    def sample(self) -> list[Any]:
+        return list(self._database.samples[self._at])
+
+    def distinct_count(self) -> int:
+        return int(self._database.query(f"SELECT count(DISTINCT {self._text}) FROM cells")[0][0])
+
+    def _plain(self, form: Form) -> Array:
+        values, plain = self._database.values[self._at], _PLAIN[form].format(f"c{self._at}")
+        sql = f"CASE WHEN {self._text} = '' THEN 'nan' ELSE coalesce({plain}, 'inf') END"
+        for rows, chunk in self._database.chunks(sql):
+            values[rows] = chunk
+        return np.asarray(values)
+
+    def _cells_at(self, rows: Array) -> Cells:
+        texts: list[str] = []
+        for span, chunk in self._database.chunks(self._text) if len(rows) else ():
+            start, stop = np.searchsorted(rows, [span.start, span.stop])
+            texts += chunk[rows[start:stop] - span.start].tolist()
+        return Cells.of(texts)
+
+
+def _stored_type(kind: str) -> str:
+    """Lists, structs and numbers too long for 64 bits become text."""
+    if re.fullmatch(r"DECIMAL\(\d+,[1-9]\d*\)", kind):
+        return "DOUBLE"
+    kind = kind.removesuffix(" WITH TIME ZONE")
+    return kind if _KEPT_TYPES.fullmatch(kind) else "VARCHAR"
+
+
+def _copy_text(file: TextFile, first_line: int, copy: Path) -> None:
+    above = first_line - 1
+    with copy.open("w", encoding="utf-8", newline="\n") as out:
+        for block in file.blocks():
+            *skipped, rest = block.split("\n", above)
+            above -= len(skipped)
+            out.write(rest)
+
+
+def _copy_rows(layout: Layout, copy: Path) -> int:
+    """Gives a bound on the bytes of a row."""
+    with copy.open("w", encoding="utf-8", newline="") as out:
+        writer = csv.writer(out, lineterminator="\n")
+        return 4 * max((int(writer.writerow(cells)) for _, cells in layout.rows()), default=0)

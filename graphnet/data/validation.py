@@ -1,0 +1,327 @@
+"""Checks data against a graph, and encodes it. All data reaches a model this way."""
+
+import warnings
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from itertools import chain
+
+import numpy as np
+
+from graphnet.data import storage
+from graphnet.data.arrays import (
+    Array,
+    Place,
+    as_numbers,
+    first_false,
+    place_in,
+    require,
+    require_indices,
+    shaped,
+)
+from graphnet.data.categories import Category
+from graphnet.data.column_types import ColumnTypes, Rule
+from graphnet.data.dataset import Dataset
+from graphnet.data.encoding import Encoding
+from graphnet.data.idx import Part
+from graphnet.data.measures import Number
+from graphnet.data.records import RowEncoder
+from graphnet.data.shortcut import Shortcut
+from graphnet.data.sources import Opener, Source
+from graphnet.data.tables import Table
+from graphnet.data.targets import (
+    Targets,
+    checked_target,
+    class_count,
+    columns_by_target,
+    read_targets,
+    target_rule,
+)
+from graphnet.errors import DataError
+from graphnet.graph import Graph
+from graphnet.spec import DataSpec
+
+
+class Intake:
+    """Checks data against one graph. Training data adds its columns and labels to `encoding`."""
+
+    def __init__(self, graph: Graph, encoding: Encoding | None = None, for_gpu: bool = False):
+        self._for_gpu = for_gpu  # Then inputs that are on the GPU stay there; targets never do.
+        self._spec = graph.spec
+        self._options = graph.spec.data or DataSpec()
+        self._inputs = {name: graph.shapes[name] for name in graph.inputs}
+        self._targets = graph.targets
+        self._index_bounds = graph.index_bounds
+        self._warned: set[object] = set()
+        self.adopt(encoding)
+
+    def adopt(self, encoding: Encoding | None) -> None:
+        self.encoding = encoding
+        self._needs_table = bool(encoding and encoding.changes_inputs)
+        self._shortcut: Shortcut | None = None
+        self._row_encoder: RowEncoder | None = None  # made once a single row has passed every check
+        is_plain = len(self._inputs) == 1 and not (self._needs_table or self._index_bounds)
+        self._plain_input, dims = next(iter(self._inputs.items()))
+        self._plain_dims = dims if is_plain and dims else None
+
+    def inputs(self, x: object) -> Dataset:
+        """Data to predict for. Of an IDX folder, the test files."""
+        # First, since `predict` on one row waits for this.
+        if type(x) is np.ndarray and x.shape[1:] == self._plain_dims and x.dtype.kind in "fiub":
+            return Dataset({self._plain_input: x})
+        if self._row_encoder and (row := self._row_encoder.encode(x)):
+            return Dataset(row)
+        if isinstance(x, Dataset):
+            return self._narrowed(x)
+        source = self.open(x, part="test", with_targets=False)
+        if not isinstance(table := source.x, Table):
+            return Dataset(self._array_inputs(source.x))
+        encoding = self._encoding_for(table, self._options.target_names, "test")
+        data = Dataset(self._table_inputs(source, table, encoding, "test"))
+        is_first = not (self._row_encoder or self._index_bounds) and encoding is self.encoding
+        if is_first and table.rows == 1:
+            self._row_encoder = RowEncoder(encoding, self._inputs, self._warned)
+        return data
+
+    def examples(
+        self, x: object, y: object = None, row_weights: object = None, *, part: Part = "train"
+    ) -> Dataset:
+        """Inputs with their targets. With a file, `y` may name the targets' columns or arrays."""
+        if type(x) is np.ndarray and type(y) is np.ndarray and row_weights is None:
+            known = self._shortcut and self._shortcut.examples(x, y)
+            return known or self._learn_shortcut(x, y, part)
+        if isinstance(x, Dataset):
+            if y is not None or row_weights is not None:
+                raise DataError("a Dataset holds its own targets and row weights. Pass it alone.")
+            return self._narrowed(x)
+        source = self.open(x, y, part)
+        if isinstance(source.x, Table):
+            return self._table_examples(source, source.x, row_weights, part)
+        inputs, given = self._array_inputs(source.x), self._array_targets(source.y)
+        return self._assemble(inputs, given, row_weights, self.encoding, part, bool(source.files))
+
+    def open(
+        self, x: object, y: object = None, part: Part = "train", with_targets: bool = True
+    ) -> Source:
+        """A table's columns are named as the model knows them."""
+        targets = self._targets if with_targets else ()
+        return Opener(self._spec, targets, self.encoding).open(x, y, part)
+
+    def _narrowed(self, data: Dataset) -> Dataset:
+        if not (self.encoding and self.encoding.picks):
+            return data
+        return replace(
+            data, inputs={name: self._picked(name, x) for name, x in data.inputs.items()}
+        )
+
+    def _picked(self, name: str, array: Array) -> Array:
+        return self.encoding.picked(name, array, self._inputs[name]) if self.encoding else array
+
+    def _learn_shortcut(self, x: Array, y: Array, part: Part) -> Dataset:
+        data = self.examples(Source(x, y), part=part)
+        encoding = self.encoding
+        translates = encoding and (encoding.classes or encoding.scales or encoding.picks)
+        if not (translates or self._index_bounds):
+            self._shortcut = Shortcut.learn(x, y, data, *self._targets.values())
+        return data
+
+    def _array_targets(self, y: object) -> dict[str, Targets]:
+        given = _by_name(y, self._targets, "y", "target")
+        return {name: Targets.of_array(each, f"target {name!r}") for name, each in given.items()}
+
+    def _array_inputs(self, x: object) -> dict[str, Array]:
+        if self.encoding and self._needs_table:
+            raise DataError(
+                "the model was trained on a table, whose columns it encodes, and a bare array "
+                "would skip that. Pass a file, a data frame or a dict with the columns "
+                f"{self.encoding.feature_names!s:.200}."
+            )
+        inputs = {}
+        for name, value in _by_name(x, self._inputs, "x", "input").items():
+            what = f"input {name!r}"
+            array = self._picked(name, as_numbers(value, what, self._for_gpu))
+            inputs[name] = shaped(array, self._inputs[name], what)
+            self._check_indices(name, inputs[name], place_in(what))
+        if len(inputs) > 1:
+            _require_equal_rows({f"input {name!r}": array for name, array in inputs.items()})
+        return inputs
+
+    def _check_indices(self, name: str, array: Array, place: Place) -> None:
+        if name in self._index_bounds:
+            require_indices(array, self._index_bounds[name], place)
+
+    def _warn_once(self, subject: object, message: str) -> None:
+        if message and subject not in self._warned:
+            warnings.warn(message, stacklevel=1)
+            self._warned.add(subject)
+
+    def _encoding_for(self, table: Table, targets: Collection[str], part: Part) -> Encoding:
+        """A model that has learnt nothing about tables takes their numbers as they are."""
+        encoding, options = self.encoding or Encoding(), self._options
+        if encoding.features:
+            return encoding
+        ignored = (
+            table.require(options.ignore) if part == "train" else map(table.find, options.ignore)
+        )
+        left_out = dict.fromkeys(filter(None, ignored), "ignored")
+        unused = {*map(table.find, targets), *left_out}
+        names = [name for name in table.names if name not in unused]
+        if part == "train":
+            features = tuple(map(ColumnTypes(table, options).number, names))
+        else:
+            features = tuple(
+                Number(name=n, missing=options.missing, decimal=options.decimal) for n in names
+            )
+        return encoding.model_copy(
+            update={"columns": table.names, "features": features, "left_out": left_out}
+        )
+
+    def _table_inputs(
+        self, source: Source, table: Table, encoding: Encoding, part: Part
+    ) -> dict[str, Array]:
+        encoded, remarks = encoding.encode(table, self._inputs, part == "train")
+        for name, (array, place) in encoded.items():
+            self._check_indices(name, array, place)
+            storage.require_finite(array, place, "lies too far from the training data")
+        if source.remarks is not None:
+            for name, _ in remarks:
+                source.remarks[name] = "; ".join(t for key, t in remarks.items() if key[0] == name)
+        elif new := [
+            f"{key[0]!r} has {t}" for key, t in remarks.items() if key not in self._warned
+        ]:
+            warnings.warn(f"in {table.title}, {'; '.join(new):.1000}.", stacklevel=1)
+        self._warned.update(remarks)
+        return {name: array for name, (array, _) in encoded.items()}
+
+    def _target_rules(
+        self, table: Table, names: Sequence[str], encoding: Encoding
+    ) -> dict[str, list[Rule]]:
+        """By the graph's target. A column under another name is parsed as the training one was."""
+        if used := [name for name in map(table.find, encoding.feature_names) if name in names]:
+            raise DataError(f"{used[0]!r} is one of the model's features, not its target.")
+        by_name = {table.find(rule.name): rule for rule in encoding.targets}
+        saved = (
+            by_name
+            if by_name.keys() == set(names)
+            else dict(zip(names, encoding.targets, strict=False))
+        )
+        ordered = list(map(str, saved)) if len(saved) == len(names) else names
+        types, rules = ColumnTypes(table, self._options), {}
+        for target, columns in columns_by_target(ordered, self._targets).items():
+            is_numeric = len(columns) > 1 or not class_count(self._targets[target])
+            labels = [label for label in encoding.classes.get(target, ()) if isinstance(label, str)]
+            rules[target] = [
+                saved[name].model_copy(update={"name": name})
+                if name in saved
+                else Category(name=name, missing=self._options.missing, not_missing=tuple(labels))
+                if labels
+                else target_rule(types, name, is_numeric)
+                for name in columns
+            ]
+        return rules
+
+    def _table_examples(
+        self, source: Source, table: Table, row_weights: object, part: Part
+    ) -> Dataset:
+        encoding = self._encoding_for(
+            table, source.target_names or self._options.target_names, part
+        )
+        if not source.target_names:
+            given, rows = self._array_targets(source.y), np.arange(table.rows)
+        else:
+            rules = self._target_rules(table, source.target_names, encoding)
+            given, rows, remark = read_targets(table, rules)
+            self._warn_once(remark, remark)
+            if not encoding.targets:
+                encoding = encoding.model_copy(update={"targets": tuple(chain(*rules.values()))})
+        inputs = self._table_inputs(source, table, encoding, part)
+        if len(rows) < table.rows:
+            inputs = {name: storage.taken(array, rows) for name, array in inputs.items()}
+            if row_weights is not None:
+                weights = _checked_weights(row_weights)
+                row_weights = weights[rows] if len(weights) == table.rows else weights
+        return self._assemble(inputs, given, row_weights, encoding, part, are_codes=True)
+
+    def _assemble(
+        self,
+        inputs: dict[str, Array],
+        given: dict[str, Targets],
+        row_weights: object,
+        encoding: Encoding | None,
+        part: Part,
+        are_codes: bool,
+    ) -> Dataset:
+        name, first = next(iter(inputs.items()))
+        if not len(first):
+            raise DataError("the data has no rows.")
+        weights = None if row_weights is None else _checked_weights(row_weights)
+        arrays = {f"input {name!r}": first} | {f"target {n!r}": t.values for n, t in given.items()}
+        _require_equal_rows(arrays | ({} if weights is None else {"row_weights": weights}))
+        targets, is_known = {}, np.ones(len(first), bool)
+        for name, each in given.items():
+            target, what = self._targets[name], f"target {name!r}"
+            known = encoding.classes.get(name) if encoding else None
+            is_one_hot = target.task == "classes" and each.values.shape[1:] == target.dims
+            if not is_one_hot and (classes := known or each.classes_for(target, are_codes)):
+                values, unknown = each.class_numbers(classes)
+                is_known &= (values >= 0).reshape(len(values), -1).all(axis=1)
+                if unknown and (part == "train" or not is_known.any()):
+                    raise DataError(unknown)
+                self._warn_once(unknown, unknown and f"{unknown} Such rows count as wrong.")
+                values = values.clip(0)
+                encoding = encoding if known else (encoding or Encoding()).knowing(name, classes)
+            else:
+                values = as_numbers(each.as_numbers(what), what)
+            targets[name] = checked_target(values, target, what, each.place)
+            if encoding and name in encoding.scales:
+                targets[name] = self._standardised(name, targets[name], encoding, each.place, part)
+        if part == "train" and encoding is not self.encoding:  # Refused data leaves no trace.
+            self.adopt(encoding)
+        labels = (name for name, y in targets.items() if y.ndim == len(self._targets[name].dims))
+        data = Dataset(inputs, targets, frozenset(labels), weights)
+        if not is_known.all():
+            data = data.take(np.flatnonzero(is_known))
+            data.unseen = float((~is_known * (1 if weights is None else weights)).sum())
+        return data
+
+    def _standardised(
+        self, name: str, y: Array, encoding: Encoding, place: Place, part: Part
+    ) -> Array:
+        """Training clips the outliers that fitting found. Judging takes the targets as they are."""
+        low, high = np.array([scale.bounds for scale in encoding.scales[name]]).T
+        if part == "train" and not (usual := ~((y < low) | (y > high)) | np.isinf(y)).all():
+            at = first_false(usual)
+            self._warn_once(
+                (name, "outliers"),
+                f"{place(at[: 1 + (y[0].size > 1)])}: the target {y[at]:g} lies far from the "
+                f"others. Training clips {(~usual).sum():,} such. If it marks a gap, list it in "
+                "data.missing.",
+            )
+            y = np.where(usual, y, y.clip(low, high))
+        means, stds = encoding.moments(name)
+        return np.asarray((y - means) / stds)
+
+
+def _by_name(given: object, names: Collection[str], argument: str, role: str) -> dict[str, object]:
+    if isinstance(given, np.ndarray) or not isinstance(given, Mapping):
+        if len(names) == (given is not None):
+            return dict.fromkeys(names, given)
+        if not names:
+            raise DataError(f"the model takes no {role} from the data. Leave out {argument}.")
+        form = "an array for" if len(names) == 1 else "a dict with an array for each"
+        raise DataError(f"{argument} must be {form} {role} {', '.join(map(repr, names))}.")
+    if given.keys() != set(names):
+        raise DataError(f"{argument} has the keys {list(given)}; the {role}s are {list(names)}.")
+    return {name: given[name] for name in names}
+
+
+def _checked_weights(row_weights: object) -> Array:
+    weights = shaped(as_numbers(row_weights, "row_weights"), (), "row_weights")
+    good = np.isfinite(weights) & (weights >= 0)
+    require(good, weights, place_in("row_weights"), "is not a finite number of 0 or more")
+    return weights
+
+
+def _require_equal_rows(arrays: dict[str, Array]) -> None:
+    if len(set(map(len, arrays.values()))) > 1:
+        counts = ", ".join(f"{what} has {len(array)}" for what, array in arrays.items())
+        raise DataError(f"the numbers of rows differ: {counts}.")
