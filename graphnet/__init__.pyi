@@ -1,7 +1,7 @@
 """The public names. `__init__.py` reads this file, and imports each on first use."""
 
 from . import math as math, ops as ops, optimizers as optimizers, testing as testing
-from .data import Dataset as Dataset, Encoding as Encoding
+from .data import Dataset as Dataset, Encoding as Encoding, Split as Split
 from .errors import (
     BackendError as BackendError,
     DataError as DataError,
@@ -19,17 +19,15 @@ from .model import (
     Checkpoints as Checkpoints,
     Comparison as Comparison,
     Examples as Examples,
-    History as History,
     Model as Model,
-    Report as Report,
     compare as compare,
     compile as compile,
     from_onnx as from_onnx,
+    is_model_file as is_model_file,
     load as load,
-    plot as plot,
     profile as profile,
-    render as render,
 )
+from .model.pictures import plot as plot, render as render
 from .plugin import (
     Annotation as Annotation,
     ArrayOp as ArrayOp,
@@ -68,4 +66,11 @@ from .spec import (
     Train as Train,
     load_spec as load_spec,
 )
+from .state.answers import Answer as Answer
+from .state.heads import Head as Head
+from .state.report import Report as Report
 from .templates import template as template
+from .train.callbacks import Callback as Callback, CsvLog as CsvLog, Every as Every
+from .train.evaluation import Metrics as Metrics
+from .train.history import History as History
+from .train.train_state import TrainState as TrainState

@@ -17,7 +17,7 @@ from graphnet.data import Dataset, Source, Table
 from graphnet.data.arrays import Array
 from graphnet.errors import DataError
 from graphnet.model import Model, load
-from graphnet.state.inference import classes_of, predictions
+from graphnet.state.inference import predictions
 from graphnet.text import counted
 
 # What a spreadsheet would run as a formula. A signed number, or a sign alone, is harmless.
@@ -107,7 +107,7 @@ def _answers(model: Model, rows: Dataset) -> list[Column]:
         if head.is_multi_label:
             columns += _spread(name, numbers) + _spread(prefix, chances)
             continue
-        classes = classes_of(core, head)
+        classes = core.classes(head)
         columns += _spread(name, np.array(classes)[numbers])
         for number, label in enumerate(classes):
             columns += _spread(f"{prefix}_{label}", chances[..., number])

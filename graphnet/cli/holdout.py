@@ -99,7 +99,7 @@ def _parted(
         return Holdout(examples, held_out)
     saved = model._state.split
     parts = Holdout(*model.split(examples, validation))
-    if model._state.counters.step and model._state.split != saved:
+    if model.train_state.step and model._state.split != saved:
         warnings.warn(
             "the model was not trained with this split. If it has seen this data, the held-out "
             "figures are too good: give unseen rows with --validation FILE.",

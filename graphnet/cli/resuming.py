@@ -7,9 +7,7 @@ from pathlib import Path
 
 from graphnet.cli.display import note
 from graphnet.errors import GraphnetError
-from graphnet.model import Checkpoints, api
-from graphnet.model.run_record import RunRecord
-from graphnet.model.saving import files
+from graphnet.model import Checkpoints
 from graphnet.spec import Spec
 from graphnet.train.interrupts import INTERRUPTIONS
 
@@ -23,12 +21,11 @@ def resumed(spec: Spec, paths: Sequence[Path], has_length: bool) -> tuple[Spec, 
     path, unpruned = paths[0], paths[-1]
     if not path.exists():
         raise GraphnetError(f"there is no {path} to resume. To start the run, leave out --resume.")
-    record, core = RunRecord.within(files.read(path), str(path)), api.load(path)._state
-    is_over = core.counters.has_finished(core.train) and not record.mark
-    if not has_length and (record.edits or not is_over):
-        length = {key: core.train.given().get(key) for key in ("epochs", "steps")}
+    status = Checkpoints.status(path)
+    if not has_length and (status.passes_begun or not status.is_over):
+        length = {key: status.train.given().get(key) for key in ("epochs", "steps")}
         spec = spec.replace(train=spec.train.replace(**length))
-    goes_back = record.edits and not core.counters.has_finished(spec.train)
+    goes_back = status.passes_begun and not status.state.has_finished(spec.train)
     return spec, unpruned if goes_back else path
 
 

@@ -10,9 +10,7 @@ import numpy as np
 from graphnet.cli.display import metric_cells
 from graphnet.cli.holdout import Holdout
 from graphnet.data import Dataset
-from graphnet.model import History, Model
-from graphnet.model.fit import Callback
-from graphnet.model.inspection import health
+from graphnet.model import Model
 from graphnet.model.pictures import chart_figure, render, views_of
 from graphnet.plugin import Chart, Overlay
 from graphnet.render import evaluation, learning_curves, preview
@@ -23,16 +21,18 @@ from graphnet.state import inference
 from graphnet.state.heads import Head
 from graphnet.state.model_state import ModelState
 from graphnet.text import cell_text, counted
+from graphnet.train.callbacks import Hook
+from graphnet.train.history import History
 
 _EACH_EPOCH_UNTIL = 50  # From then on, gradients are measured ever more rarely.
 _MOST_ANSWERS = 2**22  # numbers, that the charts of the answers are made from
 
 
-def gradient_watcher(data: Dataset) -> Callback:
+def gradient_watcher(data: Dataset) -> Hook:
     def measure(model: Model, history: History) -> None:
-        epoch, core = len(history.loss), model._state
+        epoch = len(history.loss)
         if epoch > max(history.gradient_norms, default=0) * (1 + 1 / _EACH_EPOCH_UNTIL):
-            history.gradient_norms[epoch] = health.gradient_norms(core, health.sample(core, data))
+            history.gradient_norms[epoch] = model.gradient_norms(data)
 
     return measure
 
@@ -57,7 +57,7 @@ def write_page(path: Path, title: str, model: Model, history: History, parts: Ho
 
 
 def _lead(model: Model, history: History, parts: Holdout) -> str:
-    train, counters = model.spec.train, model._state.counters
+    train, counters = model.spec.train, model.train_state
     optimizers = ", then ".join(f"{each.name} at {each.plugin.lr:g}" for each in train.optimizers)
     length = f"{counted(counters.epochs_begun, 'epoch')} ({counted(counters.run_steps, 'step')})"
     rule = f", stopped by {history.stopped_by}" if counters.stopped else ""
@@ -92,7 +92,7 @@ def _answers(core: ModelState, head: Head, parts: Holdout) -> Section:
         elif head.target not in data.labels:
             truth = truth.argmax(axis=-1)
         numbers = truth.astype(np.int64).ravel(), head.class_numbers(found).ravel()
-        labels = ["no", "yes"] if head.is_multi_label else inference.classes_of(core, head)
+        labels = ["no", "yes"] if head.is_multi_label else core.classes(head)
         picture = figure_svg(evaluation.confusion(*numbers, labels))
         return Section(f"Confusion matrix{suffix}", text, pictures=[picture])
     if encoding:

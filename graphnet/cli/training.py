@@ -32,8 +32,9 @@ from graphnet.cli.ranks import load_on_ranks, on_ranks
 from graphnet.cli.resuming import resumed, telling_how_to_resume
 from graphnet.cli.run_page import gradient_watcher, write_page
 from graphnet.errors import DataError, GraphnetError
-from graphnet.model import Checkpoints, Model, api, is_model_file, plot
+from graphnet.model import Checkpoints, Model, api, is_model_file
 from graphnet.model.passes import EditsModel
+from graphnet.model.pictures import plot
 from graphnet.plugin import Chart
 from graphnet.render.files import format_of
 from graphnet.spec import DataSpec, PassSpec, Spec, load_spec
@@ -131,7 +132,7 @@ def train(
         )
     rule = "" if history.stopped_by in ("epochs", "steps") else f", stopped by {history.stopped_by}"
     seconds = time.perf_counter() - start
-    note(f"{counted(model._state.counters.epochs_begun, 'epoch')}{rule}; {seconds:.1f} s in all.")
+    note(f"{counted(model.train_state.epochs_begun, 'epoch')}{rule}; {seconds:.1f} s in all.")
     if report:
         write_page(report, name, model, history, parts)
         note(f"Wrote {report}.")

@@ -42,6 +42,7 @@ class _Scope:
     parameters: Mapping[str, Any] = field(default_factory=dict)
     twin: str | None = None  # the prefix of the nodes whose arrays these nodes use
     frozen: bool = False
+    lr_scale: float = 1.0
 
 
 class Expansion:
@@ -94,6 +95,8 @@ class Expansion:
         block = self._spec.blocks[node.block]
         refuse(_argument_problems(node, block))
         inputs = dict(zip(block.inputs, node.inputs, strict=True))
+        # A block that has a parameter of that name applies it itself.
+        lr_scale = 1.0 if "lr_scale" in (*block.params, *block.defaults) else node.lr_scale
         nodes_each, bulk_each = self._least_sizes[node.block], 0  # then as in the last repeat
         for index in range(node.repeat):
             nodes_before, bulk_before, left = len(self.nodes), self._bulk, node.repeat - index
@@ -101,7 +104,9 @@ class Expansion:
             prefix, twin = _prefixes(node, index)
             parameters = block.defaults | node.arguments | {"index": index}
             path = ("blocks", node.block, "nodes")
-            self._expand(_Scope(path, block.nodes, inputs, prefix, parameters, twin, node.frozen))
+            self._expand(
+                _Scope(path, block.nodes, inputs, prefix, parameters, twin, node.frozen, lr_scale)
+            )
             inputs = inputs | dict.fromkeys(block.inputs[:1], prefix + block.result)
             nodes_each, bulk_each = len(self.nodes) - nodes_before, self._bulk - bulk_before
             if self._problems:
@@ -160,6 +165,8 @@ def _with_names(node: Node, rename: Callable[[str], str]) -> Node:
 def _inherit(node: Node, scope: _Scope) -> Node:
     """With what the block node around it says of all its nodes."""
     changes: dict[str, Any] = {"frozen": True} if scope.frozen else {}
+    if scope.lr_scale != 1:
+        changes["lr_scale"] = node.lr_scale * scope.lr_scale
     if scope.twin is not None:
         changes["share"] = scope.twin + node.name.removeprefix(scope.prefix)
         if node.op:
@@ -177,9 +184,9 @@ def _prefixes(node: Node, index: int) -> tuple[str, str | None]:
 
 def _argument_problems(node: Node, block: Block) -> Iterator[Problem]:
     known = [*block.params, *block.defaults]
-    unknown = [key for key in node.arguments if key not in known]
+    unknown = [key for key in node.arguments if key not in (*known, "lr_scale")]
     for key in unknown:
-        advice = suggest_key(key, [*known, "inputs", "repeat", "share", "frozen"])
+        advice = suggest_key(key, [*known, "inputs", "repeat", "share", "frozen", "lr_scale"])
         yield Problem((key,), f"the block {node.block!r} has no parameter {key!r}. {advice}")
     for key in block.params:
         if not (unknown or key in node.arguments or key in block.defaults):

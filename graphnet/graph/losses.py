@@ -48,7 +48,7 @@ def last_op(node: Node) -> str:
 def data_targets(graph: Topology, trace: Trace) -> dict[str, Target]:
     targets: dict[str, Target] = {}
     for loss in graph.losses:
-        if not graph.takes_target_from_graph(loss):
+        if not (graph.takes_target_from_graph(loss) or loss.plugin.task == "penalty"):
             dims = trace.values[loss.input].dims
             targets.setdefault(loss.target, Target(loss.input, dims, loss.plugin.task))
     return targets
@@ -67,6 +67,8 @@ def _target_fault(
     graph: Topology, trace: Trace, loss: LossSpec, targets: dict[str, Target]
 ) -> str | None:
     dims = trace.values[loss.input].dims
+    if loss.plugin.task == "penalty":
+        return None if loss.target == loss.input else f"{loss.op!r} has no target. Leave it out."
     if graph.takes_target_from_graph(loss):
         if loss.target in targets:
             return f"{loss.target!r} is a node and also a key of y. Give that key another name."

@@ -32,7 +32,8 @@ class Trace:
         return self.table.tensors
 
 
-def trace(graph: Topology, training: bool) -> Trace:
+def trace(graph: Topology, training: bool, distinct: bool = False) -> Trace:
+    """With `distinct`, even a node that changes nothing has a tensor and gradient of its own."""
     traced = Trace(ArrayTable(graph))
     problems: list[Problem] = []
     for name in [*graph.inputs, *(node.name for node in graph.nodes)]:
@@ -42,6 +43,8 @@ def trace(graph: Topology, training: bool) -> Trace:
                     traced.values[name] = scaled_input(name, graph.inputs[name])
                 elif all(source in traced.values for source in graph[name].inputs):
                     trace_node(graph, graph[name], traced, training)
+                    if distinct:
+                        traced.values[name] = apply("copy", traced.values[name])
         except SpecError as error:
             problems.append(graph.problem(name, _with_operands(str(error), graph, name, traced)))
     refuse(problems, graph.file)

@@ -31,7 +31,10 @@ def _unread_nodes(graph: Topology, losses: list[LossSpec]) -> list[str]:
     """Of several, each must have a loss: otherwise one is likely to be a slip."""
     unread = [node.name for node in graph.nodes if not graph.readers(node.name)]
     targets = {loss.target for loss in losses if loss.target != loss.input}
-    unread = [name for name in unread if name not in targets] or unread
+    penalised = {loss.input for loss in losses if loss.plugin.task == "penalty"}
+    judged = {loss.input for loss in losses if loss.plugin.task != "penalty"}
+    spared = targets | (penalised - judged)
+    unread = [name for name in unread if name not in spared] or unread
     if len(unread) > 1 and not {loss.input for loss in losses}.issuperset(unread):
         message = (
             f"nothing reads the nodes {unread[:8]}. List the results in 'outputs'; name any "

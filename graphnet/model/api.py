@@ -17,6 +17,7 @@ from graphnet.state.dummy_batch import random_batch
 from graphnet.state.fit_encoding import graph_for, with_data
 from graphnet.state.model_state import ModelState, initial_weights
 from graphnet.state.report import Report
+from graphnet.train.trainer import Trainer
 
 
 def compile(
@@ -42,9 +43,9 @@ def compile(
     spec = with_data(load_spec(spec), data, target)
     split = Split(float(validation), spec.train.seed) if validation else None
     graph, encoding = graph_for(spec, data, split)
-    core = ModelState(graph, chosen, initial_weights(graph), encoding=encoding)
-    core.split = split
-    return Model(core)
+    model = ModelState(graph, chosen, initial_weights(graph), encoding=encoding)
+    model.split = split
+    return Model(Trainer(model))
 
 
 def load(
@@ -59,7 +60,12 @@ def load(
 ) -> Model:
     """A saved model, in the float type that it had unless `dtype` is given."""
     contents = ranks_of(comm).from_first("load a model", lambda: files.read(path))
-    return Model(saved.unpack(contents, str(path), backend, jit, dtype, threads, tf32, comm))
+    asked = dtype
+
+    def backend_for(dtype: str) -> Backend:
+        return Backend(backend, jit, dtype if asked is None else asked, threads, tf32, comm)
+
+    return Model(saved.unpack(contents, str(path), backend_for))
 
 
 def from_onnx(
@@ -79,7 +85,7 @@ def from_onnx(
     `loss` is a loss's name, or as in a spec. Left out, it is one that suits the output.
     """
     scaling = {"divide": divide, "mean": mean, "std": std}
-    return Model(import_onnx(path, scaling, loss, Backend(backend, jit, dtype, threads)))
+    return Model(Trainer(import_onnx(path, scaling, loss, Backend(backend, jit, dtype, threads))))
 
 
 def compare(
@@ -91,11 +97,12 @@ def compare(
     show: bool = True,
 ) -> Comparison:
     """Runs a step on each backend, on the first batch of the data or on a random one."""
-    core = (subject.copy() if isinstance(subject, Model) else compile(subject))._state
-    rows = max(core.train.batch_size, core.min_rows)
-    data = random_batch(core, rows) if x is None else core.intake.examples(x, y)
-    backends = backends or available_backends(core.backend.dtype, core.backend.threads)[1:]
-    comparison = compare_backends(core, data.take(slice(rows)), backends)
+    trainer = _own_trainer(subject)
+    model = trainer.model
+    rows = max(model.train.batch_size, model.min_rows)
+    data = random_batch(model, rows) if x is None else model.intake.examples(x, y)
+    backends = backends or available_backends(model.backend.dtype, model.backend.threads)[1:]
+    comparison = compare_backends(trainer, data.take(slice(rows)), backends)
     if show:
         print(comparison)
     return comparison
@@ -105,7 +112,11 @@ def profile(
     subject: Model | SpecLike, rows: int | None = None, predict: bool = False, seconds: float = 1.0
 ) -> Report:
     """Time, GFLOP/s and bytes for each step of a training step, or of `predict`."""
-    core = (subject.copy() if isinstance(subject, Model) else compile(subject))._state
+    trainer = _own_trainer(subject)
     if rows is not None and rows < 1:
         raise GraphnetError(f"rows must be at least 1, not {rows}.")
-    return profile_steps(core, rows or core.train.batch_size, predict, seconds)
+    return profile_steps(trainer, rows or trainer.model.train.batch_size, predict, seconds)
+
+
+def _own_trainer(subject: Model | SpecLike) -> Trainer:
+    return (subject.copy() if isinstance(subject, Model) else compile(subject))._trainer

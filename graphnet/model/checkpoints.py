@@ -1,41 +1,50 @@
-"""Saves a run as it goes, and takes it up again."""
-
-from __future__ import annotations
+"""Saves a run or a long pass as it goes, and takes it up again."""
 
 import time
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from numbers import Real
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from graphnet.errors import ModelFileError, SpecError
+from graphnet.files import PathName
 from graphnet.model.examples import Bookmark, Examples
+from graphnet.model.handle import ModelHandle
 from graphnet.model.passes import pending
 from graphnet.model.run_record import (
     Mark,
     RunRecord,
+    require_same_pass,
     require_same_run,
     under_settings_of,
 )
 from graphnet.model.saving import files, saved
-from graphnet.model.saving.files import Contents, PathName
-from graphnet.state.model_state import ModelState
+from graphnet.model.saving.files import Contents
+from graphnet.spec import PassSpec, Train
 from graphnet.state.parameters import Values
 from graphnet.train.history import History
 from graphnet.train.interrupts import INTERRUPTIONS, orderly_exit
-
-if TYPE_CHECKING:
-    from graphnet.model.model import Model
+from graphnet.train.train_state import TrainState
+from graphnet.train.trainer import Trainer
 
 _LEAST_SECONDS = 5.0  # between checkpoints, unless the user says otherwise
 _MOST_SHARE = 0.02  # of a run's time that is then spent on saving
 
 
-class _Place(NamedTuple):
-    """How far a pass has come."""
+class RunStatus(NamedTuple):
+    """Where the run in a checkpoint stands."""
 
-    core: ModelState  # of the model that the pass was given; its result gets another
+    train: Train  # its settings
+    state: TrainState
+    passes_begun: bool  # training has ended, and the passes that waited for that have begun
+    is_over: bool  # training has ended, and no pass is half done
+
+
+class _PassProgress(NamedTuple):
+    """The last round that a pass has marked."""
+
+    trainer: Trainer  # of the model that the pass was given; its result gets another
     mark: Mark
     arrays: Values
 
@@ -44,6 +53,7 @@ class Checkpoints(Bookmark):
     """Has `fit` save to `path` every so many seconds, on Ctrl-C or SIGTERM, and at the end.
 
     With `resume`, the model first becomes the one in `path`, or in the file that `resume` names.
+    Given to `apply`, it saves and resumes the rounds of the pass, and saves nothing at the end.
     """
 
     def __init__(self, path: PathName, every: float | None = None, resume: bool | PathName = False):
@@ -52,19 +62,37 @@ class Checkpoints(Bookmark):
         self.path, self.every, self.resume = path, every, resume
         self.position: str | None = None  # of the run in `path`, in words, once it is there
 
-    def begin(self, model: Model, data: Examples) -> History:
-        """Returns the history so far."""
-        if model.backend.ranks.is_first:
-            files.require_writable(self.path)
-        self._model, self._record = model, RunRecord.of(model._state, data)
-        self._place: _Place | None = None
+    @staticmethod
+    def status(path: PathName) -> RunStatus:
+        """Reads where the run in a checkpoint stands."""
+        contents = files.read(path)
+        record, trainer = RunRecord.within(contents, str(path)), saved.unpack(contents, str(path))
+        train, state = trainer.model.train, trainer.state
+        return RunStatus(train, state, record.edits, state.has_finished(train) and not record.mark)
+
+    def begin_fit(self, model: ModelHandle, data: Examples) -> History:
+        """Resumes the run, if that was asked for. Returns the history so far."""
+        spec = model._trainer.model.spec
+        self._begin(model, RunRecord.of_fit(model._trainer.model, data), None)
         if self.resume:
-            self._take_up(str(self.path if self.resume is True else self.resume))
+            contents, record = self._read()
+            trainer = self._unpacked(contents)
+            require_same_run(record, trainer.model.spec, self._record, spec, self._source)
+            model._trainer, self._record = under_settings_of(spec, trainer), record
+            if model._trainer is trainer:
+                self._restore_mark(contents, record)
+            record.edits &= trainer.state.has_finished(spec.train)
         self._history = self._record.history or History()
-        self._first_epoch = model._state.counters.epoch - len(self._history.loss)
-        self._has_failed = False
-        self._plan_next(0)
+        self._first_epoch = model._trainer.state.epoch - len(self._history.loss)
         return self._history
+
+    def begin_pass(self, model: ModelHandle, entry: PassSpec, data: Examples) -> None:
+        """For `apply`. Resumes the pass, if that was asked for."""
+        self._begin(model, RunRecord.of_pass(model._trainer.model, entry, data), entry)
+        if self.resume:
+            contents, record = self._read()
+            require_same_pass(record, self._record, self._source)
+            self._restore_mark(contents, record)
 
     @contextmanager
     def saving(self) -> Iterator[None]:
@@ -72,9 +100,10 @@ class Checkpoints(Bookmark):
         with orderly_exit():
             try:
                 yield
-                self.save()
+                if not self._applied:
+                    self.save()
             except INTERRUPTIONS:
-                if self._model._state.counters.run_steps:
+                if self._progress if self._applied else self._model._trainer.state.run_steps:
                     self.save()
                 raise
 
@@ -93,25 +122,19 @@ class Checkpoints(Bookmark):
 
     def save(self) -> None:
         self.save_as(self.path)
-        self.position = self.describe()
+        self.position = self._describe()
 
     def save_as(self, path: PathName) -> None:
-        if not self._model.backend.ranks.is_first:
+        """Writes the run as it stands to another file."""
+        trainer = self._model._trainer
+        if not trainer.model.backend.ranks.is_first:
             return
-        arrays, metadata = saved.pack(self._model._state)
+        arrays, metadata = saved.pack(trainer)
         mark = None
-        if place := self._present_place():
-            mark, arrays = place.mark, arrays | saved.prefixed(saved.MARKED, place.arrays)
+        if progress := self._present_progress():
+            mark, arrays = progress.mark, arrays | saved.prefixed(saved.MARKED, progress.arrays)
         record = self._record.model_copy(update={"history": self._history_to_keep(), "mark": mark})
         files.write(path, Contents(arrays, metadata | record.as_metadata()))
-
-    def describe(self) -> str:
-        """Where the run stands."""
-        counters = self._model._state.counters
-        if place := self._present_place():
-            name = pending(place.core, "edit_model")[0].name
-            return f"after round {place.mark.round} of {name}"
-        return f"after step {counters.run_steps:,}, in epoch {counters.epochs_begun:,}"
 
     @property
     def edits(self) -> bool:
@@ -121,43 +144,65 @@ class Checkpoints(Bookmark):
     def begin_edits(self) -> None:
         self._record.edits = True
 
-    def mark(self, number: int, model: Model, notes: Any) -> None:
-        arrays, metadata = saved.pack(model._state)
+    def mark(self, number: int, model: ModelHandle, notes: Any) -> None:
+        arrays, metadata = saved.pack(model._trainer)
         mark = Mark(round=number, notes=notes, metadata=metadata)
-        self._place = _Place(self._model._state, mark, arrays)
+        self._progress = _PassProgress(self._model._trainer, mark, arrays)
         self.save_if_due()
 
-    def last(self) -> tuple[Model, Any] | None:
-        if (place := self._present_place()) is None:
+    def last(self) -> tuple[Any, Any] | None:
+        if (progress := self._present_progress()) is None:
             return None
-        core = self._unpacked(Contents(place.arrays, place.mark.metadata), str(self.path))
-        return type(self._model)(core), place.mark.notes
+        trainer = self._unpacked(Contents(progress.arrays, progress.mark.metadata))
+        return type(self._model)(trainer), progress.mark.notes
 
-    def _take_up(self, source: str) -> None:
-        ranks, spec = self._model.backend.ranks, self._model.spec
-        contents = ranks.from_first("resume", lambda: files.read(source))
-        record, core = RunRecord.within(contents, source), self._unpacked(contents, source)
-        require_same_run(record, core.spec, self._record, spec, source)
-        self._model._state, self._record = under_settings_of(spec, core), record
-        if record.mark and self._model._state is core:
-            self._place = _Place(core, record.mark, saved.under(saved.MARKED, contents.arrays))
-        record.edits &= core.counters.has_finished(spec.train)
+    @property
+    def _source(self) -> str:
+        return str(self.path if isinstance(self.resume, bool) else self.resume)
 
-    def _unpacked(self, contents: Contents, source: str) -> ModelState:
-        backend = self._model.backend
-        options = backend.name, backend.jit, backend.dtype, backend.threads, backend.tf32
-        return saved.unpack(contents, source, *options, backend.ranks)
+    def _begin(self, model: ModelHandle, record: RunRecord, applied: PassSpec | None) -> None:
+        if model._trainer.model.backend.ranks.is_first:
+            files.require_writable(self.path)
+        self._model, self._record, self._applied = model, record, applied
+        self._progress: _PassProgress | None = None
+        self._has_failed = False
+        self._plan_next(0)
 
-    def _present_place(self) -> _Place | None:
-        return self._place if self._place and self._place.core is self._model._state else None
+    def _read(self) -> tuple[Contents, RunRecord]:
+        ranks = self._model._trainer.model.backend.ranks
+        contents = ranks.from_first("resume", lambda: files.read(self._source))
+        return contents, RunRecord.within(contents, self._source)
 
-    def _history_to_keep(self) -> History:
-        core, history = self._model._state, self._history
-        rule = history.stopped_by if core.counters.stopped else None
-        if self.edits and not pending(core, "edit_model"):
+    def _restore_mark(self, contents: Contents, record: RunRecord) -> None:
+        if record.mark:
+            arrays = saved.under(saved.MARKED, contents.arrays)
+            self._progress = _PassProgress(self._model._trainer, record.mark, arrays)
+
+    def _unpacked(self, contents: Contents) -> Trainer:
+        backend = self._model._trainer.model.backend
+        return saved.unpack(contents, self._source, lambda dtype: backend)
+
+    def _present_progress(self) -> _PassProgress | None:
+        """None once the pass that marked it has ended."""
+        progress = self._progress
+        return progress if progress and progress.trainer is self._model._trainer else None
+
+    def _describe(self) -> str:
+        if progress := self._present_progress():
+            entry = self._applied or pending(progress.trainer.model.spec, "edit_model")[0]
+            return f"after round {progress.mark.round} of {entry.name}"
+        state = self._model._trainer.state
+        return f"after step {state.run_steps:,}, in epoch {state.epochs_begun:,}"
+
+    def _history_to_keep(self) -> History | None:
+        if self._applied:
+            return None
+        trainer, history = self._model._trainer, self._history
+        rule = history.stopped_by if trainer.state.stopped else None
+        if self.edits and not pending(trainer.model.spec, "edit_model"):
             return History(stopped_by=rule)  # The pass may have been asked for a small file.
         # An epoch that is still open is measured again when the run goes on.
-        closed = None if rule or self.edits else core.counters.epoch - self._first_epoch
+        closed = None if rule or self.edits else trainer.state.epoch - self._first_epoch
         series = {name: values[:closed] for name, values in history.series.items()}
         return History(series, rule, gradient_norms=history.gradient_norms)
 

@@ -1,34 +1,35 @@
 """The data that `fit` and the passes get."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field, replace
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import numpy as np
 
 from graphnet.data import Dataset
 from graphnet.errors import DataError
+from graphnet.spec import PassSpec
 from graphnet.state.fit_encoding import training_examples
 from graphnet.state.inference import require_rows
 from graphnet.state.model_state import ModelState
-
-if TYPE_CHECKING:
-    from graphnet.model.model import Model
+from graphnet.train.trainer import Trainer
 
 
 class Bookmark:
     """Where a long pass keeps its place. Unless the run has checkpoints, it keeps nothing."""
 
-    def mark(self, number: int, model: Model, notes: Any) -> None:
+    def mark(self, number: int, model: Any, notes: Any) -> None:
         """After round `number`. `notes` is whatever else the pass needs, as JSON can hold it."""
 
-    def last(self) -> tuple[Model, Any] | None:
+    def last(self) -> tuple[Any, Any] | None:
         """On resuming: the model and the notes that were last marked."""
         return None
 
 
 @dataclass(frozen=True)
 class Examples:
+    """The data that a pass is given."""
+
     train: Dataset | None = None
     validation: Dataset | None = None
     progress: bool = False  # whether to show progress bars
@@ -44,11 +45,14 @@ class Examples:
 
 
 def gather_examples(
-    core: ModelState, x: object, y: object, row_weights: object, validation: object, progress: bool
+    trainer: Trainer, x: object, y: object, row_weights: object, validation: object, progress: bool
 ) -> Examples:
     """`validation` is a share of `x`, a pair, or anything that `x` may be."""
-    split = core.split_for(float(validation)) if isinstance(validation, Real) else None
-    train = None if x is None else _checked(training_examples(core, x, y, row_weights, split))
+    model, is_trained = trainer.model, trainer.state.step > 0
+    split = model.split_for(float(validation)) if isinstance(validation, Real) else None
+    train = None
+    if x is not None:
+        train = _checked(training_examples(model, x, y, row_weights, split, is_trained))
     if validation is None:
         return Examples(train, None, progress)
     if isinstance(validation, Real):
@@ -56,23 +60,45 @@ def gather_examples(
             raise DataError(
                 "a share can be held out only of arrays or a file; pass a pair instead."
             )
-        return Examples(*core.split_data(train, float(validation)), progress)
+        return Examples(*model.split_data(train, float(validation)), progress)
     try:
-        held_out = _checked(core.intake.examples(*_parts(core, validation, y)))
+        held_out = _checked(model.intake.examples(*_parts(model, validation, y)))
     except DataError as error:
         raise DataError(f"in the validation data: {error}") from error
     return Examples(train, held_out, progress)
 
 
-def narrowed_for(core: ModelState, data: Examples) -> Examples:
+def examples_for_pass(
+    trainer: Trainer,
+    entry: PassSpec,
+    x: object,
+    y: object,
+    row_weights: object,
+    validation: object,
+    progress: bool,
+) -> Examples:
+    """As `gather_examples`, for `Model.apply`."""
+    if isinstance(x, np.ndarray) and y is None and not entry.plugin.needs_targets:
+        x = trainer.model.intake.inputs(x)
+    data = gather_examples(trainer, x, y, row_weights, validation, progress)
+    lacks_weights = data.train is not None and data.train.row_weights is None
+    if lacks_weights and entry.plugin.needs_targets and trainer.state.row_weighted:
+        raise DataError(
+            f"the model was trained with row weights, and without them {entry.name!r} would fit "
+            "it to another loss. Pass row_weights: the same ones, or ones for equal rows."
+        )
+    return data
+
+
+def narrowed_for(model: ModelState, data: Examples) -> Examples:
     """Without the features that a pass has removed since the data was read."""
-    train, validation = (x and core.intake.examples(x) for x in (data.train, data.validation))
+    train, validation = (x and model.intake.examples(x) for x in (data.train, data.validation))
     return replace(data, train=train, validation=validation)
 
 
-def _parts(core: ModelState, validation: object, y: object) -> list[object]:
+def _parts(model: ModelState, validation: object, y: object) -> list[object]:
     """The arguments of `Intake.examples`. A file has its target under the name that `x` has."""
-    if isinstance(validation, tuple) or (isinstance(validation, list) and core.graph.targets):
+    if isinstance(validation, tuple) or (isinstance(validation, list) and model.graph.targets):
         if not 1 <= len(validation) <= 3:
             raise DataError("it must be (x, y), (x, y, row_weights), a file or a share.")
         return list(validation)

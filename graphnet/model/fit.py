@@ -1,90 +1,109 @@
 """One call of `fit`: the passes that come first, the training loop, the passes that come last."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
-from typing import TYPE_CHECKING, TypeAlias
+from typing import Any
 
-import numpy as np
-
-from graphnet.data import Dataset
 from graphnet.errors import DataError, SpecError
 from graphnet.model.checkpoints import Checkpoints
 from graphnet.model.examples import Examples, gather_examples, narrowed_for
+from graphnet.model.handle import ModelHandle
 from graphnet.model.inspection import health
-from graphnet.model.passes import pending, run_pending
-from graphnet.state.model_state import ModelState
-from graphnet.state.train_state import NEVER, run_length
-from graphnet.train import stopping
+from graphnet.model.passes import check_pending, pending, run_pending
+from graphnet.spec import PassSpec
 from graphnet.train.batches import Batches
+from graphnet.train.callbacks import Callback
+from graphnet.train.class_weights import with_class_weights
+from graphnet.train.evaluation import require_monitor
 from graphnet.train.history import History
 from graphnet.train.interrupts import shielded
-from graphnet.train.steps import too_few_rows
+from graphnet.train.loop import Goal, Loop
+from graphnet.train.step_programs import require_batch_rows
 from graphnet.train.stream import Stream, is_stream
-from graphnet.train.trainer import Goal, Loop
-
-if TYPE_CHECKING:
-    from graphnet.model.model import Model
-
-# Called after each epoch. It stops the run by returning True.
-Callback: TypeAlias = "Callable[[Model, History], bool | None]"
+from graphnet.train.train_state import NEVER, run_length
+from graphnet.train.trainer import Trainer
 
 
-@dataclass(frozen=True)
+@dataclass(kw_only=True)
 class Fit:
-    model: Model
+    """Its fields are the arguments of `Model.fit`. It decides what runs, and `Loop` trains."""
+
+    model: ModelHandle
     epochs: int | None
     steps: int | None
     batch_size: int | None
     shuffle: bool | None
     callbacks: Sequence[Callback]
-    before_pass: Callable[[Model], object] | None
+    before_pass: Callable[[Any], object] | None
     checkpoints: Checkpoints | None
     progress: bool
     diagnose: bool
 
     def run(self, x: object, y: object, row_weights: object, validation: object) -> History:
         self._check_options(validation)
-        stream, data = self._read(x, y, row_weights, validation)
+        self._stream, self._data = self._read(x, y, row_weights, validation)
+        if self._data.train and (
+            graph := with_class_weights(self._trainer.model, self._data.train)
+        ):
+            self.model._trainer = self._trainer.copy(graph)
+        if self._data.validation:
+            require_monitor(self._trainer.model, self._data.validation)
         if (checkpoints := self.checkpoints) is None:
-            return self._run(self._goal(), stream, data, History())
-        history = checkpoints.begin(self.model, data)
+            self._history = History()
+            return self._run(self._goal())
+        self._history = checkpoints.begin_fit(self.model, self._data)
         goal = self._total() if checkpoints.resume else self._goal()
         with checkpoints.saving():
             if checkpoints.resume:
-                self._wind_up(goal, stream, data, history)
-            return self._run(goal, stream, data, history)
+                self._finish_cut_off_epoch(goal)
+            return self._run(goal)
 
-    def _run(
-        self, goal: Goal, stream: Iterable[object] | None, data: Examples, history: History
-    ) -> History:
-        model = self.model
-        run_pending(model, "prepare_model", data)
-        if edits := pending(model._state, "edit_model"):
-            if not model._state.counters.has_finished(model._state.train):
-                sooner = Goal(*map(min, goal, _end_of_run(model._state)))
-                self._train(sooner, stream, data, history)
-            self._edit_if_finished(data, history)
+    @property
+    def _trainer(self) -> Trainer:
+        """A pass, or resuming, gives the model another."""
+        return self.model._trainer
+
+    @property
+    def _waiting_passes(self) -> list[PassSpec]:
+        return pending(self._trainer.model.spec, "edit_model")
+
+    @property
+    def _has_finished(self) -> bool:
+        return self._trainer.state.has_finished(self._trainer.model.train)
+
+    @property
+    def _is_editing(self) -> bool:
+        return bool(self.checkpoints and self.checkpoints.edits)
+
+    def _run(self, goal: Goal) -> History:
+        history = self._history
+        for callback in self.callbacks:
+            callback.on_start(self.model, history)
+        run_pending(self.model, "prepare_model", self._data)
+        if edits := self._waiting_passes:
+            if not self._has_finished:
+                check_pending(self.model, self._data)
+                self._train(Goal(*map(min, goal, self._end_of_run())))
+            self._edit_if_finished()
         if history.stopped_by in (None, "epochs", "steps"):
-            self._train(goal, stream, data, history)
+            self._train(goal)
         if not edits or history.pending:
-            self._diagnose(data, history)
+            self._diagnose()
+        for callback in self.callbacks:
+            callback.on_end(self.model, history)
         return history
 
     def _check_options(self, validation: object) -> None:
-        core = self.model._state
-        core.graph.require_loss()
+        model = self._trainer.model
+        model.graph.require_loss()
         _check_count("epochs", self.epochs, 0)
         _check_count("steps", self.steps, 0)
         _check_count("batch_size", self.batch_size, 1)
-        if not isinstance(self.callbacks, Sequence) or not all(map(callable, self.callbacks)):
-            raise SpecError("callbacks must be a list of functions f(model, history).")
         if not isinstance(self.checkpoints, Checkpoints | None):
             raise SpecError("checkpoints must be a gn.Checkpoints(path).")
-        if core.train.early_stopping and validation is None:
+        if model.train.early_stopping and validation is None:
             raise DataError(
                 "train.early_stopping needs validation data: pass validation=(x, y), or a share "
                 "to hold out, such as validation=0.1."
@@ -93,131 +112,113 @@ class Fit:
     def _read(
         self, x: object, y: object, row_weights: object, validation: object
     ) -> tuple[Iterable[object] | None, Examples]:
-        core = self.model._state
-        if is_stream(x, y, core):
+        """The stream, if `x` is one, and the data that is in memory."""
+        trainer, model = self._trainer, self._trainer.model
+        if is_stream(x, y, model):
             if row_weights is not None or self.batch_size is not None or self.shuffle:
                 raise DataError(
                     "with no y, x is a stream, whose items are the batches, in their order. So it "
                     "takes no batch_size or shuffle, and an item is (x, y) or (x, y, row_weights)."
                 )
-            return x, gather_examples(core, None, None, None, validation, self.progress)
-        if (size := self.batch_size or core.train.batch_size) < core.min_rows:
-            raise too_few_rows(core, size)
-        if x is None and (x := core.spec.data_path) is None:
+            return x, gather_examples(trainer, None, None, None, validation, self.progress)
+        require_batch_rows(model, self.batch_size or model.train.batch_size)
+        if x is None and (x := model.spec.data_path) is None:
             raise DataError(
                 "there is no data: pass x and y, or name a file in the spec's data.path."
             )
-        return None, gather_examples(core, x, y, row_weights, validation, self.progress)
+        return None, gather_examples(trainer, x, y, row_weights, validation, self.progress)
 
     def _goal(self) -> Goal:
-        core = self.model._state
-        counters = core.counters
+        state = self._trainer.state
         if self.epochs is not None or self.steps is not None:
             return Goal(
-                NEVER if self.epochs is None else counters.epoch + self.epochs,
-                NEVER if self.steps is None else counters.step + self.steps,
+                NEVER if self.epochs is None else state.epoch + self.epochs,
+                NEVER if self.steps is None else state.step + self.steps,
             )
-        if counters.has_finished(core.train) and pending(core, "edit_model"):
-            return Goal(step=counters.step)  # Only the passes are left to do.
-        return _end_of_run(core)
+        if self._has_finished and self._waiting_passes:
+            return Goal(step=state.step)  # Only the passes are left to do.
+        return self._end_of_run()
+
+    def _end_of_run(self) -> Goal:
+        """Where `spec.train` ends; or, once past that, where it next would."""
+        state, (epochs, steps) = self._trainer.state, run_length(self._trainer.model.train)
+        return Goal(
+            state.epoch + epochs - state.run_epochs % epochs,
+            state.step + steps - state.run_steps % steps,
+        )
 
     def _total(self) -> Goal:
         """On resuming, epochs and steps count from the start of the run."""
-        core = self.model._state
-        counters, (epochs, steps) = core.counters, run_length(core.train)
+        state, (epochs, steps) = self._trainer.state, run_length(self._trainer.model.train)
         if self.epochs is not None or self.steps is not None:
             epochs, steps = (NEVER if each is None else each for each in (self.epochs, self.steps))
-        if (begun := counters.epochs_begun) > epochs or counters.run_steps > steps:
+        if (begun := state.epochs_begun) > epochs or state.run_steps > steps:
             raise SpecError(
-                f"the run has already reached epoch {begun:,} and step {counters.run_steps:,}. "
+                f"the run has already reached epoch {begun:,} and step {state.run_steps:,}. "
                 "On resuming, the length that is asked for is the total, so it must be no less."
             )
-        return Goal(counters.first_epoch + epochs, counters.first_step + steps)
+        return Goal(state.first_epoch + epochs, state.first_step + steps)
 
-    def _wind_up(
-        self, goal: Goal, stream: Iterable[object] | None, data: Examples, history: History
-    ) -> None:
-        """For a run that was cut off after its last step."""
-        core = self.model._state
-        if pending(core, "edit_model") and core.counters.has_finished(core.train):
-            goal = Goal(step=core.counters.step)
-        if core.counters.stopped or not goal.reached(core.counters):
+    def _finish_cut_off_epoch(self, goal: Goal) -> None:
+        """For a run that was interrupted after its last step, but before that was measured."""
+        state = self._trainer.state
+        if self._waiting_passes and self._has_finished:
+            goal = Goal(step=state.step)
+        if state.stopped or not goal.reached(state):
             return
-        if core.counters.row and not self._is_editing:
-            source, validation = self._feeds(stream, data)
-            Loop(core, source, validation, goal, history).run(progress=False)
+        if state.row and not self._is_editing:
+            self._loop(goal, ()).run(progress=False)
         with shielded():
-            stopping.restore_best(core)
+            self._trainer.restore_best()
 
-    def _train(
-        self, goal: Goal, stream: Iterable[object] | None, data: Examples, history: History
-    ) -> None:
-        model, core = self.model, self.model._state
-        if reason := goal.reached(core.counters):
+    def _train(self, goal: Goal) -> None:
+        history = self._history
+        if reason := goal.reached(self._trainer.state):
             history.stopped_by = history.stopped_by or reason
             return
-
-        def after_epoch() -> bool:
-            verdicts = [callback(model, history) for callback in self.callbacks]
-            stops = any(isinstance(verdict, bool | np.bool_) and verdict for verdict in verdicts)
-            return bool(core.backend.ranks.largest("end an epoch", stops))
-
         history.stopped_by = None
-        source, validation = self._feeds(stream, data)
-        after_steps = self.checkpoints.save_if_due if self.checkpoints else lambda: None
-        loop = Loop(core, source, validation, goal, history, after_steps, after_epoch)
-        history.stopped_by = loop.run(self.progress)
+        history.stopped_by = self._loop(goal, self.callbacks).run(self.progress)
 
-    def _feeds(
-        self, stream: Iterable[object] | None, data: Examples
-    ) -> tuple[Batches | Stream, Dataset | None]:
-        """What to train on and to validate on, as the model takes them now."""
-        core = self.model._state
-        data = narrowed_for(core, data)
-        if stream is not None:
-            return Stream(core, stream), data.validation
-        shuffle = core.train.shuffle if self.shuffle is None else self.shuffle
-        batch_size = int(self.batch_size or core.train.batch_size)
-        return Batches(core, data.require(), batch_size, shuffle), data.validation
+    def _loop(self, goal: Goal, callbacks: Sequence[Callback]) -> Loop:
+        trainer, train = self._trainer, self._trainer.model.train
+        data = narrowed_for(trainer.model, self._data)
+        source: Batches | Stream
+        if self._stream is not None:
+            source = Stream(trainer, self._stream)
+        else:
+            shuffle = train.shuffle if self.shuffle is None else self.shuffle
+            batch_size = int(self.batch_size or train.batch_size)
+            source = Batches(trainer, data.require(), batch_size, shuffle)
+        save = self.checkpoints.save_if_due if self.checkpoints else lambda: None
+        history = self._history
+        return Loop(trainer, source, data.validation, goal, history, callbacks, self.model, save)
 
-    def _edit_if_finished(self, data: Examples, history: History) -> None:
-        core = self.model._state
-        if core.counters.has_finished(core.train):
+    def _edit_if_finished(self) -> None:
+        """Runs the passes that wait for a trained model, or warns that they still wait."""
+        if self._has_finished:
             with shielded():
-                stopping.restore_best(core)
-            self._diagnose(data, history)
+                self._trainer.restore_best()
+            self._diagnose()
             if self.before_pass and not self._is_editing:
                 self.before_pass(self.model)
+            data = self._data
             if self.checkpoints:
                 self.checkpoints.begin_edits()
                 data = replace(data, bookmark=self.checkpoints)
             run_pending(self.model, "edit_model", data)
             return
-        history.pending = [entry.name for entry in pending(core, "edit_model")]
-        limits = zip(run_length(core.train), ("epochs", "steps"), strict=True)
+        self._history.pending = [entry.name for entry in self._waiting_passes]
+        limits = zip(run_length(self._trainer.model.train), ("epochs", "steps"), strict=True)
         length = " or ".join(f"{count} {unit}" for count, unit in limits if count != NEVER)
-        names = ", ".join(map(repr, history.pending))
+        names = ", ".join(map(repr, self._history.pending))
         warnings.warn(f"pass {names} is pending until training reaches {length}", stacklevel=5)
 
-    @property
-    def _is_editing(self) -> bool:
-        return bool(self.checkpoints and self.checkpoints.edits)
-
-    def _diagnose(self, data: Examples, history: History) -> None:
-        if self.diagnose and (rows := data.train or data.validation):
-            core = self.model._state
-            history.findings = health.diagnose(core, core.intake.examples(rows))
-            for finding in history.findings:
+    def _diagnose(self) -> None:
+        if self.diagnose and (rows := self._data.train or self._data.validation):
+            model = self._trainer.model
+            self._history.findings = health.diagnose(model, model.intake.examples(rows))
+            for finding in self._history.findings:
                 warnings.warn(finding, stacklevel=1)
-
-
-def _end_of_run(core: ModelState) -> Goal:
-    """Where `spec.train` ends; or, once past that, where it next would."""
-    counters, (epochs, steps) = core.counters, run_length(core.train)
-    return Goal(
-        counters.epoch + epochs - counters.run_epochs % epochs,
-        counters.step + steps - counters.run_steps % steps,
-    )
 
 
 def _check_count(name: str, value: object, least: int) -> None:

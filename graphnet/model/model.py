@@ -1,58 +1,72 @@
-"""`Model`: the public face of a compiled network."""
+"""`Model`: a graph with its parameters and its encoding, and all that users do with one."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from copy import deepcopy
+from dataclasses import replace
+from functools import partial
 from math import prod
-from threading import RLock
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar, TypeVarTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from graphnet.data import Dataset, Encoding, Label
+from graphnet.data import Dataset, Encoding, Label, Source, Split
 from graphnet.data.idx import Part
 from graphnet.errors import DataError, ModelFileError, SpecError, suggest
+from graphnet.files import PathName
 from graphnet.graph import Graph, build_graph
 from graphnet.model.checkpoints import Checkpoints
-from graphnet.model.examples import gather_examples
-from graphnet.model.fit import Callback, Fit
-from graphnet.model.inspection import health
+from graphnet.model.examples import examples_for_pass
+from graphnet.model.fit import Fit
+from graphnet.model.inspection import explanation, health, preview
 from graphnet.model.inspection.costs import Costs
 from graphnet.model.passes import apply_pass
 from graphnet.model.saving import files, saved
 from graphnet.model.saving.interchange import export_onnx
-from graphnet.render import preview
 from graphnet.runtime import Backend
 from graphnet.schedule import Schedule
 from graphnet.spec import PassSpec, Spec, SpecLike
 from graphnet.state import inference
-from graphnet.state.dummy_batch import main_program, random_batch
-from graphnet.state.fast_path import FastPath
+from graphnet.state.answers import Answer, answers, class_answers
+from graphnet.state.dummy_batch import random_batch
+from graphnet.state.fast_path import Predictor
+from graphnet.state.heads import Head
 from graphnet.state.model_state import ModelState
 from graphnet.state.parameters import ReadOnlyWeights, Values
 from graphnet.state.report import Report
-from graphnet.train import steps
+from graphnet.system import Lock
+from graphnet.train import evaluation
+from graphnet.train.callbacks import Callback, as_callbacks
+from graphnet.train.evaluation import Metrics
 from graphnet.train.history import History
 from graphnet.train.progress import is_watched
+from graphnet.train.train_state import TrainState
+from graphnet.train.trainer import Trainer
 
 if TYPE_CHECKING:
     import networkx as nx
 
+T = TypeVar("T")
+Args = TypeVarTuple("Args")
+
 
 class Model:
-    """StepResults by `gn.compile` or `gn.load`. Threads may share one; their calls take turns.
+    """Made by `gn.compile` or `gn.load`.
 
-    `x` is an array, a dict of arrays, a data frame, a path or a `Dataset`.
-    Returned arrays are the caller's.
+    `x` is an array, a dict of arrays, a data frame, a path or a `Dataset`. Returned arrays are
+    the caller's. Threads may share a model: calls in inference mode run at the same time, also
+    during a `fit`, and all others take turns.
     """
 
-    def __init__(self, core: ModelState):
-        if not isinstance(core, ModelState):
+    def __init__(self, trainer: Trainer):
+        if not isinstance(trainer, Trainer):
             raise SpecError("a model is made by gn.compile(spec) or gn.load(path).")
-        self._state = core  # internal; a pass that runs in `fit` replaces it
-        self._lock = RLock()
-        self._fast_path: FastPath | None = None
+        self._trainer = trainer  # A pass that runs in `fit` replaces it.
+        self._predictor = Predictor(trainer.model)
+        self._lock = Lock()  # held by whoever uses the trainer or changes the model
 
     # Training
 
@@ -67,7 +81,7 @@ class Model:
         batch_size: int | None = None,
         shuffle: bool | None = None,
         row_weights: ArrayLike | None = None,
-        callbacks: Sequence[Callback] = (),
+        callbacks: Sequence[Callback | Callable[[Model, History], object]] = (),
         before_pass: Callable[[Model], object] | None = None,
         checkpoints: Checkpoints | None = None,
         progress: bool | None = None,
@@ -79,50 +93,122 @@ class Model:
         `diagnose` warns of layers that no longer learn; left out, it goes with `progress`.
         """
         progress = self._shows_progress(progress)
-        diagnose = progress if diagnose is None else diagnose
-        hooks = callbacks, before_pass, checkpoints
-        fit = Fit(self, epochs, steps, batch_size, shuffle, *hooks, progress, diagnose)
+        fit = Fit(
+            model=self,
+            epochs=epochs,
+            steps=steps,
+            batch_size=batch_size,
+            shuffle=shuffle,
+            callbacks=as_callbacks(callbacks),
+            before_pass=before_pass,
+            checkpoints=checkpoints,
+            progress=progress,
+            diagnose=progress if diagnose is None else diagnose,
+        )
         with self._lock:
             return fit.run(x, y, row_weights, validation)
 
     def step(self, x: object, y: object = None, row_weights: ArrayLike | None = None) -> float:
         """Makes one update on one batch, and returns the loss before it."""
         with self._lock:
-            return steps.step(self._state, self._examples(x, y, row_weights))
+            return self._trainer.step(_examples(self._trainer.model, x, y, row_weights))
+
+    @property
+    def train_state(self) -> TrainState:
+        """A copy of the run's counters, such as `step`, `epoch` and `epoch_loss`."""
+        return deepcopy(self._trainer.state)
+
+    # Data
+
+    def dataset(
+        self, x: object, y: object = None, row_weights: object = None, *, part: Part = "train"
+    ) -> Dataset:
+        """Reads, checks and encodes inputs and targets once, for any method that takes them.
+
+        Of an IDX folder, `part` picks the files. Only "train" can teach the model its labels.
+        """
+        with self._lock:
+            return _examples(self._state, x, y, row_weights, part)
+
+    def input_data(self, x: object) -> Dataset:
+        """As `dataset`, for inputs alone."""
+        return self._state.intake.inputs(x)
+
+    def open_data(
+        self, x: object, y: object = None, *, part: Part = "train", with_targets: bool = True
+    ) -> Source:
+        """Opens a file or a folder as this model reads it, but encodes nothing yet."""
+        return self._state.intake.open(x, y, part, with_targets)
 
     def split(self, data: Dataset, share: float | None = None) -> tuple[Dataset, Dataset]:
         """Rows to train on and rows held out: the saved split again, unless `share` is new."""
         with self._lock:
             return self._state.split_data(data, share)
 
+    @property
+    def validation_split(self) -> Split | None:
+        """The share and the seed by which rows were held out; None if none were."""
+        return self._state.split
+
+    @validation_split.setter
+    def validation_split(self, split: Split | None) -> None:
+        self._state.split = split
+
     # Answers
 
     def predict(self, x: object) -> Any:
         """The output's values in inference mode; with several outputs, a dict of them."""
-        with self._lock:
-            core = self._state
-            if self._fast_path and (answer := self._fast_path.predict(core, x)) is not None:
-                return answer
-            data = core.intake.inputs(x)
-            answers = inference.predictions(core, data, core.outputs)
-            self._fast_path = FastPath.of(core, x, data)
-            return _sole(answers)
+        state, predictor = self._trainer.model, self._predictor
+        if predictor.model is not state:
+            predictor = self._predictor = Predictor(state)
+        return self._read(state, predictor.predict, x)
 
     def predict_proba(self, x: object) -> Any:
         """[rows, classes], in the order of `classes`."""
-        with self._lock:
-            return _sole(inference.probabilities(self._state, self._state.intake.inputs(x)))
+        return _sole({node: each.probabilities for node, each in self._class_answers(x).items()})
 
-    def predict_label(self, x: object) -> Any:
-        with self._lock:
-            return _sole(inference.labels(self._state, self._state.intake.inputs(x)))
+    def predict_label(self, x: object, threshold: float | None = None) -> Any:
+        """The likeliest class of each row, under the label that training gave it.
+
+        Of two classes, `threshold` is the probability from which on the positive one is given.
+        """
+        found = self._class_answers(x)
+        return _sole({node: each.labels(threshold) for node, each in found.items()})
+
+    def answers(self, data: Dataset) -> list[Answer]:
+        """For each head: its values, probabilities and labels, and the truth if `data` has it."""
+        state = self._state
+        return self._read(state, answers, state, state.intake.inputs(data), state.heads)
 
     def evaluate(
+        self,
+        x: object,
+        y: object = None,
+        row_weights: ArrayLike | None = None,
+        *,
+        metrics: Collection[str] | None = None,
+    ) -> Metrics:
+        """The mean loss without penalties, and each output's metrics, or those named in `metrics`.
+
+        One that is undefined on this data is left out. The result's `undefined` says why, and
+        so does a warning, unless `metrics` is given.
+        """
+        state = self._state
+        data = _examples(state, x, y, row_weights, "test")
+        names = [metrics] if isinstance(metrics, str) else metrics
+        wanted = evaluation.ALL_METRICS if names is None else names
+        found = self._read(state, evaluation.evaluate, state, data, wanted)
+        if found.undefined and metrics is None:
+            warnings.warn(found.explain_undefined(), stacklevel=2)
+        return found
+
+    def baseline(
         self, x: object, y: object = None, row_weights: ArrayLike | None = None
-    ) -> dict[str, float]:
-        """The mean loss, without penalties, and the accuracy or the RMSE and R²."""
-        with self._lock:
-            return inference.evaluate(self._state, self._examples(x, y, row_weights, "test"))
+    ) -> Metrics:
+        """The metrics of always giving this data's commonest class, or its mean."""
+        state = self._state
+        data = _examples(state, x, y, row_weights, "test")
+        return self._read(state, evaluation.baseline, state, data)
 
     # Looking inside
 
@@ -130,31 +216,64 @@ class Model:
         self, x: object, nodes: Iterable[str], before_activation: bool = False
     ) -> Values:
         """The values of any nodes or inputs, in inference mode."""
-        names = (nodes,) if isinstance(nodes, str) else tuple(nodes)
-        with self._lock:
-            core = self._state
-            for name in set(names) - core.graph.shapes.keys():
-                raise SpecError(f"there is no node {name!r}. {suggest(name, core.graph.shapes)}")
-            return inference.node_values(core, core.intake.inputs(x), names, before_activation)
+        state, names = self._state, (nodes,) if isinstance(nodes, str) else tuple(nodes)
+        for name in set(names) - state.graph.shapes.keys():
+            raise SpecError(f"there is no node {name!r}. {suggest(name, state.graph.shapes)}")
+        data = state.intake.inputs(x)
+        return self._read(state, inference.node_values, state, data, names, before_activation)
+
+    def input_gradients(self, x: object, output: object = None) -> Any:
+        """For each row, the gradient of one output value with respect to the input.
+
+        `output` is a class, an index, a node's name, or a pair of a name and either. With no class
+        or index, it is the score of each row's likeliest class, or else the sum of the values.
+        It runs in inference mode. Several inputs give a dict.
+        """
+        state = self._state
+        data = state.intake.inputs(x)
+        return _sole(self._read(state, explanation.input_gradients, state, data, output))
+
+    def importance(
+        self,
+        x: object,
+        y: object = None,
+        row_weights: ArrayLike | None = None,
+        *,
+        repeats: int = 5,
+        max_rows: int = 10_000,
+    ) -> dict[str | int, float]:
+        """By column, in their order: the rise in loss when its values are shuffled.
+
+        It is the mean of `repeats` shuffles, on a sample of at most `max_rows` rows.
+        """
+        state = self._state
+        data = _examples(state, x, y, row_weights, "test")
+        return self._read(state, explanation.importance, state, data, repeats, max_rows)
 
     def gradients(
         self, x: object, y: object = None, row_weights: ArrayLike | None = None
     ) -> tuple[float, Values]:
         """The loss and the unclipped gradients of the next step. Changes nothing."""
         with self._lock:
-            return steps.gradients(self._state, self._examples(x, y, row_weights))
+            return preview.gradients(self._trainer, self.dataset(x, y, row_weights))
+
+    def gradient_norms(self, x: object, y: object = None) -> dict[str, float]:
+        """By node, the length of its arrays' gradient in the next step, on a sample of the rows."""
+        with self._lock:
+            sample = health.sample(self._state, self.dataset(x, y))
+            return health.gradient_norms(self._trainer, sample)
 
     def trace(
         self, x: object, y: object = None, row_weights: ArrayLike | None = None
-    ) -> dict[str, steps.NodeTrace]:
+    ) -> dict[str, preview.NodeTrace]:
         """Each node's value and gradient in the next step. Changes nothing."""
         with self._lock:
-            return steps.trace(self._state, self._examples(x, y, row_weights))
+            return preview.trace(self._trainer, self.dataset(x, y, row_weights))
 
     def diagnose(self, x: object, y: object = None) -> list[str]:
         """Dead ReLUs, saturated sigmoids and vanishing gradients, layer by layer."""
         with self._lock:
-            return health.diagnose(self._state, self._examples(x, y, None))
+            return health.diagnose(self._state, self.dataset(x, y))
 
     def curvature(
         self,
@@ -169,7 +288,7 @@ class Model:
         `sampled` gives an unbiased estimate, from one reverse pass in place of one an output.
         """
         with self._lock:
-            return inference.curvature(self._state, self._examples(x, y, row_weights), sampled)
+            return inference.curvature(self._state, self.dataset(x, y, row_weights), sampled)
 
     @property
     def spec(self) -> Spec:
@@ -183,28 +302,34 @@ class Model:
 
     @property
     def graph(self) -> nx.DiGraph[str]:
+        """The inputs and nodes, as a networkx graph."""
         return self.layers.network
 
     @property
     def schedule(self) -> Schedule:
         """That of a training step; with no loss, that of `predict`."""
         with self._lock:
-            return main_program(self._state, random_batch(self._state, 1)).schedule
+            return preview.main_program(self._trainer, random_batch(self._state, 1)).schedule
 
     @property
     def backend(self) -> Backend:
+        """How it runs."""
         return self._state.backend
 
     @property
     def costs(self) -> Costs:
         """Its `parameters`, `flops` and `bytes`."""
-        return Costs(self._state)
+        return Costs(self._trainer)
+
+    @property
+    def heads(self) -> list[Head]:
+        """The nodes that its losses judge, each with its target; with no loss, the outputs."""
+        return list(self._state.heads)
 
     @property
     def classes(self) -> list[Label] | None:
         """The labels of the first output that has classes."""
-        heads = [head for head in self._state.heads if head.classifies]
-        return inference.classes_of(self._state, heads[0]) if heads else None
+        return next((self._state.classes(head) for head in self.heads if head.classifies), None)
 
     @property
     def encoding(self) -> Encoding | None:
@@ -227,13 +352,13 @@ class Model:
     def report(self, report: Report | None) -> None:
         self._state.report = report
 
-    # Parameters
+    # Arrays
 
     @property
     def weights(self) -> Mapping[str, NDArray[Any]]:
         """Copies of all arrays, running statistics included. `set_weights` changes them."""
-        with self._lock:
-            return ReadOnlyWeights(self._state.arrays.read(self._state.arrays.weights))
+        state = self._state
+        return ReadOnlyWeights(self._read(state, state.parameters.read_weights))
 
     def set_weights(self, weights: Mapping[str, ArrayLike] | Model) -> None:
         """Sets any subset, or every array whose name another model shares. All or nothing."""
@@ -243,21 +368,22 @@ class Model:
             if not weights:
                 raise DataError("the two models have no array's name in common.")
         with self._lock:
-            self._state.arrays.set_weights(weights)
+            self._state.parameters.set_weights(weights)
 
     @property
     def masks(self) -> dict[str, NDArray[np.bool_]]:
-        """False where a weight is pruned or not connected. Parameters with no mask are left out."""
-        with self._lock:
-            return self._state.arrays.read_masks()
+        """False where a weight is pruned or not connected. Arrays with no mask are left out."""
+        state = self._state
+        return self._read(state, state.parameters.read_masks)
 
     def set_masks(self, masks: Mapping[str, ArrayLike]) -> None:
         """Holds weights at zero where their mask is False. The spec's own masks stay in force."""
         with self._lock:
-            self._state.set_masks(masks)
+            self._state.parameters.set_masks(masks)
 
     @property
     def prunable(self) -> list[str]:
+        """The names of the weights that pruning may remove."""
         arrays = self._state.graph.arrays
         return [name for name, array in arrays.items() if array.is_weight and len(array.dims) > 1]
 
@@ -271,22 +397,29 @@ class Model:
         y: object = None,
         validation: object = None,
         progress: bool | None = None,
+        *,
+        row_weights: ArrayLike | None = None,
+        checkpoints: Checkpoints | None = None,
         **options: Any,
     ) -> Model:
-        """A new model, made by running a pass on this one."""
+        """A new model, made by running the pass `name` on this one.
+
+        If training had row weights, a pass that learns from the targets needs them too.
+        `checkpoints` lets a long pass be interrupted and resumed.
+        """
         entry, model = PassSpec.of(name, **options), self.copy()
-        if isinstance(x, np.ndarray) and y is None and not entry.plugin.needs_targets:
-            x = model._state.intake.inputs(x)
         progress = self._shows_progress(progress)
-        return apply_pass(
-            model, entry, gather_examples(model._state, x, y, None, validation, progress)
-        )
+        data = examples_for_pass(model._trainer, entry, x, y, row_weights, validation, progress)
+        if checkpoints is None:
+            return apply_pass(model, entry, data)
+        checkpoints.begin_pass(model, entry, data)
+        with checkpoints.saving():
+            return apply_pass(model, entry, replace(data, bookmark=checkpoints))
 
     def copy(self, **train: Any) -> Model:
         """An independent twin. Keywords replace keys of `spec.train`, and start a new run."""
         with self._lock:
-            core = self._state
-            return Model(core.with_train(train) if train else core.copy(core.graph, core.counters))
+            return Model(self._trainer.with_train(train) if train else self._trainer.copy())
 
     def rebuild(
         self,
@@ -300,23 +433,23 @@ class Model:
         """
         graph = graph.copy() if isinstance(graph, Graph) else build_graph(graph)
         with self._lock:
-            model = Model(self._state.rebuild(graph))
+            model = Model(self._trainer.rebuild(graph))
         if encoding:
             model._state.intake.adopt(encoding)
         model.set_weights(weights or {})
         return model
 
-    def save(self, path: files.PathName, optimizer: bool = True) -> None:
+    def save(self, path: PathName, optimizer: bool = True) -> None:
         """`optimizer=False` leaves out what only resuming needs. Of ranks, the first writes."""
         if str(path).lower().endswith(".onnx"):
             raise ModelFileError(f"save would not write ONNX to {path}. Use to_onnx.")
         if not self.backend.ranks.is_first:
             return
         with self._lock:
-            contents = saved.pack(self._state, optimizer)
+            contents = saved.pack(self._trainer, optimizer)
         files.write(path, contents)
 
-    def to_onnx(self, path: files.PathName) -> None:
+    def to_onnx(self, path: PathName) -> None:
         """Writes what `predict` computes, for other runtimes. Of ranks, the first writes."""
         if self.backend.ranks.is_first:
             with self._lock:
@@ -325,29 +458,50 @@ class Model:
     def __reduce__(self) -> tuple[Callable[..., Model], tuple[object, ...]]:
         backend = self.backend
         with self._lock:
-            contents = saved.pack(self._state)
-        return _unpickle, (contents, backend.name, backend.jit, backend.threads, backend.tf32)
+            contents = saved.pack(self._trainer)
+        on = partial(Backend, backend.name, backend.jit, threads=backend.threads, tf32=backend.tf32)
+        return _unpickle, (contents, on)
 
     def __repr__(self) -> str:
         arrays = self._state.graph.arrays.values()
         parameters = sum(prod(array.dims) for array in arrays if array.trainable)
         name = f" {self.spec.name!r}" if self.spec.name else ""
-        return f"<Model{name}: {parameters:,} parameters, {self._state.counters.step:,} steps>"
+        return f"<Model{name}: {parameters:,} parameters, {self._trainer.state.step:,} steps>"
+
+    def _repr_svg_(self) -> str | None:
+        from graphnet.render import preview
+
+        return preview(self.layers, self.masks)
+
+    @property
+    def _state(self) -> ModelState:
+        return self._trainer.model
+
+    def _read(self, state: ModelState, function: Callable[[*Args], T], *arguments: *Args) -> T:
+        """Calls a function that only reads `state`, beside other such calls and between updates."""
+        if state.backend.name == "numpy":
+            return state.parameters.lock.read(function, *arguments)
+        with self._lock:  # A GPU runs one call at a time.
+            return function(*arguments)
+
+    def _class_answers(self, x: object) -> dict[str, Answer]:
+        state = self._state
+        return self._read(state, class_answers, state, state.intake.inputs(x))
 
     def _shows_progress(self, asked: bool | None) -> bool:
         return self.backend.ranks.is_first and (is_watched() if asked is None else asked)
 
-    def _repr_svg_(self) -> str | None:
-        return preview(self.layers, self.masks)
 
-    def _examples(self, x: object, y: object, row_weights: object, part: Part = "train") -> Dataset:
-        self._state.graph.require_loss()
-        return self._state.intake.examples(x, y, row_weights, part=part)
+def _examples(
+    state: ModelState, x: object, y: object, row_weights: object, part: Part = "train"
+) -> Dataset:
+    state.graph.require_loss()
+    return state.intake.examples(x, y, row_weights, part=part)
 
 
 def _sole(values: Values) -> NDArray[Any] | Values:
     return values.popitem()[1] if len(values) == 1 else values
 
 
-def _unpickle(contents: files.Contents, backend: str, jit: bool, threads: int, tf32: bool) -> Model:
-    return Model(saved.unpack(contents, "the pickled model", backend, jit, None, threads, tf32))
+def _unpickle(contents: files.Contents, backend_for: saved.BackendFor) -> Model:
+    return Model(saved.unpack(contents, "the pickled model", backend_for))

@@ -1,101 +1,127 @@
 """Runs passes on a model: on request, or when training comes to the point they wait for."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Literal, Protocol, TypeAlias, runtime_checkable
+from typing import Any, Literal, Protocol, TypeAlias, TypeVar, runtime_checkable
 
 from graphnet.data import Dataset
 from graphnet.errors import PluginError
 from graphnet.graph import Graph, GraphPass, apply_graph_pass
 from graphnet.model.examples import Examples, narrowed_for
+from graphnet.model.handle import ModelHandle
 from graphnet.plugin import blamed_on
 from graphnet.runtime import on_host
 from graphnet.spec import PassSpec, Spec
-from graphnet.state.model_state import ModelState
-from graphnet.state.train_state import Patience
+from graphnet.train.trainer import Trainer
 from graphnet.transforms.update import EditsGradients
 
-if TYPE_CHECKING:
-    from graphnet.model.model import Model
-
+M = TypeVar("M", bound=ModelHandle)
 Stage: TypeAlias = Literal["prepare_model", "edit_model"]
+
+
+# The stages of a pass that act on a model. Each is given a `gn.Model`.
 
 
 @runtime_checkable
 class AdaptsModel(Protocol):
-    def adapt_model(self, old: Model, new: Model, data: Examples) -> None:
+    def adapt_model(self, old: Any, new: Any, data: Examples) -> None:
         """After `edit_graph` on a model that has weights: sets those of `new`, in place."""
 
 
 @runtime_checkable
 class PreparesModel(Protocol):
-    def prepare_model(self, model: Model, data: Examples) -> Model:
+    def prepare_model(self, model: Any, data: Examples) -> object:
         """The model that training is to start from. `model` is the pass's to change."""
 
 
 @runtime_checkable
 class EditsModel(Protocol):
-    def edit_model(self, model: Model, data: Examples) -> Model:
+    def edit_model(self, model: Any, data: Examples) -> object:
         """The model that is to replace a trained one. `model` is the pass's to change."""
+
+
+@runtime_checkable
+class ChecksModel(Protocol):
+    def check_model(self, model: Any, data: Examples) -> None:
+        """Before training: raises the error that `edit_model` would raise after it."""
 
 
 _STAGES: dict[Stage, type] = {"prepare_model": PreparesModel, "edit_model": EditsModel}
 
 
-def apply_pass(model: Model, entry: PassSpec, data: Examples) -> Model:
+def apply_pass(model: M, entry: PassSpec, data: Examples) -> M:
     """Runs each stage that the pass has. `model` is a copy that nobody else holds."""
     plugin = entry.plugin
-    model._state.report = None
+    model._trainer.model.report = None
     if isinstance(plugin, GraphPass):
-        old, model = model, model.rebuild(apply_graph_pass(model._state.graph, entry))
+        old, model = model, model.rebuild(apply_graph_pass(model._trainer.model.graph, entry))
         if isinstance(plugin, AdaptsModel):
             with blamed_on(f"pass {entry.name!r}"):
                 plugin.adapt_model(old, model, _on_host(data))
+    spec = model._trainer.model.spec
     if _stages(entry):
         for stage in _stages(entry):
-            model._state = _run_stage(model, entry, stage, data, model.spec.passes)
-    elif isinstance(plugin, EditsGradients) and entry not in model.spec.passes:
-        graph = _with_passes(model.spec, [*model.spec.passes, entry])
+            passes = model._trainer.model.spec.passes
+            model._trainer = _run_stage(model, entry, stage, data, passes)
+    elif isinstance(plugin, EditsGradients) and entry not in spec.passes:
+        graph = _with_passes(spec, [*spec.passes, entry])
         graph.select(plugin.nodes)  # A name that matches nothing is an error now, not later.
-        model._state = model._state.copy(graph, model._state.counters)
+        model._trainer = model._trainer.copy(graph)
     return model
 
 
-def pending(core: ModelState, stage: Stage) -> list[PassSpec]:
-    return [entry for entry in core.spec.passes if stage in _stages(entry)]
+def pending(spec: Spec, stage: Stage) -> list[PassSpec]:
+    """The passes that wait for that stage."""
+    return [entry for entry in spec.passes if stage in _stages(entry)]
 
 
-def run_pending(model: Model, stage: Stage, data: Examples) -> None:
+def check_pending(model: ModelHandle, data: Examples) -> None:
+    """Lets the first pass that waits for a trained model refuse it now.
+
+    Those after it get a model that it has changed, so they cannot judge this one.
+    """
+    state = model._trainer.model
+    for entry in pending(state.spec, "edit_model")[:1]:
+        if isinstance(entry.plugin, ChecksModel):
+            with blamed_on(f"pass {entry.name!r}"):
+                entry.plugin.check_model(_copy_for_pass(model), _on_host(narrowed_for(state, data)))
+
+
+def run_pending(model: ModelHandle, stage: Stage, data: Examples) -> None:
     """In place. Each pass leaves the spec, unless it has more to do during or after training."""
-    for entry in pending(model._state, stage):
+    for entry in pending(model._trainer.model.spec, stage):
         later = isinstance(entry.plugin, EditsGradients | EditsModel)
-        remaining = list(model.spec.passes)
+        remaining = list(model._trainer.model.spec.passes)
         if stage == "edit_model" or not later:
             remaining.remove(entry)
-        elif model._state.counters.step:  # It stayed, but has prepared this model already.
+        elif model._trainer.state.step:  # It stayed, but has prepared this model already.
             continue
-        model._state = _run_stage(model, entry, stage, data, remaining)
+        model._trainer = _run_stage(model, entry, stage, data, remaining)
 
 
 def _run_stage(
-    model: Model, entry: PassSpec, stage: Stage, data: Examples, remaining: Iterable[PassSpec]
-) -> ModelState:
+    model: ModelHandle, entry: PassSpec, stage: Stage, data: Examples, remaining: Iterable[PassSpec]
+) -> Trainer:
     """The pass's graph and arrays, at the same point of the same run as `model`."""
-    core = model._state
-    active = [other for other in core.spec.passes if not _stages(other)]
-    counters = replace(core.counters, early=Patience(), showing_best=False)  # No way back.
-    given = type(model)(core.copy(_with_passes(core.spec, active), counters))
+    before, given = model._trainer, _copy_for_pass(model)
+    active = given._trainer.model.spec.passes
     with blamed_on(f"pass {entry.name!r}"):
-        result = getattr(entry.plugin, stage)(given, _on_host(narrowed_for(core, data)))
+        result = getattr(entry.plugin, stage)(given, _on_host(narrowed_for(before.model, data)))
     if not isinstance(result, type(model)):
         raise PluginError(f"pass {entry.name!r} must return a Model from {stage}, not {result!r}")
-    added = [other for other in result.spec.passes if other not in active]
-    spec = result.spec.replace(train=core.train)
-    edited = result._state.copy(_with_passes(spec, [*remaining, *added]), counters)
-    edited.report = edited.report or core.report
-    return edited
+    spec = result._trainer.model.spec.replace(train=before.model.train)
+    added = [other for other in spec.passes if other not in active]
+    graph = _with_passes(spec, [*remaining, *added])
+    after = result._trainer.copy(graph, before.state.without_best())
+    after.model.report = after.model.report or before.model.report
+    return after
+
+
+def _copy_for_pass(model: M) -> M:
+    """Without the passes that wait, which a `fit` inside the pass would run again."""
+    trainer, spec = model._trainer, model._trainer.model.spec
+    graph = _with_passes(spec, [entry for entry in spec.passes if not _stages(entry)])
+    return type(model)(trainer.copy(graph, trainer.state.without_best()))
 
 
 def _on_host(data: Examples) -> Examples:

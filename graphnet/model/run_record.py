@@ -15,10 +15,11 @@ from graphnet.graph import Graph
 from graphnet.model.examples import Examples
 from graphnet.model.saving.files import Contents
 from graphnet.runtime import on_host
-from graphnet.spec import Spec
+from graphnet.spec import PassSpec, Spec
 from graphnet.state.model_state import ModelState
-from graphnet.state.train_state import run_length
 from graphnet.train.history import History
+from graphnet.train.train_state import run_length
+from graphnet.train.trainer import Trainer
 
 _KEY = "run"
 _DIGITS = 16  # of a digest, which guards against mistakes only
@@ -43,8 +44,16 @@ class RunRecord(BaseModel):
     mark: Mark | None = None
 
     @classmethod
-    def of(cls, core: ModelState, data: Examples) -> "RunRecord":
-        return cls(recipe=_recipe_digest(core.spec), data=_data_digest(core, data))
+    def of_fit(cls, model: ModelState, data: Examples) -> "RunRecord":
+        return cls(recipe=_recipe_digest(model.spec), data=_data_digest(model, data))
+
+    @classmethod
+    def of_pass(cls, model: ModelState, entry: PassSpec, data: Examples) -> "RunRecord":
+        """The recipe of `apply` is the pass with its options, and the model with its weights."""
+        digest = hashlib.sha256(repr((_recipe_digest(model.spec), entry.plugin)).encode())
+        for weights in model.parameters.read_weights().values():
+            digest.update(weights.tobytes())
+        return cls(recipe=digest.hexdigest()[:_DIGITS], data=_data_digest(model, data))
 
     @classmethod
     def within(cls, contents: Contents, source: str) -> "RunRecord":
@@ -69,10 +78,7 @@ def require_same_run(
     same_recipe = asked.recipe in (record.recipe, _recipe_digest(saved))
     # Other data also gives other sizes for "auto", and another seed holds out other rows.
     if asked.data != record.data and (same_recipe or saved.inputs != spec.inputs):
-        raise DataError(
-            f"cannot resume {source}: the data has changed. Give the same rows, target and "
-            f"validation data as before, {_START_AFRESH}"
-        )
+        raise _other_data(source)
     if not same_recipe:
         raise SpecError(
             f"cannot resume {source}: {next(_changes(saved, spec))} has changed. Undo that, "
@@ -80,9 +86,19 @@ def require_same_run(
         )
 
 
-def under_settings_of(spec: Spec, core: ModelState) -> ModelState:
-    """`core` at the same point of its run, with the length and the settings that `spec` asks."""
-    old, new = core.train, spec.train
+def require_same_pass(record: RunRecord, asked: RunRecord, source: str) -> None:
+    if asked.recipe != record.recipe:
+        raise SpecError(
+            f"cannot resume {source}: it holds another model, pass or options. Give the same as "
+            f"before, {_START_AFRESH}"
+        )
+    if asked.data != record.data:
+        raise _other_data(source)
+
+
+def under_settings_of(spec: Spec, trainer: Trainer) -> Trainer:
+    """`trainer` at the same point of its run, with the length and the settings that `spec` asks."""
+    old, new = trainer.model.train, spec.train
     changed = [
         key
         for key in type(new).model_fields
@@ -92,16 +108,24 @@ def under_settings_of(spec: Spec, core: ModelState) -> ModelState:
         message = f"the run goes on with another {' and '.join(changed)} than it began with."
         warnings.warn(message, stacklevel=1)
     elif run_length(old) == run_length(new):
-        return core
+        return trainer
     elif new.schedule.name == "cosine":
         warnings.warn(
             "the cosine schedule now spans the new length, so the result will differ from that "
             "of a run that had this length from the start.",
             stacklevel=1,
         )
-    optimizer = min(core.counters.optimizer, len(new.optimizers) - 1)
-    counters = replace(core.counters, optimizer=optimizer)
-    return core.copy(Graph(core.spec.replace(train=new)), counters)
+    state = replace(trainer.state, optimizer=min(trainer.state.optimizer, len(new.optimizers) - 1))
+    if getattr(old.early_stopping, "series", None) != getattr(new.early_stopping, "series", None):
+        state = state.without_best()  # The best value of one metric says nothing of another.
+    return trainer.copy(Graph(trainer.model.spec.replace(train=new)), state)
+
+
+def _other_data(source: str) -> DataError:
+    return DataError(
+        f"cannot resume {source}: the data has changed. Give the same rows, target and "
+        f"validation data as before, {_START_AFRESH}"
+    )
 
 
 def _recipe(spec: Spec) -> dict[str, object]:
@@ -126,10 +150,10 @@ def _recipe_digest(spec: Spec) -> str:
     return hashlib.sha256(json.dumps(_recipe(spec), sort_keys=True).encode()).hexdigest()[:_DIGITS]
 
 
-def _data_digest(core: ModelState, data: Examples) -> str:
+def _data_digest(model: ModelState, data: Examples) -> str:
     """Of the rows as they are fed, and of what the encoding has taken out of them."""
     digest = hashlib.sha256()
-    if encoding := core.intake.encoding:
+    if encoding := model.intake.encoding:
         digest.update(encoding.model_dump_json(exclude={"columns", "left_out"}).encode())
     for part in filter(None, [data.train, data.validation]):
         for name, array in part.feeds().items():

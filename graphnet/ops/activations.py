@@ -40,7 +40,8 @@ class Prelu(Rectifier):
     """A leaky ReLU that learns a slope for each channel."""
 
     def forward(self, ctx: Context, x: Tensor) -> Tensor:
-        return math.where(x > 0, x, ctx.param("slope", [channels(x)], 0.25) * x)
+        slope = ctx.param("slope", [channels(x)], 0.25, is_weight=False)
+        return math.where(x > 0, x, slope * x)
 
 
 @register("elu")

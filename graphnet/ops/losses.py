@@ -1,5 +1,7 @@
 """Losses. Each gives the loss of every row or output, and training minimises their mean."""
 
+from typing import Literal
+
 from pydantic import Field, NonNegativeFloat
 
 from graphnet import math
@@ -19,8 +21,8 @@ class CrossEntropy(Loss):
     label_smoothing: float = Field(
         0.0, ge=0, le=1, description="The share of each target that is spread over all classes."
     )
-    class_weight: tuple[NonNegativeFloat, ...] | None = Field(
-        None, description="A weight for each class, in the order of the classes."
+    class_weight: tuple[NonNegativeFloat, ...] | Literal["balanced"] | None = Field(
+        None, description='A weight for each class, in their order, or "balanced".'
     )
 
     def forward(self, prediction: Tensor, target: Tensor) -> Tensor:
@@ -51,7 +53,7 @@ class CrossEntropy(Loss):
                 "for a single logit, use binary_cross_entropy"
             )
         smoothed = target * (1 - self.label_smoothing) + self.label_smoothing / classes
-        if self.class_weight is None:
+        if not isinstance(self.class_weight, tuple):  # `fit` puts numbers in place of "balanced".
             return smoothed
         if len(self.class_weight) != classes:
             raise ShapeError(
@@ -67,12 +69,13 @@ class BinaryCrossEntropy(Loss):
     task = "binary"
     takes_logits_of = ("sigmoid",)
 
-    class_weight: tuple[NonNegativeFloat, NonNegativeFloat] = Field(
-        (1.0, 1.0), description="The weights of targets 0 and 1."
+    class_weight: tuple[NonNegativeFloat, NonNegativeFloat] | Literal["balanced"] = Field(
+        (1.0, 1.0), description='The weights of targets 0 and 1, or "balanced".'
     )
 
     def forward(self, prediction: Tensor, target: Tensor) -> Tensor:
-        no, yes = self.class_weight[0] * (1 - target), self.class_weight[1] * target
+        weights = (1.0, 1.0) if self.class_weight == "balanced" else self.class_weight
+        no, yes = weights[0] * (1 - target), weights[1] * target
         return no * math.softplus(prediction) + yes * math.softplus(-prediction)
 
 
@@ -134,3 +137,13 @@ class Hinge(Loss):
 
     def forward(self, prediction: Tensor, target: Tensor) -> Tensor:
         return math.maximum(1 - target * prediction, 0)
+
+
+@register("penalty")
+class Penalty(Loss):
+    """The node's own value, with no target: a VAE's KL term, or a cost on activations."""
+
+    task = "penalty"
+
+    def forward(self, prediction: Tensor, target: Tensor) -> Tensor:
+        return prediction

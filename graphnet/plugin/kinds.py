@@ -19,7 +19,7 @@ class Op(Plugin):
     kind = "op"
     reserved_keys = frozenset(
         {"name", "op", "inputs", "activation", "init", "frozen", "mask", "share"}
-        | {"block", "repeat", "inserted_by"}
+        | {"block", "repeat", "inserted_by", "lr_scale"}
     )
     # The initializer that suits the layer before this op, if this op is an activation.
     suits: ClassVar[str] = "glorot"
@@ -41,7 +41,8 @@ class Loss(Plugin):
     reserved_keys = frozenset({"op", "input", "target", "weight"})
     # What the target holds. `forward` always gets it in the prediction's shape: "classes" as
     # probabilities over the last axis, "binary" from 0 to 1, "margin" as -1 or 1.
-    task: ClassVar[Literal["numbers", "classes", "binary", "margin"]] = "numbers"
+    # A "penalty" has no target, and `forward` ignores that argument.
+    task: ClassVar[Literal["numbers", "classes", "binary", "margin", "penalty"]] = "numbers"
     # Activations that it sees through: reading such a node, it gets the node's input.
     takes_logits_of: ClassVar[tuple[str, ...]] = ()
 

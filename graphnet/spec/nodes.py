@@ -23,8 +23,8 @@ from graphnet.spec.base import Entry, Name, Section, configure, keys_of, plain
 from graphnet.spec.placeholders import PLACEHOLDER, has_placeholder
 from graphnet.spec.problems import Problem
 
-# Keys of a layer that mean nothing on a block node, where they are arguments like any other.
-_LAYER_KEYS = ("activation", "init", "mask")
+# Keys of a layer that a block may also have as parameters.
+_LAYER_KEYS = ("activation", "init", "mask", "lr_scale")
 
 
 def _unless_placeholder(value: object, validate: ValidatorFunctionWrapHandler) -> object:
@@ -125,6 +125,9 @@ class Node(Entry[Op]):
         default=None, description="Starting values for the first trainable array, or by array name."
     )
     frozen: _Deferred[bool] = Field(default=False, description="Never trained.")
+    lr_scale: _Deferred[Annotated[float, Field(ge=0)]] = Field(
+        default=1.0, description="Multiplies the learning rate of its arrays."
+    )
     mask: Annotated[Any, AfterValidator(partial(check_each, read_mask))] = Field(
         default=None, description="0 for each connection that is absent, 1 for the others."
     )

@@ -92,7 +92,9 @@ def _complete_node(node: Schema) -> None:
     for key, form in (("init", "Init"), ("mask", "Numbers")):
         by_array = {"type": "object", "additionalProperties": _ref(form)}
         keys[key]["anyOf"] = [_ref(form), by_array, {"type": "null"}]
-    keys |= {key: _deferred(keys[key]) for key in ("op", "repeat", "activation", "frozen")}
+    keys |= {
+        key: _deferred(keys[key]) for key in ("op", "repeat", "activation", "frozen", "lr_scale")
+    }
     node["oneOf"] = [{"required": ["op"]}, {"required": ["block"]}]
     open_op = {"properties": {"op": _ref("Placeholder")}}  # also holds for a node without an op
     node["allOf"].append({"if": open_op, "then": {"additionalProperties": True}})

@@ -72,6 +72,11 @@ class DataSpec(Section):
     task: Literal["classes", "numbers"] | None = Field(
         default=None, description="What the target holds. Left out, the loss or the data tells."
     )
+    positive: str | bool | int | float | None = Field(
+        default=None,
+        description="Of two classes, the one that precision, recall and a threshold are about. "
+        "Left out, the second in order.",
+    )
     columns: dict[str, Literal["number", "category", "boolean", "date", "time"]] = Field(
         default_factory=dict, description="The types of columns, in place of those found."
     )

@@ -79,10 +79,16 @@ class Settle(Section):
 
 
 class EarlyStopping(Section):
-    """Stops training when the validation loss no longer falls, and restores the best weights."""
+    """Stops training when a validation metric no longer improves, and restores the best weights."""
 
+    monitor: str = Field(default="loss", description="The metric to watch, as `evaluate` names it.")
     patience: Count = Field(default=5, description="Epochs without progress.")
-    min_delta: float = Field(default=0.0, ge=0, description="The least fall that is progress.")
+    min_delta: float = Field(default=0.0, ge=0, description="The least change that is progress.")
+
+    @property
+    def series(self) -> str:
+        """The monitor's name in the history."""
+        return "val_" + self.monitor.removeprefix("val_")
 
 
 class Train(Section):
@@ -95,6 +101,7 @@ class Train(Section):
         description="Of a list, each takes over when the one before stalls. Left out, adam.",
     )
     batch_size: Count = Field(default=32, description="The rows of one step.")
+    accumulate: Count = Field(default=1, description="The batches whose gradients make one update.")
     epochs: Count = Field(default=10, description="The length of a run.")
     steps: Count | None = Field(
         default=None, description="The most updates. Alone, it lifts `epochs`."

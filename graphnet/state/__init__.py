@@ -1,1 +1,1 @@
-"""What one model holds: its arrays, counters and compiled programs."""
+"""A graph with its parameters and its encoding, and the programs that run it in inference mode."""

@@ -1,4 +1,4 @@
-"""A program and a batch to try a model on, with no data of the user's."""
+"""A batch to try a model on, with no data of the user's."""
 
 from typing import Any
 
@@ -7,19 +7,11 @@ from numpy.typing import NDArray
 
 from graphnet.data import Dataset
 from graphnet.state.model_state import ModelState
-from graphnet.state.programs import Compiled
 
 
-def main_program(core: ModelState, batch: Dataset) -> Compiled:
-    """The training step; with no loss, prediction."""
-    if core.graph.losses:
-        return core.programs.with_loss("training", batch)
-    return core.programs.prediction(core.outputs)
-
-
-def random_batch(core: ModelState, rows: int) -> Dataset:
+def random_batch(model: ModelState, rows: int) -> Dataset:
     """Data that suits the model, with class numbers for targets where it has classes."""
-    rng, graph = np.random.default_rng(core.train.seed), core.graph
+    rng, graph = np.random.default_rng(model.train.seed), model.graph
 
     def random_input(name: str) -> NDArray[Any]:
         shape = (rows, *graph.shapes[name])

@@ -1,55 +1,76 @@
-"""Repeats the last prediction on another array like it, with none of the looking up.
+"""`predict`, with a fast path for an array like the one before.
 
-For one row of a small model, the looking up takes several times as long as the arithmetic.
+For one row of a small model, checking the data and finding the executable take several times as
+long as the arithmetic.
 """
 
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from graphnet.data import Dataset
+from graphnet.data import Dataset, Encoding
 from graphnet.ir.runtime_params import RuntimeParams
 from graphnet.runtime import Executable
+from graphnet.state.inference import predictions
 from graphnet.state.model_state import ModelState
 
 
 @dataclass(frozen=True, slots=True)
-class FastPath:
-    """It holds for an array of one shape and type, while the model stays as it is."""
+class _Call:
+    """A prediction that can be repeated on another array of the same shape and type."""
 
-    conditions: tuple[object, ...]
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    encoding: Encoding | None
     executable: Executable
     input: str
     result: str
-    frame: RuntimeParams
+    params: RuntimeParams
 
-    @classmethod
-    def of(cls, core: ModelState, x: object, checked: Dataset) -> "FastPath | None":
-        """None unless the array went into the program as it was, and one came out as it was."""
-        encoding, compiled = core.intake.encoding, core.programs.prediction(core.outputs)
-        (name, fed), *others = checked.feeds().items()
-        if not isinstance(x, np.ndarray) or fed is not x or others or len(core.outputs) > 1:
-            return None
+
+class Predictor:
+    """Remembers the last prediction of each reader of one model."""
+
+    def __init__(self, model: ModelState):
+        self.model = model
+        self._last: dict[int | None, _Call | None] = {}  # by the reader's slot
+
+    def predict(self, x: object) -> Any:
+        """The output's values; with several outputs, a dict of them."""
+        model = self.model
+        slot = model.parameters.lock.slot()
         if (
-            core.graph.index_bounds
-            or (encoding and encoding.scales)
-            or core.backend.name != "numpy"
+            (last := self._last.get(slot))
+            and type(x) is np.ndarray
+            and x.shape == last.shape
+            and x.dtype is last.dtype
+            and model.intake.encoding is last.encoding
+            and last.executable.run({last.input: x}, last.params)
         ):
-            return None
-        if not 0 < (rows := len(x)) <= compiled.chunk_rows:
-            return None
-        frame, result = RuntimeParams(rows, rows, 0, core.train.seed), f"value/{core.outputs[0]}"
-        return cls(_conditions(core, x), compiled.executable(rows), name, result, frame)
+            return last.executable.result(last.result).copy()
+        data = model.intake.inputs(x)
+        values = predictions(model, data, model.outputs)
+        self._last[slot] = self._repeatable(x, data)
+        return values.popitem()[1] if len(values) == 1 else values
 
-    def predict(self, core: ModelState, x: object) -> NDArray[Any] | None:
-        if type(x) is not np.ndarray or _conditions(core, x) != self.conditions:
+    def _repeatable(self, x: object, checked: Dataset) -> _Call | None:
+        """None unless the array went into the program as it was, and one came out as it was."""
+        model, encoding = self.model, self.model.intake.encoding
+        (name, fed), *others = checked.feeds().items()
+        if not isinstance(x, np.ndarray) or fed is not x or others or len(model.outputs) > 1:
             return None
-        self.executable.run({self.input: x}, self.frame)
-        answer: NDArray[Any] = self.executable.result(self.result).copy()
-        return answer
-
-
-def _conditions(core: ModelState, x: NDArray[Any]) -> tuple[object, ...]:
-    return x.shape, x.dtype, core.arrays, core.arrays.version, core.intake.encoding
+        if model.graph.index_bounds or (encoding and encoding.scales):
+            return None
+        compiled = model.programs.prediction(model.outputs)
+        if model.backend.name != "numpy" or not 0 < (rows := len(x)) <= compiled.chunk_rows:
+            return None
+        return _Call(
+            x.shape,
+            x.dtype,
+            encoding,
+            compiled.executable(checked, rows),
+            name,
+            f"value/{model.outputs[0]}",
+            RuntimeParams(rows, rows, 0, model.train.seed),
+        )

@@ -59,11 +59,16 @@ def graph_for(spec: Spec, data: object, split: Split | None) -> tuple[Graph, Enc
 
 
 def training_examples(
-    core: ModelState, x: object, y: object, row_weights: object, split: Split | None
+    core: ModelState,
+    x: object,
+    y: object,
+    row_weights: object,
+    split: Split | None,
+    is_trained: bool,
 ) -> Dataset:
     """A model that has learnt nothing yet fits its encoding to the rows that `split` keeps."""
     intake, before = core.intake, core.intake.encoding
-    if core.counters.step or isinstance(x, Dataset):
+    if is_trained or isinstance(x, Dataset):
         return intake.examples(x, y, row_weights)
     source = intake.open(x, y)
     if before and (before.features or before.scales):
@@ -84,7 +89,7 @@ def _starts_at_random(graph: Graph) -> bool:
 
 def _is_untouched(core: ModelState) -> bool:
     """Weights that came from elsewhere expect the inputs that they had there."""
-    weights = core.arrays.read(core.arrays.weights)
+    weights = core.parameters.read_weights()
     starts = core.graph.initial_values(core.train.seed)
     return _starts_at_random(core.graph) and all(
         np.array_equal(weights[name], start.astype(weights[name].dtype))

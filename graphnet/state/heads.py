@@ -35,6 +35,7 @@ class Head:
         return self.task != "classes" and self.dims not in _ONE_VALUE
 
     def probabilities(self, values: NDArray[Any]) -> NDArray[Any]:
+        """From the node's values: [rows, classes], or of several questions, that of each yes."""
         if self.task == "classes":
             return self._over_classes(values)
         yes = values if self._is_probability else _sigmoid(values)
@@ -43,7 +44,29 @@ class Head:
         no = 1 - values if self._is_probability else _sigmoid(-values)
         return np.column_stack([no, yes])
 
+    def chance_of(self, number: int, values: NDArray[Any]) -> NDArray[Any]:
+        """The probability of one of two classes; of several questions, that of each yes."""
+        chances = self.probabilities(values)
+        return chances if self.is_multi_label else chances[..., number]
+
+    def true_classes(self, target: NDArray[Any]) -> NDArray[np.int64]:
+        """The class numbers that a target stands for, in the shape that `likeliest` has."""
+        if self.task == "classes":
+            is_one_hot = target.ndim > len(self.dims)
+            return (target.argmax(axis=-1) if is_one_hot else target).astype(np.int64)
+        yes = (target > (0.5 if self.task == "binary" else 0)).astype(np.int64)
+        return yes.reshape(len(yes), *(self.dims if self.is_multi_label else ()))
+
+    def class_totals(self, truth: NDArray[np.int64], weights: NDArray[Any] | None) -> NDArray[Any]:
+        """The weight of each class among `true_classes`; of several questions, [2, *dims]."""
+        weights = np.ones(len(truth)) if weights is None else weights.astype(np.float64)
+        if self.task != "classes":
+            return np.stack([np.tensordot(weights, truth == number, 1) for number in (0, 1)])
+        each = np.repeat(weights, truth.size // len(truth))  # for each position of a row
+        return np.bincount(truth.ravel(), each, self.dims[-1])
+
     def class_numbers(self, values: NDArray[Any]) -> NDArray[np.int64]:
+        """The likeliest class of each row. Raises a DataError if a NaN leaves none."""
         numbers = self.likeliest(values)
         if (undecided := np.nonzero(numbers < 0)[0]).size:
             raise DataError(
@@ -71,12 +94,16 @@ class Head:
 
 
 def find_heads(graph: Graph) -> list[Head]:
-    """One for each loss. With no loss, each output is taken to score classes."""
-    judged = [(str(loss.input), str(loss.target), loss.plugin.task) for loss in graph.losses]
+    """One for each loss that has a target. With no loss, each output is taken to score classes."""
+    judged = [
+        (str(loss.input), str(loss.target), loss.plugin.task)
+        for loss in graph.losses
+        if loss.plugin.task != "penalty"
+    ]
     unjudged = [(name, name, _likely_task(graph, name)) for name in graph.outputs]
     return [
         Head(node, target, graph.shapes[node], task, last_op(maker_of(graph, node)))
-        for node, target, task in dict.fromkeys(judged or unjudged)
+        for node, target, task in dict.fromkeys(judged if graph.losses else unjudged)
     ]
 
 
@@ -86,4 +113,5 @@ def _likely_task(graph: Graph, node: str) -> str:
 
 
 def _sigmoid(x: NDArray[Any]) -> NDArray[Any]:
-    return np.asarray(np.exp(-np.logaddexp(0, -x)))
+    with np.errstate(invalid="ignore"):  # NaN stays NaN.
+        return np.asarray(np.exp(-np.logaddexp(0, -x)))

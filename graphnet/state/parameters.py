@@ -1,18 +1,21 @@
-"""A model's arrays: weights, masks and the optimizer's state."""
+"""A model's weights, running statistics and masks."""
 
-from collections.abc import Mapping
-from typing import Any, NoReturn, TypeAlias
+from collections.abc import Callable, Mapping
+from typing import Any, NoReturn, TypeAlias, TypeVar, TypeVarTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from graphnet.errors import DataError, ModelFileError, suggest
-from graphnet.graph import Graph, initial_array
+from graphnet.errors import DataError, suggest
+from graphnet.graph import Graph
 from graphnet.ir import Array
-from graphnet.runtime import Backend, as_cupy, assign, is_on_gpu, on_host
-from graphnet.transforms import Program
+from graphnet.runtime import Backend, Prepared, as_cupy, assign, is_on_gpu, on_host
+from graphnet.state.lock import ReadWriteLock
 
 Values: TypeAlias = dict[str, NDArray[Any]]
+
+T = TypeVar("T")
+Args = TypeVarTuple("Args")
 
 MASK = "mask/"
 
@@ -30,74 +33,78 @@ class ReadOnlyWeights(Values):
 
 
 class Parameters:
-    """Executables are bound to these arrays, so their values change only in place."""
+    """Executables are bound to these arrays, so they change only in place, through `change`."""
 
     def __init__(self, graph: Graph, backend: Backend, weights: Values):
         self._backend = backend
         self._fixed_masks = graph.fixed_masks
         self.weights = {name: backend.allocate(weights[name]) for name in graph.arrays}
         self.masks: dict[str, Array] = {}  # 0 or 1, in the model's float type
-        self.slots: dict[str, Array] = {}  # the optimizer's state, made on first use
-        self.shelf: Values = {}  # early stopping's second set of weights
-        self.version = 0  # grows with each change, so that what was derived from them is renewed
+        self.masked: frozenset[str] = frozenset()  # the keys of `masks`
+        self.lock = ReadWriteLock()
+        self.prepared = (
+            Prepared()
+        )  # what executables derive from the arrays, such as packed weights
         self.set_masks(graph.fixed_masks)
 
+    def bindings(self) -> dict[str, Array]:
+        """The arrays themselves, under the names that programs have for them."""
+        return self.weights | {MASK + name: mask for name, mask in self.masks.items()}
+
+    def change(self, function: Callable[[*Args], T], *arguments: *Args) -> T:
+        """Calls a function that writes to the arrays, while no other thread reads them."""
+        return self.lock.write(self._change, function, arguments)
+
     def read(self, arrays: Mapping[str, Array]) -> Values:
+        """Copies, as NumPy arrays."""
         return {name: self._backend.to_numpy(array) for name, array in arrays.items()}
+
+    def read_weights(self) -> Values:
+        return self.read(self.weights)
 
     def read_masks(self) -> dict[str, NDArray[np.bool_]]:
         return {name: mask.astype(np.bool_) for name, mask in self.read(self.masks).items()}
 
     def set_weights(self, given: Mapping[str, ArrayLike]) -> None:
         """Changes nothing unless every value is acceptable. Masked entries stay zero."""
-        for name, values in self.checked(given).items():
-            assign(self.weights[name], values)
-            self._changed(name)
+        self.change(self._assign_weights, self.checked(given))
 
     def set_masks(self, given: Mapping[str, ArrayLike]) -> None:
+        """Zeroes the weights where a mask is 0. The graph's fixed masks stay in force."""
         masks = self.checked(given)
         for name, mask in masks.items():
             if not ((mask == 0) | (mask == 1)).all():
                 raise DataError(f"the mask of {name!r} may hold only 0 and 1, or False and True")
+        self.change(self._assign_masks, masks)
+
+    def checked(self, given: Mapping[str, ArrayLike]) -> Values:
+        """The values in the model's float type. Raises a DataError unless each fits its array."""
+        if not isinstance(given, Mapping):
+            raise DataError(f"a dict of arrays by name is needed, not a {type(given).__name__}")
+        return {name: self._as_values_of(name, values) for name, values in given.items()}
+
+    def _change(self, function: Callable[[*Args], T], arguments: tuple[*Args]) -> T:
+        self.prepared.expire()
+        return function(*arguments)
+
+    def _assign_weights(self, weights: Values) -> None:
+        for name, values in weights.items():
+            assign(self.weights[name], values)
+            self._zero_pruned(name)
+
+    def _assign_masks(self, masks: Values) -> None:
         for name, mask in masks.items():
             kept = mask * self._fixed_masks.get(name, 1)
             if name in self.masks:
                 assign(self.masks[name], np.asarray(kept))
             else:
                 self.masks[name] = self._backend.allocate(kept)
-            self._changed(name)
+            self._zero_pruned(name)
+        self.masked = frozenset(self.masks)
 
-    def set_slots(self, values: Values) -> None:
-        """Only before anything is bound, or along with a change of optimizer."""
-        self.slots = {name: self._backend.allocate(value) for name, value in values.items()}
-
-    def swap_with_shelf(self) -> None:
-        shelved, self.shelf = self.shelf, self.read(self.weights)
-        self.set_weights(shelved)
-
-    def bound_to(self, program: Program, seed: int) -> dict[str, Array]:
-        """The arrays that `program` reads and writes, under its names for them."""
-        for name, declaration in program.slots.items():
-            if name not in self.slots:
-                self.slots[name] = self._backend.allocate(initial_array(declaration, seed))
-            if self.slots[name].shape != declaration.dims:
-                raise ModelFileError(
-                    f"the saved {name!r} does not fit the optimizer as it is now; "
-                    "save the model with optimizer=False and load that"
-                )
-        masks = {MASK + name: mask for name, mask in self.masks.items()}
-        everything = self.weights | masks | self.slots
-        return {name: everything[name] for name in program.arrays}
-
-    def _changed(self, name: str) -> None:
-        self.version += 1
+    def _zero_pruned(self, name: str) -> None:
         if name in self.masks:
             self.weights[name][self.masks[name] == 0] = 0
-
-    def checked(self, given: Mapping[str, ArrayLike]) -> Values:
-        if not isinstance(given, Mapping):
-            raise DataError(f"a dict of arrays by name is needed, not a {type(given).__name__}")
-        return {name: self._as_values_of(name, values) for name, values in given.items()}
 
     def _as_values_of(self, name: str, given: ArrayLike) -> NDArray[Any]:
         if name not in self.weights:

@@ -1,8 +1,6 @@
 """A model's schedules and executables, each made on first use."""
 
-from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Literal, TypeAlias
+from collections.abc import Callable, Hashable, Mapping
 
 import numpy as np
 
@@ -12,119 +10,105 @@ from graphnet.errors import SpecError
 from graphnet.graph import Graph
 from graphnet.ir import Array
 from graphnet.runtime import Backend, Executable, capacity_for
-from graphnet.schedule import Schedule, build_schedule
+from graphnet.schedule import build_schedule
 from graphnet.schedule.memory import plan_memory
 from graphnet.state.parameters import Parameters
-from graphnet.state.train_state import TrainState
+from graphnet.system import Lock
 from graphnet.transforms import Feed, Program
 
 _CACHE_BYTES = 2**21  # for each thread
 _GPU_CHUNK_BYTES = 2**28
 
-Purpose: TypeAlias = Literal[
-    "evaluation", "curvature", "sampled_curvature", "gradients", "trace", "training"
-]
 
-
-@dataclass
 class Compiled:
-    """One program, bound to a model's arrays."""
+    """One program, scheduled and bound to a model's arrays."""
 
-    schedule: Schedule
-    arrays: dict[str, Array]
-    sweeps: int
-    backend: Backend
-    batch_size: int
-    owner: Parameters
-    writes: bool
-    steps_a_call: dict[int, int] = field(default_factory=dict)  # for `fit`, by batch size
-    _executables: dict[int, Executable] = field(default_factory=dict)
-    _versions: dict[int, int] = field(default_factory=dict)  # of the arrays, as each last saw them
+    def __init__(
+        self,
+        program: Program,
+        arrays: Mapping[str, Array],
+        parameters: Parameters,
+        backend: Backend,
+        batch_size: int,
+        shares_rows: bool,
+    ):
+        _require_exact_indices(program, backend)
+        self.schedule = build_schedule(program, backend.dtype, shares_rows)
+        self.arrays = {name: arrays[name] for name in program.arrays}
+        self.sweeps = program.sweeps
+        self.batch_size = batch_size
+        self._parameters, self._backend = parameters, backend
+        self._chunk_rows = 0  # until it is first needed
+        self._executables: dict[tuple[int | None, int], Executable] = {}
 
-    @cached_property
+    @property
     def chunk_rows(self) -> int:
         """How many rows of a data set to run at a time.
 
         Few enough that their values stay in cache, unless the weights are the greater traffic.
         """
-        few, more = (plan_memory(self.schedule, rows).size for rows in (16, 32))
-        on_cpu = _CACHE_BYTES * self.backend.threads + 2 * sum(
-            x.nbytes for x in self.arrays.values()
-        )
-        room = _GPU_CHUNK_BYTES if self.backend.name == "cupy" else on_cpu
-        fitting = (rows for rows in (1024, 256, 64, 16) if rows * (more - few) <= 16 * room)
-        ranks = self.backend.ranks.size if self.schedule.shares_rows else 1
-        return ranks * next(fitting, 4 if more - few <= _GPU_CHUNK_BYTES else 1)
+        self._chunk_rows = self._chunk_rows or self._rows_that_fit()
+        return self._chunk_rows
 
-    def executable(self, rows: int) -> Executable:
-        """One with room for `rows` rows, for use at once."""
-        capacity, owner = capacity_for(rows, self.batch_size), self.owner
-        if (executable := self._executables.get(capacity)) is None:
-            executable = self.backend.build(self.schedule, self.arrays, capacity)
-            self._executables[capacity] = executable
-        elif self.schedule.fixed and self._versions[capacity] != owner.version:
-            executable.refresh()
-        self._versions[capacity] = owner.version
-        owner.version += self.writes
+    def executable(self, data: Dataset, rows: int) -> Executable:
+        """One with room for any `rows` rows of `data`. No other thread uses it meanwhile."""
+        parameters = self._parameters
+        key = parameters.lock.slot(), capacity_for(rows, self.batch_size)
+        if (executable := self._executables.get(key)) is None:
+            executable = self._backend.build(
+                self.schedule, self.arrays, key[1], parameters.prepared
+            )
+            self._executables[key] = executable
         return executable
+
+    def _rows_that_fit(self) -> int:
+        backend = self._backend
+        few, more = (plan_memory(self.schedule, rows).size for rows in (16, 32))
+        on_cpu = _CACHE_BYTES * backend.threads + 2 * sum(x.nbytes for x in self.arrays.values())
+        room = _GPU_CHUNK_BYTES if backend.name == "cupy" else on_cpu
+        fitting = (rows for rows in (1024, 256, 64, 16) if rows * (more - few) <= 16 * room)
+        ranks = backend.ranks.size if self.schedule.shares_rows else 1
+        return ranks * next(fitting, 4 if more - few <= _GPU_CHUNK_BYTES else 1)
 
 
 class Programs:
-    def __init__(self, graph: Graph, backend: Backend, arrays: Parameters, counters: TrainState):
-        self._graph, self._backend, self._arrays, self._counters = graph, backend, arrays, counters
-        self._train = graph.spec.train
-        self._predictions: dict[tuple[tuple[str, ...], bool], Compiled] = {}
-        self._with_loss: dict[tuple[Purpose, frozenset[str], bool], Compiled] = {}
+    """Compiles a model's programs, and keeps each for the next call."""
+
+    def __init__(self, graph: Graph, backend: Backend, parameters: Parameters):
+        self._graph, self._backend, self._parameters = graph, backend, parameters
+        self._compiled: dict[Hashable, Compiled] = {}
+        self._lock = Lock()  # Threads that need the same program compile it once.
 
     def prediction(self, nodes: tuple[str, ...], before_activation: bool = False) -> Compiled:
-        key = nodes, before_activation
-        if (compiled := self._predictions.get(key)) is None:
-            program = transforms.lower_prediction(self._graph, nodes, before_activation)
-            compiled = self._predictions[key] = self._compile(program)
-        return compiled
+        """The program that computes the values of `nodes` in inference mode."""
+        return self.get(transforms.lower_prediction, nodes, before_activation)
 
-    def with_loss(self, purpose: Purpose, data: Dataset) -> Compiled:
-        """The program for data whose targets have the form that those of `data` have."""
-        key = purpose, data.labels, data.row_weights is not None
-        if (compiled := self._with_loss.get(key)) is None:
-            program = self._lower(purpose, Feed(*key[1:]))
-            compiled = self._with_loss[key] = self._compile(
-                program, self._backend.ranks.shares_rows
-            )
-        return compiled
+    def with_loss(self, lower: Callable[[Graph, Feed], Program], data: Dataset) -> Compiled:
+        """A program in inference mode, for data whose targets have the form of those of `data`."""
+        return self.get(lower, feed_of(data), shares_rows=self._backend.ranks.shares_rows)
 
-    def forget_updates(self) -> None:
-        """For when the optimizer, or the set of masked arrays, has changed."""
-        self._with_loss = {
-            key: compiled
-            for key, compiled in self._with_loss.items()
-            if key[0] in ("evaluation", "curvature", "sampled_curvature")
-        }
+    def get(
+        self, lower: Callable[..., Program], *arguments: Hashable, shares_rows: bool = False
+    ) -> Compiled:
+        """The program `lower(graph, *arguments)`."""
+        key = lower, arguments
+        if key not in self._compiled:
+            with self._lock:
+                if key not in self._compiled:
+                    self._compiled[key] = self.compile(lower(self._graph, *arguments), shares_rows)
+        return self._compiled[key]
 
-    def _lower(self, purpose: Purpose, feed: Feed) -> Program:
-        graph = self._graph
-        masked = frozenset(self._arrays.masks)
-        optimizer = self._train.optimizers[self._counters.optimizer].plugin
-        match purpose:
-            case "evaluation":
-                return transforms.lower_evaluation(graph, feed)
-            case "curvature":
-                return transforms.lower_curvature(graph, feed)
-            case "sampled_curvature":
-                return transforms.lower_sampled_curvature(graph, feed)
-            case "gradients":
-                return transforms.lower_gradients(graph, feed, masked, optimizer)
-            case "trace":
-                return transforms.lower_trace(graph, feed, optimizer)
-            case "training":
-                return transforms.lower_training(graph, feed, masked, optimizer)
+    def compile(
+        self, program: Program, shares_rows: bool, other_arrays: Mapping[str, Array] = {}
+    ) -> Compiled:
+        """`other_arrays` are those that the program needs besides the parameters."""
+        arrays = {**self._parameters.bindings(), **other_arrays}
+        batch_size = self._graph.spec.train.batch_size
+        return Compiled(program, arrays, self._parameters, self._backend, batch_size, shares_rows)
 
-    def _compile(self, program: Program, shares_rows: bool = False) -> Compiled:
-        _require_exact_indices(program, self._backend)
-        schedule = build_schedule(program, self._backend.dtype, shares_rows)
-        arrays = self._arrays.bound_to(program, self._train.seed)
-        size, writes = self._train.batch_size, bool(program.updates)
-        return Compiled(schedule, arrays, program.sweeps, self._backend, size, self._arrays, writes)
+
+def feed_of(data: Dataset) -> Feed:
+    return Feed(data.labels, data.row_weights is not None)
 
 
 def _require_exact_indices(program: Program, backend: Backend) -> None:

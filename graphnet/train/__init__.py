@@ -1,1 +1,1 @@
-"""`fit`: its data, the loop, the stopping rules, checkpoints and waiting passes."""
+"""Training. `Trainer` alone advances a run, and `Loop` takes it through epochs of data."""

@@ -8,8 +8,9 @@ from graphnet.schedule import Phase
 from graphnet.state.programs import Compiled
 
 
-def diverged(compiled: Compiled, batch: Dataset, frame: RuntimeParams) -> DivergedError:
-    fault = first_non_finite(compiled.schedule, compiled.arrays, batch.feeds(), frame)
+def diverged(compiled: Compiled, batch: Dataset, params: RuntimeParams, step: int) -> DivergedError:
+    """Replays the batch to find the node at fault. `step` counts the updates before it."""
+    fault = first_non_finite(compiled.schedule, compiled.arrays, batch.feeds(), params)
     if fault is None:  # Generated code and the replay round differently at the edge of the range.
         finding = "the loss or a gradient is not finite"
     elif fault.source:
@@ -18,23 +19,23 @@ def diverged(compiled: Compiled, batch: Dataset, frame: RuntimeParams) -> Diverg
         what = "value" if fault.phase is Phase.FORWARD else "gradient"
         finding = f"the first {what} that is not finite comes from {fault.node!r}"
     return DivergedError(
-        f"training diverged at step {frame.step + 1}: {finding}. "
-        f"That step changed nothing. {_remedy(batch, frame)}"
+        f"training diverged at step {step + 1}: {finding}. "
+        f"That step changed nothing. {_remedy(batch, step, params.lr)}"
     )
 
 
-def _remedy(batch: Dataset, frame: RuntimeParams) -> str:
+def _remedy(batch: Dataset, step: int, lr: float) -> str:
     try:
         batch.check_finite()
     except DataError as error:
         return f"Mend the batch: {error}"
-    if not frame.step:
+    if not step:
         return (
             "No update has been made yet, so the learning rate is not the cause. Look at that "
             "node's init, and at what it reads: a root, a logarithm or a quotient may need a "
             "small constant added, and large inputs need divide, mean and std."
         )
     return (
-        f"Try a learning rate below {frame.lr:.3g}, the clip pass, or scaling the inputs with "
+        f"Try a learning rate below {lr:.3g}, the clip pass, or scaling the inputs with "
         "divide, mean and std."
     )

@@ -12,37 +12,38 @@ from graphnet.errors import DataError
 from graphnet.runtime import as_cupy, is_on_gpu
 from graphnet.state.model_state import ModelState
 from graphnet.state.parameters import Values
-from graphnet.train.batches import StepResults
-from graphnet.train.steps import update
+from graphnet.train.trainer import Refusal, Trainer
 
 
-def is_stream(x: object, y: object, core: ModelState) -> TypeGuard[Iterable[object]]:
+def is_stream(x: object, y: object, model: ModelState) -> TypeGuard[Iterable[object]]:
     is_whole = isinstance(x, str | bytes | PathLike | Mapping) or hasattr(x, "__array__")
     if is_whole or y is not None or not isinstance(x, Iterable):
         return False
-    if isinstance(x, list | tuple) and x and not core.graph.targets:
-        return isinstance(x[0], Dataset | Mapping) or not _is_one_row(core, x[0])
+    if isinstance(x, list | tuple) and x and not model.graph.targets:
+        return isinstance(x[0], Dataset | Mapping) or not _is_one_row(model, x[0])
     return True
 
 
 class Stream:
-    def __init__(self, core: ModelState, items: Iterable[object]):
-        self._core, self._items = core, items
+    """An iterable as a source of batches for `Loop`."""
+
+    def __init__(self, trainer: Trainer, items: Iterable[object]):
+        self._trainer, self._items = trainer, items
         self._batches: Iterator[Dataset] = iter(())
         self._next: Dataset | None = None
         self._ran_out = False
 
     def open_epoch(self) -> None:
-        core = self._core
-        batches: Iterator[Dataset] = (_as_batch(core, item) for item in self._items)
-        if core.min_rows > 1:
-            batches = _with_small_ones_joined(batches, core.min_rows)
+        model, state = self._trainer.model, self._trainer.state
+        batches: Iterator[Dataset] = (_as_batch(model, item) for item in self._items)
+        if model.min_rows > 1:
+            batches = _with_small_ones_joined(batches, model.min_rows)
         # An iterator goes on from where it is; any other iterable has just started over.
-        seen = 0 if isinstance(self._items, Iterator) else core.counters.row
+        seen = 0 if isinstance(self._items, Iterator) else state.row
         self._batches = _after(batches, seen)
-        if not self.has_more() and not core.counters.row:
+        if not self.has_more() and not state.row:
             raise DataError(
-                f"the stream ran dry before epoch {core.counters.run_epochs + 1}. A generator "
+                f"the stream ran dry before epoch {state.run_epochs + 1}. A generator "
                 "can be read only once: pass epochs=1, or an iterable that starts afresh each time."
             )
 
@@ -58,31 +59,37 @@ class Stream:
         """Never takes from an iterator a batch that would then go unused."""
         return self._ran_out if isinstance(self._items, Iterator) else not self.has_more()
 
-    def train(self, most_steps: int) -> StepResults:
+    def prepare(self) -> None:
+        """Compiles what the next batch needs."""
+        assert self._next is not None
+        self._trainer.executable(self._next, self._next.rows)
+
+    def train(self, most_steps: int) -> Refusal | None:
         batch, self._next = self._next, None
         assert batch is not None
-        return StepResults(np.array([update(self._core, batch)]), np.array([batch.rows]))
+        self._trainer.train_batch(batch)
+        return None
 
 
-def _as_batch(core: ModelState, item: object) -> Dataset:
+def _as_batch(model: ModelState, item: object) -> Dataset:
     if isinstance(item, Dataset):
-        return core.intake.examples(item)
-    if not core.graph.targets and not isinstance(item, tuple):
+        return model.intake.examples(item)
+    if not model.graph.targets and not isinstance(item, tuple):
         item = (item, None)
     if not isinstance(item, tuple | list) or len(item) not in (2, 3):
         raise DataError(
             "y is missing. Without it, x is a stream, and each of its items must be (x, y) or "
             f"(x, y, row_weights), not {item!r:.60}."
         )
-    x, *rest = map(_with_row_axis, item) if _is_one_row(core, item[0]) else item
-    batch = core.intake.examples(x, *rest)
+    x, *rest = map(_with_row_axis, item) if _is_one_row(model, item[0]) else item
+    batch = model.intake.examples(x, *rest)
     batch.check_finite()
     return batch
 
 
-def _is_one_row(core: ModelState, x: object) -> bool:
-    name = next(iter(core.graph.inputs))
-    dims = core.graph.shapes[name]
+def _is_one_row(model: ModelState, x: object) -> bool:
+    name = next(iter(model.graph.inputs))
+    dims = model.graph.shapes[name]
     try:
         shape = np.shape(x.get(name) if isinstance(x, Mapping) else x)  # type: ignore[arg-type]
     except ValueError:  # Ragged; the intake explains.

@@ -1,128 +1,283 @@
-"""The training loop: steps, epochs, validation and the rules that watch them."""
+"""`Trainer`: the only code that advances a run."""
 
-from collections.abc import Callable
-from contextlib import nullcontext
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from copy import deepcopy
+from functools import partial
+from math import nan
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
 
 from graphnet.data import Dataset
-from graphnet.state.inference import evaluate
+from graphnet.errors import DivergedError
+from graphnet.graph import Graph
+from graphnet.ir.runtime_params import RUNTIME_PARAMS, RuntimeParams
+from graphnet.runtime import Executable
+from graphnet.runtime.executable import Inputs
 from graphnet.state.model_state import ModelState
-from graphnet.state.train_state import NEVER, TrainState, added_in_order
-from graphnet.train import stopping
-from graphnet.train.batches import Batches, StepResults
-from graphnet.train.history import History, Reason
-from graphnet.train.interrupts import Shield
-from graphnet.train.progress import progress_bar
-from graphnet.train.stream import Stream
+from graphnet.state.parameters import Values
+from graphnet.train.class_weights import lacks_class_weights, no_class_weights
+from graphnet.train.divergence import diverged
+from graphnet.train.learning_rate import LearningRate
+from graphnet.train.metrics import as_loss
+from graphnet.train.step_programs import StepPrograms, require_batch_rows
+from graphnet.train.train_state import NEVER, Patience, TrainState
+from graphnet.transforms import lower_training
+from graphnet.transforms.update import ACCUMULATED
+
+# Explains a step that the guard refused. That takes a slow replay, so it is left to the caller.
+Refusal: TypeAlias = Callable[[], DivergedError]
 
 
-class Goal(NamedTuple):
-    """The counts at which to stop, whichever comes first."""
+class Trainer:
+    """Updates a model, and holds all that a run adds to it.
 
-    epoch: int = NEVER
-    step: int = NEVER
-
-    def reached(self, counters: TrainState) -> Reason | None:
-        if counters.epoch >= self.epoch:
-            return "epochs"
-        return "steps" if counters.step >= self.step else None
-
-
-class Loop:
-    """Trains until a goal is reached, a rule fires or `after_epoch` says to stop."""
+    That is the `TrainState`, the optimizer's state and early stopping's second set of weights.
+    One thread at a time may use a trainer.
+    """
 
     def __init__(
         self,
-        core: ModelState,
-        source: Batches | Stream,
-        validation: Dataset | None,
-        goal: Goal,
-        history: History,
-        after_steps: Callable[[], None] = lambda: None,
-        after_epoch: Callable[[], bool] = lambda: False,
+        model: ModelState,
+        state: TrainState | None = None,
+        optimizer_state: Values | None = None,
+        best_weights: Values | None = None,
     ):
-        self._core, self._counters = core, core.counters
-        self._source, self._validation = source, validation
-        self._goal, self._history = goal, history
-        self._after_steps, self._after_epoch = after_steps, after_epoch
-        self._start = self._epochs_done(), core.counters.step
-        self._shield = Shield(core.backend.ranks)
+        self.model = model
+        self.state = state or TrainState()
+        self.best_weights = best_weights or {}  # While `state.showing_best`, the latest instead.
+        self._train = model.train
+        self._learning_rate = LearningRate(model.train)
+        self._lacks_class_weights = lacks_class_weights(model.graph)
+        self._start_optimizer(optimizer_state or {})
 
-    def run(self, progress: bool) -> Reason:
-        core, counters = self._core, self._counters
-        title = core.spec.name or "training"
-        bar = progress_bar(title, self._status) if progress else nullcontext(lambda: None)
-        with self._shield.installed(), bar as draw:
-            with self._shield:
-                stopping.resume_from_latest(core, self._validation)
-                counters.stopped, counters.stepped_rows = False, 0
-            reason = None
-            while reason is None:
-                reason = self._train_epoch(draw) or self._goal.reached(counters)
-            with self._shield:
-                stopping.restore_best(core)
-        return reason
+    # Steps
 
-    def _train_epoch(self, draw: Callable[[], None]) -> Reason | None:
-        """Trains to the end of the epoch, or as much of it as the goal and the rules allow."""
-        self._source.open_epoch()
-        self._make_steps(draw)
-        entry, is_over, history = self._measure(), self._source.is_exhausted, self._history
-        with self._shield:
-            history.record(entry)
-            past_best = is_over and self._close_epoch(entry)
-            if self._counters.settled or past_best:
-                history.stopped_by = "settle" if self._counters.settled else "early_stopping"
-                stopping.stop(self._core)
-        called_off = is_over and self._after_epoch()
-        return history.stopped_by or ("callback" if called_off else None)
+    def executable(self, data: Dataset, rows: int) -> Executable:
+        """The training step, for batches of up to `rows` rows of `data`."""
+        require_batch_rows(self.model, rows)
+        return self.programs.get(lower_training, data).executable(data, rows)
 
-    def _make_steps(self, draw: Callable[[], None]) -> None:
-        counters, source = self._counters, self._source
-        while not counters.settled and counters.step < self._goal.step and source.has_more():
-            most_steps = self._goal.step - counters.step
-            with self._shield:
-                made = source.train(min(most_steps, stopping.steps_left_in_window(self._core)))
-                self._count(made)
-            if made.explain_refusal:
-                raise made.explain_refusal()
-            self._after_steps()
-            draw()
+    def step(self, batch: Dataset) -> float:
+        """Trains on a batch outside any epoch. Returns the loss before the update."""
+        loss = self._run_batch(batch)
+        self.state.stepped_rows += batch.rows
+        return loss
 
-    def _count(self, made: StepResults) -> None:
-        counters = self._counters
-        counters.loss_sum = added_in_order(counters.loss_sum, made.losses * made.rows)
-        counters.row += int(made.rows.sum())
-        counters.settled = stopping.has_settled(self._core, made.losses)
+    def train_batch(self, batch: Dataset) -> None:
+        """Trains on the next batch of the epoch."""
+        self._add_to_epoch(np.array([self._run_batch(batch)]), np.array([batch.rows]))
 
-    def _measure(self) -> dict[str, float]:
-        scores = {} if self._validation is None else evaluate(self._core, self._validation)
-        loss = self._counters.loss_sum / self._counters.row
-        return {"loss": loss} | {f"val_{name}": score for name, score in scores.items()}
+    def train_batches(
+        self,
+        executable: Executable,
+        data: Dataset,
+        staged: Inputs,
+        order: NDArray[np.int64],
+        sizes: NDArray[np.int64],
+        batch_size: int,
+    ) -> Refusal | None:
+        """Trains on the next batches of the epoch, in one native call.
 
-    def _close_epoch(self, entry: dict[str, float]) -> bool:
-        """Says whether to stop early."""
-        core, counters = self._core, self._counters
-        counters.epoch += 1
-        counters.epoch_rows, counters.row, counters.loss_sum = counters.row, 0, 0.0
-        watched = entry.get("val_loss", entry["loss"])
-        core.rates.end_epoch(counters, watched)
-        stopping.hand_over_if_stalled(core, entry["loss"])
-        return stopping.is_past_its_best(core, watched)
+        `order` lists the rows of `data` that the epoch has left, and `sizes` cuts it into batches.
+        `staged` is the data as `executable.stage` gave it.
+        """
+        ends_epoch = np.cumsum(sizes) == len(order)
+        fields = self.next_params(sizes, np.arange(len(sizes)), batch_size, ends_epoch)
+        params = np.empty(len(sizes), RUNTIME_PARAMS)
+        for name, values in fields._asdict().items():
+            params[name] = values
+        losses = self.model.parameters.change(executable.run_batches, staged, order, params)
+        if made := len(losses):
+            self._count_until(RuntimeParams._make(params[made - 1].item()), data)
+            self._add_to_epoch(losses, sizes[:made])
+        if made == len(sizes):
+            return None
+        refused = data.take(order[sizes[:made].sum() :][: sizes[made]])
+        its_params = RuntimeParams._make(params[made].item())
+        return partial(self._explain_refusal, executable, refused, its_params)
 
-    def _epochs_done(self) -> float:
-        """An epoch counts as whole only once it is closed."""
-        row, rows = self._counters.row, self._counters.epoch_rows
-        return self._counters.epoch + (min(row, rows - 1) / rows if rows else 0)
+    def next_params(
+        self, rows: Any, ahead: Any = 0, batch_size: int = 0, ends_epoch: Any = False
+    ) -> RuntimeParams:
+        """The run-time values for the next batch, or for one `ahead` batches of `batch_size` on.
 
-    def _status(self) -> tuple[float, str]:
-        counters, (first_epoch, first_step) = self._counters, self._start
-        done = max(
-            (self._epochs_done() - first_epoch) / (self._goal.epoch - first_epoch),
-            (counters.step - first_step) / (self._goal.step - first_step),
-        )
-        figures = {name: values[-1] for name, values in self._history.series.items() if values}
-        if counters.row:
-            figures["loss"] = counters.loss_sum / counters.row
-        shown = "  ".join(f"{name} {value:.4g}" for name, value in figures.items())
-        return done, f"epoch {counters.epochs_begun}  {shown}"
+        Arrays in place of numbers give arrays. An `optimizer_step` of 0 only accumulates.
+        """
+        state, group, size = self.state, self._train.accumulate, batch_size or rows
+        steps, earlier = divmod(state.accumulated + ahead, group) if group > 1 else (ahead, 0)
+        updates = (earlier == group - 1) | ends_epoch
+        lr = self._learning_rate.at(state, earlier * size + rows, steps, (ahead - earlier) * size)
+        batch_number = (state.step + steps) * group + earlier
+        optimizer_step = (state.optimizer_steps + steps + 1) * updates
+        return RuntimeParams(rows, rows, 0, self._train.seed, batch_number, optimizer_step, lr)
+
+    def most_batches(self, steps: int) -> int:
+        """How many batches can run in `steps` updates, before the rule `settle` must look."""
+        state, group, settle = self.state, self._train.accumulate, self._train.settle
+        in_window = max(settle.window * group - state.window_steps, 1) if settle else NEVER
+        return min(steps * group - state.accumulated, in_window)
+
+    # Epochs, and the rules that watch them
+
+    def start_fit(self, validation_loss: Callable[[], float | None]) -> None:
+        """Undoes `restore_best`, so that a run in two parts equals a run in one."""
+        state = self.state
+        if state.showing_best:
+            # Another loss means other weights or other data, so this is no longer the same run.
+            if validation_loss() == (
+                state.early.best if state.best_loss is None else state.best_loss
+            ):
+                self._swap_best()
+            else:
+                self._forget_best()
+        state.stopped, state.stepped_rows = False, 0
+
+    def open_epoch(self, rows: int) -> None:
+        """An epoch that was begun on data of another length starts over."""
+        if self.state.epoch_rows != rows:
+            self.state.epoch_rows, self.state.row, self.state.loss_sum = rows, 0, 0.0
+
+    def close_epoch(self, figures: Mapping[str, float]) -> bool:
+        """Applies the rules to the epoch's entry in the history. Says whether to stop early."""
+        state = self.state
+        state.epoch += 1
+        state.epoch_rows, state.row, state.loss_sum = state.row, 0, 0.0
+        self._cut_rate_on_plateau(figures.get("val_loss", figures["loss"]))
+        self._change_optimizer_on_stall(figures["loss"])
+        return self._is_past_best(figures)
+
+    def stop(self) -> None:
+        """A rule has ended the run, so the best weights come back for good."""
+        self.state.stopped, self.state.settled = True, False
+        self.restore_best()
+        self._forget_best()
+
+    def restore_best(self) -> None:
+        """Puts the best weights in place. The latest are kept, in case the run goes on."""
+        if self.best_weights and not self.state.showing_best:
+            self._swap_best()
+
+    # New trainers
+
+    def copy(self, graph: Graph | None = None, state: TrainState | None = None) -> "Trainer":
+        """An independent twin, under another spec with the same arrays or at another state.
+
+        The optimizer's state carries over if it still applies.
+        """
+        model, state = self.model.rebuild(graph or self.model.graph), deepcopy(state or self.state)
+        model.report = self.model.report
+        optimizer = model.train.optimizers[state.optimizer].plugin
+        same_optimizer = type(optimizer) is type(self.programs.optimizer)
+        state.optimizer_steps = self.state.optimizer_steps if same_optimizer else 0
+        if not same_optimizer or model.train.accumulate != self._train.accumulate:
+            state.accumulated = 0
+        optimizer_state = {
+            name: values
+            for name, values in self.read_optimizer_state().items()
+            if same_optimizer and (state.accumulated or not name.endswith(ACCUMULATED))
+        }
+        best_weights = None if state.early.best is None else dict(self.best_weights)
+        return Trainer(model, state, optimizer_state, best_weights)
+
+    def with_train(self, changes: Mapping[str, object]) -> "Trainer":
+        """A copy at the start of a new run, with keys of `spec.train` replaced."""
+        if "epochs" in changes or "steps" in changes:  # One length replaces the other.
+            changes = {"epochs": None, "steps": None, **changes}
+        state = self.state.for_new_run()
+        if "optimizer" not in changes:
+            state.optimizer = self.state.optimizer
+        spec = self.model.spec.replace(train=self._train.replace(**changes))
+        return self.copy(Graph(spec), state)
+
+    def rebuild(self, graph: Graph) -> "Trainer":
+        """For another graph, at the start of a new run and with a fresh optimizer."""
+        return Trainer(self.model.rebuild(graph), self.state.for_new_run())
+
+    def read_optimizer_state(self) -> Values:
+        return self.model.parameters.read(self.programs.optimizer_state)
+
+    def _start_optimizer(self, saved_state: Values) -> None:
+        optimizer = self._train.optimizers[self.state.optimizer].plugin
+        self.programs = StepPrograms(self.model, optimizer, saved_state)
+
+    def _run_batch(self, batch: Dataset) -> float:
+        if self._lacks_class_weights:
+            raise no_class_weights()
+        rows = batch.rows
+        executable, params = self.executable(batch, rows), self.next_params(rows)
+        if not self.model.parameters.change(executable.run, batch.feeds(), params):
+            raise self._explain_refusal(executable, batch, params)
+        self._count_until(params, batch)
+        return float(executable.result("loss"))
+
+    def _explain_refusal(
+        self, executable: Executable, batch: Dataset, params: RuntimeParams
+    ) -> DivergedError:
+        executable.raise_fault()  # such as an index out of range
+        return diverged(self.programs.get(lower_training, batch), batch, params, self.state.step)
+
+    def _count_until(self, last: RuntimeParams, data: Dataset) -> None:
+        """Moves the counters past the batch that ran with `last`."""
+        state, (step, earlier) = self.state, divmod(last.step, self._train.accumulate)
+        step, state.accumulated = (step + 1, 0) if last.optimizer_step else (step, earlier + 1)
+        state.optimizer_steps += step - state.step
+        state.step, state.row_weighted = step, data.row_weights is not None
+
+    def _add_to_epoch(self, losses: NDArray[np.float64], sizes: NDArray[np.int64]) -> None:
+        state, settle = self.state, self._train.settle
+        state.loss_sum = _added_in_order(state.loss_sum, losses * sizes)
+        state.row += int(sizes.sum())
+        if settle is None:
+            return
+        state.window_sum = _added_in_order(state.window_sum, losses)
+        state.window_steps += len(losses)
+        if state.window_steps >= settle.window * self._train.accumulate:
+            mean, before = state.window_sum / state.window_steps, state.last_window_mean
+            state.window_steps, state.window_sum, state.last_window_mean = 0, 0.0, mean
+            state.settled = before is not None and abs(mean - before) <= settle.tolerance
+
+    def _cut_rate_on_plateau(self, loss: float) -> None:
+        state, schedule = self.state, self._train.schedule
+        if schedule.name == "plateau":
+            state.plateau.observe(loss, schedule.min_delta, relative=True)
+            if state.plateau.waited >= schedule.patience:
+                state.plateau.waited = 0
+                state.plateau_scale *= schedule.factor
+
+    def _change_optimizer_on_stall(self, loss: float) -> None:
+        """The next optimizer of the list starts with fresh state, at its own rate."""
+        state, stall = self.state, self._train.stall
+        if state.optimizer + 1 == len(self._train.optimizers):
+            return
+        state.stall.observe(loss, stall.min_delta, relative=True)
+        if state.stall.waited >= stall.patience:
+            state.optimizer, state.optimizer_steps, state.accumulated = state.optimizer + 1, 0, 0
+            state.stall, state.plateau, state.plateau_scale = Patience(), Patience(), 1.0
+            self._start_optimizer({})
+
+    def _is_past_best(self, figures: Mapping[str, float]) -> bool:
+        """Early stopping. Keeps a copy of the weights if they are the best so far."""
+        state, rule = self.state, self._train.early_stopping
+        if rule is None:
+            return False
+        watched = as_loss(rule.series, figures.get(rule.series, nan))
+        if state.early.observe(watched, rule.min_delta, relative=False):
+            self.best_weights = self.model.parameters.read_weights()
+            state.best_loss = figures.get("val_loss")
+        return state.early.waited >= rule.patience
+
+    def _swap_best(self) -> None:
+        kept, self.best_weights = self.best_weights, self.model.parameters.read_weights()
+        self.model.parameters.set_weights(kept)
+        self.state.showing_best = not self.state.showing_best
+
+    def _forget_best(self) -> None:
+        state, self.best_weights = self.state, {}
+        state.early, state.best_loss, state.showing_best = Patience(), None, False
+
+
+def _added_in_order(total: float, values: NDArray[np.float64]) -> float:
+    """Unlike `sum`, gives the same bits however the steps were grouped into calls."""
+    return float(np.concatenate([[total], values]).cumsum()[-1])

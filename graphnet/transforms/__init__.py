@@ -6,6 +6,7 @@ from graphnet.transforms.program import Program
 from graphnet.transforms.programs import (
     lower_evaluation,
     lower_gradients,
+    lower_input_gradients,
     lower_prediction,
     lower_trace,
     lower_training,
@@ -17,6 +18,7 @@ __all__ = [
     "lower_curvature",
     "lower_evaluation",
     "lower_gradients",
+    "lower_input_gradients",
     "lower_prediction",
     "lower_sampled_curvature",
     "lower_trace",

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from graphnet.graph import Graph, Trace, trace
-from graphnet.ir import ROWS, Tensor, attributed_to, constant
+from graphnet.ir import ROWS, Tensor, ancestors, apply, attributed_to, constant
 from graphnet.ir.collector import collector_paused
 from graphnet.math import broadcast_to, overflow_shield
 from graphnet.plugin import Optimizer
@@ -31,6 +31,18 @@ def lower_evaluation(graph: Graph, feed: Feed) -> Program:
     return with_index_checks(program, traced)
 
 
+def lower_input_gradients(graph: Graph, node: str) -> Program:
+    """In inference mode: the gradient of Σ node · direction, which is fed as a target is."""
+    traced = trace(graph, training=False)
+    value = traced.values[node].astype(float).with_rows()
+    direction = apply("input", name="target/direction", dims=value.dims, batched=True)
+    leaves = ancestors(traced.values[name] for name in graph.inputs)
+    inputs = {x.origin: x for x in leaves if x.op == "input"}
+    found = backpropagate({value: direction}, set(inputs.values()))
+    gradients = {name: found.get(x, broadcast_to(0, x.shape)) for name, x in inputs.items()}
+    return with_index_checks(Program({}, _named("gradient", gradients), fixes_arrays=True), traced)
+
+
 def lower_gradients(
     graph: Graph, feed: Feed, masked: frozenset[str], optimizer: Optimizer
 ) -> Program:
@@ -39,8 +51,8 @@ def lower_gradients(
     return with_index_checks(Program({"loss": loss}, _named("gradient", gradients)), traced)
 
 
-def lower_trace(graph: Graph, feed: Feed, optimizer: Optimizer) -> Program:
-    traced, loss = _training_loss(graph, feed, optimizer)
+def lower_trace(graph: Graph, feed: Feed, masked: frozenset[str], optimizer: Optimizer) -> Program:
+    traced, loss = _training_loss(graph, feed, optimizer, distinct=True)
     values = {"loss": loss, **_values(traced.values, traced.values)}
     gradients = _named("gradient", _gradients(loss, traced.values))
     return with_index_checks(Program(values, gradients), traced)
@@ -54,7 +66,7 @@ def lower_training(
     weights = _trainable(graph, traced)
     gradients = without_pruned(_gradients(loss, weights), masked)
     update = Update(graph, feed, optimizer, masked)
-    for name, gradient in edited_gradients(graph, gradients, weights).items():
+    for name, gradient in edited_gradients(graph, update.accumulated(gradients), weights).items():
         update.add(name, weights[name], gradient)
     guard = _guard([*gradients.values(), loss, *traced.updates.values(), *update.estimates])
     updates = traced.updates | update.values
@@ -62,8 +74,10 @@ def lower_training(
     return with_index_checks(program, traced)
 
 
-def _training_loss(graph: Graph, feed: Feed, optimizer: Optimizer) -> tuple[Trace, Tensor]:
-    traced = trace(graph, training=True)
+def _training_loss(
+    graph: Graph, feed: Feed, optimizer: Optimizer, distinct: bool = False
+) -> tuple[Trace, Tensor]:
+    traced = trace(graph, training=True, distinct=distinct)
     loss = mean_loss(loss_terms(graph, traced, feed))
     with attributed_to(LOSS):
         weights = [value for name, value in traced.arrays.items() if graph.arrays[name].is_weight]

@@ -6,11 +6,13 @@ from typing import Protocol, runtime_checkable
 
 from graphnet.errors import PluginError, SpecError
 from graphnet.graph import Graph
-from graphnet.ir import Tensor, apply, attributed_to, constant
+from graphnet.ir import Operand, Tensor, apply, as_tensor, attributed_to, constant
 from graphnet.math import where
 from graphnet.plugin import Declaration, Optimizer, UpdateContext, blamed_on
 from graphnet.transforms.curvature import sampled_curvature
 from graphnet.transforms.objective import Feed
+
+ACCUMULATED = "(accumulated)"  # ends the names of the sums that `train.accumulate` keeps
 
 
 @runtime_checkable
@@ -69,17 +71,47 @@ class Update:
         self.values: dict[str, Tensor] = {}
         self.slots: dict[str, Declaration] = {}
         self.estimates: list[Tensor] = []  # curvature that the optimizer used, for the guard
+        # With `train.accumulate`: 0 on a batch that only adds its gradients to the sums.
+        self._is_update: Tensor | None = None
+
+    def accumulated(self, gradients: dict[str, Tensor]) -> dict[str, Tensor]:
+        """The mean gradients over all the rows since the last update."""
+        if self._graph.spec.train.accumulate == 1:
+            return gradients
+        with attributed_to("(accumulate)"):
+            self._is_update = apply("runtime", name="optimizer_step") > 0
+            rows = apply("runtime", name="global_rows")
+            all_rows = self._summed("(rows)", rows)
+        means = {}
+        for name, gradient in gradients.items():
+            with attributed_to(self._graph.arrays[name].node):
+                means[name] = self._summed(name, gradient * rows) / all_rows
+        return means
 
     def add(self, name: str, weight: Tensor, gradient: Tensor) -> None:
         optimizer, array = self._optimizer, self._graph.arrays[name]
         culprit = f"optimizer {optimizer.registered_as!r}"
         with attributed_to(array.node), blamed_on(culprit):
             ctx = UpdateContext(f"optimizer/{name}", self._declare, lambda: self._estimate(name))
+            if (scale := self._graph[array.node].lr_scale) != 1:
+                ctx.lr = ctx.lr * scale
+            decayed = weight
             if optimizer.weight_decay and array.is_weight:
-                weight = weight * (1 - ctx.lr * optimizer.weight_decay)
-            new = _like(weight, optimizer.update(ctx, weight, gradient), culprit)
-        self.values |= {slot.attrs["name"]: value for slot, value in ctx.updates}
+                decayed = weight * (1 - ctx.lr * optimizer.weight_decay)
+            new = _like(weight, optimizer.update(ctx, decayed, gradient), culprit)
+            self.values |= {x.attrs["name"]: self._on_update(value, x) for x, value in ctx.updates}
+            new = self._on_update(new, weight)
         self.values |= without_pruned({name: new}, self._masked)
+
+    def _on_update(self, new: Operand, old: Tensor) -> Tensor:
+        return as_tensor(new) if self._is_update is None else where(self._is_update, new, old)
+
+    def _summed(self, name: str, value: Tensor) -> Tensor:
+        """`value` plus those of the batches before it. An update clears the sum."""
+        slot = Declaration(f"optimizer/{name}", ACCUMULATED, value.dims, 0.0, trainable=False)
+        total = self._declare(slot) + value
+        self.values[slot.full_name] = self._on_update(0, total)
+        return total
 
     def _declare(self, slot: Declaration) -> Tensor:
         self.slots[slot.full_name] = slot

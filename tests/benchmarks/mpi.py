@@ -16,7 +16,6 @@ from mpi4py.MPI import COMM_WORLD
 import graphnet as gn
 from graphnet.runtime import RUNTIME_PARAMS, ranks_of
 from graphnet.runtime.ranks import DRY_RUN
-from graphnet.train.steps import next_frame
 
 from .report import duration, machine, print_table, times
 from .workloads import Workload, workloads
@@ -54,10 +53,10 @@ def best_time(work, clock=perf_counter) -> float:
 def step_time(workload: Workload, clock=perf_counter, threads=1, comm=None) -> float:
     """Ranks that have no part in it sleep."""
     os.sched_setaffinity(0, CORES if threads > 1 else [CORES[ranks.rank % len(CORES)]])
-    core, rows = gn.compile(workload.spec, threads=threads, comm=comm)._state, workload.rows
-    data = core.intake.examples(*(x.reshape(-1, *x.shape[2:]) for x in workload.data()))
-    executable = core.programs.with_loss("training", data).executable(rows)
-    frames = np.array([tuple(next_frame(core, rows))] * workload.batches, RUNTIME_PARAMS)
+    model, rows = gn.compile(workload.spec, threads=threads, comm=comm), workload.rows
+    data = model.dataset(*(x.reshape(-1, *x.shape[2:]) for x in workload.data()))
+    executable = model._trainer.executable(data, rows)
+    frames = np.array([tuple(model._trainer.next_params(rows))] * workload.batches, RUNTIME_PARAMS)
     work = partial(executable.run_batches, data.feeds(), np.arange(data.rows), frames)
     takes_part = ranks.is_first or comm is ranks
     return best_time(work if takes_part else lambda: None, clock) / len(frames)

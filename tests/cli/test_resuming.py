@@ -72,7 +72,7 @@ def test_a_run_outlasts_signals_kills_and_a_full_disk(run):
     assert len(drafts()) == 1
 
     status, said = signalled_after_a_save(again, signal.SIGTERM)
-    counters = gn.load("m.safetensors")._state.counters
+    counters = gn.load("m.safetensors").train_state
     assert status == 143 and f"after step {counters.step:,}," in said and not drafts()
 
     saved, total = Path("m.safetensors").read_bytes(), f"--epochs {counters.epoch + 2} --json"

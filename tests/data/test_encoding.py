@@ -109,7 +109,7 @@ def test_only_training_rows_are_learnt_from_and_the_split_is_stratified(known_ah
     table = {"a": ROWS**2, "y": LABELS}
     model = auto_model(table, validation=0.2 if known_ahead else None)
     model.fit(table, validation=0.2, epochs=30)
-    train, held_out = model.split(model._state.intake.examples(table))
+    train, held_out = model.split(model.dataset(table))
     assert (train.inputs["x"].mean(), train.inputs["x"].std()) == pytest.approx((0, 1), abs=1e-6)
     assert np.bincount(held_out.targets["out"]).tolist() == [9, 3]
     assert model.predict_label({"a": [0, 4000]}).tolist() == ["cat", "dog"]

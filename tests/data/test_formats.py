@@ -66,7 +66,7 @@ def test_data_on_disk_gives_the_same_bits(monkeypatch):
     def trained():
         model = auto_model(FRAME, validation=0.2)
         model.fit(FRAME, validation=0.2, epochs=2)
-        return model.predict(FRAME), model.split(model._state.intake.examples(FRAME))[0]
+        return model.predict(FRAME), model.split(model.dataset(FRAME))[0]
 
     in_memory, _ = trained()
     monkeypatch.setattr(storage, "LARGEST_IN_MEMORY", 0)

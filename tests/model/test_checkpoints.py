@@ -7,7 +7,8 @@ import pytest
 
 import graphnet as gn
 from graphnet.model.saving import files
-from graphnet.train import trainer
+from graphnet.train.loop import Loop
+from graphnet.train.trainer import Trainer
 from graphnet_passes.obd.loop import Pruning
 from tests.model.support import DROP, NORM, bits, blobs, build, classifier, line
 
@@ -44,19 +45,19 @@ def interrupted(owner, method, call):
 @pytest.mark.parametrize(
     ("settings", "method", "call"),
     [
-        ({"schedule": {"name": "cosine"}}, "_count", 1),  # within an epoch
+        ({"schedule": {"name": "cosine"}}, "_add_to_epoch", 1),  # within an epoch
         ({}, "_measure", 2),
-        ({}, "_close_epoch", 3),  # after the last epoch
+        ({}, "close_epoch", 3),  # after the last epoch
         ({"steps": 4}, "_measure", 2),
         ({"settle": {"window": 2, "tolerance": 9}}, "_measure", 2),
-        ({"early_stopping": {"patience": 1, "min_delta": 9}}, "_close_epoch", 2),
-        ({"early_stopping": {"patience": 5, "min_delta": 9}}, "_close_epoch", 3),
+        ({"early_stopping": {"patience": 1, "min_delta": 9}}, "close_epoch", 2),
+        ({"early_stopping": {"patience": 5, "min_delta": 9}}, "close_epoch", 3),
     ],
 )
 def test_a_run_goes_on_to_the_same_bits_and_history(path, settings, method, call):
     spec = classifier([NORM, DROP], epochs=3, optimizer=NADAM, **settings)
     whole, expected = train(spec, path.with_name("whole"))
-    with interrupted(trainer.Loop, method, call):
+    with interrupted(Loop if method == "_measure" else Trainer, method, call):
         train(spec, path)
     for _ in range(2):  # The second time, nothing is left to do.
         resumed, history = train(spec, path, resume=True)
@@ -141,7 +142,7 @@ def test_divergence_leaves_the_last_checkpoint(path):
     model, ones = build(line(lr=1e3, batch_size=1), dtype="float32"), np.ones(1)
     with pytest.raises(gn.DivergedError, match="step 7"):
         model.fit(ones, ones, checkpoints=gn.Checkpoints(path, every=0))
-    assert gn.load(path)._state.counters.step == 6
+    assert gn.load(path).train_state.step == 6
 
 
 def test_a_second_ctrl_c_does_not_spoil_the_save(path, monkeypatch):
@@ -149,9 +150,9 @@ def test_a_second_ctrl_c_does_not_spoil_the_save(path, monkeypatch):
     monkeypatch.setattr(
         files, "write", lambda *given: signal.raise_signal(signal.SIGINT) or write(*given)
     )
-    with interrupted(trainer.Loop, "_count", 1):
+    with interrupted(Trainer, "_add_to_epoch", 1):
         train(classifier(), path)
-    assert gn.load(path)._state.counters.step == 1
+    assert gn.load(path).train_state.step == 1
     assert signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
 
 
@@ -173,7 +174,7 @@ def test_steps_before_a_plugins_error_are_counted(jit):
     model, whole = build(spec, jit=jit), build(spec, jit=jit)
     with pytest.raises(gn.PluginError, match="not now"):
         model.fit(*blobs())
-    assert model._state.counters.step == 3
+    assert model.train_state.step == 3
     model.fit(*blobs())
     whole.fit(*blobs())
     assert bits(model) == bits(whole)

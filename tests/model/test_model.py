@@ -180,9 +180,9 @@ def test_dropping_a_model_frees_it_at_once(jit):
         model = build(classifier([NORM]), jit=jit)
         x, y = blobs()
         model.fit(x, y, epochs=1, validation=0.2)
-        executable = model._state.programs.prediction(("out",)).executable(1)
+        executable = model._state.programs.prediction(("out",)).executable(model.input_data(x), 1)
         parts = [
-            weakref.ref(part) for part in (model, model._state, model._state.arrays, executable)
+            weakref.ref(part) for part in (model, model._state, model._state.parameters, executable)
         ]
         del model, executable
         assert [part() for part in parts] == [None] * 4

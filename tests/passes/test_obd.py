@@ -145,7 +145,7 @@ def test_the_original_stays_as_it_was_and_the_result_has_its_settings(trained):
 def test_the_teachers_answers_are_its_softened_logits(last):
     model = scrambled(classifier(**last))
     logits = model.activations(DATA[0], "y", before_activation=True)["y"]
-    data = Retraining(model, model._state.intake.examples(*LABELLED), teaches=True).data
+    data = Retraining(model, model.dataset(*LABELLED), teaches=True).data
     powers = np.exp(logits / 3)
     assert_same(data.targets["(teacher) y"], powers / powers.sum(1, keepdims=True))
 
@@ -161,7 +161,7 @@ def test_distillation_is_cross_entropy_on_cooled_logits():
 
 @pytest.mark.parametrize("goal", [{"remove": 0.8}, {"max_drop": 0.1}, {"level": "unit"}])
 def test_a_run_goes_on_from_any_round_to_the_same_bits(trained, goal, tmp_path):
-    examples = trained._state.intake.examples(*LABELLED)
+    examples = trained.dataset(*LABELLED)
     options, data = gn.PassSpec.of("obd", **goal, **BRIEFLY).plugin, gn.Examples(examples, examples)
     state = Pruning(options, trained, data).start()
     while not (pruning := Pruning(options, trained, data)).plan.is_over(state.rounds):

@@ -1,4 +1,5 @@
 import tracemalloc
+from functools import partial
 
 import numpy as np
 import pytest
@@ -52,7 +53,7 @@ def test_a_binary_output_has_two_classes(loss, activation):
 @pytest.mark.parametrize(("width", "loss"), [(2, "cross_entropy"), (1, "binary_cross_entropy")])
 def test_nan_is_no_class(width, loss):
     model, x = scores(width, loss), np.array([[0] * width, [np.nan] * width])
-    assert model.evaluate(x, [0, 0])["accuracy"] == 0.5
+    assert model.evaluate(x, [0, 0], metrics=["accuracy"])["accuracy"] == 0.5
     with pytest.raises(gn.DataError, match="row 1 has no class"):
         model.predict_label(x)
 
@@ -89,9 +90,11 @@ def test_means_weigh_rows_and_not_chunks():
     losses = np.log(np.exp(x).sum(axis=1)) - x[np.arange(300), y]
     right = x.argmax(axis=1) == y
     model = scores(3, "cross_entropy")
-    assert model.evaluate(x, y) == pytest.approx({"loss": losses.mean(), "accuracy": right.mean()})
+    assert model.evaluate(x, y, metrics=["accuracy"]) == pytest.approx(
+        {"loss": losses.mean(), "accuracy": right.mean()}
+    )
     assert model.evaluate(x, np.eye(3)[y]) == pytest.approx(model.evaluate(x, y))
-    assert model.evaluate(x, y, weights) == pytest.approx(
+    assert model.evaluate(x, y, weights, metrics=["accuracy"]) == pytest.approx(
         {"loss": (losses * weights).mean(), "accuracy": np.average(right, weights=weights)}
     )
 
@@ -102,19 +105,21 @@ def test_rmse_and_r2_far_from_zero():
     x = y + 0.3 * rng.standard_normal((600, 2))
     mse = np.square(x - y).mean()
     expected = {"loss": mse, "rmse": mse**0.5, "r2": 1 - mse / y.var(axis=0).mean()}
-    assert scores(2, "mse").evaluate(x, y) == pytest.approx(expected, rel=1e-6)
+    found = scores(2, "mse").evaluate(x, y)
+    assert {name: found[name] for name in expected} == pytest.approx(expected, rel=1e-6)
 
 
 def test_r2_of_a_constant_target():
     model = scores(1, "mse")
     assert model.evaluate([0.1] * 300, [0.1] * 300)["r2"] == 1
-    assert model.evaluate([0.2] * 300, [0.1] * 300)["r2"] == 0
+    with pytest.warns(match="r2, since the target does not vary"):
+        assert "r2" not in model.evaluate([0.2] * 300, [0.1] * 300)
 
 
 def test_an_autoencoder_is_judged_against_its_scaled_input():
     spec = line(weight=0.5) | {"loss": {"op": "mse", "target": "x"}}
     spec["inputs"]["x"]["divide"] = 10
-    assert build(spec).evaluate([[20], [-20]]) == {"loss": 1, "rmse": 1, "r2": 0.75}
+    assert build(spec).evaluate([[20], [-20]]) == {"loss": 1, "rmse": 1, "r2": 0.75, "mae": 1}
 
 
 def test_several_outputs_come_back_by_name():
@@ -129,7 +134,12 @@ def test_several_outputs_come_back_by_name():
         "size": (40, 1),
     }
     assert model.predict_label(x).shape == (40,)
-    assert list(model.evaluate(x, targets)) == ["loss", "out_accuracy", "size_rmse", "size_r2"]
+    assert list(model.evaluate(x, targets, metrics=["accuracy", "rmse", "r2"])) == [
+        "loss",
+        "out_accuracy",
+        "size_rmse",
+        "size_r2",
+    ]
     assert len(model.fit(x, targets, validation=0.2, epochs=2).val_size_rmse) == 2
 
 
@@ -154,6 +164,8 @@ def test_memory_does_not_grow_with_the_data(method):
     spec = classifier()
     spec["nodes"][0]["units"] = 64
     call, (x, y) = getattr(build(spec), method), blobs(10_240)
+    if method == "evaluate":  # Only the ranking metrics keep each row's scores.
+        call = partial(call, metrics=["accuracy", "f1"])
 
     def peak(rows):
         tracemalloc.start()

@@ -7,7 +7,7 @@ from tests.model.support import NORM, blobs, build, classifier, line
 
 
 def everything(model):
-    arrays, metadata = saved.pack(model._state)
+    arrays, metadata = saved.pack(model._trainer)
     return {name: values.tobytes() for name, values in arrays.items()}, metadata
 
 

@@ -50,7 +50,7 @@ def test_a_lone_last_row_joins_the_batch_before_it():
 def test_a_lone_last_row_stays_alone_where_it_can():
     model = build(classifier())
     model.fit(*blobs(5), epochs=1, batch_size=4)
-    assert model._state.counters.step == 2
+    assert model.train_state.step == 2
 
 
 def test_batches_of_one_are_refused_for_batch_norm():
@@ -66,7 +66,7 @@ def test_shuffling_depends_on_the_seed_and_the_epoch():
         seen = []
         for _ in range(16):
             model.fit(rows, rows, steps=1, **options)
-            seen.append(model._state.counters.loss_sum)
+            seen.append(model.train_state.loss_sum)
         return seen
 
     assert losses(0) == losses(0) != losses(1)
@@ -100,12 +100,12 @@ def test_resuming_in_mid_epoch_with_every_kind_of_state(steps, tmp_path):
     whole, parts = (build(classifier([NORM, DROP], **EVERYTHING)) for _ in range(2))
     data = {"x": blobs(41)[0], "y": blobs(41)[1], "validation": blobs(20, seed=1)}
     expected = whole.fit(**data)
-    assert whole._state.counters.optimizer == 1 and whole._state.counters.plateau_scale < 1
+    assert whole.train_state.optimizer == 1 and whole.train_state.plateau_scale < 1
     parts.fit(**data, steps=steps)
     parts = reloaded(parts, tmp_path)
     assert parts.fit(**data).loss == expected.loss[steps // 5 :]
     assert bits(parts) == bits(whole)
-    assert parts._state.counters == whole._state.counters
+    assert parts.train_state == whole.train_state
 
 
 def test_fit_goes_to_the_end_of_the_run_and_then_makes_another():
@@ -127,7 +127,7 @@ def test_fit_goes_to_the_end_of_the_run_and_then_makes_another():
 def test_the_length_of_a_run(train, steps, reason):
     model = build(classifier(**train))
     history = model.fit(*blobs())
-    assert (model._state.counters.step, history.stopped_by) == (steps, reason)
+    assert (model.train_state.step, history.stopped_by) == (steps, reason)
     assert len(history.loss) == -(-steps // 5)
 
 
@@ -151,7 +151,7 @@ def test_ctrl_c_leaves_a_model_that_resumes_to_the_same_bits(monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(batches.Batches, "_pace", lambda *_: signal.raise_signal(signal.SIGINT))
         interrupted.fit(*blobs())
-    assert interrupted._state.counters.step == 1
+    assert interrupted.train_state.step == 1
     interrupted.fit(*blobs())
     assert bits(interrupted) == bits(whole)
 
@@ -201,7 +201,7 @@ def test_bad_arguments_are_refused_before_any_step(options, message):
     model, (x, y) = build(classifier()), blobs()
     with pytest.raises(gn.GraphnetError, match=message):
         model.fit(**{"x": x, "y": y, **options})
-    assert model._state.counters.step == 0
+    assert model.train_state.step == 0
 
 
 def test_the_progress_bar_goes_to_standard_error_on_request(capsys):

@@ -6,11 +6,10 @@ from typing import Any
 
 from graphnet.data import Dataset
 from graphnet.ir.runtime_params import RuntimeParams
+from graphnet.model.inspection.preview import main_program
 from graphnet.runtime import Backend, KernelDifference, compare_kernels
-from graphnet.state.dummy_batch import main_program
-from graphnet.state.model_state import ModelState
 from graphnet.text import format_records
-from graphnet.train.steps import next_frame
+from graphnet.train.trainer import Trainer
 
 # Of a step's largest value: room for the rounding of long sums that are added in another order.
 TOLERANCES = {"float32": 1e-4, "float64": 1e-11}
@@ -55,10 +54,11 @@ class Comparison:
         return f"<Comparison: {self.first_disagreement or 'all steps agree'}>"
 
 
-def compare_backends(core: ModelState, batch: Dataset, backends: Sequence[Backend]) -> Comparison:
-    compiled, frame = main_program(core, batch), RuntimeParams(batch.rows, batch.rows)
-    if core.graph.losses:  # At a small rate, a wrong update would hide in the weights' rounding.
-        frame = next_frame(core, batch.rows)._replace(lr=1.0)
-    arrays = core.arrays.read(compiled.arrays)
-    steps = compare_kernels(compiled.schedule, backends, arrays, batch.feeds(), frame)
-    return Comparison(list(map(str, backends)), steps, TOLERANCES[core.backend.dtype.name])
+def compare_backends(trainer: Trainer, batch: Dataset, backends: Sequence[Backend]) -> Comparison:
+    model = trainer.model
+    compiled, params = main_program(trainer, batch), RuntimeParams(batch.rows, batch.rows)
+    if model.graph.losses:  # At a small rate, a wrong update would hide in the weights' rounding.
+        params = trainer.next_params(batch.rows, ends_epoch=True)._replace(lr=1.0)
+    arrays = model.parameters.read(compiled.arrays)
+    steps = compare_kernels(compiled.schedule, backends, arrays, batch.feeds(), params)
+    return Comparison(list(map(str, backends)), steps, TOLERANCES[model.backend.dtype.name])

@@ -6,19 +6,19 @@ from graphnet.ir import Kind, Tensor
 from graphnet.ir.primitives.products import term_count
 from graphnet.model.saving import files, saved
 from graphnet.schedule.views import base_of
-from graphnet.state.model_state import ModelState
+from graphnet.train.trainer import Trainer
 from graphnet.transforms import lower_prediction
 
 
 class Costs:
     """Each is worked out when it is read. Masked weights count for nothing."""
 
-    def __init__(self, core: ModelState):
-        self._core = core
+    def __init__(self, trainer: Trainer):
+        self._trainer, self._model = trainer, trainer.model
 
     @property
     def parameters(self) -> int:
-        arrays, masks = self._core.graph.arrays, self._core.arrays.read_masks()
+        arrays, masks = self._model.graph.arrays, self._model.parameters.read_masks()
         return sum(
             int(masks[name].sum()) if name in masks else prod(array.dims)
             for name, array in arrays.items()
@@ -28,7 +28,7 @@ class Costs:
     @property
     def flops(self) -> int:
         """The multiplications and additions of the products that predict one row."""
-        shares = {name: mask.mean() for name, mask in self._core.arrays.read_masks().items()}
+        shares = {name: mask.mean() for name, mask in self._model.parameters.read_masks().items()}
 
         def share_left(operand: Tensor) -> float:
             base = base_of(operand)
@@ -36,14 +36,14 @@ class Costs:
 
         return sum(
             round(2 * term_count(tensor) * prod(map(share_left, tensor.operands)))
-            for tensor in lower_prediction(self._core.graph).tensors
+            for tensor in lower_prediction(self._model.graph).tensors
             if tensor.kind is Kind.PRODUCT and tensor.batched
         )
 
     @property
     def bytes(self) -> int:
         """The size of the model's file, without the optimizer's state."""
-        return len(files.encode(saved.pack(self._core, optimizer=False)))
+        return len(files.encode(saved.pack(self._trainer, optimizer=False)))
 
     def __repr__(self) -> str:
         return (

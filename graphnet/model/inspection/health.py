@@ -5,16 +5,16 @@ from collections.abc import Iterable, Iterator
 from math import prod, sqrt
 from typing import Any
 
-import networkx as nx
 import numpy as np
 from numpy.typing import NDArray
 
 from graphnet.data import Dataset
 from graphnet.graph.losses import last_op
+from graphnet.model.inspection.preview import gradients
 from graphnet.runtime import Backend, on_host
 from graphnet.state.inference import node_values, require_rows
 from graphnet.state.model_state import ModelState
-from graphnet.train.steps import gradients
+from graphnet.train.trainer import Trainer
 
 _FEWEST_ROWS, _MOST_ROWS = 64, 1024
 _MOST_VALUES = 2**22  # of all nodes together, over the rows that are looked at
@@ -27,32 +27,33 @@ _SATURATED_SHARE = 0.9  # of a layer's values
 _VANISHED_RATIO = 1e-3  # to the largest gradient of a later layer
 
 
-def diagnose(core: ModelState, data: Dataset) -> list[str]:
+def diagnose(model: ModelState, data: Dataset) -> list[str]:
     """A sentence or two for each layer that is in trouble."""
     require_rows(data)
-    rows = sample(core, data)
+    rows = sample(model, data)
     # For one small batch, the interpreter has finished before machine code would be ready.
-    twin = _twin(core, jit=False)
-    stuck = dict(_stuck_layers(twin, rows, core.graph.shapes))
+    twin = _twin(model, jit=False)
+    stuck = dict(_stuck_layers(twin, rows, model.graph.shapes))
     if stuck and rows.rows < min(data.rows, _MOST_ROWS):  # A unit may wake on other rows.
-        stuck = dict(_stuck_layers(_twin(core, core.backend.jit), _some(data, _MOST_ROWS), stuck))
-    norms = gradient_norms(twin, rows) if rows.rows >= core.min_rows else {}
+        stuck = dict(_stuck_layers(_twin(model, model.backend.jit), _some(data, _MOST_ROWS), stuck))
+    norms = gradient_norms(Trainer(twin), rows) if rows.rows >= model.min_rows else {}
     others = {name: norm for name, norm in norms.items() if name not in stuck}
-    return [*stuck.values(), *_vanished_gradients(core, others)]
+    return [*stuck.values(), *_vanished_gradients(model, others)]
 
 
-def sample(core: ModelState, data: Dataset) -> Dataset:
-    values = sum(map(prod, core.graph.shapes.values()))
-    return _some(data, max(min(_MOST_VALUES // values, _MOST_ROWS), _FEWEST_ROWS, core.min_rows))
+def sample(model: ModelState, data: Dataset) -> Dataset:
+    values = sum(map(prod, model.graph.shapes.values()))
+    return _some(data, max(min(_MOST_VALUES // values, _MOST_ROWS), _FEWEST_ROWS, model.min_rows))
 
 
-def gradient_norms(core: ModelState, batch: Dataset) -> dict[str, float]:
+def gradient_norms(trainer: Trainer, batch: Dataset) -> dict[str, float]:
     """By node, from the inputs on: the length of the gradient of all its arrays."""
+    model = trainer.model
     squares = defaultdict[str, float](float)
-    for name, gradient in gradients(core, batch)[1].items():
-        squares[core.graph.arrays[name].node] += np.square(gradient, dtype=np.float64).sum()
+    for name, gradient in gradients(trainer, batch)[1].items():
+        squares[model.graph.arrays[name].node] += np.square(gradient, dtype=np.float64).sum()
     return {
-        node.name: sqrt(squares[node.name]) for node in core.graph.nodes if node.name in squares
+        node.name: sqrt(squares[node.name]) for node in model.graph.nodes if node.name in squares
     }
 
 
@@ -61,32 +62,30 @@ def _some(data: Dataset, most: int) -> Dataset:
     return data.take(np.sort(rows))
 
 
-def _twin(core: ModelState, jit: bool) -> ModelState:
-    backend = Backend(core.backend.name, jit, core.backend.dtype, core.backend.threads)
-    twin = ModelState(core.graph, backend, core.arrays.read(core.arrays.weights))
-    twin.set_masks(core.arrays.read_masks())
-    return twin
+def _twin(model: ModelState, jit: bool) -> ModelState:
+    backend = Backend(model.backend.name, jit, model.backend.dtype, model.backend.threads)
+    return model.rebuild(model.graph, backend)
 
 
 def _stuck_layers(
-    core: ModelState, data: Dataset, among: Iterable[str]
+    model: ModelState, data: Dataset, among: Iterable[str]
 ) -> Iterator[tuple[str, str]]:
-    graph = core.graph
-    results = {*graph.outputs, *(head.node for head in core.heads)}  # These may well be extreme.
+    graph = model.graph
+    results = {*graph.outputs, *(head.node for head in model.heads)}  # These may well be extreme.
     spared = results | graph.inputs.keys()
     ops = {name: last_op(graph[name]) for name in among if name not in spared}
     names = tuple(name for name, op in ops.items() if op in ("relu", "sigmoid", "tanh"))
-    for name, found in node_values(core, data, names).items() if names else ():
+    for name, found in node_values(model, data, names).items() if names else ():
         values, op = on_host(found), ops[name]
-        troubles = _dead(core, values) if op == "relu" else _saturated(values, op)
+        troubles = _dead(model, values) if op == "relu" else _saturated(values, op)
         yield from ((name, f"{name!r}: {trouble}") for trouble in troubles)
 
 
-def _dead(core: ModelState, values: NDArray[Any]) -> Iterator[str]:
+def _dead(model: ModelState, values: NDArray[Any]) -> Iterator[str]:
     alive = values.any(axis=tuple(range(max(values.ndim - 1, 1))))
-    dead, units, optimizer = int((~alive).sum()), alive.size, core.train.optimizers[0].plugin
+    dead, units, optimizer = int((~alive).sum()), alive.size, model.train.optimizers[0].plugin
     share = _DEAD_SHARE_IF_WIDE if units > _WIDE else _DEAD_SHARE
-    is_meant = core.arrays.masks or optimizer.l1 or optimizer.l2  # These switch units off.
+    is_meant = model.parameters.masks or optimizer.l1 or optimizer.l2  # These switch units off.
     if dead == units or (dead >= max(share * units, _FEWEST_DEAD) and not is_meant):
         yield (
             f"{dead:,} of {units:,} ReLU units are dead: they gave 0 on all of "
@@ -104,11 +103,11 @@ def _saturated(values: NDArray[Any], op: str) -> Iterator[str]:
         )
 
 
-def _vanished_gradients(core: ModelState, norms: dict[str, float]) -> Iterator[str]:
-    network = core.graph.network
+def _vanished_gradients(model: ModelState, norms: dict[str, float]) -> Iterator[str]:
+    graph = model.graph
     largest: dict[str, tuple[float, str]] = {}  # among each node and all that come after it
-    for name in reversed(list(nx.topological_sort(network))):
-        later = (largest[reader] for reader in network.successors(name))
+    for name in reversed([node.name for node in graph.nodes]):
+        later = (largest[reader.name] for reader in graph.readers(name))
         largest[name] = max([(norms.get(name, 0.0), name), *later])
     for name, norm in norms.items():
         most, where = largest[name]

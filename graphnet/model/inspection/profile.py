@@ -10,28 +10,32 @@ from graphnet.errors import BackendError
 from graphnet.ir import ROWS, Dims, Kind, Tensor, describe
 from graphnet.ir.primitives.products import term_count
 from graphnet.ir.runtime_params import RuntimeParams
+from graphnet.model.inspection.preview import main_program
 from graphnet.runtime import capacity_for
 from graphnet.schedule import Kernel
 from graphnet.schedule.kernel import index_space
-from graphnet.state.dummy_batch import main_program, random_batch
-from graphnet.state.model_state import ModelState
+from graphnet.state.dummy_batch import random_batch
 from graphnet.state.report import Report
+from graphnet.train.trainer import Trainer
 
 _MIN_RUNS = 5
 
 
-def profile_steps(core: ModelState, rows: int, predicting: bool, seconds: float) -> Report:
+def profile_steps(trainer: Trainer, rows: int, predicting: bool, seconds: float) -> Report:
     """On random data and copies of the arrays. A time is a median, less the cost of timing."""
-    backend, batch = core.backend, random_batch(core, rows)
+    model = trainer.model
+    backend, batch = model.backend, random_batch(model, rows)
     if backend.name != "numpy":
         raise BackendError("only the numpy backend can be profiled; on a GPU, use Nsight Systems.")
     if backend.ranks.size > 1 and not predicting:
         raise BackendError("a step that ranks share cannot be profiled. Leave out comm.")
-    compiled = core.programs.prediction(core.outputs) if predicting else main_program(core, batch)
+    compiled = (
+        model.programs.prediction(model.outputs) if predicting else main_program(trainer, batch)
+    )
     arrays = {name: backend.allocate(array) for name, array in compiled.arrays.items()}
     executable = backend.build(compiled.schedule, arrays, capacity_for(rows, compiled.batch_size))
-    steps, frame = compiled.schedule.each_run, RuntimeParams(rows, rows)
-    runners = [executable.runner(step, frame) for step in (None, *steps)]
+    steps, params = compiled.schedule.each_run, RuntimeParams(rows, rows)
+    runners = [executable.runner(step, params) for step in (None, *steps)]
 
     samples: list[list[float]] = []
     end = perf_counter() + seconds

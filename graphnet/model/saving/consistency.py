@@ -7,7 +7,7 @@ from graphnet.data import Encoding, class_count
 from graphnet.data.categories import Category
 from graphnet.graph import Graph
 from graphnet.state.parameters import Values
-from graphnet.state.train_state import NEVER, TrainState
+from graphnet.train.train_state import NEVER, TrainState
 
 
 def faults(

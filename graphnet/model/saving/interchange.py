@@ -14,12 +14,12 @@ from graphnet.state.model_state import ModelState
 PerChannel = float | Sequence[float] | None
 
 
-def export_onnx(core: ModelState, path: files.PathName) -> None:
+def export_onnx(model: ModelState, path: files.PathName) -> None:
     from graphnet.onnx import onnx_bytes
 
-    weights = core.arrays.read(core.arrays.weights)
-    files.write_bytes(path, onnx_bytes(core.graph, weights, core.intake.encoding))
-    fixed, masks = core.graph.fixed_masks, core.arrays.read_masks()
+    weights = model.parameters.read_weights()
+    files.write_bytes(path, onnx_bytes(model.graph, weights, model.intake.encoding))
+    fixed, masks = model.graph.fixed_masks, model.parameters.read_masks()
     if pruned := sum(int((~mask & fixed.get(name, True)).sum()) for name, mask in masks.items()):
         warnings.warn(
             f"the {pruned:,} pruned weights are exported as zeros, which other runtimes multiply "
@@ -36,9 +36,9 @@ def import_onnx(
     given = {key: np.asarray(value).tolist() for key, value in scaling.items() if value is not None}
     spec, arrays = read_onnx(path, given, loss)
     graph = build_graph(spec)
-    core = ModelState(graph, backend, {name: np.zeros(x.dims) for name, x in graph.arrays.items()})
+    model = ModelState(graph, backend, {name: np.zeros(x.dims) for name, x in graph.arrays.items()})
     try:
-        core.arrays.set_weights(arrays)
+        model.parameters.set_weights(arrays)
     except DataError as error:
         raise ModelFileError(f"cannot import {path}: {error}.") from error
-    return core
+    return model

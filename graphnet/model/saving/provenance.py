@@ -1,6 +1,6 @@
 """Where a spec's plugins come from, so that a model file can say what to install."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -32,9 +32,9 @@ def origins(spec: Spec) -> list[Origin]:
     return found
 
 
-def require_installed(needed: Iterable[Origin], source: str) -> None:
+def require_installed(needed: Sequence[Origin], source: str) -> None:
     """Only looks names up: nothing that a file names is ever imported."""
-    known = {(kind.kind, name) for kind in KINDS for name in registered(kind)}
+    known = {(kind.kind, name) for kind in KINDS if needed for name in registered(kind)}
     if missing := [_advice(origin) for origin in needed if origin[:2] not in known]:
         raise PluginError(f"{source} needs {'; and '.join(missing)}.")
 

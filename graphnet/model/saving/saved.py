@@ -1,12 +1,13 @@
 """A model's saved form: what goes into a model file or a pickle, and the way back."""
 
 import json
+from collections.abc import Callable
 from dataclasses import replace
 from math import prod
-from typing import Literal
+from typing import Literal, TypeAlias
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
 
 from graphnet.data import Encoding, Split, migrate_encoding
@@ -22,9 +23,12 @@ from graphnet.spec import Spec, parse_spec
 from graphnet.state.model_state import ModelState
 from graphnet.state.parameters import MASK, Values
 from graphnet.state.report import Report
-from graphnet.state.train_state import Patience, TrainState
+from graphnet.train.train_state import TrainState
+from graphnet.train.trainer import Trainer
 
-SHELF = "shelf/"
+BackendFor: TypeAlias = Callable[..., Backend]
+
+BEST = "shelf/"  # early stopping's second set of weights
 KEPT = "kept/"
 MARKED = "(marked)/"  # in a checkpoint: the arrays of the model that a pass is working on
 
@@ -42,49 +46,41 @@ class State(BaseModel):
     report: Report | None
 
 
-def pack(core: ModelState, optimizer: bool = True) -> Contents:
-    arrays, counters = core.arrays, core.counters
-    values = arrays.read(arrays.weights)
+def pack(trainer: Trainer, optimizer: bool = True) -> Contents:
+    """`optimizer=False` leaves out what only resuming needs."""
+    model, counters = trainer.model, trainer.state
+    values = model.parameters.read_weights()
     if optimizer:
-        values |= arrays.read(arrays.slots) | prefixed(SHELF, arrays.shelf)
+        values |= trainer.read_optimizer_state() | prefixed(BEST, trainer.best_weights)
     else:
-        counters = replace(counters, optimizer_steps=0, early=Patience(), showing_best=False)
+        counters = replace(counters.without_best(), optimizer_steps=0, accumulated=0)
     state = State(
-        dtype="float32" if core.backend.dtype == np.float32 else "float64",
-        plugins=origins(core.spec),
+        dtype="float32" if model.backend.dtype == np.float32 else "float64",
+        plugins=origins(model.spec),
         counters=counters,
-        encoding=core.intake.encoding,
-        split=core.split,
-        report=core.report,
+        encoding=model.intake.encoding,
+        split=model.split,
+        report=model.report,
     )
-    spec = _without_path(core.spec).to_json()
-    stored = _without_pruned(values, arrays.read_masks())
+    spec = _without_path(model.spec).to_json()
+    stored = _without_pruned(values, model.parameters.read_masks())
     return Contents(stored, {"spec": spec, "state": state.model_dump_json()})
 
 
-def unpack(
-    contents: Contents,
-    source: str,
-    name: str,
-    jit: bool,
-    dtype: DTypeLike | None,
-    threads: int | None,
-    tf32: bool,
-    comm: object = None,
-) -> ModelState:
-    """`source` names the file in errors. With no `dtype`, the model keeps the one it had."""
+def unpack(contents: Contents, source: str, backend_for: BackendFor = Backend) -> Trainer:
+    """`source` names the file in errors. `backend_for` is given the saved float type as `dtype`."""
     try:
         spec_text = contents.metadata["spec"].encode()
         state = State.model_validate_json(_current_state(contents.metadata))
     except (KeyError, ValueError, TypeError, AttributeError) as error:
         raise ModelFileError(f"{source} has metadata that cannot be read: {error}") from error
     require_installed(state.plugins, source)
-    backend = Backend(name, jit, state.dtype if dtype is None else dtype, threads, tf32, comm)
+    backend = backend_for(dtype=state.dtype)
     try:
         graph = Graph(_without_path(parse_spec(spec_text)))
         numbers = sum(prod(array.dims) for array in graph.arrays.values())
         with room_for(2 * numbers * backend.dtype.itemsize, f"the weights of {source}"):
-            return _core(graph, contents.arrays, state, backend)
+            return _trainer(graph, contents.arrays, state, backend)
     except (SpecError, DataError) as error:
         raise ModelFileError(f"{source} does not hold a valid model: {error}") from error
 
@@ -99,22 +95,20 @@ def _current_state(metadata: dict[str, str]) -> str:
     return json.dumps(state)
 
 
-def _core(graph: Graph, stored: Values, state: State, backend: Backend) -> ModelState:
+def _trainer(graph: Graph, stored: Values, state: State, backend: Backend) -> Trainer:
     own = {
         name: x for name, x in stored.items() if name in graph.arrays or not name.startswith(MARKED)
     }
     values, masks = _with_pruned(own, graph)
     for fault in faults(graph, values, state.counters, state.encoding):
         raise DataError(fault)
-    core = ModelState(graph, backend, values, state.counters, state.encoding)
+    model = ModelState(graph, backend, values, state.encoding)
+    model.parameters.set_masks(masks)
+    model.split, model.report = state.split, state.report
     others = {name: value for name, value in values.items() if name not in graph.arrays}
-    core.set_masks(masks)
-    core.arrays.shelf = core.arrays.checked(under(SHELF, others))
-    core.arrays.set_slots(
-        {name: value for name, value in others.items() if not name.startswith(SHELF)}
-    )
-    core.split, core.report = state.split, state.report
-    return core
+    optimizer_state = {name: value for name, value in others.items() if not name.startswith(BEST)}
+    best_weights = model.parameters.checked(under(BEST, others))
+    return Trainer(model, state.counters, optimizer_state, best_weights)
 
 
 def _without_pruned(values: Values, masks: Values) -> Values:
@@ -144,8 +138,8 @@ def _with_pruned(stored: Values, graph: Graph) -> tuple[Values, Values]:
 
 
 def _mask_for(name: str, masks: Values) -> NDArray[np.bool_] | None:
-    """A weight's mask also serves its shelved copy and the optimizer's state for it."""
-    owners = name, name.removeprefix(SHELF), name.removeprefix("optimizer/").rpartition(".")[0]
+    """A weight's mask also serves its best copy and the optimizer's state for it."""
+    owners = name, name.removeprefix(BEST), name.removeprefix("optimizer/").rpartition(".")[0]
     return next((masks[owner] for owner in owners if owner in masks), None)
 
 

@@ -41,8 +41,8 @@ class NativeExecutable(GeneratedExecutable):
         self._threads, self._target = threads, target or host_target()
         self._count_names = count_names(schedule)
         words = np.zeros(STEP_WORDS + len(self._count_names), np.int64)
-        self._step = words[: STEP_WORDS].view(STEP_RECORD)
-        self._step_bytes, self._counts = words.view(np.uint8).data, words[STEP_WORDS :]
+        self._step = words[:STEP_WORDS].view(STEP_RECORD)
+        self._step_bytes, self._counts = words.view(np.uint8).data, words[STEP_WORDS:]
         blocks = {name: memory.plan.buffers[x].block for name, x in self._inputs.items()}
         self._large_inputs = {
             name: (block, memory.address(block))

@@ -12,7 +12,7 @@ from graphnet_passes.obd.budget import Budget
 from graphnet_passes.obd.level import Level, Ranking
 from graphnet_passes.obd.options import BUDGETS, Options
 from graphnet_passes.obd.ranking import Ranker
-from graphnet_passes.obd.report import Reporter, Round
+from graphnet_passes.obd.report import Reporter, Round, watched_metrics
 from graphnet_passes.obd.retraining import Retraining
 from graphnet_passes.obd.schedule import Effort, Plan, Schedule, Search
 from graphnet_passes.obd.structured import Features, Units
@@ -51,6 +51,8 @@ class Pruning:
                 "max_drop needs validation data that the model has not been trained on: pass "
                 "validation=(x, y), or on the command line --validation."
             )
+        if self._goal == "max_drop" and data.validation:
+            _require_metric(options, model.evaluate(data.validation, metrics=options.metrics))
         self._level = _LEVELS[options.level].of(model, options.nodes, self._goal)
         self._present = _count(self._level, model)
         self._ranker = Ranker(options.criterion, model)
@@ -66,7 +68,12 @@ class Pruning:
             self._budget(self.plan.effort.rounds).require_within_reach(self._first_ranking)
 
     def start(self) -> State:
-        first = Round(self._present, None, None, self._original.evaluate(self._judged))
+        first = Round(
+            self._present,
+            None,
+            None,
+            self._original.evaluate(self._judged, metrics=self._options.metrics),
+        )
         return State(self._retraining.student(self._share_left), self._level, (first,))
 
     def restore(self, student: gn.Model, notes: dict[str, Any]) -> State:
@@ -83,14 +90,16 @@ class Pruning:
         sample = self._ranker.sample(self._retraining.data, number)
         ranking = self._ranker.rank(student, state.level, state.level.narrow(sample), number)
         end = partial(self._end, ranking, _count(state.level, student), self.plan.effort.rounds)
-        before = student.evaluate(state.level.narrow(sample))["loss"]
+        before = student.evaluate(state.level.narrow(sample), metrics=())["loss"]
         student, level, predicted = ranking.cut(self.plan.keep(state.rounds, end))
-        rise = student.evaluate(level.narrow(sample))["loss"] - before
+        rise = student.evaluate(level.narrow(sample), metrics=())["loss"] - before
 
         if steps:
             data, sample = level.narrow(self._retraining.data), level.narrow(sample)
             student = self._retraining.train(student, data, steps, sample, before + rise)
-        metrics = self._retraining.evaluate(student, level.narrow(self._judged))
+        metrics = self._retraining.evaluate(
+            student, level.narrow(self._judged), self._options.metrics
+        )
         undone = not self.plan.accepts(state.rounds[0].metrics, metrics)
         rounds = (*state.rounds, Round(_count(level, student), predicted, rise, metrics, undone))
         return (
@@ -117,7 +126,7 @@ class Pruning:
         if options.retrain_epochs is not None:
             steps = options.retrain_epochs * epoch_steps
         if self._goal == "max_drop":
-            return Search(Effort(rounds, steps), self._asked)
+            return Search(Effort(rounds, steps), self._asked, options.metric)
         removed = self._present - round(self._present * self._share_left)
         return Schedule(Effort(min((options.rounds or rounds) if steps else 1, removed), steps))
 
@@ -149,6 +158,15 @@ class Pruning:
             zeros = {name: np.zeros(model.layers.arrays[name].dims) for name in model.prunable}
             return self._level.rank(model, zeros, None, False)
         return self._ranker.rank(model, self._level, self._sample, 0)
+
+
+def _require_metric(options: Options, found: gn.Metrics) -> None:
+    if not watched_metrics(found, options.metric):
+        undefined = [found.undefined[x] for x in watched_metrics(found.undefined, options.metric)]
+        raise gn.DataError(
+            f"max_drop cannot watch {options.metric or 'accuracy or r2'} on the validation data, "
+            f"since {next(iter(undefined), 'this model has no such metric')}. Name a `metric`."
+        )
 
 
 def _count(level: Level, model: gn.Model) -> int:

@@ -12,7 +12,7 @@ import numpy as np
 import graphnet as gn
 from graphnet_passes.latency import latency_ms, timed_rows
 from graphnet_passes.obd.level import Level
-from graphnet_passes.obd.options import BUDGETS, Options
+from graphnet_passes.obd.options import BUDGETS, ERRORS, Options
 from graphnet_passes.statistics import Values
 
 _BINS = 16  # in a histogram of saliencies
@@ -68,7 +68,7 @@ class Reporter:
     def _draft_bytes(self) -> tuple[int, int]:
         """Of a report that is as long as can be: without its rows, and of one row."""
         model, weights = self._original, self._original.weights
-        metrics = dict.fromkeys(model.evaluate(self._timed), _WIDEST)
+        metrics = dict.fromkeys(model.evaluate(self._timed, metrics=self._options.metrics), _WIDEST)
         row = Round(sum(self._level.present(model).values()), _WIDEST, _WIDEST, metrics)
         profiles = {
             name: {"sum": _WIDEST, "powers": [-100, -99], "counts": [weights[name].size] * _BINS}
@@ -100,7 +100,7 @@ class Reporter:
             "measured_on": self._measured_on,
             "goal": goal,
             "asked": asked,
-            "reached": _reached(goal, rounds, after),
+            "reached": _reached(self._options, rounds, after),
             "costs": [{"model": "before", **before}, {"model": "after", **after}],
             "timed_rows": self._timed.rows,
             "layers": [
@@ -136,27 +136,34 @@ def _row(number: int, each: Round) -> dict[str, Any]:
     return row | {"rise": each.rise, **each.metrics} | ({"undone": True} if each.undone else {})
 
 
-def _reached(goal: str, rounds: Sequence[Round], after: Mapping[str, float]) -> float:
+def _reached(options: Options, rounds: Sequence[Round], after: Mapping[str, float]) -> float:
     """In the terms of the goal."""
-    first, last = rounds[0], last_kept(rounds)
+    first, last, (goal, _) = rounds[0], last_kept(rounds), options.goal
     if goal == "remove":
         return 1 - last.left / first.left
-    return largest_fall(first.metrics, last.metrics) if goal == "max_drop" else after[BUDGETS[goal]]
+    if goal == "max_drop":
+        return largest_fall(first.metrics, last.metrics, options.metric)
+    return after[BUDGETS[goal]]
 
 
 def last_kept(rounds: Sequence[Round]) -> Round:
     return next(each for each in reversed(rounds) if not each.undone)
 
 
-def largest_fall(before: Mapping[str, float], after: Mapping[str, float]) -> float:
-    """Among the accuracies and R² of all outputs. Rounded, so that 0.98 − 0.97 is 0.01."""
-    falls = [before[name] - after[name] for name in watched_metrics(before)]
+def largest_fall(
+    before: Mapping[str, float], after: Mapping[str, float], metric: str | None
+) -> float:
+    """The most that any output's metric has worsened. Rounded, so that 0.98 − 0.97 is 0.01."""
+    sign = -1 if metric in ERRORS else 1
+    # Precision becomes undefined when the positive class is never given, which is all lost.
+    falls = [sign * (before[name] - after.get(name, 0)) for name in watched_metrics(before, metric)]
     return round(float(np.max(falls)), 12)
 
 
-def watched_metrics(names: Iterable[str]) -> list[str]:
-    """The accuracy or the R² of each output."""
-    return [name for name in names if re.search("(?<!balanced_)accuracy$|r2$", name)]
+def watched_metrics(names: Iterable[str], metric: str | None = None) -> list[str]:
+    """Each output's `metric`; left out, its accuracy or its R²."""
+    pattern = f"(^|_)(?<!balanced_)(?<!average_)({metric or 'accuracy|r2'})$"
+    return [name for name in names if re.search(pattern, name)]
 
 
 def _costs(model: gn.Model) -> dict[str, float]:

@@ -62,7 +62,7 @@ class Retraining:
         while (rate := _learning_rate(student)) > _LEAST_RATE * _learning_rate(self._teacher):
             with suppress(gn.DivergedError):
                 student.fit(data, steps=steps, progress=False)
-                if student.evaluate(sample)["loss"] <= _BLOWN_UP * loss:
+                if student.evaluate(sample, metrics=())["loss"] <= _BLOWN_UP * loss:
                     return student
             student = student.copy(optimizer=student.spec.train.optimizers[0].replace(lr=rate / 2))
             student.set_weights(start)
@@ -79,14 +79,14 @@ class Retraining:
         ]
         return student.rebuild(student.spec.replace(nodes=nodes, loss=own.loss, train=own.train))
 
-    def evaluate(self, student: gn.Model, data: gn.Dataset) -> dict[str, float]:
+    def evaluate(self, student: gn.Model, data: gn.Dataset, metrics: list[str]) -> dict[str, float]:
         """The student's metrics under the teacher's losses, compiled once for each shape."""
         layers = student.spec.inputs, student.spec.nodes
         if self._evaluated is None or self._layers != layers:
             self._evaluated, self._layers = self.with_original_settings(student), layers
         self._evaluated.set_masks(student.masks)
         self._evaluated.set_weights(student)
-        return self._evaluated.evaluate(data)
+        return self._evaluated.evaluate(data, metrics=metrics)
 
     def _with_teacher(self, loss: gn.LossSpec) -> list[gn.LossSpec]:
         if loss not in self._taught:

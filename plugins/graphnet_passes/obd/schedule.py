@@ -80,6 +80,7 @@ class Search:
 
     effort: Effort
     max_drop: float
+    metric: str | None
 
     def is_over(self, rounds: Sequence[Round]) -> bool:
         is_stuck = len(rounds) > 1 and rounds[-1].left == last_kept(rounds[:-1]).left
@@ -93,7 +94,7 @@ class Search:
         return ceil(self.effort.steps / self.effort.rounds), True
 
     def accepts(self, first: Mapping[str, float], latest: Mapping[str, float]) -> bool:
-        return largest_fall(first, latest) <= self.max_drop
+        return largest_fall(first, latest, self.metric) <= self.max_drop
 
 
 def _failures(rounds: Sequence[Round]) -> int:

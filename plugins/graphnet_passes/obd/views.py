@@ -91,7 +91,7 @@ class Sparsity(gn.Chart):
 
     def draw(self, figure: Figure, models: Sequence[gn.Model]) -> None:
         first, *_ = reports = list(map(_report, models))
-        metric = watched_metrics(first.rows[0])[0]
+        metric = next(iter(watched_metrics(first.rows[0])), "loss")
         if any(metric not in report.rows[0] for report in reports):
             raise gn.GraphnetError("these models have different metrics, so they share no chart.")
         is_share = metric.endswith("accuracy")

@@ -43,7 +43,7 @@ def _rises(
     """Scaled from a feature's variance to its mean square, which is what saliency counts."""
     rows = max(_ROWS_IN_ALL // units.count, _LEAST_ROWS)
     sample = sample.take(slice(None, None, ceil(sample.rows / rows)))
-    loss = model.evaluate(sample)["loss"]
+    loss = model.evaluate(sample, metrics=())["loss"]
     for name, owners in units.layers.items():
         if name in model.layers.index_bounds:  # Indices have no mean.
             continue
@@ -56,6 +56,6 @@ def _rises(
         for unit in np.intersect1d(owners[variances > 0], measured):
             own = np.flatnonzero(owners == unit)
             held[..., own] = means[own]
-            rise = model.evaluate(ablated)["loss"] - loss
+            rise = model.evaluate(ablated, metrics=())["loss"] - loss
             held[..., own] = given[..., own]
             yield unit, rise * squares[own].sum() / variances[own].sum()

@@ -1,9 +1,8 @@
 """How far training has come. All of it is saved, so that a run resumes to the same bits."""
 
-from dataclasses import dataclass, field
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
 
-import numpy as np
-from numpy.typing import NDArray
 from pydantic import NonNegativeInt
 
 from graphnet.spec import Train
@@ -30,18 +29,22 @@ class Patience:
 
 @dataclass(slots=True)
 class TrainState:
-    # Over the model's whole life. They key the random numbers and the shuffling.
+    """The counters of a run, and what its rules have seen. Only `Trainer` changes them."""
+
+    # Updates and whole epochs over the model's life. They key the random numbers and the shuffling.
     step: NonNegativeInt = 0
     epoch: NonNegativeInt = 0
     # Where the present run, the one that `spec.train` describes, began.
     first_step: NonNegativeInt = 0
     first_epoch: NonNegativeInt = 0
     stopped: bool = False  # by a stopping rule, with no `fit` since
+    row_weighted: bool = False  # whether the last batch had row weights
 
     epoch_rows: NonNegativeInt = 0  # the length of an epoch; 0 until a fit has found it
     row: NonNegativeInt = 0  # rows learned from in the present epoch
     loss_sum: float = 0.0  # over those rows
     stepped_rows: NonNegativeInt = 0  # rows given to `step` since the last fit
+    accumulated: NonNegativeInt = 0  # batches whose gradients wait for the next update
 
     optimizer: NonNegativeInt = 0  # which of the list
     optimizer_steps: NonNegativeInt = 0
@@ -49,13 +52,20 @@ class TrainState:
     plateau: Patience = field(default_factory=Patience)
     plateau_scale: float = 1.0
 
+    # The rule `settle` compares the mean losses of windows of batches.
     window_steps: NonNegativeInt = 0
     window_sum: float = 0.0
     last_window_mean: float | None = None
     settled: bool = False  # the run stops as soon as the epoch has been measured
 
-    early: Patience = field(default_factory=Patience)
-    showing_best: bool = False  # the best weights are in place, and the latest on the shelf
+    early: Patience = field(default_factory=Patience)  # of early stopping's monitor
+    best_loss: float | None = None  # the validation loss of the best weights
+    showing_best: bool = False  # the best weights are in place, and the latest are kept aside
+
+    @property
+    def epoch_loss(self) -> float | None:
+        """The mean training loss so far in the present epoch; None before its first batch."""
+        return self.loss_sum / self.row if self.row else None
 
     @property
     def run_steps(self) -> int:
@@ -70,20 +80,21 @@ class TrainState:
         return self.run_epochs + bool(self.row)
 
     def has_finished(self, train: Train) -> bool:
+        """Whether the run has reached the length in `train`, or a rule has stopped it."""
         epochs, steps = run_length(train)
         return self.stopped or self.run_epochs >= epochs or self.run_steps >= steps
 
     def for_new_run(self) -> "TrainState":
         """Schedules and stopping rules begin again; random numbers do not repeat."""
-        return TrainState(self.step, self.epoch, first_step=self.step, first_epoch=self.epoch)
+        step, epoch = self.step, self.epoch
+        return TrainState(step, epoch, step, epoch, row_weighted=self.row_weighted)
+
+    def without_best(self) -> "TrainState":
+        """A copy for a model that cannot go back to early stopping's other weights."""
+        return replace(deepcopy(self), early=Patience(), best_loss=None, showing_best=False)
 
 
 def run_length(train: Train) -> tuple[int, int]:
     """Epochs and steps, whichever come first. Steps alone lift the default number of epochs."""
     by_steps_alone = train.steps and "epochs" not in train.given()
     return NEVER if by_steps_alone else train.epochs, train.steps or NEVER
-
-
-def added_in_order(total: float, values: NDArray[np.float64]) -> float:
-    """Unlike `sum`, gives the same bits however the steps were grouped into calls."""
-    return float(np.concatenate([[total], values]).cumsum()[-1])

@@ -1,0 +1,128 @@
+"""Which inputs a model's answers depend on: by gradients, and by shuffling columns."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from graphnet.data import Dataset
+from graphnet.errors import DataError, SpecError, suggest
+from graphnet.runtime import on_host
+from graphnet.state.answers import in_units
+from graphnet.state.heads import Head
+from graphnet.state.inference import node_values, run_chunks
+from graphnet.state.model_state import ModelState
+from graphnet.state.parameters import Values
+from graphnet.train.evaluation import evaluate
+from graphnet.transforms import lower_input_gradients
+
+
+def input_gradients(model: ModelState, data: Dataset, output: object) -> Values:
+    """By input: for each row, the gradient of the value that `output` picks."""
+    node, entry = _node_and_entry(model, output)
+    head = next((head for head in model.heads if head.node == node), None)
+    direction = _direction(model, data, node, head, entry)
+    compiled = model.programs.get(lower_input_gradients, node)
+    found = {name: np.empty(x.shape, model.backend.dtype) for name, x in data.inputs.items()}
+    fed = Dataset(data.inputs, {"direction": direction})
+    for start, chunk, executable in run_chunks(model, compiled, fed):
+        for name, gradient in found.items():
+            gradient[start : start + chunk.rows] = on_host(executable.result(f"gradient/{name}"))
+    return found
+
+
+def importance(
+    model: ModelState, data: Dataset, repeats: int, most_rows: int
+) -> dict[str | int, float]:
+    """By column: the mean rise in loss when its values are shuffled among the rows."""
+    for name, count in (("repeats", repeats), ("max_rows", most_rows)):
+        if not isinstance(count, Integral) or count < 1:
+            raise SpecError(f"{name} must be a whole number, 1 or more, not {count!r}.")
+    rng = np.random.default_rng(model.train.seed)
+    if data.rows > most_rows:
+        data = data.take(np.sort(rng.choice(data.rows, most_rows, replace=False)))
+    if data.rows < 2:
+        raise DataError("at least two rows are needed to shuffle a column.")
+    inputs = {name: np.array(on_host(x)) for name, x in data.inputs.items()}
+    data, loss = replace(data, inputs=inputs), evaluate(model, data, ())["loss"]
+    # Every column gets the same orders, so that luck favours none of them.
+    orders = [rng.permutation(data.rows) for _ in range(repeats)]
+    rises = {}
+    for column, name, place in _columns(model):
+        original, losses = inputs[name][place].copy(), []
+        for order in orders:
+            inputs[name][place] = original[order]
+            losses.append(evaluate(model, data, ())["loss"] - loss)
+        inputs[name][place] = original
+        rises[column] = float(np.mean(losses))
+    return rises
+
+
+def _columns(model: ModelState) -> Iterator[tuple[str | int, str, Any]]:
+    """Each column's name, the input that it fills, and its index there."""
+    shapes = {name: model.graph.shapes[name] for name in model.graph.inputs}
+    encoding = model.intake.encoding
+    if encoding and (positions := encoding.positions(shapes)):
+        for column, (name, span) in positions.items():
+            numbers = np.unravel_index(span, shapes[name] or (1,))[: len(shapes[name])]
+            yield column, name, (slice(None), *numbers)
+        return
+    for name, dims in shapes.items():
+        if not dims:
+            yield name, name, slice(None)
+        for at in range(dims[-1] if dims else 0):
+            yield at if len(shapes) == 1 else f"{name}[{at}]", name, (..., at)
+
+
+def _node_and_entry(model: ModelState, output: object) -> tuple[str, object]:
+    names = [node.name for node in model.graph.nodes]
+    if isinstance(output, tuple) and len(output) == 2 and isinstance(output[0], str):
+        if output[0] not in names:
+            raise SpecError(f"there is no node {output[0]!r}. {suggest(output[0], names)}")
+        return output[0], output[1]
+    labels = [label for head in model.heads if head.classifies for label in model.classes(head)]
+    if isinstance(output, str) and output in names and output not in labels:
+        return output, None
+    if len(model.outputs) > 1:
+        raise SpecError(
+            f"the model has the outputs {list(model.outputs)}. Pass one's name as `output`, or "
+            "a pair of its name and a class or an index."
+        )
+    return model.outputs[0], output
+
+
+def _direction(
+    model: ModelState, data: Dataset, node: str, head: Head | None, entry: object
+) -> NDArray[Any]:
+    """For each row, what each of the node's values counts for in the one that is differentiated."""
+    dims = model.graph.shapes[node]
+    if entry is None and head and head.task == "classes":
+        likeliest = head.class_numbers(on_host(node_values(model, data, (node,))[node]))
+        return np.asarray(likeliest[..., None] == np.arange(dims[-1]), model.backend.dtype)
+    direction = np.ones(dims) if entry is None else _picking(model, node, head, entry)
+    if head:  # `predict` gives a standardised target in its own units.
+        ends = in_units(model, head, np.stack([np.zeros(dims), direction]))
+        direction = ends[1] - ends[0]
+    return np.broadcast_to(direction, (data.rows, *dims))
+
+
+def _picking(model: ModelState, node: str, head: Head | None, entry: object) -> NDArray[Any]:
+    """1 at the entry of the node's last axis that a label or an index names, and 0 elsewhere."""
+    dims = model.graph.shapes[node]
+    width = dims[-1] if dims else 1
+    classes = model.classes(head) if head and head.classifies and not head.is_multi_label else []
+    if entry in classes and width == 1 and not isinstance(entry, Integral):
+        return np.full(dims, 1.0 if classes.index(entry) else -1.0)  # One score serves both.
+    if entry in classes and width > 1:
+        entry = classes.index(entry)
+    if not (isinstance(entry, Integral) and -width <= int(entry) < width):
+        choices = f"one of the classes {classes!r:.200}, or " * (len(classes) > 0)
+        raise SpecError(
+            f"output must be a node's name, {choices}an index below {width}, not {entry!r}."
+        )
+    direction = np.zeros((*dims[:-1], width))
+    direction[..., int(entry)] = 1
+    return direction.reshape(dims)

@@ -1,0 +1,116 @@
+"""A model's outputs in the user's terms: numbers in their units, probabilities and labels."""
+
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from graphnet.data import Dataset, Label
+from graphnet.errors import SpecError, suggest
+from graphnet.runtime import on_host
+from graphnet.state.heads import Head
+from graphnet.state.inference import node_values
+from graphnet.state.model_state import ModelState
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What one head says of some rows."""
+
+    head: Head
+    values: NDArray[Any]  # the node's; of a standardised target, in that target's units
+    truth: NDArray[Any] | None  # numbers in their units or class numbers, if the data had targets
+    classes: list[Label]  # by class number; empty for numbers
+    positive: int  # of two classes, the number of the one that precision and recall are about
+
+    @property
+    def probabilities(self) -> NDArray[Any]:
+        """[rows, classes]; of several yes-or-no questions, the probability of each yes."""
+        return self.head.probabilities(self.values)
+
+    def class_numbers(self, threshold: float | None = None) -> NDArray[np.int64]:
+        """The likeliest class; or the positive one where its probability reaches `threshold`."""
+        likeliest = self.head.class_numbers(self.values)
+        if threshold is None:
+            return likeliest
+        if not (isinstance(threshold, Real) and 0 <= threshold <= 1):
+            raise SpecError(f"threshold must be a probability from 0 to 1, not {threshold!r}.")
+        if len(self.classes) != 2:
+            raise SpecError(
+                f"a threshold parts two classes, but {self.head.node!r} has {len(self.classes)}."
+            )
+        chances = self.head.chance_of(self.positive, self.values)
+        return np.where(chances >= threshold, self.positive, 1 - self.positive)
+
+    def labels(self, threshold: float | None = None) -> NDArray[Any]:
+        """`class_numbers`, under the labels that training gave the classes."""
+        return np.array(self.classes)[self.class_numbers(threshold)]
+
+
+def answers(model: ModelState, data: Dataset, heads: list[Head]) -> list[Answer]:
+    nodes = tuple(dict.fromkeys(head.node for head in heads))
+    values = node_values(model, data, nodes)
+    has_truth = bool(model.graph.losses) and bool(data.targets or not model.graph.targets)
+    truths = true_values(model, data, heads) if has_truth else {}
+    return [
+        Answer(
+            head,
+            in_units(model, head, on_host(values[head.node])),
+            truths.get(head),
+            model.classes(head) if head.classifies else [],
+            positive_class(model, head),
+        )
+        for head in heads
+    ]
+
+
+def class_answers(model: ModelState, data: Dataset) -> dict[str, Answer]:
+    """By node, those of the heads that have classes."""
+    heads = [head for head in model.heads if head.classifies]
+    if not heads:
+        raise SpecError(
+            "this model's loss is for numbers, so it has no classes. Use predict, or a loss "
+            "such as cross_entropy."
+        )
+    values = node_values(model, data, tuple(dict.fromkeys(head.node for head in heads)))
+    return {
+        head.node: Answer(
+            head, on_host(values[head.node]), None, model.classes(head), positive_class(model, head)
+        )
+        for head in heads
+    }
+
+
+def true_values(model: ModelState, data: Dataset, heads: list[Head]) -> dict[Head, NDArray[Any]]:
+    """Each head's targets, from the data or the graph: class numbers, or numbers in their units."""
+    in_graph = tuple({head.target: 0 for head in heads if head.target not in model.graph.targets})
+    targets = data.targets | (node_values(model, data, in_graph) if in_graph else {})
+    given = {head: on_host(targets[head.target]) for head in heads}
+    return {
+        head: head.true_classes(y) if head.classifies else in_units(model, head, y)
+        for head, y in given.items()
+    }
+
+
+def in_units(model: ModelState, head: Head, values: NDArray[Any]) -> NDArray[Any]:
+    """Undoes the standardisation of the head's target, if it has one."""
+    encoding = model.intake.encoding
+    return encoding.in_units(head.target, values) if encoding else values
+
+
+def positive_class(model: ModelState, head: Head) -> int:
+    """Of two classes: the one that the spec's `data.positive` names, or else the second."""
+    wanted = model.spec.data.positive if model.spec.data else None
+    if wanted is None or not head.classifies or head.is_multi_label:
+        return 1
+    classes = model.classes(head)
+    if len(classes) == 2 and wanted in classes:
+        return classes.index(wanted)
+    if any(wanted in model.classes(each) for each in model.heads if each is not head):
+        return 1
+    if len(classes) != 2:
+        raise SpecError(f"data.positive is for two classes, but there are {len(classes)}.")
+    advice = suggest(str(wanted), list(map(str, classes)))
+    raise SpecError(f"data.positive is {wanted!r}, but there is no such class. {advice}")

@@ -1,0 +1,141 @@
+"""The training loop. It takes a `Trainer` through epochs, validates, and calls the callbacks."""
+
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from typing import NamedTuple
+
+import numpy as np
+
+from graphnet.data import Dataset
+from graphnet.train.batches import Batches
+from graphnet.train.callbacks import Callback
+from graphnet.train.evaluation import evaluate, main_metrics
+from graphnet.train.history import History, Reason
+from graphnet.train.interrupts import Shield
+from graphnet.train.progress import progress_bar
+from graphnet.train.stream import Stream
+from graphnet.train.train_state import NEVER, TrainState
+from graphnet.train.trainer import Trainer
+
+
+class Goal(NamedTuple):
+    """The counts at which to stop, whichever comes first."""
+
+    epoch: int = NEVER
+    step: int = NEVER
+
+    def reached(self, state: TrainState) -> Reason | None:
+        if state.epoch >= self.epoch:
+            return "epochs"
+        return "steps" if state.step >= self.step else None
+
+
+class Loop:
+    """Trains until the goal is reached, a rule fires or a callback says to stop.
+
+    `subject` is the model as callbacks get it. `after_call` follows each native call.
+    """
+
+    def __init__(
+        self,
+        trainer: Trainer,
+        source: Batches | Stream,
+        validation: Dataset | None,
+        goal: Goal,
+        history: History,
+        callbacks: Sequence[Callback] = (),
+        subject: object = None,
+        after_call: Callable[[], None] = lambda: None,
+    ):
+        self._trainer, self._state = trainer, trainer.state
+        self._source, self._validation = source, validation
+        self._goal, self._history = goal, history
+        self._callbacks, self._subject, self._after_call = callbacks, subject, after_call
+        self._periodic = [(each.every_steps, each) for each in callbacks if each.every_steps]
+        self._start = self._epochs_done(), trainer.state.step
+        self._shield = Shield(trainer.model.backend.ranks)
+
+    def run(self, progress: bool) -> Reason:
+        """Returns why it stopped."""
+        trainer, title = self._trainer, self._trainer.model.spec.name or "training"
+        bar = progress_bar(title, self._status) if progress else nullcontext(lambda: None)
+        with self._shield.installed(), bar as draw:
+            with self._shield:
+                trainer.start_fit(lambda: self._validate().get("val_loss"))
+            reason = None
+            while reason is None:
+                reason = self._train_epoch(draw) or self._goal.reached(self._state)
+            with self._shield:
+                trainer.restore_best()
+        return reason
+
+    def _train_epoch(self, draw: Callable[[], None]) -> Reason | None:
+        """Trains to the end of the epoch, or as much of it as the goal and the rules allow."""
+        state, history = self._state, self._history
+        self._source.open_epoch()
+        called_off = self._make_steps(draw)
+        figures, is_whole = self._measure(), self._source.is_exhausted
+        with self._shield:
+            history.record(figures)
+            past_best = is_whole and self._trainer.close_epoch(figures)
+            if state.settled or past_best:
+                history.stopped_by = "settle" if state.settled else "early_stopping"
+                self._trainer.stop()
+        if is_whole:
+            called_off |= self._says_stop([each.on_epoch for each in self._callbacks])
+        return history.stopped_by or ("callback" if called_off else None)
+
+    def _make_steps(self, draw: Callable[[], None]) -> bool:
+        """Says whether a callback has asked to stop."""
+        state, source = self._state, self._source
+        while not state.settled and state.step < self._goal.step and source.has_more():
+            source.prepare()  # Outside the shield, so that Ctrl-C need not wait for the compiler.
+            before = state.run_steps
+            until_callbacks = (every - before % every for every, _ in self._periodic)
+            with self._shield:
+                refusal = source.train(min([self._goal.step - state.step, *until_callbacks]))
+            if refusal:
+                raise refusal()
+            self._after_call()
+            draw()
+            due = [each.on_steps for every, each in self._periodic if not state.run_steps % every]
+            if due and state.run_steps > before and self._says_stop(due):
+                return True
+        return False
+
+    def _says_stop(self, hooks: Sequence[Callable[[object, History], object]]) -> bool:
+        verdicts = [hook(self._subject, self._history) for hook in hooks]
+        stops = any(isinstance(verdict, bool | np.bool_) and verdict for verdict in verdicts)
+        return bool(self._trainer.model.backend.ranks.largest("call the callbacks", stops))
+
+    def _measure(self) -> dict[str, float]:
+        """The epoch's entry in the history."""
+        return {"loss": self._state.loss_sum / self._state.row} | self._validate()
+
+    def _validate(self) -> dict[str, float]:
+        if self._validation is None:
+            return {}
+        metrics = evaluate(self._trainer.model, self._validation)
+        self._history.undefined = {f"val_{name}": why for name, why in metrics.undefined.items()}
+        return {f"val_{name}": value for name, value in metrics.items()}
+
+    def _epochs_done(self) -> float:
+        """An epoch counts as whole only once it is closed."""
+        row, rows = self._state.row, self._state.epoch_rows
+        return self._state.epoch + (min(row, rows - 1) / rows if rows else 0)
+
+    def _status(self) -> tuple[float, str]:
+        """The share that is done, and the figures for the progress bar."""
+        state, model, (first_epoch, first_step) = self._state, self._trainer.model, self._start
+        done = max(
+            (self._epochs_done() - first_epoch) / (self._goal.epoch - first_epoch),
+            (state.step - first_step) / (self._goal.step - first_step),
+        )
+        names = ["loss", *(f"val_{name}" for name in main_metrics(model))]
+        names += [rule.series] if (rule := model.train.early_stopping) else []
+        series = self._history.series
+        figures = {name: series[name][-1] for name in names if series.get(name)}
+        if state.epoch_loss is not None:
+            figures = {"loss": 0.0} | figures | {"loss": state.epoch_loss}
+        shown = "  ".join(f"{name} {value:.4g}" for name, value in figures.items())
+        return done, f"epoch {state.epochs_begun}  {shown}"
