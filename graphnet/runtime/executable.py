@@ -37,6 +37,7 @@ class Executable(ABC):
         self.capacity = memory.capacity
         self._inputs = schedule.inputs
         self._bfloat16_inputs = [name for name, x in self._inputs.items() if x.dtype == "bfloat16"]
+        self._converts_inputs = bool(schedule.binding.capacities or self._bfloat16_inputs)
         self._prepared = memory.prepared if schedule.fixed else None
         self._version = -1  # of the arrays that it is prepared for
         self._batch: RaggedBatch | None = None
@@ -67,13 +68,9 @@ class Executable(ABC):
         """Copies each input to its buffer, unless `borrows` arranges to do without."""
         if self._prepared and self._prepared.version != self._version:  # saves a call
             self._keep_prepared()
-        if self.schedule.binding.capacities:
-            self._batch = RaggedBatch(self.schedule, inputs)
-            self.memory.counts, inputs = self._batch.counts, self._batch.inputs(self._inputs)
-        if self._bfloat16_inputs:
-            bits = {k: bfloat16_bits(np, on_host(inputs[k])) for k in self._bfloat16_inputs}
-            inputs = {**inputs, **bits}
-        if rows != self._rows or self._batch:
+        if self._converts_inputs:
+            inputs = self._converted(inputs, rows)
+        if rows != self._rows:
             self._resize(rows)
         for name, buffer in self._input_buffers:
             given = inputs[name]
@@ -132,6 +129,15 @@ class Executable(ABC):
             self._pack_weights(version)
             self._version = version
 
+    def _converted(self, inputs: Inputs, rows: int) -> Inputs:
+        """As they lie in memory: ragged rows packed or padded, and bfloat16 as its bits."""
+        if self.schedule.binding.capacities:
+            self._batch = RaggedBatch(self.schedule, inputs)
+            self.memory.counts, inputs = self._batch.counts, self._batch.inputs(self._inputs)
+            self._resize(rows)
+        bits = {name: bfloat16_bits(np, on_host(inputs[name])) for name in self._bfloat16_inputs}
+        return {**inputs, **bits}
+
     def _resize(self, rows: int) -> None:
         if not 0 <= rows <= self.capacity:
             raise ValueError(f"{rows} rows do not fit a capacity of {self.capacity}")
@@ -147,12 +153,17 @@ class Executable(ABC):
 class GeneratedExecutable(Executable):
     """Runs a Plan. Its steps gather their own batches, so that Python need not come between."""
 
+    def __init__(self, schedule: Schedule, memory: Memory):
+        super().__init__(schedule, memory)
+        records_loss = schedule.guard is not None and "loss" in schedule.results
+        self._can_gather = records_loss and not (schedule.calls_host or self._converts_inputs)
+
     def stage(self, data: Inputs) -> Inputs:
         """Rows of different lengths are gathered on the host, where their counts are needed."""
         return data if self.schedule.binding.capacities else self._staged(data)
 
     def run_batches(self, data: Inputs, order: Order, params: Records) -> NDArray[np.float64]:
-        if len(params) == 0 or not self._can_gather():
+        if len(params) == 0 or not self._can_gather:
             return super().run_batches(data, order, params)
         self._keep_prepared()
         rows = params["rows"]
@@ -169,9 +180,6 @@ class GeneratedExecutable(Executable):
 
     @abstractmethod
     def _staged(self, data: Inputs) -> Inputs: ...
-
-    @abstractmethod
-    def _can_gather(self) -> bool: ...
 
     @abstractmethod
     def _run_steps(self, data: Inputs, order: Order, steps: Records) -> NDArray[np.float64]:

@@ -71,17 +71,11 @@ class Plan(ABC, Generic[Call, Segment]):
         self.prepare = self._segments(self._calls_of(schedule.prepare))
         self.segments = self._segments(self._each_run)
 
-    @property
-    def can_gather(self) -> bool:
-        """Whether a step can fetch its own batch and record its loss, with no help from Python."""
-        schedule = self.schedule
-        if schedule.calls_host or schedule.binding.capacities:
-            return False
-        is_plain = all(tensor.dtype != "bfloat16" for tensor in schedule.inputs.values())
-        return is_plain and schedule.guard is not None and "loss" in schedule.results
-
     def gathering(self, dtypes: Mapping[str, np.dtype[Any]]) -> Segment:
-        """A whole step that begins by gathering each input from data of the given type."""
+        """A whole step that begins by gathering each input from data of the given type.
+
+        It is one segment, so the schedule must not call Python.
+        """
         gathers = [
             self._gather(tensor, Block(Space.DATA, name), dtypes[name])
             for name, tensor in self.schedule.inputs.items()

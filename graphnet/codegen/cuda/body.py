@@ -152,7 +152,7 @@ class Body:
 
 
 def _runtime(name: str) -> str:
-    return f"state->frame.{name}"
+    return f"state->params.{name}"
 
 
 def _offset(access: Access, *more: str) -> str:

@@ -12,7 +12,7 @@ _STEP = np.dtype([("params", RUNTIME_PARAMS), ("start", np.int64), ("loss", np.f
 # A graph's arguments are frozen, so all that changes from step to step is in here.
 STATE = np.dtype(
     [
-        ("frame", RUNTIME_PARAMS),
+        ("params", RUNTIME_PARAMS),
         ("halted", np.int64),  # set by the guard, after which no kernel writes to an array
         ("made", np.int64),  # the steps that the guard has let through
         ("steps", np.int64),  # the address of the steps' records, or 0 for a lone step

@@ -16,7 +16,7 @@ from graphnet.schedule.plan import ORDER, Address
 
 def params_task() -> Task:
     """Makes the next step's record the present one."""
-    code = "  if (threadIdx.x == 0) state->frame = at<Step>(state->steps)[state->made].params;\n"
+    code = "  if (threadIdx.x == 0) state->params = at<Step>(state->steps)[state->made].params;\n"
     return Task(code, 1, [], [], [])
 
 

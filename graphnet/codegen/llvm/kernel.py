@@ -50,14 +50,14 @@ class Setting(NamedTuple):
 
 
 class KernelBuilder(Function):
-    """`bool kernel(arguments, frame, thread, scratch)`, which returns whether the step goes on.
+    """`bool kernel(arguments, step, thread, scratch)`, which returns whether the step goes on.
 
     `scratch` is memory that only this thread uses.
     """
 
     def __init__(self, setting: Setting):
         super().__init__(BOOL, POINTER, POINTER, I64, POINTER)
-        self._arguments, self._frame, thread, self._scratch = self.parameters
+        self._arguments, self._step, thread, self._scratch = self.parameters
         self.setting = setting
         self._scratch_used = 0
         self.thread: Integer = thread if setting.team > 1 else 0
@@ -78,8 +78,8 @@ class KernelBuilder(Function):
         return [self._scratch.at(self.real, start) for start in starts]
 
     def field(self, name: str) -> Value:
-        """The address of a field of the frame."""
-        return self._frame.at(I64, list(STEP_RECORD.names or ()).index(name))
+        """The address of a field of the step's record."""
+        return self._step.at(I64, list(STEP_RECORD.names or ()).index(name))
 
     def runtime(self, name: str) -> Value:
         return self.field(name).load(F64 if STEP_RECORD[name].kind == "f" else I64)
@@ -98,7 +98,7 @@ class KernelBuilder(Function):
         """A run-time count: "rows", or the number of one of those after the step's record."""
         if lead == "rows":
             return self.runtime(lead)
-        return self._frame.at(I64, STEP_WORDS + int(lead)).load(I64)
+        return self._step.at(I64, STEP_WORDS + int(lead)).load(I64)
 
     def call_kernel(self, kernel: Value, arguments: Value) -> None:
         """Runs another kernel on this thread, in the same step."""

@@ -51,12 +51,16 @@ class NativeExecutable(GeneratedExecutable):
         }
         self._preparing: list[Job | Interpreted]
         self._segments: list[Job | Interpreted]
+        self._only_job: Job | None  # the one segment, if it needs nothing but its parameters
         key = "plan", schedule, memory.capacity, threads, self._target
         self._shared_plan = memory.prepared.entry(key, lambda: self._new_plan({}))
         self._bind(self._shared_plan.value)
 
     def run(self, inputs: Inputs, params: RuntimeParams) -> bool:
         self.load(inputs, params.rows, self._borrows if self._large_inputs else None)
+        if job := self._only_job:  # A tiny model would notice each further call of Python's.
+            _write_params(self._step_bytes, 0, *params)
+            return job.run() > 0
         return self._run(params)
 
     def run_kernel(self, kernel: Kernel, params: RuntimeParams) -> None:
@@ -93,9 +97,6 @@ class NativeExecutable(GeneratedExecutable):
 
     def _staged(self, data: Inputs) -> Inputs:
         return {name: self._readable(name, data[name]) for name in self._inputs}
-
-    def _can_gather(self) -> bool:
-        return self.plan.can_gather
 
     def _run_steps(self, data: Inputs, order: Order, steps: Records) -> NDArray[np.float64]:
         data, order = self._staged(data), np.ascontiguousarray(order, np.int64)
@@ -151,12 +152,16 @@ class NativeExecutable(GeneratedExecutable):
         """Jobs are made on first use, so that only the kernels that run are compiled."""
         self.plan = plan
         self._scratch = aligned_zeros((plan.threads, plan.scratch_size), np.uint8)
-        self._preparing, self._segments = [], []
+        self._preparing, self._segments, self._only_job = [], [], None
         self._gathering: dict[tuple[np.dtype[Any], ...], Job] = {}  # by the types of the data
 
     def _bound_segments(self) -> list[Job | Interpreted]:
         """One job, unless calls to Python cut it into several."""
-        self._segments = self._segments or self._jobs(self.plan.segments)
+        if not self._segments:
+            self._segments = self._jobs(self.plan.segments)
+            match self._segments:
+                case [Job() as job] if not self._count_names:
+                    self._only_job = job
         return self._segments
 
     def _jobs(self, segments: Sequence[Rounds | Interpreted]) -> list[Job | Interpreted]:
@@ -176,8 +181,8 @@ class NativeExecutable(GeneratedExecutable):
 
     def _borrows(self, name: str, given: NDArray[Any], buffer: Array) -> bool:
         """Has the kernels read a large input where it lies, if they can."""
-        job, *others = self._bound_segments()
-        if name not in self._large_inputs or others or not isinstance(job, Job):
+        self._bound_segments()
+        if name not in self._large_inputs or not (job := self._only_job):
             return False
         address, (block, own_address) = given.ctypes.data, self._large_inputs[name]
         is_readable = (

@@ -83,9 +83,6 @@ class CudaExecutable(GeneratedExecutable):
             else:
                 interpret_all(segment.kernels, self.memory, params)
 
-    def _can_gather(self) -> bool:
-        return self.plan.can_gather
-
     @device_memory()
     def _run_steps(self, data: Inputs, order: Order, steps: Records) -> NDArray[np.float64]:
         """Queues every step, and only then waits. After a refused step the rest change nothing."""
