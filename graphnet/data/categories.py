@@ -135,7 +135,7 @@ def _code_number(text: str) -> float | None:
 def merge_spellings(found: Cells, missing: Collection[str]) -> tuple[Array, list[str]]:
     """For each row the number of its value; and the values in order, in their commonest spellings.
 
-    Missing is the value "". Single letters such as "a" and "A" stay apart if both are common.
+    Missing is the value "". If both are common, "a" and "A" stay apart, as do "Na" and "NA".
     """
     tidied, totals = [tidy(text_of(cell)) for cell in found.values], Counter[str]()
     for text, times in zip(tidied, found.counts.tolist(), strict=True):
@@ -145,7 +145,8 @@ def merge_spellings(found: Cells, missing: Collection[str]) -> tuple[Array, list
     for text in sorted(+totals, key=lambda text: (-totals[text], text)):
         key = key_of(text)
         first = commonest.setdefault(key, text)
-        stays_apart = len(text) == 1 and text.isalpha() and 5 * totals[text] >= totals[first]
+        has_case = key in cells.MISSING or (len(text) == 1 and text.isalpha())
+        stays_apart = has_case and 5 * totals[text] >= totals[first]
         spelling = first if any(map(str.isalpha, key)) else key  # 3 for 3.0
         value_of[text] = ("", "") if key in missing else (key, text if stays_apart else spelling)
     number_of = {value: at for at, value in enumerate(sorted(set(value_of.values())))}

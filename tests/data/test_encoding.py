@@ -1,6 +1,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import graphnet as gn
@@ -172,3 +173,138 @@ def test_an_encoding_without_a_column_no_longer_needs_it():
     encoding = auto_model(SMALL).encoding.without(["a"])
     assert encoding.positions({"x": (2,)}) == {"b": ("x", range(2))}
     assert encoding.left_out == {"a": "pruned"}
+
+
+@pytest.mark.parametrize(
+    "codes",
+    [
+        ["1.1", "1.10", "1.2"],
+        ["012", "12", "13"],
+        ["EU", "NA", "AS", ""],
+        ["Na", "K", "Cl", "NA"],
+        [2**62 + 1, 2**62 + 2, 2**62 + 3],
+        [str(2**70 + n) for n in range(3)],
+        pd.Categorical([7, 10, 70]),
+        pd.cut([1, 5, 9], 3),
+    ],
+    ids=str,
+)
+@pytest.mark.filterwarnings("ignore:.*no target")
+def test_different_values_stay_different(codes):
+    column = pd.Series(codes).repeat(20)
+    model = auto_model({"a": column, "y": np.arange(len(column)) / 7})
+    assert len(np.unique(encoded(model, {"a": codes}), axis=0)) == len(codes)
+    model = auto_model({"a": np.arange(len(column)) / 7, "y": column})
+    assert len(model.classes) == sum(code != "" for code in codes)
+
+
+def test_the_spec_can_make_a_value_of_any_mark():
+    table = {"a": np.tile(["0", "1", "-"], 20), "y": np.tile(["yes", "no", "N/A"], 20)}
+    model = auto_model(table, not_missing=["n/a", "-"])
+    assert (model.classes, model.encoding.features[0].values) == (
+        ["N/A", "no", "yes"],
+        ("-", "0", "1"),
+    )
+
+
+def test_a_number_finds_the_code_that_it_was_read_from():
+    model = auto_model({"a": np.tile(["02134", "10001"], 30), "y": LABELS})
+    assert encoded(model, {"a": [2134, 10001.0]}).tolist() == [[1, 0], [0, 1]]
+
+
+@pytest.mark.parametrize(
+    ("name", "column"),
+    [
+        ("n", ROWS * 37 % 60),
+        ("n", 5000 + ROWS * 37 % 60),
+        ("Unnamed: 0", ROWS * 37 % 60 * 9 % 200),
+        ("", ROWS * 37 % 30),
+        ("order no", ROWS * 7919),
+    ],
+)
+def test_counters_are_left_out_even_when_shuffled(name, column):
+    with pytest.warns(UserWarning, match="left out"):
+        assert list(auto_model({name: column, "a": ROWS / 7, "y": LABELS}).features) == ["a"]
+
+
+@pytest.mark.parametrize("wild", [[9999999], [-999] * 40, [1e300, -1e300], [997, 998, 999]])
+@pytest.mark.filterwarnings("ignore:.*clipped")
+def test_wild_cells_neither_flatten_a_column_nor_reach_the_network(wild):
+    column = np.r_[ROWS / 2, wild]
+    x = encoded(auto_model({"a": column, "y": np.arange(len(column))}), {"a": column})
+    assert np.ptp(x[:60]) > 1.5
+    assert abs(x).max() < 4
+
+
+def test_rounding_noise_is_no_signal():
+    noisy = np.tile([0.1 + 0.2, 0.3], 30)
+    with pytest.warns(UserWarning, match=r"'a' \(constant\)"):
+        model = auto_model({"a": noisy, "b": np.r_[noisy[2:], 1, 2], "y": LABELS})
+    assert np.diff(encoded(model, {"b": [0.3, 1, 2]})[:, 0]).min() > 1
+
+
+def test_a_wild_target_does_not_spoil_the_others():
+    table = {"a": ROWS / 7, "y": np.where(ROWS == 30, 9999999, 2.0 * ROWS)}
+    model = auto_model(table)
+    with pytest.warns(UserWarning, match="row 30, column 'y': the target 1e.07 lies far"):
+        model.fit(table, epochs=100)
+    assert abs(model.predict(table)[:, 0] - 2 * ROWS).max() < 5
+    assert model.evaluate(table)["rmse"] > 1e6
+
+
+@pytest.mark.filterwarnings("ignore:.*unseen or rare")
+def test_no_training_row_sees_its_own_target():
+    rng = np.random.default_rng(0)
+    town = rng.integers(200, size=1500)
+    table = {"town": [f"t{n}" for n in town], "y": rng.normal(size=200)[town]}
+    other = table | {"y": table["y"] + (np.arange(1500) == 7)}
+    models = auto_model(table), auto_model(other)
+    trained = [model._state.intake.examples(table).inputs["x"][7, -1] for model in models]
+    predicted = [encoded(model, table)[7, -1] for model in models]
+    assert abs(np.diff(trained)) < 0.002 < 0.03 < abs(np.diff(predicted))
+
+
+def test_each_of_several_targets_has_its_own_scale(csv):
+    table = pd.DataFrame({"a": ROWS / 7, "small": ROWS / 1000, "large": 1e6 - 500 * ROWS})
+    path = csv(table.to_csv(index=False))
+    model = auto_model(path, target=["small", "large"])
+    model.fit(path, epochs=100)
+    errors = model.predict({"a": table["a"]}) - table[["small", "large"]]
+    assert (abs(errors).max() < 0.02 * table[["small", "large"]].std()).all()
+
+
+@pytest.mark.parametrize("target", [["price", "pet"], ["kind", "cost"]])
+def test_columns_fill_several_heads_in_order_or_by_name(target):
+    heads = [
+        {"name": n, "op": "dense", "units": k, "inputs": ["x"]}
+        for n, k in [("cost", 1), ("kind", 2)]
+    ]
+    losses = [{"op": "mse", "input": "cost"}, {"op": "cross_entropy", "input": "kind"}]
+    number, label = sorted(target, key=lambda name: name in ("pet", "kind"))
+    table = {"a": ROWS / 7, number: 1e6 + 700 * ROWS, label: LABELS}
+    spec = AUTO | {"nodes": heads, "loss": losses, "outputs": ["cost", "kind"]}
+    model = gn.compile(spec, data=table, target=target, jit=False)
+    model.fit(table, epochs=100)
+    assert abs(model.predict(table)["cost"][:, 0] - table[number]).max() < 300
+    assert model.predict_label({"a": [0, 9]}).tolist() == ["cat", "dog"]
+
+
+def test_a_record_is_a_row_and_each_warning_is_given_once(recwarn):
+    model = auto_model(SMALL)
+    for _ in range(3):
+        assert encoded(model, {"B": "z", "a": None}).tolist() == [[0, 1, 0, 0]]
+        assert encoded(model, [{"a": 3, "b": "x"}, {"b": "y"}]).tolist() == [
+            [1, 0, 1, 0],
+            [0, 1, 0, 1],
+        ]
+    assert len(recwarn) == 1
+    with pytest.raises(gn.DataError, match="row 0, column 'a': 'big' is not a number"):
+        encoded(model, {"a": "big", "b": "x"})
+
+
+def test_a_label_that_training_lacked_counts_as_wrong():
+    table = {"a": (LABELS == "cat") * 1.5, "y": LABELS}
+    model = auto_model(table)
+    model.fit(table, epochs=30)
+    with pytest.warns(UserWarning, match="row 1, column 'y'.*'eel'"):
+        assert model.evaluate({"a": [0, 0], "y": ["dog", "eel"]})["accuracy"] == 0.5
