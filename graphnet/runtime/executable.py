@@ -83,6 +83,12 @@ class Executable(ABC):
         """`data` in the form from which `run_batches` gathers fastest."""
         return data
 
+    def compile(self, staged: Inputs | None = None) -> None:  # noqa: B027
+        """Compiles now what `run` needs, or with `staged` data what `run_batches` needs.
+
+        Call it before holding back signals, so that Ctrl-C need not wait for the compiler.
+        """
+
     def run_batches(self, data: Inputs, order: Order, params: Records) -> NDArray[np.float64]:
         """Makes a step for each record of RUNTIME_PARAMS, on the next rows that `order` names.
 
@@ -162,6 +168,10 @@ class GeneratedExecutable(Executable):
         """Rows of different lengths are gathered on the host, where their counts are needed."""
         return data if self.schedule.binding.capacities else self._staged(data)
 
+    def compile(self, staged: Inputs | None = None) -> None:
+        self._keep_prepared()
+        self._compile(staged if self._can_gather else None)
+
     def run_batches(self, data: Inputs, order: Order, params: Records) -> NDArray[np.float64]:
         if len(params) == 0 or not self._can_gather:
             return super().run_batches(data, order, params)
@@ -177,6 +187,10 @@ class GeneratedExecutable(Executable):
             steps[name] = params[name]
         steps["start"] = ends - rows
         return self._run_steps(data, order, steps)
+
+    @abstractmethod
+    def _compile(self, data: Inputs | None) -> object:
+        """The step that gathers from `data`, or else the segments."""
 
     @abstractmethod
     def _staged(self, data: Inputs) -> Inputs: ...

@@ -41,13 +41,14 @@ class Batches:
 
     def prepare(self) -> None:
         """Compiles what the next batches need."""
-        self._executable()
+        if self._staged is None:
+            self._staged = self._executable().stage(self._data.feeds())
+        self._executable().compile(self._staged)
 
     def train(self, most_steps: int) -> Refusal | None:
         """Trains on as many batches as fill a native call, up to `most_steps` updates."""
         trainer, executable = self._trainer, self._executable()
-        if self._staged is None:
-            self._staged = executable.stage(self._data.feeds())
+        assert self._staged is not None
         fitting = trainer.programs.batches_a_call.get(self._batch_size, 1)
         sizes = self._next_sizes(min(trainer.most_batches(most_steps), fitting))
         order, started = self._order[trainer.state.row :], time.perf_counter()

@@ -62,7 +62,7 @@ class Stream:
     def prepare(self) -> None:
         """Compiles what the next batch needs."""
         assert self._next is not None
-        self._trainer.executable(self._next, self._next.rows)
+        self._trainer.executable(self._next, self._next.rows).compile()
 
     def train(self, most_steps: int) -> Refusal | None:
         batch, self._next = self._next, None

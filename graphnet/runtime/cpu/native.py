@@ -95,14 +95,21 @@ class NativeExecutable(GeneratedExecutable):
                 return False
         return True
 
+    def _compile(self, data: Inputs | None) -> object:
+        return self._bound_segments() if data is None else self._gathering_job(data)
+
+    def _gathering_job(self, data: Inputs) -> Job:
+        dtypes = {name: array.dtype for name, array in data.items()}
+        if (key := tuple(dtypes.values())) not in self._gathering:
+            self._gathering[key] = self._job(self.plan.gathering(dtypes))
+        return self._gathering[key]
+
     def _staged(self, data: Inputs) -> Inputs:
         return {name: self._readable(name, data[name]) for name in self._inputs}
 
     def _run_steps(self, data: Inputs, order: Order, steps: Records) -> NDArray[np.float64]:
         data, order = self._staged(data), np.ascontiguousarray(order, np.int64)
-        dtypes = {name: array.dtype for name, array in data.items()}
-        if (job := self._gathering.get(key := tuple(dtypes.values()))) is None:
-            job = self._gathering[key] = self._job(self.plan.gathering(dtypes))
+        job = self._gathering_job(data)
         for name, array in data.items():
             job.arguments.move(Block(Space.DATA, name), array.ctypes.data)
         job.arguments.move(ORDER, order.ctypes.data)

@@ -10,7 +10,7 @@ from graphnet.codegen.cuda.plan import CudaPlan, Launches
 from graphnet.codegen.cuda.records import STATE
 from graphnet.ir.runtime_params import RuntimeParams
 from graphnet.runtime.cuda.device import device_memory
-from graphnet.runtime.cuda.feeding import Route, staged
+from graphnet.runtime.cuda.feeding import Route, device_type, staged
 from graphnet.runtime.cuda.launcher import Launcher, Replay
 from graphnet.runtime.executable import (
     NO_ROWS,
@@ -61,8 +61,7 @@ class CudaExecutable(GeneratedExecutable):
 
     @device_memory()
     def _run(self, params: RuntimeParams) -> bool:
-        self._segments = self._segments or self._bound(self.plan.segments)
-        self._run_segments(self._segments, params)
+        self._run_segments(self._bound_segments(), params)
         return self.schedule.guard is None or not self._state("halted")
 
     @device_memory()
@@ -92,14 +91,23 @@ class CudaExecutable(GeneratedExecutable):
         records, order = cupy.asarray(steps.view(np.int64)), cupy.asarray(route.order, np.int64)
         self._set_state(NO_ROWS, records.data.ptr)
         for chunk in route:
-            step = self._gathering_step({name: x.dtype for name, x in chunk.data.items()})
+            step = self._gathering_step(chunk.data)
             step.move({ORDER: order} | {Block(Space.DATA, k): x for k, x in chunk.data.items()})
             for count in rows[chunk.steps].tolist():
                 step(count)
         losses: NDArray[np.float64] = records.get().view(STEP_RECORD)["loss"]
         return losses[: self._state("made")]
 
-    def _gathering_step(self, dtypes: dict[str, np.dtype[Any]]) -> Replay:
+    @device_memory()
+    def _compile(self, data: Inputs | None) -> object:
+        return self._bound_segments() if data is None else self._gathering_step(data)
+
+    def _bound_segments(self) -> list[Replay | Interpreted]:
+        self._segments = self._segments or self._bound(self.plan.segments)
+        return self._segments
+
+    def _gathering_step(self, data: Inputs) -> Replay:
+        dtypes = {name: device_type(x, self._input_types[name]) for name, x in data.items()}
         if (key := tuple(dtypes.values())) not in self._gathering:
             [self._gathering[key]] = self._launcher.bind([self.plan.gathering(dtypes)])
         return self._gathering[key]

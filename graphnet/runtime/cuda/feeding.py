@@ -29,7 +29,7 @@ def staged(data: Inputs, types: InputTypes) -> Inputs:
     """All of the data on the device, unless it does not fit."""
     cupy = load_cupy()
     free = cupy.cuda.runtime.memGetInfo()[0] + cupy.get_default_memory_pool().free_bytes()
-    needed = sum(x.size * _device_type(x, types[k]).itemsize for k, x in _on_host(data).items())
+    needed = sum(x.size * device_type(x, types[k]).itemsize for k, x in _on_host(data).items())
     if needed > free * _SHARE_FOR_DATA:
         return data
     return _on_device(data, types)
@@ -70,7 +70,7 @@ def _on_host(data: Inputs) -> Inputs:
     return {name: array for name, array in data.items() if isinstance(array, np.ndarray)}
 
 
-def _device_type(array: Array, wanted: np.dtype[Any]) -> np.dtype[Any]:
+def device_type(array: Array, wanted: np.dtype[Any]) -> np.dtype[Any]:
     """What is on the device stays as it is, and so does what is narrow, such as pixels."""
     dtype: np.dtype[Any] = array.dtype
     is_wide = isinstance(array, np.ndarray) and dtype.itemsize >= wanted.itemsize
@@ -83,4 +83,4 @@ def _on_device(data: Inputs, types: InputTypes) -> Inputs:
             return copy_to_gpu(array, dtype)
         return load_cupy().asarray(array, dtype, order="C")
 
-    return {name: moved(x, _device_type(x, types[name])) for name, x in data.items()}
+    return {name: moved(x, device_type(x, types[name])) for name, x in data.items()}

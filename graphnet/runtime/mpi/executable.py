@@ -62,6 +62,12 @@ class SharedExecutable(Executable):
         data = {name: data[name] for name in self._needed(data)}
         return data if is_large(data) else self._own.stage(data)
 
+    def compile(self, staged: Inputs | None = None) -> None:
+        """Large data arrives a chunk at a time, so a chunk of no rows gives its types."""
+        if staged is not None and is_large(staged):
+            staged = self._own.stage({name: array[:0] for name, array in staged.items()})
+        self._own.compile(staged)
+
     def run_batches(self, data: Inputs, order: Rows, params: NDArray[np.void]) -> NDArray[Any]:
         ranks, sizes = self._ranks, params["rows"]
         order, bounds = order[: sizes.sum()], edges(sizes, ranks.size)
