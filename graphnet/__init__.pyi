@@ -1,7 +1,19 @@
 """The public names. `__init__.py` reads this file, and imports each on first use."""
 
-from . import math as math, ops as ops, optimizers as optimizers, testing as testing
-from .data import Dataset as Dataset, Encoding as Encoding, Split as Split
+from . import (
+    math as math,
+    ops as ops,
+    optimizers as optimizers,
+    templates as templates,
+    testing as testing,
+)
+from .data import (
+    Dataset as Dataset,
+    Encoding as Encoding,
+    Source as Source,
+    Split as Split,
+    Table as Table,
+)
 from .errors import (
     BackendError as BackendError,
     DataError as DataError,
@@ -27,7 +39,9 @@ from .model import (
     load as load,
     profile as profile,
 )
+from .model.checkpoints import RunStatus as RunStatus
 from .model.pictures import plot as plot, render as render
+from .model.summary import emit as emit, summary as summary
 from .plugin import (
     Annotation as Annotation,
     ArrayOp as ArrayOp,
@@ -42,13 +56,19 @@ from .plugin import (
     Optimizer as Optimizer,
     Overlay as Overlay,
     Pass as Pass,
+    Plugin as Plugin,
     UpdateContext as UpdateContext,
     View as View,
     blamed_on as blamed_on,
+    load_plugins as load_plugins,
     lookup as lookup,
     register as register,
     registered as registered,
 )
+from .report import gradient_recorder as gradient_recorder, write_report as write_report
+from .runtime import Backend as Backend
+from .runtime.mpi import launched_ranks as launched_ranks
+from .runtime.ranks import Ranks as Ranks
 from .spec import (
     Block as Block,
     Builder as Builder,
@@ -64,9 +84,12 @@ from .spec import (
     Spec as Spec,
     Stall as Stall,
     Train as Train,
+    json_schema as json_schema,
     load_spec as load_spec,
 )
+from .spec.auto import auto_keys as auto_keys
 from .state.answers import Answer as Answer
+from .state.fit_encoding import open_data as open_data
 from .state.heads import Head as Head
 from .state.report import Report as Report
 from .templates import template as template

@@ -14,6 +14,10 @@ from uuid import uuid4
 
 PathName: TypeAlias = str | os.PathLike[str]
 
+# In each picture and report, so that a command knows which files it may make again.
+SIGNATURE = "Made by graphnet"
+
+_SIGNED_BYTES = 256  # at either end of a file
 _PROCESS_START = time.time()
 
 
@@ -45,6 +49,14 @@ def atomic_write(path: PathName, durable: bool = True) -> Iterator[BinaryIO]:
 def require_writable(path: PathName) -> None:
     """Raises now the `OSError` that `atomic_write` would raise after the work is done."""
     tempfile.TemporaryFile(dir=_resolved(path).parent).close()
+
+
+def is_signed(path: Path) -> bool:
+    """Whether the file begins or ends with graphnet's `SIGNATURE`."""
+    with path.open("rb") as file:
+        start = file.read(_SIGNED_BYTES)
+        file.seek(-len(start), os.SEEK_END)
+        return SIGNATURE.encode() in start + file.read()
 
 
 def _resolved(path: PathName) -> Path:

@@ -37,6 +37,18 @@ def cell_text(value: object) -> str:
     return str(value)
 
 
+def metric_text(name: str, value: float | None) -> str:
+    return f"{value:.2%}" if value is not None and name.endswith("accuracy") else cell_text(value)
+
+
+def is_main_metric(name: str) -> bool:
+    """Whether a metric, of whichever output, is among the few shown where room is short."""
+    is_balanced = name.endswith("balanced_accuracy")
+    return (
+        name.split("_")[-1] in ("loss", "accuracy", "auc", "f1", "rmse", "r2") and not is_balanced
+    )
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 

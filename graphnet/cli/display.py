@@ -1,7 +1,7 @@
 """Prints tables, JSON and messages. Colour appears only on a terminal."""
 
 import os
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Literal, TextIO
 
 import typer
@@ -35,13 +35,6 @@ def note(text: str) -> None:
 
 def announce(kind: Literal["error", "warning"], text: str) -> None:
     note(f"{_styled(f'{kind}:', 'red' if kind == 'error' else 'yellow')} {text}")
-
-
-def metric_cells(metrics: Mapping[str, float]) -> list[str]:
-    return [
-        f"{value:.2%}" if name.endswith("accuracy") else f"{value:.4g}"
-        for name, value in metrics.items()
-    ]
 
 
 def _styled(text: str, colour: str | None) -> str:

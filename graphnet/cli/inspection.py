@@ -1,22 +1,18 @@
 """The commands that look at a network: check, compile, compare and profile."""
 
 from enum import StrEnum
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+import graphnet as gn
 from graphnet.cli.display import show_heading, show_json, show_table
+from graphnet.cli.inputs import model_of
+from graphnet.cli.mpi import model_to_show
 from graphnet.cli.options import Json, Mpi, Plugins, Source, Threads
-from graphnet.cli.ranks import model_to_show
-from graphnet.cli.sources import model_of
-from graphnet.codegen.cuda.plan import emit_cuda
-from graphnet.graph import Graph, build_graph, sketch
-from graphnet.model import api, is_model_file
-from graphnet.runtime import capacity_for, emit_llvm
-from graphnet.schedule import Phase, Schedule
-from graphnet.spec import load_spec
 from graphnet.text import counted, shortened
+
+_PHASES = ("prepare", "forward", "reverse", "update")
 
 
 class Language(StrEnum):
@@ -26,28 +22,22 @@ class Language(StrEnum):
 
 def check(source: Source, json: Json = False, plugin: Plugins = None) -> None:
     """List the nodes, shapes and parameter counts; or every error, with its place."""
-    graph, twin = (_graph_of(source),) * 2 if is_model_file(source) else sketch(source)
-    layers = list(map(_agreed, _layers(graph), _layers(twin)))
-    counts = [layer["parameters"] for layer in layers]
-    total = None if None in counts else sum(counts)
-    is_auto = not is_model_file(source) and load_spec(source).loss == "auto"
-    losses = [loss.to_dict() | ({"op": None} if is_auto else {}) for loss in graph.losses]
-    name = graph.spec.name or source.stem
+    summary = gn.summary(gn.load(source) if gn.is_model_file(source) else source)
+    summary["name"] = summary["name"] or source.stem
     if json:
-        show_json(
-            {"name": name, "nodes": layers, "outputs": graph.outputs, "losses": losses}
-            | {"parameters": total}
-        )
+        show_json(summary)
         return
     header = ["node", "op", "reads", "shape", "parameters", "added by"]
-    show_table(header, map(_layer_cells, layers), right=["parameters"])
-    losses_text = " + ".join(f"{loss['op'] or '?'}({loss['input']})" for loss in losses) or "none"
-    typer.echo()
+    show_table(header, map(_layer_cells, summary["nodes"]), right=["parameters"])
+    nodes = counted(sum(node["op"] != "input" for node in summary["nodes"]), "node")
+    total = summary["parameters"]
     parameters = "? parameters" if total is None else counted(total, "parameter")
-    show_heading(f"{name}: {counted(len(graph.nodes), 'node')}, {parameters}")
-    typer.echo(f"outputs: {', '.join(graph.outputs)}\nloss: {losses_text}")
-    if passes := graph.spec.passes:
-        typer.echo(f"passes in training: {', '.join(entry.name for entry in passes)}")
+    losses = " + ".join(f"{loss['op'] or '?'}({loss['input']})" for loss in summary["losses"])
+    typer.echo()
+    show_heading(f"{summary['name']}: {nodes}, {parameters}")
+    typer.echo(f"outputs: {', '.join(summary['outputs'])}\nloss: {losses or 'none'}")
+    if summary["passes"]:
+        typer.echo(f"passes in training: {', '.join(summary['passes'])}")
 
 
 def compile_(
@@ -59,16 +49,10 @@ def compile_(
 ) -> None:
     """Print the forward, reverse and update schedules, or the generated code."""
     model = model_to_show(source, mpi)
-    schedule = model.schedule
     if emit is None:
-        _show_schedule(schedule, json)
+        _show_schedule(model, json)
         return
-    batch_size = model.spec.train.batch_size
-    capacity = capacity_for(batch_size, batch_size)
-    if emit is Language.CUDA:
-        code = emit_cuda(schedule, capacity)
-    else:
-        code = emit_llvm(schedule, capacity, model.backend.threads)
+    code = gn.emit(model, emit.value)
     if json:
         show_json({emit.value: code})
     else:
@@ -79,7 +63,7 @@ def compare(
     source: Source, threads: Threads = None, json: Json = False, plugin: Plugins = None
 ) -> None:
     """Run one step on each backend, on random data. Fails if they disagree."""
-    comparison = api.compare(model_of(source, threads), show=False)
+    comparison = gn.compare(model_of(source, threads), show=False)
     rows, fault = comparison.rows(), comparison.first_disagreement
     if json:
         show_json({"agrees": comparison.agrees, "first_disagreement": fault, "steps": rows})
@@ -109,40 +93,11 @@ def profile(
     plugin: Plugins = None,
 ) -> None:
     """Time each step of the schedule, on random data."""
-    report = api.profile(model_of(source, threads), rows, predict)
+    report = gn.profile(model_of(source, threads), rows, predict)
     if json:
         show_json(report.summary | {"steps": report.rows})
     else:
         typer.echo(report)
-
-
-def _graph_of(source: Path) -> Graph:
-    return api.load(source).layers if is_model_file(source) else build_graph(load_spec(source))
-
-
-def _layers(graph: Graph) -> list[dict[str, Any]]:
-    """A record for each input and node."""
-    records: list[dict[str, Any]] = [
-        {"name": name, "op": "input", "inputs": []} for name in graph.inputs
-    ]
-    for node in graph.nodes:
-        activation = node.activation_plugin
-        records.append(
-            {"name": node.name, "op": node.op, "inputs": node.inputs}
-            | ({"activation": activation.registered_as} if activation else {})
-            | ({"inserted_by": node.inserted_by} if node.inserted_by else {})
-        )
-    for record in records:
-        facts = graph.network.nodes[record["name"]]
-        record.update(shape=list(facts["shape"]), parameters=facts["parameters"])
-    return records
-
-
-def _agreed(layer: dict[str, Any], twin: dict[str, Any]) -> dict[str, Any]:
-    """With None for the sizes that depend on the data."""
-    shape = [a if a == b else None for a, b in zip(layer["shape"], twin["shape"], strict=True)]
-    parameters = layer["parameters"] if layer["parameters"] == twin["parameters"] else None
-    return layer | {"shape": shape, "parameters": parameters}
 
 
 def _layer_cells(layer: dict[str, Any]) -> list[str]:
@@ -156,9 +111,9 @@ def _layer_cells(layer: dict[str, Any]) -> list[str]:
     ]
 
 
-def _show_schedule(schedule: Schedule, json: bool) -> None:
-    phases: dict[str, list[dict[str, Any]]] = {str(phase): [] for phase in Phase}
-    for row in schedule.rows():
+def _show_schedule(model: gn.Model, json: bool) -> None:
+    phases: dict[str, list[dict[str, Any]]] = {phase: [] for phase in _PHASES}
+    for row in model.schedule.rows():
         phases[row["phase"]].append(row)
     if json:
         show_json(phases)

@@ -5,11 +5,10 @@ from typing import Annotated
 
 import typer
 
-from graphnet.cli.destinations import check_result_path, model_paths
+import graphnet as gn
 from graphnet.cli.display import note, show_json
 from graphnet.cli.options import Force, Json, ModelFile, ModelOut, Plugins
-from graphnet.errors import GraphnetError
-from graphnet.model import api
+from graphnet.cli.outputs import check_result_path, model_paths
 from graphnet.text import counted
 
 _NUMBERS = "N[,N...]"
@@ -26,9 +25,8 @@ def export(
 ) -> None:
     """Write a model as ONNX, for other runtimes."""
     out = out or Path(f"{model_file.stem}.onnx")
-    check_result_path(out, [model_file])
-    _require_free(out, force)  # It may be the original of an imported model.
-    api.load(model_file).to_onnx(out)
+    check_result_path(out, [model_file], force)
+    gn.load(model_file).to_onnx(out)
     if json:
         show_json({"file": out, "bytes": out.stat().st_size})
     else:
@@ -52,9 +50,8 @@ def import_(
     plugin: Plugins = None,
 ) -> None:
     """Read an ONNX file as a model, and print its spec."""
-    _require_free(out, force)
-    [path] = model_paths(out, file.stem, [""], [file], force)
-    model = api.from_onnx(
+    path = model_paths(out, file.stem, [file], force=force).out
+    model = gn.from_onnx(
         file,
         divide=_numbers("--divide", divide),
         mean=_numbers("--mean", mean),
@@ -73,17 +70,12 @@ def import_(
     note(f"Wrote {path}, with {counted(parameters, 'parameter')}.")
 
 
-def _require_free(out: Path | None, force: bool) -> None:
-    if out and out.is_file() and not force:
-        raise GraphnetError(f"{out} exists. Choose another --out, or replace it with --force.")
-
-
 def _numbers(flag: str, text: str | None) -> float | list[float] | None:
     if text is None:
         return None
     try:
         return list(map(float, text.split(","))) if "," in text else float(text)
     except ValueError:
-        raise GraphnetError(
+        raise gn.GraphnetError(
             f"{flag} needs a number, or one for each channel as in 0.5,0.4,0.3, not {text!r}."
         ) from None

@@ -5,13 +5,18 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from graphnet.cli.sources import require_model, require_spec_or_model
-from graphnet.plugin import load_file
+import graphnet as gn
+from graphnet.cli.inputs import require_model, require_spec_or_model
 
 
 def _load_plugins(files: list[Path] | None) -> None:
     for file in files or ():
-        load_file(file)
+        gn.load_plugins(file)
+
+
+def named(target: list[str] | None) -> str | list[str] | None:
+    """What `--target` gave, as a model takes it for `y`."""
+    return target[0] if target and len(target) == 1 else target or None
 
 
 _DATA_HELP = (
@@ -30,7 +35,9 @@ OptionalData = Annotated[
     Path | None, Argument(metavar="DATA", help=f"{_DATA_HELP} Left out, the spec's own.")
 ]
 
-Target = Annotated[str | None, Option(metavar="COL", help="The column to predict.")]
+Target = Annotated[
+    list[str] | None, Option(metavar="COL", help="The column to predict. May be repeated.")
+]
 Task = Annotated[
     Literal["classes", "numbers"] | None,
     Option(help='What the target holds, for a loss that is "auto". Left out, the data tells.'),
@@ -48,6 +55,10 @@ Validation = Annotated[
 ]
 ModelOut = Annotated[
     Path | None, Option(metavar="MODEL", help="Where to save. Left out, a free name is chosen.")
+]
+Resume = Annotated[bool, Option("--resume", help="Go on with the run that --out holds.")]
+CheckpointEvery = Annotated[
+    float | None, Option(min=0, metavar="SECONDS", help="Left out, 5; more if saving is slow.")
 ]
 Force = Annotated[bool, Option("--force", help="Replace existing files.")]
 BackendName = Annotated[str, Option(metavar="NAME", help="numpy for the CPU, or cupy for a GPU.")]

@@ -6,11 +6,10 @@ from typing import Annotated, Literal
 import typer
 
 import graphnet as gn
-from graphnet.cli.destinations import check_result_path
 from graphnet.cli.display import note, show_json
-from graphnet.cli.options import Json, Mpi, Plugins, Source, Target
-from graphnet.cli.ranks import model_to_show
-from graphnet.model import is_model_file
+from graphnet.cli.mpi import model_to_show
+from graphnet.cli.options import Force, Json, Mpi, Plugins, Source, Target, named
+from graphnet.cli.outputs import check_result_path
 
 _OWN_VIEWS = ("graph", "schedule")
 
@@ -33,13 +32,14 @@ def render(
         typer.Option(metavar="DATA", help="Data on which a pass's view is measured afresh."),
     ] = None,
     target: Target = None,
+    force: Force = False,
     mpi: Mpi = False,
     json: Json = False,
     plugin: Plugins = None,
 ) -> None:
     """Draw the graph, its schedules, or what a pass has found."""
     if out:
-        check_result_path(out, [source, *filter(None, [data])])
+        check_result_path(out, [source, *filter(None, [data])], force)
     of_pass = None if view in _OWN_VIEWS else gn.lookup(gn.View, view)()
     if data and not of_pass:
         raise gn.GraphnetError(f"--view {view} takes no --data.")
@@ -53,9 +53,9 @@ def render(
     if view == "schedule":
         subject: gn.Model | Path = model_to_show(source, mpi)
     else:
-        subject = gn.load(source) if of_pass or is_model_file(source) else source
+        subject = gn.load(source) if of_pass or gn.is_model_file(source) else source
     if of_pass and data:
-        subject = of_pass.prepare(subject, data, target)
+        subject = of_pass.prepare(subject, data, named(target))
     dot = None
     if isinstance(of_pass, gn.Chart) and isinstance(subject, gn.Model) and out:
         gn.plot(subject, out, view)

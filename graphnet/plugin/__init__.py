@@ -5,7 +5,7 @@ from graphnet.plugin.array_op import ArrayOp
 from graphnet.plugin.base import Count, Options, Plugin
 from graphnet.plugin.context import Context, Declaration, Init, UpdateContext
 from graphnet.plugin.kinds import Criterion, Initializer, Loss, Op, Optimizer, Pass
-from graphnet.plugin.registry import load_file, lookup, register, registered
+from graphnet.plugin.registry import load_plugins, lookup, register, registered
 from graphnet.plugin.user_interface import Annotation, Chart, Command, Overlay, View
 
 __all__ = [
@@ -29,7 +29,7 @@ __all__ = [
     "UpdateContext",
     "View",
     "blamed_on",
-    "load_file",
+    "load_plugins",
     "lookup",
     "register",
     "registered",

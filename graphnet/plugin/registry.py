@@ -56,7 +56,7 @@ def lookup(kind: type[P], name: str) -> type[P]:
     return cast(type[P], known[name])
 
 
-def load_file(path: str | Path) -> None:
+def load_plugins(path: str | Path) -> None:
     """Runs a Python file for the plugins that it registers."""
     import runpy
 

@@ -52,7 +52,7 @@ class View(Plugin):
     def accepts(self, model: Any) -> bool:
         """Whether the model, usually by its `report`, holds what this view shows."""
 
-    def prepare(self, model: Any, data: Path, target: str | None) -> Any:
+    def prepare(self, model: Any, data: Path, target: str | list[str] | None) -> Any:
         """For `graphnet render --data`: a model that this view accepts."""
         raise GraphnetError(f"--view {self.registered_as} takes no --data.")
 

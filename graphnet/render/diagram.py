@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal, TypeAlias
 
+from graphnet.files import SIGNATURE
 from graphnet.graph import Graph
 from graphnet.ir import Array
 from graphnet.render.blocks import find_blocks, repeats
@@ -33,8 +34,8 @@ def new_dot(heading: str, summary: str, **settings: str) -> Any:
     from graphviz import Digraph
 
     return Digraph(
-        graph_attr={"label": title(heading, summary), "labelloc": "t", "fontname": _FONT}
-        | {"ranksep": "0.1", "nodesep": "0.35", "pad": "0.25", **settings},
+        graph_attr={"comment": SIGNATURE, "label": title(heading, summary), "labelloc": "t"}
+        | {"fontname": _FONT, "ranksep": "0.1", "nodesep": "0.35", "pad": "0.25", **settings},
         node_attr={"shape": "box", "style": "rounded,filled", "fontname": _FONT}
         | {"margin": "0.12,0.04", "width": "1.7", "height": "0.3"},
         edge_attr={"color": "#7b8594", "arrowsize": "0.55", "fontname": _FONT}

@@ -2,13 +2,14 @@
 
 import os
 import tempfile
+import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from threading import Lock
 
 from graphnet.errors import GraphnetError
-from graphnet.files import atomic_write
+from graphnet.files import SIGNATURE, atomic_write
 
 _FORMATS = ("svg", "png", "pdf", "dot")
 _PNG_DPI = 144
@@ -36,9 +37,9 @@ def format_of(path: Path, formats: Sequence[str]) -> str:
 def write_picture(path: Path, content: bytes) -> None:
     try:
         with atomic_write(path) as file:
-            file.write(content)
+            file.write(_signed(content, path.suffix.lower()))
     except OSError as error:
-        raise GraphnetError(f"{path}: cannot write the picture: {error.strerror}") from None
+        raise GraphnetError(f"{path}: cannot write the file: {error.strerror}") from None
 
 
 def lay_out(dot: str, suffix: str) -> bytes:
@@ -49,6 +50,22 @@ def lay_out(dot: str, suffix: str) -> bytes:
         if suffix == "png":
             picture.graph_attr.update(dpi=_PNG_DPI, size=_MOST_PIXELS // _PNG_DPI)
         return bytes(picture.draw(format=suffix, prog="dot"))
+
+
+def _signed(content: bytes, suffix: str) -> bytes:
+    """With the signature where the format allows a comment. DOT text has it from the start."""
+    signature = SIGNATURE.encode()
+    match suffix:
+        case ".dot":
+            return content
+        case ".png":  # a text chunk, ahead of the 12 bytes of the closing one
+            chunk = b"tEXtComment\0" + signature
+            length, checksum = (len(chunk) - 4).to_bytes(4), zlib.crc32(chunk).to_bytes(4)
+            return content[:-12] + length + chunk + checksum + content[-12:]
+        case ".pdf":
+            body, keyword, end = content.rpartition(b"startxref")
+            return body + b"% " + signature + b"\n" + keyword + end
+    return content + b"\n<!-- " + signature + b" -->\n"
 
 
 @contextmanager

@@ -9,18 +9,20 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from graphnet.render.figures import COLOURS, brief, new_figure
+from graphnet.text import is_main_metric
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+_ABBREVIATIONS = {"r2": "R²", "rmse": "RMSE", "mae": "MAE", "auc": "AUC", "f1": "F1"}
 _MOST_MARKERS = 30
 _MOST_IN_LEGEND = 12
 
 
 def curves(series: Mapping[str, Sequence[float]]) -> Figure:
-    """A panel for the losses, and one for each metric."""
-    metrics = [name for name in series if name not in ("loss", "val_loss")]
+    """A panel for the losses, and one for each of the main metrics."""
+    metrics = [name for name in series if is_main_metric(name) and name not in ("loss", "val_loss")]
     rows = ceil((1 + len(metrics)) / 3)
     columns = ceil((1 + len(metrics)) / rows)
     with new_figure(9.6 if metrics else 6.4, 3.2 * rows) as figure:
@@ -33,7 +35,7 @@ def curves(series: Mapping[str, Sequence[float]]) -> Figure:
         for number, name in enumerate(metrics, 2):
             axes = figure.add_subplot(rows, columns, number)
             _line(axes, series[name], COLOURS[1], name)
-            _finish(axes, f"validation {metric_title(name.removeprefix('val_'))}")
+            _finish(axes, metric_title(name.replace("val_", "validation_", 1)))
             if name.endswith("accuracy"):
                 axes.yaxis.set_major_formatter(lambda share, _: f"{100 * share:.4g}%")
     return figure
@@ -61,7 +63,7 @@ def gradient_norms(norms: Mapping[int, Mapping[str, float]]) -> Figure:
 
 def metric_title(name: str) -> str:
     *head, last = name.split("_")
-    return brief(" ".join([*head, {"r2": "R²", "rmse": "RMSE"}.get(last, last)]))
+    return brief(" ".join([*head, _ABBREVIATIONS.get(last, last)]))
 
 
 def _line(axes: Axes, values: Sequence[float], colour: str, label: str) -> None:

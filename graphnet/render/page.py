@@ -4,6 +4,14 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 
+class Score(NamedTuple):
+    """One of the large figures at the top."""
+
+    name: str
+    value: str
+    note: str = ""
+
+
 class Table(NamedTuple):
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
@@ -21,7 +29,7 @@ class Section(NamedTuple):
     folded: Sequence[tuple[str, str]] = ()  # headings, each with preformatted text behind it
 
 
-def page(title: str, lead: str, figures: dict[str, str], sections: Sequence[Section]) -> str:
+def page(title: str, lead: str, scores: Sequence[Score], sections: Sequence[Section]) -> str:
     from jinja2 import Environment, PackageLoader, StrictUndefined
 
     environment = Environment(
@@ -32,4 +40,4 @@ def page(title: str, lead: str, figures: dict[str, str], sections: Sequence[Sect
     )
     environment.filters["element"] = lambda svg: svg[svg.index("<svg") :]
     template = environment.get_template("page.html")
-    return template.render(title=title, lead=lead, figures=figures, sections=sections)
+    return template.render(title=title, lead=lead, scores=scores, sections=sections)

@@ -33,6 +33,10 @@ class Ranks:
     def all_reduce(self, buffer: Array, combine: str) -> None:
         """In place, by "sum" or "max"."""
 
+    def fail(self) -> bool:
+        """Tells the other ranks of an error. Returns whether this rank is to report it."""
+        return True
+
     def take_gpu(self) -> None:
         """Makes a GPU that no other rank has the current one."""
 

@@ -23,8 +23,8 @@ from graphnet.spec.auto import auto_keys, reconstructed_input
 from graphnet.state.model_state import ModelState
 
 
-def open_for(spec: Spec, x: object, y: object = None) -> Source:
-    """Opens data for a spec that may have no graph yet."""
+def open_data(spec: Spec, x: object, y: object = None) -> Source:
+    """Opens data once, for `gn.compile` and the model's methods. `y` is as for `fit`."""
     if isinstance(x, Source):
         return x
     if auto_keys(spec):
@@ -49,7 +49,7 @@ def graph_for(spec: Spec, data: object, split: Split | None) -> tuple[Graph, Enc
         return build_graph(spec), None
     if isinstance(data, tuple) and len(data) != 2:
         raise DataError("data must be a file, a folder, a data frame or a pair (x, y).")
-    source = open_for(spec, *data) if isinstance(data, tuple) else open_for(spec, data)
+    source = open_data(spec, *data) if isinstance(data, tuple) else open_data(spec, data)
     if auto_keys(spec):
         return fit_encoding(spec, source, split)
     graph = build_graph(spec)

@@ -29,9 +29,19 @@ def test_the_page_stands_alone_and_keeps_users_text_as_text(run):
     result = run("train net.json pets.csv --epochs 2 --report run.html")
     assert result.status == 0 and "warning" not in result.err
     page = Page("run.html")
-    assert not {"script", "img", "link"} & set(page.tags) and page.tags.count("svg") == 6
+    assert not {"script", "img", "link"} & set(page.tags) and page.tags.count("svg") == 9
     assert all(link.startswith(("#", "data:")) for link in page.links)
-    headings = ["Training", "Confusion matrix", "Gradient norms", "Optimal Brain Damage"]
+    headings = [
+        "Training",
+        "Confusion matrix",
+        "Probabilities",
+        "Columns",
+        "Gradient norms",
+        "AUC",
+        "F1",
+        "baseline 50.00%",
+        "Optimal Brain Damage",
+    ]
     assert {*headings, "Graph", HOSTILE, f"{HOSTILE}.weight", "<img>犬"} <= set(page.texts)
 
 
@@ -62,3 +72,14 @@ def test_the_answers_are_charted_after_features_are_pruned(run):
     write_spec(passes=[{"pass": "obd", "level": "feature", "retrain_epochs": 0}])
     assert run("train net.json pets.csv --epochs 2 --report run.html").status == 0
     assert "Confusion matrix" in Page("run.html").texts
+
+
+@pytest.mark.parametrize("dead", [0, 7])
+def test_dead_relus_are_counted_even_where_a_penalty_excuses_them(run, dead):
+    bias = [-99] * dead + [9] * (8 - dead)
+    hidden = SPEC["nodes"][0] | {"units": 8, "activation": "relu", "init": {"bias": bias}}
+    write_spec(nodes=[hidden, SPEC["nodes"][1]], train={"optimizer": {"name": "adam", "l1": 1e-4}})
+    assert not run("train net.json pets.csv --epochs 1 --report run.html --json").json["findings"]
+    text = " ".join(filter(None, Page("run.html").texts))
+    assert ("No ReLU unit is dead" in text) == (not dead)
+    assert ("ReLU units dead hidden 8 7" in text) == bool(dead)

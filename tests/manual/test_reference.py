@@ -4,7 +4,7 @@ import pytest
 from typer.main import get_command
 
 import graphnet as gn
-from graphnet.cli import _app
+from graphnet.cli.app import application
 from tests.manual.pages import PAGES, text_of
 from tests.manual.reference import KINDS, TABLE, built_ins, regenerated
 
@@ -34,7 +34,8 @@ def test_the_page_on_pruning_has_its_options_and_criteria():
 
 
 def test_every_command_and_flag_is_described():
-    commands = get_command(_app()).commands
+    group = get_command(application())
+    commands = {name: group.get_command(None, name) for name in group.list_commands(None)}
     of_obd = gn.lookup(gn.Pass, "obd").model_fields
     parameters = [p for command in commands.values() for p in command.params]
     flags = {p.opts[0] for p in parameters if p.opts[0][0] == "-" and p.name not in of_obd}

@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import graphnet as gn
+from graphnet_passes import latency
 from graphnet_passes.obd.loop import Pruning
 from graphnet_passes.obd.report import Round
 from graphnet_passes.obd.retraining import Retraining
@@ -295,3 +296,38 @@ def test_errors_beyond_hubers_delta_are_ranked_as_squared_ones():
         for op in ("huber", "mse")
     )
     np.testing.assert_equal(huber.masks, mse.masks)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"max_params": 1},
+        {"max_bytes": 10},
+        {"level": "feature", "max_flops": 1},
+        {"max_drop": 0.01},
+        {"level": "unit", "nodes": ["y"]},
+    ],
+)
+def test_what_cannot_succeed_is_refused_before_the_first_step(options):
+    model = gn.compile(build(TWO_LAYERS).spec.replace(passes=[{"pass": "obd", **options}]))
+    with pytest.raises(gn.GraphnetError):
+        model.fit(*DATA)
+    assert model.train_state.step == 0
+
+
+@pytest.mark.parametrize("level", ["weight", "unit", "feature"])
+def test_rows_count_by_their_weights(level):
+    x, weights = rows(400, 4), np.tile([1.0, 0], 200)
+    y = np.where(weights[:, None], x[:, :1], 50 * x[:, 1:2])  # The rows of no weight mislead.
+    train = {"optimizer": {"name": "adam", "lr": 0.02}, "epochs": 20}
+    model = build([dense("h", units=8), dense("y", units=1)], train=train)
+    model.fit(x, y, row_weights=weights)
+    with pytest.raises(gn.DataError, match="row_weights"):
+        model.apply("obd", x, y, level=level)
+    pruned = model.apply("obd", x, y, row_weights=weights, level=level, remove=0.5)
+    assert pruned.evaluate(x, y, weights)["r2"] > 0.99 < pruned.report.rows[-1]["r2"]
+
+
+def test_a_large_model_is_timed_on_few_rows(trained, monkeypatch):
+    monkeypatch.setattr(latency, "_MOST_FLOPS", 3 * trained.costs.flops)
+    assert cut(trained, LABELLED).report.summary["timed_rows"] == 3

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import graphnet as gn
-from graphnet.plugin import load_file
+from graphnet.plugin import load_plugins
 from tests.passes.nets import build, dense, node, rows
 
 DATA = rows(8, 4), rows(8, 4, seed=1)
@@ -123,8 +123,8 @@ def test_a_plugin_file_registers_or_is_named(tmp_path):
         "    def forward(self, ctx, x):\n"
         "        return 2 * x\n"
     )
-    load_file(path)
+    load_plugins(path)
     assert build([node("y", "twice")], shape=[1]).predict([[4]]) == 8
     path.write_text("import graphnet as gn; gn.Opp")
     with pytest.raises(gn.PluginError, match=r"extra\.py raised AttributeError"):
-        load_file(path)
+        load_plugins(path)

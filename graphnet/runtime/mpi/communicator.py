@@ -60,6 +60,10 @@ class MpiRanks(Ranks):
         else:
             wait(self._comm.Iallreduce(self._mpi.IN_PLACE, buffer, self._operations[combine]))
 
+    def fail(self) -> bool:
+        has_left = self.rendezvous.leave(has_failed=True)
+        return not has_left or self.rendezvous.first_to_fail == self.rank
+
     def take_gpu(self) -> None:
         if self._nccl is None:
             self.rendezvous.meet("take a GPU")

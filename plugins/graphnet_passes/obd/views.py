@@ -38,7 +38,7 @@ class _SaliencyView(gn.View):
     def accepts(self, model: gn.Model) -> bool:
         return _is_pruned(model)
 
-    def prepare(self, model: gn.Model, data: Path, target: str | None) -> gn.Model:
+    def prepare(self, model: gn.Model, data: Path, target: str | list[str] | None) -> gn.Model:
         return model.apply("obd", data, target, level=self.level, remove=0, retrain_epochs=0)
 
 

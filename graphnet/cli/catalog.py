@@ -5,12 +5,12 @@ from typing import Annotated, Any
 
 import typer
 
+import graphnet as gn
 from graphnet.cli.display import show_json, show_table
 from graphnet.cli.options import Json, Plugins
-from graphnet.plugin import Plugin, registered
-from graphnet.plugin.kinds import KINDS
-from graphnet.spec import json_schema
-from graphnet.templates import TEMPLATES, template_text
+
+_KINDS: list[type[gn.Plugin]] = [gn.Op, gn.Loss, gn.Optimizer, gn.Initializer, gn.Pass]
+_KINDS += [gn.Criterion, gn.Command, gn.View]
 
 
 def new(
@@ -21,21 +21,21 @@ def new(
 ) -> None:
     """Print a spec to start from, which trains without editing."""
     if name:
-        typer.echo(template_text(name), nl=False)
+        typer.echo(gn.templates.template_text(name), nl=False)
     elif json:
-        show_json(TEMPLATES)
+        show_json(gn.templates.TEMPLATES)
     else:
-        show_table(["template", "what it is"], TEMPLATES.items())
+        show_table(["template", "what it is"], gn.templates.TEMPLATES.items())
 
 
 def schema(json: Json = False, plugin: Plugins = None) -> None:
     """Print the JSON Schema of a spec, for editors."""
-    show_json(json_schema())
+    show_json(gn.json_schema())
 
 
 def plugins(json: Json = False, plugin: Plugins = None) -> None:
-    """List the ops, losses, optimizers, initializers, passes and pruning criteria."""
-    listing = {kind.kind: list(map(_entry, registered(kind).values())) for kind in KINDS}
+    """List the ops, losses, optimizers, initializers, passes, criteria, commands and views."""
+    listing = {kind.kind: list(map(_entry, gn.registered(kind).values())) for kind in _KINDS}
     if json:
         show_json(listing)
         return
@@ -47,7 +47,7 @@ def plugins(json: Json = False, plugin: Plugins = None) -> None:
         show_table([kind, "from", "options"], rows)
 
 
-def _entry(plugin: type[Plugin]) -> dict[str, Any]:
+def _entry(plugin: type[gn.Plugin]) -> dict[str, Any]:
     return {
         "name": plugin.registered_as,
         "module": plugin.__module__,

@@ -13,8 +13,37 @@ from tests.cli.conftest import write_spec
 
 def test_evaluate_agrees_with_python(run, model):
     result = run("evaluate m.safetensors pets.csv --json").json
+    assert result.pop("baseline") == model.baseline("pets.csv") and not result.pop("undefined")
     assert result == pytest.approx({"rows": 100, **model.evaluate("pets.csv")}, rel=1e-4)
-    assert run("evaluate m.safetensors pets.csv").out.split()[-1] == "100.00%"
+
+
+def test_a_model_that_never_finds_the_rare_class_is_shown_up(run, model):
+    Path("rare.csv").write_text("a,b,pet\n" + "-3,-3,cat\n" * 199 + "-3,-3,dog\n")
+    result = run("evaluate m.safetensors rare.csv")
+    table = {line.split()[0]: line.split()[1:] for line in result.out.splitlines()}
+    assert "always the commonest class" in result.out
+    assert table["accuracy"] == ["99.50%"] * 2 and table["auc"] == ["0.5"] * 2
+    assert table["f1"] == ["0"] * 2
+    assert "precision" not in table and "undefined: precision" in result.err
+
+
+def test_explain_ranks_the_columns(run, model):
+    model.set_weights({"hidden.weight": model.weights["hidden.weight"] * [[0], [1]]})
+    model.save("m.safetensors")
+    first, second = run("explain m.safetensors pets.csv --json").json["importance"]
+    assert first == {"column": "b", "rise": pytest.approx(model.importance("pets.csv")["b"])}
+    assert first["rise"] > 0.1 and second == {"column": "a", "rise": pytest.approx(0, abs=1e-6)}
+    lines = run("explain m.safetensors pets.csv --repeats 1").out.splitlines()
+    assert [line.count("█") for line in lines] == [0, 30, 0]
+
+
+def test_several_targets_are_answered_under_their_names(run):
+    nodes = [{"name": "y", "op": "dense", "units": "auto"}]
+    write_spec(inputs={"x": {"shape": "auto"}}, nodes=nodes, loss="auto", data={"ignore": ["id"]})
+    trained = run("train net.json pets.csv --target b --target a --report run.html")
+    assert "The targets 'b', 'a' are numbers" in trained.err
+    assert all(f"predicted {name}" in Path("run.html").read_text() for name in "ab")
+    assert run("predict net.safetensors pets.csv").out.startswith("b,a\n")
 
 
 @pytest.mark.parametrize(

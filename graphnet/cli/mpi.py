@@ -7,22 +7,15 @@ from pathlib import Path
 
 import typer
 
+import graphnet as gn
 from graphnet.cli.display import note
-from graphnet.cli.sources import model_of
-from graphnet.model import Model, api
-from graphnet.runtime.mpi import MpiRanks, launched_ranks
-from graphnet.runtime.ranks import DRY_RUN
-
-_SHARED_COMMANDS = ("train", "prune", "evaluate")
+from graphnet.cli.inputs import model_of
 
 
 @contextmanager
-def with_one_voice() -> Iterator[None]:
+def output_from_first_rank() -> Iterator[None]:
     """Only the first rank prints. An error is passed on by one rank, and ends them all."""
-    ranks = launched_ranks()
-    if not isinstance(ranks, MpiRanks):
-        yield
-        return
+    ranks = gn.launched_ranks()
     try:
         with ExitStack() as stack:
             if not ranks.is_first:
@@ -31,30 +24,29 @@ def with_one_voice() -> Iterator[None]:
                 stack.enter_context(redirect_stderr(nowhere))
             yield
     except Exception:
-        has_left = ranks.rendezvous.leave(has_failed=True)
-        if has_left and ranks.rendezvous.first_to_fail != ranks.rank:
+        if not ranks.fail():
             raise SystemExit(1) from None
         if not ranks.is_first:
             note(f"On rank {ranks.rank} of {ranks.size}:")
         raise
 
 
-def leave_to_first_rank(command: str | None) -> None:
-    """Unless the ranks can share the command's work."""
-    if command not in _SHARED_COMMANDS and not launched_ranks().is_first:
+def leave_to_first_rank() -> None:
+    """For a command whose work the ranks cannot share."""
+    if not gn.launched_ranks().is_first:
         raise typer.Exit
 
 
-def load_on_ranks(file: Path, backend: str, threads: int | None) -> Model:
-    return api.load(file, backend=backend, threads=threads, comm=launched_ranks())
+def load_on_ranks(file: Path, backend: str, threads: int | None) -> gn.Model:
+    return gn.load(file, backend=backend, threads=threads, comm=gn.launched_ranks())
 
 
-def model_to_show(source: Path, mpi: bool) -> Model:
+def model_to_show(source: Path, mpi: bool) -> gn.Model:
     """Its schedule has the all-reduces if they are asked for, or if mpiexec started this."""
-    return model_of(source, comm=DRY_RUN if mpi or launched_ranks().size > 1 else None)
+    return model_of(source, comm=gn.Ranks(shares_rows=mpi or gn.launched_ranks().size > 1))
 
 
 def on_ranks() -> str:
     """To follow a note on what is being done."""
-    ranks = launched_ranks()
+    ranks = gn.launched_ranks()
     return f", with {ranks.size} ranks" if ranks.size > 1 else ""

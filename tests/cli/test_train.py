@@ -125,6 +125,13 @@ def test_only_evaluate_and_predict_read_the_test_files(run):
 
 def test_a_model_that_is_only_folded_is_not_called_pruned(run):
     write_spec(passes=[{"pass": "batch_norm"}, {"pass": "fold_batch_norm"}])
-    _, before, after = map(str.split, run("train net.json pets.csv").out.splitlines())
+    _, before, after, _ = map(str.split, run("train net.json pets.csv").out.splitlines())
     assert (before[0], before[-1]) == ("unedited", "net.unedited.safetensors")
     assert (after[0], after[-1]) == ("edited", "net.safetensors")
+
+
+def test_the_result_stands_beside_the_baseline(run):
+    header, trained, baseline = run("train net.json pets.csv").out.splitlines()
+    assert header.split()[4:8] == ["loss", "accuracy", "auc", "f1"]
+    assert trained.split()[2:5] == ["100.00%", "1", "1"]
+    assert baseline.split()[:7] == ["always", "the", "commonest", "class", "-", "50.00%", "0.5"]

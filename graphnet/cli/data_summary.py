@@ -1,14 +1,13 @@
 """Tells how `train` has read the data."""
 
+import graphnet as gn
 from graphnet.cli.display import note, show_table
-from graphnet.data import Encoding
-from graphnet.model import Model
 from graphnet.text import shortened
 
 
-def show_reading(model: Model, remarks: dict[str, str], is_chosen: bool) -> None:
+def show_data_summary(model: gn.Model, remarks: dict[str, str], is_chosen: bool) -> None:
     """`is_chosen` says that the data, not the user, has decided between classes and numbers."""
-    encoding = model.encoding or Encoding()
+    encoding = model.encoding or gn.Encoding()
     rules = {rule.name: rule for rule in encoding.features}
     if encoding.changes_inputs or remarks:
         rows = [
@@ -24,21 +23,21 @@ def show_reading(model: Model, remarks: dict[str, str], is_chosen: bool) -> None
         note(f"The columns {shortened(list(rules))} are taken as they are.")
         for name, reason in encoding.left_out.items():
             note(f"The column {name!r} is left out: {reason}.")
-    if len(model._state.graph.targets) == 1 and (rules or is_chosen):
+    if len(model.layers.targets) == 1 and (rules or is_chosen):
         note(_target_sentence(model, encoding, is_chosen))
 
 
-def _target_sentence(model: Model, encoding: Encoding, is_chosen: bool) -> str:
-    subject = f"The target {encoding.target!r}" if encoding.target else "The target"
-    loss = model._state.graph.losses[0].op
+def _target_sentence(model: gn.Model, encoding: gn.Encoding, is_chosen: bool) -> str:
+    names = shortened(list(map(repr, encoding.target_names)))
+    subject = f"The target {names}" if names else "The target"
+    loss = model.layers.losses[0].op
     if classes := model.classes:
         return (
             f"{subject} has {len(classes)} classes ({shortened(list(map(repr, classes)))}): {loss}."
         )
-    scaled = "".join(
-        f" ({s.mean:.4g} ± {s.std:.4g}, standardised)"
-        for each in encoding.scales.values()
-        for s in each
-    )
+    scales = [f"{s.mean:.4g} ± {s.std:.4g}" for each in encoding.scales.values() for s in each]
+    scaled = f" ({shortened(scales)}, standardised)" if scales else ""
+    if len(encoding.target_names) > 1:
+        return f"The targets {names} are numbers{scaled}: {loss}."
     other = " If its values are classes, add --task classes." if is_chosen else ""
     return f"{subject} is a number{scaled}: {loss}.{other}"
