@@ -41,10 +41,14 @@ class Shortcut:
         x_dims, y_dims = x_checked.shape[1:], y_checked.shape[1:]
         return cls(_kinds(x, y), x_name, x_dims, y_name, y_dims, checked.labels, limit)
 
+    def allows(self, y: Array) -> bool:
+        """Whether the values of a target of the same type are in range."""
+        return not self.limit or _lie_below(y, self.limit)
+
     def examples(self, x: Array, y: Array) -> Dataset | None:
         if _kinds(x, y) != self.kinds or not 0 < len(x) == len(y):
             return None
-        if self.limit and not _lie_below(y, self.limit):
+        if not self.allows(y):
             return None
         return Dataset(
             {self.input: x.reshape(len(x), *self.input_dims)},

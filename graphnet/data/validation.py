@@ -57,7 +57,7 @@ class Intake:
     def adopt(self, encoding: Encoding | None) -> None:
         self.encoding = encoding
         self._needs_table = bool(encoding and encoding.changes_inputs)
-        self._shortcut: Shortcut | None = None
+        self.shortcut: Shortcut | None = None
         self._row_encoder: RowEncoder | None = None  # made once a single row has passed every check
         is_plain = len(self._inputs) == 1 and not (self._needs_table or self._index_bounds)
         self._plain_input, dims = next(iter(self._inputs.items()))
@@ -87,7 +87,7 @@ class Intake:
     ) -> Dataset:
         """Inputs with their targets. With a file, `y` may name the targets' columns or arrays."""
         if type(x) is np.ndarray and type(y) is np.ndarray and row_weights is None:
-            known = self._shortcut and self._shortcut.examples(x, y)
+            known = self.shortcut and self.shortcut.examples(x, y)
             return known or self._learn_shortcut(x, y, part)
         if isinstance(x, Dataset):
             if y is not None or row_weights is not None:
@@ -121,7 +121,7 @@ class Intake:
         encoding = self.encoding
         translates = encoding and (encoding.classes or encoding.scales or encoding.picks)
         if not (translates or self._index_bounds):
-            self._shortcut = Shortcut.learn(x, y, data, *self._targets.values())
+            self.shortcut = Shortcut.learn(x, y, data, *self._targets.values())
         return data
 
     def _array_targets(self, y: object) -> dict[str, Targets]:

@@ -41,6 +41,7 @@ from graphnet.system import Lock
 from graphnet.train import evaluation
 from graphnet.train.callbacks import Callback, as_callbacks
 from graphnet.train.evaluation import Metrics
+from graphnet.train.fast_path import Stepper
 from graphnet.train.history import History
 from graphnet.train.progress import is_watched
 from graphnet.train.train_state import TrainState
@@ -65,7 +66,7 @@ class Model:
         if not isinstance(trainer, Trainer):
             raise SpecError("a model is made by gn.compile(spec) or gn.load(path).")
         self._trainer = trainer  # A pass that runs in `fit` replaces it.
-        self._predictor = Predictor(trainer.model)
+        self._predictor, self._stepper = Predictor(trainer.model), Stepper(trainer)
         self._lock = Lock()  # held by whoever uses the trainer or changes the model
 
     # Training
@@ -111,7 +112,9 @@ class Model:
     def step(self, x: object, y: object = None, row_weights: ArrayLike | None = None) -> float:
         """Makes one update on one batch, and returns the loss before it."""
         with self._lock:
-            return self._trainer.step(_examples(self._trainer.model, x, y, row_weights))
+            if self._stepper.trainer is not self._trainer:
+                self._stepper = Stepper(self._trainer)
+            return self._stepper.step(x, y, row_weights)
 
     @property
     def train_state(self) -> TrainState:

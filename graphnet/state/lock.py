@@ -23,7 +23,9 @@ class ReadWriteLock:
     context manager's own code and so leave the lock held.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, on_write: Callable[[], object]) -> None:
+        """`on_write` is called whenever a writer has got the lock."""
+        self._on_write = on_write
         self._gate = RLock()  # A writer holds it throughout, and a reader only to come in.
         self._slots: dict[int, int] = {}  # of the readers, by thread
         _locks.add(self)
@@ -58,6 +60,7 @@ class ReadWriteLock:
         with self._gate:
             while self._slots and self._others_are_reading():
                 time.sleep(_POLL_SECONDS)
+            self._on_write()
             return function(*arguments)
 
     def _free_slot(self) -> int:

@@ -1,7 +1,7 @@
 """A model's weights, running statistics and masks."""
 
-from collections.abc import Callable, Mapping
-from typing import Any, NoReturn, TypeAlias, TypeVar, TypeVarTuple
+from collections.abc import Mapping
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -13,9 +13,6 @@ from graphnet.runtime import Backend, Prepared, as_cupy, assign, is_on_gpu, on_h
 from graphnet.state.lock import ReadWriteLock
 
 Values: TypeAlias = dict[str, NDArray[Any]]
-
-T = TypeVar("T")
-Args = TypeVarTuple("Args")
 
 MASK = "mask/"
 
@@ -33,7 +30,7 @@ class ReadOnlyWeights(Values):
 
 
 class Parameters:
-    """Executables are bound to these arrays, so they change only in place, through `change`."""
+    """Executables are bound to these arrays, which change only in place, in `lock.write`."""
 
     def __init__(self, graph: Graph, backend: Backend, weights: Values):
         self._backend = backend
@@ -41,19 +38,15 @@ class Parameters:
         self.weights = {name: backend.allocate(weights[name]) for name in graph.arrays}
         self.masks: dict[str, Array] = {}  # 0 or 1, in the model's float type
         self.masked: frozenset[str] = frozenset()  # the keys of `masks`
-        self.lock = ReadWriteLock()
         self.prepared = (
             Prepared()
         )  # what executables derive from the arrays, such as packed weights
+        self.lock = ReadWriteLock(on_write=self.prepared.expire)
         self.set_masks(graph.fixed_masks)
 
     def bindings(self) -> dict[str, Array]:
         """The arrays themselves, under the names that programs have for them."""
         return self.weights | {MASK + name: mask for name, mask in self.masks.items()}
-
-    def change(self, function: Callable[[*Args], T], *arguments: *Args) -> T:
-        """Calls a function that writes to the arrays, while no other thread reads them."""
-        return self.lock.write(self._change, function, arguments)
 
     def read(self, arrays: Mapping[str, Array]) -> Values:
         """Copies, as NumPy arrays."""
@@ -67,7 +60,7 @@ class Parameters:
 
     def set_weights(self, given: Mapping[str, ArrayLike]) -> None:
         """Changes nothing unless every value is acceptable. Masked entries stay zero."""
-        self.change(self._assign_weights, self.checked(given))
+        self.lock.write(self._assign_weights, self.checked(given))
 
     def set_masks(self, given: Mapping[str, ArrayLike]) -> None:
         """Zeroes the weights where a mask is 0. The graph's fixed masks stay in force."""
@@ -75,17 +68,13 @@ class Parameters:
         for name, mask in masks.items():
             if not ((mask == 0) | (mask == 1)).all():
                 raise DataError(f"the mask of {name!r} may hold only 0 and 1, or False and True")
-        self.change(self._assign_masks, masks)
+        self.lock.write(self._assign_masks, masks)
 
     def checked(self, given: Mapping[str, ArrayLike]) -> Values:
         """The values in the model's float type. Raises a DataError unless each fits its array."""
         if not isinstance(given, Mapping):
             raise DataError(f"a dict of arrays by name is needed, not a {type(given).__name__}")
         return {name: self._as_values_of(name, values) for name, values in given.items()}
-
-    def _change(self, function: Callable[[*Args], T], arguments: tuple[*Args]) -> T:
-        self.prepared.expire()
-        return function(*arguments)
 
     def _assign_weights(self, weights: Values) -> None:
         for name, values in weights.items():

@@ -47,7 +47,7 @@ class Trainer:
         self.model = model
         self.state = state or TrainState()
         self.best_weights = best_weights or {}  # While `state.showing_best`, the latest instead.
-        self._train = model.train
+        self._train, self._accumulate = model.train, model.train.accumulate
         self._learning_rate = LearningRate(model.train)
         self._lacks_class_weights = lacks_class_weights(model.graph)
         self._start_optimizer(optimizer_state or {})
@@ -63,6 +63,13 @@ class Trainer:
         """Trains on a batch outside any epoch. Returns the loss before the update."""
         loss = self._run_batch(batch)
         self.state.stepped_rows += batch.rows
+        return loss
+
+    def repeat_step(self, executable: Executable, feeds: Inputs, rows: int) -> float | None:
+        """As `step`, with an executable that `step` has used. None if the guard refused it."""
+        loss = self._try_batch(executable, feeds, rows)
+        if loss is not None:
+            self.state.stepped_rows += rows
         return loss
 
     def train_batch(self, batch: Dataset) -> None:
@@ -88,9 +95,11 @@ class Trainer:
         params = np.empty(len(sizes), RUNTIME_PARAMS)
         for name, values in fields._asdict().items():
             params[name] = values
-        losses = self.model.parameters.change(executable.run_batches, staged, order, params)
+        losses = self.model.parameters.lock.write(executable.run_batches, staged, order, params)
         if made := len(losses):
-            self._count_until(RuntimeParams._make(params[made - 1].item()), data)
+            self._count_until(
+                RuntimeParams._make(params[made - 1].item()), data.row_weights is not None
+            )
             self._add_to_epoch(losses, sizes[:made])
         if made == len(sizes):
             return None
@@ -105,7 +114,7 @@ class Trainer:
 
         Arrays in place of numbers give arrays. An `optimizer_step` of 0 only accumulates.
         """
-        state, group, size = self.state, self._train.accumulate, batch_size or rows
+        state, group, size = self.state, self._accumulate, batch_size or rows
         steps, earlier = divmod(state.accumulated + ahead, group) if group > 1 else (ahead, 0)
         updates = (earlier == group - 1) | ends_epoch
         lr = self._learning_rate.at(state, earlier * size + rows, steps, (ahead - earlier) * size)
@@ -115,7 +124,7 @@ class Trainer:
 
     def most_batches(self, steps: int) -> int:
         """How many batches can run in `steps` updates, before the rule `settle` must look."""
-        state, group, settle = self.state, self._train.accumulate, self._train.settle
+        state, group, settle = self.state, self._accumulate, self._train.settle
         in_window = max(settle.window * group - state.window_steps, 1) if settle else NEVER
         return min(steps * group - state.accumulated, in_window)
 
@@ -171,7 +180,7 @@ class Trainer:
         optimizer = model.train.optimizers[state.optimizer].plugin
         same_optimizer = type(optimizer) is type(self.programs.optimizer)
         state.optimizer_steps = self.state.optimizer_steps if same_optimizer else 0
-        if not same_optimizer or model.train.accumulate != self._train.accumulate:
+        if not same_optimizer or model.train.accumulate != self._accumulate:
             state.accumulated = 0
         optimizer_state = {
             name: values
@@ -205,11 +214,18 @@ class Trainer:
     def _run_batch(self, batch: Dataset) -> float:
         if self._lacks_class_weights:
             raise no_class_weights()
-        rows = batch.rows
-        executable, params = self.executable(batch, rows), self.next_params(rows)
-        if not self.model.parameters.change(executable.run, batch.feeds(), params):
-            raise self._explain_refusal(executable, batch, params)
-        self._count_until(params, batch)
+        executable = self.executable(batch, batch.rows)
+        loss = self._try_batch(executable, batch.feeds(), batch.rows)
+        if loss is None:
+            raise self._explain_refusal(executable, batch, self.next_params(batch.rows))
+        return loss
+
+    def _try_batch(self, executable: Executable, feeds: Inputs, rows: int) -> float | None:
+        """The loss; None if the guard refused the update."""
+        params = self.next_params(rows)
+        if not self.model.parameters.lock.write(executable.run, feeds, params):
+            return None
+        self._count_until(params, "row_weights" in feeds)
         return float(executable.result("loss"))
 
     def _explain_refusal(
@@ -218,12 +234,12 @@ class Trainer:
         executable.raise_fault()  # such as an index out of range
         return diverged(self.programs.get(lower_training, batch), batch, params, self.state.step)
 
-    def _count_until(self, last: RuntimeParams, data: Dataset) -> None:
+    def _count_until(self, last: RuntimeParams, row_weighted: bool) -> None:
         """Moves the counters past the batch that ran with `last`."""
-        state, (step, earlier) = self.state, divmod(last.step, self._train.accumulate)
+        state, (step, earlier) = self.state, divmod(last.step, self._accumulate)
         step, state.accumulated = (step + 1, 0) if last.optimizer_step else (step, earlier + 1)
         state.optimizer_steps += step - state.step
-        state.step, state.row_weighted = step, data.row_weights is not None
+        state.step, state.row_weighted = step, row_weighted
 
     def _add_to_epoch(self, losses: NDArray[np.float64], sizes: NDArray[np.int64]) -> None:
         state, settle = self.state, self._train.settle
@@ -233,7 +249,7 @@ class Trainer:
             return
         state.window_sum = _added_in_order(state.window_sum, losses)
         state.window_steps += len(losses)
-        if state.window_steps >= settle.window * self._train.accumulate:
+        if state.window_steps >= settle.window * self._accumulate:
             mean, before = state.window_sum / state.window_steps, state.last_window_mean
             state.window_steps, state.window_sum, state.last_window_mean = 0, 0.0, mean
             state.settled = before is not None and abs(mean - before) <= settle.tolerance

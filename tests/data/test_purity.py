@@ -7,8 +7,7 @@ import onnxruntime
 import pandas as pd
 import polars as pl
 import pytest
-from hypothesis import HealthCheck, given, settings
-from hypothesis import strategies as st
+from hypothesis import HealthCheck, given, settings, strategies as st
 
 from graphnet.data.tables import table
 from tests.data.helpers import auto_model, encoded
