@@ -1,5 +1,6 @@
 """Fits the statistics of a table's features, on the training rows alone."""
 
+import warnings
 from dataclasses import dataclass
 
 import numpy as np
@@ -80,6 +81,9 @@ class TrainingRows:
     def _category(self, rule: Category) -> Category:
         numbers, values = self._values(rule)
         counts = np.bincount(numbers, minlength=len(values))
+        if slip := next(iter({f"{value}." for value in values}.intersection(values)), None):
+            message = f"column {rule.name!r} holds both {slip[:-1]!r} and {slip!r}, as two values."
+            warnings.warn(f"{self.table.title}: {message}", stacklevel=1)
         least = 1 if len(values) <= _FEW_VALUES else min(_LEAST_COUNT, counts.max())
         kept = np.flatnonzero(counts >= least)
         if len(kept) > _MOST_VALUES:

@@ -86,7 +86,7 @@ class _Fit:
                 values = given.as_numbers("y")[self._kept].astype(np.float64)
                 is_flat = graph.targets[name].dims == (values[0].size,)
                 columns = values.reshape(-1, values[0].size if is_flat else 1).T
-                scales[name] = tuple(Scale.of(each, clips_only_outliers=True) for each in columns)
+                scales[name] = tuple(Scale.of(each, is_target=True) for each in columns)
         return scales
 
     def training_rows(self, table: Table) -> TrainingRows:

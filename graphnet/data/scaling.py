@@ -7,6 +7,7 @@ from graphnet.data.arrays import Array
 from graphnet.plugin import Options
 
 _NOISE = 1e-13  # Values that differ by less than this share of their size are one value.
+_SENTINELS = [10.0**digits - 1 for digits in range(2, 16)]
 
 
 class Scale(Options):
@@ -18,9 +19,12 @@ class Scale(Options):
     high: float | None = None
 
     @classmethod
-    def of(cls, values: Array, clips_only_outliers: bool = False) -> "Scale":
-        """The bounds lie half the usual values' range beyond those."""
-        least, most = usual_range(values)
+    def of(cls, values: Array, is_target: bool = False) -> "Scale":
+        """The bounds lie half the usual values' range beyond those.
+
+        Clipping a target changes what is learnt, so it has a bound only on a side with outliers.
+        """
+        least, most = usual_range(values, 0.02 if is_target else 0.5)
         margin = most / 2 - least / 2
         low, high = np.nan_to_num([least - margin, most + margin]).tolist()
         clipped = np.clip(values, low, high)
@@ -28,8 +32,8 @@ class Scale(Options):
         unit = float(np.exp2(np.frexp(max(-low, high))[1] - 1))
         clipped /= unit
         mean, std = float(clipped.mean()) * unit, float(clipped.std()) * unit
-        keeps_low = not clips_only_outliers or (margin and values.min() < low)
-        keeps_high = not clips_only_outliers or (margin and values.max() > high)
+        keeps_low = not is_target or (margin and values.min() < low)
+        keeps_high = not is_target or (margin and values.max() > high)
         bounds = {"low": low if keeps_low else None, "high": high if keeps_high else None}
         return cls(mean=mean, std=std if margin and std else 1.0, **bounds)
 
@@ -42,12 +46,14 @@ class Scale(Options):
         return -np.inf if self.low is None else self.low, np.inf if self.high is None else self.high
 
 
-def usual_range(values: Array) -> tuple[float, float]:
+def usual_range(values: Array, most_outliers: float = 0.5) -> tuple[float, float]:
     """The least and the greatest value that is no outlier.
 
     Only distinct values count, so a sentinel is one outlier however many rows hold it. Their core
     is the middle 80%. Outliers begin where a value is 25 times the core's width from the median,
-    or three times as far as both that width and the value before it.
+    or three times as far as both that width and the value before it. Where more than the share
+    `most_outliers` of the rows lie there, as the zeros of a rare amount do, they are usual after
+    all, unless they are nines such as -999.
     """
     distinct = np.unique(values) / 4  # so that no difference overflows
     sizes = np.abs(distinct)
@@ -61,7 +67,12 @@ def usual_range(values: Array) -> tuple[float, float]:
         below = _usual_count(distinct[middle] - distinct[middle::-1], width)
         above = _usual_count(distinct[middle:] - distinct[middle], width)
         distinct = distinct[middle - below + 1 : middle + above]
-    return float(distinct[0]) * 4, float(distinct[-1]) * 4
+    least, most = float(distinct[0]) * 4, float(distinct[-1]) * 4
+    others = values[(values < least) | (values > most + _NOISE * max(abs(most), 1))]
+    others = others[~np.isin(np.abs(others), _SENTINELS)]
+    if len(others) > most_outliers * len(values):
+        return min(least, float(others.min())), max(most, float(others.max()))
+    return least, most
 
 
 def _usual_count(distances: Array, width: float) -> int:

@@ -259,7 +259,7 @@ def test_no_training_row_sees_its_own_target():
     table = {"town": [f"t{n}" for n in town], "y": rng.normal(size=200)[town]}
     other = table | {"y": table["y"] + (np.arange(1500) == 7)}
     models = auto_model(table), auto_model(other)
-    trained = [model._state.intake.examples(table).inputs["x"][7, -1] for model in models]
+    trained = [model.dataset(table).inputs["x"][7, -1] for model in models]
     predicted = [encoded(model, table)[7, -1] for model in models]
     assert abs(np.diff(trained)) < 0.002 < 0.03 < abs(np.diff(predicted))
 
@@ -308,3 +308,12 @@ def test_a_label_that_training_lacked_counts_as_wrong():
     model.fit(table, epochs=30)
     with pytest.warns(UserWarning, match="row 1, column 'y'.*'eel'"):
         assert model.evaluate({"a": [0, 0], "y": ["dog", "eel"]})["accuracy"] == 0.5
+
+
+@pytest.mark.parametrize(
+    "y", [np.where(ROWS < 40, 0, 1000 + ROWS), np.where(ROWS < 55, ROWS, ROWS**3)]
+)
+def test_a_target_keeps_values_that_are_far_but_not_rare(y):
+    model = auto_model(table := {"a": ROWS / 7, "y": y})
+    scaled = model.dataset(table).targets["out"]
+    np.testing.assert_allclose(model.encoding.in_units("out", scaled)[:, 0], y, atol=1e-6)

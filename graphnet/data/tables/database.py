@@ -10,7 +10,7 @@ import shutil
 import tempfile
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -68,7 +68,7 @@ class Database:
         return str(delimiter) if width > 1 else ""
 
     def load_parquet(self) -> tuple[list[str], list[Column]]:
-        pattern = re.sub(r"[*?[]", r"[\g<0>]", str(self._path.absolute()))
+        pattern = _pattern(self._path)
         source = "read_parquet(?, hive_partitioning=false)"
         names, types, *_ = (
             each.tolist() for each in self.query(f"DESCRIBE FROM {source}", pattern)
@@ -90,20 +90,22 @@ class Database:
 
     def load_text(self, file: TextFile, layout: Layout) -> list[Column]:
         copy, ids = self._folder / "table.csv", [f"c{at}" for at in range(layout.width)]
-        read = (
-            "FROM read_csv(?, delim=?, columns=?, max_line_size=?, header=false, "
-            f"auto_detect=false, {_DIALECT})"
-        )
-        columns, is_loaded = dict.fromkeys(ids, "VARCHAR"), False
-        try:
-            if file.delimiter != " ":
-                _copy_text(file, layout.first_line, copy)
-                is_loaded = self._create(len(ids), read, str(copy), file.delimiter, columns, 2**21)
-        except DataError:  # DuckDB takes only regular files. The layout mends a row or names it.
-            pass
-        if not is_loaded:
-            longest = max(2**21, _copy_rows(layout, copy))
-            self._create(len(ids), read, str(copy), ",", columns, longest)
+
+        def load(path: Path, delimiter: str, skipped: int = 0, longest: int = 0) -> None:
+            read = (
+                f"FROM read_csv(?, delim=?, skip=?, max_line_size=?, columns=?, {_DIALECT}, "
+                "compression='none', header=false, auto_detect=false, hive_partitioning=false)"
+            )
+            sizes, columns = (skipped, max(longest, 2**21)), dict.fromkeys(ids, "VARCHAR")
+            self._create(len(ids), read, _pattern(path), delimiter, *sizes, columns)
+
+        with suppress(DataError):  # DuckDB takes only regular files.
+            if file.delimiter != " " and file.is_plain and layout.first_line <= 2:
+                load(file.path, file.delimiter, skipped=layout.first_line - 1)
+            elif file.delimiter != " ":
+                load(_copy_text(file, layout.first_line, copy), file.delimiter)
+        if not self.rows:  # The layout mends each irregular row, or names it.
+            load(copy, ",", longest=_copy_rows(layout, copy))
         for used in self._folder.glob("*.csv"):
             used.unlink()
         if len(ids) > 1:
@@ -137,13 +139,10 @@ class Database:
     def codes(self) -> Array:
         return storage.allocate((self._width, self.rows), np.int32)
 
-    def _create(self, width: int, source: str, *parameters: object) -> bool:
+    def _create(self, width: int, source: str, *parameters: object) -> None:
         self.query(f"SET memory_limit = '{_MEMORY_MB + width * self._threads}MB'")
-        [[self.rows]] = map(
-            list, self.query(f"CREATE OR REPLACE TABLE cells AS {source}", *parameters)
-        )
-        self.rows, self._width = int(self.rows), width
-        return True
+        [[rows]] = self.query(f"CREATE OR REPLACE TABLE cells AS {source}", *parameters)
+        self.rows, self._width = int(rows), width
 
     def _drop_other_rows(self, ids: list[str], layout: Layout) -> None:
         filled = "coalesce(" + ", ".join(f"nullif(trim({each}), '')" for each in ids) + ")"
@@ -221,6 +220,11 @@ class StoredColumn(Column):
         return Cells.of(texts)
 
 
+def _pattern(path: Path) -> str:
+    """DuckDB takes a file's name for a glob."""
+    return re.sub(r"[*?[]", r"[\g<0>]", str(path.absolute()))
+
+
 def _stored_type(kind: str) -> str:
     """Lists, structs and numbers too long for 64 bits become text."""
     if re.fullmatch(r"DECIMAL\(\d+,[1-9]\d*\)", kind):
@@ -229,13 +233,14 @@ def _stored_type(kind: str) -> str:
     return kind if _KEPT_TYPES.fullmatch(kind) else "VARCHAR"
 
 
-def _copy_text(file: TextFile, first_line: int, copy: Path) -> None:
+def _copy_text(file: TextFile, first_line: int, copy: Path) -> Path:
     above = first_line - 1
     with copy.open("w", encoding="utf-8", newline="\n") as out:
         for block in file.blocks():
             *skipped, rest = block.split("\n", above)
             above -= len(skipped)
             out.write(rest)
+    return copy
 
 
 def _copy_rows(layout: Layout, copy: Path) -> int:

@@ -29,6 +29,11 @@ class TextFile:
     warn: Callable[[str], None]
     delimiter: str = ","  # A space stands for any run of spaces and tabs.
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is UTF-8 as it lies on disk."""
+        return self.encoding == "utf-8" and not _is_zipped(self.path)
+
     def blocks(self) -> Iterator[str]:
         """Whole lines, each ending in a line feed."""
         line, is_sound = 1, True
@@ -102,10 +107,13 @@ def open_text(
     return replace(file, delimiter=delimiter or ",")
 
 
-def _open(path: Path) -> BinaryIO:
+def _is_zipped(path: Path) -> bool:
     with path.open("rb") as file:  # Browsers unzip a download and keep its name.
-        is_zipped = file.read(2) == b"\x1f\x8b"
-    return cast(BinaryIO, gzip.open(path)) if is_zipped else path.open("rb")
+        return file.read(2) == b"\x1f\x8b"
+
+
+def _open(path: Path) -> BinaryIO:
+    return cast(BinaryIO, gzip.open(path)) if _is_zipped(path) else path.open("rb")
 
 
 def _unzipped(path: Path, read: Callable[[], str]) -> str:
