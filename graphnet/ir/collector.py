@@ -4,14 +4,29 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from graphnet.system import after_fork
+
+_paused: list[bool] = []  # has an entry while the collector is off on our account
+
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
     """Compiling makes tensors by the million and no garbage, so collecting only slows it."""
     if was_on := gc.isenabled():  # If not, another thread may be about to turn it on again.
+        _paused.append(True)
         gc.disable()
     try:
         yield
     finally:
         if was_on:
             gc.enable()
+            _paused.clear()
+
+
+def _resume_in_child() -> None:
+    """The thread that paused the collector is not there to turn it on again."""
+    if _paused:
+        gc.enable()
+
+
+after_fork(_resume_in_child)

@@ -1,5 +1,6 @@
 """The thread pool: shared by models and Python threads, asleep when idle, new after a fork."""
 
+import gc
 import multiprocessing
 import subprocess
 import sys
@@ -30,6 +31,10 @@ def threaded_total(value=1.0, runs=1, factor=2):
     for _ in range(runs):
         executable.run({"x": np.full((128, 4096), value)}, RuntimeParams(128, 128))
     return float(executable.result("total")) / (factor * 128 * 4096)
+
+
+def in_child(factor):
+    return gc.isenabled(), threaded_total(7, 1, factor)
 
 
 def workers():
@@ -101,7 +106,7 @@ def test_a_child_forked_while_others_compile_and_run_can_do_both():
             for number in range(6):
                 time.sleep(0.013 * number)
                 with multiprocessing.get_context("fork").Pool(1) as child:
-                    assert child.apply_async(threaded_total, [7, 1, 4.0 + number]).get(60) == 7
+                    assert child.apply_async(in_child, [4.0 + number]).get(60) == (True, 7)
         finally:
             stop.set()
     assert [each.exception() for each in busy] == [None, None]

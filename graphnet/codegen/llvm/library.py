@@ -47,9 +47,10 @@ def compiled(recipes: Iterable[Recipe]) -> dict[Recipe, Compiled]:
     found = {recipe: kernel for recipe, kernel in known.items() if kernel}
     if missing := {recipe: _object_of(recipe) for recipe in known if recipe not in found}:
         [target] = {recipe.setting.target for recipe in missing}
-        module = Module((code for _, code in missing.values()), target)
+        objects = dict(missing.values())
+        module = Module(objects.values(), objects, target)
         for recipe, (symbol, _) in missing.items():
-            found[recipe] = _in_use[recipe] = Compiled(module.address(symbol), module)
+            found[recipe] = _in_use[recipe] = Compiled(module.addresses[symbol], module)
     return found
 
 

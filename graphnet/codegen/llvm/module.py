@@ -3,10 +3,11 @@
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from typing import Any, NamedTuple
+from weakref import finalize
 
 from graphnet.codegen import cache as disk
 from graphnet.codegen.llvm.code import Function
-from graphnet.codegen.llvm.target import Target
+from graphnet.codegen.llvm.target import Target, using_llvm
 from graphnet.errors import BackendError
 from graphnet.system import symbol_address
 
@@ -33,10 +34,9 @@ def module_text(functions: Functions, target: Target) -> str:
 
 def target_machine(target: Target) -> Any:
     """A new one each time, since an engine takes over the one that it is given."""
-    import llvmlite.binding as llvm
-
-    family = llvm.Target.from_triple(target.triple)
-    return family.create_target_machine(target.cpu, target.features, opt=2, jit=True)
+    with using_llvm() as llvm:
+        family = llvm.Target.from_triple(target.triple)
+        return family.create_target_machine(target.cpu, target.features, opt=2, jit=True)
 
 
 _compiling_machine = cache(target_machine)
@@ -54,13 +54,12 @@ def object_code(key: str, generate: Callable[[], Functions], target: Target) -> 
 
 
 def _compile(functions: Functions, target: Target) -> bytes:
-    import llvmlite.binding as llvm
-
-    machine = _compiling_machine(target)
+    machine, text = _compiling_machine(target), module_text(functions, target)
     # A context of its own, since the global one never frees what a module put in it.
     with (
+        using_llvm() as llvm,
         llvm.create_context() as context,
-        llvm.parse_assembly(module_text(functions, target), context) as parsed,
+        llvm.parse_assembly(text, context) as parsed,
     ):
         parsed.data_layout = str(machine.target_data)
         parsed.verify()
@@ -70,18 +69,21 @@ def _compile(functions: Functions, target: Target) -> bytes:
 class Module:
     """Machine code in this process, which lasts as long as this object."""
 
-    def __init__(self, objects: Iterable[ObjectCode], target: Target):
-        import llvmlite.binding as llvm
+    def __init__(self, objects: Iterable[ObjectCode], symbols: Iterable[str], target: Target):
+        with using_llvm() as llvm:
+            engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine(target))
+            finalize(self, _close, engine).atexit = False  # Threads may run it until the very end.
+            for imports, code in objects:
+                for name in imports:
+                    _link(name)
+                engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+            engine.finalize_object()
+            self.addresses = {name: int(engine.get_function_address(name)) for name in symbols}
 
-        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine(target))
-        for imports, code in objects:
-            for name in imports:
-                _link(name)
-            self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-        self._engine.finalize_object()
 
-    def address(self, name: str) -> int:
-        return int(self._engine.get_function_address(name))
+def _close(engine: Any) -> None:
+    with using_llvm():
+        engine.close()
 
 
 def _declarations(functions: Functions) -> dict[str, str]:
@@ -92,8 +94,7 @@ def _declarations(functions: Functions) -> dict[str, str]:
 @cache
 def _link(name: str) -> None:
     """Left unresolved, a symbol would load and then crash."""
-    import llvmlite.binding as llvm
-
     if (address := symbol_address(name)) is None:
         raise BackendError(f"generated code needs {name}, which this system lacks; use jit=False")
-    llvm.add_symbol(name, address)
+    with using_llvm() as llvm:
+        llvm.add_symbol(name, address)

@@ -104,7 +104,9 @@ class CpuPlan(Plan[Call, Rounds]):
     def _lower(self, kernel: Kernel) -> list[Call]:
         nest, arguments = self._nests[kernel]
         if kernel.loop and nest.product:
-            return self._looped_product_calls(nest, arguments, kernel.loop)
+            return self._looped_product_calls(
+                self._with_long_sums_marked(nest), arguments, kernel.loop
+            )
         return [self._nest_call(nest, arguments, is_prepared=kernel.phase is Phase.PREPARE)]
 
     def _loop(self, loop: Loop, body: list[Call]) -> list[Call]:
@@ -136,11 +138,9 @@ class CpuPlan(Plan[Call, Rounds]):
         # Executables with any number of threads share what is prepared, so one thread makes it.
         partition = Partition.FIRST if is_prepared else self._partition(nest, arguments)
         setting = self._setting if partition is Partition.ANY else self._setting._replace(team=1)
-        if setting.itemsize == 4:
-            nest = with_long_sums_marked(nest, self._capacities[nest.lead], setting.lanes)
+        nest = self._with_long_sums_marked(nest)
         if nest.product is None:
             loops = Loops.of(nest)
-            partition = Partition.BY_ROWS if nest.batched else partition
             call = self._call(loops, setting, partition, arguments)
             call.arguments += nest.extents if loops.takes_length else ()
             return call
@@ -149,7 +149,7 @@ class CpuPlan(Plan[Call, Rounds]):
         if partition is Partition.ANY and not fixed and splits_k(nest, setting, capacity):
             return self._split_product_call(nest, arguments)
         plan = plan_product(nest, setting, capacity, fixed, split_k=False)
-        call = self._product_call(plan, setting, partition, arguments)
+        call = self._call(plan, setting, partition, arguments)
         self._pack_ahead(call, plan, fixed, arguments)
         return call
 
@@ -158,17 +158,13 @@ class CpuPlan(Plan[Call, Rounds]):
     ) -> list[Call]:
         """Each thread multiplies its own rows. A B that the loop leaves alone is packed before."""
         right, fixed = _right_side(nest, arguments), self._fixed_side(nest, arguments)
-        if (
-            right
-            and not fixed
-            and not right.stride
-            and (loop, right.buffer) not in self._loop_stores
-        ):
+        is_invariant = right and not right.stride and (loop, right.buffer) not in self._loop_stores
+        if is_invariant and not fixed:
             fixed = FixedSide(matrix := Matrix.right_of(nest), matrix.size)
         own_rows = ceil(self._capacities[nest.lead] / self.threads)
         plan = plan_product(nest, self._setting._replace(team=1), own_rows, fixed, split_k=False)
         plan = replace(plan, division=plan.division._replace(by_rows=True))
-        call = self._product_call(plan, self._setting, Partition.BY_ROWS, arguments)
+        call = self._call(plan, self._setting, Partition.BY_ROWS, arguments)
         return [*self._pack_ahead(call, plan, fixed, arguments), call]
 
     def _pack_ahead(
@@ -202,21 +198,16 @@ class CpuPlan(Plan[Call, Rounds]):
         product, rest = split_product(nest, self.threads)
         capacity = self._capacities[nest.lead]
         plan = plan_product(product, self._setting, capacity, None, split_k=True)
-        call = self._product_call(plan, self._setting, Partition.ANY, arguments)
+        call = self._call(plan, self._setting, Partition.ANY, arguments)
         size = prod(nest.extents) * (capacity if nest.batched else 1)
         partials = self._arguments.give_partials(call, size, self._dtype)
         call.followers.append(self._nest_call(rest, [*arguments, *partials]))
         return call
 
-    def _product_call(
-        self,
-        plan: ProductPlan,
-        setting: Setting,
-        partition: Partition,
-        arguments: Sequence[_Argument],
-    ) -> Call:
-        partition = Partition.BY_ROWS if plan.division.by_rows else partition
-        return self._call(plan, setting, partition, arguments)
+    def _with_long_sums_marked(self, nest: Nest) -> Nest:
+        if self._setting.itemsize > 4:
+            return nest
+        return with_long_sums_marked(nest, self._capacities[nest.lead], self._setting.lanes)
 
     def _partition(self, nest: Nest, arguments: Sequence[_Argument]) -> Partition:
         if nest.batched or self._work(nest) >= WORK_TO_SHARE:
@@ -243,6 +234,8 @@ class CpuPlan(Plan[Call, Rounds]):
         partition: Partition,
         arguments: Sequence[_Argument],
     ) -> Call:
+        if plan.nest.batched if isinstance(plan, Loops) else plan.division.by_rows:
+            partition = Partition.BY_ROWS
         sizes = *plan.sizes, *long_sum_sizes(plan.nest)
         scratch = sum(map(setting.padded, sizes)) * setting.itemsize
         self.scratch_size = max(self.scratch_size, scratch)

@@ -1,9 +1,15 @@
 """The processor that code is generated for."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
-from typing import NamedTuple
+from threading import RLock
+from typing import Any, NamedTuple
 
 from graphnet.system import hold_across_fork
+
+_llvm_lock = RLock()
+hold_across_fork(_llvm_lock)
 
 
 class Target(NamedTuple):
@@ -18,18 +24,26 @@ class Target(NamedTuple):
         return self.triple.startswith("x86_64")
 
 
+@contextmanager
+def using_llvm() -> Iterator[Any]:
+    """Yields llvmlite's binding. A fork waits until the block ends, to find LLVM's locks free."""
+    with _llvm_lock:
+        import llvmlite.binding as llvm
+
+        yield llvm
+
+
 @cache
 def host_target() -> Target:
-    import llvmlite.binding as llvm
-
-    hold_across_fork(llvm.ffi.lib._lock)  # llvmlite takes this around every call into LLVM.
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    triple, features = llvm.get_process_triple(), llvm.get_host_cpu_features()
+    with using_llvm() as llvm:
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+        triple, cpu = llvm.get_process_triple(), llvm.get_host_cpu_name()
+        features = llvm.get_host_cpu_features()
     if features.get("avx512f"):
         vector_bytes, registers = 64, 32
     elif features.get("avx"):
         vector_bytes, registers = 32, 16
     else:
         vector_bytes, registers = 16, 16 if triple.startswith("x86_64") else 32
-    return Target(triple, llvm.get_host_cpu_name(), features.flatten(), vector_bytes, registers)
+    return Target(triple, cpu, features.flatten(), vector_bytes, registers)

@@ -157,10 +157,10 @@ class NativeExecutable(GeneratedExecutable):
 
     def _bind(self, plan: CpuPlan) -> None:
         """Jobs are made on first use, so that only the kernels that run are compiled."""
-        self.plan = plan
-        self._scratch = aligned_zeros((plan.threads, plan.scratch_size), np.uint8)
         self._preparing, self._segments, self._only_job = [], [], None
         self._gathering: dict[tuple[np.dtype[Any], ...], Job] = {}  # by the types of the data
+        self._scratch = aligned_zeros((plan.threads, plan.scratch_size), np.uint8)
+        self.plan = plan  # last, so that an interrupted binding is made again
 
     def _bound_segments(self) -> list[Job | Interpreted]:
         """One job, unless calls to Python cut it into several."""

@@ -24,10 +24,10 @@ class _Pool:
     def __init__(self) -> None:
         target = host_target()
         code = object_code(key_of(("pool", target)), partial(runtime_functions, target), target)
-        self._module = Module([code], target)
+        self._module = Module([code], ["run_job", "work"], target)
         self._lines = aligned_zeros((FIRST_SLOT + MAX_THREADS,), SLOT)
         self.address = self._lines.ctypes.data
-        self._run_job = _RunJob(self._module.address("run_job"))
+        self._run_job = _RunJob(self._module.addresses["run_job"])
         self._reset()
         after_fork(self._reset)
         # Workers run this code and read these lines until the process ends, even during shutdown.
@@ -50,7 +50,7 @@ class _Pool:
                 self._lines["lock"][FIRST_SLOT + number] = lock = _new_lock()
                 # A worker sleeps by asking for its lock, so the lock starts out taken.
                 ctypes.pythonapi.PyThread_acquire_lock(ctypes.c_void_p(lock), 1)
-                work, arguments = _Work(self._module.address("work")), (self.address, number)
+                work, arguments = _Work(self._module.addresses["work"]), (self.address, number)
                 self._threads += 1  # First, so that Ctrl-C cannot give one slot two workers.
                 threading.Thread(target=work, args=arguments, name="graphnet", daemon=True).start()
 
