@@ -41,6 +41,21 @@ def parse_validation(text: str | None) -> float | Path | None:
     return share
 
 
+def with_data_keys(spec: gn.Spec, **flags: object) -> gn.Spec:
+    """The flags that were given replace keys of the spec's `data`."""
+    given = {key: value for key, value in flags.items() if value is not None}
+    return spec.replace(data=(spec.data or gn.DataSpec()).replace(**given)) if given else spec
+
+
+def with_split_columns(model: gn.Model, time: str | None, group: str | None) -> gn.Model:
+    spec = with_data_keys(model.spec, time=time, group=group)
+    if spec == model.spec:
+        return model
+    model = model.rebuild(spec)
+    model.validation_split = None  # It was trained with other rows held out.
+    return model
+
+
 def compile_on(
     spec: gn.Spec,
     path: Path,
@@ -56,8 +71,7 @@ def compile_on(
     if spec.loss is None:
         gn.summary(spec)  # Any other fault of the spec comes first.
         raise gn.SpecError('the spec has no loss to train on. Add one, such as "loss": "auto".')
-    if task:
-        spec = spec.replace(data=(spec.data or gn.DataSpec()).replace(task=task))
+    spec = with_data_keys(spec, task=task)
     source = gn.open_data(spec, path, named(target))
     source.remarks = {}
     share = None if isinstance(validation, Path) else validation
@@ -103,6 +117,10 @@ def _split(
         return Holdout(examples, held_out)
     saved = model.validation_split
     parts = Holdout(*model.split(examples, validation))
+    if (data := model.spec.data) and data.split_columns:
+        columns = " and ".join(map(repr, data.split_columns))
+        kind = "the latest" * bool(data.time) or "whole"
+        note(f"Holding out {kind} {'groups' if data.group else 'rows'}, by {columns}.")
     if model.train_state.step and model.validation_split != saved:
         warnings.warn(
             "the model was not trained with this split. If it has seen this data, the held-out "

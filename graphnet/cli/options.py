@@ -53,6 +53,12 @@ Validation = Annotated[
         "Left out, the model's saved split, or else a tenth.",
     ),
 ]
+TimeColumn = Annotated[
+    str | None, Option("--time", metavar="COL", help="Hold out the latest rows, by this column.")
+]
+GroupColumn = Annotated[
+    str | None, Option("--group", metavar="COL", help="Hold out whole groups, by this column.")
+]
 ModelOut = Annotated[
     Path | None, Option(metavar="MODEL", help="Where to save. Left out, a free name is chosen.")
 ]

@@ -15,13 +15,14 @@ from pydantic.fields import FieldInfo
 import graphnet as gn
 from graphnet.cli.checkpoints import telling_how_to_resume
 from graphnet.cli.display import note
-from graphnet.cli.holdout import hold_out, parse_validation
+from graphnet.cli.holdout import hold_out, parse_validation, with_split_columns
 from graphnet.cli.mpi import load_on_ranks, on_ranks
 from graphnet.cli.options import (
     BackendName,
     CheckpointEvery,
     Data,
     Force,
+    GroupColumn,
     Json,
     ModelFile,
     ModelOut,
@@ -29,6 +30,7 @@ from graphnet.cli.options import (
     Resume,
     Target,
     Threads,
+    TimeColumn,
     Validation,
 )
 from graphnet.cli.outputs import check_result_path, model_paths, paths_among
@@ -68,6 +70,8 @@ def _apply(
     data: Data,
     target: Target = None,
     validation: Validation = None,
+    time: TimeColumn = None,
+    group: GroupColumn = None,
     out: ModelOut = None,
     force: Force = False,
     resume: Resume = False,
@@ -80,6 +84,7 @@ def _apply(
     name, held_out = command.applies, parse_validation(validation)
     outcome = gn.lookup(gn.Pass, name).outcome
     model = _without_pending(load_on_ranks(model_file, backend, threads), name)
+    model = with_split_columns(model, time, group)
     model.layers.require_loss()
     inputs = paths_among(model_file, data, held_out)
     stem = f"{model_file.stem.removesuffix(f'.un{outcome}')}.{outcome}"

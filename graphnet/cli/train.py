@@ -1,7 +1,7 @@
 """The command that makes a model: train."""
 
-import time
 from pathlib import Path
+from time import perf_counter
 from typing import Annotated
 
 import typer
@@ -9,12 +9,19 @@ import typer
 import graphnet as gn
 from graphnet.cli.checkpoints import resumed, telling_how_to_resume, working_paths
 from graphnet.cli.display import note
-from graphnet.cli.holdout import compile_on, hold_out, parse_validation
+from graphnet.cli.holdout import (
+    compile_on,
+    hold_out,
+    parse_validation,
+    with_data_keys,
+    with_split_columns,
+)
 from graphnet.cli.mpi import load_on_ranks, on_ranks
 from graphnet.cli.options import (
     BackendName,
     CheckpointEvery,
     Force,
+    GroupColumn,
     Ignore,
     Json,
     ModelOut,
@@ -25,6 +32,7 @@ from graphnet.cli.options import (
     Target,
     Task,
     Threads,
+    TimeColumn,
     Validation,
 )
 from graphnet.cli.outputs import check_result_path, model_paths, paths_among
@@ -38,8 +46,13 @@ def train(
     data: OptionalData = None,
     target: Target = None,
     task: Task = None,
+    positive: Annotated[
+        str | None, typer.Option(metavar="LABEL", help="Of two classes, the one that F1 is about.")
+    ] = None,
     ignore: Ignore = None,
     validation: Validation = None,
+    time: TimeColumn = None,
+    group: GroupColumn = None,
     out: ModelOut = None,
     force: Force = False,
     resume: Resume = False,
@@ -63,7 +76,9 @@ def train(
     tuned = None
     if gn.is_model_file(source):
         tuned = _for_fine_tuning(load_on_ranks(source, backend, threads), ignore, epochs, seed)
+        tuned = with_split_columns(tuned, time, group)
     spec = tuned.spec if tuned else _with_flags(gn.load_spec(source), ignore, epochs, seed)
+    spec = with_data_keys(spec, time=time, group=group, positive=positive)
     if (data := data or spec.data_path) is None:
         raise gn.DataError(f"there is no data to train on. Name it: graphnet train {source} DATA")
     held_out, outcome = parse_validation(validation), _outcome(spec)
@@ -84,14 +99,14 @@ def train(
 
     if tuned:
         tuned.layers.require_loss()
-        model = tuned.rebuild(spec) if resume else tuned
+        model = tuned.rebuild(spec)
         parts = hold_out(model, data, target, held_out)
     else:
         model, parts = compile_on(spec, data, target, task, held_out, backend, threads)
     name = model.spec.name or source.stem
     verb = "Resuming" if resume else "Training"
     note(f"{verb} {name} on {counted(parts.train.rows, 'row')}{on_ranks()}.")
-    start = time.perf_counter()
+    start = perf_counter()
     with telling_how_to_resume(checkpoints, paths.out, context.obj):
         history = model.fit(
             parts.train,
@@ -105,7 +120,7 @@ def train(
     if is_first:
         working.move_to(paths)
     rule = "" if history.stopped_by in ("epochs", "steps") else f", stopped by {history.stopped_by}"
-    seconds = time.perf_counter() - start
+    seconds = perf_counter() - start
     note(f"{counted(model.train_state.epochs_begun, 'epoch')}{rule}; {seconds:.1f} s in all.")
     if report:
         gn.write_report(report, model, history, parts.train, parts.validation, name)
@@ -132,8 +147,7 @@ def _with_flags(
     spec: gn.Spec, ignore: list[str] | None, epochs: int | None, seed: int | None
 ) -> gn.Spec:
     if ignore:
-        data = spec.data or gn.DataSpec()
-        spec = spec.replace(data=data.replace(ignore=(*data.ignore, *ignore)))
+        spec = with_data_keys(spec, ignore=(*(spec.data.ignore if spec.data else ()), *ignore))
     if epochs is not None:
         spec = spec.replace(train=spec.train.replace(epochs=epochs, steps=None))
     return spec if seed is None else spec.replace(train=spec.train.replace(seed=seed))

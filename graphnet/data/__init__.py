@@ -1,10 +1,11 @@
 """Turns what users have (arrays, tables, images) into checked arrays that suit a graph."""
 
-from graphnet.data.dataset import Dataset, Split
+from graphnet.data.dataset import Dataset
 from graphnet.data.encoding import Encoding, Label
 from graphnet.data.fitting import fit_encoding, refit_encoding
 from graphnet.data.migration import migrate_encoding
 from graphnet.data.sources import Opener, Source
+from graphnet.data.splitting import Split
 from graphnet.data.tables import Table
 from graphnet.data.targets import class_count
 from graphnet.data.validation import Intake

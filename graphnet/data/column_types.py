@@ -2,16 +2,19 @@
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 
-from graphnet.data.categories import Category
+from graphnet.data.categories import Category, merge_spellings
 from graphnet.data.measures import AMBIGUOUS_NUMBER, Boolean, Date, Measure, Number, Time
+from graphnet.data.splitting import SplitKeys
 from graphnet.data.tables import Table, cells
 from graphnet.data.tables.cells import key_of, keys_of, text_of, tidy
 from graphnet.data.tables.column import EXACT_BELOW, Column
+from graphnet.errors import DataError
 from graphnet.spec import DataSpec
 
 Rule = Number | Boolean | Date | Time | Category
@@ -74,6 +77,22 @@ class ColumnTypes:
         )
         kept = (*self._options.not_missing, *sorted(values))
         return Category(name=name, missing=self._options.missing, not_missing=kept)
+
+    def split_keys(self, features: Sequence[Rule] = ()) -> SplitKeys | None:
+        """The columns `data.time` and `data.group`. A time is parsed by its rule, if it has one."""
+        time, group, times, groups = self._options.time, self._options.group, None, None
+        if time:
+            [name] = self._table.require([time])
+            rules = (rule for rule in features if self._table.find(rule.name) == name)
+            rule = next((rule for rule in rules if isinstance(rule, Measure)), None)
+            if not (rule := rule or self.measure(name)):
+                raise DataError(f"data.time is {time!r}, which holds neither dates nor numbers.")
+            times = rule.values(self._table)
+        if group:
+            missing = self.category(group).missing_keys
+            numbers, values = merge_spellings(self._table[group].cells, missing)
+            groups = np.where(np.array(values)[numbers] == "", np.nan, numbers)
+        return SplitKeys(times, groups) if time or group else None
 
     def _guess(self, name: str) -> Measure | None:
         """The kind of value that most cells are. A few stray words are refused later, by place."""

@@ -1,21 +1,13 @@
 """Arrays that have been checked against a graph."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from graphnet.data.arrays import Array, place_in
+from graphnet.data.splitting import Split, SplitKeys, held_out
 from graphnet.data.storage import require_finite, taken
-from graphnet.errors import DataError
-
-
-class Split(NamedTuple):
-    """On the same data, these hold out the same rows."""
-
-    share: float
-    seed: int
 
 
 @dataclass(slots=True, eq=False)  # Not frozen: that would cost each `step` a microsecond.
@@ -27,6 +19,7 @@ class Dataset:
     labels: frozenset[str] = frozenset()  # the targets that are given as class numbers
     row_weights: Array | None = None
     unseen: float = 0.0  # the weight of rows left out for a label that the model does not know
+    split_keys: SplitKeys | None = None  # from a table, if the spec has data.time or data.group
 
     @property
     def rows(self) -> int:
@@ -38,13 +31,14 @@ class Dataset:
             {name: taken(array, indices) for name, array in self.targets.items()},
             self.labels,
             None if self.row_weights is None else self.row_weights[indices],
+            split_keys=self.split_keys and self.split_keys.take(indices),
         )
 
     def split(self, share: float, seed: int) -> tuple["Dataset", "Dataset"]:
-        """The rows to train on, and a random `share` held out, evenly from each class."""
+        """The rows to train on, and a `share` held out: by `split_keys`, or else at random."""
         found = (strata_of(array, name in self.labels) for name, array in self.targets.items())
         strata = next((each for each in found if each is not None), np.zeros(self.rows))
-        held = held_out(strata, Split(share, seed))
+        held = held_out(strata, Split(share, seed), self.split_keys)
         return self.take(np.flatnonzero(~held)), self.take(np.flatnonzero(held))
 
     def feeds(self) -> dict[str, Array]:
@@ -60,20 +54,6 @@ class Dataset:
         for role, arrays in (("input", self.inputs), ("target", self.targets)):
             for name, array in arrays.items():
                 require_finite(array, place_in(f"{role} {name!r}"), "is not a finite number")
-
-
-def held_out(strata: Array, split: Split) -> NDArray[np.bool_]:
-    rows = len(strata)
-    if not 0 < split.share < 1:
-        raise DataError(f"the share to hold out must lie between 0 and 1, not {split.share}.")
-    if rows < 2:
-        raise DataError("at least two rows are needed to hold one out for validation.")
-    count = min(max(round(rows * split.share), 1), rows - 1)
-    order = np.random.default_rng(split.seed).permutation(rows)
-    order = order[np.argsort(strata[order], kind="stable")]
-    held = np.zeros(rows, bool)
-    held[order[(2 * np.arange(count) + 1) * rows // (2 * count)]] = True
-    return held
 
 
 def strata_of(target: Array, are_labels: bool) -> Array | None:

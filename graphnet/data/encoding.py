@@ -14,6 +14,7 @@ from graphnet.data.categories import Category
 from graphnet.data.measures import Boolean, Date, Number, Time
 from graphnet.data.scaling import Scale
 from graphnet.data.tables import Table
+from graphnet.data.tables.dates import DAY
 from graphnet.errors import DataError, suggest
 from graphnet.ir import Dims
 from graphnet.plugin import Options
@@ -35,6 +36,8 @@ class Encoding(Options):
     scales: dict[str, tuple[Scale, ...]] = Field(default_factory=dict)
     # By input, for each width that its last axis had before a pruning: the positions that stayed.
     picks: dict[str, dict[int, tuple[int, ...]]] = Field(default_factory=dict)
+    # Whether images lose their alpha and have deep pixels clipped, as a model of format 1 expects.
+    raw_pixels: bool = False
 
     @property
     def feature_names(self) -> list[str]:
@@ -110,6 +113,10 @@ class Encoding(Options):
         """A standardised target's means, and its deviations."""
         return np.array([(scale.mean, scale.std) for scale in self.scales[target]]).T
 
+    def example_table(self, rows: int) -> dict[str, Array]:
+        """Made-up columns that the model takes, in the types that a data frame would hold."""
+        return {rule.name: np.resize(_usual_cells(rule), rows) for rule in self.features}
+
     def names_by_position(self, table: Table) -> list[str]:
         """What to call the columns of a table that has no header."""
         used = {*self.feature_names, *self.target_names}
@@ -170,3 +177,13 @@ class Encoding(Options):
 def spans_of(shapes: Mapping[str, Dims]) -> dict[str, slice]:
     ends = zip(shapes.items(), accumulate(map(prod, shapes.values())), strict=True)
     return {name: slice(end - prod(dims), end) for (name, dims), end in ends}
+
+
+def _usual_cells(rule: Feature) -> Array:
+    if isinstance(rule, Category):
+        return np.array(rule.known or [""], object)
+    if isinstance(rule, Date):
+        return np.array([round(rule.mean * DAY)], "datetime64[s]")
+    if isinstance(rule, Time):
+        return np.array([round(rule.mean * 1e6)], "timedelta64[us]")
+    return np.array([False, True] if isinstance(rule, Boolean) else [rule.mean])

@@ -11,12 +11,13 @@ import numpy as np
 
 from graphnet.data.arrays import as_array, as_numbers
 from graphnet.data.column_types import ColumnTypes, Rule
-from graphnet.data.dataset import Split, held_out, strata_of
+from graphnet.data.dataset import strata_of
 from graphnet.data.encoding import Encoding
 from graphnet.data.features import TrainingRows
 from graphnet.data.measures import Number
 from graphnet.data.scaling import Scale
 from graphnet.data.sources import Source
+from graphnet.data.splitting import Split, held_out
 from graphnet.data.tables import Table
 from graphnet.data.targets import Targets, columns_by_target, read_targets, target_rule
 from graphnet.errors import DataError, SpecError
@@ -62,7 +63,9 @@ class _Fit:
         # The strata are those that `Dataset.split` will find.
         found = (strata_of(y.values, self._are_labels(name)) for name, y in self._targets.items())
         strata = next((each for each in found if each is not None), np.zeros(len(self._rows)))
-        self._kept = np.flatnonzero(~held_out(strata, split)) if split else slice(None)
+        keys = self._types.split_keys() if self._table else None
+        held = held_out(strata, split, keys and keys.take(self._rows)) if split else None
+        self._kept = slice(None) if held is None else np.flatnonzero(~held)
 
     def graph_and_encoding(self) -> tuple[Graph, Encoding | None]:
         encoding = self._table_encoding(self._table) if self._table else Encoding()
@@ -164,7 +167,7 @@ class _Fit:
                 "`graphnet new tabular`; or, if the columns are pixels, state the input's shape."
             )
         table.require(self._options.columns)
-        ignored = dict.fromkeys(table.require(self._options.ignore), "ignored")
+        ignored = {table.require([name])[0]: why for name, why in self._options.left_out.items()}
         targets = self._source.target_names or map(table.find, self._options.target_names)
         unused = {*targets, *ignored}
         rules = self._features(table, [name for name in table.names if name not in unused])

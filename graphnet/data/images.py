@@ -60,14 +60,17 @@ def labels_of(folder: Path, images: list[Path]) -> Array:
     return np.array([image.relative_to(folder).parts[0] for image in images])
 
 
-def read_images(images: list[Path], dims: Dims | None) -> Array:
-    """[rows, height, width, channels], 0 to 255: of `dims` if given, else as most images are."""
+def read_images(images: list[Path], dims: Dims | None, is_raw: bool = False) -> Array:
+    """[rows, height, width, channels], 0 to 255: of `dims` if given, else as most images are.
+
+    `is_raw` is `Encoding.raw_pixels`.
+    """
     from PIL import ImageOps
 
     if dims and len(dims) == 2:
         dims = (*dims, 1)
-    if dims and len(dims) == 3 and dims[0] in _MODES and dims[2] not in _MODES:
-        return np.moveaxis(read_images(images, (*dims[1:], dims[0])), -1, 1)  # channels first
+    if dims and len(dims) == 3 and dims[0] in _MODES and dims[2] not in _MODES:  # channels first
+        return np.moveaxis(read_images(images, (*dims[1:], dims[0]), is_raw), -1, 1)
     height, width, channels = dims if dims and len(dims) == 3 else _usual_dims(images)
     if channels not in _MODES:
         raise DataError(f"an image has 1, 3 or 4 channels, but the input has {channels}.")
@@ -76,12 +79,14 @@ def read_images(images: list[Path], dims: Dims | None) -> Array:
     for row, path in enumerate(images):
         with _opened(path) as stored:
             image = ImageOps.exif_transpose(stored)
-            if image.mode.startswith(("I", "F")):
+            if is_raw:
+                image = image.point(lambda x: x / 257) if image.mode.startswith("I;16") else image
+            elif image.mode.startswith(("I", "F")):
                 levels = np.asarray(image)
                 white = _white_level(levels, stored.format)
                 stretched += [path] * (white is None)
                 image = _to_8_bits(levels, white)
-            if image.has_transparency_data and channels != 4:
+            elif image.has_transparency_data and channels != 4:
                 image = _on_background(image)
             image = image.convert(_MODES[channels])
             resized += image.size != (width, height)

@@ -19,6 +19,7 @@ def migrate_encoding(old: dict[str, Any], options: dict[str, Any]) -> dict[str, 
         return rule | {"missing": options.get("missing", [])} | by_kind.get(rule["kind"], {})
 
     new = dict(old, features=list(map(migrated, old["features"])))
+    new["raw_pixels"] = not old["features"]
     new["scales"] = {name: [scale] for name, scale in old["scales"].items()}
     if target := new.pop("target"):
         labels = (label for each in old["classes"].values() for label in each)

@@ -87,7 +87,8 @@ class Opener:
         name, shape = next((name, each.shape) for name, each in self.spec.inputs.items())
         if shape != "auto" and self.encoding and name in self.encoding.picks:
             shape = (*shape[:-1], max(self.encoding.picks[name]))  # with the pruned channels
-        pixels = images.read_images(files, None if shape == "auto" else shape)
+        is_raw = bool(self.encoding and self.encoding.raw_pixels)
+        pixels = images.read_images(files, None if shape == "auto" else shape, is_raw)
         return Source(pixels, self._folder_labels(folder, files), True, files)
 
     def _folder_labels(self, folder: Path, files: list[Path]) -> Array | None:

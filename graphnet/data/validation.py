@@ -159,10 +159,8 @@ class Intake:
         encoding, options = self.encoding or Encoding(), self._options
         if encoding.features:
             return encoding
-        ignored = (
-            table.require(options.ignore) if part == "train" else map(table.find, options.ignore)
-        )
-        left_out = dict.fromkeys(filter(None, ignored), "ignored")
+        table.require(options.left_out if part == "train" else ())
+        left_out = {own: why for name, why in options.left_out.items() if (own := table.find(name))}
         unused = {*map(table.find, targets), *left_out}
         names = [name for name in table.names if name not in unused]
         if part == "train":
@@ -239,7 +237,12 @@ class Intake:
             if row_weights is not None:
                 weights = _checked_weights(row_weights)
                 row_weights = weights[rows] if len(weights) == table.rows else weights
-        return self._assemble(inputs, given, row_weights, encoding, part, are_codes=True)
+        keys, names = None, self._options.split_columns
+        if part == "train" and names and all(map(table.find, names)):
+            keys = ColumnTypes(table, self._options).split_keys(encoding.features)
+        data = self._assemble(inputs, given, row_weights, encoding, part, are_codes=True)
+        data.split_keys = keys and keys.take(rows)
+        return data
 
     def _assemble(
         self,

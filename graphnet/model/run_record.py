@@ -154,7 +154,9 @@ def _data_digest(model: ModelState, data: Examples) -> str:
     """Of the rows as they are fed, and of what the encoding has taken out of them."""
     digest = hashlib.sha256()
     if encoding := model.intake.encoding:
-        digest.update(encoding.model_dump_json(exclude={"columns", "left_out"}).encode())
+        digest.update(
+            encoding.model_dump_json(exclude={"columns", "left_out", "raw_pixels"}).encode()
+        )
     for part in filter(None, [data.train, data.validation]):
         for name, array in part.feeds().items():
             digest.update(f"{name} {array.dtype} {array.shape}".encode())

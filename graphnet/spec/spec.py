@@ -69,6 +69,13 @@ class DataSpec(Section):
         default=None, description="The column to predict, or a list of them."
     )
     ignore: tuple[str, ...] = Field(default=(), description="Columns to leave out.")
+    time: Name | None = Field(
+        default=None, description="A column of dates or numbers: the latest rows are held out."
+    )
+    group: Name | None = Field(
+        default=None,
+        description="A column whose rows of one value are held out together. It is no feature.",
+    )
     task: Literal["classes", "numbers"] | None = Field(
         default=None, description="What the target holds. Left out, the loss or the data tells."
     )
@@ -94,6 +101,16 @@ class DataSpec(Section):
     date_order: Literal["dmy", "mdy"] | None = Field(
         default=None, description="The order in 01/02/2024, where a table leaves it open."
     )
+
+    @property
+    def split_columns(self) -> list[str]:
+        return [name for name in (self.time, self.group) if name]
+
+    @property
+    def left_out(self) -> dict[str, str]:
+        """The columns that are no features, each with the reason."""
+        groups = [self.group] if self.group and self.group not in self.columns else []
+        return dict.fromkeys(groups, "group") | dict.fromkeys(self.ignore, "ignored")
 
     @property
     def target_names(self) -> tuple[str, ...]:

@@ -106,8 +106,10 @@ def positive_class(model: ModelState, head: Head) -> int:
     if wanted is None or not head.classifies or head.is_multi_label:
         return 1
     classes = model.classes(head)
-    if len(classes) == 2 and wanted in classes:
-        return classes.index(wanted)
+    # The command line gives every label as text.
+    matches = [at for at, label in enumerate(classes) if wanted in (label, str(label))]
+    if len(classes) == 2 and matches:
+        return matches[0]
     if any(wanted in model.classes(each) for each in model.heads if each is not head):
         return 1
     if len(classes) != 2:

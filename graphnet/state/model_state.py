@@ -3,6 +3,7 @@
 from math import prod
 
 from graphnet.data import Dataset, Encoding, Intake, Label, Split
+from graphnet.errors import DataError
 from graphnet.graph import Graph
 from graphnet.runtime import Backend
 from graphnet.runtime.memory_limit import room_for
@@ -47,6 +48,11 @@ class ModelState:
 
     def split_data(self, data: Dataset, share: float | None) -> tuple[Dataset, Dataset]:
         """The rows to train on and the rows held out. The split is kept."""
+        if self.spec.data and self.spec.data.split_columns and not data.split_keys:
+            raise DataError(
+                "to hold rows out by data.time or data.group, the data must be a table with "
+                f"{' and '.join(map(repr, self.spec.data.split_columns))}."
+            )
         split = self.split_for(share)
         parts = data.split(*split)
         self.split = split

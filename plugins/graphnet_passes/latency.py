@@ -16,12 +16,14 @@ def timed_rows(model: gn.Model, data: gn.Dataset) -> gn.Dataset:
 
 
 def latency_ms(model: gn.Model, rows: gn.Dataset) -> float:
-    """The best of a few calls."""
+    """The best of a few calls. A table's model gets columns, since it must encode them too."""
+    encoding = model.encoding
+    x = encoding.example_table(rows.rows) if encoding and encoding.features else rows
     seconds: list[float] = []
     while len(seconds) < _FEWEST_CALLS or (
         len(seconds) < _MOST_CALLS and sum(seconds[1:]) < _ENOUGH_SECONDS
     ):
         start = time.perf_counter()
-        model.predict(rows)
+        model.predict(x)
         seconds.append(time.perf_counter() - start)
     return 1000 * min(seconds)

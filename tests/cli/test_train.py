@@ -135,3 +135,25 @@ def test_the_result_stands_beside_the_baseline(run):
     assert header.split()[4:8] == ["loss", "accuracy", "auc", "f1"]
     assert trained.split()[2:5] == ["100.00%", "1", "1"]
     assert baseline.split()[:7] == ["always", "the", "commonest", "class", "-", "50.00%", "0.5"]
+
+
+def test_the_latest_rows_are_held_out_by_train_and_again_by_prune(run):
+    """The last tenth by id holds only dogs, so no AUC can be had."""
+    for line in "train net.json pets.csv --time id", "prune net.safetensors pets.csv --rounds 1":
+        result = run(f"{line} --json")
+        assert result.json["rows"]["validation"] == 10 and "auc" not in result.json["metrics"]
+        assert "the latest rows, by 'id'" in result.err and "this split" not in result.err
+
+
+def test_holding_out_by_another_column_than_training_did_is_warned_of(run, model):
+    result = run("prune m.safetensors pets.csv --group pet --retrain-epochs 0 --json")
+    assert result.json["rows"]["validation"] == 50 and "not trained with this split" in result.err
+
+
+@pytest.mark.parametrize("labels", [("cat", "dog"), ("0", "1")])
+def test_positive_names_the_class_that_f1_is_about(run, labels):
+    rare, common = labels
+    Path("rare.csv").write_text("id,a,b,pet\n" + f"x,1,2,{rare}\n" + f"x,2,1,{common}\n" * 3)
+    line = "train net.json rare.csv --json"
+    assert run(f"{line} --positive {rare}").json["baseline"]["f1"] == 0
+    assert run(line).json["baseline"]["f1"] == pytest.approx(6 / 7)

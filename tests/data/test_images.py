@@ -3,6 +3,7 @@ import pytest
 from PIL import Image
 
 import graphnet as gn
+from graphnet.data import migrate_encoding
 from graphnet.data.images import find_images, labels_of, read_images
 
 RAMP = np.arange(64).reshape(8, 8)
@@ -109,3 +110,12 @@ def test_links_are_followed_but_not_in_circles(tmp_path):
     (tmp_path / "pets/fox").symlink_to(tmp_path / "unmounted")
     with pytest.raises(gn.DataError, match="fox is a link to"):
         find_images(tmp_path / "pets", "train")
+
+
+def test_a_model_of_format_1_sees_the_pixels_that_it_was_trained_on(tmp_path):
+    Image.new("LA", (8, 8), (7, 0)).save(tmp_path / "clear.png")
+    spec = {"inputs": {"x": {"shape": [8, 8, 1]}}, "nodes": [{"name": "y", "op": "identity"}]}
+    old = {"features": [], "scales": {}, "target": None, "classes": {}}
+    model = gn.compile(spec, jit=False)
+    migrated = model.rebuild(spec, encoding=gn.Encoding(**migrate_encoding(old, {})))
+    assert [each.predict(tmp_path / "clear.png").max() for each in (migrated, model)] == [7, 255]

@@ -1,0 +1,24 @@
+import numpy as np
+import pytest
+
+import graphnet as gn
+from graphnet_passes.latency import latency_ms
+
+N = np.arange(40)
+TABLE = {
+    "number": N * 1.5,
+    "colour": ["red", "green", "", "blue"] * 10,
+    "flag": ["yes", "no"] * 20,
+    "day": [f"{13 + n % 9}/02/2024" for n in N],
+    "clock": [f"{n % 24}:30:00" for n in N],
+    "y": N**0.5,
+}
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_tables_model_is_timed_on_columns(monkeypatch):
+    model = gn.compile(gn.template("linear"), data=TABLE, target="y", jit=False)
+    given, predict = [], model.predict
+    monkeypatch.setattr(model, "predict", lambda x: given.append(x) or predict(x))
+    assert latency_ms(model, model.dataset(TABLE)) > 0
+    assert {name: len(x) for name, x in given[0].items()} == dict.fromkeys(list(TABLE)[:-1], 40)
