@@ -8,7 +8,10 @@ from types import ModuleType
 
 import lazy_loader
 
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+from graphnet.collector import collector_paused
+
+_import_name, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__getattr__ = collector_paused()(_import_name)
 
 
 class _Package(ModuleType):

@@ -7,11 +7,12 @@ from graphnet.errors import PluginError, SpecError
 from graphnet.graph.topology import Topology
 from graphnet.graph.tracing import Trace
 from graphnet.ir import Dims, Tensor, apply, describe
-from graphnet.plugin import Loss, blamed_on, registered
+from graphnet.plugin import Loss, blamed_on, lookup
 from graphnet.spec import LossSpec, Node, Problem
 from graphnet.spec.wording import sentence
 
 RESHAPING = ("identity", "linear", "reshape", "flatten")
+_LOGIT_LOSSES = ("binary_cross_entropy", "cross_entropy")
 _MOVING = (*RESHAPING, "concat", "slice", "transpose", "dropout")
 
 
@@ -98,8 +99,9 @@ def _input_fault(graph: Topology, trace: Trace, loss: LossSpec) -> str | None:
             f"those of the {last} in {maker.name!r}. Reshape before that, or not at all."
         )
     if plugin.takes_logits_of and last not in plugin.takes_logits_of:
+        losses = {name: lookup(Loss, name) for name in (*_LOGIT_LOSSES, loss.op)}
         for op in _ops_behind(graph, node):
-            fits = [name for name, each in registered(Loss).items() if op in each.takes_logits_of]
+            fits = [name for name, each in losses.items() if op in each.takes_logits_of]
             if fits:
                 other = "apply it last" if loss.op in fits else f"use {fits[0]!r}"
                 return (

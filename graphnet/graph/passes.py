@@ -2,9 +2,9 @@
 
 from typing import Protocol, runtime_checkable
 
+from graphnet.collector import collector_paused
 from graphnet.errors import PluginError, SpecError
 from graphnet.graph.graph import Graph
-from graphnet.ir.collector import collector_paused
 from graphnet.plugin import Pass, blamed_on
 from graphnet.spec import InvalidSpec, PassSpec, Problem, SpecLike, load_spec
 

@@ -28,7 +28,7 @@ class Scaled(Initializer):
 class He(Scaled):
     """Normal, with variance 2 / fan-in: for the ReLU family."""
 
-    def sample(self, rng: np.random.Generator, shape: Dims) -> NDArray[np.float64]:
+    def sample(self, rng: "np.random.Generator", shape: Dims) -> NDArray[np.float64]:
         return rng.normal(0, self.gain * sqrt(2 / _fan_in(shape)), shape)
 
 
@@ -36,7 +36,7 @@ class He(Scaled):
 class Glorot(Scaled):
     """Uniform, with variance 2 / (fan-in + fan-out)."""
 
-    def sample(self, rng: np.random.Generator, shape: Dims) -> NDArray[np.float64]:
+    def sample(self, rng: "np.random.Generator", shape: Dims) -> NDArray[np.float64]:
         limit = self.gain * sqrt(6 / (_fan_in(shape) + _fan_out(shape)))
         return rng.uniform(-limit, limit, shape)
 
@@ -45,7 +45,7 @@ class Glorot(Scaled):
 class Orthogonal(Scaled):
     """Orthonormal columns, or rows if there are fewer of those."""
 
-    def sample(self, rng: np.random.Generator, shape: Dims) -> NDArray[np.float64]:
+    def sample(self, rng: "np.random.Generator", shape: Dims) -> NDArray[np.float64]:
         inputs, outputs = _fan_in(shape), prod(shape[-1:])
         q, r = np.linalg.qr(rng.normal(size=(max(inputs, outputs), min(inputs, outputs))))
         q *= self.gain * np.sign(np.diag(r))  # QR's own choice of signs is not evenly spread
@@ -59,7 +59,7 @@ class Normal(Initializer):
     mean: float = Field(0.0, description="The mean.")
     std: float | None = Field(None, ge=0, description="The deviation; default: 1 / √fan-in.")
 
-    def sample(self, rng: np.random.Generator, shape: Dims) -> NDArray[np.float64]:
+    def sample(self, rng: "np.random.Generator", shape: Dims) -> NDArray[np.float64]:
         std = 1 / sqrt(_fan_in(shape)) if self.std is None else self.std
         return rng.normal(self.mean, std, shape)
 
@@ -79,7 +79,7 @@ class Uniform(Initializer):
             raise ValueError("`low` must not be above `high`")
         return self
 
-    def sample(self, rng: np.random.Generator, shape: Dims) -> NDArray[np.float64]:
+    def sample(self, rng: "np.random.Generator", shape: Dims) -> NDArray[np.float64]:
         if self.low is None or self.high is None:
             return rng.uniform(-1, 1, shape) / sqrt(_fan_in(shape))
         return rng.uniform(self.low, self.high, shape)
@@ -89,7 +89,7 @@ class Uniform(Initializer):
 class Zeros(Initializer):
     """All 0."""
 
-    def sample(self, rng: np.random.Generator, shape: Dims) -> NDArray[np.float64]:
+    def sample(self, rng: "np.random.Generator", shape: Dims) -> NDArray[np.float64]:
         return np.zeros(shape)
 
 
@@ -97,5 +97,5 @@ class Zeros(Initializer):
 class Ones(Initializer):
     """All 1."""
 
-    def sample(self, rng: np.random.Generator, shape: Dims) -> NDArray[np.float64]:
+    def sample(self, rng: "np.random.Generator", shape: Dims) -> NDArray[np.float64]:
         return np.ones(shape)

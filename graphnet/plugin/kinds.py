@@ -80,7 +80,7 @@ class Initializer(Plugin):
     kind = "initializer"
 
     @abstractmethod
-    def sample(self, rng: np.random.Generator, shape: Dims) -> NDArray[np.float64]:
+    def sample(self, rng: "np.random.Generator", shape: Dims) -> NDArray[np.float64]:
         """The last axis of `shape` counts outputs; the others, the inputs to each."""
 
 
@@ -119,7 +119,7 @@ class Criterion(Plugin):
         self,
         weight: NDArray[Any],
         curvature: Callable[[], NDArray[Any]],
-        rng: np.random.Generator,
+        rng: "np.random.Generator",
     ) -> NDArray[Any]:
         """What it costs to zero each entry of `weight`. `curvature()` is computed on demand."""
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import cache
 from importlib import import_module
 from pathlib import Path
+from pkgutil import iter_modules
 from typing import TypeVar, cast
 
 from graphnet.errors import PluginError, SpecError, blamed_on, suggest
@@ -12,14 +13,16 @@ from graphnet.plugin.base import Plugin
 
 P = TypeVar("P", bound=Plugin)
 
-# By kind, the package that registers the built-ins. It is imported when that kind is first needed.
+# By kind, the package or module that registers the built-ins.
 _BUILT_IN = {
     "op": "graphnet.ops",
     "loss": "graphnet.ops",
     "initializer": "graphnet.ops",
     "optimizer": "graphnet.optimizers",
-    "preview": "graphnet.render",
+    "preview": "graphnet.render.views",
 }
+# Defining all the built-ins takes longer than loading a small model, which needs only these.
+_USUAL = ("layers", "activations", "losses", "normalization", "noise", "initializers")
 
 _plugins: defaultdict[str, dict[str, type[Plugin]]] = defaultdict(dict)
 
@@ -46,7 +49,7 @@ def registered(kind: type[P]) -> dict[str, type[P]]:
 
 
 def lookup(kind: type[P], name: str) -> type[P]:
-    known = _of_kind(kind.kind)
+    known = _of_kind(kind.kind, until=name)
     # Finding the installed packages takes longer than a small model needs to load.
     failures = [] if name in known else _load_installed()
     if name not in known:
@@ -64,10 +67,23 @@ def load_plugins(path: str | Path) -> None:
         runpy.run_path(str(path), run_name=Path(path).name)
 
 
-def _of_kind(kind: str) -> dict[str, type[Plugin]]:
-    if kind in _BUILT_IN:
-        import_module(_BUILT_IN[kind])
-    return _plugins[kind]
+def _of_kind(kind: str, until: str | None = None) -> dict[str, type[Plugin]]:
+    """Imports the kind's built-ins: all of them, or as many as it takes to find one name."""
+    known = _plugins[kind]
+    if kind in _BUILT_IN and until not in known:
+        for module in _modules_of(_BUILT_IN[kind]):
+            import_module(module)
+            if until in known:
+                break
+    return known
+
+
+@cache
+def _modules_of(name: str) -> list[str]:
+    """A module itself, or those of a package with the usual ones first."""
+    found = [each.name for each in iter_modules(getattr(import_module(name), "__path__", []))]
+    ordered = dict.fromkeys([*(each for each in _USUAL if each in found), *found])
+    return [f"{name}.{each}" for each in ordered] or [name]
 
 
 @cache
@@ -92,7 +108,8 @@ def _problem(plugin: type[Plugin], name: str) -> str | None:
     if clashes := sorted(plugin.reserved_keys & plugin.model_fields.keys()):
         return f"has the field {clashes[0]!r}, a key that specs use for something else"
     # The same class may come again, as when a notebook cell is rerun.
-    holder = _of_kind(plugin.kind).get(name, plugin)
+    is_built_in = plugin.__module__.startswith("graphnet.")
+    holder = (_plugins[plugin.kind] if is_built_in else _of_kind(plugin.kind)).get(name, plugin)
     if _source(holder) != _source(plugin):
         return f"wants a name that {_source(holder)} already has"
     return None

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from graphnet.collector import collector_paused
 from graphnet.ir import Dims, Size, Tensor, describe
-from graphnet.ir.collector import collector_paused
 from graphnet.ir.verifier import verify
 from graphnet.schedule.fusion import fuse, needed_whole
 from graphnet.schedule.kernel import Kernel, Phase

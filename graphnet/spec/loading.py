@@ -18,7 +18,7 @@ from graphnet.spec.limits import (
     too_bulky,
 )
 from graphnet.spec.problems import InvalidSpec, JsonPath, Problem, refuse
-from graphnet.spec.spec import Spec
+from graphnet.spec.spec import PassSpec, Spec
 from graphnet.spec.wording import shown
 
 SpecLike: TypeAlias = Spec | Mapping[str, Any] | str | PathLike[str]
@@ -54,8 +54,8 @@ def load_spec(source: SpecLike) -> Spec:
     raise SpecError(f"a spec is a path, a dict or a Spec, not a {type(source).__name__}.")
 
 
-def parse_spec(text: bytes, file: Path | None = None) -> Spec:
-    """`file` is named in errors."""
+def parse_spec(text: bytes, file: Path | None = None, checks_passes: bool = True) -> Spec:
+    """`file` is named in errors. Passes that are not checked now are when they are first used."""
     if bulk(text) > MAX_BULK:
         raise InvalidSpec([Problem((), too_bulky("the spec"))], file)
     try:
@@ -67,13 +67,18 @@ def parse_spec(text: bytes, file: Path | None = None) -> Spec:
     except (RecursionError, ValueError):
         fault = "it is nested too deeply, or a number is too long."
     else:
-        return _validate(keys, file)
+        return _validate(keys, file, checks_passes)
     raise InvalidSpec([Problem((), fault)], file)
 
 
 def starts_as_model_file(start: bytes) -> bool:
     """safetensors starts with the length of its header, in 8 bytes, and then that JSON object."""
     return start[4:9] == b"\0\0\0\0{"
+
+
+def _unchecked_pass(keys: object) -> object:
+    is_named = isinstance(keys, dict) and isinstance(keys.get("pass"), str)
+    return PassSpec.model_construct(None, **keys) if isinstance(keys, dict) and is_named else keys
 
 
 def _read(file: Path) -> Spec:
@@ -87,7 +92,7 @@ def _read(file: Path) -> Spec:
     return parse_spec(text, file).read_from(file)
 
 
-def _validate(keys: object, file: Path | None = None) -> Spec:
+def _validate(keys: object, file: Path | None = None, checks_passes: bool = True) -> Spec:
     try:
         if isinstance(keys, Mapping) and _written_nodes(keys) > MAX_NODES:
             raise SpecError(TOO_MANY_NODES)
@@ -97,6 +102,8 @@ def _validate(keys: object, file: Path | None = None) -> Spec:
     except SpecError as error:
         raise InvalidSpec([Problem((), str(error))], file) from None
     repeated = list(_repeated_keys(keys))
+    if not checks_passes and isinstance(passes := keys.get("passes"), list):
+        keys = {**keys, "passes": list(map(_unchecked_pass, passes))}
     try:
         spec = Spec(**keys)
     except InvalidSpec as error:

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Mapping
 
+from graphnet.collector import collector_paused
 from graphnet.graph import Graph, Trace, trace
 from graphnet.ir import ROWS, Tensor, ancestors, apply, attributed_to, constant
-from graphnet.ir.collector import collector_paused
 from graphnet.math import broadcast_to, overflow_shield
 from graphnet.plugin import Optimizer
 from graphnet.transforms.autodiff import backpropagate

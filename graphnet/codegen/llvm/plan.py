@@ -32,8 +32,8 @@ from graphnet.codegen.llvm.partials import merging_nest, split_product
 from graphnet.codegen.llvm.service import Gather, Guard
 from graphnet.codegen.llvm.target import Target, host_target
 from graphnet.codegen.long_sums import with_long_sums_marked
+from graphnet.collector import collector_paused
 from graphnet.ir import Loop, Tensor
-from graphnet.ir.collector import collector_paused
 from graphnet.schedule import Kernel, Phase, Schedule
 from graphnet.schedule.hazards import Touch
 from graphnet.schedule.memory import Block, Buffer, MemoryPlan, Space, plan_memory

@@ -4,12 +4,13 @@ import json
 from collections.abc import Callable
 from dataclasses import replace
 from math import prod
-from typing import Literal, TypeAlias
+from typing import Annotated, Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, BeforeValidator, ConfigDict
 
+from graphnet.collector import collector_paused
 from graphnet.data import Encoding, Split, migrate_encoding
 from graphnet.errors import DataError, ModelFileError, SpecError
 from graphnet.graph import Graph
@@ -33,6 +34,11 @@ KEPT = "kept/"
 MARKED = "(marked)/"  # in a checkpoint: the arrays of the model that a pass is working on
 
 
+def _optional(model: type[BaseModel]) -> BeforeValidator:
+    """Stands for `model | None`, but builds the model's validator only if there is one to read."""
+    return BeforeValidator(lambda value: None if value is None else model.model_validate(value))
+
+
 class State(BaseModel):
     """All that is neither the spec nor an array."""
 
@@ -41,9 +47,9 @@ class State(BaseModel):
     dtype: Literal["float32", "float64"]
     plugins: list[Origin]
     counters: TrainState
-    encoding: Encoding | None
+    encoding: Annotated[Any, _optional(Encoding)]
     split: Split | None
-    report: Report | None
+    report: Annotated[Any, _optional(Report)]
 
 
 def pack(trainer: Trainer, optimizer: bool = True) -> Contents:
@@ -67,6 +73,7 @@ def pack(trainer: Trainer, optimizer: bool = True) -> Contents:
     return Contents(stored, {"spec": spec, "state": state.model_dump_json()})
 
 
+@collector_paused()
 def unpack(contents: Contents, source: str, backend_for: BackendFor = Backend) -> Trainer:
     """`source` names the file in errors. `backend_for` is given the saved float type as `dtype`."""
     try:
@@ -77,7 +84,8 @@ def unpack(contents: Contents, source: str, backend_for: BackendFor = Backend) -
     require_installed(state.plugins, source)
     backend = backend_for(dtype=state.dtype)
     try:
-        graph = Graph(_without_path(parse_spec(spec_text)))
+        # Prediction needs no pass, and finding the passes takes longer than loading a small model.
+        graph = Graph(_without_path(parse_spec(spec_text, checks_passes=False)))
         numbers = sum(prod(array.dims) for array in graph.arrays.values())
         with room_for(2 * numbers * backend.dtype.itemsize, f"the weights of {source}"):
             return _trainer(graph, contents.arrays, state, backend)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from graphnet.codegen.llvm.calls import Rounds
 from graphnet.codegen.llvm.library import Recipe, compiled
 from graphnet.codegen.llvm.step_loop import CALL, JOB
-from graphnet.ir.collector import collector_paused
+from graphnet.collector import collector_paused
 from graphnet.runtime.arguments import ArgumentTable
 from graphnet.runtime.cpu.pool import pool
 from graphnet.runtime.memory import Memory

@@ -1,4 +1,4 @@
-"""Keeps Python's cycle collector out of compilation."""
+"""Keeps Python's cycle collector out of importing, loading and compiling."""
 
 import gc
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ _paused: list[bool] = []  # has an entry while the collector is off on our accou
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """Compiling makes tensors by the million and no garbage, so collecting only slows it."""
+    """For work that makes many objects and no garbage, which collecting only slows."""
     if was_on := gc.isenabled():  # If not, another thread may be about to turn it on again.
         _paused.append(True)
         gc.disable()
