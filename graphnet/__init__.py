@@ -8,10 +8,15 @@ from types import ModuleType
 
 import lazy_loader
 
-from graphnet.collector import collector_paused
+from graphnet.collector import making_lasting_objects
 
 _import_name, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
-__getattr__ = collector_paused()(_import_name)
+
+
+def __getattr__(name: str) -> object:
+    with making_lasting_objects():
+        value = globals()[name] = _import_name(name)
+    return value
 
 
 class _Package(ModuleType):

@@ -30,3 +30,13 @@ def _resume_in_child() -> None:
 
 
 after_fork(_resume_in_child)
+
+
+@contextmanager
+def making_lasting_objects() -> Iterator[None]:
+    """For imports. Their objects go straight to the oldest generation, which saves two sweeps."""
+    with collector_paused():
+        yield
+        if not gc.get_freeze_count():  # What the application has frozen must stay so.
+            gc.freeze()
+            gc.unfreeze()

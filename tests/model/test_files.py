@@ -4,7 +4,7 @@ import os
 import numpy as np
 import pytest
 from safetensors import safe_open
-from safetensors.numpy import load_plugins, save_file
+from safetensors.numpy import load_file, save_file
 
 import graphnet as gn
 from graphnet.model import is_model_file
@@ -47,7 +47,7 @@ def test_a_model_comes_back_whole(model, path):
 
 
 def test_other_tools_can_read_the_file(model, path):
-    np.testing.assert_array_equal(load_plugins(path)["h.weight"], model.weights["h.weight"])
+    np.testing.assert_array_equal(load_file(path)["h.weight"], model.weights["h.weight"])
     with safe_open(path, "np") as file:
         assert json.loads(file.metadata()["spec"])["name"] == "small"
 
@@ -63,7 +63,7 @@ def test_without_the_optimizer_training_starts_with_fresh_state(path):
     model = build(line(optimizer={"name": "adam", "lr": 0.1}))
     model.fit([1.0], [5.0], epochs=3)
     model.save(path, optimizer=False)
-    assert list(load_plugins(path)) == ["out.weight"]
+    assert list(load_file(path)) == ["out.weight"]
     loaded = gn.load(path, jit=False)
     loaded.step([1.0], [-5.0])
     assert slope(loaded) == pytest.approx(slope(model) - 0.1)
@@ -87,7 +87,7 @@ def test_saving_again_keeps_permissions_and_links(model, path):
     (link := path.with_name("link")).symlink_to(path)
     model.save(link, optimizer=False)
     assert link.is_symlink() and path.stat().st_mode & 0o777 == 0o600
-    assert set(load_plugins(path)) == set(model.weights)
+    assert set(load_file(path)) == set(model.weights)
 
 
 def test_paths_that_cannot_be_used(model, path):
