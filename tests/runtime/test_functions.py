@@ -40,6 +40,18 @@ def test_a_polynomial_is_within_four_roundings(op, dtype):
     np.testing.assert_allclose(found, expected, rtol=4 * limits.eps, atol=2 * limits.tiny)
 
 
+@pytest.mark.parametrize("op", ["sin", "cos"])
+def test_a_sine_is_within_four_roundings_at_any_size(op):
+    peaks = np.pi / 2 * np.arange(9)[:, None] + np.linspace(-1e-3, 1e-3, 5001)
+    sizes = [np.geomspace(1e-30, 3e38, 20_000), np.linspace(0, 2e5, 100_001), peaks.ravel()]
+    x = np.concatenate([*sizes, *(-size for size in sizes), [np.inf, np.nan]]).astype("f4")
+    np.random.default_rng(0).shuffle(x)
+    found = computed(lambda x: apply(op, x), x)
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_allclose(found, getattr(np, op)(x.astype("f8")), 4 * 2.0**-23, 1e-10)
+    assert np.nanmax(abs(found)) == 1
+
+
 @pytest.mark.parametrize("jit", [True, False])
 @pytest.mark.parametrize("place", [0, 9, 20])
 @pytest.mark.parametrize(

@@ -57,12 +57,31 @@ def test_dense_products_in_blocks_and_slabs(rows, inputs, units, machine):
 @on(*PROCESSORS)
 @pytest.mark.parametrize(
     ("rows", "dims", "filters", "padding"),
-    [(9, (8, 8, 16), 32, (1, 1)), (3, (17, 15, 19), 21, (0, 0))],
+    [(9, (8, 8, 32), 32, (1, 1)), (3, (17, 15, 39), 41, (0, 0)), (200, (2, 2, 48), 48, (1, 1))],
 )
 def test_winograd(rows, dims, filters, padding, machine):
     case = in_all_directions(rows, dims, (3, 3, dims[-1], filters), padding=padding)
     native = assert_runs_right(case, machine)
     assert kernels_of(native) - {"Loops"} == {"Winograd", "WinogradGradient"}
+
+
+@on(HOST, HOST.with_threads(2), NARROW.with_threads(3))
+@pytest.mark.parametrize(("rows", "dims"), [(1, (7, 7, 130)), (5, (14, 13, 33))])
+def test_winograd_on_kernels_that_are_transformed_ahead(rows, dims, machine):
+    builder, _, _, y = layer(rows, dims, (3, 3, dims[-1], 150), padding=(1, 1))
+    case = builder.case(Program({"y": math.maximum(y, 0)}, fixes_arrays=True))
+    assert "Winograd" in kernels_of(assert_runs_right(case, machine, spare_rows=0))
+
+
+@on(HOST)
+def test_winograd_gives_relu_an_exact_zero_from_a_window_of_zeros(machine):
+    builder, _, _, y = layer(8, (16, 16, 32), (3, 3, 32, 32))
+    case = builder.case(Program({"y": math.maximum(y, 0)}))
+    [x] = case.inputs.values()
+    x[:, 3:] = 0
+    native = assert_runs_right(case, machine)
+    assert kernels_of(native) == {"Winograd"}
+    assert not native.result("y")[:, 3:].any()
 
 
 @on(HOST.with_threads(2), *GPUS)

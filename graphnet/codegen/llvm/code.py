@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import ctypes
 import struct
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
@@ -285,9 +285,10 @@ class Function:
         return self.integer(a).intrinsic("smin", b)
 
     @contextmanager
-    def when(self, condition: Value) -> Iterator[None]:
+    def when(self, condition: Value, is_rare: bool = False) -> Iterator[None]:
         before, (body, after) = self._block, self._labels("then", "endif")
-        self.do(f"br {condition}, label %{body}, label %{after}")
+        weights = ', !prof !{!"branch_weights", i32 1, i32 1000}' * is_rare
+        self.do(f"br {condition}, label %{body}, label %{after}{weights}")
         self._enter(body)
         first = dict(self.running)
         yield
@@ -299,6 +300,15 @@ class Function:
         self.do(f"br label %{after}")
         self._enter(after)
         self.running |= {key: self.emit(first[key].type, phi) for key, phi in phis.items()}
+
+    def replaced(self, value: Value, condition: Value, other: Callable[[], Value]) -> Value:
+        """`value`, but `other()` in the lanes of `condition`. It runs only if there is one."""
+        lanes = condition.type.lanes
+        in_any_lane = self.emit(Type(f"i{lanes}"), f"bitcast {condition} to i{lanes}").differs(0)
+        self.running[other] = value
+        with self.when(in_any_lane, is_rare=True):
+            self.running[other] = condition.select(other(), value)
+        return self.running.pop(other)
 
     def finish(self, value: Value) -> None:
         self.do(f"ret {value}")

@@ -18,24 +18,42 @@ def maximum(a: Value, b: Value) -> Value:
     return b.differs(b).select(b, larger) if b.type.is_float else larger
 
 
+def _from_libm(name: str, *operands: Value) -> Value:
+    """The C library's function, called for one lane after another."""
+    code = operands[0].code
+    first, *_ = vectors = code.alike(*operands)
+    scalar, symbol = first.type.wide(1), name + "f" * (first.type.itemsize == 4)
+    if first.type.lanes == 1:
+        return code.call(scalar, symbol, *vectors)
+    with code.loop(0, first.type.lanes, carried=[first]) as lane:
+        arguments = (code.emit(scalar, f"extractelement {x}, {lane.index}") for x in vectors)
+        result, [results] = code.call(scalar, symbol, *arguments), lane.carried
+        lane.carried = [code.emit(first.type, f"insertelement {results}, {result}, {lane.index}")]
+    return lane.carried[0]
+
+
+def _erf(x: Value) -> Value:
+    return polynomials.erf(x) if x.type.itemsize == 4 else _from_libm("erf", x)
+
+
+def _sine(name: str, x: Value) -> Value:
+    if x.type.itemsize != 4:
+        return _from_libm(name, x)
+    is_large = x.intrinsic("fabs") > polynomials.SINE_LIMIT
+    value = polynomials.sine(x, is_cosine=name == "cos")
+    return x.code.replaced(value, is_large, partial(_from_libm, name, x))
+
+
 POLYNOMIALS: dict[str, Callable[[Value], Value]] = {
     "exp": polynomials.exp,
     "expm1": polynomials.expm1,
     "log": polynomials.log,
     "log1p": polynomials.log1p,
     "tanh": polynomials.tanh,
-    "erf": polynomials.erf,
+    "erf": _erf,
+    "sin": partial(_sine, "sin"),
+    "cos": partial(_sine, "cos"),
 }
-
-
-def _transcendental(name: str, *operands: Value) -> Value:
-    """A polynomial where there is one, and else the C library's function on each lane."""
-    code, is_single = operands[0].code, operands[0].type.itemsize == 4
-    if name in POLYNOMIALS and (is_single or name != "erf"):
-        return POLYNOMIALS[name](*operands)
-    lanes = zip(*(operand.scalars() for operand in code.alike(*operands)), strict=True)
-    return code.vector([code.call(lane[0].type, name + "f" * is_single, *lane) for lane in lanes])
-
 
 OPERATIONS: dict[str, Callable[..., Value]] = {
     "negate": operator.neg,
@@ -58,6 +76,6 @@ OPERATIONS: dict[str, Callable[..., Value]] = {
     "floor": lambda x: x.intrinsic("floor"),
     "round": lambda x: x.intrinsic("rint"),
     "sqrt": lambda x: x.intrinsic("sqrt"),
-    "power": partial(_transcendental, "pow"),
-    **{name: partial(_transcendental, name) for name in (*POLYNOMIALS, "sin", "cos")},
+    "power": partial(_from_libm, "pow"),
+    **POLYNOMIALS,
 }

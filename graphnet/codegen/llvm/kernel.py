@@ -109,10 +109,12 @@ class KernelBuilder(Function):
         return self.share(self.rows(lead), self.thread, self.setting.team)
 
     def prefetch(self, start: Value, size: int) -> None:
-        """Asks the cache for so many bytes. The address need not be valid."""
-        for_reading_soon = [self.constant(I32, flag) for flag in (0, 3, 1)]
-        with self.loop(0, size, CACHE_LINE) as line:
-            self.call(VOID, "llvm.prefetch.p0", start.at(Type("i8"), line.index), *for_reading_soon)
+        """Asks the second-level cache for so many bytes. The address need not be valid."""
+        flags = [self.constant(I32, flag) for flag in (0, 2, 1)]  # reading, the level, data
+        step = size if size <= 8 * CACHE_LINE else CACHE_LINE
+        with self.loop(0, size, step) as each:
+            for line in range(0, step, CACHE_LINE):
+                self.call(VOID, "llvm.prefetch.p0", start.at(Type("i8"), each.index + line), *flags)
 
     def done(self) -> "KernelBuilder":
         self.finish(self.constant(BOOL, True))

@@ -19,6 +19,7 @@ from graphnet.codegen.llvm.gemm import (
     FixedSide,
     ProductPlan,
     Sparse,
+    Winograd,
     m_axes,
     plan_product,
     splits_k,
@@ -175,7 +176,7 @@ class CpuPlan(Plan[Call, Rounds]):
         Fixed weights are packed once for all the plans that want them in that form.
         """
         right = _right_side(plan.nest, arguments)
-        if not (fixed and right and isinstance(plan, Dense | Sparse)):
+        if not (fixed and right and isinstance(plan, Dense | Sparse | Winograd)):
             return []
         packing = plan.packing(fixed, self._setting)
         *starts, size = packing.bounds(self._setting)

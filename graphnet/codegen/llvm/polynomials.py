@@ -11,8 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphnet.codegen.llvm.code import I32, I64, Number, Type, Value
+from graphnet.codegen.llvm.code import F64, I32, I64, Number, Type, Value
 
+SINE_LIMIT = 2.0**17  # up to which float32 finds the nearest multiple of π
 _ERF_FLAT = 4.0  # from here on erf rounds to 1 in float32
 
 
@@ -84,6 +85,19 @@ def log1p(x: Value) -> Value:
     rounded = x + 1
     lost = (x - (rounded - 1)) / rounded
     return log(rounded) + lost.equals(lost).select(lost, 0)
+
+
+def sine(x: Value, is_cosine: bool) -> Value:
+    """For float32 up to SINE_LIMIT. With x = n·π + r, and n whole or a half, it is ±sin r."""
+    form = _FORMATS[x.type.scalar]
+    turns = _fma(x, 1 / math.pi, 0.5) if is_cosine else x * (1 / math.pi)
+    rounded = turns + form.rounder
+    n = rounded - form.rounder - 0.5 if is_cosine else rounded - form.rounder
+    r = _fma(n.convert(F64), -math.pi, x.convert(F64)).convert(x.type)
+    series = _horner(r * r, [(-1) ** k / math.factorial(2 * k + 1) for k in range(1, 7)])
+    value = _at_most(_fma(r * (r * r), series, r), 1)
+    bits = (value < -1).select(-1, value).cast("bitcast", I32)
+    return (bits ^ (rounded.cast("bitcast", I32) << 31)).cast("bitcast", x.type)
 
 
 def _within_range(x: Value) -> Value:

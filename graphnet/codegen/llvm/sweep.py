@@ -26,15 +26,13 @@ class Scope(NamedTuple):
 
 class Sweep:
     def __init__(self, code: KernelBuilder, nest: Nest):
+        numbers = sorted({x.argument for x in nest.accesses if x.argument is not None})
+        self._buffers = {number: code.argument(number).load(POINTER) for number in numbers}
         nest = lowered(nest)
         self._code, self._nest = code, nest
         self._last = len(nest.extents) - 1
         # How many loops each instruction must stand in.
         self._depths = [max(axes, default=-1) + 1 for axes in varying_axes(nest)]
-        numbers = sorted(
-            {access.argument for access in nest.accesses if access.argument is not None}
-        )
-        self._buffers = {number: code.argument(number).load(POINTER) for number in numbers}
         start = Scope(0, {access.strides: 0 for access in nest.accesses}, {})
         self.outermost = self._evaluated(start)
         self._lanes = _lanes(nest, code.setting)

@@ -16,6 +16,7 @@ __all__ = [
     "FixedSide",
     "ProductPlan",
     "Sparse",
+    "Winograd",
     "m_axes",
     "plan_product",
     "splits_k",
@@ -28,6 +29,10 @@ def plan_product(
     """With `split_k`, each thread sums a part of K, into its own copy of the result."""
     return (
         (fixed and plan_sparse(nest, setting, capacity, fixed))
-        or (plan_gradient(nest, setting) if split_k else plan_winograd(nest, setting, capacity))
+        or (
+            plan_gradient(nest, setting, capacity)
+            if split_k
+            else plan_winograd(nest, setting, capacity, fixed)
+        )
         or plan_dense(nest, setting, capacity, fixed, split_k)
     )

@@ -26,6 +26,7 @@ from graphnet.codegen.llvm.gemm.fixed import FixedSide, Panels
 from graphnet.codegen.llvm.gemm.packing import pack_panel
 from graphnet.codegen.llvm.gemm.tile import (
     KRange,
+    Prefetch,
     Tile,
     choose_tile,
     for_panels,
@@ -55,6 +56,7 @@ class Dense:
     kc: int | None  # the part of K's first axis that is packed together; None for all
     packs_b: _BPacking
     packs_a: _APacking  # with "all", the first block packs each strip for the others
+    strips: int  # how many share the prefetching of a fixed B; 0 for none
     sizes: Dims  # in scratch: the packed B, the packed A, and C
 
     def generate(self, setting: Setting) -> KernelBuilder:
@@ -101,7 +103,8 @@ def plan_dense(
         k * {"all": padded_m, "a strip": tile.mr, None: 0}[packs_a] + setting.lanes,
         nc * (padded_m if kc else tile.mr),
     )
-    return Dense(nest, division, split_k, tile, nc, kc, packs_b, packs_a, sizes)
+    strips = min(ceil(m / tile.mr), nr) if fixed and (blocks > 1 or kc) else 0
+    return Dense(nest, division, split_k, tile, nc, kc, packs_b, packs_a, strips, sizes)
 
 
 def _kc(product: Product, capacity: int, runs_down_rows: bool, reuses_b: bool) -> int | None:
@@ -183,7 +186,7 @@ class _DenseKernel:
         code, plan, share, real = self._code, self._plan, self._share, self._code.real
         waiting = (m - self._m[0]) * plan.nc if plan.kc else 0
         sums = self._c.at(real, waiting - self._n_block[0])  # as if it had a column 0
-        tile = partial(self._tile, self._a_rows(m), sums)
+        tile = partial(self._tile, self._a_rows(m), sums, (m - self._m[0]) // plan.tile.mr)
         for_panels(code, self._n_block, plan.nest.extents[-1], plan.tile, tile)
         stop = code.least(m + plan.tile.mr, self._m[1])
         if plan.kc:
@@ -207,14 +210,30 @@ class _DenseKernel:
             pack_panel(code, source, strip, [move], count, 1)
         return [strip.at(code.real, i) for i in range(count)]
 
-    def _tile(self, a_rows: list[Value], sums: Value, column: Integer, columns: int) -> None:
+    def _tile(
+        self, a_rows: list[Value], sums: Value, strip: Integer, column: Integer, columns: int
+    ) -> None:
         code, plan = self._code, self._plan
         right, depths = self._panel(column, columns)
         if plan.packs_a:
             depths = [depths[0]._replace(a_stride=plan.tile.mr)]
         places = [sums.at(code.real, column + i * plan.nc) for i in range(len(a_rows))]
         resumes = code.integer(self._k_block[0]) > self._k[0] if plan.kc else None
-        microkernel(code, a_rows, right, depths, places, columns, resumes)
+        is_streamed = plan.packs_b == "ahead" and plan.strips > 1
+        prefetch = self._prefetch(right, depths[-1].b_stride, strip) if is_streamed else None
+        microkernel(code, a_rows, right, depths, places, columns, resumes, prefetch)
+
+    def _prefetch(self, panel: Value, nr: int, strip: Integer) -> Prefetch:
+        """Of what this panel's place will hold in the next block of K, or else of N."""
+        code, plan, (start, stop) = self._code, self._plan, self._k_block
+        first, *others = (depth.extent for depth in self._product.depths)
+        inner = prod(others)
+        ahead: Integer = plan.nc * first * inner
+        if plan.kc:
+            ahead = (code.integer(stop) < first).select(stop * inner * nr, ahead)
+        terms = (plan.kc or first) * inner
+        part = Prefetch.part(panel.at(code.real, ahead), terms, nr, strip, plan.strips)
+        return part._replace(start=part.start.at(code.real, start * -(inner * part.step)))
 
     def _k_ranges(self) -> list[KRange]:
         first, *rest = (KRange((0, depth.extent), *depth[1:]) for depth in self._product.depths)

@@ -1,39 +1,98 @@
-"""Winograd's F(2×2, 3×3): a 2×2 patch of a 3×3 convolution from 16 products, not 36.
+"""Winograd's F(m×m, 3×3): an m×m patch of a 3×3 convolution from (m + 2)² products, not 9m².
 
-With d the 4×4 inputs under a patch and g a kernel, the patch is Aᵀ·[(G·g·Gᵀ) ⊙ (Bᵀ·d·B)]·A. The
-matrices hold only 0, ±1 and ±½, so the result is as exact as the direct sum.
+With d the inputs under a patch and g a kernel, the patch is Aᵀ·[(G·g·Gᵀ) ⊙ (Bᵀ·d·B)]·A. The
+matrices evaluate polynomials at a few points, and interpolate their product. Each of the (m + 2)²
+places of that elementwise product is a *plane*, which is one matrix product over the channels.
 """
 
 from collections.abc import Callable, Sequence
-from math import ceil
+from fractions import Fraction
+from functools import cache
+from math import ceil, prod
 from typing import NamedTuple
 
-from graphnet.codegen.llvm.code import Integer, Value
+from graphnet.codegen.llvm.code import Integer, Type, Value
+from graphnet.codegen.llvm.gemm.division import Range
 from graphnet.codegen.llvm.kernel import KernelBuilder
 from graphnet.codegen.llvm.vectors import for_vectors
 from graphnet.schedule.nest import Depth
 
 Matrix = Sequence[Sequence[float]]
 
-INPUT: Matrix = [[1, 0, -1, 0], [0, 1, 1, 0], [0, -1, 1, 0], [0, 1, 0, -1]]  # Bᵀ
-KERNEL: Matrix = [[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]]  # G
-OUTPUT: Matrix = [[1, 1, 1, 0], [0, 1, -1, -1]]  # Aᵀ
-PLANES = 16
+# By m. The other points are their negatives, 0 and infinity. For m = 4 the usual 1 and 2 give two
+# to five times the error of these, with which Aᵀ and Bᵀ are still exact in float32.
+_POINTS = {2: [Fraction(1)], 4: [Fraction(5, 8), Fraction(3, 2)]}
 
 MIN_CHANNELS = 16  # with fewer, the transforms cost more than they save
+TRANSFORM_CYCLES = 7  # to make one vector of a plane, or to transform one back
+
+
+class Transforms(NamedTuple):
+    input: Matrix  # Bᵀ
+    kernel: Matrix  # G
+    output: Matrix  # Aᵀ
+
+
+@cache
+def transforms(m: int) -> Transforms:
+    """By the Toom-Cook construction."""
+    points = [Fraction(0), *(sign * point for point in _POINTS[m] for sign in (1, -1))]
+    others = [[other for other in points if other != point] for point in points]
+    scales = [prod(p - other for other in rest) for p, rest in zip(points, others, strict=True)]
+
+    def with_roots(roots: list[Fraction]) -> list[float]:
+        terms = [Fraction(1), *[Fraction(0)] * (m + 1)]  # from the constant term up
+        for root in roots:
+            terms = [low - root * term for low, term in zip([0, *terms], terms, strict=False)]
+        return list(map(float, terms))
+
+    kernel = [[float(p**n / s) for n in range(3)] for p, s in zip(points, scales, strict=True)]
+    return Transforms(
+        input=list(map(with_roots, [*others, points])),
+        kernel=[*kernel, [0, 0, 1]],
+        output=[[*(float(point**n) for point in points), n == m - 1] for n in range(m)],
+    )
 
 
 class Image(NamedTuple):
-    """The left side of a 3×3 convolution with stride 1."""
+    """The left side of a 3×3 convolution with stride 1, cut into patches of m×m results."""
 
     height: int  # of the result
     width: int
     channels: int
     strides: tuple[int, int, int]  # between rows of the batch, down and across
+    m: int
 
     @property
     def patches(self) -> tuple[int, int]:
-        return ceil(self.height / 2), ceil(self.width / 2)
+        return ceil(self.height / self.m), ceil(self.width / self.m)
+
+    @property
+    def planes(self) -> int:
+        return (self.m + 2) ** 2
+
+    def cells(
+        self, code: KernelBuilder, start: Value, patch: Sequence[Integer], border: int
+    ) -> list[Value]:
+        """The addresses of a patch's pixels, and of a border below and to the right of them.
+
+        A patch that overhangs the image repeats the last pixel there.
+        """
+        (row, *corner), m, (apart, down, across) = patch, self.m, self.strides
+
+        def indices(at: Integer, size: int) -> list[Integer]:
+            inside = (size - 1) % m + 1 + border  # even in the last patch
+            wanted = (at * m + i for i in range(m + border))
+            return [
+                x if i < inside else code.least(x, size + border - 1) for i, x in enumerate(wanted)
+            ]
+
+        downs, acrosses = map(indices, corner, (self.height, self.width))
+        if self.width % m == 0:  # Constant offsets need no register each.
+            start, acrosses = start.at(code.real, acrosses[0] * across), list(range(m + border))
+        lines = [start.at(code.real, row * apart + y * down) for y in downs]
+        offsets = [x * across for x in acrosses]
+        return [line.at(code.real, offset) for line in lines for offset in offsets]
 
     def transform_patch(
         self,
@@ -43,17 +102,29 @@ class Image(NamedTuple):
         planes: Value,
         plane_size: int,
     ) -> None:
-        """Writes Bᵀ·d·B. A patch that overhangs an odd side repeats the last input there."""
-        row, *corner = patch
-        downs, acrosses = (
-            [code.least(2 * at + i, size + 1) if size % 2 else 2 * at + i for i in range(4)]
-            for at, size in zip(corner, (self.height, self.width), strict=True)
-        )
-        apart, down, across = self.strides
-        cells = [row * apart + y * down + x * across for y in downs for x in acrosses]
-        sources = [start.at(code.real, cell) for cell in cells]
-        prefetch_below(code, sources[8], down, self.channels)
-        transform(code, INPUT, sources, spaced(code, planes, plane_size, PLANES), self.channels)
+        """Writes Bᵀ·d·B."""
+        sources = self.cells(code, start, patch, border=2)
+        destinations = spaced(code, planes, plane_size, self.planes)
+        transform(code, transforms(self.m).input, sources, destinations, self.channels)
+
+    def prefetch(
+        self,
+        code: KernelBuilder,
+        start: Value,
+        row_bytes: int,
+        strip: tuple[Integer, int],
+        plane: Integer,
+    ) -> None:
+        """Asks for a part of what the next strip will touch of a batch of images at `start`.
+
+        Each plane takes one part, so that memory works while the planes are multiplied. `strip` is
+        the present strip's first patch, and its length.
+        """
+        (first, length), (down, across) = strip, self.patches
+        part = ceil(row_bytes * length / (down * across * self.planes))
+        # A patch reaches down to the end of its band of patches, and into the next.
+        ahead = (first + length + across * 3 // 2) * row_bytes // (down * across)
+        code.prefetch(start.at(Type("i8"), ahead + plane * part), part)
 
 
 def window_axes(axes: Sequence[Depth], down: int, across: int) -> list[Depth] | None:
@@ -64,12 +135,6 @@ def window_axes(axes: Sequence[Depth], down: int, across: int) -> list[Depth] | 
     is_window = len(axes) == 3 and [axis[:2] for axis in axes[:2]] == [(3, down), (3, across)]
     is_wide = axes[-1].left_stride == 1 and axes[-1].extent >= MIN_CHANNELS
     return list(axes) if is_window and is_wide else None
-
-
-def prefetch_below(code: KernelBuilder, corner: Value, down: int, channels: int) -> None:
-    """Of the 2×2 pixels under those at `corner`. They arrive while the planes are multiplied."""
-    for y in 2, 3:
-        code.prefetch(corner.at(code.real, y * down), 2 * channels * code.setting.itemsize)
 
 
 def spaced(code: KernelBuilder, start: Value, gap: int, count: int) -> list[Value]:
@@ -88,25 +153,46 @@ def transform(
     length: int,
     stride: int = 1,
     edit: Callable[[int, Value], Value] = lambda _, value: value,
+    part: Range | None = None,
 ) -> None:
-    """M·X·Mᵀ, where each cell of the square X is a run of `length` numbers at an address."""
+    """M·X·Mᵀ, where each cell of the square X is a run of `length` numbers, or a `part` of it."""
     real, side = code.real, len(matrix[0])
 
     def body(index: Integer, lanes: int) -> None:
-        loaded = (each.at(real, index * stride).load(real.wide(lanes), stride) for each in sources)
-        cells = [edit(number, cell) for number, cell in enumerate(loaded)]
-        places = iter(destinations)
-        for weights in matrix:
-            row = [_combination(weights, cells[column::side]) for column in range(side)]
-            for across in matrix:
-                next(places).at(real, index).store(_combination(across, row))
+        def cell(n: int) -> Value:
+            return edit(n, sources[n].at(real, index * stride).load(real.wide(lanes), stride))
 
-    for_vectors(code, 0, length, length, body)
+        columns = [_times(matrix, [cell(n) for n in range(x, side**2, side)]) for x in range(side)]
+        places = iter(destinations)
+        for row in zip(*columns, strict=True):
+            for value in _times(matrix, row):
+                next(places).at(real, index).store(value)
+
+    for_vectors(code, *(part or (0, length)), length, body)
+
+
+def _times(matrix: Matrix, values: Sequence[Value]) -> list[Value]:
+    """The two rows, or columns, of the points p and -p differ only in signs, so they share work."""
+    rows, values = [list(row) for row in matrix], list(values)
+    if len(values) > len(rows):
+        for at in range(1, len(values) - 2, 2):
+            a, b = values[at : at + 2]
+            values[at : at + 2] = a + b, a - b
+            for row in rows:
+                row[at : at + 2] = (row[at] + row[at + 1]) / 2, (row[at] - row[at + 1]) / 2
+        return [_combination(row, values) for row in rows]
+    results = [_combination(rows[0], values)]
+    for row in rows[1:-1:2]:
+        scale = next(weight for weight in row[1::2][::-1] if weight)
+        even = _combination(row[::2], values[::2])
+        odd = _combination([weight / scale for weight in row[1::2]], values[1::2])
+        results += (_combination([1, sign * scale], [even, odd]) for sign in (1, -1))
+    return [*results, _combination(rows[-1], values)]
 
 
 def _combination(weights: Sequence[float], values: Sequence[Value]) -> Value:
     """Σ weight · value, with no instruction spent on a weight of 0 or ±1."""
-    terms = sorted(zip(weights, values, strict=True), key=lambda term: -term[0])
+    terms = sorted(zip(weights, values, strict=True), key=lambda term: term[0] != 1)
     (scale, first), *rest = (term for term in terms if term[0])
     total = first if scale == 1 else first * scale
     for weight, value in rest:

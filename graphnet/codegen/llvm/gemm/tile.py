@@ -29,6 +29,20 @@ class KRange(NamedTuple):
     b_stride: int
 
 
+class Prefetch(NamedTuple):
+    """A part of B that is needed next. The microkernel asks for a little of it with each term."""
+
+    start: Value
+    step: int  # the elements for each term
+
+    @classmethod
+    def part(cls, panel: Value, terms: int, nr: int, strip: Integer, strips: int) -> "Prefetch":
+        """Each of the strips of A takes a part of the next panel, so that memory is never idle."""
+        assert isinstance(panel.code, KernelBuilder)
+        step = ceil(nr / strips)
+        return cls(panel.at(panel.code.real, strip * (terms * step)), step)
+
+
 def choose_tile(m: int, n: int, setting: Setting, width: int | None = None) -> Tile:
     """The one that takes the fewest cycles, at two loads and two FMAs a cycle.
 
@@ -76,6 +90,7 @@ def microkernel(
     c_rows: Sequence[Value],
     columns: int,
     resumes: Value | None = None,
+    prefetch: Prefetch | None = None,
 ) -> None:
     """Each row has a pointer in `a_rows` and in `c_rows`. If it `resumes`, it adds to C."""
     if prod(_length(each) for each in k_ranges[1:]) > LONGEST_CHAIN:
@@ -86,8 +101,13 @@ def microkernel(
     places = [row.at(real, start) for row in c_rows for start in starts]
     zero = code.constant(vector, 0)
 
-    def summed(level: int, in_a: Integer, in_b: Integer, totals: list[Value]) -> list[Value]:
+    def summed(
+        level: int, in_a: Integer, in_b: Integer, count: Integer, totals: list[Value]
+    ) -> list[Value]:
         if level == len(k_ranges):
+            if prefetch:
+                start = prefetch.start.at(real, count * prefetch.step)
+                code.prefetch(start, prefetch.step * real.itemsize)
             row = [b_panel.at(real, in_b + start).load(vector) for start in starts]
             factors = (each.at(real, in_a).load(real).splat(lanes) for each in a_rows)
             pairs = zip(((a, b) for a in factors for b in row), totals, strict=True)
@@ -95,13 +115,14 @@ def microkernel(
         bounds, a_stride, b_stride = k_ranges[level]
 
         def term(k: Integer, totals: list[Value]) -> list[Value]:
-            return summed(level + 1, in_a + k * a_stride, in_b + k * b_stride, totals)
+            before = count * _length(k_ranges[level]) if level else 0  # terms
+            return summed(level + 1, in_a + k * a_stride, in_b + k * b_stride, before + k, totals)
 
         chains = _FMA_LATENCY // ceil(len(totals) / 2) if level == len(k_ranges) - 1 else 1
         return _summed_in_chains(code, bounds, term, totals, chains)
 
     # Each block of K starts from zero, so that its small terms are not lost in a large total.
-    for place, total in zip(places, summed(0, 0, 0, [zero] * len(places)), strict=True):
+    for place, total in zip(places, summed(0, 0, 0, 0, [zero] * len(places)), strict=True):
         place.store(total + resumes.select(place.load(vector), zero) if resumes else total)
 
 

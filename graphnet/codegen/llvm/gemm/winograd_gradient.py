@@ -1,18 +1,25 @@
 """The gradient of a 3×3 convolution's weights, by the transpose of Winograd's method.
 
 for each strip of this thread's patches:
-    transform their inputs, and their gradients, into 16 planes
+    transform their inputs, and their gradients, into planes
     add each plane's product over the patches to its sums
 transform the sums back, into this thread's copy of the result
 """
 
 from dataclasses import dataclass
-from math import prod
+from math import ceil, prod
 
 from graphnet.codegen.llvm.code import Integer, Value
 from graphnet.codegen.llvm.gemm import patches
 from graphnet.codegen.llvm.gemm.division import Division, m_axes, unflatten
-from graphnet.codegen.llvm.gemm.patches import PLANES, Image, spaced, transform, transposed
+from graphnet.codegen.llvm.gemm.patches import (
+    TRANSFORM_CYCLES,
+    Image,
+    spaced,
+    transform,
+    transforms,
+    transposed,
+)
 from graphnet.codegen.llvm.gemm.tile import (
     KRange,
     Tile,
@@ -32,11 +39,11 @@ _STRIP_BYTES = 192 * 1024  # of transformed patches, to stay in the second-level
 class WinogradGradient:
     nest: Nest  # stores the product and does nothing else
     image: Image
-    gradient_strides: Dims  # between rows of the batch, down and across
+    gradient_strides: tuple[int, int, int]  # between rows of the batch, down and across
     tile: Tile
     strip: int  # patches
     pitch: int  # the filters, rounded up to whole vectors
-    sizes: Dims  # in scratch: 16 planes each of inputs, gradients and sums
+    sizes: Dims  # in scratch: the planes of inputs, gradients and sums
     division: Division = Division((), by_rows=True)  # noqa: RUF009
 
     def generate(self, setting: Setting) -> KernelBuilder:
@@ -51,13 +58,18 @@ class WinogradGradient:
             with code.loop(0, count) as each:
                 patch = unflatten(strip.index + each.index, image.patches)
                 planes = inputs.at(real, each.index * image.channels)
-                image.transform_patch(code, left, patch, planes, self.sizes[0] // PLANES)
+                image.transform_patch(code, left, patch, planes, self.sizes[0] // image.planes)
                 self._transform_gradient(
                     code, right, patch, gradients.at(real, each.index * self.pitch)
                 )
-            with code.loop(0, PLANES) as plane:
+            with code.loop(0, image.planes) as plane:
+                for batch, apart in (left, image.strides[0]), (right, self.gradient_strides[0]):
+                    this_strip = strip.index, self.strip
+                    image.prefetch(code, batch, apart * real.itemsize, this_strip, plane.index)
                 starts = zip(parts, self.sizes, strict=True)
-                planes_now = [x.at(real, plane.index * (size // PLANES)) for x, size in starts]
+                planes_now = [
+                    x.at(real, plane.index * (size // image.planes)) for x, size in starts
+                ]
                 self._multiply(code, count, code.integer(strip.index) > first, *planes_now)
         self._transform_back(code, sums, sweep.pointer(self.nest.outputs[0].access))
         return code.done()
@@ -65,22 +77,20 @@ class WinogradGradient:
     def _transform_gradient(
         self, code: KernelBuilder, start: Value, patch: list[Integer], planes: Value
     ) -> None:
-        """Where a patch overhangs an odd side, the gradient is 0."""
-        (apart, down, across), (height, width, *_) = self.gradient_strides, self.image
-        pixels = [(patch[1] * 2 + y, patch[2] * 2 + x) for y in range(2) for x in range(2)]
-        clamped = [(code.least(y, height - 1), code.least(x, width - 1)) for y, x in pixels]
-        sources = [
-            start.at(code.real, patch[0] * apart + y * down + x * across) for y, x in clamped
-        ]
-        inside = [(code.integer(y) < height) & (code.integer(x) < width) for y, x in pixels]
+        """Where a patch overhangs the image, the gradient is 0."""
+        image, filters = self.image, self.nest.extents[-1]
+        gradient, m = image._replace(channels=filters, strides=self.gradient_strides), image.m
+        sources = gradient.cells(code, start, patch, border=0)
 
         def masked(pixel: int, value: Value) -> Value:
-            return inside[pixel].select(value, 0) if height % 2 or width % 2 else value
+            for at, i, size in zip(patch[1:], divmod(pixel, m), image[:2], strict=True):
+                if i > (size - 1) % m:
+                    value = (code.integer(at * m + i) < size).select(value, 0)
+            return value
 
-        destinations = spaced(code, planes, self.sizes[1] // PLANES, PLANES)
-        filters = self.nest.extents[-1]
-        patches.prefetch_below(code, sources[0], down, filters)
-        transform(code, transposed(patches.OUTPUT), sources, destinations, filters, edit=masked)
+        destinations = spaced(code, planes, self.sizes[1] // image.planes, image.planes)
+        matrix = transposed(transforms(m).output)
+        transform(code, matrix, sources, destinations, filters, edit=masked)
 
     def _multiply(
         self,
@@ -108,14 +118,13 @@ class WinogradGradient:
     def _transform_back(self, code: KernelBuilder, sums: Value, result: Value) -> None:
         real, channels, filters = code.real, self.image.channels, self.nest.extents[-1]
         with code.loop(0, channels) as channel:
-            sources = spaced(
-                code, sums.at(real, channel.index * self.pitch), self.sizes[2] // PLANES, PLANES
-            )
+            first_plane, planes = sums.at(real, channel.index * self.pitch), self.image.planes
+            sources = spaced(code, first_plane, self.sizes[2] // planes, planes)
             taps = spaced(code, result.at(real, channel.index * filters), channels * filters, 9)
-            transform(code, transposed(patches.KERNEL), sources, taps, filters)
+            transform(code, transposed(transforms(self.image.m).kernel), sources, taps, filters)
 
 
-def plan_gradient(nest: Nest, setting: Setting) -> WinogradGradient | None:
+def plan_gradient(nest: Nest, setting: Setting, capacity: int) -> WinogradGradient | None:
     assert nest.product is not None
     (left, right), depths, filters = nest.sides, nest.product.depths, nest.extents[-1]
     if (
@@ -130,11 +139,23 @@ def plan_gradient(nest: Nest, setting: Setting) -> WinogradGradient | None:
     window = window_loops and patches.window_axes(window_loops, down, across)
     if not window or filters < patches.MIN_CHANNELS or right.strides[-1] != 1:
         return None
-    image = Image(height, width, window[-1].extent, (apart, down, across))
+    channels, rows = window[-1].extent, ceil(capacity / setting.team)
+
+    def cycles(image: Image) -> float:
+        transforming = (channels + filters) * TRANSFORM_CYCLES
+        per_patch, once = (
+            channels * filters / 2 + transforming,
+            channels * filters * TRANSFORM_CYCLES,
+        )
+        return image.planes * (rows * prod(image.patches) * per_patch + once)
+
+    image = min(
+        (Image(height, width, channels, (apart, down, across), m) for m in (2, 4)), key=cycles
+    )
     tile = choose_tile(image.channels, filters, setting)
     pitch = filters + -filters % setting.lanes
-    strip = max(_STRIP_BYTES // (PLANES * (image.channels + pitch) * setting.itemsize), 32)
+    strip = max(_STRIP_BYTES // (image.planes * (image.channels + pitch) * setting.itemsize), 32)
     planes = strip * image.channels, strip * pitch, (image.channels + tile.mr) * pitch
-    sizes = tuple(PLANES * setting.staggered(size) for size in planes)
-    strides = tuple(depth.right_stride for depth in depths)
+    sizes = tuple(image.planes * setting.staggered(size) for size in planes)
+    strides = depths[0].right_stride, depths[1].right_stride, depths[2].right_stride
     return WinogradGradient(nest, image, strides, tile, strip, pitch, sizes)
