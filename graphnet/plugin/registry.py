@@ -19,7 +19,7 @@ _BUILT_IN = {
     "loss": "graphnet.ops",
     "initializer": "graphnet.ops",
     "optimizer": "graphnet.optimizers",
-    "preview": "graphnet.render.views",
+    "preview": "graphnet.render.drawing",
 }
 # Defining all the built-ins takes longer than loading a small model, which needs only these.
 _USUAL = ("layers", "activations", "losses", "normalization", "noise", "initializers")
