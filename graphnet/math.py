@@ -23,6 +23,7 @@ from graphnet.ir import (
     elementwise,
 )
 from graphnet.ir.dtypes import FLOATS, as_dtype
+from graphnet.ir.primitives.attention import attend, decomposed
 from graphnet.ir.shapes import Axes, split_axes, split_rows
 from graphnet.ir.sizes import can_match, is_named, typical
 from graphnet.ir.tensor import matched, product
@@ -235,27 +236,15 @@ def attention(
             "attention needs queries [length, heads, size], and keys and values of one length "
             "whose heads divide those, not " + ", ".join(describe(x.dims) for x in (q, k, v))
         )
-    (queries, heads, size), (keys, key_heads, _) = q.dims, k.dims
-    grouped = q.with_dims((queries, key_heads, heads // key_heads, size))
-    scores = contract("thgd,shd->hgts", grouped, k).with_dims((heads, queries, keys))
-    scores *= size**-0.5 if scale is None else scale
+    queries, heads, size = q.dims
+    operands = {"query": q, "key": k, "value": v}
     if mask is not None:
-        scores += _additive(mask, scores.dims)
-    if causal:
-        is_past = arange(keys, "int32") <= arange(queries, "int32")[:, None]
-        scores = where(is_past, scores, -inf)
-    peak = stop_gradient(scores.max(-1, keepdims=True))
-    powers = exp(scores - where(equal(peak, -inf), 0, peak))
-    total = powers.sum(-1, keepdims=True)
-    weights = powers / where(total, total, 1)
-    if noise is not None:
-        seeds = (noise.T * 2**24).astype("int32")[..., None]
-        seeds -= apply("runtime", name="row_offset", dtype="int32")
-        key_numbers = arange(keys, "int32").expanded(scores.dims)
-        draws = apply("uniform_at", seeds.expanded(scores.dims), key_numbers, stream=0)
-        weights = where(draws >= dropout, weights * (1 / (1 - dropout)), 0)
-    weights = weights.with_dims((key_heads, heads // key_heads, queries, keys))
-    return contract("hgts,shd->thgd", weights, v).with_dims((queries, heads, v.dims[2]))
+        operands["mask"] = _additive(mask, (heads, queries, k.dims[0]))
+    if noise is not None and dropout:
+        operands["noise"] = noise.with_rows().with_dims((queries, heads, 1))
+    scale = size**-0.5 if scale is None else float(scale)
+    result = attend(operands, "result", causal=causal, scale=scale, dropout=dropout)
+    return decomposed(result) if result.loop else result
 
 
 def _additive(mask: Tensor, dims: Dims) -> Tensor:

@@ -28,6 +28,7 @@ class Kind(Enum):
     PRODUCT = auto()
     GATHER = auto()
     SCATTER = auto()
+    ATTENTION = auto()  # has a kernel of its own, or else is decomposed
     HOST = auto()  # calls Python
     LOOP = auto()  # a part of `scan`, which becomes views and writes before fusion
 

@@ -31,7 +31,8 @@ def _faults(tensor: Tensor) -> Iterator[str]:
         yield "a product needs floats"
 
     # Curvature and MPI take it that rows meet only in a reduction over them.
-    if len(leads := {x.lead for x in tensor.operands} - {None}) > 1 and tensor.op != "take_rows":
+    finds_rows = tensor.op == "take_rows" or tensor.kind is Kind.ATTENTION
+    if len(leads := {x.lead for x in tensor.operands} - {None}) > 1 and not finds_rows:
         yield f"it mixes the rows of {sorted(map(str, leads))}"
     if tensor.loop and tensor.attrs.get("over_rows"):
         yield "a scan's body cannot reduce over the rows"

@@ -61,6 +61,10 @@ class Backend:
     def __str__(self) -> str:
         return f"{self.name} ({'generated code' if self.jit else 'interpreter'})"
 
+    @property
+    def fuses_attention(self) -> bool:
+        return self.jit and self.name == "numpy"
+
     def allocate(self, values: ArrayLike, dtype: DTypeLike | None = None) -> Array:
         """An array that executables can be bound to, by default of the model's float type.
 

@@ -5,13 +5,14 @@ from itertools import groupby, product
 
 import numpy as np
 
-from graphnet.ir import Array, Kind, Tensor
+from graphnet.ir import Array, Kind, Tensor, apply
 from graphnet.ir.dtypes import bfloat16_bits, bfloat16_values, numpy_dtype
+from graphnet.ir.primitives.attention import ALONG_KEYS, attend, decomposed
 from graphnet.ir.primitives.views import slices
 from graphnet.ir.runtime_params import RuntimeParams
 from graphnet.runtime.all_reduce import run_all_reduce
 from graphnet.runtime.memory import Memory
-from graphnet.schedule import Kernel
+from graphnet.schedule import Kernel, Phase
 from graphnet.schedule.kernel import read_operands
 from graphnet.schedule.views import buffer_of
 
@@ -47,7 +48,7 @@ def interpret_all(kernels: Iterable[Kernel], memory: Memory, params: RuntimePara
 class _Evaluation:
     """Every array has a leading axis: the count of its tensor's lead, or else 1."""
 
-    def __init__(self, kernel: Kernel, memory: Memory, params: RuntimeParams, turn: int):
+    def __init__(self, kernel: Kernel, memory: Memory, params: RuntimeParams, turn: int = 0):
         self._memory, self._params, self._turn = memory, params, turn
         self.values: dict[Tensor, Array] = {}
         for tensor in kernel.reads:
@@ -78,8 +79,10 @@ class _Evaluation:
     def _computed(self, tensor: Tensor, *operands: Array) -> Array:
         if tensor.op == "element":
             return operands[0][:, self._turn]
-        if tensor.op == "place":
+        if tensor.op in ("place", "with_derivative"):
             return operands[0]
+        if tensor.kind is Kind.ATTENTION:
+            return self._attention(tensor, dict(zip(tensor.attrs["roles"], operands, strict=True)))
         memory, compute = self._memory, tensor.primitive.compute
         assert compute is not None
         takes_params = tensor.kind is Kind.GENERATED or tensor.op == "uniform_at"
@@ -88,3 +91,31 @@ class _Evaluation:
         result = result.astype(numpy_dtype(dtype, memory.dtype), copy=False)
         shape = (memory.count(tensor.lead, self._params.rows), *tensor.dims)
         return result if result.shape == shape else memory.xp.broadcast_to(result, shape)
+
+    def _attention(self, tensor: Tensor, arrays: dict[str, Array]) -> Array:
+        """A fused kernel is replayed by its decomposition, for one row at a time."""
+        memory, one_row = self._memory, self._params._replace(rows=1)
+        result = memory.value(tensor, self._params.rows).copy()
+        for row in range(self._params.rows):
+            alone, operands = _Evaluation(Kernel(Phase.FORWARD, ()), memory, one_row), {}
+            for role, array in arrays.items():
+                if array.ndim > 1:
+                    values = _real_part(array, role, row, arrays)
+                    operands[role] = apply("input", dims=values.shape, batched=True)
+                    alone.values[operands[role]] = values[None]
+            part = decomposed(attend(operands, **{**tensor.attrs, "lead": "rows"}))
+            _real_part(result, tensor.attrs["part"], row, arrays)[...] = alone.value(part)[0]
+        return result
+
+
+def _real_part(array: Array, role: str, row: int, arrays: dict[str, Array]) -> Array:
+    """A view of one row of an attention's operand or result, without its padding."""
+
+    def number(name: str) -> int | None:
+        return int(arrays[name][row]) if name in arrays else None
+
+    if role == "mask":
+        return array[row % len(array), :, : number("query_lengths"), : number("key_lengths")]
+    side = "key" if role in ALONG_KEYS else "query"
+    start = number(f"{side}_starts")
+    return (array[row] if start is None else array[start:])[: number(f"{side}_lengths")]

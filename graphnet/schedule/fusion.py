@@ -9,7 +9,7 @@ A kernel reads only earlier kernels, so there can be no cycle. Nothing fuses int
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from itertools import filterfalse
 
 from graphnet.ir import Kind, Loop, Tensor, ancestors
@@ -73,6 +73,7 @@ class _Fuser:
         self._starts: dict[Phase, int] = {}
         self._backlog: dict[Tensor, int] = {}  # about how many tensors wait along with one
         self._last_reader: dict[Tensor, int] = {}
+        self._attentions: dict[Hashable, int] = {}
         self._bodies: defaultdict[Loop, list[Tensor]] = defaultdict(list)  # not yet placed
         for tensor in program.tensors:
             if tensor.loop:
@@ -102,10 +103,21 @@ class _Fuser:
     def _add(self, tensor: Tensor, phase: Phase, earliest: int) -> None:
         if tensor.kind in _FREE or tensor in self.home:
             return
+        if tensor.kind is Kind.ATTENTION:
+            self._add_attention(tensor, phase)
+            return
         waiting = sum(self._backlog.get(x, 0) for x in tensor.operands if x not in self.home)
         self._backlog[tensor] = 1 + waiting
         if tensor in self._needed or waiting >= _LONG or tensor.kind is not Kind.ELEMENTWISE:
             self._place(tensor, phase, earliest)
+
+    def _add_attention(self, part: Tensor, phase: Phase) -> None:
+        """All the parts of one attention come from one kernel, which does nothing else."""
+        whole = part.operands, *(part.attrs[key] for key in ("causal", "scale", "dropout"))
+        self.home[part] = self._attentions.setdefault(whole, len(self.kernels))
+        if self.home[part] == len(self.kernels):
+            self.kernels.append(Kernel(phase, part.shape, part.lead))
+        self.kernels[self.home[part]].tensors.append(part)
 
     def _place(self, root: Tensor, phase: Phase, earliest: int) -> None:
         """Gives `root`, and the elementwise work that waits for it, a kernel."""
@@ -143,4 +155,5 @@ class _Fuser:
 
 
 def _can_share(a: Kernel, b: Kernel) -> bool:
-    return (a.shape, a.lead, a.loop) == (b.shape, b.lead, b.loop) and not a.calls_host
+    is_alike = (a.shape, a.lead, a.loop) == (b.shape, b.lead, b.loop)
+    return is_alike and not (a.calls_host or a.attends)

@@ -63,6 +63,10 @@ class Kernel:
         return self.tensors[0].kind is Kind.HOST
 
     @property
+    def attends(self) -> bool:
+        return self.tensors[0].kind is Kind.ATTENTION
+
+    @property
     def all_reduces(self) -> bool:
         return self.tensors[0].op == "all_reduce"
 

@@ -31,7 +31,7 @@ def _copy_operands(tensor: Tensor) -> Tensor | None:
             return operand.kind in _WITHOUT_BUFFER
         if tensor.op == "take_rows" and tensor.attrs["merged"] and operand is tensor.operands[0]:
             return operand.kind in _WITHOUT_BUFFER
-        if tensor.kind in (Kind.PRODUCT, Kind.GATHER) or tensor.op == "element":
+        if tensor.kind in (Kind.PRODUCT, Kind.GATHER, Kind.ATTENTION) or tensor.op == "element":
             return base_of(operand).kind is Kind.GENERATED
         return tensor.op == "reshape" and layout_of(tensor) is None
 

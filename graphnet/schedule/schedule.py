@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from graphnet.collector import collector_paused
-from graphnet.ir import Dims, Size, Tensor, describe
+from graphnet.ir import Dims, Kind, Size, Tensor, describe
+from graphnet.ir.primitives.attention import without_attention
 from graphnet.ir.verifier import verify
 from graphnet.schedule.fusion import fuse, needed_whole
 from graphnet.schedule.kernel import Kernel, Phase
@@ -97,14 +98,22 @@ class Schedule:
 
 @collector_paused()
 def build_schedule(
-    program: Program, dtype: DTypeLike, shares_rows: bool = False, binding: Binding | None = None
+    program: Program,
+    dtype: DTypeLike,
+    shares_rows: bool = False,
+    binding: Binding | None = None,
+    fuses_attention: bool = False,
 ) -> Schedule:
     """`shares_rows` says that other ranks hold the rest of each batch.
 
-    A program with named sizes needs a `binding` for them.
+    A program with named sizes needs a `binding` for them. Attention is decomposed, unless the
+    backend `fuses_attention`.
     """
     dtype, binding = np.dtype(dtype), binding or Binding()
     verify(program.tensors, program.roots)
+    if not fuses_attention and any(x.kind is Kind.ATTENTION for x in program.tensors):
+        plain = without_attention(program.roots)
+        program = program.mapped(plain.__getitem__, plain.__getitem__)
     program = simplify(program, dtype)
     if binding.exact:
         program = simplify(with_exact_sizes(program, binding), dtype)

@@ -33,7 +33,9 @@ class Compiled:
         shares_rows: bool,
     ):
         _require_exact_indices(program, backend)
-        self.schedule = build_schedule(program, backend.dtype, shares_rows)
+        self.schedule = build_schedule(
+            program, backend.dtype, shares_rows, fuses_attention=backend.fuses_attention
+        )
         self.arrays = {name: arrays[name] for name in program.arrays}
         self.sweeps = program.sweeps
         self.batch_size = batch_size

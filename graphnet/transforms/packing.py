@@ -9,6 +9,7 @@ of each tensor are written down, and only those that a result needs are ever sch
 from dataclasses import replace
 
 from graphnet.ir import Kind, Size, Tensor, apply, attributed_to, constant, is_named
+from graphnet.ir.primitives.attention import attend, operands_of
 from graphnet.ir.ragged import POSITIONS, ROW_NUMBERS, STARTS
 from graphnet.math import arange, minimum
 from graphnet.transforms.binding import Binding
@@ -36,6 +37,9 @@ class _Forms:
 
     def add(self, y: Tensor) -> None:
         name = self._packed_axis(y)
+        if y.kind is Kind.ATTENTION and not name:
+            self.padded[y] = self._attention(y)
+            return
         packed = self._computed_packed(y, name) if name else None
         if packed is not None and name and y.batched and y.kind is not Kind.VIEW:
             self.padded[y] = self._unpacked(packed, name)
@@ -78,6 +82,8 @@ class _Forms:
                 return source.expanded(dims)
             case "contract" if not attrs["over_rows"]:
                 return self._packed_product(y, attrs["axes"][2][0])
+            case "attention" | "attention_gradient":
+                return self._attention(y)
             case "take":
                 table, indices = y.operands
                 is_shared = not table.batched and not is_named(table.dims)
@@ -88,6 +94,24 @@ class _Forms:
         if not sources or len(sources) < len(y.operands):
             return None
         return self._same_for_each_token(y, [self._packed[x] for x in sources])
+
+    def _attention(self, y: Tensor) -> Tensor:
+        """Its kernel reads either form, given the rows' lengths and where packed rows start."""
+        given = operands_of(y)
+        operands = {
+            role: self._tokens(x) if x in self._packed and role != "mask" else self.padded[x]
+            for role, x in given.items()
+        }
+        sides = {side: given[side].dims[0] for side in ("query", "key")}
+        for side, size in sides.items():
+            if isinstance(size, Size):
+                operands[f"{side}_lengths"] = size.evaluate(self.padder.lengths)
+            if name := self._packed_axis(given[side]):
+                operands[f"{side}_starts"] = _starts(name)
+        capacities = tuple(map(self.padder.capacity, sides.values()))
+        return attend(
+            operands, **y.attrs, capacities=capacities, lead=self._packed_axis(y) or "rows"
+        )
 
     def _same_for_each_token(self, y: Tensor, operands: list[Tensor]) -> Tensor | None:
         first, attrs, dims = operands[0], y.attrs, y.dims[1:]
@@ -145,9 +169,12 @@ class _Forms:
         capacity = self.padder.capacity(Size.named(name))
         if not packed.batched:
             return packed.expanded((capacity, *packed.dims)).with_rows()
-        starts = apply("input", name=STARTS + name, dims=(), batched=True, dtype="int32")
         positions = minimum(arange(capacity, "int32"), self.padder.lengths[name] - 1)
-        return apply("take_rows", packed, starts + positions, merged=0)
+        return apply("take_rows", packed, _starts(name) + positions, merged=0)
+
+
+def _starts(name: str) -> Tensor:
+    return apply("input", name=STARTS + name, dims=(), batched=True, dtype="int32")
 
 
 def _index(kind: str, name: str) -> Tensor:

@@ -47,6 +47,10 @@ class CudaPlan(Plan[Work, Launches]):
             return Address(self.buffer_of(argument).block)
         return self.address(argument) if isinstance(argument, Pointer) else argument
 
+    def _generates(self, kernel: Kernel) -> bool:
+        """Attention comes fused only where the CPU's schedule is run here, for comparison."""
+        return super()._generates(kernel) and not kernel.attends
+
     def _lower(self, kernel: Kernel) -> list[Work]:
         nest, given = nest_of(kernel)
         calls: list[Work]

@@ -13,6 +13,7 @@ import numpy as np
 
 from graphnet.codegen.llvm.accumulators import long_sum_sizes
 from graphnet.codegen.llvm.arguments import Arguments, Operand, Partition
+from graphnet.codegen.llvm.attention import Attention
 from graphnet.codegen.llvm.calls import Call, Rounds, in_rounds, repeated
 from graphnet.codegen.llvm.gemm import (
     Dense,
@@ -36,6 +37,7 @@ from graphnet.codegen.long_sums import with_long_sums_marked
 from graphnet.collector import collector_paused
 from graphnet.ir import Loop, Tensor
 from graphnet.schedule import Kernel, Phase, Schedule
+from graphnet.schedule.attention import attention_nest_of, lengths_of, term_count
 from graphnet.schedule.hazards import Touch
 from graphnet.schedule.memory import Block, Buffer, MemoryPlan, Space, plan_memory
 from graphnet.schedule.nest import Nest, Output
@@ -80,12 +82,15 @@ class CpuPlan(Plan[Call, Rounds]):
             number: schedule.capacity_of(name, memory.capacity)
             for name, number in self._counts.items()
         }
-        self._nests = {x: self._nest_of(x) for x in schedule.kernels if not x.calls_host}
+        swept = (x for x in schedule.kernels if not (x.calls_host or x.attends))
+        self._nests = {kernel: self._nest_of(kernel) for kernel in swept}
         self._loop_stores = {(x.loop, y) for x in self._nests if x.loop for y in x.stores}
         each_run = [kernel for kernel in self._nests if kernel.phase is not Phase.PREPARE]
         work = sum(
             self._work(self._nests[x][0]) * (x.loop.length if x.loop else 1) for x in each_run
         )
+        attentions = (kernel.tensors[0] for kernel in schedule.kernels if kernel.attends)
+        work += sum(map(term_count, attentions)) * memory.capacity // 2
         lanes = target.vector_bytes // self._dtype.itemsize
         work = int(work / max(1, len(each_run) * lanes / _KERNEL_LANES))
         self.threads = max(1, min(threads, work // WORK_A_THREAD))
@@ -103,6 +108,8 @@ class CpuPlan(Plan[Call, Rounds]):
         return nest._replace(lead=self._counts[nest.lead]), arguments
 
     def _lower(self, kernel: Kernel) -> list[Call]:
+        if kernel.attends:
+            return [self._attention_call(kernel)]
         nest, arguments = self._nests[kernel]
         if kernel.loop and nest.product:
             return self._looped_product_calls(
@@ -132,6 +139,19 @@ class CpuPlan(Plan[Call, Rounds]):
 
     def _arrange(self, calls: Sequence[Call], gathers: Sequence[Call] | None = None) -> Rounds:
         return in_rounds([*(gathers or ()), *calls], self.threads)
+
+    def _attention_call(self, kernel: Kernel) -> Call:
+        nest, arguments = attention_nest_of(kernel)
+        attention, (_, keys) = Attention(nest), lengths_of(kernel.tensors[0])
+        scratch = attention.scratch_size(keys) * self._setting.itemsize
+        self.scratch_size = max(self.scratch_size, scratch)
+        call = Call(Recipe(attention, self._setting), self.threads)
+        for x in arguments:
+            if isinstance(x, int):
+                call.arguments.append(x)
+            else:
+                self._arguments.give(call, x, Partition.ANY, writes=x.buffer in kernel.outputs)
+        return call
 
     def _nest_call(
         self, nest: Nest, arguments: Sequence[_Argument], is_prepared: bool = False

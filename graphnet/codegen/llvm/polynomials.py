@@ -49,6 +49,14 @@ def exp(x: Value) -> Value:
     return _times_power_of_two(rest + 1, twos)
 
 
+def exp_of_negative(x: Value) -> Value:
+    """A shorter `exp` for x ≤ 0, as in a softmax. It gives 0 in place of a subnormal number."""
+    least = -_FORMATS[x.type.scalar].bias * math.log(2)
+    _, twos, rest = _split_exp((x < least).select(least, x))
+    scale = _power_of_two(twos, x.type)
+    return _fma(scale, rest, scale)
+
+
 def expm1(x: Value) -> Value:
     n, twos, rest = _split_exp(_within_range(x))
     return n.equals(0).select(rest, _times_power_of_two(rest + 1, twos) - 1)

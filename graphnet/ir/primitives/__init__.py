@@ -1,6 +1,7 @@
 """The primitives, by family. Importing a family defines it."""
 
 from graphnet.ir.primitives import (
+    attention,
     buffers,
     collectives,
     escapes,
@@ -14,6 +15,7 @@ from graphnet.ir.primitives import (
 )
 
 __all__ = [
+    "attention",
     "buffers",
     "collectives",
     "escapes",

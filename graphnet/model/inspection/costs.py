@@ -2,7 +2,8 @@
 
 from math import prod
 
-from graphnet.ir import Kind, Tensor
+from graphnet.ir import Kind, Tensor, ancestors
+from graphnet.ir.primitives.attention import without_attention
 from graphnet.ir.primitives.products import term_count
 from graphnet.model.saving import files, saved
 from graphnet.schedule.views import base_of
@@ -36,7 +37,9 @@ class Costs:
 
         return sum(
             round(2 * term_count(tensor) * prod(map(share_left, tensor.operands)))
-            for tensor in lower_prediction(self._model.graph).tensors
+            for tensor in ancestors(
+                without_attention(lower_prediction(self._model.graph).roots).values()
+            )
             if tensor.kind is Kind.PRODUCT and tensor.batched
         )
 

@@ -12,7 +12,7 @@ from graphnet.ir.primitives.products import term_count
 from graphnet.ir.runtime_params import RuntimeParams
 from graphnet.model.inspection.preview import main_program
 from graphnet.runtime import capacity_for
-from graphnet.schedule import Kernel
+from graphnet.schedule import Kernel, attention
 from graphnet.schedule.kernel import index_space
 from graphnet.state.dummy_batch import random_batch
 from graphnet.state.report import Report
@@ -74,6 +74,9 @@ def _record(step: Kernel, rows: int, itemsize: int, time: float, total: float) -
 
 def _operations(tensor: Tensor, rows: int) -> int:
     """A product counts as by the direct method, and any other primitive as one an element."""
+    if tensor.kind is Kind.ATTENTION:
+        is_main = tensor.attrs["part"] in ("result", "value_gradient")
+        return 2 * attention.term_count(tensor) * rows * is_main
     if tensor.kind is not Kind.PRODUCT:
         return _size(index_space(tensor), rows)
     return 2 * term_count(tensor) * (rows if any(x.batched for x in tensor.operands) else 1)

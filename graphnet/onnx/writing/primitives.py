@@ -9,6 +9,7 @@ import onnx
 
 from graphnet.errors import ModelFileError
 from graphnet.ir import Dims, Kind, Tensor, ancestors
+from graphnet.ir.primitives.attention import without_attention
 from graphnet.ir.tensor import literal_values
 from graphnet.onnx.views import Array, Operand, View, compact, permuted, widened
 from graphnet.onnx.writing.builder import FLOAT, INT64, Argument, Builder
@@ -34,7 +35,7 @@ def translate(
     builder: Builder, result: Tensor, inputs: Mapping[Tensor, Operand], weights: Mapping[str, Array]
 ) -> Operand:
     """What does not depend on the data is worked out here, and comes back as an array."""
-    known = dict(inputs)
+    known, result = dict(inputs), without_attention([result])[result]
     for y in (tensor for tensor in ancestors([result]) if tensor not in inputs):
         if obstacle := _OBSTACLES.get("runtime" if y.attrs.get("over_rows") else y.op):
             raise ModelFileError(obstacle)

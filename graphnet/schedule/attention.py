@@ -1,0 +1,67 @@
+"""A kernel of attention as strides and sizes, with no name or address in it."""
+
+from typing import NamedTuple
+
+from graphnet.ir import Tensor
+from graphnet.ir.primitives.attention import operands_of
+from graphnet.schedule.kernel import Kernel
+from graphnet.schedule.nesting import Argument, Pointer
+from graphnet.schedule.views import base_of, layout_of
+
+
+class Strides(NamedTuple):
+    """In elements. A mask's positions are the queries, and its elements the keys."""
+
+    position: int = 0
+    head: int = 0
+    element: int = 0
+
+
+class AttentionNest(NamedTuple):
+    """Its arguments are the most queries and keys of a row, and then for each of `tensors` a
+    pointer and the distance between rows. So one nest serves for any length.
+    """
+
+    heads: int
+    key_heads: int
+    size: int
+    value_size: int
+    causal: bool
+    scale: float
+    dropout: float
+    tensors: tuple[tuple[str, Strides], ...]  # the operands by role, and then the results by part
+
+
+def attention_nest_of(kernel: Kernel) -> tuple[AttentionNest, list[Argument]]:
+    attrs, operands = kernel.tensors[0].attrs, operands_of(kernel.tensors[0])
+    tensors = operands | {x.attrs["part"]: x for x in kernel.outputs}
+    arguments: list[Argument] = list(lengths_of(kernel.tensors[0]))
+    strides = {}
+    for role, tensor in tensors.items():
+        base, layout = base_of(tensor), layout_of(tensor)
+        assert layout is not None
+        steps = [step * (size > 1) for size, step in zip(layout.dims, layout.strides, strict=True)]
+        if tensor.lead not in ("rows", None):  # Its rows lie end to end.
+            steps.insert(0, base.row_size * base.batched)
+        elif role == "mask":
+            steps[:2] = steps[1], steps[0]
+        strides[role] = Strides(*steps)
+        arguments += Pointer(base, layout.offset), base.row_size * (base.lead == "rows")
+    (heads, size), (key_heads, value_size) = (operands[x].dims[-2:] for x in ("query", "value"))
+    options = attrs["causal"], attrs["scale"], attrs["dropout"]
+    nest = AttentionNest(heads, key_heads, size, value_size, *options, tuple(strides.items()))
+    return nest, arguments
+
+
+def lengths_of(tensor: Tensor) -> tuple[int, int]:
+    """The most queries and keys that a row can have."""
+    query, key, *_ = tensor.operands
+    return tensor.attrs.get("capacities") or (query.dims[0], key.dims[0])
+
+
+def term_count(tensor: Tensor) -> int:
+    """About the multiply-adds of one row at its longest, for all the parts together."""
+    (queries, keys), (query, _, value, *_) = lengths_of(tensor), tensor.operands
+    (heads, size), value_size = query.dims[-2:], value.dims[-1]
+    for_a_pair = size + value_size if tensor.op == "attention" else 3 * size + 2 * value_size
+    return queries * keys * heads * for_a_pair // (2 if tensor.attrs["causal"] else 1)
