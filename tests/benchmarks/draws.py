@@ -27,31 +27,6 @@ LEARNING_RATES = {
 MOST_SECONDS = 0.04  # for a step, as `rough_seconds` reckons
 EPOCH_SECONDS = 0.02
 
-ATTENTION = {  # a block, so that a peer can put its own fused kernel in its place
-    "inputs": ["query", "key", "value"],
-    "params": ["length", "heads", "size", "factor"],
-    "nodes": [
-        *(
-            node
-            for name, axes in {"query": [1, 0, 2], "key": [1, 2, 0], "value": [1, 0, 2]}.items()
-            for node in [
-                {
-                    "name": f"{name}_split",
-                    "op": "reshape",
-                    "inputs": [name],
-                    "shape": ["$length", "$heads", "$size"],
-                },
-                {"name": f"{name}_heads", "op": "transpose", "axes": axes},
-            ]
-        ),
-        {"name": "scores", "op": "matmul", "inputs": ["query_heads", "key_heads"]},
-        {"name": "shares", "op": "scale", "factor": "$factor", "activation": "softmax"},
-        {"name": "mixed", "op": "matmul", "inputs": ["shares", "value_heads"]},
-        {"name": "by_position", "op": "transpose", "axes": [1, 0, 2]},
-        {"name": "joined", "op": "reshape", "shape": ["$length", -1]},
-    ],
-}
-
 
 class Draw(random.Random):
     """The choices that hold throughout one network, and a method for each kind of network."""
@@ -79,16 +54,16 @@ class Draw(random.Random):
     def image(self) -> Network:
         height, width, channels = self.randint(12, 48), self.randint(12, 48), self.randint(1, 3)
         net, side = Network(height, width, channels), min(height, width)
-        normed = self.random() < 0.6
+        norm = self.choice([None, None, "batch_norm", "batch_norm", "group_norm"])
         for _ in range(self.randint(1, 4)):
             kernel = self.choice([k for k in (1, 3, 3, 3, 5, 7) if k < side])
             stride, padding = self.choice([1, 1, 2]), self.choice([0, kernel // 2])
             groups = self.choice([g for g in (1, 1, 1, 2, 4, channels) if channels % g == 0])
             channels = groups * max(1, self.size(6, 96) // groups)
             window = {"kernel": kernel, "stride": stride, "padding": padding}
-            net.add("conv2d", filters=channels, groups=groups, bias=not normed, **window)
-            if normed:
-                net.add("batch_norm")
+            net.add("conv2d", filters=channels, groups=groups, bias=norm != "batch_norm", **window)
+            if norm:
+                net.add(norm, **{"groups": groups} if norm == "group_norm" else {})
             net.add(self.activation)
             side = (side + 2 * padding - kernel) // stride + 1
             if side >= 6 and self.random() < 0.5:
@@ -96,6 +71,11 @@ class Draw(random.Random):
                 side //= 2
             if side < 4:
                 break
+        if (chance := self.random()) < 0.15:
+            net.add("resize", scale=2, mode=self.choice(["nearest", "linear"]))
+        elif chance < 0.3:
+            kernel = self.choice([2, 3, 4])
+            net.add("conv_transpose2d", filters=self.size(4, 48), kernel=kernel, stride=2)
         net.add(self.choice(["flatten", "global_avg_pool"]))
         return self.hidden(net, self.randint(0, 1))
 
@@ -106,23 +86,23 @@ class Draw(random.Random):
         return self.hidden(net, self.randint(1, 2))
 
     def attention(self) -> Network:
-        length, heads, size = self.size(4, 96), self.randint(1, 6), self.size(4, 48)
+        length, heads, size = self.size(4, 384), self.randint(1, 6), self.size(4, 64)
         net, units = Network(length), heads * size
-        net.blocks["attention"] = ATTENTION
         net.add("embedding", vocabulary=self.size(20, 5000), units=units)
+        net.add("position_embedding", max_length=length)
+        norm, causal = self.choice(["layer_norm", "rms_norm"]), self.random() < 0.5
         for _ in range(self.randint(1, 3)):
-            skip, normed = net.last, net.add("layer_norm")
-            query, *others = (net.add("dense", after=normed, units=units) for _ in range(3))
-            sizes = {"length": length, "heads": heads, "size": size, "factor": size**-0.5}
-            net.add("attention", *others, after=query, **sizes)
-            net.add("dense", units=units)
+            skip = net.last
+            net.add(norm)
+            net.add("attention", heads=heads, causal=causal)
             skip = net.add("add", skip)
-            net.add("layer_norm")
+            net.add(norm)
             net.add("dense", units=self.size(units, 4 * units))
             self.activate(net)
             net.add("dense", units=units)
             net.add("add", skip)
-        net.add("global_avg_pool")
+        if not causal:
+            net.add("global_avg_pool")
         return net
 
     def hidden(self, net: Network, layers: int) -> Network:

@@ -27,10 +27,13 @@ def work(spec: dict) -> Work:
     graph = build_graph(spec)
     shapes, arrays, forward, backward = graph.shapes, graph.arrays, 0, 0
     for node in graph.nodes:
-        if node.op in ("dense", "conv2d"):
-            count = prod(shapes[node.name][:-1]) * prod(arrays[f"{node.name}.weight"].dims)
-        elif node.op == "matmul":
-            count = prod(shapes[node.name]) * shapes[node.inputs[0]][-1]
+        if node.op in ("dense", "conv2d", "conv_transpose2d"):
+            places = shapes[node.inputs[0] if node.op == "conv_transpose2d" else node.name][:-1]
+            count = prod(places) * prod(arrays[f"{node.name}.weight"].dims)
+        elif node.op == "attention":
+            length, width = shapes[node.name]
+            keys = (length + 1) // 2 if node.plugin.causal else length
+            count = length * width * (4 * width + 2 * keys)
         else:
             continue
         forward += count

@@ -15,13 +15,11 @@ class Network:
     def __init__(self, *shape: int):
         self.shape = list(shape)
         self.nodes: list[dict] = []
-        self.blocks: dict[str, dict] = {}
         self.last = "x"
 
     def add(self, op: str, *other_inputs: str, after: str | None = None, **options) -> str:
         inputs, self.last = [after or self.last, *other_inputs], f"{op}_{len(self.nodes)}"
-        kind = "block" if op in self.blocks else "op"
-        self.nodes.append({"name": self.last, kind: op, "inputs": inputs, **options})
+        self.nodes.append({"name": self.last, "op": op, "inputs": inputs, **options})
         return self.last
 
     def dense_block(self, units: int) -> None:
@@ -40,6 +38,17 @@ class Network:
         self.add("add", skip)
         self.add("relu")
 
+    def transformer_block(self, width: int, **attention) -> None:
+        skip = self.last
+        self.add("layer_norm")
+        self.add("attention", **attention)
+        skip = self.add("add", skip)
+        self.add("layer_norm")
+        self.add("dense", units=4 * width)
+        self.add("gelu")
+        self.add("dense", units=width)
+        self.add("add", skip)
+
     def finish(
         self, batch, optimizer="adam", lr=0.001, clip=True, loss="cross_entropy", outputs=CLASSES
     ) -> dict:
@@ -47,7 +56,6 @@ class Network:
         return {
             "version": 1,
             "inputs": {"x": {"shape": self.shape}},
-            "blocks": self.blocks,
             "nodes": self.nodes,
             "loss": {"op": loss},
             "passes": [{"pass": "clip", "max_norm": 1}] if clip else [],
@@ -113,6 +121,20 @@ def resnet(first=32, second=64, batch=64):
     return net.finish(batch)
 
 
+def gpt(blocks=4, heads=4, head_size=32, length=64, symbols=65, batch=12):
+    net, width = Network(length), heads * head_size
+    net.add("embedding", vocabulary=symbols, units=width)
+    net.add("position_embedding", max_length=length)
+    for _ in range(blocks):
+        net.transformer_block(width, heads=heads, causal=True)
+    net.add("layer_norm")
+    return net.finish(batch, outputs=symbols)
+
+
+def gpt_long(blocks=4, heads=4, head_size=32, length=512, symbols=65, batch=4):
+    return gpt(blocks, heads, head_size, length, symbols, batch)
+
+
 @dataclass(frozen=True)
 class Workload:
     name: str
@@ -126,29 +148,31 @@ class Workload:
 
     @property
     def convolutional(self) -> bool:
-        return any(node.get("op") == "conv2d" for node in self.spec["nodes"])
+        return any(node["op"] == "conv2d" for node in self.spec["nodes"])
 
     def with_rows(self, rows: int, batches: int) -> "Workload":
         spec = self.spec | {"train": self.spec["train"] | {"batch_size": rows}}
         return replace(self, spec=spec, batches=batches)
 
     def without_dropout(self) -> "Workload":
-        nodes = [n | {"rate": 0.0} if n.get("op") == "dropout" else n for n in self.spec["nodes"]]
+        nodes = [n | {"rate": 0.0} if n["op"] == "dropout" else n for n in self.spec["nodes"]]
         return replace(self, spec=self.spec | {"nodes": nodes})
 
     def data(self) -> tuple[np.ndarray, np.ndarray]:
         """Inputs and targets, each [batches, rows, ...], the same in every process."""
         rng = np.random.default_rng(0)
         first, *_, last = self.spec["nodes"]
-        leading = self.batches, self.rows
-        inputs, outputs = (*leading, *self.spec["inputs"]["x"]["shape"]), (*leading, last["units"])
-        if first["op"] == "embedding":
+        leading, is_text = (self.batches, self.rows), first["op"] == "embedding"
+        inputs = (*leading, *self.spec["inputs"]["x"]["shape"])
+        is_pooled = any(node["op"] in ("flatten", "global_avg_pool") for node in self.spec["nodes"])
+        outputs = (*(leading if is_pooled else inputs if is_text else inputs[:-1]), last["units"])
+        if is_text:
             x = rng.integers(first["vocabulary"], size=inputs, dtype=np.int32)
         else:
             x = rng.standard_normal(inputs, self.dtype)
         match self.spec["loss"]["op"]:
             case "cross_entropy":
-                return x, rng.integers(last["units"], size=leading, dtype=np.int32)
+                return x, rng.integers(last["units"], size=outputs[:-1], dtype=np.int32)
             case "binary_cross_entropy":
                 return x, rng.integers(2, size=outputs).astype(self.dtype)
             case _:
@@ -156,17 +180,19 @@ class Workload:
 
 
 BATCHES = {online: 4096, tabular: 256, lenet300: 64, deep: 64, lenet5: 32, resnet: 8, wide: 8}
+BATCHES |= {gpt: 32, gpt_long: 8}
 
 
 def workloads(seed: int | None = None) -> dict[str, Workload]:
     """The usual ones. With a seed, each size is from half to double, and seldom a round number."""
     found = {}
     for build, batches in BATCHES.items():
-        name, sizes = build.__name__, {}
+        key = name = build.__name__.replace("_", "-")
+        sizes = {}
         if seed is not None:
             rng = random.Random(f"{name} {seed}")
             usual = inspect.signature(build).parameters.values()
             sizes = {size.name: round(size.default * 2 ** rng.uniform(-1, 1)) for size in usual}
-            name += f" ({', '.join(f'{key} {size}' for key, size in sizes.items())})"
-        found[build.__name__] = Workload(name, build(**sizes), batches)
+            name += f" ({', '.join(f'{what} {size}' for what, size in sizes.items())})"
+        found[key] = Workload(name, build(**sizes), batches)
     return found

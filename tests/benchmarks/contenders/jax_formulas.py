@@ -14,7 +14,7 @@ PLAIN_OPS = {
 }
 
 LOSSES = {
-    "cross_entropy": lambda z, y: -jnp.take_along_axis(jax.nn.log_softmax(z), y[:, None], axis=1),
+    "cross_entropy": lambda z, y: -jnp.take_along_axis(jax.nn.log_softmax(z), y[..., None], -1),
     "binary_cross_entropy": lambda z, y: jax.nn.softplus(z) - y * z,
     "mse": lambda z, y: (z - y) ** 2,
     "mae": lambda z, y: abs(z - y),

@@ -40,10 +40,32 @@ def windows(x, size):
     return x.reshape(rows, height // size, size, width // size, size, channels)
 
 
-def attention(*inputs, heads):
-    query, key, value = (x.reshape(*x.shape[:2], heads, -1) for x in inputs)
-    scores = jnp.einsum("rqhc,rkhc->rhqk", query, key) * query.shape[-1] ** -0.5
-    return jnp.einsum("rhqk,rkhc->rqhc", jax.nn.softmax(scores), value).reshape(inputs[0].shape)
+def attention(x, node, parameters):
+    def projected(values, part):
+        name = f"{node['name']}.{part}"
+        return values @ parameters[name] + parameters[f"{name}_bias"]
+
+    query, key, value = (
+        projected(x, part).reshape(*x.shape[:2], node["heads"], -1)
+        for part in ("query", "key", "value")
+    )
+    scores = jnp.einsum("rqhc,rkhc->rhqk", query * query.shape[-1] ** -0.5, key)
+    if node["causal"]:
+        scores = jnp.where(jnp.tri(x.shape[1], dtype=bool), scores, -jnp.inf)
+    mixed = jnp.einsum("rhqk,rkhc->rqhc", jax.nn.softmax(scores), value)
+    return projected(mixed.reshape(x.shape), "output")
+
+
+def normalized(x, node, parameters):
+    name = node["name"]
+    if node["op"] == "rms_norm":
+        return x * lax.rsqrt((x * x).mean(-1, keepdims=True) + 1e-5) * parameters[f"{name}.gamma"]
+    if node["op"] == "group_norm":
+        groups = x.reshape(len(x), -1, node["groups"], x.shape[-1] // node["groups"])
+        x = jax.nn.standardize(groups, (1, 3)).reshape(x.shape)
+    else:
+        x = jax.nn.standardize(x)
+    return x * parameters[f"{name}.gamma"] + parameters[f"{name}.beta"]
 
 
 def forward(spec, parameters, statistics, key, x, y):
@@ -52,7 +74,7 @@ def forward(spec, parameters, statistics, key, x, y):
     for index, node in enumerate(spec["nodes"]):
         name = node["name"]
         x, *others = (values[source] for source in node["inputs"])
-        match node.get("op") or node["block"]:
+        match node["op"]:
             case "dense":
                 x = x @ parameters[f"{name}.weight"]
             case "conv2d":
@@ -60,12 +82,20 @@ def forward(spec, parameters, statistics, key, x, y):
             case "embedding":
                 x = parameters[f"{name}.weight"][x]
             case "attention":
-                x = attention(x, *others, heads=node["heads"])
+                x = attention(x, node, parameters)
+            case "position_embedding":
+                x += parameters[f"{name}.weight"]
+            case "conv_transpose2d":
+                flipped = parameters[f"{name}.weight"][::-1, ::-1]
+                x = lax.conv_transpose(x, flipped, [node["stride"]] * 2, "VALID")
+            case "resize":
+                sizes = (size * node["scale"] for size in x.shape[1:3])
+                x = jax.image.resize(x, (len(x), *sizes, x.shape[3]), node["mode"])
             case "batch_norm":
                 x, updated = batch_norm(x, name, parameters, statistics)
                 running |= updated
-            case "layer_norm":
-                x = jax.nn.standardize(x) * parameters[f"{name}.gamma"] + parameters[f"{name}.beta"]
+            case "layer_norm" | "rms_norm" | "group_norm":
+                x = normalized(x, node, parameters)
             case "dropout":
                 keep = 1 - node["rate"]
                 chance = np.float32(keep)  # or float64 draws twice the bits

@@ -40,13 +40,29 @@ def to_torch(name, array):
     if name.startswith("dense") and tensor.ndim == 2:
         tensor = tensor.T.contiguous()
     if tensor.ndim == 4:
-        tensor = tensor.permute(3, 2, 0, 1).clone(memory_format=torch.channels_last)
+        order = (2, 3, 0, 1) if name.startswith("conv_transpose") else (3, 2, 0, 1)
+        tensor = tensor.permute(order).clone(memory_format=torch.channels_last)
     return tensor.requires_grad_(".running_" not in name)
 
 
-def attention(*inputs, heads):
-    split = (x.unflatten(2, (heads, -1)).transpose(1, 2) for x in inputs)
-    return F.scaled_dot_product_attention(*split).transpose(1, 2).flatten(2)
+def attention(node, tensors):
+    """With one product for queries, keys and values, whose arrays it joins in `tensors`."""
+
+    def joined(*names):
+        parts = [tensors.pop(f"{node['name']}.{name}").detach().t() for name in names]
+        whole = tensors[f"{node['name']}.{names[0]}"] = torch.cat(parts).contiguous()
+        return whole.requires_grad_()
+
+    into = [joined(f"query{end}", f"key{end}", f"value{end}") for end in ("", "_bias")]
+    out_of = joined("output"), joined("output_bias")
+
+    def attend(x):
+        split = F.linear(x, *into).unflatten(2, (3, node["heads"], -1)).unbind(2)
+        heads = (each.transpose(1, 2) for each in split)
+        mixed = F.scaled_dot_product_attention(*heads, is_causal=node["causal"])
+        return F.linear(mixed.transpose(1, 2).flatten(2), *out_of)
+
+    return attend
 
 
 def convolution(node, weight, bias):
@@ -65,7 +81,7 @@ def layer(node, tensors):
         return [tensors.get(f"{node['name']}.{name}") for name in names]
 
     weight, bias, gamma, beta = own("weight", "bias", "gamma", "beta")
-    match node.get("op") or node["block"]:
+    match node["op"]:
         case "dense":
             return lambda x: F.linear(x, weight, bias)
         case "conv2d":
@@ -73,7 +89,18 @@ def layer(node, tensors):
         case "embedding":
             return lambda x: F.embedding(x, weight)
         case "attention":
-            return partial(attention, heads=node["heads"])
+            return attention(node, tensors)
+        case "position_embedding":
+            return lambda x: x + weight
+        case "rms_norm":
+            return lambda x: F.rms_norm(x, gamma.shape, gamma, 1e-5)
+        case "group_norm":
+            return lambda x: F.group_norm(x, node["groups"], gamma, beta)
+        case "conv_transpose2d":
+            return lambda x: F.conv_transpose2d(x, weight, bias, node["stride"])
+        case "resize":
+            mode = {"linear": "bilinear"}.get(node["mode"], "nearest")
+            return partial(F.interpolate, scale_factor=node["scale"], mode=mode)
         case "batch_norm":
             mean, variance = own("running_mean", "running_var")
             return lambda x: F.batch_norm(x, mean, variance, gamma, beta, training=True)
@@ -115,6 +142,8 @@ class Eager:
         values = {"x": x}
         for node, function in self.layers:
             values[node["name"]] = x = function(*[values[source] for source in node["inputs"]])
+        if x.ndim == 3:  # a target for each position
+            x, y = x.flatten(0, 1), y.flatten(0, 1)
         return self.criterion(x, y)
 
     def clip(self):

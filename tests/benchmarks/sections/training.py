@@ -22,6 +22,8 @@ TARGETS = {
     "lenet5": 3,
     "resnet": 2,
     "wide": 1.5,
+    "gpt": 3,
+    "gpt-long": 3,
 }
 
 
