@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from graphnet.errors import BackendError, suggest
 from graphnet.ir import Array
-from graphnet.runtime import cuda
+from graphnet.runtime import gpu
 from graphnet.runtime.cpu import MAX_THREADS, NativeExecutable
 from graphnet.runtime.executable import Executable, Interpreter
 from graphnet.runtime.memory import Memory, aligned_zeros
@@ -53,7 +53,7 @@ class Backend:
         if tf32 and not (name == "cupy" and jit and np.dtype(dtype) == np.float32):
             raise BackendError("tf32 needs backend='cupy', jit=True and dtype='float32'")
         if name == "cupy":
-            cuda.load_cupy()  # to fail now, and not at the first step
+            gpu.load_cupy()  # to fail now, and not at the first step
             ranks.take_gpu()
         vars(self).update(name=name, jit=bool(jit), dtype=np.dtype(dtype))
         vars(self).update(threads=int(threads), tf32=bool(tf32), ranks=ranks)
@@ -72,15 +72,15 @@ class Backend:
         """
         dtype = self.dtype if dtype is None else dtype
         if self.name == "cupy":
-            with cuda.device_memory():
-                return cuda.load_cupy().asarray(np.asarray(values, dtype, order="C"))
+            with gpu.device_memory():
+                return gpu.load_cupy().asarray(np.asarray(values, dtype, order="C"))
         array = aligned_zeros(np.shape(values), dtype)
         array[...] = values
         return array
 
     def to_numpy(self, array: Array) -> NDArray[Any]:
         """A copy."""
-        return np.array(array) if self.name == "numpy" else cuda.on_host(array)
+        return np.array(array) if self.name == "numpy" else gpu.on_host(array)
 
     def build(
         self,
@@ -112,8 +112,8 @@ class Backend:
             return Interpreter(schedule, memory)
         from graphnet.runtime.cuda.executable import CudaExecutable, DeviceInterpreter
 
-        with cuda.device_memory():
-            memory = Memory(schedule, arrays, capacity, cuda.load_cupy(), prepared)
+        with gpu.device_memory():
+            memory = Memory(schedule, arrays, capacity, gpu.load_cupy(), prepared)
             if self.jit:
                 return CudaExecutable(schedule, memory, self.tf32)
             return DeviceInterpreter(schedule, memory)
@@ -130,7 +130,7 @@ def ranks_of(comm: object) -> Ranks:
 
 def available_backends(dtype: DTypeLike = "float32", threads: int | None = None) -> list[Backend]:
     """Every way to run a schedule on this machine, the interpreter first."""
-    names = [name for name in _NAMES if name != "cupy" or cuda.is_usable()]
+    names = [name for name in _NAMES if name != "cupy" or gpu.is_usable()]
     return [Backend(name, jit, dtype, threads) for name in names for jit in (False, True)]
 
 

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from graphnet.ir import Array, Kind, Tensor
 from graphnet.ir.runtime_params import RuntimeParams
 from graphnet.runtime.backend import Backend
-from graphnet.runtime.cuda import is_on_gpu, on_host
 from graphnet.runtime.executable import Executable, Inputs, Interpreter
+from graphnet.runtime.gpu import is_on_gpu, on_host
 from graphnet.runtime.interpreter import in_turn, interpret
 from graphnet.runtime.memory import Memory, assign
 from graphnet.schedule import Kernel, Phase, Schedule

@@ -12,7 +12,7 @@ from graphnet.errors import DataError
 from graphnet.ir import Array
 from graphnet.ir.dtypes import bfloat16_bits
 from graphnet.ir.runtime_params import RuntimeParams
-from graphnet.runtime.cuda import on_host
+from graphnet.runtime.gpu import on_host
 from graphnet.runtime.interpreter import interpret, interpret_all
 from graphnet.runtime.memory import Memory, assign
 from graphnet.runtime.ragged import RaggedBatch

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from graphnet.ir import Array, Dims, Tensor, is_named
 from graphnet.ir.ragged import LENGTHS, POSITIONS, ROW_NUMBERS, STARTS, Ragged
 from graphnet.ir.sizes import value_of
-from graphnet.runtime.cuda import on_host
+from graphnet.runtime.gpu import on_host
 from graphnet.schedule import Schedule
 
 

@@ -65,7 +65,7 @@ def test_scatters_share_out_the_entries_and_clamp_their_indices(machine, monkeyp
     indices = builder.rng.integers(-3, 103, size=(6, 40)).astype(float)
     indices[0, :3] = np.nan, np.inf, -np.inf
     values, places = math.tanh(builder.input((40, 37))), builder.input((40,), indices)
-    table = apply("scatter_add", values, places, size=100, over_rows=over_rows)
+    table = apply("scatter_add", values, places.astype("int32"), size=100, over_rows=over_rows)
     assert_runs_right(machine, builder, [values, table, math.take(table, places)])
 
 

@@ -9,7 +9,7 @@ import pytest
 
 import graphnet as gn
 from graphnet.model.inspection.costs import Costs
-from graphnet.runtime import Backend, available_backends, cuda
+from graphnet.runtime import Backend, available_backends, gpu
 from graphnet.runtime.cuda import blas, feeding
 from graphnet.train import batches
 from tests.cuda.emulation import cublas
@@ -50,7 +50,7 @@ class RunningTotal(gn.ArrayOp):
 
 
 def to_gpu(array):
-    return cuda.load_cupy().asarray(array)
+    return gpu.load_cupy().asarray(array)
 
 
 def twins(machine, spec=SPEC):
@@ -239,9 +239,9 @@ def test_without_cublas_the_error_says_what_to_do(machine, monkeypatch):
 
 @on(EMULATED)
 def test_a_data_set_is_copied_in_slices(machine, monkeypatch):
-    array_type, sizes = cuda.load_cupy().ndarray, []
+    array_type, sizes = gpu.load_cupy().ndarray, []
     copy = array_type.set
     monkeypatch.setattr(array_type, "set", lambda to, x: (sizes.append(x.nbytes), copy(to, x)))
-    monkeypatch.setattr(cuda.arrays, "_SLICE_BYTES", 2000)
-    np.testing.assert_array_equal(cuda.arrays.copy_to_gpu(X[::-1], "f4").get(), np.float32(X[::-1]))
+    monkeypatch.setattr(gpu, "_SLICE_BYTES", 2000)
+    np.testing.assert_array_equal(gpu.copy_to_gpu(X[::-1], "f4").get(), np.float32(X[::-1]))
     assert max(sizes) <= 2000

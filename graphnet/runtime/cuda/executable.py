@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 from graphnet.codegen.cuda.plan import CudaPlan, Launches
 from graphnet.codegen.cuda.records import STATE
 from graphnet.ir.runtime_params import RuntimeParams
-from graphnet.runtime.cuda.device import device_memory
 from graphnet.runtime.cuda.feeding import Route, device_type, staged
 from graphnet.runtime.cuda.launcher import Launcher, Replay
 from graphnet.runtime.executable import (
@@ -20,6 +19,7 @@ from graphnet.runtime.executable import (
     Order,
     Records,
 )
+from graphnet.runtime.gpu import device_memory
 from graphnet.runtime.interpreter import interpret, interpret_all
 from graphnet.runtime.memory import Memory
 from graphnet.schedule import Kernel, Phase, Schedule

@@ -8,9 +8,8 @@ from numpy.typing import NDArray
 
 from graphnet.codegen.cuda.records import c_type
 from graphnet.ir import Array
-from graphnet.runtime.cuda.arrays import copy_to_gpu
-from graphnet.runtime.cuda.device import load_cupy
 from graphnet.runtime.executable import Inputs
+from graphnet.runtime.gpu import copy_to_gpu, load_cupy
 
 InputTypes = Mapping[str, np.dtype[Any]]
 

@@ -11,8 +11,8 @@ from graphnet.errors import BackendError
 from graphnet.ir import Array
 from graphnet.ir.ragged import Ragged
 from graphnet.ir.runtime_params import RuntimeParams
-from graphnet.runtime.cuda import on_host
 from graphnet.runtime.executable import Executable, Inputs
+from graphnet.runtime.gpu import on_host
 from graphnet.runtime.memory import assign
 from graphnet.runtime.mpi.communicator import MpiRanks
 from graphnet.runtime.mpi.shares import Rows, Shard, computed_by, edges, is_large

@@ -6,7 +6,7 @@ from collections.abc import Sequence, Set
 from typing import TYPE_CHECKING
 
 from graphnet.errors import BackendError
-from graphnet.runtime.cuda import load_cupy
+from graphnet.runtime.gpu import load_cupy
 from graphnet.system import affinity, keep_to_share, own_cores, usable_cores
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from graphnet.errors import BackendError
 from graphnet.ir import Array
-from graphnet.runtime.cuda import load_cupy
+from graphnet.runtime.gpu import load_cupy
 
 if TYPE_CHECKING:
     from mpi4py import MPI
