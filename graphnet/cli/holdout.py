@@ -4,6 +4,9 @@ import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+from numpy.typing import NDArray
+
 import graphnet as gn
 from graphnet.cli.data_summary import show_data_summary
 from graphnet.cli.display import note
@@ -12,6 +15,20 @@ from graphnet.text import counted
 
 _FEWEST_ROWS_TO_SPLIT = 10
 _USUAL_SHARE = 0.1
+
+
+@dataclass(frozen=True)
+class DataFiles:
+    """What a command's arguments say about its data."""
+
+    data: Path
+    target: list[str] | None
+    validation: float | Path | None  # a share or a file
+    row_weights: str | None  # a column
+
+    @property
+    def paths(self) -> list[Path]:
+        return [self.data, *([self.validation] if isinstance(self.validation, Path) else [])]
 
 
 @dataclass(frozen=True)
@@ -57,13 +74,7 @@ def with_split_columns(model: gn.Model, time: str | None, group: str | None) -> 
 
 
 def compile_on(
-    spec: gn.Spec,
-    path: Path,
-    target: list[str] | None,
-    task: str | None,
-    validation: float | Path | None,
-    backend: str,
-    threads: int | None,
+    spec: gn.Spec, files: DataFiles, task: str | None, backend: str, threads: int | None
 ) -> tuple[gn.Model, Holdout]:
     """A new model, which has learnt its encoding from the rows that it is to train on."""
     # What is wrong apart from the data is found before that is read.
@@ -72,38 +83,26 @@ def compile_on(
         gn.summary(spec)  # Any other fault of the spec comes first.
         raise gn.SpecError('the spec has no loss to train on. Add one, such as "loss": "auto".')
     spec = with_data_keys(spec, task=task)
-    source = gn.open_data(spec, path, named(target))
+    source = gn.open_data(spec, files.data, named(files.target))
     source.remarks = {}
-    share = None if isinstance(validation, Path) else validation
-    if validation is None and source.rows >= _FEWEST_ROWS_TO_SPLIT:
+    share = None if isinstance(files.validation, Path) else files.validation
+    if files.validation is None and source.rows >= _FEWEST_ROWS_TO_SPLIT:
         share = _USUAL_SHARE
+    ranks = gn.launched_ranks()
     model = gn.compile(
-        spec,
-        data=source,
-        validation=share,
-        backend=backend,
-        threads=threads,
-        comm=gn.launched_ranks(),
+        spec, data=source, validation=share, backend=backend, threads=threads, comm=ranks
     )
-    parts = _split(model, _read(model, path, source), path, target, validation)
+    examples = _read(model, files, files.data, source)
     show_data_summary(model, source.remarks, is_chosen=spec.loss == "auto" and not task)
-    return model, parts
+    return model, _split(model, examples, files)
 
 
-def hold_out(
-    model: gn.Model, path: Path, target: list[str] | None, validation: float | Path | None
-) -> Holdout:
-    examples = _read(model, path, model.open_data(path, named(target)))
-    return _split(model, examples, path, target, validation)
+def hold_out(model: gn.Model, files: DataFiles) -> Holdout:
+    return _split(model, _read(model, files, files.data), files)
 
 
-def _split(
-    model: gn.Model,
-    examples: gn.Dataset,
-    path: Path,
-    target: list[str] | None,
-    validation: float | Path | None,
-) -> Holdout:
+def _split(model: gn.Model, examples: gn.Dataset, files: DataFiles) -> Holdout:
+    validation = files.validation
     if validation is None and examples.rows < _FEWEST_ROWS_TO_SPLIT:
         note(f"With only {counted(examples.rows, 'row')}, none is held out.")
         validation = 0
@@ -111,16 +110,15 @@ def _split(
         model.validation_split = None  # Every row is trained on from now on.
         if not isinstance(validation, Path):
             return Holdout(examples, None)
-        held_out = _read(model, validation, model.open_data(validation, named(target)))
-        if validation.samefile(path):
+        held_out = _read(model, files, validation)
+        if validation.samefile(files.data):
             warnings.warn("the validation data is the training data.", stacklevel=1)
         return Holdout(examples, held_out)
     saved = model.validation_split
     parts = Holdout(*model.split(examples, validation))
     if (data := model.spec.data) and data.split_columns:
-        columns = " and ".join(map(repr, data.split_columns))
-        kind = "the latest" * bool(data.time) or "whole"
-        note(f"Holding out {kind} {'groups' if data.group else 'rows'}, by {columns}.")
+        kind = f"{'the latest' if data.time else 'whole'} {'groups' if data.group else 'rows'}"
+        note(f"Holding out {kind}, by {' and '.join(map(repr, data.split_columns))}.")
     if model.train_state.step and model.validation_split != saved:
         warnings.warn(
             "the model was not trained with this split. If it has seen this data, the held-out "
@@ -130,10 +128,24 @@ def _split(
     return parts
 
 
-def _read(model: gn.Model, path: Path, source: gn.Source) -> gn.Dataset:
-    examples = model.dataset(source)
+def _read(
+    model: gn.Model, files: DataFiles, path: Path, source: gn.Source | None = None
+) -> gn.Dataset:
+    """`source` is `path`, if that is open already."""
+    source = source or model.open_data(path, named(files.target))
+    weights = _numbers_in(source, files.row_weights, path) if files.row_weights else None
+    examples = model.dataset(source, row_weights=weights)
     try:
         examples.check_finite()
     except gn.DataError as error:
         raise gn.DataError(f"{path}: {error}") from error
     return examples
+
+
+def _numbers_in(source: gn.Source, column: str, path: Path) -> NDArray[np.float64]:
+    if not isinstance(source.x, gn.Table):
+        raise gn.DataError(f"{path} is not a table, so it has no column {column!r}.")
+    try:
+        return source.x.text(column).astype(np.float64)
+    except ValueError as error:
+        raise gn.DataError(f"{path}: {column!r} must hold plain numbers: {error}.") from None

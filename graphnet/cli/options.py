@@ -59,6 +59,9 @@ TimeColumn = Annotated[
 GroupColumn = Annotated[
     str | None, Option("--group", metavar="COL", help="Hold out whole groups, by this column.")
 ]
+RowWeights = Annotated[
+    str | None, Option(metavar="COL", help="A column that holds a factor on each row's loss.")
+]
 ModelOut = Annotated[
     Path | None, Option(metavar="MODEL", help="Where to save. Left out, a free name is chosen.")
 ]

@@ -91,10 +91,6 @@ def check_result_path(
         raise gn.GraphnetError(f"{out} exists. Choose another name, or replace it with --force.")
 
 
-def paths_among(*arguments: object) -> list[Path]:
-    return [argument for argument in arguments if isinstance(argument, Path)]
-
-
 def _numbered(stem: str, tags: Sequence[str]) -> Iterator[ModelPaths]:
     return (ModelPaths(_numbered_path(stem, number), tags) for number in count(1))
 

@@ -15,7 +15,7 @@ from pydantic.fields import FieldInfo
 import graphnet as gn
 from graphnet.cli.checkpoints import telling_how_to_resume
 from graphnet.cli.display import note
-from graphnet.cli.holdout import hold_out, parse_validation, with_split_columns
+from graphnet.cli.holdout import DataFiles, hold_out, parse_validation, with_split_columns
 from graphnet.cli.mpi import load_on_ranks, on_ranks
 from graphnet.cli.options import (
     BackendName,
@@ -28,12 +28,13 @@ from graphnet.cli.options import (
     ModelOut,
     Plugins,
     Resume,
+    RowWeights,
     Target,
     Threads,
     TimeColumn,
     Validation,
 )
-from graphnet.cli.outputs import check_result_path, model_paths, paths_among
+from graphnet.cli.outputs import check_result_path, model_paths
 from graphnet.cli.results import Result, show_results
 from graphnet.text import counted
 
@@ -72,6 +73,7 @@ def _apply(
     validation: Validation = None,
     time: TimeColumn = None,
     group: GroupColumn = None,
+    row_weights: RowWeights = None,
     out: ModelOut = None,
     force: Force = False,
     resume: Resume = False,
@@ -81,12 +83,15 @@ def _apply(
     json: Json = False,
     plugin: Plugins = None,
 ) -> None:
-    name, held_out = command.applies, parse_validation(validation)
+    name, files = (
+        command.applies,
+        DataFiles(data, target, parse_validation(validation), row_weights),
+    )
     outcome = gn.lookup(gn.Pass, name).outcome
     model = _without_pending(load_on_ranks(model_file, backend, threads), name)
     model = with_split_columns(model, time, group)
     model.layers.require_loss()
-    inputs = paths_among(model_file, data, held_out)
+    inputs = [model_file, *files.paths]
     stem = f"{model_file.stem.removesuffix(f'.un{outcome}')}.{outcome}"
     paths = model_paths(out, stem, inputs, force=force, resume=resume)
     for path in command.outputs():
@@ -95,7 +100,7 @@ def _apply(
     if resume and not checkpoint.exists():
         raise gn.GraphnetError(f"there is no {checkpoint} to resume. To start, leave out --resume.")
 
-    parts = hold_out(model, data, target, held_out)
+    parts = hold_out(model, files)
     verb = "Resuming" if resume else "Running"
     note(f"{verb} {name} on {model_file}, with {counted(parts.train.rows, 'row')}{on_ranks()}.")
     apply = partial(model.apply, name, parts.train, validation=parts.validation, **options)

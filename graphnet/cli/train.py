@@ -10,6 +10,7 @@ import graphnet as gn
 from graphnet.cli.checkpoints import resumed, telling_how_to_resume, working_paths
 from graphnet.cli.display import note
 from graphnet.cli.holdout import (
+    DataFiles,
     compile_on,
     hold_out,
     parse_validation,
@@ -28,6 +29,7 @@ from graphnet.cli.options import (
     OptionalData,
     Plugins,
     Resume,
+    RowWeights,
     Source,
     Target,
     Task,
@@ -35,7 +37,7 @@ from graphnet.cli.options import (
     TimeColumn,
     Validation,
 )
-from graphnet.cli.outputs import check_result_path, model_paths, paths_among
+from graphnet.cli.outputs import check_result_path, model_paths
 from graphnet.cli.results import Result, show_results
 from graphnet.text import counted
 
@@ -53,6 +55,7 @@ def train(
     validation: Validation = None,
     time: TimeColumn = None,
     group: GroupColumn = None,
+    row_weights: RowWeights = None,
     out: ModelOut = None,
     force: Force = False,
     resume: Resume = False,
@@ -73,7 +76,7 @@ def train(
     plugin: Plugins = None,
 ) -> None:
     """Train a spec, or fine-tune a model, and save the result."""
-    tuned = None
+    tuned, ignore = None, [*(ignore or ()), *filter(None, [row_weights])]
     if gn.is_model_file(source):
         tuned = _for_fine_tuning(load_on_ranks(source, backend, threads), ignore, epochs, seed)
         tuned = with_split_columns(tuned, time, group)
@@ -81,10 +84,13 @@ def train(
     spec = with_data_keys(spec, time=time, group=group, positive=positive)
     if (data := data or spec.data_path) is None:
         raise gn.DataError(f"there is no data to train on. Name it: graphnet train {source} DATA")
-    held_out, outcome = parse_validation(validation), _outcome(spec)
+    files, outcome = (
+        DataFiles(data, target, parse_validation(validation), row_weights),
+        _outcome(spec),
+    )
 
     in_place = resume and tuned is not None
-    inputs = paths_among(data, held_out, None if in_place else source)
+    inputs = files.paths if in_place else [source, *files.paths]
     out = out or (source if in_place else None)
     tags = [f".un{outcome}"] if outcome else []
     paths = model_paths(out, source.stem, inputs, tags=tags, force=force, resume=resume)
@@ -100,9 +106,9 @@ def train(
     if tuned:
         tuned.layers.require_loss()
         model = tuned.rebuild(spec)
-        parts = hold_out(model, data, target, held_out)
+        parts = hold_out(model, files)
     else:
-        model, parts = compile_on(spec, data, target, task, held_out, backend, threads)
+        model, parts = compile_on(spec, files, task, backend, threads)
     name = model.spec.name or source.stem
     verb = "Resuming" if resume else "Training"
     note(f"{verb} {name} on {counted(parts.train.rows, 'row')}{on_ranks()}.")

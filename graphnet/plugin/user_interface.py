@@ -22,7 +22,7 @@ class Command(Plugin):
     kind = "command"
     reserved_keys = frozenset(
         {"model_file", "data", "target", "validation", "time", "group", "out", "force", "resume"}
-        | {"checkpoint_every", "backend", "threads", "json", "plugin"}
+        | {"row_weights", "checkpoint_every", "backend", "threads", "json", "plugin"}
     )
     applies: ClassVar[str]  # the name of the pass
 

@@ -157,3 +157,13 @@ def test_positive_names_the_class_that_f1_is_about(run, labels):
     line = "train net.json rare.csv --json"
     assert run(f"{line} --positive {rare}").json["baseline"]["f1"] == 0
     assert run(line).json["baseline"]["f1"] == pytest.approx(6 / 7)
+
+
+def test_a_column_of_row_weights_serves_train_and_prune(run):
+    header, *lines = Path("pets.csv").read_text().splitlines()
+    misleading = [line.replace("cat", "dog") + ",0" for line in lines * 3]
+    Path("w.csv").write_text("\n".join([f"{header},w", *(f"{x},1" for x in lines), *misleading]))
+    assert run("train net.json w.csv --row-weights w").status == 0
+    assert "row weights" in run("prune net.safetensors w.csv").err
+    pruned = gn.load(run("prune net.safetensors w.csv --row-weights w --json").json["file"])
+    assert pruned.evaluate("pets.csv")["accuracy"] == 1
