@@ -57,7 +57,9 @@ def test_every_primitive_compiles_in_its_own_precision(dtype):
     x = builder.input((5, 3))
     values = [f(x) for f in SMOOTH + KINKED] + [f(x, -x) for f in BINARY]
     values += [builder.drop(x), builder.embed(x), x * 1e300 + np.nan, x.max(1)]
-    values += [apply("scatter_add", x, builder.indices((5,), 4), size=4, over_rows=True)]
+    values += [
+        apply("scatter_add", x, builder.indices((5,), 4).astype("int32"), size=4, over_rows=True)
+    ]
     ptx, _ = compiled(source_of(8, dtype, **{str(at): x for at, x in enumerate(values)}), QUICKLY)
     assert bool(re.search(r"(add|div|fma)\.rn\.f64", ptx)) == (dtype == "float64")
 
