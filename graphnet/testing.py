@@ -141,9 +141,7 @@ class _Runner:
         self._case, self._backend = case, backend
         self._arrays = {name: backend.allocate(values) for name, values in case.arrays.items()}
         binding = binding or Binding(tuple(case.sizes.items()))
-        schedule = build_schedule(
-            program, backend.dtype, binding=binding, fuses_attention=backend.fuses_attention
-        )
+        schedule = build_schedule(program, backend.dtype, binding=binding, native=backend.is_native)
         self._executable = backend.build(schedule, self._arrays, case.frame.rows)
 
     def results(self) -> Values:

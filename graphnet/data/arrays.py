@@ -12,6 +12,7 @@ from graphnet.ir import Dims
 from graphnet.runtime import as_cupy, is_on_gpu, on_host
 
 Array = NDArray[Any]
+Rows = Any  # an array, or `Ragged` where rows were given one by one and may differ in length
 # Names the place of an entry for an error, from its index: "y, row 3" or "a.csv, line 5".
 Place = Callable[[Dims], str]
 
@@ -84,11 +85,21 @@ def require(good: NDArray[np.bool_], array: Array, place: Place, rule: str) -> N
 
 
 def require_indices(array: Array, bounds: Array, place: Place) -> None:
-    """`bounds` has the shape of a row, and is inf where any number will do."""
+    """`bounds` broadcasts to a row, and is inf where any number will do."""
     array = on_host(array)
     if not (good := np.isinf(bounds) | are_indices(array, bounds)).all():
-        bound = int(bounds[first_false(good)[1:]])
+        bound = int(np.broadcast_to(bounds, good.shape)[first_false(good)])
         require(good, array, place, f"is not an index from 0 to {bound - 1}")
+
+
+def require_fitting(array: Array, dtype: np.dtype[Any], place: Place) -> None:
+    """Refuses a value that an input of integers or of booleans cannot hold."""
+    if not np.can_cast(array.dtype, dtype):
+        array = on_host(array)
+        with np.errstate(invalid="ignore"):
+            good = array.astype(dtype) == array
+        rule = "is not 0 or 1" if dtype.kind == "b" else f"is not a whole number that {dtype} holds"
+        require(good, array, place, rule)
 
 
 def are_indices(array: Array, size: int | Array) -> NDArray[np.bool_]:

@@ -5,25 +5,33 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from graphnet.data.arrays import Array, place_in
+from graphnet.data.arrays import Array, Rows
+from graphnet.data.sequences import Sizes, flat_values
 from graphnet.data.splitting import Split, SplitKeys, held_out
 from graphnet.data.storage import require_finite, taken
+from graphnet.ir.ragged import LENGTHS, Ragged
 
 
 @dataclass(slots=True, eq=False)  # Not frozen: that would cost each `step` a microsecond.
 class Dataset:
     """Shapes are exact, and labels and indices are in range. `Intake` makes these."""
 
-    inputs: dict[str, Array]
-    targets: dict[str, Array] = field(default_factory=dict)
+    inputs: dict[str, Rows]
+    targets: dict[str, Rows] = field(default_factory=dict)
     labels: frozenset[str] = frozenset()  # the targets that are given as class numbers
     row_weights: Array | None = None
     unseen: float = 0.0  # the weight of rows left out for a label that the model does not know
     split_keys: SplitKeys | None = None  # from a table, if the spec has data.time or data.group
+    sizes: Sizes = field(default_factory=dict)  # each row's value of each named size
 
     @property
     def rows(self) -> int:
         return len(next(iter(self.inputs.values())))
+
+    @property
+    def has_lists(self) -> bool:
+        """Whether any rows were given one by one, so that answers go back in the same form."""
+        return any(isinstance(x, Ragged) for x in (*self.inputs.values(), *self.targets.values()))
 
     def take(self, indices: NDArray[np.integer] | slice) -> "Dataset":
         return Dataset(
@@ -32,6 +40,7 @@ class Dataset:
             self.labels,
             None if self.row_weights is None else self.row_weights[indices],
             split_keys=self.split_keys and self.split_keys.take(indices),
+            sizes={name: each[indices] for name, each in self.sizes.items()},
         )
 
     def split(self, share: float, seed: int) -> tuple["Dataset", "Dataset"]:
@@ -41,11 +50,13 @@ class Dataset:
         held = held_out(strata, Split(share, seed), self.split_keys)
         return self.take(np.flatnonzero(~held)), self.take(np.flatnonzero(held))
 
-    def feeds(self) -> dict[str, Array]:
+    def feeds(self) -> dict[str, Rows]:
         """The arrays under the names that a program's inputs have."""
         feeds = {f"input/{name}": array for name, array in self.inputs.items()}
         for name, array in self.targets.items():
             feeds[f"target/{name}"] = array
+        for name, each in self.sizes.items():
+            feeds[LENGTHS + name] = each
         if self.row_weights is not None:
             feeds["row_weights"] = self.row_weights
         return feeds
@@ -53,12 +64,14 @@ class Dataset:
     def check_finite(self) -> None:
         for role, arrays in (("input", self.inputs), ("target", self.targets)):
             for name, array in arrays.items():
-                require_finite(array, place_in(f"{role} {name!r}"), "is not a finite number")
+                require_finite(*flat_values(array, f"{role} {name!r}"), "is not a finite number")
 
 
-def strata_of(target: Array, are_labels: bool) -> Array | None:
+def strata_of(target: Rows, are_labels: bool) -> Array | None:
     """Each row's class, if the target is a label, two-valued or one-hot. Units do not matter."""
-    columns = target.reshape(len(target), -1)
+    if isinstance(target, Ragged):
+        return None
+    columns: Array = target.reshape(len(target), -1)
     if are_labels:
         return columns[:, 0]
     is_low = columns == columns.min(axis=0)

@@ -16,6 +16,7 @@ from graphnet.data.encoding import Encoding
 from graphnet.data.features import TrainingRows
 from graphnet.data.measures import Number
 from graphnet.data.scaling import Scale
+from graphnet.data.sequences import flat_values
 from graphnet.data.sources import Source
 from graphnet.data.splitting import Split, held_out
 from graphnet.data.tables import Table
@@ -61,7 +62,10 @@ class _Fit:
             if self._task == "classes" and _is_one_column(sole) and auto_keys(spec):
                 self._targets[""] = _as_classes(sole)
         # The strata are those that `Dataset.split` will find.
-        found = (strata_of(y.values, self._are_labels(name)) for name, y in self._targets.items())
+        found = (
+            strata_of(y.by_row(y.values), self._are_labels(name))
+            for name, y in self._targets.items()
+        )
         strata = next((each for each in found if each is not None), np.zeros(len(self._rows)))
         keys = self._types.split_keys() if self._table else None
         held = held_out(strata, split, keys and keys.take(self._rows)) if split else None
@@ -86,7 +90,8 @@ class _Fit:
         scales = {}
         for name in names:
             if given := self._targets.get(name if self._heads else ""):
-                values = given.as_numbers("y")[self._kept].astype(np.float64)
+                kept = given.by_row(given.as_numbers("y"))[self._kept]
+                values = flat_values(kept, "y")[0].astype(np.float64)
                 is_flat = graph.targets[name].dims == (values[0].size,)
                 columns = values.reshape(-1, values[0].size if is_flat else 1).T
                 scales[name] = tuple(Scale.of(each, is_target=True) for each in columns)
@@ -143,9 +148,11 @@ class _Fit:
         return {name: self._of_array(array, name) for name, array in arrays.items()}
 
     def _of_array(self, y: object, name: str) -> Targets:
-        targets = Targets.of_array(y, "y")
-        if len(targets.values) != len(self._rows):
-            rows = f"x has {len(self._rows)}, y has {len(targets.values)}"
+        # Before the graph is built, only the data shows whether there is a target a position.
+        is_uneven = isinstance(y, list | tuple) and len({np.shape(row)[:1] for row in y}) > 1
+        targets = Targets.of_rows(y, "y") if is_uneven else Targets.of_array(y, "y")
+        if len(given := targets.by_row(targets.values)) != len(self._rows):
+            rows = f"x has {len(self._rows)}, y has {len(given)}"
             raise DataError(f"the numbers of rows differ: {rows}.")
         if targets.labels is None or (self._task == "numbers" and not name):
             targets = replace(targets, values=as_numbers(targets.as_numbers("y"), "y"), labels=None)
@@ -231,7 +238,9 @@ class _Fit:
         if arrays.keys() != inputs.keys():
             raise DataError(f"x must have an array for each of the inputs {list(inputs)}.")
         return {
-            name: as_array(each, "x").shape[1:] or (1,) for name, each in arrays.items()
+            name: as_array(each, "x").shape[1:] or (1,)
+            for name, each in arrays.items()
+            if name not in stated
         } | stated
 
     def _units(self, encoding: Encoding) -> int | None:

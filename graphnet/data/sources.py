@@ -17,6 +17,7 @@ from graphnet.data.idx import IDX_NAME, Part, read_idx
 from graphnet.data.npz import read_npy, read_npz
 from graphnet.data.tables import Table, is_frame, is_records
 from graphnet.errors import DataError
+from graphnet.ir.ragged import Ragged
 from graphnet.spec import DataSpec, Spec
 
 
@@ -34,6 +35,8 @@ class Source:
     @property
     def rows(self) -> int:
         x = next(iter(self.x.values())) if isinstance(self.x, Mapping) else self.x
+        if isinstance(x, list | tuple | Ragged):  # The rows may differ in length.
+            return len(x)
         return x.rows if isinstance(x, Table) else len(as_array(x, "x", may_stay_on_gpu=True))
 
 

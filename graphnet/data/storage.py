@@ -15,7 +15,6 @@ from numpy.typing import DTypeLike, NDArray
 from graphnet.data.arrays import Array, Place, require
 from graphnet.errors import DataError
 from graphnet.ir import Dims
-from graphnet.runtime import is_on_gpu
 
 LARGEST_IN_MEMORY = 2**28  # bytes
 CHUNK_VALUES = 2**19
@@ -52,7 +51,8 @@ def chunks(shape: Dims) -> Iterator[slice]:
 
 def taken(array: Array, rows: NDArray[np.integer] | slice) -> Array:
     """`array[rows]`, however large that is."""
-    if isinstance(rows, slice) or array.nbytes <= LARGEST_IN_MEMORY or is_on_gpu(array):
+    is_large = isinstance(array, np.ndarray) and array.nbytes > LARGEST_IN_MEMORY
+    if isinstance(rows, slice) or not is_large:
         return array[rows]
     result = allocate((len(rows), *array.shape[1:]), array.dtype)
     for chunk in chunks((len(rows), array.size // max(len(rows), 1))):  # by the span that is read

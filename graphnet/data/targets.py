@@ -9,6 +9,7 @@ import numpy as np
 from graphnet.data.arrays import (
     Array,
     Place,
+    Rows,
     are_indices,
     as_array,
     first_false,
@@ -21,10 +22,20 @@ from graphnet.data.categories import Category, Vocabulary, merge_spellings
 from graphnet.data.column_types import ColumnTypes, Rule
 from graphnet.data.encoding import Label
 from graphnet.data.measures import Boolean, Date
+from graphnet.data.sequences import (
+    Sizes,
+    as_ragged,
+    flat_values,
+    is_list_of_rows,
+    require_lengths,
+    shared_dims,
+)
 from graphnet.data.tables import Table
 from graphnet.data.tables.cells import text_of
 from graphnet.errors import DataError, suggest
 from graphnet.graph import Target
+from graphnet.ir import Dims, is_named
+from graphnet.ir.ragged import Ragged
 
 _SUM_TOLERANCE = 2e-3  # admits probabilities that were stored as float16
 _FLATTEN = " For one class a row, add a flatten node; for images, start from `graphnet new images`."
@@ -38,9 +49,19 @@ class Targets:
     place: Place
     labels: Sequence[Label] | None = None  # distinct, and in order
     by_number: bool = False  # whether the label "012" finds the class "12"
+    rows: Ragged | None = None  # If they differ in length, `values` has each position as a row.
 
     @classmethod
-    def of_array(cls, y: object, what: str) -> "Targets":
+    def of_rows(cls, y: object, what: str) -> "Targets":
+        """From a list with a target for each position of each row."""
+        values, place = flat_values(rows := as_ragged(y, what), what)
+        return replace(cls.of_array(values, what), place=place, rows=rows)
+
+    @classmethod
+    def of_array(cls, y: object, what: str, dims: Dims = ()) -> "Targets":
+        """`dims` are those of the prediction, if they are known."""
+        if is_list_of_rows(y, dims):
+            return cls.of_rows(y, what)
         values, place = as_array(y, what), place_in(what)
         if values.dtype.kind == "O":
             is_text = np.vectorize(lambda value: isinstance(value, str), otypes=[bool])(values)
@@ -52,6 +73,21 @@ class Targets:
             return cls(numbers, place, labels.tolist())
         targets = cls(values, place)
         return targets.as_labels() if str(getattr(y, "dtype", "")) == "category" else targets
+
+    def in_numbers(self, target: Target, sizes: Sizes, what: str) -> Target:
+        """The target as `values` must meet it, with no named size left."""
+        if self.rows is not None:
+            require_lengths(self.rows, target.dims[0], sizes, what)
+            target = target._replace(dims=target.dims[1:])
+        is_open = is_named(target.dims)
+        return target._replace(dims=shared_dims(target.dims, sizes, what)) if is_open else target
+
+    def by_row(self, values: Array) -> Rows:
+        return values if self.rows is None else self.rows.with_values(values)
+
+    def all_in_row(self, flags: Array) -> Array:
+        each = np.asarray(flags.reshape(len(flags), -1).all(axis=1))
+        return each if self.rows is None else np.logical_and.reduceat(each, self.rows.edges[:-1])
 
     def as_labels(self) -> "Targets":
         """Each distinct number is a label."""

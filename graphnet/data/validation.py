@@ -11,10 +11,12 @@ from graphnet.data import storage
 from graphnet.data.arrays import (
     Array,
     Place,
+    Rows,
     as_numbers,
     first_false,
     place_in,
     require,
+    require_fitting,
     require_indices,
     shaped,
 )
@@ -25,6 +27,7 @@ from graphnet.data.encoding import Encoding
 from graphnet.data.idx import Part
 from graphnet.data.measures import Number
 from graphnet.data.records import RowEncoder
+from graphnet.data.sequences import Sizes, flat_values, named_input, sizes_of
 from graphnet.data.shortcut import Shortcut
 from graphnet.data.sources import Opener, Source
 from graphnet.data.tables import Table
@@ -38,6 +41,7 @@ from graphnet.data.targets import (
 )
 from graphnet.errors import DataError
 from graphnet.graph import Graph
+from graphnet.ir import is_named
 from graphnet.spec import DataSpec
 
 
@@ -46,11 +50,14 @@ class Intake:
 
     def __init__(self, graph: Graph, encoding: Encoding | None = None, for_gpu: bool = False):
         self._for_gpu = for_gpu  # Then inputs that are on the GPU stay there; targets never do.
-        self._spec = graph.spec
+        self._graph, self._spec = graph, graph.spec
         self._options = graph.spec.data or DataSpec()
         self._inputs = {name: graph.shapes[name] for name in graph.inputs}
+        self._has_sizes = any(map(is_named, self._inputs.values()))
         self._targets = graph.targets
         self._index_bounds = graph.index_bounds
+        is_typed = any(each.dtype != "float" for each in graph.spec.inputs.values())
+        self.checks_values = is_typed or bool(self._index_bounds)
         self._warned: set[object] = set()
         self.adopt(encoding)
 
@@ -59,7 +66,7 @@ class Intake:
         self._needs_table = bool(encoding and encoding.changes_inputs)
         self.shortcut: Shortcut | None = None
         self._row_encoder: RowEncoder | None = None  # made once a single row has passed every check
-        is_plain = len(self._inputs) == 1 and not (self._needs_table or self._index_bounds)
+        is_plain = len(self._inputs) == 1 and not (self._needs_table or self.checks_values)
         self._plain_input, dims = next(iter(self._inputs.items()))
         self._plain_dims = dims if is_plain and dims else None
 
@@ -74,10 +81,11 @@ class Intake:
             return self._narrowed(x)
         source = self.open(x, part="test", with_targets=False)
         if not isinstance(table := source.x, Table):
-            return Dataset(self._array_inputs(source.x))
+            inputs = self._array_inputs(source.x)
+            return Dataset(inputs, sizes=self._sizes(inputs))
         encoding = self._encoding_for(table, self._options.target_names, "test")
         data = Dataset(self._table_inputs(source, table, encoding, "test"))
-        is_first = not (self._row_encoder or self._index_bounds) and encoding is self.encoding
+        is_first = not (self._row_encoder or self.checks_values) and encoding is self.encoding
         if is_first and table.rows == 1:
             self._row_encoder = RowEncoder(encoding, self._inputs, self._warned)
         return data
@@ -107,11 +115,16 @@ class Intake:
         return Opener(self._spec, targets, self.encoding).open(x, y, part)
 
     def _narrowed(self, data: Dataset) -> Dataset:
+        if self._has_sizes and not data.sizes:
+            data = replace(data, sizes=self._sizes(data.inputs))
         if not (self.encoding and self.encoding.picks):
             return data
         return replace(
             data, inputs={name: self._picked(name, x) for name, x in data.inputs.items()}
         )
+
+    def _sizes(self, inputs: Mapping[str, Rows]) -> Sizes:
+        return sizes_of(self._graph, inputs) if self._has_sizes else {}
 
     def _picked(self, name: str, array: Array) -> Array:
         return self.encoding.picked(name, array, self._inputs[name]) if self.encoding else array
@@ -120,15 +133,18 @@ class Intake:
         data = self.examples(Source(x, y), part=part)
         encoding = self.encoding
         translates = encoding and (encoding.classes or encoding.scales or encoding.picks)
-        if not (translates or self._index_bounds):
+        if not (translates or self.checks_values or self._has_sizes):
             self.shortcut = Shortcut.learn(x, y, data, *self._targets.values())
         return data
 
     def _array_targets(self, y: object) -> dict[str, Targets]:
         given = _by_name(y, self._targets, "y", "target")
-        return {name: Targets.of_array(each, f"target {name!r}") for name, each in given.items()}
+        return {
+            name: Targets.of_array(each, f"target {name!r}", self._targets[name].dims)
+            for name, each in given.items()
+        }
 
-    def _array_inputs(self, x: object) -> dict[str, Array]:
+    def _array_inputs(self, x: object) -> dict[str, Rows]:
         if self.encoding and self._needs_table:
             raise DataError(
                 "the model was trained on a table, whose columns it encodes, and a bare array "
@@ -138,14 +154,19 @@ class Intake:
         inputs = {}
         for name, value in _by_name(x, self._inputs, "x", "input").items():
             what = f"input {name!r}"
-            array = self._picked(name, as_numbers(value, what, self._for_gpu))
-            inputs[name] = shaped(array, self._inputs[name], what)
-            self._check_indices(name, inputs[name], place_in(what))
+            if is_named(dims := self._inputs[name]):
+                inputs[name] = named_input(value, dims, what, self._for_gpu)
+            else:
+                array = self._picked(name, as_numbers(value, what, self._for_gpu))
+                inputs[name] = shaped(array, dims, what)
+            self._check_indices(name, *flat_values(inputs[name], what))
         if len(inputs) > 1:
             _require_equal_rows({f"input {name!r}": array for name, array in inputs.items()})
         return inputs
 
     def _check_indices(self, name: str, array: Array, place: Place) -> None:
+        if (dtype := self._spec.inputs[name].dtype) != "float":
+            require_fitting(array, np.dtype(dtype), place)
         if name in self._index_bounds:
             require_indices(array, self._index_bounds[name], place)
 
@@ -246,7 +267,7 @@ class Intake:
 
     def _assemble(
         self,
-        inputs: dict[str, Array],
+        inputs: dict[str, Rows],
         given: dict[str, Targets],
         row_weights: object,
         encoding: Encoding | None,
@@ -257,16 +278,19 @@ class Intake:
         if not len(first):
             raise DataError("the data has no rows.")
         weights = None if row_weights is None else _checked_weights(row_weights)
-        arrays = {f"input {name!r}": first} | {f"target {n!r}": t.values for n, t in given.items()}
+        arrays = {f"input {name!r}": first} | {
+            f"target {n!r}": t.by_row(t.values) for n, t in given.items()
+        }
         _require_equal_rows(arrays | ({} if weights is None else {"row_weights": weights}))
-        targets, is_known = {}, np.ones(len(first), bool)
+        targets, is_known, sizes = {}, np.ones(len(first), bool), self._sizes(inputs)
         for name, each in given.items():
-            target, what = self._targets[name], f"target {name!r}"
+            what = f"target {name!r}"
+            target = each.in_numbers(self._targets[name], sizes, what)
             known = encoding.classes.get(name) if encoding else None
             is_one_hot = target.task == "classes" and each.values.shape[1:] == target.dims
             if not is_one_hot and (classes := known or each.classes_for(target, are_codes)):
                 values, unknown = each.class_numbers(classes)
-                is_known &= (values >= 0).reshape(len(values), -1).all(axis=1)
+                is_known &= each.all_in_row(values >= 0)
                 if unknown and (part == "train" or not is_known.any()):
                     raise DataError(unknown)
                 self._warn_once(unknown, unknown and f"{unknown} Such rows count as wrong.")
@@ -277,10 +301,11 @@ class Intake:
             targets[name] = checked_target(values, target, what, each.place)
             if encoding and name in encoding.scales:
                 targets[name] = self._standardised(name, targets[name], encoding, each.place, part)
+            targets[name] = each.by_row(targets[name])
         if part == "train" and encoding is not self.encoding:  # Refused data leaves no trace.
             self.adopt(encoding)
         labels = (name for name, y in targets.items() if y.ndim == len(self._targets[name].dims))
-        data = Dataset(inputs, targets, frozenset(labels), weights)
+        data = Dataset(inputs, targets, frozenset(labels), weights, sizes=sizes)
         if not is_known.all():
             data = data.take(np.flatnonzero(is_known))
             data.unseen = float((~is_known * (1 if weights is None else weights)).sum())
@@ -324,7 +349,7 @@ def _checked_weights(row_weights: object) -> Array:
     return weights
 
 
-def _require_equal_rows(arrays: dict[str, Array]) -> None:
+def _require_equal_rows(arrays: dict[str, Rows]) -> None:
     if len(set(map(len, arrays.values()))) > 1:
         counts = ", ".join(f"{what} has {len(array)}" for what, array in arrays.items())
         raise DataError(f"the numbers of rows differ: {counts}.")

@@ -22,7 +22,7 @@ from graphnet.graph.blocks import Expansion
 from graphnet.graph.inits import initial_array
 from graphnet.graph.losses import Target
 from graphnet.graph.outline import duplicate_name
-from graphnet.graph.requirements import Requirement
+from graphnet.graph.requirements import Requirement, example_sizes
 from graphnet.graph.topology import Topology
 from graphnet.ir import Dims
 from graphnet.plugin import Declaration
@@ -121,6 +121,11 @@ class Graph(Topology):
     def requirements(self) -> list[Requirement]:
         """What the named sizes of any data must meet."""
         return self._analysis.requirements
+
+    @property
+    def example_sizes(self) -> dict[str, int]:
+        """A value for each named size that the graph can take: for costs, profiles and trials."""
+        return example_sizes(self.shapes.values(), self.requirements)
 
     def initial_values(self, seed: int) -> dict[str, NDArray[np.float64]]:
         values = {name: initial_array(array, seed) for name, array in self.arrays.items()}

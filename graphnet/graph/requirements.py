@@ -4,8 +4,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from math import prod
 from typing import Any, NamedTuple
 
-from graphnet.ir import Size, Tensor, ancestors, describe, is_named
-from graphnet.ir.sizes import can_match
+import numpy as np
+
+from graphnet.ir import Dims, Size, Tensor, ancestors, describe, is_named
+from graphnet.ir.sizes import can_match, size_names
+
+_USUAL, _LARGEST_EXAMPLE = 32, 4096
 
 
 class Requirement(NamedTuple):
@@ -50,3 +54,16 @@ def _needs(y: Tensor) -> Iterator[tuple[int, bool, str]]:
             first, last = (start, start + step * (count - 1))[:: 1 if step > 0 else -1]
             yield first, True, f"{first} to be at least 0"
             yield size - last - 1, True, f"{last + 1} to be at most {size}"
+
+
+def example_sizes(shapes: Iterable[Dims], requirements: list[Requirement]) -> dict[str, int]:
+    """The size nearest to a usual one that meets the requirements, given to every name."""
+    names = sorted(size_names(size for dims in shapes for size in dims))
+    options = np.arange(1, _LARGEST_EXAMPLE + 1)
+    met = [each.is_met(dict.fromkeys(names, options)) for each in requirements]
+    fitting = options[np.all(met, axis=0)] if met else options
+    return (
+        dict.fromkeys(names, int(min(fitting, key=lambda n: abs(n - _USUAL), default=_USUAL)))
+        if names
+        else {}
+    )

@@ -31,11 +31,11 @@ def sketch(source: SpecLike) -> tuple[Graph, Graph]:
 
 
 def _with_stand_ins(spec: Spec, shape: Dims, units: int) -> Graph:
-    shapes = {}
+    shapes: dict[str, Dims] = {}
     for name, each in spec.inputs.items():
         channels = [len(v) for v in (each.divide, each.mean, each.std) if isinstance(v, tuple)]
         open_shape = (*shape[:-1], channels[0]) if channels else shape
-        shapes[name] = open_shape if each.shape == "auto" else each.shape
+        shapes[name] = open_shape if each.shape == "auto" else each.dims
     if target := reconstructed_input(spec):
         units = shapes[target][-1]
     return build_graph(filled_in(spec, shapes, units, "numbers"))

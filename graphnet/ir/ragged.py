@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -54,6 +56,11 @@ class Ragged:
         return self.values.dtype
 
     @property
+    def ndim(self) -> int:
+        """With the rows and their first axis apart."""
+        return self.values.ndim + 1
+
+    @property
     def nbytes(self) -> int:
         return self.values.nbytes
 
@@ -73,3 +80,48 @@ class Ragged:
             return Ragged(self.values[starts[0] : starts[0] + lengths.sum()], lengths)
         shifts = np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
         return Ragged(self.values[np.arange(len(shifts)) + shifts], lengths)
+
+
+# These take rows in any of their forms: an array, `Ragged`, or a list of arrays.
+
+
+def mapped(function: Callable[[NDArray[Any]], NDArray[Any]], rows: Any) -> Any:
+    """`function` treats each position alone."""
+    if isinstance(rows, Ragged):
+        return rows.with_values(function(rows.values))
+    return list(map(function, rows)) if isinstance(rows, list) else function(rows)
+
+
+def joined(parts: Sequence[Any]) -> Any:
+    """The rows of all the parts."""
+    if len(parts) == 1:
+        return parts[0]
+    if isinstance(parts[0], list):
+        return list(chain(*parts))
+    if any(isinstance(part, Ragged) or part.shape[1:] != parts[0].shape[1:] for part in parts):
+        values, lengths = zip(*((x.values, x.lengths) for x in map(Ragged.of, parts)), strict=True)
+        return Ragged(np.concatenate(values), np.concatenate(lengths))
+    return np.concatenate(parts)
+
+
+def by_position(rows: Any, axes: int) -> Any:
+    """One array, whose first axis merges the rows and their first `axes` axes."""
+    if isinstance(rows, list):
+        return np.concatenate([by_position(row, axes - 1) for row in rows])
+    if isinstance(rows, Ragged):
+        return by_position(rows.values, axes - 1)
+    return rows.reshape(-1, *rows.shape[1 + axes :]) if axes else rows
+
+
+def by_row(values: NDArray[Any], like: Any, axes: int) -> Any:
+    """Undoes `by_position(like, axes)` for other `values`, to give an array or a list."""
+    if not isinstance(like, Ragged | list):
+        return values.reshape(*like.shape[: 1 + axes], *values.shape[1:]) if axes else values
+    shapes = [row.shape[:axes] for row in like]
+    parts = np.split(values, np.cumsum([prod(shape) for shape in shapes])[:-1])
+    return [x.reshape(*shape, *values.shape[1:]) for x, shape in zip(parts, shapes, strict=True)]
+
+
+def as_given(rows: Any) -> Any:
+    """For users: an array, or a list of arrays."""
+    return list(rows) if isinstance(rows, Ragged) else rows

@@ -18,6 +18,7 @@ from graphnet.data.idx import Part
 from graphnet.errors import DataError, ModelFileError, SpecError, suggest
 from graphnet.files import PathName
 from graphnet.graph import Graph, build_graph
+from graphnet.ir.ragged import as_given
 from graphnet.model.checkpoints import Checkpoints
 from graphnet.model.examples import examples_for_pass
 from graphnet.model.fit import Fit
@@ -168,7 +169,9 @@ class Model:
 
     def predict_proba(self, x: object) -> Any:
         """[rows, classes], in the order of `classes`."""
-        return _sole({node: each.probabilities for node, each in self._class_answers(x).items()})
+        return _sole(
+            {node: each.by_row(each.probabilities) for node, each in self._class_answers(x).items()}
+        )
 
     def predict_label(self, x: object, threshold: float | None = None) -> Any:
         """The likeliest class of each row, under the label that training gave it.
@@ -176,7 +179,7 @@ class Model:
         Of two classes, `threshold` is the probability from which on the positive one is given.
         """
         found = self._class_answers(x)
-        return _sole({node: each.labels(threshold) for node, each in found.items()})
+        return _sole({node: each.by_row(each.labels(threshold)) for node, each in found.items()})
 
     def answers(self, data: Dataset) -> list[Answer]:
         """For each head: its values, probabilities and labels, and the truth if `data` has it."""
@@ -223,7 +226,8 @@ class Model:
         for name in set(names) - state.graph.shapes.keys():
             raise SpecError(f"there is no node {name!r}. {suggest(name, state.graph.shapes)}")
         data = state.intake.inputs(x)
-        return self._read(state, inference.node_values, state, data, names, before_activation)
+        values = self._read(state, inference.node_values, state, data, names, before_activation)
+        return {name: as_given(rows) for name, rows in values.items()}
 
     def input_gradients(self, x: object, output: object = None) -> Any:
         """For each row, the gradient of one output value with respect to the input.
@@ -312,7 +316,8 @@ class Model:
     def schedule(self) -> Schedule:
         """That of a training step; with no loss, that of `predict`."""
         with self._lock:
-            return preview.main_program(self._trainer, random_batch(self._state, 1)).schedule
+            batch = random_batch(self._state, 1)
+            return preview.main_program(self._trainer, batch).schedule(batch)
 
     @property
     def backend(self) -> Backend:

@@ -9,6 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from graphnet.data.sequences import flat_values
 from graphnet.data.storage import chunks
 from graphnet.errors import DataError, ModelFileError, SpecError
 from graphnet.graph import Graph
@@ -158,7 +159,8 @@ def _data_digest(model: ModelState, data: Examples) -> str:
             encoding.model_dump_json(exclude={"columns", "left_out", "raw_pixels"}).encode()
         )
     for part in filter(None, [data.train, data.validation]):
-        for name, array in part.feeds().items():
+        for name, given in part.feeds().items():
+            array, _ = flat_values(given, name)
             digest.update(f"{name} {array.dtype} {array.shape}".encode())
             for rows in chunks(array.shape):
                 digest.update(on_host(array[rows]).tobytes())

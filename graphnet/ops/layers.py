@@ -3,9 +3,12 @@
 from pydantic import Field
 
 from graphnet import math
+from graphnet.errors import ShapeError
 from graphnet.ir import Tensor
 from graphnet.ops.axes import channels
 from graphnet.plugin import Context, Count, Op, register
+
+_EXACT_IN_FLOAT32 = 2**24
 
 
 class Biased(Op):
@@ -32,14 +35,22 @@ class Embedding(Op):
     """Replaces each whole number by a learned vector, on a new last axis."""
 
     vocabulary: Count = Field(
-        le=2**24,  # beyond this, float32 cannot tell whole numbers apart
-        description="The number of vectors. Inputs run from 0 to one below it.",
+        description="The number of vectors. Inputs run from 0 to one below it."
     )
     units: Count = Field(description="The length of each vector.")
+    sparse: bool = Field(
+        False, description="Whether any optimizer updates only the vectors that a batch uses."
+    )
 
     def forward(self, ctx: Context, indices: Tensor) -> Tensor:
         ctx.require_indices(indices, self.vocabulary)
-        table = ctx.param("weight", [self.vocabulary, self.units], {"name": "normal", "std": 1.0})
+        if self.vocabulary > _EXACT_IN_FLOAT32 and indices.dtype == "float":
+            raise ShapeError(
+                f"floats tell only {_EXACT_IN_FLOAT32:,} indices apart; give the input the "
+                'dtype "int64"'
+            )
+        shape, init = [self.vocabulary, self.units], {"name": "normal", "std": 1.0}
+        table = ctx.param("weight", shape, init, sparse=self.sparse)
         return math.take(table, indices)
 
 

@@ -25,7 +25,8 @@ class Pool(Op):
         size = per_axis(x, "size", self.size)
         stride = size if self.stride is None else per_axis(x, "stride", self.stride)
         widths = padding_widths(x, self.padding, size, stride)
-        if any(max(pair) >= extent for pair, extent in zip(widths, size, strict=True)):
+        pairs = zip(widths, size, strict=True)
+        if self.padding != "same" and any(max(pair) >= extent for pair, extent in pairs):
             raise ShapeError("`padding` must be less than `size`, or a window would hold no input")
         return math.windows(math.pad(x, widths, fill), size, stride)
 

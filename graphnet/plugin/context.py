@@ -28,6 +28,7 @@ class Declaration:
     init: Init | None  # None: whatever suits the activation that follows
     trainable: bool
     decays: bool | None = None  # None: unless its name is that of a bias or a norm's array
+    sparse: bool = False  # whether only the entries that a batch looks up are updated
 
     @property
     def full_name(self) -> str:
@@ -59,14 +60,16 @@ class Context:
         init: Init | None = None,
         *,
         is_weight: bool | None = None,
+        sparse: bool = False,
     ) -> Tensor:
         """A trainable array, saved as `NODE.name`.
 
         `is_weight` says whether decay, penalties and pruning apply. By default they do, unless the
-        name is `bias`, `gamma` or `beta`.
+        name is `bias`, `gamma` or `beta`. With `sparse`, an update changes only the entries that
+        `take` has read, under any optimizer.
         """
         dims = _array_dims(shape)
-        return self._declare(Declaration(self.name, name, dims, init, True, is_weight))
+        return self._declare(Declaration(self.name, name, dims, init, True, is_weight, sparse))
 
     def state(self, name: str, shape: Sequence[int], init: Init = 0.0) -> Tensor:
         """An array that no gradient reaches. It changes only through `update`."""

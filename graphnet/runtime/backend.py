@@ -62,7 +62,7 @@ class Backend:
         return f"{self.name} ({'generated code' if self.jit else 'interpreter'})"
 
     @property
-    def fuses_attention(self) -> bool:
+    def is_native(self) -> bool:
         return self.jit and self.name == "numpy"
 
     def allocate(self, values: ArrayLike, dtype: DTypeLike | None = None) -> Array:

@@ -28,9 +28,9 @@ def interpret(
         for tensor in kernel.tensors:
             evaluation.value(tensor)
     for tensor in kernel.outputs:
-        evaluation.destination(tensor)[...] = evaluation.as_stored(tensor)
+        evaluation.store(tensor, memory.value(buffer_of(tensor), params.rows))
     for name, tensor in kernel.writes.items():
-        memory.arrays[name][...] = evaluation.as_stored(tensor)[0]
+        evaluation.store(tensor, memory.arrays[name][None])
     return evaluation.values
 
 
@@ -64,32 +64,35 @@ class _Evaluation:
             self.values[tensor] = self._computed(tensor, *map(self.value, read_operands(tensor)))
         return self.values[tensor]
 
-    def as_stored(self, tensor: Tensor) -> Array:
+    def store(self, tensor: Tensor, buffer: Array) -> None:
         value = self.values[tensor]
-        return bfloat16_bits(self._memory.xp, value) if tensor.dtype == "bfloat16" else value
-
-    def destination(self, tensor: Tensor) -> Array:
-        buffer = self._memory.value(buffer_of(tensor), self._params.rows)
-        if tensor.op != "place":
-            return buffer
-        dims = tensor.operands[0].dims
-        entry = buffer[:, self._turn] if len(dims) < len(tensor.dims) else buffer
-        return entry[slices(tensor.attrs["starts"], tensor.attrs["steps"], dims)]
+        where: tuple[object, ...] = (...,)
+        if tensor.op == "put":
+            where = (0, self.values[tensor.operands[1]].clip(0, tensor.dims[0] - 1))
+        elif tensor.op == "place":
+            dims = tensor.operands[0].dims
+            rows, *within = slices(tensor.attrs["starts"], tensor.attrs["steps"], dims)
+            where = (rows, *[self._turn] * (len(dims) < len(tensor.dims)), *within)
+        buffer[where] = (
+            bfloat16_bits(self._memory.xp, value) if tensor.dtype == "bfloat16" else value
+        )
 
     def _computed(self, tensor: Tensor, *operands: Array) -> Array:
         if tensor.op == "element":
             return operands[0][:, self._turn]
-        if tensor.op in ("place", "with_derivative"):
+        if tensor.op in ("place", "put", "with_derivative"):
             return operands[0]
         if tensor.kind is Kind.ATTENTION:
             return self._attention(tensor, dict(zip(tensor.attrs["roles"], operands, strict=True)))
         memory, compute = self._memory, tensor.primitive.compute
         assert compute is not None
         takes_params = tensor.kind is Kind.GENERATED or tensor.op == "uniform_at"
-        result = compute(memory.xp, *[self._params] * takes_params, *operands, **tensor.attrs)
+        rows = memory.count(tensor.lead, self._params.rows)
+        params = self._params._replace(rows=rows) if tensor.op == "numbering" else self._params
+        result = compute(memory.xp, *[params] * takes_params, *operands, **tensor.attrs)
         dtype = "float32" if tensor.dtype == "bfloat16" else tensor.dtype
         result = result.astype(numpy_dtype(dtype, memory.dtype), copy=False)
-        shape = (memory.count(tensor.lead, self._params.rows), *tensor.dims)
+        shape = (rows, *tensor.dims)
         return result if result.shape == shape else memory.xp.broadcast_to(result, shape)
 
     def _attention(self, tensor: Tensor, arrays: dict[str, Array]) -> Array:

@@ -47,10 +47,11 @@ def fuse(program: Program, whole: set[Tensor]) -> list[Kernel]:
 def needed_whole(program: Program) -> set[Tensor]:
     """The tensors that must be in memory however the program is grouped."""
     whole = {*program.results.values(), *program.guards}
+    updates = set(program.updates.values())
     for tensor in program.tensors:
         if tensor.kind is not Kind.VIEW:
             whole.update(_unstreamed_operands(tensor))
-        if tensor.kind not in STREAMED:
+        if tensor.kind not in STREAMED and tensor not in updates:
             whole.add(tensor)
     return whole
 

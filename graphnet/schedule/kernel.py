@@ -11,6 +11,7 @@ from graphnet.schedule.views import base_of, buffer_of
 STREAMED = (Kind.ELEMENTWISE, Kind.PRODUCT, Kind.GATHER)
 # What a kernel adds up in memory, so that it is complete only when the kernel ends.
 ACCUMULATED = (Kind.REDUCE, Kind.SPREAD, Kind.SCATTER)
+_COLLIDING = ("put", "scatter_rows")
 _MOVES = ("copy", "cast", "place")
 
 
@@ -67,6 +68,11 @@ class Kernel:
         return self.tensors[0].kind is Kind.ATTENTION
 
     @property
+    def is_serial(self) -> bool:
+        """Whether one thread must run it, since several rows may write to one place."""
+        return any(x.op in _COLLIDING for x in self.outputs)
+
+    @property
     def all_reduces(self) -> bool:
         return self.tensors[0].op == "all_reduce"
 
@@ -103,7 +109,7 @@ def aligned_operands(tensor: Tensor) -> list[Tensor]:
     """The operands of which `tensor` needs only the element at the present index and iteration."""
     if tensor.kind is Kind.ELEMENTWISE:
         return [x for x in tensor.operands if x.lead == tensor.lead and x.loop is tensor.loop]
-    if tensor.kind not in ACCUMULATED or overwrites_carry(tensor):
+    if tensor.kind not in ACCUMULATED or tensor.op in _COLLIDING or overwrites_carry(tensor):
         return []
     source = tensor.operands[0]
     return [source] if source.shape == index_space(tensor) and source.loop is tensor.loop else []

@@ -16,8 +16,11 @@ def legalize(program: Program) -> Program:
     def result(tensor: Tensor) -> Tensor:
         return _copy(tensor) if tensor.kind in (*_WITHOUT_BUFFER, Kind.BUFFER) else tensor
 
+    def update(tensor: Tensor) -> Tensor:
+        return tensor if tensor.op == "put" else _copy(tensor)
+
     rules = [flip_convolution, _unroll_thin_product, _copy_operands]
-    return with_buffers(rewrite(program, rules)).mapped(result, _copy)
+    return with_buffers(rewrite(program, rules)).mapped(result, update)
 
 
 def _copy(tensor: Tensor) -> Tensor:

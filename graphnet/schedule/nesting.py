@@ -72,8 +72,11 @@ class _Builder:
         table, indices = tensor.operands
         if tensor.op == "take":
             return self._indexed(self._access(table), table.dims[0], indices)
-        access = self._access(table, across_rows=True)
-        entries = access._replace(strides=(0, *access.strides[tensor.attrs["merged"] :]))
+        return self._across_rows(self._access(table, True), tensor.attrs["merged"], indices)
+
+    def _across_rows(self, table: Access, merged: int, indices: Tensor) -> Access:
+        """The indices count through the table's rows and its first `merged` axes."""
+        entries = table._replace(strides=(0, *table.strides[merged:]))
         return self._indexed(entries, _UNCHECKED, indices)
 
     def _value(self, tensor: Tensor) -> int:
@@ -89,9 +92,10 @@ class _Builder:
         if base.op in ("constant", "runtime"):
             [detail] = (base.attrs[key] for key in ("value", "name") if key in base.attrs)
             return self._emit(Instruction(base.op, detail=detail, dtype=base.dtype))
-        position = Access(None, (0, *layout.strides, *unused), offset=layout.offset)
-        keys = () if base.op == "iota" else (self._row_key(base),)
-        return self._emit(Instruction(base.op, keys, position, dtype=base.dtype))
+        row = base.row_size if base.op == "numbering" else 0
+        position = Access(None, (row, *layout.strides, *unused), offset=layout.offset)
+        op, keys = ("uniform", (self._row_key(base),)) if base.op == "uniform" else ("iota", ())
+        return self._emit(Instruction(op, keys, position, dtype=base.dtype))
 
     def _key(self, draw: Tensor) -> int:
         return self._emit(Instruction("key", detail=self._argument(draw.attrs["stream"])))
@@ -104,7 +108,11 @@ class _Builder:
     def _output(self, buffer: Tensor | str, tensor: Tensor) -> Output:
         combine: Literal["store", "add", "maximum"] = "store"
         layout: Layout | None = Layout.dense(tensor.dims)
-        if tensor.kind in ACCUMULATED and tensor.op not in ("pad", "place"):  # Gaps stay zero.
+        if tensor.kind in ACCUMULATED and tensor.op not in (
+            "pad",
+            "place",
+            "put",
+        ):  # These leave gaps.
             combine = "maximum" if tensor.op == "max" else "add"
         if tensor.primitive.layout is not None:
             layout = tensor.primitive.layout(tensor.operands[0].dims, **tensor.attrs)
@@ -114,7 +122,9 @@ class _Builder:
         is_stacked = tensor.op == "place" and len(layout.dims) < len(tensor.dims)
         pointer = Pointer(buffer, stride=prod(layout.dims) * is_stacked)
         access = Access(self._argument(pointer), strides, layout.offset, dtype=tensor.dtype)
-        if tensor.kind is Kind.SCATTER:
+        if tensor.op == "scatter_rows":
+            access = self._across_rows(access, len(tensor.operands[1].dims), tensor.operands[1])
+        elif tensor.kind is Kind.SCATTER:
             access = self._indexed(access, tensor.dims[0], tensor.operands[1])
         value = self._value(tensor.operands[0] if tensor.kind in ACCUMULATED else tensor)
         return Output(combine, value, access, tensor.row_size, tensor.batched)

@@ -23,6 +23,7 @@ from graphnet.transforms.data_parallel import with_all_reduces
 from graphnet.transforms.packing import with_capacities
 from graphnet.transforms.program import Program
 from graphnet.transforms.simplify import simplify
+from graphnet.transforms.sparse_updates import with_sparse_updates
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,16 +103,16 @@ def build_schedule(
     dtype: DTypeLike,
     shares_rows: bool = False,
     binding: Binding | None = None,
-    fuses_attention: bool = False,
+    native: bool = False,
 ) -> Schedule:
     """`shares_rows` says that other ranks hold the rest of each batch.
 
-    A program with named sizes needs a `binding` for them. Attention is decomposed, unless the
-    backend `fuses_attention`.
+    A program with named sizes needs a `binding` for them. A `native` schedule is for the CPU's
+    generated code, which alone has kernels for attention and for sparse updates.
     """
     dtype, binding = np.dtype(dtype), binding or Binding()
     verify(program.tensors, program.roots)
-    if not fuses_attention and any(x.kind is Kind.ATTENTION for x in program.tensors):
+    if not native and any(x.kind is Kind.ATTENTION for x in program.tensors):
         plain = without_attention(program.roots)
         program = program.mapped(plain.__getitem__, plain.__getitem__)
     program = simplify(program, dtype)
@@ -119,6 +120,8 @@ def build_schedule(
         program = simplify(with_exact_sizes(program, binding), dtype)
     if binding.capacities:
         program = simplify(with_capacities(program, binding), dtype)
+    if native and not shares_rows and (sparse := with_sparse_updates(program)) is not program:
+        program = simplify(sparse, dtype)
     program = legalize(with_all_reduces(program) if shares_rows else program)
     verify(program.tensors, program.roots)
     whole = needed_whole(program)

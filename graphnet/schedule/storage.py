@@ -80,6 +80,7 @@ def _assign_writes(program: Program, kernels: list[Kernel]) -> list[Kernel]:
         if home[value] >= free_from.get(name, 0):
             kernel.writes[name] = value
             continue
+        assert value.op != "put", "all that reads a table comes before the values for it"
         kernel.outputs.append(value)
         with attributed_to(value.origin):
             copy = apply("copy", value)

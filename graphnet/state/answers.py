@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from graphnet.data import Dataset, Label
 from graphnet.errors import SpecError, suggest
+from graphnet.ir.ragged import by_row
 from graphnet.runtime import on_host
 from graphnet.state.heads import Head
 from graphnet.state.inference import node_values
@@ -24,6 +25,11 @@ class Answer:
     truth: NDArray[Any] | None  # numbers in their units or class numbers, if the data had targets
     classes: list[Label]  # by class number; empty for numbers
     positive: int  # of two classes, the number of the one that precision and recall are about
+    rows: Any = None  # the node's values as it gave them, with any named axes
+
+    def by_row(self, values: NDArray[Any]) -> Any:
+        """`values` has each named position as a row. Groups them into the data's rows again."""
+        return by_row(values, self.rows, len(self.head.positions))
 
     @property
     def probabilities(self) -> NDArray[Any]:
@@ -57,10 +63,11 @@ def answers(model: ModelState, data: Dataset, heads: list[Head]) -> list[Answer]
     return [
         Answer(
             head,
-            in_units(model, head, on_host(values[head.node])),
+            in_units(model, head, on_host(head.by_position(values[head.node]))),
             truths.get(head),
             model.classes(head) if head.classifies else [],
             positive_class(model, head),
+            values[head.node],
         )
         for head in heads
     ]
@@ -77,7 +84,12 @@ def class_answers(model: ModelState, data: Dataset) -> dict[str, Answer]:
     values = node_values(model, data, tuple(dict.fromkeys(head.node for head in heads)))
     return {
         head.node: Answer(
-            head, on_host(values[head.node]), None, model.classes(head), positive_class(model, head)
+            head,
+            on_host(head.by_position(values[head.node])),
+            None,
+            model.classes(head),
+            positive_class(model, head),
+            values[head.node],
         )
         for head in heads
     }
@@ -87,7 +99,7 @@ def true_values(model: ModelState, data: Dataset, heads: list[Head]) -> dict[Hea
     """Each head's targets, from the data or the graph: class numbers, or numbers in their units."""
     in_graph = tuple({head.target: 0 for head in heads if head.target not in model.graph.targets})
     targets = data.targets | (node_values(model, data, in_graph) if in_graph else {})
-    given = {head: on_host(targets[head.target]) for head in heads}
+    given = {head: on_host(head.by_position(targets[head.target])) for head in heads}
     return {
         head: head.true_classes(y) if head.classifies else in_units(model, head, y)
         for head, y in given.items()

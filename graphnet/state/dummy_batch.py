@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from graphnet.data import Dataset
+from graphnet.ir.sizes import value_of
 from graphnet.state.model_state import ModelState
 
 
@@ -13,8 +14,13 @@ def random_batch(model: ModelState, rows: int) -> Dataset:
     """Data that suits the model, with class numbers for targets where it has classes."""
     rng, graph = np.random.default_rng(model.train.seed), model.graph
 
+    sizes = graph.example_sizes
+
+    def sized(dims: tuple[int, ...]) -> tuple[int, ...]:
+        return tuple(value_of(size, sizes) for size in dims)
+
     def random_input(name: str) -> NDArray[Any]:
-        shape = (rows, *graph.shapes[name])
+        shape = (rows, *sized(graph.shapes[name]))
         bounds = graph.index_bounds.get(name, np.inf)
         indices = rng.random(shape) * np.nan_to_num(bounds, posinf=0) // 1
         return np.where(np.isinf(bounds), rng.standard_normal(shape), indices)
@@ -28,6 +34,10 @@ def random_batch(model: ModelState, rows: int) -> Dataset:
 
     return Dataset(
         {name: random_input(name) for name in graph.inputs},
-        {name: random_target(target.task, target.dims) for name, target in graph.targets.items()},
+        {
+            name: random_target(target.task, sized(target.dims))
+            for name, target in graph.targets.items()
+        },
         frozenset(name for name, target in graph.targets.items() if target.task == "classes"),
+        sizes={name: np.full(rows, size) for name, size in sizes.items()},
     )

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from graphnet.data import Dataset, Encoding
+from graphnet.ir.ragged import as_given
 from graphnet.ir.runtime_params import RuntimeParams
 from graphnet.runtime import Executable
 from graphnet.state.inference import predictions
@@ -52,6 +53,7 @@ class Predictor:
         data = model.intake.inputs(x)
         values = predictions(model, data, model.outputs)
         self._last[slot] = self._repeatable(x, data)
+        values = {node: as_given(rows) for node, rows in values.items()}
         return values.popitem()[1] if len(values) == 1 else values
 
     def _repeatable(self, x: object, checked: Dataset) -> _Call | None:
@@ -60,10 +62,12 @@ class Predictor:
         (name, fed), *others = checked.feeds().items()
         if not isinstance(x, np.ndarray) or fed is not x or others or len(model.outputs) > 1:
             return None
-        if model.graph.index_bounds or (encoding and encoding.scales):
+        if model.intake.checks_values or (encoding and encoding.scales):
             return None
         compiled = model.programs.prediction(model.outputs)
-        if model.backend.name != "numpy" or not 0 < (rows := len(x)) <= compiled.chunk_rows:
+        if model.backend.name != "numpy" or not 0 < (rows := len(x)) <= compiled.chunk_rows(
+            checked
+        ):
             return None
         return _Call(
             x.shape,

@@ -1,15 +1,19 @@
 """Reads the values that a loss judges as probabilities and classes."""
 
 from dataclasses import dataclass
+from math import prod
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from graphnet.data import Dataset
 from graphnet.errors import DataError
 from graphnet.graph import Graph
 from graphnet.graph.losses import last_op, maker_of
-from graphnet.ir import Dims
+from graphnet.ir import Dims, is_named
+from graphnet.ir.ragged import by_position
+from graphnet.ir.sizes import value_of
 
 _ONE_VALUE = ((), (1,))
 _ZERO_TO_ONE = ("sigmoid", "threshold")  # ops whose value is a probability already
@@ -17,13 +21,23 @@ _ZERO_TO_ONE = ("sigmoid", "threshold")  # ops whose value is a probability alre
 
 @dataclass(frozen=True)
 class Head:
-    """A node that predicts a target."""
+    """A node that predicts a target. Its methods take each named position as a row of its own."""
 
     node: str
     target: str
-    dims: Dims
+    dims: Dims  # after the `positions`
     task: str  # as in `Loss.task`
     last_op: str  # its activation, or else its op
+    positions: Dims = ()  # the node's axes up to the last that is named
+
+    def by_position(self, rows: Any) -> NDArray[Any]:
+        """Its node's values or its target, in the form that its other methods take."""
+        flat: NDArray[Any] = by_position(rows, len(self.positions))
+        return flat
+
+    def weights_by_position(self, data: Dataset) -> NDArray[np.float64]:
+        weights = np.ones(data.rows) if data.row_weights is None else data.row_weights
+        return np.repeat(weights.astype(np.float64), value_of(prod(self.positions), data.sizes))
 
     @property
     def classifies(self) -> bool:
@@ -102,9 +116,15 @@ def find_heads(graph: Graph) -> list[Head]:
     ]
     unjudged = [(name, name, _likely_task(graph, name)) for name in graph.outputs]
     return [
-        Head(node, target, graph.shapes[node], task, last_op(maker_of(graph, node)))
+        _head(graph, node, target, task)
         for node, target, task in dict.fromkeys(judged if graph.losses else unjudged)
     ]
+
+
+def _head(graph: Graph, node: str, target: str, task: str) -> Head:
+    dims = graph.shapes[node]
+    cut = max((axis + 1 for axis, size in enumerate(dims) if is_named([size])), default=0)
+    return Head(node, target, dims[cut:], task, last_op(maker_of(graph, node)), dims[:cut])
 
 
 def _likely_task(graph: Graph, node: str) -> str:

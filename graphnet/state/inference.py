@@ -1,14 +1,17 @@
 """Goes through a data set in inference mode, a chunk at a time."""
 
 from collections.abc import Iterator
-from typing import Any
+from functools import partial
 
 import numpy as np
-from numpy.typing import NDArray
 
 from graphnet.data import Dataset
+from graphnet.data.arrays import Rows
 from graphnet.errors import DataError
+from graphnet.ir import Dims, is_named
+from graphnet.ir.ragged import Ragged, joined, mapped
 from graphnet.ir.runtime_params import RuntimeParams
+from graphnet.ir.sizes import value_of
 from graphnet.runtime import Executable, empty_on_gpu, is_on_gpu, on_host
 from graphnet.state.model_state import ModelState
 from graphnet.state.parameters import Values
@@ -23,16 +26,30 @@ def node_values(
     compiled = model.programs.prediction(nodes, before_activation)
     rows, backend = data.rows, model.backend
     stays = backend.name == "cupy" and any(map(is_on_gpu, data.inputs.values()))
-    if 0 < rows <= compiled.chunk_rows and not stays:
+    if not rows:
+        return {node: np.empty((0, *_empty_row(model, node)), backend.dtype) for node in nodes}
+    if data.sizes:
+        chunks = [
+            [node_result(model, chunk, executable, node) for node in nodes]
+            for _, chunk, executable in run_chunks(model, compiled, data)
+        ]
+        return dict(zip(nodes, map(joined, zip(*chunks, strict=True)), strict=True))
+    if rows <= compiled.chunk_rows(data) and not stays:
         [(_, _, executable)] = run_chunks(model, compiled, data)
-        return {node: node_result(model, executable, node) for node in nodes}
-    empty = empty_on_gpu if stays else np.empty
-    values = {node: empty((rows, *model.graph.shapes[node]), backend.dtype) for node in nodes}
+        return {node: node_result(model, data, executable, node) for node in nodes}
+    empty, values = empty_on_gpu if stays else np.empty, {}
     for start, chunk, executable in run_chunks(model, compiled, data):
         for node in nodes:
             result = executable.result("value/" + node)
+            if not start:
+                values[node] = empty((rows, *result.shape[1:]), result.dtype)
             values[node][start : start + chunk.rows] = result if stays else on_host(result)
     return values
+
+
+def _empty_row(model: ModelState, node: str) -> Dims:
+    """With no rows, a named size is 0."""
+    return tuple(0 if is_named([size]) else size for size in model.graph.shapes[node])
 
 
 def predictions(model: ModelState, data: Dataset, nodes: tuple[str, ...]) -> Values:
@@ -40,7 +57,7 @@ def predictions(model: ModelState, data: Dataset, nodes: tuple[str, ...]) -> Val
     values, encoding = node_values(model, data, nodes), model.intake.encoding
     if encoding is not None and encoding.scales:
         for head in (head for head in model.heads if head.node in values):
-            values[head.node] = encoding.in_units(head.target, values[head.node])
+            values[head.node] = mapped(partial(encoding.in_units, head.target), values[head.node])
     return values
 
 
@@ -52,7 +69,7 @@ def curvature(model: ModelState, data: Dataset, sampled: bool) -> Values:
     require_rows(data)
     names = [name for name, array in model.graph.arrays.items() if array.trainable]
     sums: Values = {}
-    for sweep in range(compiled.sweeps):
+    for sweep in range(int(np.max(value_of(compiled.program.sweeps, data.sizes)))):
         # Told the size of the whole data set, each chunk gives its own share of the mean.
         for _, _, executable in run_chunks(model, compiled, data, sweep, data.rows):
             for name in names:
@@ -71,19 +88,31 @@ def run_chunks(
     global_rows: int | None = None,
 ) -> Iterator[tuple[int, Dataset, Executable]]:
     """Each chunk's first row, the chunk, and the executable that has just run it."""
-    rows, size, seed = data.rows, compiled.chunk_rows, model.train.seed
+    rows, size, seed = data.rows, compiled.chunk_rows(data), model.train.seed
+    # With these, a chunk's share of a mean over positions is its share of the whole data set's.
+    means = {
+        name: np.mean(x.evaluate(data.sizes)) for name, x in compiled.program.mean_sizes.items()
+    }
     for start in range(0, rows, size):
         chunk = data if rows <= size else data.take(slice(start, start + size))
-        count, executable = chunk.rows, compiled.executable(chunk, min(rows, size))
+        count, executable = chunk.rows, compiled.executable(data, min(rows, size))
         params = RuntimeParams(count, global_rows or count, start, seed, sweep)
-        if not executable.run(chunk.feeds(), params):
+        feeds = chunk.feeds() | {name: np.full(count, mean) for name, mean in means.items()}
+        if not executable.run(feeds, params):
             executable.raise_fault()
         yield start, chunk, executable
 
 
-def node_result(model: ModelState, executable: Executable, node: str) -> NDArray[Any]:
-    """A copy of the node's value in the last run."""
-    return model.backend.to_numpy(executable.result("value/" + node))
+def node_result(
+    model: ModelState, data: Dataset, executable: Executable, node: str, kind: str = "value"
+) -> Rows:
+    """A copy of a node's value or gradient in the last run, as rows if `data` was given so."""
+    result = executable.result(f"{kind}/{node}")
+    if not isinstance(result, Ragged | list):
+        return model.backend.to_numpy(result)
+    if data.has_lists:
+        return mapped(np.array, result)
+    return np.stack(list(result))
 
 
 def require_rows(data: Dataset) -> None:

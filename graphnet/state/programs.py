@@ -9,19 +9,23 @@ from graphnet.data import Dataset
 from graphnet.errors import SpecError
 from graphnet.graph import Graph
 from graphnet.ir import Array
+from graphnet.ir.sizes import size_names, typical
 from graphnet.runtime import Backend, Executable, capacity_for
-from graphnet.schedule import build_schedule
+from graphnet.schedule import Schedule, build_schedule
 from graphnet.schedule.memory import plan_memory
 from graphnet.state.parameters import Parameters
 from graphnet.system import Lock
 from graphnet.transforms import Feed, Program
+from graphnet.transforms.binding import Binding
 
 _CACHE_BYTES = 2**21  # for each thread
 _GPU_CHUNK_BYTES = 2**28
+_ROOM_IF_PACKED = 4  # Rows that lie end to end touch only a part of the memory that is planned.
+_NO_SIZES = Binding()
 
 
 class Compiled:
-    """One program, scheduled and bound to a model's arrays."""
+    """One program, bound to a model's arrays, and scheduled for each binding of its sizes."""
 
     def __init__(
         self,
@@ -29,47 +33,70 @@ class Compiled:
         arrays: Mapping[str, Array],
         parameters: Parameters,
         backend: Backend,
-        batch_size: int,
+        graph: Graph,
         shares_rows: bool,
     ):
         _require_exact_indices(program, backend)
-        self.schedule = build_schedule(
-            program, backend.dtype, shares_rows, fuses_attention=backend.fuses_attention
-        )
+        self.program = program
         self.arrays = {name: arrays[name] for name in program.arrays}
-        self.sweeps = program.sweeps
-        self.batch_size = batch_size
-        self._parameters, self._backend = parameters, backend
-        self._chunk_rows = 0  # until it is first needed
-        self._executables: dict[tuple[int | None, int], Executable] = {}
+        self.batch_size = graph.spec.train.batch_size
+        self._parameters, self._backend, self._shares_rows = parameters, backend, shares_rows
+        shapes = [graph.shapes[name] for name in graph.inputs]
+        self._first_sizes = size_names(size for dims in shapes for size in dims[:1])
+        images = (dims for dims in shapes if len(size_names(dims)) > 1)
+        self._lengths = self._first_sizes - size_names(size for dims in images for size in dims)
+        self._schedules: dict[Binding, Schedule] = {}
+        self._chunk_rows: dict[Binding, int] = {}
+        self._executables: dict[tuple[int | None, int, Binding], Executable] = {}
 
-    @property
-    def chunk_rows(self) -> int:
+    def schedule(self, data: Dataset, is_steady: bool = False) -> Schedule:
+        """`is_steady` says that no other sizes than those of `data` are to be expected."""
+        return self._schedule(self._binding(data, is_steady))
+
+    def chunk_rows(self, data: Dataset) -> int:
         """How many rows of a data set to run at a time.
 
         Few enough that their values stay in cache, unless the weights are the greater traffic.
         """
-        self._chunk_rows = self._chunk_rows or self._rows_that_fit()
-        return self._chunk_rows
+        binding = self._binding(data)
+        if binding not in self._chunk_rows:
+            self._chunk_rows[binding] = self._rows_that_fit(self._schedule(binding))
+        return self._chunk_rows[binding]
 
-    def executable(self, data: Dataset, rows: int) -> Executable:
+    def executable(self, data: Dataset, rows: int, is_steady: bool = False) -> Executable:
         """One with room for any `rows` rows of `data`. No other thread uses it meanwhile."""
-        parameters = self._parameters
-        key = parameters.lock.slot(), capacity_for(rows, self.batch_size)
+        parameters, binding = self._parameters, self._binding(data, is_steady)
+        key = parameters.lock.slot(), capacity_for(rows, self.batch_size), binding
         if (executable := self._executables.get(key)) is None:
             executable = self._backend.build(
-                self.schedule, self.arrays, key[1], parameters.prepared
+                self._schedule(binding), self.arrays, key[1], parameters.prepared
             )
             self._executables[key] = executable
         return executable
 
-    def _rows_that_fit(self) -> int:
+    def _binding(self, data: Dataset, is_steady: bool = False) -> Binding:
+        """Sequences share a compilation among many lengths, and each image size gets its own."""
+        if not data.sizes:
+            return _NO_SIZES
+        longest = {name: int(each.max(initial=1)) for name, each in data.sizes.items()}
+        ragged = self._first_sizes if data.has_lists else () if is_steady else self._lengths
+        return Binding.of(longest, ragged, packs=self._backend.name == "numpy")
+
+    def _schedule(self, binding: Binding) -> Schedule:
+        if binding not in self._schedules:
+            dtype, native = self._backend.dtype, self._backend.is_native
+            schedule = build_schedule(self.program, dtype, self._shares_rows, binding, native)
+            self._schedules.setdefault(binding, schedule)  # Threads keep the first that is made.
+        return self._schedules[binding]
+
+    def _rows_that_fit(self, schedule: Schedule) -> int:
         backend = self._backend
-        few, more = (plan_memory(self.schedule, rows).size for rows in (16, 32))
+        few, more = (plan_memory(schedule, rows).size for rows in (16, 32))
         on_cpu = _CACHE_BYTES * backend.threads + 2 * sum(x.nbytes for x in self.arrays.values())
+        on_cpu *= _ROOM_IF_PACKED if schedule.binding.packs else 1
         room = _GPU_CHUNK_BYTES if backend.name == "cupy" else on_cpu
         fitting = (rows for rows in (1024, 256, 64, 16) if rows * (more - few) <= 16 * room)
-        ranks = backend.ranks.size if self.schedule.shares_rows else 1
+        ranks = backend.ranks.size if schedule.shares_rows else 1
         return ranks * next(fitting, 4 if more - few <= _GPU_CHUNK_BYTES else 1)
 
 
@@ -105,8 +132,7 @@ class Programs:
     ) -> Compiled:
         """`other_arrays` are those that the program needs besides the parameters."""
         arrays = {**self._parameters.bindings(), **other_arrays}
-        batch_size = self._graph.spec.train.batch_size
-        return Compiled(program, arrays, self._parameters, self._backend, batch_size, shares_rows)
+        return Compiled(program, arrays, self._parameters, self._backend, self._graph, shares_rows)
 
 
 def feed_of(data: Dataset) -> Feed:
@@ -114,13 +140,16 @@ def feed_of(data: Dataset) -> Feed:
 
 
 def _require_exact_indices(program: Program, backend: Backend) -> None:
-    """Indices and class numbers are held as floats."""
+    """Class numbers, `arange` and indices that are not given as integers are held as floats."""
     most = 2 ** (np.finfo(backend.dtype).nmant + 1)
     for x in program.tensors:
-        if x.op in ("iota", "take"):
-            count = x.row_size if x.op == "iota" else x.operands[0].dims[0]
+        counter = x.operands[1] if x.op == "take" else x
+        source = counter.operands[0] if counter.op == "cast" else counter
+        if x.op in ("iota", "take") and source.dtype == "float":
+            count = typical(x.row_size if x.op == "iota" else x.operands[0].dims[0], 1)
             if count > most:
                 raise SpecError(
                     f"{x.origin!r} tells {count:,} places or classes apart, and {backend.dtype} "
-                    f"counts exactly only to {most:,}. Use float64."
+                    f"counts exactly only to {most:,}. Use float64, or "
+                    "give the input the dtype int64."
                 )

@@ -63,7 +63,7 @@ class Batches:
     def _executable(self) -> Executable:
         """One capacity for the whole fit, so that no result depends on how steps are grouped."""
         largest_batch = min(self._batch_size + self._trainer.model.min_rows - 1, self._data.rows)
-        return self._trainer.executable(self._data, largest_batch)
+        return self._trainer.executable(self._data, largest_batch, is_steady=True)
 
     def _next_sizes(self, most_batches: int) -> NDArray[np.int64]:
         """Rows left over that are too few for the graph join the batch before them."""

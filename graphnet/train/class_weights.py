@@ -41,7 +41,8 @@ def _balanced(model: ModelState, loss: LossSpec, data: Dataset) -> list[float]:
     if loss.target not in data.targets:
         raise SpecError(f'"balanced" needs a target from the data, and not {loss.target!r}.')
     head = next(x for x in model.heads if (x.node, x.target) == (loss.input, loss.target))
-    counts = head.class_totals(head.true_classes(data.targets[head.target]), data.row_weights)
+    truth = head.true_classes(head.by_position(data.targets[head.target]))
+    counts = head.class_totals(truth, head.weights_by_position(data))
     counts = counts.reshape(len(counts), -1).sum(axis=1)  # Several questions count together.
     present = counts > 0
     weights = np.ones(len(counts))

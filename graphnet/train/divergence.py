@@ -10,7 +10,7 @@ from graphnet.state.programs import Compiled
 
 def diverged(compiled: Compiled, batch: Dataset, params: RuntimeParams, step: int) -> DivergedError:
     """Replays the batch to find the node at fault. `step` counts the updates before it."""
-    fault = first_non_finite(compiled.schedule, compiled.arrays, batch.feeds(), params)
+    fault = first_non_finite(compiled.schedule(batch), compiled.arrays, batch.feeds(), params)
     if fault is None:  # Generated code and the replay round differently at the edge of the range.
         finding = "the loss or a gradient is not finite"
     elif fault.source:

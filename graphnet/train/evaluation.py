@@ -58,7 +58,10 @@ def evaluate(model: ModelState, data: Dataset, metrics: Collection[str] = ALL_ME
     judge, loss = _Judge(model, metrics), 0.0
     for _, chunk, executable in run_chunks(model, compiled, data):
         loss += float(executable.result("loss")) * chunk.rows
-        found = {head: node_result(model, executable, head.node) for head in judge.heads}
+        found = {
+            head: head.by_position(node_result(model, chunk, executable, head.node))
+            for head in judge.heads
+        }
         judge.add(chunk, {head: in_units(model, head, x) for head, x in found.items()})
     return Metrics({"loss": loss / data.rows} | judge.results(data.unseen))
 
@@ -66,15 +69,18 @@ def evaluate(model: ModelState, data: Dataset, metrics: Collection[str] = ALL_ME
 def baseline(model: ModelState, data: Dataset) -> Metrics:
     """The metrics of always giving the commonest class of `data`, or its mean."""
     require_rows(data)
-    judge, sums, weight = _Judge(model, ALL_METRICS), dict.fromkeys(model.heads, 0.0), 0.0
+    judge, weights = _Judge(model, ALL_METRICS), dict.fromkeys(model.heads, 0.0)
+    sums = {head: np.zeros(()) for head in model.heads}
     for chunk in _chunks(model, data):
-        weight += (weights := _weights(chunk)).sum()
         for head, truth in true_values(model, chunk, model.heads).items():
-            sums[head] += _totals(head, truth, weights)
-    constants = {head: _constant(head, total / (weight or 1)) for head, total in sums.items()}
+            sums[head] = sums[head] + _totals(head, truth, each := head.weights_by_position(chunk))
+            weights[head] += each.sum()
+    constants = {
+        head: _constant(head, total / (weights[head] or 1)) for head, total in sums.items()
+    }
     for chunk in _chunks(model, data):
-        rows = chunk.rows
-        judge.add(chunk, {h: np.broadcast_to(x, (rows, *h.dims)) for h, x in constants.items()})
+        shapes = {head: (len(head.weights_by_position(chunk)), *head.dims) for head in constants}
+        judge.add(chunk, {head: np.broadcast_to(x, shapes[head]) for head, x in constants.items()})
     return Metrics(judge.results(data.unseen))
 
 
@@ -119,9 +125,10 @@ class _Judge:
         weights = _weights(chunk)
         if not self.heads or not weights.any():
             return
-        kept = slice(None) if weights.all() else weights > 0
         for head, truth in true_values(self._model, chunk, self.heads).items():
-            self._metrics[head].add(values[head][kept], truth[kept], weights[kept])
+            each = head.weights_by_position(chunk)
+            kept = slice(None) if each.all() else each > 0
+            self._metrics[head].add(values[head][kept], truth[kept], each[kept])
         self._weight += float(weights.sum())
 
     def results(self, unseen: float) -> Results:

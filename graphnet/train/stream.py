@@ -9,6 +9,8 @@ import numpy as np
 
 from graphnet.data import Dataset
 from graphnet.errors import DataError
+from graphnet.ir import is_named
+from graphnet.ir.ragged import joined
 from graphnet.runtime import as_cupy, is_on_gpu
 from graphnet.state.model_state import ModelState
 from graphnet.state.parameters import Values
@@ -94,6 +96,8 @@ def _is_one_row(model: ModelState, x: object) -> bool:
         shape = np.shape(x.get(name) if isinstance(x, Mapping) else x)  # type: ignore[arg-type]
     except ValueError:  # Ragged; the intake explains.
         return False
+    if is_named(dims):
+        return len(shape) == len(dims)
     return len(shape) <= len(dims) and prod(shape) == prod(dims)
 
 
@@ -132,7 +136,7 @@ def _joined(first: Dataset, second: Dataset) -> Dataset:
         raise DataError("a lone row must join the batch before it, but comes in another form.")
 
     def both(these: Values, those: Values) -> Values:
-        return {name: np.concatenate([these[name], those[name]]) for name in these}
+        return {name: joined([these[name], those[name]]) for name in these}
 
     weights = [part.row_weights for part in (first, second) if part.row_weights is not None]
     return Dataset(
@@ -140,4 +144,5 @@ def _joined(first: Dataset, second: Dataset) -> Dataset:
         both(first.targets, second.targets),
         first.labels,
         np.concatenate(weights) if weights else None,
+        sizes=both(first.sizes, second.sizes),
     )

@@ -54,10 +54,10 @@ class Trainer:
 
     # Steps
 
-    def executable(self, data: Dataset, rows: int) -> Executable:
+    def executable(self, data: Dataset, rows: int, is_steady: bool = False) -> Executable:
         """The training step, for batches of up to `rows` rows of `data`."""
         require_batch_rows(self.model, rows)
-        return self.programs.get(lower_training, data).executable(data, rows)
+        return self.programs.get(lower_training, data).executable(data, rows, is_steady)
 
     def step(self, batch: Dataset) -> float:
         """Trains on a batch outside any epoch. Returns the loss before the update."""

@@ -5,9 +5,9 @@ A size that every row has becomes that number. One in which rows differ becomes 
 """
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from graphnet.ir import Loop, Size, Tensor, apply, attributed_to, constant
 from graphnet.transforms.program import Program
@@ -15,8 +15,7 @@ from graphnet.transforms.program import Program
 _LEAST_CAPACITY = 32
 
 
-@dataclass(frozen=True)
-class Binding:
+class Binding(NamedTuple):
     """What one compilation of a program takes its named sizes to be."""
 
     exact: tuple[tuple[str, int], ...] = ()

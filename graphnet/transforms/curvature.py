@@ -27,7 +27,7 @@ def lower_curvature(graph: Graph, feed: Feed) -> Program:
         for column in range(min(typical(term.prediction.row_size), _COLUMNS_A_SWEEP)):
             yield math.equal(position, first + column).astype(float)
 
-    terms, diagonal = _diagonal(graph, feed, unit_vectors)
+    terms, diagonal = _diagonal(graph, feed, unit_vectors, in_chunks=True)
     return Program(
         forward={},
         reverse={f"curvature/{name}": value for name, value in diagonal.items()},
@@ -43,30 +43,32 @@ def _most_columns(terms: list[Term]) -> int:
 
 
 def lower_sampled_curvature(graph: Graph, feed: Feed) -> Program:
-    estimates = sampled_curvature(graph, feed).items()
+    estimates = sampled_curvature(graph, feed, in_chunks=True).items()
     return Program({}, {f"curvature/{name}": value for name, value in estimates}, fixes_arrays=True)
 
 
-def sampled_curvature(graph: Graph, feed: Feed) -> dict[str, Tensor]:
+def sampled_curvature(graph: Graph, feed: Feed, in_chunks: bool = False) -> dict[str, Tensor]:
     """An unbiased estimate from one reverse pass: the columns, summed with random signs."""
 
     def signs(term: Term, number: int) -> list[Tensor]:
         draw = apply("uniform", dims=term.prediction.dims, stream=number, batched=True)
         return [math.where(draw < 0.5, -1, 1)]
 
-    return _diagonal(graph, feed, signs)[1]
+    return _diagonal(graph, feed, signs, in_chunks)[1]
 
 
 def _diagonal(
-    graph: Graph, feed: Feed, vectors: Callable[[Term, int], Iterable[Tensor]]
+    graph: Graph, feed: Feed, vectors: Callable[[Term, int], Iterable[Tensor]], in_chunks: bool
 ) -> tuple[list[Term], dict[str, Tensor]]:
+    """With `in_chunks`, the batch is a part of a data set, and gives its share of the mean."""
     traced = trace(graph, training=False)
     weights = {value: name for name, value in traced.arrays.items() if graph.arrays[name].trainable}
     terms = loss_terms(graph, traced, feed)
     columns = defaultdict(list)
     for number, term in enumerate(terms):
         with attributed_to(LOSS):
-            scale = math.sqrt(term.weight / term.values.count())
+            count = term.count_in_data_set if in_chunks else term.values.count()
+            scale = math.sqrt(term.weight / count)
             root = _hessian_root(term)
             for vector in vectors(term, number):
                 seed = root(math.broadcast_to(vector, term.prediction.shape)) * scale

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from graphnet import math
 from graphnet.graph import Graph, Trace, loss_operand
-from graphnet.ir import Dims, Tensor, apply, attributed_to, constant
+from graphnet.ir import Dims, Size, Tensor, apply, attributed_to, constant, is_named
 from graphnet.plugin import Loss, blamed_on
 from graphnet.spec import LossSpec
 
@@ -29,6 +29,14 @@ class Term:
     values: Tensor
     weight: Tensor
 
+    @property
+    def count_in_data_set(self) -> Tensor:
+        """`values.count()`, were the rows of this batch as long as the data set's on average."""
+        if not isinstance(size := self.values.row_size, Size):
+            return self.values.count()
+        mean = apply("input", name=f"mean/{size}", dims=(), batched=True, mean_of=size)
+        return mean * apply("runtime", name="global_rows")
+
 
 def loss_terms(graph: Graph, trace: Trace, feed: Feed) -> list[Term]:
     with attributed_to(LOSS):
@@ -38,6 +46,18 @@ def loss_terms(graph: Graph, trace: Trace, feed: Feed) -> list[Term]:
 def mean_loss(terms: list[Term]) -> Tensor:
     with attributed_to(LOSS):
         return sum(((term.values * term.weight).mean() for term in terms), constant(0))
+
+
+def share_of_mean_loss(terms: list[Term]) -> Tensor:
+    """As `mean_loss`, for one chunk of a data set. Its rows' lengths do not change its weight."""
+    with attributed_to(LOSS):
+        shares = (
+            (x.values * (x.weight / x.count_in_data_set)).sum()
+            if is_named(x.values.dims)
+            else (x.values * x.weight).mean()
+            for x in terms
+        )
+        return sum(shares, constant(0))
 
 
 def _term(graph: Graph, trace: Trace, feed: Feed, spec: LossSpec) -> Term:

@@ -49,6 +49,11 @@ class Program:
         return {name: tensor.dims for name, tensor in {**read, **self.updates}.items()}
 
     @cached_property
+    def mean_sizes(self) -> dict[str, Size]:
+        """By input that holds it in each row: a size whose mean over the data set is needed."""
+        return {x.attrs["name"]: x.attrs["mean_of"] for x in self.tensors if "mean_of" in x.attrs}
+
+    @cached_property
     def fixed(self) -> set[Tensor]:
         """The tensors that stay the same from run to run."""
         fixed: set[Tensor] = set()

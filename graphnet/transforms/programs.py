@@ -9,9 +9,15 @@ from graphnet.math import broadcast_to, overflow_shield
 from graphnet.plugin import Optimizer
 from graphnet.transforms.autodiff import backpropagate
 from graphnet.transforms.checks import with_index_checks
-from graphnet.transforms.objective import LOSS, Feed, loss_terms, mean_loss
+from graphnet.transforms.objective import LOSS, Feed, loss_terms, mean_loss, share_of_mean_loss
 from graphnet.transforms.program import Program
-from graphnet.transforms.update import Update, edited_gradients, penalty, without_pruned
+from graphnet.transforms.update import (
+    Update,
+    edited_gradients,
+    lookup_counts,
+    penalty,
+    without_pruned,
+)
 
 
 def lower_prediction(
@@ -26,7 +32,7 @@ def lower_prediction(
 def lower_evaluation(graph: Graph, feed: Feed) -> Program:
     traced = trace(graph, training=False)
     read = [*graph.outputs, *(str(loss.input) for loss in graph.losses)]
-    loss = mean_loss(loss_terms(graph, traced, feed))
+    loss = share_of_mean_loss(loss_terms(graph, traced, feed))
     program = Program({"loss": loss, **_values(traced.values, read)}, fixes_arrays=True)
     return with_index_checks(program, traced)
 
@@ -67,7 +73,12 @@ def lower_training(
     gradients = without_pruned(_gradients(loss, weights), masked)
     update = Update(graph, feed, optimizer, masked)
     for name, gradient in edited_gradients(graph, update.accumulated(gradients), weights).items():
-        update.add(name, weights[name], gradient)
+        uses = (
+            lookup_counts(weights[name], traced.values.values())
+            if graph.arrays[name].sparse
+            else None
+        )
+        update.add(name, weights[name], gradient, uses)
     guard = _guard([*gradients.values(), loss, *traced.updates.values(), *update.estimates])
     updates = traced.updates | update.values
     program = Program({"loss": loss}, guard=guard, updates=updates, slots=update.slots)

@@ -1,13 +1,14 @@
 """From gradients to new weights: masks, gradient passes, decay and the optimizer."""
 
-from collections.abc import Mapping
-from functools import cached_property
+from collections.abc import Iterable, Mapping
+from functools import cached_property, reduce
+from operator import add
 from typing import Protocol, runtime_checkable
 
 from graphnet.errors import PluginError, SpecError
 from graphnet.graph import Graph
-from graphnet.ir import Operand, Tensor, apply, as_tensor, attributed_to, constant
-from graphnet.math import where
+from graphnet.ir import Operand, Tensor, ancestors, apply, as_tensor, attributed_to, constant
+from graphnet.math import broadcast_to, where
 from graphnet.plugin import Declaration, Optimizer, UpdateContext, blamed_on
 from graphnet.transforms.curvature import sampled_curvature
 from graphnet.transforms.objective import Feed
@@ -63,6 +64,24 @@ def edited_gradients(
     return gradients
 
 
+def lookup_counts(table: Tensor, values: Iterable[Tensor]) -> Tensor | None:
+    """How often the batch reads each entry. None if anything reads the table as a whole."""
+    readers = [x for x in ancestors(values) if table in x.operands]
+    if not readers or any(x.op != "take" or x.loop or not x.batched for x in readers):
+        return None
+    counts = (
+        apply(
+            "scatter_add",
+            broadcast_to(1, indices.shape),
+            indices,
+            size=table.dims[0],
+            over_rows=False,
+        ).sum(0)
+        for _, indices in (x.operands for x in readers)
+    )
+    return reduce(add, counts)
+
+
 class Update:
     """Collects the next value of each weight and of the optimizer's state for it."""
 
@@ -88,7 +107,8 @@ class Update:
                 means[name] = self._summed(name, gradient * rows) / all_rows
         return means
 
-    def add(self, name: str, weight: Tensor, gradient: Tensor) -> None:
+    def add(self, name: str, weight: Tensor, gradient: Tensor, uses: Tensor | None) -> None:
+        """`uses` counts the look-ups of each entry of a weight that is to be updated sparsely."""
         optimizer, array = self._optimizer, self._graph.arrays[name]
         culprit = f"optimizer {optimizer.registered_as!r}"
         with attributed_to(array.node), blamed_on(culprit):
@@ -99,9 +119,15 @@ class Update:
             if optimizer.weight_decay and array.is_weight:
                 decayed = weight * (1 - ctx.lr * optimizer.weight_decay)
             new = _like(weight, optimizer.update(ctx, decayed, gradient), culprit)
-            self.values |= {x.attrs["name"]: self._on_update(value, x) for x, value in ctx.updates}
-            new = self._on_update(new, weight)
-        self.values |= without_pruned({name: new}, self._masked)
+            changes = {**dict(ctx.updates), weight: new}
+            if uses is not None:
+                uses = uses if self._is_update is None else self._summed(f"{name}/uses", uses)
+                is_used = uses.with_dims((*uses.dims, *[1] * (len(weight.dims) - 1))) > 0
+                changes |= {
+                    x: where(is_used, changes[x], x) for x in changes if x.dims == weight.dims
+                }
+            values = {x.attrs["name"]: self._on_update(value, x) for x, value in changes.items()}
+        self.values |= without_pruned(values, self._masked)
 
     def _on_update(self, new: Operand, old: Tensor) -> Tensor:
         return as_tensor(new) if self._is_update is None else where(self._is_update, new, old)

@@ -56,7 +56,7 @@ def random_inputs(program, rows):
 
 def results(machine, program, inputs, fused, dtype="float64", binding=None):
     rows = len(inputs["q"])
-    schedule = build_schedule(program, dtype, binding=binding, fuses_attention=fused)
+    schedule = build_schedule(program, dtype, binding=binding, native=fused)
     assert any(kernel.attends for kernel in schedule.kernels) == fused
     executable = machine.build(schedule, {}, rows)
     assert executable.run(inputs, RuntimeParams(rows, rows, row_offset=3, seed=7, step=2))
@@ -93,7 +93,7 @@ def test_any_machine_runs_a_fused_schedule_in_float32(machine):
 def test_threads_share_one_head_and_change_no_bit(threads):
     program = Case(300, 300, 1, 1, 16, 16, causal=True).program()
     inputs = random_inputs(program, rows=1)
-    schedule = build_schedule(program, "float32", fuses_attention=True)
+    schedule = build_schedule(program, "float32", native=True)
     assert CpuPlan(schedule, plan_memory(schedule, 1), threads, host_target()).threads == threads
     alone, shared = (
         results(HOST.with_threads(n), program, inputs, True, "float32") for n in (1, threads)
@@ -187,7 +187,7 @@ def test_a_row_of_nan_harms_no_other():
 def test_memory_is_linear_in_the_length():
     def needed(length):
         program = Case(length, length, 4, 4, 32, 32, causal=True, dropout=0.1).program()
-        schedule = build_schedule(program, "float32", fuses_attention=True)
+        schedule = build_schedule(program, "float32", native=True)
         memory = plan_memory(schedule, 1)
         return memory.size + 2 * CpuPlan(schedule, memory, 2, host_target()).scratch_size
 

@@ -37,6 +37,7 @@ def test_random_programs_use_every_primitive():
     used = {x.op for seed in range(60) for x in training_case(seed).program.tensors}
     loops = {"element", "carry", "loop", "stack", "final"}
     made_later = {"all_reduce", "copy", "empty", "place", "after", "take_rows", "uniform_at"}
+    made_later |= {"numbering", "put", "scatter_rows"}
     assert PRIMITIVES.keys() - used == {"host_call", "size", *loops, *made_later}
 
 

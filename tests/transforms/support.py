@@ -22,9 +22,7 @@ def random_arrays(program):
 
 def run(program, inputs, arrays, backend, binding=None, row_offset=0):
     rows = len(next(iter(inputs.values())))
-    schedule = build_schedule(
-        program, backend.dtype, binding=binding, fuses_attention=backend.fuses_attention
-    )
+    schedule = build_schedule(program, backend.dtype, binding=binding, native=backend.is_native)
     executable = backend.build(schedule, {k: backend.allocate(x) for k, x in arrays.items()}, rows)
     assert executable.run(inputs, RuntimeParams(rows, rows, row_offset, seed=3))
     results = {name: executable.result(name) for name in schedule.results}

@@ -115,7 +115,9 @@ class CpuPlan(Plan[Call, Rounds]):
             return self._looped_product_calls(
                 self._with_long_sums_marked(nest), arguments, kernel.loop
             )
-        return [self._nest_call(nest, arguments, is_prepared=kernel.phase is Phase.PREPARE)]
+        # Executables with any number of threads share what is prepared, so one thread makes it.
+        is_serial = kernel.is_serial or kernel.phase is Phase.PREPARE
+        return [self._nest_call(nest, arguments, is_serial)]
 
     def _loop(self, loop: Loop, body: list[Call]) -> list[Call]:
         inside = [call for call in body if not call.is_invariant]
@@ -154,10 +156,9 @@ class CpuPlan(Plan[Call, Rounds]):
         return call
 
     def _nest_call(
-        self, nest: Nest, arguments: Sequence[_Argument], is_prepared: bool = False
+        self, nest: Nest, arguments: Sequence[_Argument], is_serial: bool = False
     ) -> Call:
-        # Executables with any number of threads share what is prepared, so one thread makes it.
-        partition = Partition.FIRST if is_prepared else self._partition(nest, arguments)
+        partition = Partition.FIRST if is_serial else self._partition(nest, arguments)
         setting = self._setting if partition is Partition.ANY else self._setting._replace(team=1)
         nest = self._with_long_sums_marked(nest)
         if nest.product is None:
@@ -166,7 +167,7 @@ class CpuPlan(Plan[Call, Rounds]):
             call.arguments += nest.extents if loops.takes_length else ()
             return call
         capacity = self._capacities[nest.lead]
-        fixed = None if is_prepared else self._fixed_side(nest, arguments)
+        fixed = None if is_serial else self._fixed_side(nest, arguments)
         if partition is Partition.ANY and not fixed and splits_k(nest, setting, capacity):
             return self._split_product_call(nest, arguments)
         plan = plan_product(nest, setting, capacity, fixed, split_k=False)
@@ -255,7 +256,8 @@ class CpuPlan(Plan[Call, Rounds]):
         partition: Partition,
         arguments: Sequence[_Argument],
     ) -> Call:
-        if plan.nest.batched if isinstance(plan, Loops) else plan.division.by_rows:
+        by_rows = plan.nest.batched if isinstance(plan, Loops) else plan.division.by_rows
+        if by_rows and partition is not Partition.FIRST:
             partition = Partition.BY_ROWS
         sizes = *plan.sizes, *long_sum_sizes(plan.nest)
         scratch = sum(map(setting.padded, sizes)) * setting.itemsize

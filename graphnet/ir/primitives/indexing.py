@@ -16,6 +16,12 @@ def _places(xp: Any, rows: int, indices: Array, size: int) -> tuple[Array, Array
     return row, xp.clip(indices, 0, size - 1)
 
 
+def _scatter_rows(xp: Any, values: Array, indices: Array) -> Array:
+    result = xp.zeros(values.shape, values.dtype)
+    xp.add.at(result.reshape(-1, *values.shape[indices.ndim :]), indices, values)
+    return result
+
+
 def _scatter_add(xp: Any, values: Array, indices: Array, size: int, over_rows: bool) -> Array:
     rows = len(indices) if len(values) == 1 else len(values)
     tables = 1 if over_rows else rows
@@ -52,4 +58,12 @@ define(
     compute=lambda xp, table, indices, merged: table.reshape(-1, *table.shape[1 + merged :])[
         indices
     ],
+)
+# The transpose of a `take_rows` whose result has its table's shape.
+define("scatter_rows", Kind.SCATTER, shape=lambda values, indices: values, compute=_scatter_rows)
+# Writes values into a table, whose other entries keep whatever its buffer held.
+define(
+    "put",
+    Kind.SCATTER,
+    shape=lambda values, indices, size, over_rows: (size, *values[len(indices) :]),
 )

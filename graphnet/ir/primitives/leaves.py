@@ -55,6 +55,14 @@ define(
     shape=_stated_dims,
     compute=lambda xp, params, dims, **_: xp.arange(prod(dims)).reshape(1, *dims),
 )
+# As `iota`, but counting on from row to row.
+define(
+    "numbering",
+    Kind.GENERATED,
+    shape=_stated_dims,
+    dtype=lambda: "int32",
+    compute=lambda xp, params, dims, lead: xp.arange(params.rows * prod(dims)).reshape(-1, *dims),
+)
 define("uniform", Kind.GENERATED, shape=_stated_dims, compute=_uniform)
 # What `uniform` draws for the given row and position. Its array function takes the parameters too.
 define(

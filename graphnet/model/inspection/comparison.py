@@ -8,6 +8,7 @@ from graphnet.data import Dataset
 from graphnet.ir.runtime_params import RuntimeParams
 from graphnet.model.inspection.preview import main_program
 from graphnet.runtime import Backend, KernelDifference, compare_kernels
+from graphnet.schedule import build_schedule
 from graphnet.text import format_records
 from graphnet.train.trainer import Trainer
 
@@ -60,5 +61,9 @@ def compare_backends(trainer: Trainer, batch: Dataset, backends: Sequence[Backen
     if model.graph.losses:  # At a small rate, a wrong update would hide in the weights' rounding.
         params = trainer.next_params(batch.rows, ends_epoch=True)._replace(lr=1.0)
     arrays = model.parameters.read(compiled.arrays)
-    steps = compare_kernels(compiled.schedule, backends, arrays, batch.feeds(), params)
+    schedule = compiled.schedule(batch)
+    if any(backend.name != "numpy" for backend in backends):  # The GPU lacks some CPU kernels.
+        padded = schedule.binding._replace(packs=False)
+        schedule = build_schedule(compiled.program, schedule.dtype, binding=padded)
+    steps = compare_kernels(schedule, backends, arrays, batch.feeds(), params)
     return Comparison(list(map(str, backends)), steps, TOLERANCES[model.backend.dtype.name])

@@ -5,6 +5,7 @@ from math import prod
 from graphnet.ir import Kind, Tensor, ancestors
 from graphnet.ir.primitives.attention import without_attention
 from graphnet.ir.primitives.products import term_count
+from graphnet.ir.sizes import value_of
 from graphnet.model.saving import files, saved
 from graphnet.schedule.views import base_of
 from graphnet.train.trainer import Trainer
@@ -28,19 +29,25 @@ class Costs:
 
     @property
     def flops(self) -> int:
-        """The multiplications and additions of the products that predict one row."""
+        """The multiplications and additions of the products that predict one row.
+
+        A named size counts as in `layers.example_sizes`: 32, if the graph can take that.
+        """
         shares = {name: mask.mean() for name, mask in self._model.parameters.read_masks().items()}
+
+        sizes = self._model.graph.example_sizes
 
         def share_left(operand: Tensor) -> float:
             base = base_of(operand)
             return float(shares.get(base.attrs["name"], 1)) if base.op == "array" else 1
 
+        def operations(product: Tensor) -> int:
+            terms = value_of(term_count(product) * _turns(product), sizes)
+            return round(2 * int(terms) * prod(map(share_left, product.operands)))
+
+        results = without_attention(lower_prediction(self._model.graph).roots).values()
         return sum(
-            round(2 * term_count(tensor) * prod(map(share_left, tensor.operands)))
-            for tensor in ancestors(
-                without_attention(lower_prediction(self._model.graph).roots).values()
-            )
-            if tensor.kind is Kind.PRODUCT and tensor.batched
+            operations(x) for x in ancestors(results) if x.kind is Kind.PRODUCT and x.batched
         )
 
     @property
@@ -52,3 +59,7 @@ class Costs:
         return (
             f"<Costs: {self.parameters:,} parameters, {self.flops:,} flops, {self.bytes:,} bytes>"
         )
+
+
+def _turns(tensor: Tensor) -> int:
+    return tensor.loop.length if tensor.loop else 1

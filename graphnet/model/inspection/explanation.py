@@ -10,10 +10,12 @@ from numpy.typing import NDArray
 
 from graphnet.data import Dataset
 from graphnet.errors import DataError, SpecError, suggest
+from graphnet.ir import Dims, is_named
+from graphnet.ir.ragged import as_given, joined, mapped
 from graphnet.runtime import on_host
 from graphnet.state.answers import in_units
 from graphnet.state.heads import Head
-from graphnet.state.inference import node_values, run_chunks
+from graphnet.state.inference import node_result, node_values, require_rows, run_chunks
 from graphnet.state.model_state import ModelState
 from graphnet.state.parameters import Values
 from graphnet.train.evaluation import evaluate
@@ -23,15 +25,17 @@ from graphnet.transforms import lower_input_gradients
 def input_gradients(model: ModelState, data: Dataset, output: object) -> Values:
     """By input: for each row, the gradient of the value that `output` picks."""
     node, entry = _node_and_entry(model, output)
+    require_rows(data)
     head = next((head for head in model.heads if head.node == node), None)
     direction = _direction(model, data, node, head, entry)
     compiled = model.programs.get(lower_input_gradients, node)
-    found = {name: np.empty(x.shape, model.backend.dtype) for name, x in data.inputs.items()}
-    fed = Dataset(data.inputs, {"direction": direction})
-    for start, chunk, executable in run_chunks(model, compiled, fed):
-        for name, gradient in found.items():
-            gradient[start : start + chunk.rows] = on_host(executable.result(f"gradient/{name}"))
-    return found
+    fed = replace(data, targets={"direction": direction}, row_weights=None)
+    chunks = [
+        [node_result(model, chunk, executable, name, "gradient") for name in data.inputs]
+        for _, chunk, executable in run_chunks(model, compiled, fed)
+    ]
+    found = (as_given(joined(parts)) for parts in zip(*chunks, strict=True))
+    return dict(zip(data.inputs, found, strict=True))
 
 
 def importance(
@@ -44,6 +48,8 @@ def importance(
     rng = np.random.default_rng(model.train.seed)
     if data.rows > most_rows:
         data = data.take(np.sort(rng.choice(data.rows, most_rows, replace=False)))
+    if data.has_lists:
+        raise DataError("columns can be shuffled only among rows of one length, in an array.")
     if data.rows < 2:
         raise DataError("at least two rows are needed to shuffle a column.")
     inputs = {name: np.array(on_host(x)) for name, x in data.inputs.items()}
@@ -96,22 +102,29 @@ def _node_and_entry(model: ModelState, output: object) -> tuple[str, object]:
 
 def _direction(
     model: ModelState, data: Dataset, node: str, head: Head | None, entry: object
-) -> NDArray[Any]:
+) -> Any:
     """For each row, what each of the node's values counts for in the one that is differentiated."""
-    dims = model.graph.shapes[node]
     if entry is None and head and head.task == "classes":
-        likeliest = head.class_numbers(on_host(node_values(model, data, (node,))[node]))
-        return np.asarray(likeliest[..., None] == np.arange(dims[-1]), model.backend.dtype)
-    direction = np.ones(dims) if entry is None else _picking(model, node, head, entry)
+        classes = np.arange(head.dims[-1])
+        scores = node_values(model, data, (node,))[node]
+        return mapped(
+            lambda x: 1.0 * (head.class_numbers(on_host(x))[..., None] == classes), scores
+        )
+    shape = model.graph.shapes[node]
+    dims = shape[-1:] if is_named(shape) else shape  # Every position gets the same.
+    dims = () if is_named(dims) else dims
+    direction = np.ones(dims) if entry is None else _picking(model, dims, head, entry)
     if head:  # `predict` gives a standardised target in its own units.
         ends = in_units(model, head, np.stack([np.zeros(dims), direction]))
         direction = ends[1] - ends[0]
+    if is_named(shape):
+        values = node_values(model, data, (node,))[node]
+        return mapped(lambda x: np.broadcast_to(direction, x.shape), values)
     return np.broadcast_to(direction, (data.rows, *dims))
 
 
-def _picking(model: ModelState, node: str, head: Head | None, entry: object) -> NDArray[Any]:
+def _picking(model: ModelState, dims: Dims, head: Head | None, entry: object) -> NDArray[Any]:
     """1 at the entry of the node's last axis that a label or an index names, and 0 elsewhere."""
-    dims = model.graph.shapes[node]
     width = dims[-1] if dims else 1
     classes = model.classes(head) if head and head.classifies and not head.is_multi_label else []
     if entry in classes and width == 1 and not isinstance(entry, Integral):

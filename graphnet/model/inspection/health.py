@@ -10,6 +10,9 @@ from numpy.typing import NDArray
 
 from graphnet.data import Dataset
 from graphnet.graph.losses import last_op
+from graphnet.ir import is_named
+from graphnet.ir.ragged import by_position
+from graphnet.ir.sizes import value_of
 from graphnet.model.inspection.preview import gradients
 from graphnet.runtime import Backend, on_host
 from graphnet.state.inference import node_values, require_rows
@@ -42,7 +45,7 @@ def diagnose(model: ModelState, data: Dataset) -> list[str]:
 
 
 def sample(model: ModelState, data: Dataset) -> Dataset:
-    values = sum(map(prod, model.graph.shapes.values()))
+    values = int(np.mean(value_of(sum(map(prod, model.graph.shapes.values())), data.sizes)))
     return _some(data, max(min(_MOST_VALUES // values, _MOST_ROWS), _FEWEST_ROWS, model.min_rows))
 
 
@@ -76,7 +79,7 @@ def _stuck_layers(
     ops = {name: last_op(graph[name]) for name in among if name not in spared}
     names = tuple(name for name, op in ops.items() if op in ("relu", "sigmoid", "tanh"))
     for name, found in node_values(model, data, names).items() if names else ():
-        values, op = on_host(found), ops[name]
+        values, op = on_host(by_position(found, is_named(graph.shapes[name][:1]))), ops[name]
         troubles = _dead(model, values) if op == "relu" else _saturated(values, op)
         yield from ((name, f"{name!r}: {trouble}") for trouble in troubles)
 

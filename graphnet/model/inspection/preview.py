@@ -5,7 +5,9 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 
 from graphnet.data import Dataset
+from graphnet.ir.ragged import as_given
 from graphnet.runtime import Executable
+from graphnet.state.inference import node_result
 from graphnet.state.parameters import Values
 from graphnet.state.programs import Compiled
 from graphnet.train.step_programs import Lowering, require_batch_rows
@@ -40,7 +42,8 @@ def trace(trainer: Trainer, batch: Dataset) -> dict[str, NodeTrace]:
     model, executable = trainer.model, _run(trainer, lower_trace, batch)
 
     def read(kind: str, name: str) -> NDArray[Any]:
-        return model.backend.to_numpy(executable.result(f"{kind}/{name}"))
+        values: NDArray[Any] = as_given(node_result(model, batch, executable, name, kind))
+        return values
 
     names = [*model.graph.inputs, *(node.name for node in model.graph.nodes)]
     return {name: NodeTrace(read("value", name), read("gradient", name)) for name in names}

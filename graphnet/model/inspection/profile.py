@@ -33,8 +33,9 @@ def profile_steps(trainer: Trainer, rows: int, predicting: bool, seconds: float)
         model.programs.prediction(model.outputs) if predicting else main_program(trainer, batch)
     )
     arrays = {name: backend.allocate(array) for name, array in compiled.arrays.items()}
-    executable = backend.build(compiled.schedule, arrays, capacity_for(rows, compiled.batch_size))
-    steps, params = compiled.schedule.each_run, RuntimeParams(rows, rows)
+    schedule = compiled.schedule(batch, is_steady=True)
+    executable = backend.build(schedule, arrays, capacity_for(rows, compiled.batch_size))
+    steps, params = schedule.each_run, RuntimeParams(rows, rows)
     runners = [executable.runner(step, params) for step in (None, *steps)]
 
     samples: list[list[float]] = []
@@ -49,7 +50,7 @@ def profile_steps(trainer: Trainer, rows: int, predicting: bool, seconds: float)
     overhead, *medians = np.median(samples, axis=0).tolist()
     times = [max(median - overhead, 0) for median in medians]
 
-    first = len(compiled.schedule.prepare)
+    first = len(schedule.prepare)
     records = [
         {"step": number} | _record(step, rows, backend.dtype.itemsize, time, sum(times))
         for number, (step, time) in enumerate(zip(steps, times, strict=True), first)
@@ -60,7 +61,8 @@ def profile_steps(trainer: Trainer, rows: int, predicting: bool, seconds: float)
 
 def _record(step: Kernel, rows: int, itemsize: int, time: float, total: float) -> dict[str, Any]:
     moved = (*step.reads, *step.stores, *step.writes.values())
-    operations = sum(_operations(tensor, rows) for tensor in step.tensors)
+    turns = step.loop.length if step.loop else 1
+    operations = turns * sum(_operations(tensor, rows) for tensor in step.tensors)
     return {
         "phase": str(step.phase),
         "nodes": step.nodes,

@@ -67,7 +67,9 @@ def _evaluate(y: Tensor, arrays: list[Array], weights: Mapping[str, Array]) -> A
         case "tiny":
             return np.full(y.dims, np.finfo(np.float32).tiny)
     assert y.primitive.compute is not None
-    rows = [None] if y.kind is Kind.GENERATED else [array[None] for array in arrays]
+    rows: list[Array | None] = (
+        [None] if y.kind is Kind.GENERATED else [array[None] for array in arrays]
+    )
     if y.op == "take":
         rows[1] = np.asarray(rows[1], np.int64)
     with np.errstate(all="ignore"):
