@@ -9,8 +9,15 @@ from numpy.typing import ArrayLike
 
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-    from sklearn.utils import Tags, check_array, check_consistent_length, check_random_state
-    from sklearn.utils.multiclass import check_classification_targets
+    from sklearn.utils import (
+        Tags,
+        _safe_indexing,
+        check_array,
+        check_consistent_length,
+        check_random_state,
+    )
+    from sklearn.utils.class_weight import compute_sample_weight
+    from sklearn.utils.multiclass import check_classification_targets, is_multilabel
     from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 except ImportError as error:
     error.add_note("The estimators need an extra: pip install 'graphnet-compiler[sklearn]'")
@@ -25,6 +32,9 @@ from graphnet.spec.auto import auto_keys
 from graphnet.templates import template
 
 __all__ = ["GraphNetClassifier", "GraphNetRegressor"]
+
+_MOST_MERGED = 2**24  # values of X, up to which equal rows are looked for
+_LEAST_DISTINCT_SHARE = 0.25  # of the rows
 
 
 class _GraphNet(BaseEstimator):  # type: ignore[misc]
@@ -66,11 +76,16 @@ class _GraphNet(BaseEstimator):  # type: ignore[misc]
         self.dtype = dtype
         self.threads = threads
 
-    def _fit(self, X: Any, y: Array, task: str) -> Self:
+    def _fit(self, X: Any, y: Array, sample_weight: ArrayLike | None, spec: Spec) -> Self:
         x = self._checked(X, reset=True)
         check_consistent_length(x, y)
-        spec = self._spec()
-        spec = spec.replace(data=(spec.data or DataSpec()).replace(task=task))
+        weights = _checked_weights(sample_weight, len(y))
+        if not weights.all():
+            x, y, weights = (_safe_indexing(each, weights > 0) for each in (x, y, weights))
+        if not is_frame(x) and spec.train.shuffle:
+            x, y, weights = _merged(x, y, weights)
+        weights = weights * (by_class := self._class_weights(y, weights))
+        row_weights = None if np.ptp(weights) == 0 else weights / weights.mean()
         if not is_frame(x):
             spec = _standardising(spec, x)
         share = self.validation or (0.1 if spec.train.early_stopping else None)
@@ -78,10 +93,18 @@ class _GraphNet(BaseEstimator):  # type: ignore[misc]
         where["dtype"] = self.dtype or (np.float32 if is_frame(x) else x.dtype)
         try:
             self.model_ = api.compile(spec, data=(x, y), validation=share, **where)
-            self.history_ = self.model_.fit(x, y, validation=share, progress=False)
+            self.history_ = self.model_.fit(
+                x, y, row_weights=row_weights, validation=share, progress=False
+            )
         except DataError as error:  # scikit-learn's convention
             raise ValueError(str(error)) from error
+        if sample_weight is None and (by_class == 1).all():
+            self.model_._trainer.forget_row_weights()  # They only counted the merged rows.
         return self
+
+    def _class_weights(self, y: Array, weights: Array) -> Array:
+        """The factor on each row's weight."""
+        return np.ones(len(y))
 
     def _inputs(self, X: Any) -> Any:
         check_is_fitted(self, "model_")
@@ -122,32 +145,101 @@ class _GraphNet(BaseEstimator):  # type: ignore[misc]
 
 
 class GraphNetClassifier(ClassifierMixin, _GraphNet):  # type: ignore[misc]
-    __doc__ = _GraphNet.__doc__
+    """Predicts a class, or several labels if `y` is a matrix of 0 and 1.
 
-    def fit(self, X: Any, y: ArrayLike) -> Self:
-        labels = column_or_1d(_checked_y(self, y, dtype=None), warn=True)
+    `class_weight` is "balanced" or a dict by label, and multiplies `sample_weight`. For several
+    labels it may be a list of such dicts. The other parameters are those of `GraphNetRegressor`.
+    """
+
+    def __init__(
+        self,
+        spec: SpecLike | None = None,
+        *,
+        hidden_layer_sizes: Sequence[int] | None = None,
+        learning_rate: float | None = None,
+        weight_decay: float | None = None,
+        dropout: float | None = None,
+        epochs: int | None = None,
+        batch_size: int | None = None,
+        validation: float | None = None,
+        class_weight: object = None,
+        random_state: int | np.random.RandomState | None = None,
+        backend: str = "numpy",
+        jit: bool = True,
+        dtype: str | None = None,
+        threads: int | None = None,
+    ):
+        super().__init__(
+            spec,
+            hidden_layer_sizes=hidden_layer_sizes,
+            learning_rate=learning_rate,
+            weight_decay=weight_decay,
+            dropout=dropout,
+            epochs=epochs,
+            batch_size=batch_size,
+            validation=validation,
+            random_state=random_state,
+            backend=backend,
+            jit=jit,
+            dtype=dtype,
+            threads=threads,
+        )
+        self.class_weight = class_weight
+
+    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        labels, spec = _checked_y(self, y, dtype=None), self._spec()
         check_classification_targets(labels)
-        self.classes_, numbers = np.unique(labels, return_inverse=True)
-        if len(self.classes_) < 2:
+        self._indicator_type = labels.dtype if is_multilabel(labels) else None
+        if self._indicator_type is not None:
+            self.classes_ = np.arange(labels.shape[1])
+            spec = _for_labels(spec, labels.shape[1])
+            return self._fit(X, (labels > 0).astype(np.float64), sample_weight, spec)
+        self.classes_, numbers = np.unique(column_or_1d(labels, warn=True), return_inverse=True)
+        self._trained = np.unique(numbers[_checked_weights(sample_weight, len(numbers)) > 0])
+        if len(self._trained) < 2:
             raise ValueError("y holds only one class, so there is nothing to tell apart.")
-        return self._fit(X, numbers, "classes")
+        # A class whose rows all have the weight 0 gets no output, and the probability 0.
+        numbers = np.searchsorted(self._trained, numbers)
+        return self._fit(X, numbers, sample_weight, _for_task(spec, "classes"))
 
     def predict_proba(self, X: Any) -> Array:
+        """[rows, classes]; for several labels, the probability of each."""
         x = self._inputs(X)
-        return np.asarray(self.model_.predict_proba(x), np.float64)
+        found = np.asarray(self.model_.predict_proba(x), np.float64)
+        if self._indicator_type is not None:
+            return found
+        probabilities = np.zeros((len(found), len(self.classes_)))
+        probabilities[:, self._trained] = found
+        return probabilities
 
     def predict(self, X: Any) -> Array:
-        numbers = self.predict_proba(X).argmax(axis=1)
-        return np.asarray(self.classes_[numbers])
+        probabilities = self.predict_proba(X)
+        if self._indicator_type is not None:
+            return (probabilities > 0.5).astype(self._indicator_type)
+        return np.asarray(self.classes_[probabilities.argmax(axis=1)])
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
+
+    def _class_weights(self, y: Array, weights: Array) -> Array:
+        if self.class_weight is None:
+            return super()._class_weights(y, weights)
+        if self._indicator_type is not None:
+            return np.asarray(compute_sample_weight(self.class_weight, y.astype(int)))
+        if self.class_weight == "balanced":  # The classes' sizes count the rows' weights.
+            return np.asarray(1 / np.bincount(y, weights)[y])
+        return np.asarray(compute_sample_weight(self.class_weight, self.classes_[self._trained][y]))
 
 
 class GraphNetRegressor(RegressorMixin, _GraphNet):  # type: ignore[misc]
     __doc__ = _GraphNet.__doc__
 
-    def fit(self, X: Any, y: ArrayLike) -> Self:
+    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         numbers = _checked_y(self, y, dtype=np.float64)
         self._target_shape = numbers.shape[1:]
-        return self._fit(X, numbers, "numbers")
+        return self._fit(X, numbers, sample_weight, _for_task(self._spec(), "numbers"))
 
     def predict(self, X: Any) -> Array:
         x = self._inputs(X)
@@ -163,7 +255,47 @@ def _checked_y(estimator: _GraphNet, y: ArrayLike | None, dtype: type | None) ->
     if y is None:
         name = type(estimator).__name__
         raise ValueError(f"{name} requires y to be passed, but the target y is None.")
-    return np.asarray(check_array(y, ensure_2d=False, dtype=dtype, input_name="y"))
+    y = check_array(y, accept_sparse=True, ensure_2d=False, dtype=dtype, input_name="y")
+    return np.asarray(y.toarray() if hasattr(y, "toarray") else y)
+
+
+def _checked_weights(sample_weight: ArrayLike | None, rows: int) -> Array:
+    if sample_weight is None:
+        return np.ones(rows)
+    weights = check_array(sample_weight, ensure_2d=False, dtype=float, input_name="sample_weight")
+    if weights.shape != (rows,):
+        raise ValueError(f"sample_weight has shape {weights.shape}, but there are {rows} rows.")
+    if (weights < 0).any() or not weights.any():
+        raise ValueError("sample_weight must not be negative, and not all weights may be zero.")
+    return np.asarray(weights)
+
+
+def _merged(x: Array, y: Array, weights: Array) -> tuple[Array, Array, Array]:
+    """Equal rows as one, with the sum of their weights, in an order that their values decide.
+
+    So a weight of 2 trains exactly as a repeated row does, and no row is both trained on and held
+    out. Data with few distinct rows stays as it is, since merging would leave it too few steps.
+    """
+    if x.size > _MOST_MERGED:
+        return x, y, weights
+    table = np.ascontiguousarray(np.column_stack([x, y]))
+    rows = table.view(np.dtype((np.void, table.strides[0]))).ravel()
+    _, firsts, places = np.unique(rows, return_index=True, return_inverse=True)
+    is_plain = len(firsts) == len(x) and np.ptp(weights) == 0
+    if is_plain or len(firsts) < _LEAST_DISTINCT_SHARE * len(x):
+        return x, y, weights
+    return x[firsts], y[firsts], np.bincount(places, weights)
+
+
+def _for_task(spec: Spec, task: str) -> Spec:
+    return spec.replace(data=(spec.data or DataSpec()).replace(task=task))
+
+
+def _for_labels(spec: Spec, count: int) -> Spec:
+    """With a yes-or-no output for each label, in place of "auto"."""
+    nodes = [node.replace(units=count) if node.has_auto_units else node for node in spec.nodes]
+    loss = {"op": "binary_cross_entropy"} if spec.loss == "auto" else spec.loss
+    return spec.replace(nodes=nodes, loss=loss)
 
 
 def _standardising(spec: Spec, x: Array) -> Spec:

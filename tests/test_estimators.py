@@ -40,3 +40,44 @@ def test_a_frame_may_hold_text():
     classifier = GraphNetClassifier(**QUICK).fit(frame, ["cat", "dog"] * 30)
     assert classifier.predict(frame[:2]).tolist() == ["cat", "dog"]
     assert classifier.feature_names_in_.tolist() == ["sound", "age"]
+
+
+def rare_positives(rows=300):
+    rng = np.random.default_rng(0)
+    y = rng.random(rows) < 0.1
+    return rng.normal(size=(rows, 2)) + y[:, None], np.where(y, "rare", "usual")
+
+
+def test_class_weight_is_a_sample_weight_by_label():
+    x, y = rare_positives()
+    plain = GraphNetClassifier(**QUICK).fit(x, y)
+    balanced = GraphNetClassifier(**QUICK, class_weight="balanced").fit(x, y)
+    assert (balanced.predict(x) == "rare").sum() > 2 * (plain.predict(x) == "rare").sum() + 10
+    by_label = GraphNetClassifier(**QUICK, class_weight={"rare": 8}).fit(x, y)
+    by_row = GraphNetClassifier(**QUICK).fit(x, y, np.where(y == "rare", 8, 1))
+    np.testing.assert_allclose(by_label.predict_proba(x), by_row.predict_proba(x))
+
+
+def test_rows_of_a_frame_with_no_weight_count_for_nothing():
+    x, y = rare_positives()
+    frame, y[:20] = pd.DataFrame(x, columns=["a", "b"]), "stray"
+    weighted = GraphNetClassifier(**QUICK).fit(frame, y, y != "stray").predict_proba(frame)
+    without = GraphNetClassifier(**QUICK).fit(frame[20:], y[20:]).predict_proba(frame)
+    np.testing.assert_allclose(weighted, np.insert(without, 1, 0, axis=1))
+
+
+@pytest.mark.parametrize("form", [np.asarray, lambda x: pd.DataFrame(x, columns=["a", "b"])])
+def test_several_labels_a_row(form):
+    x = np.random.default_rng(0).normal(size=(300, 2))
+    y = np.column_stack([x > 0, x.sum(axis=1) > 1])
+    classifier = GraphNetClassifier(**QUICK, batch_size=32).fit(form(x), y)
+    assert classifier.predict_proba(form(x)).shape == (300, 3)
+    assert (classifier.predict(form(x)) == y).mean() > 0.9
+
+
+def test_repeated_rows_do_not_make_a_pass_ask_for_weights():
+    x = np.random.default_rng(0).normal(size=(20, 2))[[0, *range(20)]]
+    model = GraphNetRegressor(**QUICK).fit(x, x[:, 0]).model_
+    assert not model.train_state.row_weighted
+    model = GraphNetRegressor(**QUICK).fit(x, x[:, 0], np.arange(21)).model_
+    assert model.train_state.row_weighted

@@ -168,6 +168,10 @@ class Trainer:
         if self.best_weights and not self.state.showing_best:
             self._swap_best()
 
+    def forget_row_weights(self) -> None:
+        """Lets passes go without row weights, though training had them."""
+        self.state.row_weighted = False
+
     # New trainers
 
     def copy(self, graph: Graph | None = None, state: TrainState | None = None) -> "Trainer":
