@@ -34,6 +34,12 @@ def work(spec: dict) -> Work:
             length, width = shapes[node.name]
             keys = (length + 1) // 2 if node.plugin.causal else length
             count = length * width * (4 * width + 2 * keys)
+        elif node.op in ("lstm", "gru"):
+            driven, recalled = (
+                shapes[node.inputs[0]][0] * prod(arrays[f"{node.name}.{name}"].dims)
+                for name in ("weight", "recurrent")
+            )
+            forward, backward, count = forward + recalled, backward + recalled, driven
         else:
             continue
         forward += count

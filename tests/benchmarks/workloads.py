@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 CLASSES = 10
+POOLING = ("flatten", "global_avg_pool", "lstm", "gru")  # each leaves a row with no positions
+LARGE_VOCABULARY = 100_000  # from which on the peers update a table sparsely
 
 
 class Network:
@@ -135,6 +137,27 @@ def gpt_long(blocks=4, heads=4, head_size=32, length=512, symbols=65, batch=4):
     return gpt(blocks, heads, head_size, length, symbols, batch)
 
 
+def lstm(length=200, features=16, units=128, batch=32):
+    net = Network(length, features)
+    net.add("lstm", units=units)
+    return net.finish(batch)
+
+
+def gru(length=200, features=16, units=128, batch=32):
+    net = Network(length, features)
+    net.add("gru", units=units)
+    return net.finish(batch)
+
+
+def recommender(ids=8, vocabulary=1_000_000, width=32, units=128, batch=256):
+    net = Network(ids)
+    net.add("embedding", vocabulary=vocabulary, units=width)
+    net.add("flatten")
+    net.add("dense", units=units)
+    net.add("relu")
+    return net.finish(batch, "adagrad", lr=0.01, clip=False)
+
+
 @dataclass(frozen=True)
 class Workload:
     name: str
@@ -164,7 +187,7 @@ class Workload:
         first, *_, last = self.spec["nodes"]
         leading, is_text = (self.batches, self.rows), first["op"] == "embedding"
         inputs = (*leading, *self.spec["inputs"]["x"]["shape"])
-        is_pooled = any(node["op"] in ("flatten", "global_avg_pool") for node in self.spec["nodes"])
+        is_pooled = any(node["op"] in POOLING for node in self.spec["nodes"])
         outputs = (*(leading if is_pooled else inputs if is_text else inputs[:-1]), last["units"])
         if is_text:
             x = rng.integers(first["vocabulary"], size=inputs, dtype=np.int32)
@@ -180,7 +203,7 @@ class Workload:
 
 
 BATCHES = {online: 4096, tabular: 256, lenet300: 64, deep: 64, lenet5: 32, resnet: 8, wide: 8}
-BATCHES |= {gpt: 32, gpt_long: 8}
+BATCHES |= {gpt: 32, gpt_long: 8, lstm: 16, gru: 16, recommender: 256}
 
 
 def workloads(seed: int | None = None) -> dict[str, Workload]:

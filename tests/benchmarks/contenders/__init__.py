@@ -12,11 +12,11 @@ import numpy as np
 Weights = dict[str, np.ndarray]
 
 CONTENDERS = {
-    "step": "with_graphnet:Kernel",
+    "step": "with_graphnet:Step",
     "fit": "with_graphnet:Fit",
     "predict": "with_graphnet:Predict",
     "curvature": "with_graphnet:Curvature",
-    "step-gpu": "with_cupy:Kernel",
+    "step-gpu": "with_cupy:Step",
     "fit-gpu": "with_cupy:Fit",
     "torch-graph": "with_torch_graphs:Graphed",
     "torch": "with_torch:Eager",

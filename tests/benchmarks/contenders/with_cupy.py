@@ -15,7 +15,7 @@ class OnGpu:
         return super().epoch(cupy.asarray(x), y)  # Targets are checked on the host.
 
 
-class Kernel(OnGpu, with_graphnet.Kernel):
+class Step(OnGpu, with_graphnet.Kernel):
     pass
 
 

@@ -13,7 +13,7 @@ def starting_weights(workload):
     return dict(gn.compile(workload.spec, dtype=workload.dtype).weights)
 
 
-class Kernel:
+class Step:
     def __init__(self, workload, weights):
         self.model = gn.compile(workload.spec, dtype=workload.dtype)  # its seed gives those weights
 
@@ -22,7 +22,7 @@ class Kernel:
         return lambda: [self.model.step(*batch) for batch in batches]
 
 
-class Fit(Kernel):
+class Fit(Step):
     def epoch(self, x, y):
         rows, targets = x.reshape(-1, *x.shape[2:]), y.reshape(-1, *y.shape[2:])
         options = {"epochs": 1, "progress": False, "shuffle": False}  # the peers do not shuffle
@@ -41,7 +41,7 @@ class Predict:
         return lambda: [self.model.predict(batch) for batch in batches]
 
 
-class Curvature(Kernel):
+class Curvature(Step):
     def epoch(self, x, y):
         batches = list(zip(x, y, strict=True))
         return lambda: [self.model.curvature(*batch) for batch in batches]

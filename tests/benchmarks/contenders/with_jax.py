@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from ..workloads import LARGE_VOCABULARY
 from .jax_formulas import LOSSES, OPTIMIZERS, PLAIN_OPS
 
 
@@ -56,6 +57,28 @@ def attention(x, node, parameters):
     return projected(mixed.reshape(x.shape), "output")
 
 
+def recurrent(x, node, parameters):
+    """The inputs' product is made once, before the loop."""
+
+    def own(name):
+        return parameters[f"{node['name']}.{name}"]
+
+    def lstm(state, driven):
+        i, f, g, o = jnp.split(driven + state[0] @ own("recurrent"), 4, -1)
+        cell = jax.nn.sigmoid(f) * state[1] + jax.nn.sigmoid(i) * jnp.tanh(g)
+        return (jax.nn.sigmoid(o) * jnp.tanh(cell), cell), None
+
+    def gru(state, driven):
+        r, z, n = jnp.split(driven, 3, -1)
+        hr, hz, hn = jnp.split(state[0] @ own("recurrent") + own("recurrent_bias"), 3, -1)
+        candidate = jnp.tanh(n + jax.nn.sigmoid(r + hr) * hn)
+        return (candidate + jax.nn.sigmoid(z + hz) * (state[0] - candidate),), None
+
+    zeros = jnp.zeros((len(x), node["units"]), x.dtype)
+    cell, start = (lstm, (zeros, zeros)) if node["op"] == "lstm" else (gru, (zeros,))
+    return lax.scan(cell, start, x.swapaxes(0, 1) @ own("weight") + own("bias"))[0][0]
+
+
 def normalized(x, node, parameters):
     name = node["name"]
     if node["op"] == "rms_norm":
@@ -81,6 +104,8 @@ def forward(spec, parameters, statistics, key, x, y):
                 x = convolution(x, parameters[f"{name}.weight"], node)
             case "embedding":
                 x = parameters[f"{name}.weight"][x]
+            case "lstm" | "gru":
+                x = recurrent(x, node, parameters)
             case "attention":
                 x = attention(x, node, parameters)
             case "position_embedding":
@@ -107,7 +132,7 @@ def forward(spec, parameters, statistics, key, x, y):
                 x = windows(x, node["size"]).mean((2, 4))
             case op:
                 x = (PLAIN_OPS.get(op) or getattr(jax.nn, op))(x, *others)
-        if f"{name}.bias" in parameters:
+        if f"{name}.bias" in parameters and node["op"] not in ("lstm", "gru"):
             x += parameters[f"{name}.bias"]
         values[name] = x
     return LOSSES[spec["loss"]["op"]](x, y).mean(), running
@@ -134,6 +159,26 @@ def train_step(spec, state, batch):
     return (parameters, statistics, moments, count), loss
 
 
+def sparse_train_step(spec, state, batch):
+    """Trains on the table's entries in the batch alone, and writes those back."""
+    (parameters, _, moments, _), (x, y) = state, batch
+    name = f"{spec['nodes'][0]['name']}.weight"
+    wholes = [parameters[name], *moments[name]]
+    ids, places = jnp.unique(x, return_inverse=True, size=x.size, fill_value=len(wholes[0]))
+    parameters[name], *moments[name] = (whole[ids] for whole in wholes)
+    state, loss = train_step(spec, state, (places.reshape(x.shape), y))
+    parts = zip(wholes, [parameters[name], *moments[name]], strict=True)
+    parameters[name], *moments[name] = (
+        whole.at[ids].set(part, mode="drop", indices_are_sorted=True) for whole, part in parts
+    )
+    return (parameters, state[1], moments, state[3]), loss
+
+
+def step_of(workload):
+    is_sparse = workload.spec["nodes"][0].get("vocabulary", 0) >= LARGE_VOCABULARY
+    return partial(sparse_train_step if is_sparse else train_step, workload.spec)
+
+
 def starting_state(workload, weights):
     jax.config.update("jax_enable_x64", workload.dtype == "float64")
     statistics = {name: array for name, array in weights.items() if ".running_" in name}
@@ -148,7 +193,7 @@ def starting_state(workload, weights):
 class Jit:
     def __init__(self, workload, weights):
         self.state = starting_state(workload, weights)
-        self.step = jax.jit(partial(train_step, workload.spec), donate_argnums=0)
+        self.step = jax.jit(step_of(workload), donate_argnums=0)
 
     def epoch(self, x, y):
         batches = jax.device_put(list(zip(x, y, strict=True)))
@@ -168,7 +213,7 @@ class Scan:
     def __init__(self, workload, weights):
         self.state = starting_state(workload, weights)
         unroll = 4 if workload.rows == 1 else 1  # it pays only for tiny steps
-        scan = partial(lax.scan, partial(train_step, workload.spec), unroll=unroll)
+        scan = partial(lax.scan, step_of(workload), unroll=unroll)
         self.scan = jax.jit(scan, donate_argnums=0)
 
     def epoch(self, x, y):

@@ -6,6 +6,8 @@ import torch
 import torch._dynamo  # otherwise the optimizer imports it, inside the timed first step
 import torch.nn.functional as F
 
+from ..workloads import LARGE_VOCABULARY
+
 # Before any worker thread starts, since each inherits the mode of the thread that starts it.
 torch.set_flush_denormal(True)
 
@@ -65,6 +67,24 @@ def attention(node, tensors):
     return attend
 
 
+def recurrent(node, tensors):
+    """PyTorch's own module, whose arrays take the place of the node's in `tensors`."""
+    name = node["name"]
+    module = getattr(torch.nn, node["op"].upper())(
+        len(tensors[f"{name}.weight"]), node["units"], batch_first=True
+    )
+    module.to(tensors[f"{name}.weight"].dtype)
+    parts = {"weight": "weight_ih", "recurrent": "weight_hh", "bias": "bias_ih"}
+    for ours, theirs in (parts | {"recurrent_bias": "bias_hh"}).items():
+        key, parameter = f"{name}.{ours}", getattr(module, f"{theirs}_l0")
+        if key in tensors:
+            parameter.data.copy_(tensors[key].detach().t())
+            tensors[key] = parameter
+        else:  # An LSTM's two biases are only ever added, so graphnet keeps one.
+            parameter.requires_grad_(False).zero_()
+    return lambda x: module(x)[0][:, -1]
+
+
 def convolution(node, weight, bias):
     stride, groups = node.get("stride", 1), node.get("groups", 1)
     padding = {"valid": 0, "same": node["kernel"] // 2}.get(node["padding"], node["padding"])
@@ -87,7 +107,9 @@ def layer(node, tensors):
         case "conv2d":
             return convolution(node, weight, bias)
         case "embedding":
-            return lambda x: F.embedding(x, weight)
+            return lambda x: F.embedding(x, weight, sparse=len(weight) >= LARGE_VOCABULARY)
+        case "lstm" | "gru":
+            return recurrent(node, tensors)
         case "attention":
             return attention(node, tensors)
         case "position_embedding":
@@ -136,7 +158,10 @@ class Eager:
         self.parameters = [tensor for tensor in tensors.values() if tensor.requires_grad]
         self.max_norm = next((clip["max_norm"] for clip in spec["passes"]), None)
         options = spec["train"]["optimizer"]
-        self.optimizer = OPTIMIZERS[options["name"]](self.parameters, options["lr"])
+        tables = [x for x in self.parameters if len(x) >= LARGE_VOCABULARY]
+        groups = [{"params": [x for x in self.parameters if len(x) < LARGE_VOCABULARY]}]
+        groups += [{"params": tables, "fused": False}] * bool(tables)  # No kernel takes these.
+        self.optimizer = OPTIMIZERS[options["name"]](groups, options["lr"])
 
     def loss(self, x, y):
         values = {"x": x}
