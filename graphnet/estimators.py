@@ -88,7 +88,8 @@ class _GraphNet(BaseEstimator):  # type: ignore[misc]
         row_weights = None if np.ptp(weights) == 0 else weights / weights.mean()
         if not is_frame(x):
             spec = _standardising(spec, x)
-        share = self.validation or (0.1 if spec.train.early_stopping else None)
+        rule = spec.train.early_stopping
+        share = self.validation or (0.1 if rule and rule.needs_validation else None)
         where = {name: getattr(self, name) for name in ("backend", "jit", "threads")}
         where["dtype"] = self.dtype or (np.float32 if is_frame(x) else x.dtype)
         try:
@@ -123,9 +124,7 @@ class _GraphNet(BaseEstimator):  # type: ignore[misc]
         if self.hidden_layer_sizes is not None:
             if self.spec is not None:
                 raise ValueError("hidden_layer_sizes is for the default network, not for a spec.")
-            sizes = enumerate(np.ravel(self.hidden_layer_sizes).tolist(), start=1)
-            hidden = [spec.nodes[0].replace(name=f"h{at}", units=units) for at, units in sizes]
-            spec = spec.replace(nodes=[*hidden, spec.nodes[-1]])
+            spec = _with_hidden_layers(spec, np.ravel(self.hidden_layer_sizes).tolist())
         if self.dropout is not None:
             others = [entry for entry in spec.passes if entry.name != "dropout"]
             spec = spec.replace(passes=[{"pass": "dropout", "rate": self.dropout}, *others])
@@ -296,6 +295,14 @@ def _for_labels(spec: Spec, count: int) -> Spec:
     nodes = [node.replace(units=count) if node.has_auto_units else node for node in spec.nodes]
     loss = {"op": "binary_cross_entropy"} if spec.loss == "auto" else spec.loss
     return spec.replace(nodes=nodes, loss=loss)
+
+
+def _with_hidden_layers(spec: Spec, sizes: list[int]) -> Spec:
+    """The template with these widths in each member, in place of its layers h1, h2 and so on."""
+    first, *_, last = (at for at, node in enumerate(spec.nodes) if node.activation)
+    layer = spec.nodes[first]
+    hidden = [layer.replace(name=f"h{at}", units=units) for at, units in enumerate(sizes, 1)]
+    return spec.replace(nodes=[*spec.nodes[:first], *hidden, *spec.nodes[last + 1 :]])
 
 
 def _standardising(spec: Spec, x: Array) -> Spec:

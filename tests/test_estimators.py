@@ -35,6 +35,16 @@ def test_without_scikit_learn_the_extra_is_named(monkeypatch):
         import_module("graphnet.estimators")
 
 
+def test_the_parameters_replace_the_templates_values():
+    x = np.random.default_rng(0).normal(size=(40, 2))
+    options = QUICK | {"hidden_layer_sizes": (7, 5), "dropout": 0.3, "batch_size": 9}
+    regressor = GraphNetRegressor(**options).fit(x, x[:, 0])
+    spec, history = regressor.model_.spec, regressor.history_
+    assert [node.options["units"] for node in spec.nodes if node.activation] == [7, 5]
+    assert [node.options["rate"] for node in spec.nodes if node.op == "dropout"] == [0.3, 0.3]
+    assert (spec.train.batch_size, len(history.loss), history.val_loss) == (9, 6, [])
+
+
 def test_a_frame_may_hold_text():
     frame = pd.DataFrame({"sound": ["miaow", "woof"] * 30, "age": np.arange(60) % 7 / 2})
     classifier = GraphNetClassifier(**QUICK).fit(frame, ["cat", "dog"] * 30)

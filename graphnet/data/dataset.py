@@ -23,6 +23,7 @@ class Dataset:
     unseen: float = 0.0  # the weight of rows left out for a label that the model does not know
     split_keys: SplitKeys | None = None  # from a table, if the spec has data.time or data.group
     sizes: Sizes = field(default_factory=dict)  # each row's value of each named size
+    folds: Array | None = None  # Member `folds[row] % members` of an ensemble holds the row out.
 
     @property
     def rows(self) -> int:
@@ -41,14 +42,18 @@ class Dataset:
             None if self.row_weights is None else self.row_weights[indices],
             split_keys=self.split_keys and self.split_keys.take(indices),
             sizes={name: each[indices] for name, each in self.sizes.items()},
+            folds=None if self.folds is None else self.folds[indices],
         )
 
     def split(self, share: float, seed: int) -> tuple["Dataset", "Dataset"]:
         """The rows to train on, and a `share` held out: by `split_keys`, or else at random."""
-        found = (strata_of(array, name in self.labels) for name, array in self.targets.items())
-        strata = next((each for each in found if each is not None), np.zeros(self.rows))
-        held = held_out(strata, Split(share, seed), self.split_keys)
+        held = held_out(self.strata(), Split(share, seed), self.split_keys)
         return self.take(np.flatnonzero(~held)), self.take(np.flatnonzero(held))
+
+    def strata(self) -> Array:
+        """Each row's class in the first target that has classes; else all 0."""
+        found = (strata_of(array, name in self.labels) for name, array in self.targets.items())
+        return next((each for each in found if each is not None), np.zeros(self.rows))
 
     def feeds(self) -> dict[str, Rows]:
         """The arrays under the names that a program's inputs have."""
@@ -59,6 +64,8 @@ class Dataset:
             feeds[LENGTHS + name] = each
         if self.row_weights is not None:
             feeds["row_weights"] = self.row_weights
+        if self.folds is not None:
+            feeds["folds"] = self.folds
         return feeds
 
     def check_finite(self) -> None:

@@ -114,9 +114,13 @@ class _Fit:
         return ColumnTypes(self._table, self._options)
 
     def _built(self, encoding: Encoding, task: str | None) -> Graph:
-        return build_graph(
-            filled_in(self._spec, self._shapes(encoding), self._units(encoding), task)
-        )
+        shapes, units = self._shapes(encoding), self._units(encoding)
+        if self._spec.nodes[0].op == "ensemble" and all(len(x) > 1 for x in shapes.values()):
+            raise DataError(
+                "the data's rows have several axes, but an ensemble takes flat ones. Add a flatten "
+                "node before it; for images, start from `graphnet new images`."
+            )
+        return build_graph(filled_in(self._spec, shapes, units, task, max(len(self._rows), 1)))
 
     def _several_heads(self) -> Mapping[str, Target]:
         """The graph's targets, if there are several. Their shapes are never "auto"."""
@@ -224,7 +228,8 @@ class _Fit:
         is_flat = first.shape == "auto" or len(first.shape) == 1
         nodes = graph.nodes if graph else self._spec.nodes
         is_scaled = (first.divide, first.mean, first.std) != (None, None, None)
-        return is_scaled or bool(others) or not is_flat or any(n.op == "embedding" for n in nodes)
+        looks_up = any(node.op in ("embedding", "category_embedding") for node in nodes)
+        return is_scaled or bool(others) or not is_flat or looks_up
 
     def _shapes(self, encoding: Encoding) -> dict[str, Dims]:
         inputs, x = self._spec.inputs, self._source.x

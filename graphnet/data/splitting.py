@@ -49,6 +49,20 @@ def held_out(strata: Array, split: Split, keys: SplitKeys | None = None) -> NDAr
     return held
 
 
+def folds_of(strata: Array, count: int, seed: int, keys: SplitKeys | None = None) -> Array:
+    """Each row's fold of `count`: whole groups, spans of time, or else evenly from each stratum."""
+    rows, rng = len(strata), np.random.default_rng(seed)
+    times, groups = keys or SplitKeys()
+    if groups is not None and (numbers := np.unique(groups, return_inverse=True)[1]).any():
+        places = _stratified_places(numbers, strata, rng).argsort().argsort()
+        return np.asarray(places[numbers] * count // len(places), np.int32)
+    order = rng.permutation(rows)
+    order = order[np.argsort((strata if times is None else times)[order], kind="stable")]
+    folds, places = np.empty(rows, np.int32), np.arange(rows)
+    folds[order] = places % count if times is None else places * count // rows
+    return folds
+
+
 def _priorities(keys: SplitKeys, strata: Array, count: int, rng: np.random.Generator) -> Array:
     """Rows with the least go first, and rows with equal ones stay together."""
     if keys.groups is None:

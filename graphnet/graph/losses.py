@@ -46,6 +46,22 @@ def last_op(node: Node) -> str:
     return (node.activation_plugin or node.plugin).registered_as
 
 
+def ensemble_of(graph: Topology, loss: LossSpec) -> Node | None:
+    """The `ensemble_mean` that the loss reads, if it can judge each member in the mean's place."""
+    node = graph[loss.input]
+    is_plain = not node.activation or last_op(node) in loss.plugin.takes_logits_of
+    return node if node.op == "ensemble_mean" and is_plain else None
+
+
+def cross_validated(graph: Topology) -> dict[str, list[LossSpec]]:
+    """The ensembles whose members hold rows out, each with the losses that judge it."""
+    return {
+        node.name: [loss for loss in graph.losses if ensemble_of(graph, loss) is node]
+        for node in graph.nodes
+        if node.op == "ensemble_mean" and node.options.get("cross_validate")
+    }
+
+
 def data_targets(graph: Topology, trace: Trace) -> dict[str, Target]:
     targets: dict[str, Target] = {}
     for loss in graph.losses:
@@ -62,6 +78,10 @@ def loss_problems(graph: Topology, trace: Trace) -> Iterator[Problem]:
             yield graph.loss_problem(place, message, "target")
         elif message := _input_fault(graph, trace, loss):
             yield graph.loss_problem(place, message)
+    for name, losses in cross_validated(graph).items():
+        if graph.losses and not losses:
+            message = "needs a loss that reads this node, with no activation in between."
+            yield graph.problem(name, message, "cross_validate")
 
 
 def _target_fault(

@@ -38,4 +38,4 @@ def _with_stand_ins(spec: Spec, shape: Dims, units: int) -> Graph:
         shapes[name] = open_shape if each.shape == "auto" else each.dims
     if target := reconstructed_input(spec):
         units = shapes[target][-1]
-    return build_graph(filled_in(spec, shapes, units, "numbers"))
+    return build_graph(filled_in(spec, shapes, units, "numbers", rows=1000))

@@ -7,6 +7,7 @@ from numbers import Integral
 from typing import Any
 
 from graphnet.errors import DataError, SpecError
+from graphnet.graph.losses import cross_validated
 from graphnet.model.checkpoints import Checkpoints
 from graphnet.model.examples import Examples, gather_examples, narrowed_for
 from graphnet.model.handle import ModelHandle
@@ -16,6 +17,7 @@ from graphnet.spec import PassSpec
 from graphnet.train.batches import Batches
 from graphnet.train.callbacks import Callback
 from graphnet.train.class_weights import with_class_weights
+from graphnet.train.cross_validation import CrossValidation
 from graphnet.train.evaluation import require_monitor
 from graphnet.train.history import History
 from graphnet.train.interrupts import shielded
@@ -103,7 +105,13 @@ class Fit:
         _check_count("batch_size", self.batch_size, 1)
         if not isinstance(self.checkpoints, Checkpoints | None):
             raise SpecError("checkpoints must be a gn.Checkpoints(path).")
-        if model.train.early_stopping and validation is None:
+        rule = model.train.early_stopping
+        if rule and not rule.needs_validation and not cross_validated(model.graph):
+            raise SpecError(
+                f"early_stopping.monitor: {rule.monitor!r} needs a node 'ensemble_mean' with "
+                '"cross_validate": true. Watch "loss" instead, on validation data.'
+            )
+        if rule and rule.needs_validation and validation is None:
             raise DataError(
                 "train.early_stopping needs validation data: pass validation=(x, y), or a share "
                 "to hold out, such as validation=0.1."
@@ -119,6 +127,11 @@ class Fit:
                 raise DataError(
                     "with no y, x is a stream, whose items are the batches, in their order. So it "
                     "takes no batch_size or shuffle, and an item is (x, y) or (x, y, row_weights)."
+                )
+            if (rule := model.train.early_stopping) and not rule.needs_validation:
+                raise DataError(
+                    f"a stream has no folds, so early stopping cannot watch {rule.monitor!r}. "
+                    'Pass arrays or a file, or watch "loss" on validation data.'
                 )
             return x, gather_examples(trainer, None, None, None, validation, self.progress)
         require_batch_rows(model, self.batch_size or model.train.batch_size)
@@ -183,15 +196,20 @@ class Fit:
         trainer, train = self._trainer, self._trainer.model.train
         data = narrowed_for(trainer.model, self._data)
         source: Batches | Stream
+        folds = None
         if self._stream is not None:
             source = Stream(trainer, self._stream)
         else:
             shuffle = train.shuffle if self.shuffle is None else self.shuffle
             batch_size = int(self.batch_size or train.batch_size)
-            source = Batches(trainer, data.require(), batch_size, shuffle)
+            if cross_validated(trainer.model.graph):
+                folds = CrossValidation(trainer.model, data.require())
+            source = Batches(trainer, folds.data if folds else data.require(), batch_size, shuffle)
         save = self.checkpoints.save_if_due if self.checkpoints else lambda: None
         history = self._history
-        return Loop(trainer, source, data.validation, goal, history, callbacks, self.model, save)
+        return Loop(
+            trainer, source, data.validation, goal, history, callbacks, self.model, save, folds
+        )
 
     def _edit_if_finished(self) -> None:
         """Runs the passes that wait for a trained model, or warns that they still wait."""

@@ -23,6 +23,18 @@ class Dropout(Op):
         return math.where(ctx.uniform(x.shape) >= self.rate, x * (1 / (1 - self.rate)), 0)
 
 
+@register("sample_normal")
+class SampleNormal(Op):
+    """Reads a mean and a log-variance. In training, draws from that normal; else gives the mean."""
+
+    def forward(self, ctx: Context, mean: Tensor, log_variance: Tensor) -> Tensor:
+        if mean.dims != log_variance.dims:
+            raise ShapeError("the mean and the log-variance need the same shape")
+        if not ctx.training:
+            return mean
+        return mean + math.exp(log_variance / 2) * ctx.normal((ROWS, *mean.dims))
+
+
 @register("random_flip")
 class RandomFlip(Op):
     """In training, mirrors some of the rows along one axis."""

@@ -1,10 +1,14 @@
 """The keys of a spec that may be "auto", which the data fills in."""
 
 from collections.abc import Mapping
+from math import ceil, sqrt
 
 from graphnet.ir import Dims
 from graphnet.spec.problems import InvalidSpec, JsonPath, Problem
 from graphnet.spec.spec import Spec
+
+_BATCH_OVER_ROOT, _LARGEST_BATCH = 2.5, 2048
+_STEPS, _FEWEST_EPOCHS, _MOST_EPOCHS = 1600, 5, 400
 
 
 def auto_keys(spec: Spec) -> list[JsonPath]:
@@ -12,7 +16,8 @@ def auto_keys(spec: Spec) -> list[JsonPath]:
         ("inputs", name, "shape") for name, each in spec.inputs.items() if each.shape == "auto"
     ]
     paths += [("nodes", at, "units") for at, node in enumerate(spec.nodes) if node.has_auto_units]
-    return [*paths, ("loss",)] if spec.loss == "auto" else paths
+    paths += [("loss",)] if spec.loss == "auto" else []
+    return paths + [("train", key) for key in _auto_train_keys(spec)]
 
 
 def require_filled_in(spec: Spec) -> None:
@@ -28,15 +33,20 @@ def reconstructed_input(spec: Spec) -> str | None:
     return next((loss.target for loss in spec.losses if loss.target in spec.inputs), None)
 
 
-def filled_in(spec: Spec, shapes: Mapping[str, Dims], units: int | None, task: str | None) -> Spec:
+def filled_in(
+    spec: Spec, shapes: Mapping[str, Dims], units: int | None, task: str | None, rows: int
+) -> Spec:
     """`units` counts the classes, or the numbers to predict; None if there is no target."""
+    if keys := _auto_train_keys(spec):
+        spec = spec.replace(train=spec.train.replace(**{key: _run_for(rows)[key] for key in keys}))
     if units is None and (paths := [path for path in auto_keys(spec) if path[0] != "inputs"]):
         message = '"auto" is taken from the target, so the data must have exactly one.'
         raise InvalidSpec([Problem(paths[0], message)], spec.file)
     loss: object = spec.loss
     if loss == "auto":
         last = spec.nodes[-1]
-        is_binary = last.options.get("units") == 1 or "sigmoid" in (last.op, last.activation)
+        layer = spec.nodes[-2:][0] if last.op == "ensemble_mean" else last
+        is_binary = layer.options.get("units") == 1 or "sigmoid" in (last.op, last.activation)
         loss = {"op": "binary_cross_entropy" if is_binary else "cross_entropy"}
         loss = loss if task == "classes" else {"op": "mse"}
     inputs = {
@@ -49,3 +59,17 @@ def filled_in(spec: Spec, shapes: Mapping[str, Dims], units: int | None, task: s
     return spec.replace(
         nodes=[node.replace(units=units) if node.has_auto_units else node for node in spec.nodes]
     )
+
+
+def _auto_train_keys(spec: Spec) -> list[str]:
+    return [key for key in ("batch_size", "epochs") if getattr(spec.train, key) == "auto"]
+
+
+def _run_for(rows: int) -> dict[str, int]:
+    """A run makes about as many steps on any data, with batches that grow as the root of its rows.
+
+    So a small table gets enough updates, and the time grows more slowly than the table does.
+    """
+    batch_size = min(16 * ceil(_BATCH_OVER_ROOT * sqrt(rows) / 16), _LARGEST_BATCH)
+    epochs = round(_STEPS / ceil(rows / batch_size))
+    return {"batch_size": batch_size, "epochs": min(max(epochs, _FEWEST_EPOCHS), _MOST_EPOCHS)}

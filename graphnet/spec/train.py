@@ -1,7 +1,7 @@
 """How a network is trained."""
 
 from collections.abc import Iterator
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import Field, model_validator
 
@@ -9,12 +9,20 @@ from graphnet.plugin import Count, Optimizer
 from graphnet.spec.base import Entry, Section, unless_bare_name
 from graphnet.spec.problems import Problem
 
+CV_LOSS = "cv_loss"  # in the history: the loss of a cross-validated ensemble
+
 _SCHEDULE_KEYS = {
     "constant": (),
     "step": ("every", "factor"),
     "cosine": ("floor",),
     "plateau": ("patience", "factor", "min_delta"),
 }
+
+
+if TYPE_CHECKING:  # "auto" is filled in before a graph is built, so all that follows sees a number.
+    _CountOrAuto = int
+else:
+    _CountOrAuto = Count | Literal["auto"]
 
 
 class OptimizerSpec(Entry[Optimizer]):
@@ -81,14 +89,21 @@ class Settle(Section):
 class EarlyStopping(Section):
     """Stops training when a validation metric no longer improves, and restores the best weights."""
 
-    monitor: str = Field(default="loss", description="The metric to watch, as `evaluate` names it.")
+    monitor: str = Field(
+        default="loss", description='The metric to watch, as `evaluate` names it, or "cv_loss".'
+    )
     patience: Count = Field(default=5, description="Epochs without progress.")
     min_delta: float = Field(default=0.0, ge=0, description="The least change that is progress.")
 
     @property
     def series(self) -> str:
         """The monitor's name in the history."""
-        return "val_" + self.monitor.removeprefix("val_")
+        return "val_" + self.monitor.removeprefix("val_") if self.needs_validation else CV_LOSS
+
+    @property
+    def needs_validation(self) -> bool:
+        """False if it watches an ensemble's loss on the training rows that members hold out."""
+        return self.monitor != CV_LOSS
 
 
 class Train(Section):
@@ -100,9 +115,9 @@ class Train(Section):
         default_factory=lambda: OptimizerSpec(name="adam"),
         description="Of a list, each takes over when the one before stalls. Left out, adam.",
     )
-    batch_size: Count = Field(default=32, description="The rows of one step.")
+    batch_size: _CountOrAuto = Field(default=32, description='The rows of one step, or "auto".')
     accumulate: Count = Field(default=1, description="The batches whose gradients make one update.")
-    epochs: Count = Field(default=10, description="The length of a run.")
+    epochs: _CountOrAuto = Field(default=10, description='The length of a run, or "auto".')
     steps: Count | None = Field(
         default=None, description="The most updates. Alone, it lifts `epochs`."
     )

@@ -136,7 +136,7 @@ class Programs:
 
 
 def feed_of(data: Dataset) -> Feed:
-    return Feed(data.labels, data.row_weights is not None)
+    return Feed(data.labels, data.row_weights is not None, data.folds is not None)
 
 
 def _require_exact_indices(program: Program, backend: Backend) -> None:

@@ -7,7 +7,8 @@ from graphnet.errors import SpecError, suggest
 from graphnet.spec import Spec, load_spec
 
 TEMPLATES = {
-    "tabular": "a small network for any table, for classes or numbers",
+    "tabular": "an ensemble for any table, for classes or numbers: the most accurate",
+    "mlp": "one small network for a table: quick, and easy to prune and to read",
     "linear": "linear or logistic regression, as a baseline",
     "images": "a convolutional network for a folder of images or IDX files",
     "autoencoder": "maps each row of a table to two numbers; needs no target",

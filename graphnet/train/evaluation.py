@@ -96,7 +96,7 @@ def main_metrics(model: ModelState) -> list[str]:
 def require_monitor(model: ModelState, validation: Dataset) -> None:
     """Raises an error unless early stopping's metric can be measured on `validation`."""
     rule = model.train.early_stopping
-    if rule is None or rule.series == "val_loss":
+    if rule is None or rule.series == "val_loss" or not rule.needs_validation:
         return
     name, found = rule.series.removeprefix("val_"), baseline(model, validation)
     if name not in found | found.undefined:

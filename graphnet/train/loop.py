@@ -7,15 +7,17 @@ from typing import NamedTuple
 import numpy as np
 
 from graphnet.data import Dataset
+from graphnet.spec.train import CV_LOSS
 from graphnet.train.batches import Batches
 from graphnet.train.callbacks import Callback
+from graphnet.train.cross_validation import CrossValidation
 from graphnet.train.evaluation import evaluate, main_metrics
 from graphnet.train.history import History, Reason
 from graphnet.train.interrupts import Shield
 from graphnet.train.progress import progress_bar
 from graphnet.train.stream import Stream
 from graphnet.train.train_state import NEVER, TrainState
-from graphnet.train.trainer import Trainer
+from graphnet.train.trainer import Trainer, held_out_loss
 
 
 class Goal(NamedTuple):
@@ -46,9 +48,11 @@ class Loop:
         callbacks: Sequence[Callback] = (),
         subject: object = None,
         after_call: Callable[[], None] = lambda: None,
+        cross_validation: CrossValidation | None = None,
     ):
         self._trainer, self._state = trainer, trainer.state
         self._source, self._validation = source, validation
+        self._cross_validation = cross_validation
         self._goal, self._history = goal, history
         self._callbacks, self._subject, self._after_call = callbacks, subject, after_call
         self._periodic = [(each.every_steps, each) for each in callbacks if each.every_steps]
@@ -61,7 +65,7 @@ class Loop:
         bar = progress_bar(title, self._status) if progress else nullcontext(lambda: None)
         with self._shield.installed(), bar as draw:
             with self._shield:
-                trainer.start_fit(lambda: self._validate().get("val_loss"))
+                trainer.start_fit(lambda: held_out_loss(self._validate()))
             reason = None
             while reason is None:
                 reason = self._train_epoch(draw) or self._goal.reached(self._state)
@@ -78,6 +82,8 @@ class Loop:
         with self._shield:
             history.record(figures)
             past_best = is_whole and self._trainer.close_epoch(figures)
+            if not is_whole and state.has_finished(self._trainer.model.train):
+                self._trainer.keep_if_best(figures)
             if state.settled or past_best:
                 history.stopped_by = "settle" if state.settled else "early_stopping"
                 self._trainer.stop()
@@ -113,11 +119,13 @@ class Loop:
         return {"loss": self._state.loss_sum / self._state.row} | self._validate()
 
     def _validate(self) -> dict[str, float]:
+        folds = self._cross_validation
+        figures = {CV_LOSS: folds.calibrate()} if folds else {}
         if self._validation is None:
-            return {}
+            return figures
         metrics = evaluate(self._trainer.model, self._validation)
         self._history.undefined = {f"val_{name}": why for name, why in metrics.undefined.items()}
-        return {f"val_{name}": value for name, value in metrics.items()}
+        return figures | {f"val_{name}": value for name, value in metrics.items()}
 
     def _epochs_done(self) -> float:
         """An epoch counts as whole only once it is closed."""

@@ -15,6 +15,7 @@ from graphnet.graph import Graph
 from graphnet.ir.runtime_params import RUNTIME_PARAMS, RuntimeParams
 from graphnet.runtime import Executable
 from graphnet.runtime.executable import Inputs
+from graphnet.spec.train import CV_LOSS
 from graphnet.state.model_state import ModelState
 from graphnet.state.parameters import Values
 from graphnet.train.class_weights import lacks_class_weights, no_class_weights
@@ -153,9 +154,9 @@ class Trainer:
         state = self.state
         state.epoch += 1
         state.epoch_rows, state.row, state.loss_sum = state.row, 0, 0.0
-        self._cut_rate_on_plateau(figures.get("val_loss", figures["loss"]))
+        self._cut_rate_on_plateau(held_out_loss(figures) or figures["loss"])
         self._change_optimizer_on_stall(figures["loss"])
-        return self._is_past_best(figures)
+        return self.keep_if_best(figures)
 
     def stop(self) -> None:
         """A rule has ended the run, so the best weights come back for good."""
@@ -277,15 +278,15 @@ class Trainer:
             state.stall, state.plateau, state.plateau_scale = Patience(), Patience(), 1.0
             self._start_optimizer({})
 
-    def _is_past_best(self, figures: Mapping[str, float]) -> bool:
-        """Early stopping. Keeps a copy of the weights if they are the best so far."""
+    def keep_if_best(self, figures: Mapping[str, float]) -> bool:
+        """Keeps a copy of the weights if they are the best so far. Says whether to stop early."""
         state, rule = self.state, self._train.early_stopping
         if rule is None:
             return False
         watched = as_loss(rule.series, figures.get(rule.series, nan))
         if state.early.observe(watched, rule.min_delta, relative=False):
             self.best_weights = self.model.parameters.read_weights()
-            state.best_loss = figures.get("val_loss")
+            state.best_loss = held_out_loss(figures)
         return state.early.waited >= rule.patience
 
     def _swap_best(self) -> None:
@@ -296,6 +297,11 @@ class Trainer:
     def _forget_best(self) -> None:
         state, self.best_weights = self.state, {}
         state.early, state.best_loss, state.showing_best = Patience(), None, False
+
+
+def held_out_loss(figures: Mapping[str, float]) -> float | None:
+    """Of an epoch's figures: the loss on validation data, or else on an ensemble's folds."""
+    return figures.get("val_loss", figures.get(CV_LOSS))
 
 
 def _added_in_order(total: float, values: NDArray[np.float64]) -> float:

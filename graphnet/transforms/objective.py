@@ -1,10 +1,11 @@
 """The losses of a graph, as tensors."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from graphnet import math
 from graphnet.graph import Graph, Trace, loss_operand
+from graphnet.graph.losses import cross_validated, ensemble_of
 from graphnet.ir import Dims, Size, Tensor, apply, attributed_to, constant, is_named
 from graphnet.plugin import Loss, blamed_on
 from graphnet.spec import LossSpec
@@ -17,6 +18,7 @@ class Feed(NamedTuple):
 
     labels: frozenset[str] = frozenset()  # the targets that are class numbers
     row_weights: bool = False
+    folds: bool = False  # whether rows say which member of an ensemble holds them out
 
 
 @dataclass(frozen=True)
@@ -60,11 +62,30 @@ def share_of_mean_loss(terms: list[Term]) -> Tensor:
         return sum(shares, constant(0))
 
 
+def holds_out(members: int) -> Tensor:
+    """For each row and member of an ensemble, whether the row is in the member's fold."""
+    fold = apply("input", name="folds", dims=(), batched=True, dtype="int32")
+    return math.equal(fold % members, math.arange(members))
+
+
 def _term(graph: Graph, trace: Trace, feed: Feed, spec: LossSpec) -> Term:
-    loss = spec.plugin
-    operand = loss_operand(graph, trace, spec)
-    prediction = operand.astype(float).with_rows()
-    target = _target(graph, trace, feed, str(spec.target), prediction.dims)
+    ensemble = ensemble_of(graph, spec)
+    if not (ensemble and trace.contexts[ensemble.name].training):
+        return loss_term(graph, trace, feed, spec, loss_operand(graph, trace, spec))
+    # Trained through their mean, the members would be one wide network, and no ensemble.
+    term = loss_term(graph, trace, feed, spec, trace.values[ensemble.inputs[0]])
+    if not (feed.folds and ensemble.name in cross_validated(graph)):
+        return term
+    members, *rest = term.values.dims
+    shares = math.where(holds_out(members), 0, members / (members - 1))
+    return replace(term, weight=term.weight * shares.with_dims((members, *[1] * len(rest))))
+
+
+def loss_term(graph: Graph, trace: Trace, feed: Feed, spec: LossSpec, operand: Tensor) -> Term:
+    """The loss of `operand`: a value for the loss's input, or several on a first axis."""
+    loss, prediction = spec.plugin, operand.astype(float).with_rows()
+    target = _target(graph, trace, feed, str(spec.target), trace.values[spec.input].dims)
+    target = target.expanded(prediction.dims)
     if loss.task == "margin":
         target = math.where(target > 0, 1, -1)
     with blamed_on(f"loss {loss.registered_as!r}"):

@@ -19,6 +19,18 @@ def test_the_autoencoder_has_one_weight_and_rebuilds_digits():
     assert error < 0.2 * np.var(pixels / 16, axis=0).mean()
 
 
+def test_the_vae_rebuilds_digits_from_codes_that_are_nearly_standard_normal():
+    model = trained("vae", epochs=40)
+    pixels = np.loadtxt(SPECS / "digits.csv", delimiter=",", skiprows=1)[:, :64]
+    values = model.activations(pixels, ["mean", "log_variance", "decoded", "kl"])
+    mean, variance = values["mean"], np.exp(values["log_variance"])
+    np.testing.assert_allclose(mean.var(axis=0) + variance.mean(axis=0), 1, atol=0.25)
+    kl = (mean**2 + variance - 1 - np.log(variance)).sum(axis=1) / 2
+    np.testing.assert_allclose(values["kl"].ravel(), kl, rtol=1e-3)
+    error = np.mean((values["decoded"] - pixels / 16) ** 2)
+    assert error < 0.4 * np.var(pixels / 16, axis=0).mean()
+
+
 @pytest.fixture(scope="module")
 def sums():
     x = np.random.default_rng(0).random((1200, 20))

@@ -81,6 +81,26 @@ def sequence_layer(op, shapes, **options):
     return Case(op, shapes, torch_layers.reference(op, **options), options)
 
 
+def ensemble_dense(torch, x, weight, bias):
+    return torch.stack([x[:, at] @ weight[at] + bias[at] for at in range(len(bias))], 1)
+
+
+def periodic_embedding(torch, x, slope, amplitude, frequency, phase):
+    def waves(x):
+        return (amplitude * (2 * torch.pi * (frequency * x[:, None] + phase)).cos()).sum(1)
+
+    x = x[..., None, :]
+    return (slope * x + waves(x) - waves(0 * x)).flatten(-2)
+
+
+def piecewise_embedding(torch, x, slope, rise):
+    def curve(x):
+        return sum(rise[at] * (2 * x + 2 - at).clamp(0, 1) for at in range(4))
+
+    x = x[..., None, :]
+    return (slope * x + curve(x) - curve(0 * x)).flatten(-2)
+
+
 def prelu(torch, x, slope):
     return torch.nn.functional.prelu(x, slope)
 
@@ -215,6 +235,13 @@ CASES = [
     sequence_layer("lstm", SERIES, units=3, bidirectional=True),
     sequence_layer("lstm", [[9, 4], [6], [6]], units=3, bidirectional=True, output="cell"),
     Case("dropout", VECTOR, None, {"rate": 0.3}),
+    Case("sample_normal", PAIR, None),
+    Case("ensemble", VECTOR, lambda torch, x, gain: x[:, None] * gain, {"members": 3}),
+    Case("ensemble_dense", SERIES, ensemble_dense, {"units": 5}),
+    Case("ensemble_mean", SERIES, None),  # A loss judges its members, not its value.
+    Case("periodic_embedding", [[3, 5]], periodic_embedding, {"units": 2}),
+    Case("piecewise_embedding", VECTOR, piecewise_embedding, {"bins": 4, "limit": 1}),
+    Case("category_embedding", [[2]], None, {"categories": [3, 5]}),
     Case("random_flip", IMAGE, None),
     Case("random_crop", IMAGE, None, {"padding": 2}),
     Case("random_crop", SERIES, None, {"size": 4}),

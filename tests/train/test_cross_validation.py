@@ -1,0 +1,141 @@
+"""Ensembles: members train apart, and each is judged on the fold that it holds out."""
+
+import numpy as np
+import pytest
+
+import graphnet as gn
+from graphnet.train.cross_validation import CrossValidation
+
+WATCH = {"monitor": "cv_loss", "patience": 3}
+
+
+def ensemble(units=2, loss="cross_entropy", members=3, mean=None, **train):
+    net = gn.Builder()
+    copies = net.ensemble(net.input("x", [4]), members=members)
+    hidden = net.ensemble_dense(copies, units=32, activation="tanh")
+    votes = net.ensemble_dense(hidden, units=units, name="votes")
+    net.ensemble_mean(votes, name="out", **{"cross_validate": True} if mean is None else mean)
+    return net.spec(loss=loss, train={"optimizer": {"name": "adam", "lr": 0.05}} | train)
+
+
+def noisy(rows=90):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(rows, 4))
+    return x, (x[:, 0] + rng.normal(size=rows) > 0).astype(int)
+
+
+def with_folds(model, *data):
+    return CrossValidation(model._state, model.dataset(*data)).data
+
+
+def log_losses(logits, y):
+    return np.logaddexp.reduce(logits, axis=-1) - logits[np.arange(len(y)), ..., y]
+
+
+def test_each_member_has_its_own_loss():
+    model, (x, y) = gn.compile(ensemble(mean={}), jit=False), noisy()
+    votes = model.activations(x, ["votes"])["votes"]
+    assert model.gradients(x, y)[0] == pytest.approx(log_losses(votes, y).mean(), rel=1e-5)
+    assert model.evaluate(x, y)["loss"] == pytest.approx(log_losses(votes.mean(1), y).mean())
+
+
+@pytest.mark.parametrize("loss", ["mse", "huber"])
+def test_a_member_never_learns_from_its_fold(loss):
+    spec, (x, _) = ensemble(units=1, loss=loss, epochs=2), noisy()
+    first, second = gn.compile(spec), gn.compile(spec)
+    y = x[:, 1]
+    first.fit(x, y)
+    second.fit(x, np.where(with_folds(first, x, y).folds % 3 == 1, 100, y))
+    same = (first.weights["votes.weight"] == second.weights["votes.weight"]).all(axis=(1, 2))
+    assert same.tolist() == [False, True, False]
+
+
+def test_every_fold_has_its_share_of_a_rare_class():
+    x, _ = noisy()
+    y = np.arange(90) % 15 == 0
+    folds = with_folds(gn.compile(ensemble()), x, y).folds % 3
+    assert np.bincount(folds[y]).tolist() == [2, 2, 2]
+
+
+@pytest.mark.parametrize("key", ["group", "time"])
+def test_folds_keep_groups_and_spans_of_time_together(key):
+    x, y = noisy()
+    day = np.random.default_rng(0).permutation(90) // 10
+    table = dict(zip("abcd", x.T, strict=True)) | {"day": day, "y": y}
+    spec = ensemble().replace(data={key: "day", "target": "y", "ignore": ["day"]})
+    folds = with_folds(gn.compile(spec, data=table), table).folds
+    assert np.bincount(folds).tolist() == [30, 30, 30]
+    assert len(set(zip(day, folds, strict=True))) == 9
+    assert key == "group" or (folds == day // 3).all()
+
+
+def test_cv_loss_is_the_weighted_loss_of_held_out_rows_at_the_best_temperature():
+    model, (x, y) = gn.compile(ensemble(epochs=30)), noisy()
+    weights = np.random.default_rng(1).uniform(0, 2, 90)
+    history = model.fit(x, y, row_weights=weights)
+    votes = model.activations(x, ["votes"])["votes"]
+    held_out, found = votes[np.arange(90), with_folds(model, x, y).folds % 3], model.weights
+    temperature = found["out.temperature"]
+    lower, best, higher = (
+        (weights * log_losses(held_out / (temperature * step), y)).mean() for step in (0.9, 1, 1.1)
+    )
+    assert history.cv_loss[-1] == pytest.approx(best, rel=1e-4)
+    assert temperature > 1.2
+    assert best < min(lower, higher)
+    np.testing.assert_allclose(model.predict(x), votes.mean(1) / temperature, atol=1e-5)
+
+
+def test_numbers_have_no_temperature():
+    model, (x, y) = gn.compile(ensemble(units=1, loss="mse", epochs=5), jit=False), noisy()
+    model.fit(x, y + x[:, 1])
+    assert model.weights["out.temperature"] == 1
+
+
+def test_early_stopping_needs_no_validation_data_and_restores_the_best():
+    model, (x, y) = gn.compile(ensemble(epochs=100, early_stopping=WATCH)), noisy()
+    history = model.fit(x, y)
+    assert history.stopped_by == "early_stopping"
+    assert CrossValidation(model._state, model.dataset(x, y)).calibrate() == min(history.cv_loss)
+
+
+def test_a_run_in_two_parts_equals_a_run_in_one(tmp_path):
+    spec, data = ensemble(epochs=12, early_stopping=WATCH | {"patience": 20}), noisy()
+    whole, parts = gn.compile(spec), gn.compile(spec)
+    whole.fit(*data)
+    parts.fit(*data, epochs=8)
+    parts.save(tmp_path / "model")
+    parts = gn.load(tmp_path / "model")
+    parts.fit(*data)
+    np.testing.assert_equal(dict(parts.weights), dict(whole.weights))
+
+
+def test_a_run_that_ends_within_an_epoch_keeps_its_last_weights_if_they_are_the_best():
+    spec = ensemble(units=1, loss="mse", steps=5, early_stopping=WATCH, optimizer={"name": "adam"})
+    model, (x, _) = gn.compile(spec, jit=False), noisy()
+    first, last = model.fit(x, x[:, 0]).cv_loss
+    assert CrossValidation(model._state, model.dataset(x, x[:, 0])).calibrate() == last < first
+
+
+def test_one_logit_behind_a_sigmoid_is_calibrated_too():
+    mean = {"cross_validate": True, "activation": "sigmoid"}
+    model = gn.compile(ensemble(1, "binary_cross_entropy", mean=mean, epochs=30))
+    model.fit(*noisy())
+    assert model.weights["out.temperature"] > 1.2
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"members": 1}, "two or more members"),
+        ({"mean": {"cross_validate": True, "activation": "tanh"}}, "no activation in between"),
+        ({"mean": {}, "early_stopping": WATCH}, "needs a node 'ensemble_mean'"),
+    ],
+)
+def test_what_cannot_be_cross_validated_is_refused(options, words):
+    with pytest.raises(gn.SpecError, match=words):
+        gn.compile(ensemble(**options), jit=False).fit(*noisy())
+
+
+def test_a_stream_has_no_folds():
+    with pytest.raises(gn.DataError, match="a stream has no folds"):
+        gn.compile(ensemble(early_stopping=WATCH), jit=False).fit(iter([noisy()]))
