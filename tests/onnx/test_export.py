@@ -13,6 +13,8 @@ from tests.ops.cases import CASES
 
 # The rest take their sizes from a table: see test_tables.
 EXAMPLES = [path for path in sorted(SPECS.glob("*.json")) if '"auto"' not in path.read_text()]
+LOOK_UPS = ("embedding", "category_embedding")
+EXPORT_ONLY = ("threshold", "ensemble", "periodic_embedding", "piecewise_embedding")
 
 
 def conv(name, **keys):
@@ -47,7 +49,7 @@ def test_every_example_predicts_the_same(path, file):
     assert_same(model, file, *inputs)
 
 
-@pytest.mark.parametrize("case", [case for case in CASES if case.op != "embedding"], ids=str)
+@pytest.mark.parametrize("case", [case for case in CASES if case.op not in LOOK_UPS], ids=str)
 def test_every_op_exports_and_most_come_back(case, file):
     shapes = case.shapes or [[2, 3]]
     inputs = {f"x{place}": {"shape": shape} for place, shape in enumerate(shapes)}
@@ -61,7 +63,7 @@ def test_every_op_exports_and_most_come_back(case, file):
     model.to_onnx(file)
 
     assert_same(model, file, *x)
-    if case.op != "threshold" and operators(file) != ["Identity"]:
+    if case.op not in EXPORT_ONLY and operators(file) != ["Identity"]:
         assert_same(gn.from_onnx(file, jit=False), file, *x)
 
 
