@@ -121,3 +121,28 @@ def test_the_wrong_template_names_the_right_one():
         gn.compile(gn.template("images"), data=table, target="y", jit=False)
     with pytest.raises(gn.DataError, match="graphnet new images"):
         gn.compile(gn.template("tabular"), data=images, jit=False).fit(*images)
+
+
+@pytest.mark.filterwarnings("ignore:.*missing")
+def test_a_frames_own_types_are_kept_for_one_row_and_for_many():
+    n = np.arange(60)
+    frame = pd.DataFrame(
+        {
+            "month": pd.period_range("2020-01", periods=60, freq="M"),
+            "sparse": pd.arrays.SparseArray(n % 9),
+            "shop": pd.array([None, *(2**62 + n[1:] % 3)], dtype="Int64"),
+            "truth": pd.array([None, *(n[1:] % 2 == 0)], dtype="boolean"),
+            "zoned": pd.date_range("2020", periods=60, freq="7h", tz="Asia/Tokyo"),
+            "wait": pd.to_timedelta(n * 99, "min"),
+            "branch": pd.Categorical(n % 7 * 10),
+            "band": pd.cut(n, 4),
+            "y": pd.Categorical(n % 5 * 10),
+        }
+    )
+    model = auto_model(frame)
+    assert [rule.kind for rule in model.encoding.features] == [
+        *("date", "number", "category", "boolean", "date", "time", "category", "category")
+    ]
+    assert model.classes == [0, 10, 20, 30, 40]
+    rows = [encoded(model, frame[at : at + 1]) for at in range(4)]
+    np.testing.assert_allclose(np.concatenate(rows), encoded(model, frame)[:4], atol=1e-7)

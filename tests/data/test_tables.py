@@ -78,6 +78,8 @@ def test_a_windows_encoding_is_read_with_a_warning(csv, label, page):
         (PETS.replace("\n3", "\n,,\n3"), "skipped 1 blank row"),
         (PETS + "Total,-31.5,\n", "skipped the last row"),
         (PETS + "Total,-31.5,\n\nSource: a survey,,\n", "skipped the last 2 rows"),
+        (PETS + "Total,-31.5,\nMean,-10.5,dog\nNotes:,none\n", "skipped the last 3 rows"),
+        ("# for each, a, pet\n" + PETS, "skipped line 1"),
         (PETS + "Made by the office\n", "skipped the last row"),
         (PETS.replace("\n3", "\n7,7,\n8,8,NA\n3"), "2 of 5 rows have no target.*line 3"),
     ],

@@ -128,9 +128,9 @@ def column_of(data: Any) -> Column:
     if hasattr(data, "factorize"):  # pandas
         if data.dtype.kind == "M":
             return Column(data.to_numpy("datetime64[us]", na_value=np.datetime64("NaT")))
-        if data.dtype.kind not in "fmO" and not isinstance(data.dtype, np.dtype):
+        if data.dtype.kind in "iub" and not isinstance(data.dtype, np.dtype):
             data = data.astype("category")  # As floats, whole numbers with gaps would be rounded.
-        if data.dtype.kind == "O" and declared != "object":
+        if re.match(r"categor|(large_)?str(ing)?\b", str(data.dtype)):
             codes, distinct = data.factorize(use_na_sentinel=False)
             return Column(Cells(codes, list(map(native, distinct.tolist()))), is_categorical)
     array = np.asarray(data)

@@ -14,7 +14,7 @@ from graphnet.errors import DataError
 
 MARGIN = 30  # the most records that titles or notes may take
 _HEAD = 100
-_TOTAL = re.compile(r"((grand |sub-?)?totals?|sum|summe|gesamt|average|mean)( ?[:(].*)?", re.I)
+_TOTAL = re.compile(r"((grand |sub-?)?totals?|sum|summe|gesamt)( ?[:(].*)?", re.I)
 
 Record = list[str]
 Records = Callable[[], Iterator[tuple[int, list[Any]]]]  # each with its line
@@ -45,7 +45,7 @@ class Layout:
                     f"has {width} columns. Put quotes around text that holds the separator."
                 )
             if len(cells) != width:
-                short += [line] * (1 < len(cells) < width)
+                short += [line] * (1 < len(cells) < width and not str(cells[0]).endswith(":"))
                 cells = (cells + [""] * width)[:width]
             yield line, cells
         self.warn_of_blank(blank)
@@ -67,10 +67,10 @@ class Layout:
             above = [*self.head[: max(len(self.head) - count, 1)], *tail[:-count]]
             first = next(filter(None, cells), "")
             is_new = not any(first in other for other in above)
-            is_sparse = _filled(cells) <= min(2, fullest / 2)
+            is_sparse = _filled(cells) <= min(2, fullest / 2) or cells[0].endswith(":")
             if is_new and len(tail) - count > 1 and _TOTAL.fullmatch(first):
                 length = count
-            elif not is_sparse:
+            elif not (is_sparse or first.casefold() in ("average", "mean")):
                 break
             elif is_new and _is_note(cells[0], [other[0] for other in above]):
                 length = count
@@ -113,7 +113,7 @@ def _named_row(rows: list[Record], expected: Collection[str]) -> int | None:
     found = [at for at, cells in top if _filled(cells) >= len(wanted) and _holds(cells, wanted)]
     if any(map(is_number, expected)):  # Those could be data anywhere but at the top.
         found = [at for at in found if at == _first_full_row(rows)]
-    return max(found, key=lambda at: _length(rows[at]), default=None)
+    return max(found, key=lambda at: (_length(rows[at]), rows[at][0][:2] != "# "), default=None)
 
 
 def _holds(cells: Record, keys: set[str]) -> bool:
