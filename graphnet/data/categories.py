@@ -31,7 +31,7 @@ class Vocabulary:
         self._exact = {text: at for at, text in enumerate(texts)}
         numbers = list(map(_code_number, texts))
         once = Counter(numbers)
-        self._numbers = {n: at for at, n in enumerate(numbers) if n is not None and once[n] == 1}
+        self._numbers = {n: at for at, n in enumerate(numbers) if once[n] == 1} | {None: -1}
 
     def index(self, cell: object) -> int:
         """-1 for any other cell."""
@@ -41,7 +41,7 @@ class Vocabulary:
         key = "" if key_of(text) in self._missing else key_of(text)
         found = self._exact.get(key, self._keys.get(key, -1))
         if found < 0 and key and (self._by_number or not isinstance(cell, str)):
-            return self._numbers.get(_code_number(text), -1)  # type: ignore[arg-type]
+            return self._numbers.get(_code_number(text), -1)
         return found
 
 

@@ -2,9 +2,9 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -37,9 +37,9 @@ class ColumnTypes:
     def feature(self, name: str) -> Rule | str:
         """The column's rule, or the reason to leave it out."""
         if kind := self._stated.get(name):
-            rules: dict[str, Any] = {"number": self.number, "boolean": self.boolean}
-            rules |= {"date": self._date, "time": self._time, "category": self.category}
-            return rules[kind](name)  # type: ignore[no-any-return]
+            makers: dict[str, Callable[[str], Rule]] = {"date": self._date, "time": self._time}
+            makers |= {"number": self.number, "boolean": self.boolean, "category": self.category}
+            return makers[kind](name)
         rule = self.measure(name)
         if isinstance(rule, Number):
             return self._of_numbers(rule)
@@ -161,7 +161,7 @@ class ColumnTypes:
         """Beside 950, 1.250 is over a thousand: who writes no 950.000 would write 1.25."""
         split, readings = self._table[rule.name].split(rule.form), rule.other_readings(self._table)
         pairs = zip(split.cells.values, readings, strict=True)
-        doubtful = {cell: min(map(abs, each)) for cell, each in pairs if cells.is_ambiguous(each)}  # type: ignore[arg-type]
+        doubtful = {c: min(abs(a), abs(b)) for c, (a, b) in pairs if a and b and abs(a - b) > 0}
         if not doubtful:
             return None
         first, plain = next(iter(doubtful)), np.abs(np.delete(split.values, split.rows))

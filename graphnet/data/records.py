@@ -30,9 +30,12 @@ class RowEncoder:
             x = x[0]
         if type(x) is dict:
             names, cells = tuple(x), list(x.values())
-        elif is_frame(x) and getattr(x, "shape", [0])[0] == 1 and not hasattr(x, "column_names"):
-            names = tuple(x.columns.tolist() if hasattr(x, "iloc") else x.columns)
-            cells = x.to_numpy(object)[0].tolist() if hasattr(x, "iloc") else x.row(0)
+        elif hasattr(x, "iloc") and x.ndim == 2 and len(x) == 1:  # pandas
+            first = x.iloc[0]  # A row of numbers alone shares one dtype, which would round ids.
+            names = tuple(x.columns.tolist())
+            cells = (first if first.dtype.kind == "O" else x.to_numpy(object)[0]).tolist()
+        elif getattr(x, "height", 0) == 1 and is_frame(x):  # polars
+            names, cells = tuple(x.columns), x.row(0)
         else:
             return None
         row = np.zeros(self._width, self._dtype)

@@ -1,3 +1,6 @@
+import signal
+import threading
+
 import pytest
 
 from graphnet.data import Encoding
@@ -243,3 +246,12 @@ def test_a_warning_about_a_file_is_given_once(csv, recwarn):
     path = csv("My pets\n" + PETS)
     table.Table(path), table.Table(path)
     assert len(recwarn) == 1
+
+
+def test_ctrl_c_during_a_query_stays_an_interruption(csv):
+    database = table.Database(csv(PETS))
+    threading.Timer(0.2, signal.raise_signal, [signal.SIGINT]).start()
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        database.query("SELECT sum(hash(range)) FROM range(5e9::BIGINT)")
+    signal.signal(signal.SIGINT, before)

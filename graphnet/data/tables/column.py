@@ -120,7 +120,7 @@ def column_of(data: Any) -> Column:
         return Column(np.array(data) if is_floats else Cells.of(data))
     if isinstance(data, np.ma.MaskedArray) and data.mask.any():
         if data.dtype.kind in "fMm":
-            return Column(data.filled(np.array(None, data.dtype)[()]))  # NaN or NaT
+            return Column(np.where(data.mask, np.array(None, data.dtype), data.data))  # NaN or NaT
         codes, values = Cells.of(data.compressed())
         every = np.full(len(data), len(values))
         every[~data.mask] = codes

@@ -171,11 +171,9 @@ class Database:
 
         try:
             yield
-        except (duckdb.Error, RuntimeError) as error:
-            if (signal := error.__cause__ or error.__context__) and not isinstance(
-                signal, Exception
-            ):
-                raise signal from None  # DuckDB wraps what a signal's handler raises.
+        except (RuntimeError, duckdb.InterruptException) as error:
+            raise KeyboardInterrupt from error  # DuckDB swallows what a signal's handler raises.
+        except duckdb.Error as error:
             cause = " ".join(str(error).splitlines()[:3])
             raise DataError(f"{self._path} cannot be read: {cause:.300}") from error
 
