@@ -36,6 +36,7 @@ class Executable(ABC):
         self.memory = memory
         self.capacity = memory.capacity
         self._inputs = schedule.inputs
+        self._is_on_host = memory.xp is np
         self._bfloat16_inputs = [name for name, x in self._inputs.items() if x.dtype == "bfloat16"]
         self._converts_inputs = bool(schedule.binding.capacities or self._bfloat16_inputs)
         self._prepared = memory.prepared if schedule.fixed else None
@@ -76,7 +77,11 @@ class Executable(ABC):
             given = inputs[name]
             if given.shape != buffer.shape:
                 raise ValueError(f"{name} has shape {given.shape}, not {buffer.shape}")
-            if not (borrows and borrows(name, given, buffer)):
+            if borrows and borrows(name, given, buffer):
+                continue
+            if self._is_on_host:  # This also saves a call.
+                buffer[...] = given
+            else:
                 assign(buffer, given)
 
     def stage(self, data: Inputs) -> Inputs:

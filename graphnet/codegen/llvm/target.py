@@ -6,6 +6,7 @@ from functools import cache
 from threading import RLock
 from typing import Any, NamedTuple
 
+from graphnet.collector import collector_paused
 from graphnet.system import hold_across_fork
 
 _llvm_lock = RLock()
@@ -34,6 +35,7 @@ def using_llvm() -> Iterator[Any]:
 
 
 @cache
+@collector_paused()  # It is what first imports llvmlite.
 def host_target() -> Target:
     with using_llvm() as llvm:
         llvm.initialize_native_target()

@@ -43,6 +43,7 @@ class NativeExecutable(GeneratedExecutable):
         words = np.zeros(STEP_WORDS + len(self._count_names), np.int64)
         self._step = words[:STEP_WORDS].view(STEP_RECORD)
         self._step_bytes, self._counts = words.view(np.uint8).data, words[STEP_WORDS:]
+        self._written: RuntimeParams | None = None  # what the step's record holds
         blocks = {name: memory.plan.buffers[x].block for name, x in self._inputs.items()}
         self._large_inputs = {
             name: (block, memory.address(block))
@@ -59,7 +60,9 @@ class NativeExecutable(GeneratedExecutable):
     def run(self, inputs: Inputs, params: RuntimeParams) -> bool:
         self.load(inputs, params.rows, self._borrows if self._large_inputs else None)
         if job := self._only_job:  # A tiny model would notice each further call of Python's.
-            _write_params(self._step_bytes, 0, *params)
+            if params is not self._written:
+                _write_params(self._step_bytes, 0, *params)
+                self._written = params
             return job.run() > 0
         return self._run(params)
 
@@ -86,6 +89,7 @@ class NativeExecutable(GeneratedExecutable):
 
     def _run_segments(self, segments: Sequence[Job | Interpreted], params: RuntimeParams) -> bool:
         _write_params(self._step_bytes, 0, *params)
+        self._written = params
         if self._count_names:
             self._counts[:] = [self.memory.counts.get(name, 0) for name in self._count_names]
         for segment in segments:
