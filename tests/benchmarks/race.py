@@ -28,6 +28,7 @@ FIRST_LOSS_TOLERANCE = 1e-5
 CONVOLUTIONAL_TOLERANCE = 5e-3
 
 ENVIRONMENT = {"JAX_PLATFORMS": "cpu", "JAX_ENABLE_COMPILATION_CACHE": "false"}
+ENVIRONMENT |= {"GRAPHNET_CACHE": ""}
 CACHE_VARIABLES = "TMPDIR", "TORCHINDUCTOR_CACHE_DIR", "XDG_CACHE_HOME"
 # glibc otherwise returns large tensors to the kernel, and the peers fault them in every step.
 KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**32)}
