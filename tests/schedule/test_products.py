@@ -54,6 +54,13 @@ def test_dense_products_in_blocks_and_slabs(rows, inputs, units, machine):
     assert_runs_right(in_all_directions(rows, (inputs,), (inputs, units)), machine)
 
 
+@on(HOST, NARROW.with_threads(2))
+@pytest.mark.parametrize("filters", [2, 7, 20, 50])
+def test_filters_that_do_not_fill_a_vector(filters, machine):
+    assert_runs_right(in_all_directions(9, (12, 11, 4), (2, 5, 4, filters)), machine)
+    assert_runs_right(in_all_directions(5, (filters + 1,), (filters + 1, filters)), machine)
+
+
 @on(*PROCESSORS)
 @pytest.mark.parametrize(
     ("rows", "dims", "filters", "padding"),

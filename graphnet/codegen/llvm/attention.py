@@ -12,8 +12,9 @@ from math import gcd, inf
 from typing import NamedTuple
 
 from graphnet.codegen.llvm.code import BOOL, I32, I64, POINTER, Integer, Type, Value
+from graphnet.codegen.llvm.gemm.microkernel import microkernel
 from graphnet.codegen.llvm.gemm.packing import pack_across
-from graphnet.codegen.llvm.gemm.tile import KRange, Tile, for_panels, microkernel
+from graphnet.codegen.llvm.gemm.tile import KRange, Tile, for_panels
 from graphnet.codegen.llvm.kernel import KernelBuilder, Setting
 from graphnet.codegen.llvm.polynomials import exp_of_negative
 from graphnet.codegen.llvm.vectors import for_vectors

@@ -117,7 +117,7 @@ class CpuPlan(Plan[Call, Rounds]):
             )
         # Executables with any number of threads share what is prepared, so one thread makes it.
         is_serial = kernel.is_serial or kernel.phase is Phase.PREPARE
-        return [self._nest_call(nest, arguments, is_serial)]
+        return [self._nest_call(nest, arguments, is_serial, is_looped=bool(kernel.loop))]
 
     def _loop(self, loop: Loop, body: list[Call]) -> list[Call]:
         inside = [call for call in body if not call.is_invariant]
@@ -156,13 +156,19 @@ class CpuPlan(Plan[Call, Rounds]):
         return call
 
     def _nest_call(
-        self, nest: Nest, arguments: Sequence[_Argument], is_serial: bool = False
+        self,
+        nest: Nest,
+        arguments: Sequence[_Argument],
+        is_serial: bool = False,
+        is_looped: bool = False,
     ) -> Call:
         partition = Partition.FIRST if is_serial else self._partition(nest, arguments)
         setting = self._setting if partition is Partition.ANY else self._setting._replace(team=1)
         nest = self._with_long_sums_marked(nest)
         if nest.product is None:
-            loops = Loops.of(nest)
+            has_few_rows = self._capacities[nest.lead] < 4 * setting.team and setting.team > 1
+            is_large = self._work(nest) >= WORK_TO_SHARE * self._capacities[nest.lead]
+            loops = Loops.of(nest, cuts_rows=has_few_rows and is_large and not is_looped)
             call = self._call(loops, setting, partition, arguments)
             call.arguments += nest.extents if loops.takes_length else ()
             return call
@@ -256,7 +262,7 @@ class CpuPlan(Plan[Call, Rounds]):
         partition: Partition,
         arguments: Sequence[_Argument],
     ) -> Call:
-        by_rows = plan.nest.batched if isinstance(plan, Loops) else plan.division.by_rows
+        by_rows = plan.by_rows if isinstance(plan, Loops) else plan.division.by_rows
         if by_rows and partition is not Partition.FIRST:
             partition = Partition.BY_ROWS
         sizes = *plan.sizes, *long_sum_sizes(plan.nest)

@@ -10,7 +10,7 @@ for each outer index, block of nc columns and block of kc terms:
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
-from math import ceil, isqrt, prod
+from math import ceil, gcd, isqrt, prod
 from typing import Literal
 
 from graphnet.codegen.llvm.code import POINTER, Integer, Value
@@ -23,14 +23,13 @@ from graphnet.codegen.llvm.gemm.division import (
     m_size,
 )
 from graphnet.codegen.llvm.gemm.fixed import FixedSide, Panels
+from graphnet.codegen.llvm.gemm.microkernel import Prefetch, microkernel
 from graphnet.codegen.llvm.gemm.packing import pack_panel
 from graphnet.codegen.llvm.gemm.tile import (
     KRange,
-    Prefetch,
     Tile,
     choose_tile,
     for_panels,
-    microkernel,
 )
 from graphnet.codegen.llvm.kernel import KernelBuilder, Setting
 from graphnet.ir import Dims
@@ -76,7 +75,7 @@ def plan_dense(
     if split_k:
         division, m = Division(m_axes(nest), product.over_rows), m_size(nest, capacity)
     n = ceil(nest.extents[-1] / division.grid[1])
-    tile = choose_tile(m, n, setting)
+    tile = choose_tile(m, n, setting, adjacent=_adjacent_rows(nest))
     if fixed and fixed.matrix.size * setting.itemsize > _SHARED_BYTES:
         tile = choose_tile(m, n, setting, choose_tile(_MC, fixed.matrix.n, setting).vectors)
     nr = tile.vectors * setting.lanes
@@ -119,6 +118,12 @@ def _kc(product: Product, capacity: int, runs_down_rows: bool, reuses_b: bool) -
     if not reuses_b:
         longest = terms = LONGEST_CHAIN
     return max(max(terms, isqrt(k)) // prod(others), 1) if k > longest else None
+
+
+def _adjacent_rows(nest: Nest) -> int:
+    """The length of the runs of M along which A is contiguous."""
+    axes = m_axes(nest)
+    return nest.extents[axes[-1]] if axes and nest.sides[0].strides[axes[-1]] == 1 else 1
 
 
 def _a_is_scattered(nest: Nest, setting: Setting, blocks: int) -> bool:
@@ -221,7 +226,8 @@ class _DenseKernel:
         resumes = code.integer(self._k_block[0]) > self._k[0] if plan.kc else None
         is_streamed = plan.packs_b == "ahead" and plan.strips > 1
         prefetch = self._prefetch(right, depths[-1].b_stride, strip) if is_streamed else None
-        microkernel(code, a_rows, right, depths, places, columns, resumes, prefetch)
+        adjacent = plan.tile.mr if plan.packs_a else gcd(_adjacent_rows(plan.nest), plan.tile.mr)
+        microkernel(code, a_rows, right, depths, places, columns, resumes, prefetch, adjacent)
 
     def _prefetch(self, panel: Value, nr: int, strip: Integer) -> Prefetch:
         """Of what this panel's place will hold in the next block of K, or else of N."""
@@ -232,7 +238,7 @@ class _DenseKernel:
         if plan.kc:
             ahead = (code.integer(stop) < first).select(stop * inner * nr, ahead)
         terms = (plan.kc or first) * inner
-        part = Prefetch.part(panel.at(code.real, ahead), terms, nr, strip, plan.strips)
+        part = Prefetch.part(code, panel.at(code.real, ahead), terms, nr, strip, plan.strips)
         return part._replace(start=part.start.at(code.real, start * -(inner * part.step)))
 
     def _k_ranges(self) -> list[KRange]:

@@ -23,6 +23,7 @@ from graphnet.codegen.llvm.gemm.division import (
     unflatten,
 )
 from graphnet.codegen.llvm.gemm.fixed import FixedSide
+from graphnet.codegen.llvm.gemm.microkernel import Prefetch, microkernel
 from graphnet.codegen.llvm.gemm.patches import (
     TRANSFORM_CYCLES,
     Image,
@@ -32,11 +33,9 @@ from graphnet.codegen.llvm.gemm.patches import (
 )
 from graphnet.codegen.llvm.gemm.tile import (
     KRange,
-    Prefetch,
     Tile,
     choose_tile,
     for_panels,
-    microkernel,
 )
 from graphnet.codegen.llvm.kernel import KernelBuilder, Setting
 from graphnet.codegen.lowering import ancestors
@@ -160,7 +159,9 @@ class Winograd:
                 c_rows = spaced(code, c.at(real, m.index * self.pitch + column), self.pitch, mr)
                 ahead = None
                 if self.kernels.bounds(code.setting)[-1] > _CACHED_BYTES:
-                    ahead = Prefetch.part(next_plane, channels, nr, m.index // mr, self.strip // mr)
+                    ahead = Prefetch.part(
+                        code, next_plane, channels, nr, m.index // mr, self.strip // mr
+                    )
                 k_ranges = [KRange((0, channels), 1, nr)]
                 microkernel(code, a_rows, b_panel, k_ranges, c_rows, columns, prefetch=ahead)
 

@@ -12,6 +12,7 @@ from math import ceil, prod
 from graphnet.codegen.llvm.code import Integer, Value
 from graphnet.codegen.llvm.gemm import patches
 from graphnet.codegen.llvm.gemm.division import Division, m_axes, unflatten
+from graphnet.codegen.llvm.gemm.microkernel import microkernel
 from graphnet.codegen.llvm.gemm.patches import (
     TRANSFORM_CYCLES,
     Image,
@@ -25,7 +26,6 @@ from graphnet.codegen.llvm.gemm.tile import (
     Tile,
     choose_tile,
     for_panels,
-    microkernel,
 )
 from graphnet.codegen.llvm.kernel import KernelBuilder, Setting
 from graphnet.codegen.llvm.sweep import Sweep

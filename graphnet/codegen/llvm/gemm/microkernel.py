@@ -1,0 +1,229 @@
+"""The microkernel: a tile of C, mr rows by a few vectors, summed in registers over K.
+
+Where the last vector has so few columns that several copies of them fit, each multiply-add takes
+several numbers of A that lie side by side: terms of K in a layer, or rows of M in a weight's
+gradient. Lane `column * fold + j` then belongs to the j-th of those numbers.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from math import ceil, prod
+from operator import add
+from typing import NamedTuple
+
+from graphnet.codegen.llvm.code import BOOL, Integer, Value
+from graphnet.codegen.llvm.gemm.tile import FMA_LATENCY, KRange, fold_of
+from graphnet.codegen.llvm.kernel import KernelBuilder
+from graphnet.ir.primitives.reductions import LONGEST_CHAIN
+
+Dot = Callable[[Value, Value, Value], Value]  # total + a · b, from a, b and the total
+
+
+def multiply_add(a: Value, b: Value, total: Value) -> Value:
+    return a.intrinsic("fmuladd", b, total)
+
+
+class Prefetch(NamedTuple):
+    """A part of B that is needed next. The microkernel asks for a little of it with each term."""
+
+    start: Value
+    step: int  # the elements for each term
+
+    @classmethod
+    def part(
+        cls, code: KernelBuilder, panel: Value, terms: int, nr: int, strip: Integer, strips: int
+    ) -> "Prefetch":
+        """Each of the strips of A takes a part of the next panel, so that memory is never idle."""
+        step = ceil(nr / strips)
+        return cls(panel.at(code.real, strip * (terms * step)), step)
+
+
+def microkernel(
+    code: KernelBuilder,
+    a_rows: Sequence[Value],
+    b_panel: Value,
+    k_ranges: Sequence[KRange],
+    c_rows: Sequence[Value],
+    columns: int,
+    resumes: Value | None = None,
+    prefetch: Prefetch | None = None,
+    adjacent: int = 1,
+    dot: Dot = multiply_add,
+) -> None:
+    """Each row has a pointer in `a_rows` and in `c_rows`. If it `resumes`, it adds to C.
+
+    The rows of A come in runs of `adjacent`, within which each starts one element after the last.
+    """
+    if prod(_length(each) for each in k_ranges[1:]) > LONGEST_CHAIN:
+        _in_blocks(code, a_rows, b_panel, k_ranges, c_rows, columns, resumes)
+        return
+    sums = _Microkernel(code, a_rows, b_panel, k_ranges, columns, prefetch, adjacent, dot).sums()
+    for c_row, vectors in zip(c_rows, sums, strict=True):
+        for number, total in enumerate(vectors):
+            # Each block of K starts from zero, so that its terms are not lost in a large total.
+            place = c_row.at(code.real, number * code.setting.lanes)
+            place.store(total + resumes.select(place.load(total.type), 0) if resumes else total)
+
+
+class _Offsets(NamedTuple):
+    """How far the loops over K have come."""
+
+    a: Integer = 0
+    b: Integer = 0
+    terms: Integer = 0
+
+
+class _Microkernel:
+    """Its totals are the whole vectors, row after row, and then the folded ones."""
+
+    def __init__(
+        self,
+        code: KernelBuilder,
+        a_rows: Sequence[Value],
+        b_panel: Value,
+        k_ranges: Sequence[KRange],
+        columns: int,
+        prefetch: Prefetch | None,
+        adjacent: int,
+        dot: Dot,
+    ):
+        self._code, self._a_rows, self._b, self._k_ranges = code, a_rows, b_panel, k_ranges
+        self._prefetch, self._dot, self._lanes = prefetch, dot, code.setting.lanes
+        (start, stop), a_stride, _ = k_ranges[-1]
+        is_short = isinstance(start, int) and isinstance(stop, int) and stop - start < 3
+        self._k_fold = fold_of(columns, self._lanes) if a_stride == 1 and not is_short else 1
+        self._m_fold = fold_of(columns, self._lanes, adjacent) if self._k_fold == 1 else 1
+        self._fold = self._k_fold * self._m_fold
+        self._whole = ceil(columns / self._lanes) - (self._fold > 1)  # vectors in a row
+        self._folded_rows = a_rows[:: self._m_fold] if self._fold > 1 else []
+
+    def sums(self) -> list[list[Value]]:
+        """The vectors of each row of C."""
+        mr, whole = len(self._a_rows), self._whole
+        zero = self._code.constant(self._code.real.wide(self._lanes), 0)
+        totals = self._summed(0, _Offsets(), [zero] * (mr * whole + len(self._folded_rows)))
+        rows = [totals[row * whole :][:whole] for row in range(mr)]
+        for number, total in enumerate(totals[mr * whole :]):
+            picks = (
+                [(n * self._fold + j) % self._lanes for n in range(self._lanes)]
+                for j in range(self._fold)
+            )
+            parts = [total.shuffle(total, each) for each in picks]
+            for row, part in enumerate(parts if self._k_fold == 1 else [reduce(add, parts)]):
+                rows[number * self._m_fold + row].append(part)
+        return rows
+
+    def _summed(self, level: int, at: _Offsets, totals: list[Value]) -> list[Value]:
+        code, ((start, stop), *_) = self._code, self._k_ranges[level]
+        if level < len(self._k_ranges) - 1:
+            with code.loop(start, stop, carried=totals) as k:
+                k.carried = self._summed(level + 1, self._moved(at, level, k.index), k.carried)
+            return k.carried
+
+        # A tile of few sums would wait for each multiply-add, so it keeps several sets of them.
+        fold, count = self._k_fold, len(totals)
+        sets = FMA_LATENCY // ceil(count / 2)
+        terms = partial(self._terms, at)
+        if (
+            sets > 1
+            and isinstance(start, int)
+            and isinstance(stop, int)
+            and stop - start > 4 * sets * fold
+        ):
+            end = stop - (stop - start) % (sets * fold)
+            zeros = [code.constant(totals[0].type, 0)] * count * (sets - 1)
+            with code.loop(start, end, sets * fold, totals + zeros) as k:
+                each = (
+                    terms(k.index + n * fold, fold, k.carried[n * count :][:count])
+                    for n in range(sets)
+                )
+                k.carried = [total for one_set in each for total in one_set]
+            start, totals = end, [reduce(add, k.carried[i::count]) for i in range(count)]
+        whole = stop - (stop - start) % fold if fold > 1 else stop
+        for first, last, step in [(start, whole, fold), (whole, stop, 1)][: 1 + (fold > 1)]:
+            with code.loop(first, last, step, totals) as k:
+                k.carried = terms(k.index, step, k.carried)
+            totals = k.carried
+        return totals
+
+    def _moved(self, at: _Offsets, level: int, k: Integer) -> _Offsets:
+        k_range = self._k_ranges[level]
+        before = at.terms * _length(k_range) if level else 0
+        return _Offsets(at.a + k * k_range.a_stride, at.b + k * k_range.b_stride, before + k)
+
+    def _terms(self, outer: _Offsets, k: Integer, count: int, totals: list[Value]) -> list[Value]:
+        """Adds `count` terms, from index `k` of K's last axis on."""
+        real, lanes, (_, a_stride, b_stride) = self._code.real, self._lanes, self._k_ranges[-1]
+        at = self._moved(outer, len(self._k_ranges) - 1, k)
+        if self._prefetch:
+            start, step = self._prefetch
+            self._code.prefetch(start.at(real, at.terms * step), count * step * real.itemsize)
+        a_rows = [row.at(real, at.a) for row in self._a_rows]
+        b_rows = [self._b.at(real, at.b + j * b_stride) for j in range(count)]
+        wholes = len(a_rows) * self._whole
+        totals, folded = totals[:wholes], totals[wholes:]
+        for j, b_row in enumerate(b_rows if wholes else ()):
+            row = [b_row.at(real, n * lanes).load(real.wide(lanes)) for n in range(self._whole)]
+            factors = (each.at(real, j * a_stride).load(real).splat(lanes) for each in a_rows)
+            pairs = zip(((a, b) for a in factors for b in row), totals, strict=True)
+            totals = [self._dot(a, b, total) for (a, b), total in pairs]
+        return totals + (self._folded_terms(a_rows, b_rows, folded) if folded else [])
+
+    def _folded_terms(
+        self, a_rows: list[Value], b_rows: list[Value], totals: list[Value]
+    ) -> list[Value]:
+        code, real, lanes, fold = self._code, self._code.real, range(self._lanes), self._fold
+        width, count = self._lanes // fold, len(b_rows)
+        b = _joined([x.at(real, self._whole * self._lanes).load(real.wide(width)) for x in b_rows])
+        b = b.shuffle(b, [lane % count * width + lane // fold for lane in lanes])
+        taken = count * self._m_fold  # numbers of A; fewer than the fold for the last terms of K
+        runs = (row.load(real.wide(taken)) for row in a_rows[:: self._m_fold])
+        factors = (
+            run.splat(len(lanes)) if taken == 1 else run.shuffle(run, [n % fold for n in lanes])
+            for run in runs
+        )
+        sums = [self._dot(a, b, total) for a, total in zip(factors, totals, strict=True)]
+        if taken == fold:
+            return sums
+        is_first = code.vector([code.constant(BOOL, lane % fold == 0) for lane in lanes])
+        return [is_first.select(new, old) for new, old in zip(sums, totals, strict=True)]
+
+
+def _joined(vectors: list[Value]) -> Value:
+    while len(vectors) > 1:
+        picks = range(2 * vectors[0].type.lanes)
+        vectors = [a.shuffle(b, picks) for a, b in zip(vectors[::2], vectors[1::2], strict=True)]
+    return vectors[0]
+
+
+def _in_blocks(
+    code: KernelBuilder,
+    a_rows: Sequence[Value],
+    b_panel: Value,
+    k_ranges: Sequence[KRange],
+    c_rows: Sequence[Value],
+    columns: int,
+    resumes: Value | None,
+) -> None:
+    """Takes K's first axis one index at a time, and its second in blocks, so as not to drift."""
+    ((start, stop), a_stride, b_stride), second, *rest = k_ranges
+    real, step = code.real, max(LONGEST_CHAIN // prod(map(_length, rest)), 1)
+    is_empty = code.integer(stop) <= start  # It must still run once, for the zeros.
+    extent = is_empty.select(0, _length(second))
+    with (
+        code.loop(start, is_empty.select(start + 1, stop)) as k,
+        code.loop(0, extent.intrinsic("smax", 1), step) as j,
+    ):
+        rows = [row.at(real, k.index * a_stride) for row in a_rows]
+        block = second._replace(bounds=(j.index, code.least(j.index + step, extent)))
+        goes_on = (code.integer(k.index) > start) | (code.integer(j.index) > 0)
+        adds = goes_on | resumes if resumes else goes_on
+        panel = b_panel.at(real, k.index * b_stride)
+        microkernel(code, rows, panel, [block, *rest], c_rows, columns, adds)
+
+
+def _length(k_range: KRange) -> int:
+    """Every axis of K but the first is swept whole."""
+    start, stop = k_range.bounds
+    assert start == 0 and isinstance(stop, int)
+    return stop
