@@ -7,6 +7,7 @@ for each outer index, block of nc columns and block of kc terms:
         after the last kc: run the epilogue on the strip of C, while it is in cache
 """
 
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -90,7 +91,9 @@ def plan_dense(
     nc = ceil(panels / blocks) * nr
 
     packs_b: _BPacking = "ahead" if fixed else "each run"
-    is_compact = product.depths[-1].right_stride <= nr or m <= 2 * tile.mr
+    pitch = product.depths[-1].right_stride
+    splits_lines = pitch % setting.lanes and n > setting.lanes and m > 16 * tile.mr
+    is_compact = (pitch <= nr and not splits_lines) or m <= 2 * tile.mr
     if is_compact and product.right.strides[-1] == 1 and not fixed:
         packs_b = "never"
     packs_a: _APacking = None
@@ -191,21 +194,33 @@ class _DenseKernel:
         code, plan, share, real = self._code, self._plan, self._share, self._code.real
         waiting = (m - self._m[0]) * plan.nc if plan.kc else 0
         sums = self._c.at(real, waiting - self._n_block[0])  # as if it had a column 0
-        tile = partial(self._tile, self._a_rows(m), sums, (m - self._m[0]) // plan.tile.mr)
+        indices_of = self._indices_in_strip(m)
+        tile = partial(
+            self._tile, self._a_rows(m, indices_of), sums, (m - self._m[0]) // plan.tile.mr
+        )
         for_panels(code, self._n_block, plan.nest.extents[-1], plan.tile, tile)
         stop = code.least(m + plan.tile.mr, self._m[1])
         if plan.kc:
             stop = (code.integer(self._k_block[1]) < self._k[1]).select(0, stop)
-        with code.loop(m, stop) as each:
-            products = sums.at(real, (each.index - m) * plan.nc)
-            share.epilogue(share.indices(each.index), self._n_block, products)
+        with code.loop(0, stop - m) as each:
+            products = sums.at(real, each.index * plan.nc)
+            share.epilogue(indices_of(each.index), self._n_block, products)
 
-    def _a_rows(self, m: Integer) -> list[Value]:
-        """Rows past the end repeat the last one, or read what follows; their sums are ignored."""
+    def _indices_in_strip(self, m: Integer) -> Callable[[Integer], dict[int, Integer]]:
+        """From a row of the strip to its indices. Rows past the end repeat the last one."""
+        share, (*outer, last) = self._share, self._plan.division.m_axes or (0,)
+        if outer and self._plan.nest.extents[last] % self._plan.tile.mr == 0:
+            first = share.indices(m)  # The strip lies along one axis, so it needs no more division.
+            return lambda row: first | {last: first[last] + row}
+        return lambda row: share.indices(self._code.least(m + row, self._m[1] - 1))
+
+    def _a_rows(
+        self, m: Integer, indices_of: Callable[[Integer], dict[int, Integer]]
+    ) -> list[Value]:
+        """Packed rows past the end read what follows it; their sums are ignored."""
         code, plan, share, count = self._code, self._plan, self._share, self._plan.tile.mr
         if not plan.packs_a:
-            rows = (code.least(m + i, self._m[1] - 1) for i in range(count))
-            return [share.start(self._product.left, share.indices(each)) for each in rows]
+            return [share.start(self._product.left, indices_of(row)) for row in range(count)]
         start, stop = self._k
         offset = (m - self._m[0]) * (stop - start) if plan.packs_a == "all" else 0
         strip = self._a.at(code.real, offset - start * count)

@@ -99,18 +99,17 @@ class _Microkernel:
 
     def sums(self) -> list[list[Value]]:
         """The vectors of each row of C."""
-        mr, whole = len(self._a_rows), self._whole
+        mr, whole, lanes = len(self._a_rows), self._whole, range(self._lanes)
         zero = self._code.constant(self._code.real.wide(self._lanes), 0)
         totals = self._summed(0, _Offsets(), [zero] * (mr * whole + len(self._folded_rows)))
         rows = [totals[row * whole :][:whole] for row in range(mr)]
         for number, total in enumerate(totals[mr * whole :]):
-            picks = (
-                [(n * self._fold + j) % self._lanes for n in range(self._lanes)]
-                for j in range(self._fold)
-            )
-            parts = [total.shuffle(total, each) for each in picks]
-            for row, part in enumerate(parts if self._k_fold == 1 else [reduce(add, parts)]):
-                rows[number * self._m_fold + row].append(part)
+            for gap in 1, 2:
+                if gap < self._k_fold:
+                    total += total.shuffle(total, [lane ^ gap for lane in lanes])
+            for j in range(self._m_fold):
+                picks = [(lane * self._fold + j) % len(lanes) for lane in lanes]
+                rows[number * self._m_fold + j].append(total.shuffle(total, picks))
         return rows
 
     def _summed(self, level: int, at: _Offsets, totals: list[Value]) -> list[Value]:
