@@ -1,6 +1,7 @@
 """Kernels that lead with a product, and the fixed rules that choose among them."""
 
-from graphnet.codegen.llvm.gemm.dense import Dense, plan_dense
+from graphnet.codegen.llvm.gemm.blocking import plan_dense
+from graphnet.codegen.llvm.gemm.dense import Dense
 from graphnet.codegen.llvm.gemm.division import m_axes, splits_k
 from graphnet.codegen.llvm.gemm.fixed import FixedSide
 from graphnet.codegen.llvm.gemm.sparse import Sparse, plan_sparse

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
-from math import ceil, gcd, isqrt, prod
+from math import ceil, gcd, prod
 from typing import Literal
 
 from graphnet.codegen.llvm.code import POINTER, Integer, Value
@@ -19,9 +19,7 @@ from graphnet.codegen.llvm.gemm.division import (
     Division,
     Range,
     ThreadShare,
-    divide,
-    m_axes,
-    m_size,
+    adjacent_rows,
 )
 from graphnet.codegen.llvm.gemm.fixed import FixedSide, Panels
 from graphnet.codegen.llvm.gemm.microkernel import Prefetch, microkernel
@@ -29,21 +27,16 @@ from graphnet.codegen.llvm.gemm.packing import pack_panel
 from graphnet.codegen.llvm.gemm.tile import (
     KRange,
     Tile,
-    choose_tile,
     for_panels,
 )
 from graphnet.codegen.llvm.kernel import KernelBuilder, Setting
 from graphnet.ir import Dims
-from graphnet.ir.primitives.reductions import LONGEST_CHAIN
-from graphnet.schedule.nest import Nest, Product
+from graphnet.schedule.nest import Nest
 
-_BLOCK_BYTES = 200 * 1024  # of B, to stay in the second-level cache
-_SHARED_BYTES = 2**20  # A larger fixed B has one panel width, so all capacities share its copy.
 _MC = 256  # rows of A, to stay in cache from one outer index to the next
-_ALIASING_BYTES = 512  # addresses a multiple of this apart crowd into a few cache sets
 
-_BPacking = Literal["never", "each run", "ahead"]
-_APacking = Literal["a strip", "all"] | None
+BPacking = Literal["never", "each run", "ahead"]
+APacking = Literal["a strip", "all"] | None
 
 
 @dataclass(frozen=True)
@@ -52,11 +45,12 @@ class Dense:
     division: Division
     split_k: bool
     tile: Tile
+    tail: int  # the rows of a shorter tile for the end of M; 0 for none
     nc: int  # the columns that are packed together
     kc: int | None  # the part of K's first axis that is packed together; None for all
-    packs_b: _BPacking
-    packs_a: _APacking  # with "all", the first block packs each strip for the others
-    strips: int  # how many share the prefetching of a fixed B; 0 for none
+    packs_b: BPacking
+    packs_a: APacking  # with "all", the first block packs each strip for the others
+    prefetching: int  # how many strips share the prefetching of the next block of B
     sizes: Dims  # in scratch: the packed B, the packed A, and C
 
     def generate(self, setting: Setting) -> KernelBuilder:
@@ -65,77 +59,6 @@ class Dense:
     def packing(self, fixed: FixedSide, setting: Setting) -> Panels:
         """The kernel that fills this one's last argument."""
         return Panels(fixed.matrix, self.tile.vectors)
-
-
-def plan_dense(
-    nest: Nest, setting: Setting, capacity: int, fixed: FixedSide | None, split_k: bool
-) -> Dense:
-    product = nest.product
-    assert product is not None
-    division, m = divide(nest, setting, capacity)
-    if split_k:
-        division, m = Division(m_axes(nest), product.over_rows), m_size(nest, capacity)
-    n = ceil(nest.extents[-1] / division.grid[1])
-    tile = choose_tile(m, n, setting, adjacent=_adjacent_rows(nest))
-    if fixed and fixed.matrix.size * setting.itemsize > _SHARED_BYTES:
-        tile = choose_tile(m, n, setting, choose_tile(_MC, fixed.matrix.n, setting).vectors)
-    nr = tile.vectors * setting.lanes
-
-    kc = _kc(product, capacity, split_k and product.over_rows, reuses_b=m > tile.mr)
-    first = kc or product.depths[0].extent * (capacity if product.over_rows else 1)
-    if split_k and not (kc or product.over_rows):
-        first = ceil(first / setting.team) + setting.padded(1)
-    k = first * prod(axis.extent for axis in product.depths[1:])
-    panels = ceil(n / nr)
-    blocks = ceil(panels / max(_BLOCK_BYTES // (k * nr * setting.itemsize), 1))
-    nc = ceil(panels / blocks) * nr
-
-    packs_b: _BPacking = "ahead" if fixed else "each run"
-    pitch = product.depths[-1].right_stride
-    splits_lines = pitch % setting.lanes and n > setting.lanes and m > 16 * tile.mr
-    is_compact = (pitch <= nr and not splits_lines) or m <= 2 * tile.mr
-    if is_compact and product.right.strides[-1] == 1 and not fixed:
-        packs_b = "never"
-    packs_a: _APacking = None
-    if panels > 2 and not kc and _a_is_scattered(nest, setting, blocks):
-        packs_a = "all" if division.grid[1] > 1 or blocks > 1 else "a strip"
-    padded_m = m + 2 * tile.mr
-    sizes = (
-        k * nc if packs_b == "each run" else 0,
-        k * {"all": padded_m, "a strip": tile.mr, None: 0}[packs_a] + setting.lanes,
-        nc * (padded_m if kc else tile.mr),
-    )
-    strips = min(ceil(m / tile.mr), nr) if fixed and (blocks > 1 or kc) else 0
-    return Dense(nest, division, split_k, tile, nc, kc, packs_b, packs_a, strips, sizes)
-
-
-def _kc(product: Product, capacity: int, runs_down_rows: bool, reuses_b: bool) -> int | None:
-    """A long sum is cut so that a strip of A stays in the first-level cache.
-
-    A sum over rows needs a shorter kc, since each of its terms lies on a cache line of its own.
-    Any very long sum is cut so that it does not drift, in blocks no shorter than they are many.
-    """
-    longest, terms = (384, 192) if runs_down_rows else (2048, 512)
-    first, *others = (depth.extent for depth in product.depths)
-    k = first * prod(others) * (capacity if product.over_rows else 1)
-    if not reuses_b:
-        longest = terms = LONGEST_CHAIN
-    return max(max(terms, isqrt(k)) // prod(others), 1) if k > longest else None
-
-
-def _adjacent_rows(nest: Nest) -> int:
-    """The length of the runs of M along which A is contiguous."""
-    axes = m_axes(nest)
-    return nest.extents[axes[-1]] if axes and nest.sides[0].strides[axes[-1]] == 1 else 1
-
-
-def _a_is_scattered(nest: Nest, setting: Setting, blocks: int) -> bool:
-    """As in a weight's gradient, where A is contiguous along M, and K runs down the rows."""
-    assert nest.product is not None
-    first, *others = nest.product.depths
-    if others or [nest.product.left.strides[axis] for axis in m_axes(nest)] != [1]:
-        return False
-    return blocks > 1 or first.left_stride * setting.itemsize % _ALIASING_BYTES == 0
 
 
 class _DenseKernel:
@@ -195,10 +118,19 @@ class _DenseKernel:
         waiting = (m - self._m[0]) * plan.nc if plan.kc else 0
         sums = self._c.at(real, waiting - self._n_block[0])  # as if it had a column 0
         indices_of = self._indices_in_strip(m)
-        tile = partial(
-            self._tile, self._a_rows(m, indices_of), sums, (m - self._m[0]) // plan.tile.mr
-        )
-        for_panels(code, self._n_block, plan.nest.extents[-1], plan.tile, tile)
+        a_rows, strip = self._a_rows(m, indices_of), (m - self._m[0]) // plan.tile.mr
+
+        def multiply(rows: int) -> None:
+            tile = partial(self._tile, a_rows[:rows], sums, strip)
+            for_panels(code, self._n_block, plan.nest.extents[-1], plan.tile, tile)
+
+        if plan.tail:
+            is_last = code.integer(m + plan.tail) >= self._m[1]
+            for rows, condition in (plan.tail, is_last), (plan.tile.mr, is_last ^ 1):
+                with code.when(condition):
+                    multiply(rows)
+        else:
+            multiply(plan.tile.mr)
         stop = code.least(m + plan.tile.mr, self._m[1])
         if plan.kc:
             stop = (code.integer(self._k_block[1]) < self._k[1]).select(0, stop)
@@ -239,21 +171,38 @@ class _DenseKernel:
             depths = [depths[0]._replace(a_stride=plan.tile.mr)]
         places = [sums.at(code.real, column + i * plan.nc) for i in range(len(a_rows))]
         resumes = code.integer(self._k_block[0]) > self._k[0] if plan.kc else None
-        is_streamed = plan.packs_b == "ahead" and plan.strips > 1
-        prefetch = self._prefetch(right, depths[-1].b_stride, strip) if is_streamed else None
-        adjacent = plan.tile.mr if plan.packs_a else gcd(_adjacent_rows(plan.nest), plan.tile.mr)
+        prefetch = self._prefetch(column, right, depths[-1].b_stride, strip)
+        adjacent = gcd(plan.tile.mr if plan.packs_a else adjacent_rows(plan.nest), len(a_rows))
         microkernel(code, a_rows, right, depths, places, columns, resumes, prefetch, adjacent)
 
-    def _prefetch(self, panel: Value, nr: int, strip: Integer) -> Prefetch:
-        """Of what this panel's place will hold in the next block of K, or else of N."""
-        code, plan, (start, stop) = self._code, self._plan, self._k_block
-        first, *others = (depth.extent for depth in self._product.depths)
-        inner = prod(others)
-        ahead: Integer = plan.nc * first * inner
+    def _prefetch(self, column: Integer, panel: Value, nr: int, strip: Integer) -> Prefetch | None:
+        """Of what will take this panel's place in the next block of K, or else of N."""
+        code, plan, right, (start, stop) = (
+            self._code,
+            self._plan,
+            self._product.right,
+            self._k_block,
+        )
+        (first, _, k_stride), *others = self._product.depths
+        inner, n_stride = prod(depth.extent for depth in others), right.strides[-1]
+        if not plan.prefetching or (others and plan.packs_b != "ahead"):
+            return None
+        if plan.packs_b == "ahead":
+            k_stride, n_stride = inner * nr, first * inner
+        else:
+            panel = self._share.start(right, {**self._share.outer, len(right.strides) - 1: column})
+        ahead = plan.nc * n_stride + self._k[0] * k_stride
         if plan.kc:
-            ahead = (code.integer(stop) < first).select(stop * inner * nr, ahead)
-        terms = (plan.kc or first) * inner
-        part = Prefetch.part(code, panel.at(code.real, ahead), terms, nr, strip, plan.strips)
+            ahead = (code.integer(stop) < self._k[1]).select(stop * k_stride, ahead)
+        panel = panel.at(code.real, ahead)
+        if plan.packs_b == "ahead" or (k_stride, n_stride, plan.kc) == (1, first, None):
+            terms = (plan.kc or first) * inner
+            part = Prefetch.part(code, panel, terms, nr, strip, plan.prefetching)
+        elif n_stride == 1:  # Each strip takes some columns of each row.
+            size = code.setting.padded(ceil(nr / plan.prefetching))
+            part = Prefetch(panel.at(code.real, strip % ceil(nr / size) * size), k_stride, size)
+        else:
+            return None
         return part._replace(start=part.start.at(code.real, start * -(inner * part.step)))
 
     def _k_ranges(self) -> list[KRange]:

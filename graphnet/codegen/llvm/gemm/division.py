@@ -34,6 +34,12 @@ def m_size(nest: Nest, capacity: int) -> int:
     return rows * prod(nest.extents[axis] for axis in axes)
 
 
+def adjacent_rows(nest: Nest) -> int:
+    """The length of the runs of M along which A is contiguous."""
+    axes = m_axes(nest)
+    return nest.extents[axes[-1]] if axes and nest.sides[0].strides[axes[-1]] == 1 else 1
+
+
 def splits_k(nest: Nest, setting: Setting, capacity: int) -> bool:
     """Whether K is so long, and C so small, that threads divide K.
 

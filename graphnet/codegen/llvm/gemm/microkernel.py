@@ -27,7 +27,8 @@ class Prefetch(NamedTuple):
     """A part of B that is needed next. The microkernel asks for a little of it with each term."""
 
     start: Value
-    step: int  # the elements for each term
+    step: int  # the elements from one term's part to the next one's
+    size: int  # of each part
 
     @classmethod
     def part(
@@ -35,7 +36,7 @@ class Prefetch(NamedTuple):
     ) -> "Prefetch":
         """Each of the strips of A takes a part of the next panel, so that memory is never idle."""
         step = ceil(nr / strips)
-        return cls(panel.at(code.real, strip * (terms * step)), step)
+        return cls(panel.at(code.real, strip * (terms * step)), step, step)
 
 
 def microkernel(
@@ -155,8 +156,9 @@ class _Microkernel:
         real, lanes, (_, a_stride, b_stride) = self._code.real, self._lanes, self._k_ranges[-1]
         at = self._moved(outer, len(self._k_ranges) - 1, k)
         if self._prefetch:
-            start, step = self._prefetch
-            self._code.prefetch(start.at(real, at.terms * step), count * step * real.itemsize)
+            start, step, size = self._prefetch
+            for j in range(count):
+                self._code.prefetch(start.at(real, (at.terms + j) * step), size * real.itemsize)
         a_rows = [row.at(real, at.a) for row in self._a_rows]
         b_rows = [self._b.at(real, at.b + j * b_stride) for j in range(count)]
         wholes = len(a_rows) * self._whole

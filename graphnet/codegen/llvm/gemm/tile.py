@@ -34,11 +34,18 @@ def fold_of(columns: int, lanes: int, adjacent: int = _MAX_FOLD) -> int:
 
 
 def choose_tile(
-    m: int, n: int, setting: Setting, width: int | None = None, adjacent: int = 1
+    m: int,
+    n: int,
+    setting: Setting,
+    width: int | None = None,
+    adjacent: int = 1,
+    folds_k: bool = False,
+    run: int = 0,
 ) -> Tile:
     """The one that takes the fewest cycles, at two loads and two FMAs a cycle.
 
-    `width` settles its vectors. The rows of A come in runs of `adjacent` that lie side by side.
+    `width` settles its vectors. The rows of A come in runs of `adjacent` that lie side by side, or
+    with `folds_k` its terms do. A strip that stays within a `run` of M finds its rows faster.
     """
     vectors = ceil(n / setting.lanes)
 
@@ -48,12 +55,14 @@ def choose_tile(
 
     def cycles(down: int, across: int, is_last: bool) -> float:
         # B comes from the second-level cache, so its loads hinder the most.
-        busiest = max(sums(down, across, is_last), down + across) / 2
+        saved = down - down / fold_of(n, setting.lanes) if folds_k and is_last else 0
+        busiest = max(sums(down, across, is_last) - saved, down + across) / 2
         return max(busiest, FMA_LATENCY) + across / 8 + 0.25
 
     def cost(tile: Tile) -> float:
         whole, rest = divmod(vectors - 1, tile.vectors)
         per_strip = whole * cycles(*tile, False) + cycles(tile.mr, rest + 1, True)
+        per_strip *= 1.04 if run % tile.mr else 1
         return (m / tile.mr + 0.5 if m > 48 else ceil(m / tile.mr)) * per_strip
 
     def fits(down: int, across: int) -> bool:

@@ -1,0 +1,96 @@
+"""The fixed rules that choose a dense product's tile, its blocks and what it packs."""
+
+from math import ceil, isqrt, prod
+
+from graphnet.codegen.llvm.gemm.dense import APacking, BPacking, Dense
+from graphnet.codegen.llvm.gemm.division import Division, adjacent_rows, divide, m_axes, m_size
+from graphnet.codegen.llvm.gemm.fixed import FixedSide
+from graphnet.codegen.llvm.gemm.tile import Tile, choose_tile
+from graphnet.codegen.llvm.kernel import Setting
+from graphnet.ir.primitives.reductions import LONGEST_CHAIN
+from graphnet.schedule.nest import Nest, Product
+
+_BLOCK_BYTES = 200 * 1024  # of B, to stay in the second-level cache
+_SHARED_BYTES = 2**20  # A larger fixed B has one panel width, so all capacities share its copy.
+_ALIASING_BYTES = 512  # addresses a multiple of this apart crowd into a few cache sets
+_TAIL_WORK = 2**18  # multiply-adds, to be worth the time that a second microkernel takes to compile
+
+
+def plan_dense(
+    nest: Nest, setting: Setting, capacity: int, fixed: FixedSide | None, split_k: bool
+) -> Dense:
+    product = nest.product
+    assert product is not None
+    division, m = divide(nest, setting, capacity)
+    if split_k:
+        division, m = Division(m_axes(nest), product.over_rows), m_size(nest, capacity)
+    n = ceil(nest.extents[-1] / division.grid[1])
+    tile = _tile(nest, m, n, setting, fixed)
+    nr, strips = tile.vectors * setting.lanes, ceil(m / tile.mr)
+
+    kc = _kc(product, capacity, split_k and product.over_rows, reuses_b=strips > 1)
+    first = kc or product.depths[0].extent * (capacity if product.over_rows else 1)
+    if split_k and not (kc or product.over_rows):
+        first = ceil(first / setting.team) + setting.padded(1)
+    k = first * prod(axis.extent for axis in product.depths[1:])
+    panels = ceil(n / nr)
+    blocks = ceil(panels / max(_BLOCK_BYTES // (k * nr * setting.itemsize), 1))
+    nc = ceil(panels / blocks) * nr
+
+    packs_b = "ahead" if fixed else _b_packing(product, n, nr, strips, setting)
+    packs_a: APacking = None
+    if panels > 2 and not kc and _a_is_scattered(nest, setting, blocks):
+        packs_a = "all" if division.grid[1] > 1 or blocks > 1 else "a strip"
+    is_streamed = strips > 1 and (blocks > 1 or kc is not None) and packs_b != "never"
+    # Packing waits for memory too, but with many strips to use each block, it hardly counts.
+    prefetching = min(strips, nr) if is_streamed and (fixed or strips <= 16) else 0
+    # Rows past the end of M are summed for nothing, which matters if they are 6% of all.
+    tail = m % tile.mr if 16 * (-m % tile.mr) > m and m * n * k > _TAIL_WORK else 0
+    padded_m = m + 2 * tile.mr
+    sizes = (
+        k * nc if packs_b == "each run" else 0,
+        k * {"all": padded_m, "a strip": tile.mr, None: 0}[packs_a] + setting.lanes,
+        nc * (padded_m if kc else tile.mr),
+    )
+    return Dense(nest, division, split_k, tile, tail, nc, kc, packs_b, packs_a, prefetching, sizes)
+
+
+def _tile(nest: Nest, m: int, n: int, setting: Setting, fixed: FixedSide | None) -> Tile:
+    if fixed and fixed.matrix.size * setting.itemsize > _SHARED_BYTES:
+        # The best width for a few rows is about as good as any for many.
+        return choose_tile(m, n, setting, choose_tile(32, fixed.matrix.n, setting).vectors)
+    assert nest.product is not None
+    *outer, last = m_axes(nest) or (0,)
+    adjacent, folds_k = adjacent_rows(nest), nest.product.depths[-1].left_stride == 1
+    return choose_tile(m, n, setting, None, adjacent, folds_k, nest.extents[last] if outer else 0)
+
+
+def _b_packing(product: Product, n: int, nr: int, strips: int, setting: Setting) -> BPacking:
+    """B is read where it lies if it is as good as a panel, or if it is hardly reused."""
+    pitch = product.depths[-1].right_stride
+    straddles_lines = pitch % setting.lanes and n > setting.lanes and strips > 16
+    is_compact = (pitch <= nr and not straddles_lines) or strips <= 2
+    return "never" if is_compact and product.right.strides[-1] == 1 else "each run"
+
+
+def _kc(product: Product, capacity: int, runs_down_rows: bool, reuses_b: bool) -> int | None:
+    """A long sum is cut so that a strip of A stays in the first-level cache.
+
+    A sum over rows needs a shorter kc, since each of its terms lies on a cache line of its own.
+    Any very long sum is cut so that it does not drift, in blocks no shorter than they are many.
+    """
+    longest, terms = (384, 192) if runs_down_rows else (2048, 512)
+    first, *others = (depth.extent for depth in product.depths)
+    k = first * prod(others) * (capacity if product.over_rows else 1)
+    if not reuses_b:
+        longest = terms = LONGEST_CHAIN
+    return max(max(terms, isqrt(k)) // prod(others), 1) if k > longest else None
+
+
+def _a_is_scattered(nest: Nest, setting: Setting, blocks: int) -> bool:
+    """As in a weight's gradient, where A is contiguous along M, and K runs down the rows."""
+    assert nest.product is not None
+    first, *others = nest.product.depths
+    if others or [nest.product.left.strides[axis] for axis in m_axes(nest)] != [1]:
+        return False
+    return blocks > 1 or first.left_stride * setting.itemsize % _ALIASING_BYTES == 0
