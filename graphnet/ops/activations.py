@@ -10,6 +10,8 @@ from graphnet.ir import Tensor
 from graphnet.ops.axes import channels, from_end
 from graphnet.plugin import Context, Op, register
 
+_NORMAL_PEAK = 0.3989422804014327  # 1 / √2π
+
 
 class Rectifier(Op):
     """An activation that silences about half of its inputs."""
@@ -69,7 +71,10 @@ class Gelu(Rectifier):
     """x · Φ(x), with the normal distribution Φ taken exactly, by erf."""
 
     def forward(self, ctx: Context, x: Tensor) -> Tensor:
-        return x * (0.5 + 0.5 * math.erf(x * 0.5**0.5))
+        below = 0.5 + 0.5 * math.erf(x * 0.5**0.5)
+        # Stated as one factor, the slope is all that the reverse pass needs to keep.
+        slope = below + x * math.exp(x * x * -0.5) * _NORMAL_PEAK
+        return math.with_derivative(x * below, [x], lambda g: [g * slope])
 
 
 @register("silu")
@@ -77,7 +82,9 @@ class Silu(Rectifier):
     """x · sigmoid(x)."""
 
     def forward(self, ctx: Context, x: Tensor) -> Tensor:
-        return x * math.sigmoid(x)
+        gate = math.sigmoid(x)
+        slope = gate + x * (gate * (1 - gate))
+        return math.with_derivative(x * gate, [x], lambda g: [g * slope])
 
 
 @register("hard_swish")

@@ -71,7 +71,16 @@ class LayerNorm(Normalization):
         centred = small - small.mean(-1, keepdims=True)
         # √(variance + eps) is the length of the centred row, with √(n · eps) appended, over √n.
         appended = math.broadcast_to(sqrt(n * self.eps) * shrink, [1])
-        return centred * (sqrt(n) / math.norm([centred, appended], axis=-1)) * gamma + beta
+        scale = sqrt(n) / math.norm([centred, appended], axis=-1)
+        normal = centred * scale
+
+        def derivative(g: Tensor) -> list[Tensor]:
+            """Both means come from one pass, which the derived form would take two for."""
+            by_normal = g * gamma
+            shift, stretch = (y.mean(-1, keepdims=True) for y in (by_normal, by_normal * normal))
+            return [(by_normal - shift - normal * stretch) * (scale * shrink), g * normal]
+
+        return math.with_derivative(normal * gamma, [x, gamma], derivative) + beta
 
 
 @register("rms_norm")

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from graphnet.ir import Tensor, apply, attributed_to
+from graphnet.ir import Kind, Tensor, apply, attributed_to
 from graphnet.schedule.kernel import STREAMED, Kernel, Phase, aligned_operands
 from graphnet.schedule.views import base_of, fills_memory
 from graphnet.transforms.program import Program
@@ -14,15 +14,16 @@ _CHEAP |= {"less", "less_equal", "equal", "logical_and", "logical_or"}
 
 
 def assign_storage(program: Program, kernels: list[Kernel], whole: set[Tensor]) -> list[Kernel]:
-    _store_or_recompute(kernels, set(whole))
+    _store_or_recompute(kernels, whole)
     return kernels + _assign_writes(program, kernels)
 
 
-def _store_or_recompute(kernels: list[Kernel], stored: set[Tensor]) -> None:
+def _store_or_recompute(kernels: list[Kernel], whole: set[Tensor]) -> None:
     """A value that a later kernel needs is recomputed if it is cheap and reads at most one buffer.
 
     Batch norm, ReLU and dropout thus keep nothing for the reverse pass but the layer's output.
     """
+    stored = set(whole)
     home = {tensor: kernel for kernel in kernels for tensor in kernel.tensors}
     borrowers: defaultdict[Tensor, list[Kernel]] = defaultdict(list)
     for kernel in kernels:
@@ -40,7 +41,48 @@ def _store_or_recompute(kernels: list[Kernel], stored: set[Tensor]) -> None:
 
     for kernel in kernels:
         kernel.tensors = sorted(set(kernel.tensors), key=lambda tensor: tensor.serial)
+    for (maker, reader), values in _handed_over(kernels, home, stored - whole).items():
+        early, results = _functions_of(values, reader, stored)
+        if len(results) < len(values):
+            reader.tensors = [x for x in reader.tensors if x not in early]
+            maker.tensors = sorted({*maker.tensors, *early}, key=lambda tensor: tensor.serial)
+            home |= dict.fromkeys(results, maker)
+            stored = stored - values | results
+    for kernel in kernels:
         kernel.outputs = [x for x in kernel.tensors if x in stored and home[x] is kernel]
+
+
+def _handed_over(
+    kernels: list[Kernel], home: dict[Tensor, Kernel], optional: set[Tensor]
+) -> dict[tuple[Kernel, Kernel], set[Tensor]]:
+    """Where a forward kernel stores several values that only one reverse kernel reads."""
+    readers: defaultdict[Tensor, set[Kernel]] = defaultdict(set)
+    for kernel in kernels:
+        for operand in (x for tensor in kernel.tensors for x in tensor.operands if x in optional):
+            if home[operand] is not kernel:
+                readers[operand].add(kernel)
+    found = defaultdict(set)
+    for value, (reader, *others) in readers.items():
+        if (home[value].phase, reader.phase) == (Phase.FORWARD, Phase.REVERSE) and not others:
+            found[home[value], reader].add(value)
+    return {pair: values for pair, values in found.items() if len(values) > 1 and not pair[1].loop}
+
+
+def _functions_of(
+    values: set[Tensor], kernel: Kernel, stored: set[Tensor]
+) -> tuple[set[Tensor], set[Tensor]]:
+    """What `kernel` computes from `values` alone, and which of all these it needs for more.
+
+    The forward kernel can store those instead: GELU then keeps its slope, and not x and Φ(x).
+    """
+    early: set[Tensor] = set()
+    for tensor in kernel.tensors:
+        operands = {x for x in tensor.operands if base_of(x).op != "constant"}
+        is_local = tensor.kind is Kind.ELEMENTWISE and tensor not in stored
+        if is_local and operands and operands <= values | early:
+            early.add(tensor)
+    rest = (tensor for tensor in kernel.tensors if tensor not in early)
+    return early, {x for tensor in rest for x in tensor.operands} & (values | early)
 
 
 def _recipe(tensor: Tensor, stored: set[Tensor]) -> list[Tensor] | None:

@@ -2,6 +2,9 @@
 
 from itertools import combinations
 
+import pytest
+
+import graphnet as gn
 from graphnet.ir import apply
 from graphnet.schedule import Phase, build_schedule
 from graphnet.schedule.memory import ALIGNMENT, plan_memory
@@ -69,3 +72,13 @@ def test_a_chain_of_layers_takes_turns_in_two_buffers_beside_its_input():
     for _ in range(10):
         x = x @ weight
     assert plan_memory(build_schedule(Program({"y": x}), "float32"), 8).size == (1 + 2) * 8 * 16 * 4
+
+
+@pytest.mark.parametrize("activation", ["gelu", "silu"])
+def test_a_smooth_activation_keeps_only_its_value_and_its_slope(activation):
+    nodes = [
+        {"name": "hidden", "op": "dense", "units": 48, "activation": activation},
+        {"name": "out", "op": "dense", "units": 3},
+    ]
+    model = gn.compile({"inputs": {"x": {"shape": [5]}}, "nodes": nodes, "loss": {"op": "mse"}})
+    assert sum(x.dims == (48,) for kernel in model.schedule.forward for x in kernel.stores) == 2
