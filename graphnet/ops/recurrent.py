@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
-from typing import ClassVar, Literal, Self
+from typing import ClassVar, Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
@@ -13,8 +13,23 @@ from graphnet.ops.axes import channels, length
 from graphnet.plugin import Context, Count, Init, Op, register
 
 State = tuple[Tensor, ...]  # The hidden state comes first.
-# (the state, one position's x · weight + bias) -> the next state
-Cell = Callable[[State, Tensor], State]
+Cell = Callable[[State, Tensor], State]  # (the state, one position of x) -> the next state
+
+_NARROW = 4  # An input with this many times fewer channels than units shares their product.
+
+
+class Arrays(NamedTuple):
+    """Those of one direction."""
+
+    weight: Tensor
+    recurrent: Tensor
+    bias: Tensor
+
+    def gates(self, x: Tensor, hidden: Tensor) -> Tensor:
+        """The product with a wide input is moved out of the loop, and stored for all positions."""
+        if channels(x) * _NARROW > channels(hidden):
+            return x @ self.weight + self.bias + hidden @ self.recurrent
+        return math.concat([x, hidden]) @ math.concat([self.weight, self.recurrent], 0) + self.bias
 
 
 class Recurrent(Op):
@@ -37,7 +52,7 @@ class Recurrent(Op):
         return self
 
     @abstractmethod
-    def cell(self, ctx: Context, recurrent: Tensor, suffix: str) -> Cell:
+    def cell(self, ctx: Context, arrays: Arrays, suffix: str) -> Cell:
         """One direction's step. `suffix` ends the name of any array that it declares."""
 
     def forward(self, ctx: Context, x: Tensor, hidden: Tensor | None = None) -> Tensor:
@@ -55,23 +70,30 @@ class Recurrent(Op):
     def initial_bias(self) -> Init:
         return 0.0
 
+    def bias_array(self, ctx: Context, name: str, init: Init) -> Tensor:
+        width = [self.gates * self.units]
+        return (
+            ctx.param(name, width, init, is_weight=False)
+            if self.bias
+            else math.broadcast_to(0, width)
+        )
+
     def split(self, x: Tensor) -> list[Tensor]:
         """One part for each gate."""
         return [x[..., at : at + self.units] for at in range(0, channels(x), self.units)]
 
     def _direction(self, ctx: Context, x: Tensor, start: State, suffix: str) -> Tensor:
         width = self.gates * self.units
-        driven = x @ ctx.param(f"weight{suffix}", [channels(x), width], "glorot")
+        weight = ctx.param(f"weight{suffix}", [channels(x), width], "glorot")
         recurrent = ctx.param(f"recurrent{suffix}", [self.units, width], "orthogonal")
-        if self.bias:
-            driven += ctx.param(f"bias{suffix}", [width], self.initial_bias(), is_weight=False)
-        cell = self.cell(ctx, recurrent, suffix)
+        bias = self.bias_array(ctx, f"bias{suffix}", self.initial_bias())
+        cell = self.cell(ctx, Arrays(weight, recurrent, bias), suffix)
 
         def body(state: State, entry: Tensor) -> tuple[State, Tensor | None]:
             state = cell(state, entry)
             return state, state[0] if self.output == "all" else None
 
-        final, states = math.scan(body, start, driven, reverse=self.reverse or bool(suffix))
+        final, states = math.scan(body, start, x, reverse=self.reverse or bool(suffix))
         result: Tensor = states if self.output == "all" else final[self.output != "last"]
         return result
 
@@ -94,9 +116,9 @@ class Rnn(Recurrent):
 
     nonlinearity: Literal["tanh", "relu"] = Field("tanh", description="What makes each state.")
 
-    def cell(self, ctx: Context, recurrent: Tensor, suffix: str) -> Cell:
-        def step(state: State, driven: Tensor) -> State:
-            total = driven + state[0] @ recurrent
+    def cell(self, ctx: Context, arrays: Arrays, suffix: str) -> Cell:
+        def step(state: State, x: Tensor) -> State:
+            total = arrays.gates(x, state[0])
             return (math.tanh(total) if self.nonlinearity == "tanh" else math.maximum(total, 0),)
 
         return step
@@ -112,18 +134,15 @@ class Gru(Recurrent):
         True, description="Whether the reset gate acts after the recurrent product, or before it."
     )
 
-    def cell(self, ctx: Context, recurrent: Tensor, suffix: str) -> Cell:
-        name, width = f"recurrent_bias{suffix}", [self.gates * self.units]
-        bias = math.broadcast_to(0, width)
-        if self.bias:
-            bias = ctx.param(name, width, 0.0, is_weight=False)
+    def cell(self, ctx: Context, arrays: Arrays, suffix: str) -> Cell:
+        recurrent, bias = arrays.recurrent, self.bias_array(ctx, f"recurrent_bias{suffix}", 0.0)
         edge = 2 * self.units  # where the candidate's columns start
 
-        def step(state: State, driven: Tensor) -> State:
+        def step(state: State, x: Tensor) -> State:
             [hidden] = state
             columns = slice(None if self.reset_after else edge)
             recalled = self.split(hidden @ recurrent[:, columns] + bias[columns])
-            inputs = self.split(driven)
+            inputs = self.split(x @ arrays.weight + arrays.bias)
             reset, update = (math.sigmoid(inputs[gate] + recalled[gate]) for gate in range(2))
             if self.reset_after:
                 memory = reset * recalled[2]
@@ -154,10 +173,10 @@ class Lstm(Recurrent):
         """The forget gate starts open, so that gradients reach far back from the first step on."""
         return [float(gate == 1) for gate in range(self.gates) for _ in range(self.units)]
 
-    def cell(self, ctx: Context, recurrent: Tensor, suffix: str) -> Cell:
-        def step(state: State, driven: Tensor) -> State:
+    def cell(self, ctx: Context, arrays: Arrays, suffix: str) -> Cell:
+        def step(state: State, x: Tensor) -> State:
             hidden, memory = state
-            admit, forget, candidate, emit = self.split(driven + hidden @ recurrent)
+            admit, forget, candidate, emit = self.split(arrays.gates(x, hidden))
             memory = math.sigmoid(forget) * memory + math.sigmoid(admit) * math.tanh(candidate)
             return math.sigmoid(emit) * math.tanh(memory), memory
 

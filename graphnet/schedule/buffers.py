@@ -125,8 +125,14 @@ def _loop(tensor: Tensor, *operands: Tensor) -> Tensor:
 
 
 def _stack(tensor: Tensor, value: Tensor, node: Tensor) -> Tensor:
-    buffer = _empty(value, tensor.dims, tensor.lead)
-    return apply("after", buffer, _place(value, buffer, tensor.attrs["of"]), node, loop=None)
+    """The parts of a concat are stacked as they are made, and not copied from it."""
+    buffer, loop = _empty(value, tensor.dims, tensor.lead), tensor.attrs["of"]
+    if value.op == "after" and value.operands[0].attrs.get("gaps") == ():
+        parts = ((x.operands[0], x.attrs["starts"], x.attrs["steps"]) for x in value.operands[1:])
+        writes = [_place(part, buffer, loop, starts, steps) for part, starts, steps in parts]
+    else:
+        writes = [_place(value, buffer, loop)]
+    return apply("after", buffer, *writes, node, loop=None)
 
 
 def _final(tensor: Tensor, carry: Tensor, node: Tensor) -> Tensor:

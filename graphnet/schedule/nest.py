@@ -28,6 +28,7 @@ class Access(NamedTuple):
     offset: int = 0
     lookup: Lookup | None = None
     dtype: str = "float"  # of the buffer's elements
+    ahead: int = 0  # in a loop: how far on the next iteration's element lies, for prefetching
 
     @property
     def axes(self) -> list[int]:

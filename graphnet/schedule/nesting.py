@@ -120,8 +120,8 @@ class _Builder:
         # An accumulator is cleared whole, so its argument is its start and not its first element.
         strides = (tensor.row_size * tensor.batched, *layout.strides)
         is_stacked = tensor.op == "place" and len(layout.dims) < len(tensor.dims)
-        pointer = Pointer(buffer, stride=prod(layout.dims) * is_stacked)
-        access = Access(self._argument(pointer), strides, layout.offset, dtype=tensor.dtype)
+        pointer = Pointer(buffer, stride=prod(tensor.dims[1:]) * is_stacked)
+        access = self._through(pointer, strides, tensor)._replace(offset=layout.offset)
         if tensor.op == "scatter_rows":
             access = self._across_rows(access, len(tensor.operands[1].dims), tensor.operands[1])
         elif tensor.kind is Kind.SCATTER:
@@ -158,7 +158,12 @@ class _Builder:
         base, layout = base_of(tensor), _layout(tensor)
         pointer = Pointer(base, layout.offset, stride_per_turn(tensor), across_rows)
         strides = (base.row_size * base.batched, *layout.strides)
-        return Access(self._argument(pointer), strides, dtype=base.dtype)
+        return self._through(pointer, strides, base)
+
+    def _through(self, pointer: Pointer, strides: Dims, tensor: Tensor) -> Access:
+        loop = self._kernel.loop
+        ahead = -pointer.stride if loop and loop.reverse else pointer.stride
+        return Access(self._argument(pointer), strides, dtype=tensor.dtype, ahead=ahead)
 
     def _indexed(self, table: Access, size: int, indices: Tensor) -> Access:
         """Puts the axes of `indices` in place of the table's first."""

@@ -8,9 +8,13 @@ from string import ascii_lowercase
 
 from graphnet.ir import Kind, Loop, Tensor, ancestors, apply, attributed_to, constant
 from graphnet.ir.dtypes import FLOATS
+from graphnet.ir.primitives.products import term_count
+from graphnet.ir.sizes import typical
 
 # From the cotangents of some tensors of a body: the shares of its carries and of what it reads.
 BodyPullback = Callable[[list[tuple[Tensor, Tensor]]], Mapping[Tensor, list[Tensor]]]
+
+_FEW_TERMS = 32  # A shorter sum is made in the loop sooner than it is stored and read again.
 
 # The reverse loop computes these again. It reads all else from what the forward loop stacked.
 _RECOMPUTED = {"add", "subtract", "negate", "multiply", "maximum", "abs", "where", "cast", "copy"}
@@ -50,7 +54,10 @@ def reverse_scan(
     whole = apply("loop", *carried.values(), *nexts, of=loop)
 
     def stacked(value: Tensor) -> Tensor:
-        return apply("stack", moved(value), whole, of=loop)
+        restated = moved(value)
+        if value.loop and not moved.needs_reverse(value):
+            return apply("stack", value, node, of=value.loop)
+        return apply("stack", restated, whole, of=loop)
 
     for tensor, parts in shares.items():
         if tensor.op == "carry":
@@ -92,6 +99,10 @@ class _Mover:
                 self._moved[tensor] = self._move(tensor)
         return self._moved.get(root, root)
 
+    def needs_reverse(self, tensor: Tensor) -> bool:
+        """Whether a tensor that has been moved depends on a cotangent."""
+        return tensor in self._in_reverse
+
     def _move(self, tensor: Tensor) -> Tensor:
         is_leaf = tensor.op in ("carry", "element")
         if tensor.loop is self._loop if is_leaf else self._in_reverse & set(tensor.operands):
@@ -102,10 +113,17 @@ class _Mover:
             return apply("element", *tensor.operands, loop=self._loop)
         elif tensor.op == "with_derivative":
             return self._moved.get(tensor.operands[0], tensor.operands[0])
-        elif tensor.op not in _RECOMPUTED and tensor.kind is not Kind.VIEW:
+        elif not _is_recomputed(tensor):
             history = apply("stack", tensor, self._node, of=tensor.loop)
             return apply("element", history, loop=self._loop)
         return apply(tensor.op, *(self._moved.get(x, x) for x in tensor.operands), **tensor.attrs)
+
+
+def _is_recomputed(tensor: Tensor) -> bool:
+    """A slice is stacked, since computing it again would take all that it was cut from."""
+    if tensor.op == "slice":
+        return tensor.operands[0].op == "element"
+    return tensor.op in _RECOMPUTED or tensor.kind is Kind.VIEW
 
 
 def body_of(root: Tensor, known: Mapping[Tensor, object]) -> list[Tensor]:
@@ -115,7 +133,7 @@ def body_of(root: Tensor, known: Mapping[Tensor, object]) -> list[Tensor]:
 
 def hoist_product(tensor: Tensor) -> Tensor | None:
     """A product that does not depend on a carry is made before the loop, for all turns at once."""
-    if not (tensor.loop and tensor.kind in (Kind.PRODUCT, Kind.GATHER)):
+    if not (tensor.loop and _is_worth_hoisting(tensor)):
         return None
     lifted: dict[Tensor, Tensor] = {}
     for part in body_of(tensor, {}):
@@ -123,6 +141,42 @@ def hoist_product(tensor: Tensor) -> Tensor | None:
             return None
         lifted[part] = whole
     return apply("element", lifted[tensor], loop=tensor.loop)
+
+
+def _is_worth_hoisting(tensor: Tensor) -> bool:
+    if tensor.op == "add":  # a bias, which the kernel of a hoisted product adds for free
+        inner = [x for x in tensor.operands if x.loop]
+        return [(x.op, x.operands[0].op) for x in inner] == [("element", "contract")]
+    if tensor.kind is Kind.PRODUCT:
+        return typical(term_count(tensor)) >= _FEW_TERMS * typical(tensor.row_size)
+    return tensor.kind is Kind.GATHER
+
+
+def narrow_product(tensor: Tensor) -> Tensor | None:
+    """In a loop, a product of which a part is wanted computes only that part.
+
+    The gradient of `concat([x, h]) @ weight` so leaves the share of `x` to `sink_product`.
+    """
+    if not (tensor.loop and tensor.op == "slice" and tensor.operands[0].op == "contract"):
+        return None
+    [product] = tensor.operands
+    *sides, result = product.attrs["axes"]
+    picks = dict(
+        zip(
+            result,
+            zip(tensor.attrs["starts"], tensor.attrs["steps"], tensor.dims, strict=True),
+            strict=True,
+        )
+    )
+
+    def part(x: Tensor, letters: str) -> Tensor:
+        each = [
+            picks.get(letter, (0, 1, size)) for letter, size in zip(letters, x.dims, strict=True)
+        ]
+        starts, steps, dims = (tuple(pick[field] for pick in each) for field in range(3))
+        return apply("slice", x, starts=starts, steps=steps, dims=dims)
+
+    return apply("contract", *map(part, product.operands, sides), **product.attrs)
 
 
 def sink_product(tensor: Tensor) -> Tensor | None:

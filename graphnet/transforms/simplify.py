@@ -8,7 +8,7 @@ import numpy as np
 from graphnet.ir import Kind, Tensor, apply, constant
 from graphnet.math import broadcast_to, sqrt
 from graphnet.transforms.convolution import add_windows_by_group, flip_cropped_convolution
-from graphnet.transforms.loops import hoist_product, sink_product
+from graphnet.transforms.loops import hoist_product, narrow_product, sink_product
 from graphnet.transforms.program import Program
 from graphnet.transforms.rewrite import rewrite
 
@@ -18,7 +18,7 @@ _NEUTRAL = {"add": 0, "subtract": 0, "multiply": 1, "divide": 1}
 def simplify(program: Program, dtype: np.dtype[Any]) -> Program:
     rules = [_drop_neutral, _fold_constants, _expand_power, _shorten_views, _merge_sums]
     rules += [_drop_casts, add_windows_by_group, flip_cropped_convolution]
-    rules += [hoist_product, sink_product]
+    rules += [hoist_product, narrow_product, sink_product]
     return rewrite(program, [partial(_resolve, dtype=dtype), *rules])
 
 
@@ -86,7 +86,7 @@ def _expand_power(tensor: Tensor) -> Tensor | None:
 
 
 def _shorten_views(tensor: Tensor) -> Tensor | None:
-    if tensor.kind is not Kind.VIEW:
+    if tensor.kind is not Kind.VIEW and tensor.op != "pad":
         return None
     [source] = tensor.operands
     if tensor.op in ("reshape", "broadcast") and source.op == tensor.op:

@@ -12,8 +12,8 @@ from graphnet.transforms import Program
 from graphnet.transforms.autodiff import backpropagate
 from tests.transforms.support import BACKENDS, assert_close, random_arrays, run, weight
 
-UNITS = 5
-W, U, B = weight("w", 3, 4 * UNITS), weight("u", UNITS, 4 * UNITS), weight("b", 4 * UNITS)
+UNITS, WIDTH = 5, 32
+W, U, B = weight("w", WIDTH, 4 * UNITS), weight("u", UNITS, 4 * UNITS), weight("b", 4 * UNITS)
 V, START, TABLE = weight("v", UNITS, 2), weight("start", UNITS), weight("table", 7, UNITS)
 
 
@@ -51,7 +51,7 @@ def unrolled(body, carry, xs, reverse):
 
 
 def program_of(scan, body, length, reverse=False):
-    x = apply("input", name="x", dims=(length, 3), batched=True)
+    x = apply("input", name="x", dims=(length, WIDTH), batched=True)
     (first, second), ys = scan(body, (START, math.broadcast_to(0.5, [UNITS])), x, reverse)
     loss = math.sin(ys).sum() + (first * second).sum()
     wanted = {"x": x} | {each.attrs["name"]: each for each in (W, U, B, V, START, TABLE)}
@@ -65,7 +65,7 @@ def program_of(scan, body, length, reverse=False):
 @pytest.mark.parametrize("reverse", [False, True])
 @pytest.mark.parametrize("body", [lstm, joined, swapping, looking_up])
 def test_values_and_gradients_are_those_of_the_unrolled_body(body, reverse, backend):
-    inputs = {"x": np.random.default_rng(0).normal(size=(9, 4, 3))}
+    inputs = {"x": np.random.default_rng(0).normal(size=(9, 4, WIDTH)) / 4}
     plain, looped = (program_of(scan, body, 4, reverse) for scan in (unrolled, math.scan))
     arrays = random_arrays(plain)
     assert_close(run(looped, inputs, arrays, backend), run(plain, inputs, arrays, BACKENDS[0]))

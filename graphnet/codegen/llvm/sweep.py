@@ -152,6 +152,9 @@ class Sweep:
     def _places(self, scope: Scope, access: Access, start: Value, type: Type) -> list[Value]:
         """One address for the whole vector, or one for each lane if each has its own index."""
         start = start.at(type, scope.offsets[access.strides] + access.offset)
+        if access.ahead and access.strides[-1] == 1:
+            # Each row's entry is too short a run for the processor to see what comes next.
+            self._code.prefetch(start.at(type, access.ahead), scope.lanes * type.itemsize)
         if access.lookup is None:
             return [start]
         entries = enumerate(scope.values[access.lookup.instruction].scalars())

@@ -15,6 +15,9 @@ from ..settings import Settings
 STEP_PEERS = ["torch", "torch-compile", "jax"]
 PEERS = {"step": STEP_PEERS, "fit": [*STEP_PEERS, "jax-scan"]}
 TARGETS = {
+    "lstm": 3,
+    "gru": 4,
+    "recommender": 3,
     "online": 2,
     "tabular": 4,
     "lenet300": 3,
