@@ -1,6 +1,7 @@
 """The long stress runs, of which the tests take a slice. The status is 1 if any seed fails."""
 
 import argparse
+import os
 import sys
 from collections import Counter
 from itertools import groupby
@@ -43,6 +44,7 @@ def main():
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--count", type=int, default=5000, help="how many seeds of each kind")
     asked = parser.parse_args()
+    os.environ["GRAPHNET_CACHE"] = ""  # Random kernels would evict those that the user needs.
     seeds, has_failed = range(asked.first, asked.first + asked.count), False
     for name in asked.only:
         found = run(name, seeds[: len(CASES)] if name == "limits" else seeds)
