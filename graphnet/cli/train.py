@@ -109,6 +109,8 @@ def train(
         parts = hold_out(model, files)
     else:
         model, parts = compile_on(spec, files, task, backend, threads)
+        if checkpoints.restore_encoding(model):
+            parts = hold_out(model, files)
     name = model.spec.name or source.stem
     verb = "Resuming" if resume else "Training"
     note(f"{verb} {name} on {counted(parts.train.rows, 'row')}{on_ranks()}.")

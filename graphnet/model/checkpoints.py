@@ -9,12 +9,14 @@ from typing import Any, NamedTuple
 
 from graphnet.errors import ModelFileError, SpecError
 from graphnet.files import PathName
+from graphnet.graph import Graph
 from graphnet.model.examples import Bookmark, Examples
 from graphnet.model.handle import ModelHandle
 from graphnet.model.passes import pending
 from graphnet.model.run_record import (
     Mark,
     RunRecord,
+    format_1_digest,
     require_same_pass,
     require_same_run,
     under_settings_of,
@@ -61,6 +63,8 @@ class Checkpoints(Bookmark):
             raise SpecError(f"the seconds between checkpoints must be 0 or more, not {every!r}.")
         self.path, self.every, self.resume = path, every, resume
         self.position: str | None = None  # of the run in `path`, in words, once it is there
+        self._progress: _PassProgress | None = None
+        self._record: RunRecord
 
     @staticmethod
     def status(path: PathName) -> RunStatus:
@@ -70,13 +74,35 @@ class Checkpoints(Bookmark):
         train, state = trainer.model.train, trainer.state
         return RunStatus(train, state, record.edits, state.has_finished(train) and not record.mark)
 
+    def restore_encoding(self, model: ModelHandle) -> bool:
+        """Gives `model` the encoding of the run to resume, if fitting anew would give another.
+
+        That holds for a run that began in model format 1. Says whether `model` has changed, in
+        which case its data must be read again. `fit` calls this before it reads any.
+        """
+        trainer = model._trainer
+        if not self.resume:
+            return False
+        contents, record = self._read(trainer)
+        begun = self._unpacked(contents, trainer).model if record.keeps_encoding else None
+        if begun is None or begun.intake.encoding == trainer.model.intake.encoding:
+            return False
+        model._trainer = trainer.rebuild(
+            Graph(trainer.model.spec.replace(inputs=begun.spec.inputs))
+        )
+        model._trainer.model.intake.adopt(begun.intake.encoding)
+        model._trainer.model.split = begun.split
+        return True
+
     def begin_fit(self, model: ModelHandle, data: Examples) -> History:
         """Resumes the run, if that was asked for. Returns the history so far."""
         spec = model._trainer.model.spec
         self._begin(model, RunRecord.of_fit(model._trainer.model, data), None)
         if self.resume:
-            contents, record = self._read()
-            trainer = self._unpacked(contents)
+            contents, record = self._read(model._trainer)
+            trainer = self._unpacked(contents, model._trainer)
+            if record.data == format_1_digest(contents, data):
+                record.data = self._record.data
             require_same_run(record, trainer.model.spec, self._record, spec, self._source)
             model._trainer, self._record = under_settings_of(spec, trainer), record
             if model._trainer is trainer:
@@ -90,7 +116,7 @@ class Checkpoints(Bookmark):
         """For `apply`. Resumes the pass, if that was asked for."""
         self._begin(model, RunRecord.of_pass(model._trainer.model, entry, data), entry)
         if self.resume:
-            contents, record = self._read()
+            contents, record = self._read(model._trainer)
             require_same_pass(record, self._record, self._source)
             self._restore_mark(contents, record)
 
@@ -153,7 +179,9 @@ class Checkpoints(Bookmark):
     def last(self) -> tuple[Any, Any] | None:
         if (progress := self._present_progress()) is None:
             return None
-        trainer = self._unpacked(Contents(progress.arrays, progress.mark.metadata))
+        trainer = self._unpacked(
+            Contents(progress.arrays, progress.mark.metadata), progress.trainer
+        )
         return type(self._model)(trainer), progress.mark.notes
 
     @property
@@ -164,12 +192,12 @@ class Checkpoints(Bookmark):
         if model._trainer.model.backend.ranks.is_first:
             files.require_writable(self.path)
         self._model, self._record, self._applied = model, record, applied
-        self._progress: _PassProgress | None = None
+        self._progress = None
         self._has_failed = False
         self._plan_next(0)
 
-    def _read(self) -> tuple[Contents, RunRecord]:
-        ranks = self._model._trainer.model.backend.ranks
+    def _read(self, trainer: Trainer) -> tuple[Contents, RunRecord]:
+        ranks = trainer.model.backend.ranks
         contents = ranks.from_first("resume", lambda: files.read(self._source))
         return contents, RunRecord.within(contents, self._source)
 
@@ -178,9 +206,8 @@ class Checkpoints(Bookmark):
             arrays = saved.under(saved.MARKED, contents.arrays)
             self._progress = _PassProgress(self._model._trainer, record.mark, arrays)
 
-    def _unpacked(self, contents: Contents) -> Trainer:
-        backend = self._model._trainer.model.backend
-        return saved.unpack(contents, self._source, lambda dtype: backend)
+    def _unpacked(self, contents: Contents, like: Trainer) -> Trainer:
+        return saved.unpack(contents, self._source, lambda dtype: like.model.backend)
 
     def _present_progress(self) -> _PassProgress | None:
         """None once the pass that marked it has ended."""

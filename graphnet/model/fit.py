@@ -45,6 +45,8 @@ class Fit:
 
     def run(self, x: object, y: object, row_weights: object, validation: object) -> History:
         self._check_options(validation)
+        if self.checkpoints:
+            self.checkpoints.restore_encoding(self.model)
         self._stream, self._data = self._read(x, y, row_weights, validation)
         if self._data.train and (
             graph := with_class_weights(self._trainer.model, self._data.train)

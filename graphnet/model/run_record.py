@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic_core import to_json
 
 from graphnet.data.sequences import flat_values
 from graphnet.data.storage import chunks
@@ -24,6 +25,7 @@ from graphnet.train.trainer import Trainer
 
 _KEY = "run"
 _DIGITS = 16  # of a digest, which guards against mistakes only
+_NOT_DIGESTED = {"columns", "left_out", "raw_pixels"}  # keys of the encoding
 _START_AFRESH = "or start a new run: leave resume out, and save under another name."
 
 
@@ -43,6 +45,9 @@ class RunRecord(BaseModel):
     history: History | None = None
     edits: bool = False  # training has ended, and the passes that waited for that have begun
     mark: Mark | None = None
+    keeps_encoding: bool = (
+        False  # The run began in format 1, whose encodings were fitted otherwise.
+    )
 
     @classmethod
     def of_fit(cls, model: ModelState, data: Examples) -> "RunRecord":
@@ -64,9 +69,11 @@ class RunRecord(BaseModel):
                 "To train it further, fine-tune it: load it, or give it in place of the spec."
             )
         try:
-            return cls.model_validate_json(contents.metadata[_KEY])
+            record = cls.model_validate_json(contents.metadata[_KEY])
         except ValidationError as error:
             raise ModelFileError(f"{source} has metadata that cannot be read: {error}") from error
+        record.keeps_encoding |= _is_format_1(contents)
+        return record
 
     def as_metadata(self) -> dict[str, str]:
         return {_KEY: self.model_dump_json(exclude_defaults=True)}
@@ -153,11 +160,26 @@ def _recipe_digest(spec: Spec) -> str:
 
 def _data_digest(model: ModelState, data: Examples) -> str:
     """Of the rows as they are fed, and of what the encoding has taken out of them."""
-    digest = hashlib.sha256()
-    if encoding := model.intake.encoding:
-        digest.update(
-            encoding.model_dump_json(exclude={"columns", "left_out", "raw_pixels"}).encode()
-        )
+    encoding = model.intake.encoding
+    text = encoding.model_dump_json(exclude=_NOT_DIGESTED) if encoding else ""
+    return _digest(text.encode(), data)
+
+
+def format_1_digest(contents: Contents, data: Examples) -> str | None:
+    """What `data` would have been recorded as in this file, if that has format 1."""
+    if not _is_format_1(contents):
+        return None
+    encoding = json.loads(contents.metadata["state"])["encoding"] or {}
+    kept = {key: value for key, value in encoding.items() if key not in _NOT_DIGESTED}
+    return _digest(to_json(kept) if encoding else b"", data)
+
+
+def _is_format_1(contents: Contents) -> bool:
+    return contents.metadata.get("graphnet_format") == "1"
+
+
+def _digest(encoding: bytes, data: Examples) -> str:
+    digest = hashlib.sha256(encoding)
     for part in filter(None, [data.train, data.validation]):
         for name, given in part.feeds().items():
             array, _ = flat_values(given, name)

@@ -76,4 +76,11 @@ class ReadWriteLock:
 
 
 _locks: WeakSet[ReadWriteLock] = WeakSet()
-after_fork(lambda: [lock._free_in_child() for lock in _locks])
+
+
+def _free_locks() -> None:
+    for lock in _locks:
+        lock._free_in_child()
+
+
+after_fork(_free_locks)

@@ -111,7 +111,7 @@ class ClassMetrics(ABC):
 
     def _ranking_results(self) -> Results:
         if not self._actual.all():
-            reason = f"no row has {self._subjects[self._actual.argmin()]}"
+            reason = f"no row has {self._subjects[int(self._actual.argmin())]}"
             return dict.fromkeys(RANKING_METRICS, reason)
         if not self._chunks:
             reason = f"there are over {MOST_SCORES:,} scores to rank; evaluate fewer rows"
@@ -122,7 +122,7 @@ class ClassMetrics(ABC):
         uneven = weights if weights.min() < weights.max() else None
         columns = zip(scores.T.copy(), members.T.copy(), strict=True)
         auc, precision = np.array([_areas(*column, uneven) for column in columns]).T
-        alone = f"every row has {self._subjects[np.isnan(auc).argmax()]}"
+        alone = f"every row has {self._subjects[int(np.isnan(auc).argmax())]}"
         return {
             "auc": alone if np.isnan(auc).any() else float(auc.mean()),
             "average_precision": float(precision.mean()),

@@ -178,3 +178,14 @@ def test_steps_before_a_plugins_error_are_counted(jit):
     model.fit(*blobs())
     whole.fit(*blobs())
     assert bits(model) == bits(whole)
+
+
+def test_a_pass_that_is_applied_goes_on_from_its_last_round(path):
+    model, options = build(classifier()), {"remove": 0.5, "rounds": 3, "retrain_epochs": 2}
+    whole = model.apply("obd", *DATA, **options)
+    with interrupted(Pruning, "next_round", 3):
+        model.apply("obd", *DATA, checkpoints=gn.Checkpoints(path), **options)
+    checkpoints = gn.Checkpoints(path, resume=True)
+    assert bits(model.apply("obd", *DATA, checkpoints=checkpoints, **options)) == bits(whole)
+    with pytest.raises(gn.SpecError, match="another model, pass or options"):
+        model.apply("obd", *DATA, checkpoints=checkpoints, **options | {"remove": 0.6})

@@ -116,3 +116,27 @@ def test_a_faulty_pass_is_named_and_harms_nothing(crashes, message):
     with pytest.raises(gn.PluginError, match=f"pass 'test_faulty'.*{message}"):
         model.fit(*TRAIN)
     assert (slope(model), len(model.spec.passes)) == (3, 1)
+
+
+def test_a_model_trained_with_row_weights_is_pruned_only_with_them(tmp_path):
+    model, (x, y) = build(classifier(epochs=1)), blobs()
+    weights, options = (y > 0).astype(float), {"remove": 0.5, "retrain_epochs": 1}
+    model.fit(x, y, row_weights=weights)
+    model = reloaded(model, tmp_path)
+    with pytest.raises(gn.DataError, match="trained with row weights"):
+        model.apply("obd", x, y, **options)
+    weighted = model.apply("obd", x, y, row_weights=weights, **options)
+    assert bits(weighted) != bits(model.apply("obd", x, y, row_weights=y >= 0, **options))
+    assert weighted.train_state.row_weighted
+    assert model.apply("dropout", rate=0.1).train_state.row_weighted
+
+
+@pytest.mark.parametrize(("metric", "sign"), [("auc", 1), ("loss", -1)])
+def test_max_drop_watches_the_metric_that_is_named(metric, sign):
+    model, held_out = build(classifier()), blobs(seed=1)
+    model.fit(*blobs())
+    options = {"max_drop": 0.02, "metric": metric, "retrain_epochs": 0}
+    pruned = model.apply("obd", *blobs(), validation=held_out, **options)
+    before, after = (each.evaluate(*held_out)[metric] for each in (model, pruned))
+    assert pruned.report.summary["reached"] == pytest.approx(sign * (before - after), abs=1e-6)
+    assert sign * (before - after) <= 0.02 and pruned.costs.parameters < model.costs.parameters

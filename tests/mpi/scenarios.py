@@ -133,6 +133,8 @@ def every_measurement(comm):
         return [
             model.evaluate(X, Y) | {"training loss": loss},
             model.evaluate(X[:1], Y[:1]),
+            model.evaluate(X, Y, np.arange(len(X)) % 4),
+            model.importance(X, Y, repeats=1),
             gradients,
             model.trace(X, Y),
             model.curvature(X, Y),

@@ -1,6 +1,7 @@
 """Every later version must read the files in format1/ as the first did. Never write them again."""
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -46,3 +47,29 @@ def test_a_table_is_encoded_as_in_training():
     model = load("table")
     assert_predicts(model, FOLDER / "rows.csv", "table")
     assert model.predict_label(FOLDER / "rows.csv").tolist() == EXPECTED["grades"]
+
+
+@pytest.mark.filterwarnings("ignore:.*missing")
+def test_a_checkpoint_goes_on_with_its_own_encoding(tmp_path):
+    """The losses are those of a run that the first release resumed itself."""
+    path = shutil.copy(FOLDER / "checkpoint.safetensors", tmp_path)
+    hidden = {"name": "h", "op": "dense", "units": 3, "activation": "tanh"}
+    spec = {
+        "inputs": {"x": {"shape": "auto"}},
+        "nodes": [hidden, {"name": "o", "op": "dense", "units": "auto"}],
+        "loss": "auto",
+        "train": {"batch_size": 16, "early_stopping": {"patience": 9}},
+    }
+
+    def resume(table, epochs):
+        model = gn.compile(spec, data=table, target="price", validation=0.2, jit=False)
+        checkpoints = gn.Checkpoints(path, resume=True)
+        return model.fit(table, "price", validation=0.2, epochs=epochs, checkpoints=checkpoints)
+
+    other = tmp_path / "other.csv"
+    other.write_text((FOLDER / "prices.csv").read_text().replace(",x,", ",y,", 1))
+    with pytest.raises(gn.DataError, match="the data has changed"):
+        resume(other, 3)
+    resume(FOLDER / "prices.csv", 3)
+    losses = resume(FOLDER / "prices.csv", 4).loss
+    assert_allclose(losses, [2.47674, 2.44024, 2.40405, 2.37138], atol=2e-5)
