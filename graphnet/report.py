@@ -146,7 +146,7 @@ def _probabilities(answer: Answer, truth: Any, suffix: str) -> Section:
         is_true = truth.reshape(-1, 1) == np.arange(len(names))
     counts = is_true.sum(0)
     if len(names) > 2:
-        shown = sorted(np.flatnonzero(counts), key=counts.__getitem__)[:_MOST_CURVES]
+        shown = sorted(np.flatnonzero(counts).tolist(), key=counts.__getitem__)[:_MOST_CURVES]
         chosen, subject = (np.arange(len(chances)), chances.argmax(1)), "the class given"
     else:
         positive = answer.positive if len(names) == 2 else 0

@@ -170,7 +170,7 @@ def _on_background(image: Image) -> Image:
 
     image = image.convert("RGBA")
     shown = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
-    if np.min(shown) == 255 and np.ptp(image.getchannel("A")):
+    if np.asarray(shown).min() == 255 and np.ptp(np.asarray(image)[..., 3]):
         return Image.alpha_composite(Image.new("RGBA", image.size, "black"), image)
     return shown
 

@@ -2,6 +2,8 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
+from contextlib import suppress
 
 import pytest
 
@@ -42,3 +44,13 @@ main(["schema"])
 """
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (130, "")
+
+
+def test_a_signal_that_is_swallowed_comes_again():
+    naps = 0
+    with pytest.raises(SystemExit) as exit, exit_on_signals():
+        with suppress(SystemExit):
+            signal.raise_signal(signal.SIGTERM)
+        for naps in range(1, 1001):  # noqa: B007
+            time.sleep(0.01)
+    assert exit.value.code == 143 and naps < 1000

@@ -173,7 +173,7 @@ def _solve_masked(matrix: Array, right: Array, usable: Array) -> Array:
     alike = defaultdict(list)
     for output, column in enumerate(usable.T):
         alike[column.tobytes()].append(output)
-    systems = [(np.flatnonzero(usable[:, outputs[0]]), outputs) for outputs in alike.values()]
+    systems = [(np.flatnonzero(usable[:, each[0]]), np.array(each)) for each in alike.values()]
     direct_work = sum(len(inputs) ** 3 for inputs, _ in systems)
     if direct_work > max(_DIRECT_WORK, _USUAL_ITERATIONS * matrix.size * right.shape[1]):
         return _conjugate_gradients(matrix, right, usable)
