@@ -75,12 +75,6 @@ def peak_bytes(contender: str, workload: Workload, weights: Weights) -> int:
     return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
 
 
-def product_rate(library: str, size: int = 1536) -> float:
-    """Multiply-adds a second, in the quickest of many products of two large matrices."""
-    matrices = np.random.default_rng(0).standard_normal((2, size, size), np.float32)
-    return size**3 / min(samples(load(f"with_{library}:product")(*matrices)))
-
-
 def run_epochs(epochs: int) -> None:
     for _ in range(epochs):
         _epoch()

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
-from .floor import best_rate
+from .floor import peak_rate
 from .workloads import Workload
 
 
@@ -27,10 +27,10 @@ class Settings:
 
     @cached_property
     def _rate(self) -> float:
-        rate, library = best_rate(["graphnet", "numpy", *self.among(["torch", "jax"])])
+        rate = peak_rate()
         print(
-            f"\nThe best matrix product, {library}'s, ran at {2 * rate / 1e9:.0f} GFLOP/s. A floor "
-            "is the time at that rate for the multiply-adds of the direct method, and graphnet's "
-            "share of it is the floor over its time."
+            f"\nIndependent multiply-adds on all cores ran at {2 * rate / 1e9:.0f} GFLOP/s. A "
+            "floor is the time at that rate for the multiply-adds of the direct method, and "
+            "graphnet's share of it is the floor over its time."
         )
         return rate

@@ -50,7 +50,7 @@ def kernels_of(native):
     ("rows", "inputs", "units"),
     [(1, 301, 131), (2300, 37, 29), (21, 2100, 45), (40, 530, 270), (300, 128, 700)],
 )
-def test_dense_products_in_blocks_and_slabs(rows, inputs, units, machine):
+def test_dense_products_in_blocks(rows, inputs, units, machine):
     assert_runs_right(in_all_directions(rows, (inputs,), (inputs, units)), machine)
 
 

@@ -88,7 +88,7 @@ class Trial:
         for plan, _ in kernels:
             self.reached.add(f"kernel {type(plan).__name__}")
             if isinstance(plan, Dense):
-                forms = {"packed left": plan.packs_a, "slab": plan.kc}
+                forms = {"packed A": plan.packs_a, "kc": plan.kc}
                 forms |= {"split depth": plan.split_k, "fixed": plan.packs_b == "ahead"}
                 self.reached |= {f"dense {form}" for form, is_used in forms.items() if is_used}
         return kernels

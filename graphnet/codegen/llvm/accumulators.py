@@ -97,8 +97,10 @@ class Accumulators:
     ) -> None:
         for output in outputs:
             size, (first, last) = output.row_size, self._rows
-            bounds = (first * size, last * size, None) if output.batched else (0, size, size)
-            for_vectors(self._code, *bounds, partial(body, output))
+            if output.batched:
+                for_vectors(self._code, first * size, last * size, None, partial(body, output))
+            else:
+                for_vectors(self._code, 0, size, size, partial(body, output))
 
     def _start_of(self, output: Output) -> Value:
         return self._pointer(output.access._replace(offset=0))

@@ -1,7 +1,5 @@
 """graphnet, as a user would call it: NumPy arrays in, default settings."""
 
-from functools import partial
-
 import numpy as np
 
 import graphnet as gn
@@ -45,10 +43,3 @@ class Curvature(Step):
     def epoch(self, x, y):
         batches = list(zip(x, y, strict=True))
         return lambda: [self.model.curvature(*batch) for batch in batches]
-
-
-def product(left, right):
-    node = {"name": "product", "op": "dense", "units": right.shape[1], "bias": False}
-    model = gn.compile({"inputs": {"x": {"shape": [len(right)]}}, "nodes": [node]})
-    model.set_weights({"product.weight": right})
-    return partial(model.predict, left)

@@ -224,8 +224,3 @@ class Scan:
             return losses.block_until_ready()
 
         return run
-
-
-def product(left, right):
-    multiply, operands = jax.jit(jnp.matmul), jax.device_put((left, right))
-    return lambda: multiply(*operands).block_until_ready()

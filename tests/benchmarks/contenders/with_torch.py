@@ -198,8 +198,3 @@ class Eager:
     def epoch(self, x, y):
         batches = self.batches(x, y)
         return lambda: [self.step(*batch) for batch in batches]
-
-
-def product(left, right):
-    left, right = torch.tensor(left), torch.tensor(right)
-    return partial(torch.mm, left, right, out=left @ right)

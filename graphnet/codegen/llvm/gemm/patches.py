@@ -43,7 +43,8 @@ def transforms(m: int) -> Transforms:
     def with_roots(roots: list[Fraction]) -> list[float]:
         terms = [Fraction(1), *[Fraction(0)] * (m + 1)]  # from the constant term up
         for root in roots:
-            terms = [low - root * term for low, term in zip([0, *terms], terms, strict=False)]
+            shifted = [Fraction(0), *terms[:-1]]
+            terms = [low - root * term for low, term in zip(shifted, terms, strict=True)]
         return list(map(float, terms))
 
     kernel = [[float(p**n / s) for n in range(3)] for p, s in zip(points, scales, strict=True)]
