@@ -27,4 +27,6 @@ def test_scaling_marks_and_merged_codes_give_the_old_answers(name, tmp_path):
 def test_merged_labels_stay_merged():
     model = gn.load(FOLDER / "labels.safetensors", jit=False)
     assert model.classes == EXPECTED["classes"]
-    assert_allclose([model.evaluate(row)["loss"] for row in RECORDS], EXPECTED["losses"], rtol=1e-5)
+    assert_allclose(
+        [model.evaluate(row, metrics=[])["loss"] for row in RECORDS], EXPECTED["losses"], rtol=1e-5
+    )

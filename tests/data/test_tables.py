@@ -255,3 +255,9 @@ def test_ctrl_c_during_a_query_stays_an_interruption(csv):
     with pytest.raises(KeyboardInterrupt):
         database.query("SELECT sum(hash(range)) FROM range(5e9::BIGINT)")
     signal.signal(signal.SIGINT, before)
+
+
+def test_a_wide_table_keeps_each_column_apart(csv):
+    lines = [[f"g{n}" for n in range(70)], *([str(n + k) for n in range(70)] for k in range(40))]
+    read = table.Table(csv("\n".join(map(",".join, lines))))
+    assert [read.text(f"g{n}")[-1] for n in (0, 63, 64, 69)] == ["39", "102", "103", "108"]

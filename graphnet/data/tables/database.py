@@ -26,6 +26,7 @@ from graphnet.errors import DataError
 from graphnet.system import own_cores
 
 _MEMORY_MB = 1000  # Beside that, each thread needs 1 MB for each column.
+_GROUP = 64  # columns
 _DIALECT = """quote='"', escape='"', comment=''"""
 # DuckDB would take 1_2 and 012 for twelve; in a table they are codes.
 _NO_CODE = "NOT contains({0}, '_') AND NOT ltrim({0}) BETWEEN '00' AND '09~'"
@@ -54,6 +55,7 @@ class Database:
         self._connection = duckdb.connect(config={**settings, "autoload_known_extensions": False})
         self.query("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
         self.rows = self._width = 0
+        self._groups: set[int] = set()
 
     def sniff(self, lines: str) -> str:
         """The delimiter; nothing if the lines have one column."""
@@ -116,10 +118,19 @@ class Database:
         with self._explained():
             return list(self._connection.execute(query, parameters).fetchnumpy().values())
 
-    def chunks(self, expression: str) -> Iterator[tuple[slice, Array]]:
+    def table_of(self, at: int) -> str:
+        """A query's time grows with its table's width, so a wide one is copied in groups."""
+        start = at - at % _GROUP
+        if self._width > _GROUP and start not in self._groups:
+            ids = ", ".join(f"c{each}" for each in range(start, min(start + _GROUP, self._width)))
+            self.query(f"CREATE TABLE cells{start} AS SELECT {ids} FROM cells")
+            self._groups.add(start)
+        return f"cells{start}" if self._groups else "cells"
+
+    def chunks(self, at: int, expression: str) -> Iterator[tuple[slice, Array]]:
         for rows in storage.chunks((self.rows,)):
             where = f"rowid >= {rows.start} AND rowid < {rows.stop}"
-            yield rows, self.query(f"SELECT {expression} FROM cells WHERE {where}")[0]
+            yield rows, self.query(f"SELECT {expression} FROM {self.table_of(at)} WHERE {where}")[0]
 
     def texts_at(self, rows: Array) -> list[Array]:
         where = "rowid IN (SELECT unnest(?::BIGINT[])) ORDER BY rowid"
@@ -157,7 +168,7 @@ class Database:
         self.query(f"DELETE FROM cells WHERE rowid >= {self.rows}")
 
     def _typed(self, at: int, note: dict[str, Any]) -> Column:
-        [array] = self.query(f"SELECT c{at} FROM cells")
+        [array] = self.query(f"SELECT c{at} FROM {self.table_of(at)}")
         if unit := re.fullmatch(r"timedelta64\[[mun]?s\]", str(note.get("numpy_type"))):
             array = array.astype(unit[0])
         if array.dtype.kind == "f" or (array.dtype.kind in "iu" and np.all(abs(array) < 2**53)):
@@ -187,12 +198,12 @@ class StoredColumn(Column):
 
     @cached_property
     def cells(self) -> Cells:
-        kind, codes = f"cells{self._at}", self._database.codes[self._at]
+        kind, codes = f"values{self._at}", self._database.codes[self._at]
         [values] = self._database.query(
-            f"CREATE TYPE {kind} AS ENUM (SELECT {self._text} FROM cells GROUP BY 1 "
+            f"CREATE TYPE {kind} AS ENUM (SELECT {self._text} FROM {self._table} GROUP BY 1 "
             f"ORDER BY min(rowid)); SELECT unnest(enum_range(NULL::{kind}))"
         )
-        for rows, chunk in self._database.chunks(f"enum_code({self._text}::{kind})"):
+        for rows, chunk in self._database.chunks(self._at, f"enum_code({self._text}::{kind})"):
             codes[rows] = chunk
         return Cells(codes, values.tolist())
 
@@ -201,18 +212,23 @@ class StoredColumn(Column):
         return list(self._database.samples[self._at])
 
     def distinct_count(self) -> int:
-        return int(self._database.query(f"SELECT count(DISTINCT {self._text}) FROM cells")[0][0])
+        [[count]] = self._database.query(f"SELECT count(DISTINCT {self._text}) FROM {self._table}")
+        return int(count)
+
+    @property
+    def _table(self) -> str:
+        return self._database.table_of(self._at)
 
     def _plain(self, form: Form) -> Array:
         values, plain = self._database.values[self._at], _PLAIN[form].format(f"c{self._at}")
         sql = f"CASE WHEN {self._text} = '' THEN 'nan' ELSE coalesce({plain}, 'inf') END"
-        for rows, chunk in self._database.chunks(sql):
+        for rows, chunk in self._database.chunks(self._at, sql):
             values[rows] = chunk
         return np.asarray(values)
 
     def _cells_at(self, rows: Array) -> Cells:
         texts: list[str] = []
-        for span, chunk in self._database.chunks(self._text) if len(rows) else ():
+        for span, chunk in self._database.chunks(self._at, self._text) if len(rows) else ():
             start, stop = np.searchsorted(rows, [span.start, span.stop])
             texts += chunk[rows[start:stop] - span.start].tolist()
         return Cells.of(texts)
