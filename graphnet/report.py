@@ -10,6 +10,7 @@ import numpy as np
 from graphnet.data import Dataset
 from graphnet.files import PathName
 from graphnet.graph.losses import last_op
+from graphnet.ir.sizes import value_of
 from graphnet.model.model import Model
 from graphnet.model.pictures import chart_figure, render, views_of
 from graphnet.plugin import Chart, Overlay
@@ -109,8 +110,7 @@ def _training(history: History) -> Iterator[Section]:
 
 
 def _answers(model: Model, judged: Dataset, rows: str) -> Iterator[Section]:
-    width = sum(prod(head.dims) for head in model.heads)
-    data = judged.take(slice(max(_MOST_VALUES // max(width, 1), 1)))
+    data = judged.take(slice(_rows_at_once(model, judged, [head.node for head in model.heads])))
     text = f"On the first {data.rows:,} of {rows}." if data.rows < judged.rows else f"On {rows}."
     for answer in model.answers(data):
         head, truth = answer.head, answer.truth
@@ -201,16 +201,23 @@ def _health(model: Model, history: History, train: Dataset) -> Section:
 
 def _dead_relus(model: Model, data: Dataset) -> list[dict[str, Any]]:
     """Every one counts, also where `diagnose` would take it as normal or as meant."""
-    graph = model.layers
-    alive: dict[str, Any] = {node.name: False for node in graph.nodes if last_op(node) == "relu"}
-    step = max(_MOST_VALUES // (sum(prod(graph.shapes[name]) for name in alive) or 1), 1)
+    nodes = model.layers.nodes
+    alive: dict[str, Any] = {node.name: False for node in nodes if last_op(node) == "relu"}
+    step = _rows_at_once(model, data, list(alive))
     for start in range(0, data.rows if alive else 0, step):
         for name, x in model.activations(data.take(slice(start, start + step)), alive).items():
+            x = np.concatenate(x) if isinstance(x, list) else x
             alive[name] |= x.any(axis=tuple(range(max(x.ndim - 1, 1))))
     return [
         {"layer": name, "ReLU units": int(units.size), "dead": int((~units).sum())}
         for name, units in alive.items()
     ]
+
+
+def _rows_at_once(model: Model, data: Dataset, nodes: Sequence[str]) -> int:
+    shapes = model.layers.shapes
+    values = sum(np.max(value_of(prod(shapes[node]), data.sizes)) for node in nodes)
+    return max(_MOST_VALUES // max(int(values), 1), 1)
 
 
 def _pass_report(model: Model) -> Iterator[Section]:

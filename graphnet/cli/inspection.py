@@ -105,7 +105,7 @@ def _layer_cells(layer: dict[str, Any]) -> list[str]:
         layer["name"],
         ", ".join(filter(None, [layer["op"], layer.get("activation")])),
         shortened(layer["inputs"]),
-        str(layer["shape"]).replace("None", "?"),
+        f"[{', '.join('?' if size is None else str(size) for size in layer['shape'])}]",
         {None: "?", 0: ""}.get(layer["parameters"], f"{layer['parameters'] or 0:,}"),
         layer.get("inserted_by", ""),
     ]

@@ -164,12 +164,12 @@ def _answers(model: gn.Model, rows: gn.Dataset) -> Iterator[Column]:
     for node, answer in classes.items():
         name = sole_name or node
         prefix = "p" if len(classes) == 1 else f"{name}_p"
+        chances = answer.by_row(answer.probabilities)
         if answer.head.is_multi_label:
-            yield from _spread(name, answer.class_numbers(), targets)
-            yield from _spread(prefix, answer.probabilities, [f"p_{each}" for each in targets])
+            yield from _spread(name, answer.by_row(answer.class_numbers()), targets)
+            yield from _spread(prefix, chances, [f"p_{each}" for each in targets])
             continue
-        yield from _spread(name, answer.labels())
-        chances = answer.probabilities
+        yield from _spread(name, answer.by_row(answer.labels()))
         for number, label in enumerate(answer.classes):
             yield from _spread(f"{prefix}_{label}", chances[..., number])
     values = model.predict(rows) if others else {}

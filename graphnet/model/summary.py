@@ -4,6 +4,7 @@ from typing import Any
 
 from graphnet.errors import GraphnetError
 from graphnet.graph import Graph, sketch
+from graphnet.ir.sizes import Size
 from graphnet.model.model import Model
 from graphnet.runtime import capacity_for
 from graphnet.spec import SpecLike, load_spec
@@ -57,7 +58,8 @@ def _nodes(graph: Graph) -> list[dict[str, Any]]:
         )
     for record in records:
         facts = graph.network.nodes[record["name"]]
-        record.update(shape=list(facts["shape"]), parameters=facts["parameters"])
+        shape = [str(size) if isinstance(size, Size) else size for size in facts["shape"]]
+        record.update(shape=shape, parameters=facts["parameters"])
     return records
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import graphnet as gn
-from tests.cli.conftest import write_spec
+from tests.cli.conftest import SPEC, write_spec
 
 
 def test_evaluate_agrees_with_python(run, model):
@@ -124,3 +124,15 @@ def test_numbers_are_answered_with_a_column_each(run):
 def test_a_mistake_gets_a_short_message(run, model, line, cause):
     np.savez("nan.npz", x=[[1, np.nan]])
     assert run(line).refused(cause)
+
+
+def test_a_model_with_a_named_size_answers_with_a_line_for_each_row(run):
+    nodes = [SPEC["nodes"][0] | {"activation": "relu"}, SPEC["nodes"][1]]
+    write_spec(inputs={"x": {"shape": ["time", 3]}}, nodes=nodes, data=None)
+    x = np.random.default_rng(0).normal(size=(20, 2, 3))
+    np.savez("rows.npz", x=x, y=(x[..., 0] > 0) * 1)
+    assert run("check net.json --json").json["nodes"][-1]["shape"] == ["time", 2]
+    assert run("train net.json rows.npz --epochs 1 --report run.html").status == 0
+    lines = run("predict net.safetensors rows.npz --json").json
+    labels = gn.load("net.safetensors").predict_label(x)
+    assert [[line["logits_0"], line["logits_1"]] for line in lines] == labels.tolist()
