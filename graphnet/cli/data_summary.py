@@ -30,7 +30,7 @@ def show_data_summary(model: gn.Model, remarks: dict[str, str], is_chosen: bool)
 def _target_sentence(model: gn.Model, encoding: gn.Encoding, is_chosen: bool) -> str:
     names = shortened(list(map(repr, encoding.target_names)))
     subject = f"The target {names}" if names else "The target"
-    loss = model.layers.losses[0].op
+    loss = model.spec.target_losses[0].op
     if classes := model.classes:
         return (
             f"{subject} has {len(classes)} classes ({shortened(list(map(repr, classes)))}): {loss}."

@@ -264,12 +264,12 @@ def _is_one_column(targets: Targets) -> bool:
 
 def _stated_task(spec: Spec) -> str | None:
     stated = spec.data.task if spec.data else None
-    if not spec.losses:
+    if not (losses := spec.target_losses):
         return stated
-    task = "numbers" if spec.losses[0].plugin.task == "numbers" else "classes"
+    task = "numbers" if losses[0].plugin.task == "numbers" else "classes"
     if stated not in (None, task):
         raise SpecError(
-            f"the task is {stated!r}, but the loss {spec.losses[0].op!r} is for {task}. "
+            f"the task is {stated!r}, but the loss {losses[0].op!r} is for {task}. "
             'Write "loss": "auto", or name another.'
         )
     return task

@@ -54,7 +54,7 @@ def filled_in(
         for name, each in spec.inputs.items()
     }
     spec = spec.replace(inputs=inputs, loss=loss)
-    if units == 2 and task == "classes" and spec.losses[0].plugin.task != "classes":
+    if units == 2 and task == "classes" and spec.target_losses[0].plugin.task != "classes":
         units = 1  # A binary or margin loss tells two classes apart by one value.
     return spec.replace(
         nodes=[node.replace(units=units) if node.has_auto_units else node for node in spec.nodes]

@@ -155,6 +155,11 @@ class Spec(Section):
         return self.loss if isinstance(self.loss, tuple) else ()
 
     @property
+    def target_losses(self) -> tuple[LossSpec, ...]:
+        """The losses but the penalties, which have no target."""
+        return tuple(loss for loss in self.losses if loss.plugin.task != "penalty")
+
+    @property
     def file(self) -> Path | None:
         """The file that it was read from."""
         return self._source.file

@@ -39,7 +39,7 @@ def lower_curvature(graph: Graph, feed: Feed) -> Program:
 def _most_columns(terms: list[Term]) -> int:
     """A named size, if a prediction has one. It is then a bound, and extra columns are zero."""
     sizes = [term.prediction.row_size for term in terms]
-    return sum(set(sizes)) if is_named(sizes) else max(sizes)
+    return sum(set(sizes)) if is_named(sizes) else max(sizes, default=1)
 
 
 def lower_sampled_curvature(graph: Graph, feed: Feed) -> Program:
@@ -63,7 +63,8 @@ def _diagonal(
     """With `in_chunks`, the batch is a part of a data set, and gives its share of the mean."""
     traced = trace(graph, training=False)
     weights = {value: name for name, value in traced.arrays.items() if graph.arrays[name].trainable}
-    terms = loss_terms(graph, traced, feed)
+    # A penalty is linear in its node, so it adds nothing to the Gauss-Newton matrix.
+    terms = [term for term in loss_terms(graph, traced, feed) if term.loss.task != "penalty"]
     columns = defaultdict(list)
     for number, term in enumerate(terms):
         with attributed_to(LOSS):
