@@ -9,7 +9,9 @@ from graphnet.data.arrays import Array, Rows
 from graphnet.data.sequences import Sizes, flat_values
 from graphnet.data.splitting import Split, SplitKeys, held_out
 from graphnet.data.storage import require_finite, taken
+from graphnet.ir import Dims
 from graphnet.ir.ragged import LENGTHS, Ragged
+from graphnet.ir.sizes import value_of
 
 
 @dataclass(slots=True, eq=False)  # Not frozen: that would cost each `step` a microsecond.
@@ -33,6 +35,10 @@ class Dataset:
     def has_lists(self) -> bool:
         """Whether any rows were given one by one, so that answers go back in the same form."""
         return any(isinstance(x, Ragged) for x in (*self.inputs.values(), *self.targets.values()))
+
+    def longest(self, dims: Dims) -> Dims:
+        """A shape in numbers, with each named size as it is in the row where it is largest."""
+        return tuple(int(np.max(value_of(size, self.sizes))) for size in dims)
 
     def take(self, indices: NDArray[np.integer] | slice) -> "Dataset":
         return Dataset(

@@ -42,6 +42,7 @@ from graphnet.data.targets import (
 from graphnet.errors import DataError
 from graphnet.graph import Graph
 from graphnet.ir import is_named
+from graphnet.ir.ragged import Ragged
 from graphnet.spec import DataSpec
 
 
@@ -115,8 +116,13 @@ class Intake:
         return Opener(self._spec, targets, self.encoding).open(x, y, part)
 
     def _narrowed(self, data: Dataset) -> Dataset:
-        if self._has_sizes and not data.sizes:
-            data = replace(data, sizes=self._sizes(data.inputs))
+        if self._has_sizes:  # A pass may have put in lists of rows, as `predict` gives them.
+            inputs, targets = (
+                {name: Ragged.of(x) if isinstance(x, list) else x for name, x in part.items()}
+                for part in (data.inputs, data.targets)
+            )
+            sizes = data.sizes or self._sizes(inputs)
+            data = replace(data, inputs=inputs, targets=targets, sizes=sizes)
         if not (self.encoding and self.encoding.picks):
             return data
         return replace(

@@ -25,6 +25,7 @@ from graphnet.graph.outline import duplicate_name
 from graphnet.graph.requirements import Requirement, example_sizes
 from graphnet.graph.topology import Topology
 from graphnet.ir import Dims
+from graphnet.ir.sizes import value_of
 from graphnet.plugin import Declaration
 from graphnet.spec import Node, Spec
 from graphnet.spec.auto import require_filled_in
@@ -126,6 +127,12 @@ class Graph(Topology):
     def example_sizes(self) -> dict[str, int]:
         """A value for each named size that the graph can take: for costs, profiles and trials."""
         return example_sizes(self.shapes.values(), self.requirements)
+
+    @property
+    def example_shapes(self) -> dict[str, Dims]:
+        """`shapes`, in numbers, at the `example_sizes`."""
+        sizes = self.example_sizes
+        return {name: tuple(value_of(n, sizes) for n in dims) for name, dims in self.shapes.items()}
 
     def initial_values(self, seed: int) -> dict[str, NDArray[np.float64]]:
         values = {name: initial_array(array, seed) for name, array in self.arrays.items()}

@@ -89,4 +89,4 @@ def copy_to_gpu(array: NDArray[Any], dtype: DTypeLike) -> Array:
 
 def on_host(array: Array) -> NDArray[Any]:
     """A NumPy array as it is, or a copy of a CuPy one."""
-    return array if isinstance(array, np.ndarray) else array.get()
+    return array.get() if hasattr(array, "get") else array

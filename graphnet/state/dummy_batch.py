@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from graphnet.data import Dataset
-from graphnet.ir.sizes import value_of
 from graphnet.state.model_state import ModelState
 
 
@@ -14,13 +13,10 @@ def random_batch(model: ModelState, rows: int) -> Dataset:
     """Data that suits the model, with class numbers for targets where it has classes."""
     rng, graph = np.random.default_rng(model.train.seed), model.graph
 
-    sizes = graph.example_sizes
-
-    def sized(dims: tuple[int, ...]) -> tuple[int, ...]:
-        return tuple(value_of(size, sizes) for size in dims)
+    shapes = graph.example_shapes
 
     def random_input(name: str) -> NDArray[Any]:
-        shape = (rows, *sized(graph.shapes[name]))
+        shape = (rows, *shapes[name])
         bounds = graph.index_bounds.get(name, np.inf)
         indices = rng.random(shape) * np.nan_to_num(bounds, posinf=0) // 1
         return np.where(np.isinf(bounds), rng.standard_normal(shape), indices)
@@ -35,9 +31,9 @@ def random_batch(model: ModelState, rows: int) -> Dataset:
     return Dataset(
         {name: random_input(name) for name in graph.inputs},
         {
-            name: random_target(target.task, sized(target.dims))
+            name: random_target(target.task, shapes[target.node])
             for name, target in graph.targets.items()
         },
         frozenset(name for name, target in graph.targets.items() if target.task == "classes"),
-        sizes={name: np.full(rows, size) for name, size in sizes.items()},
+        sizes={name: np.full(rows, size) for name, size in graph.example_sizes.items()},
     )

@@ -7,13 +7,13 @@ from pydantic import Field
 import graphnet as gn
 from graphnet_passes.structure import is_activated, is_hidden, only_readers
 
-_NORMS = ("batch_norm", "layer_norm")
+_NORMS = ("batch_norm", "layer_norm", "rms_norm", "group_norm")
 _MERGES = ("add", "concat")
 
 
 @gn.register("dropout")
 class InsertDropout(gn.Pass):
-    """Puts dropout behind each hidden activation that does not start a skip path."""
+    """Puts dropout behind each hidden activation or sequence layer that starts no skip path."""
 
     rate: float = Field(0.5, ge=0, lt=1, description="The chance that a hidden value is zeroed.")
     input_rate: float = Field(0.0, ge=0, lt=1, description="The same for the inputs.")

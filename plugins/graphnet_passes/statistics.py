@@ -21,7 +21,7 @@ def activations_in_pieces(
 ) -> Iterator[tuple[Array, Values]]:
     """The rows in `order`, in pieces of nearly equal size, each with the values of `nodes`."""
     shapes = model.layers.shapes
-    rows_at_once = max(_VALUES_AT_ONCE // sum(prod(shapes[node]) for node in nodes), 4)
+    rows_at_once = max(_VALUES_AT_ONCE // sum(prod(data.longest(shapes[x])) for x in nodes), 4)
     for rows in np.array_split(order, ceil(len(order) / rows_at_once)):
         yield rows, model.activations(data.take(rows), nodes)
 
@@ -34,7 +34,8 @@ class Moments:
     mean: NDArray[np.float64] | float = 0.0
     squares: NDArray[np.float64] | float = 0.0
 
-    def add(self, values: Array) -> None:
+    def add(self, values: Array | list[Array]) -> None:
+        values = np.concatenate(values) if isinstance(values, list) else values
         columns = values.reshape(-1, values.shape[-1]).astype(np.float64)
         shift = columns.mean(0) - self.mean
         share = len(columns) / (self.count + len(columns))

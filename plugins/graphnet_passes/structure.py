@@ -4,7 +4,8 @@ from collections.abc import Collection, Iterator, Sequence
 
 import graphnet as gn
 
-LAYERS = ("dense", "conv1d", "conv2d")
+LAYERS = ("dense", "conv1d", "conv2d", "conv_transpose1d", "conv_transpose2d")
+SEQUENCE_LAYERS = ("attention", "lstm", "gru", "rnn")  # These are not linear, with no activation.
 
 # These are no activations, yet a layer that reaches an output through them is an output layer.
 _FINISHING = frozenset(
@@ -38,7 +39,9 @@ def followers(graph: gn.Graph, name: str, ops: Collection[str]) -> Iterator[gn.N
 
 
 def is_activated(graph: gn.Graph, name: str) -> bool:
-    """Whether the node is an activation, or ends in one."""
+    """Whether the node is an activation or ends in one, or is a layer that needs none."""
+    if graph[name].op in SEQUENCE_LAYERS:
+        return True
     if last := graph[name].activation_plugin:
         return last.registered_as not in _FINISHING
     return graph[name].op not in _FINISHING and graph.is_activation(name)

@@ -2,7 +2,7 @@
 
 Each index of each axis gets a label. Labels that must go together are tied: the two sides of a
 sum, or a value's channel and the row of the weight that reads it. Labels that must stay are
-pinned. An axis without labels can never change.
+pinned. An axis without labels, as one of a named size is, can never change.
 """
 
 from collections.abc import Iterator, Sequence
@@ -14,7 +14,8 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from graphnet.ir import Dims, Kind, Tensor
+from graphnet.ir import Dims, Kind, Tensor, is_named
+from graphnet.ir.sizes import typical
 
 Labels: TypeAlias = NDArray[np.intp]
 Axes: TypeAlias = list[Labels | None]
@@ -31,6 +32,9 @@ class Flow:
     def fresh(self, size: int) -> Labels:
         self._count += size
         return np.arange(self._count - size, self._count)
+
+    def fresh_axes(self, dims: Dims) -> Axes:
+        return [None if is_named([size]) else self.fresh(size) for size in dims]
 
     def pin(self, axes: Sequence[Labels | None], node: str) -> None:
         self.pins += [(labels, node) for labels in axes if labels is not None]
@@ -63,9 +67,9 @@ class Flow:
         node, attrs = y.origin, y.attrs
         match y.op:
             case "array":
-                return self.arrays.setdefault(attrs["name"], list(map(self.fresh, y.dims)))
+                return self.arrays.setdefault(attrs["name"], self.fresh_axes(y.dims))
             case "constant" | "uniform":
-                return list(map(self.fresh, y.dims))
+                return self.fresh_axes(y.dims)
             case "with_derivative" | "repeat":
                 return operands[0]
             case _ if y.kind is Kind.ELEMENTWISE:
@@ -78,7 +82,7 @@ class Flow:
                 return list(self._reshape(y, *operands))
             case "slice":
                 picked = zip(operands[0], places(y), strict=True)
-                return [None if labels is None else labels[at] for labels, at in picked]
+                return [self._picked(labels, at, node) for labels, at in picked]
             case "pad":
                 return list(self._pad(y, *operands))
             case "windows":
@@ -97,8 +101,14 @@ class Flow:
         self.pin([labels for axes in operands for labels in axes], node)
         return [None] * len(y.dims)
 
+    def _picked(self, labels: Labels | None, at: Labels | None, node: str) -> Labels | None:
+        if labels is None or at is None:
+            self.pin([labels], node)
+            return None
+        return labels[at]
+
     def _broadcast(self, y: Tensor, axes: Axes) -> Axes:
-        result: Axes = list(map(self.fresh, y.dims))
+        result: Axes = self.fresh_axes(y.dims)
         for axis in range(-len(axes), 0):
             if y.operands[0].dims[axis] == y.dims[axis]:
                 result[axis] = axes[axis]
@@ -113,7 +123,7 @@ class Flow:
             result: Axes = [None] * len(after)
             carriers = [(axis, labels) for axis in before if (labels := axes[axis]) is not None]
             carriers.sort(key=lambda carrier: old[carrier[0]] > 1)
-            if carriers and after:
+            if carriers and after and not is_named(old[before.start : before.stop]):
                 axis, labels = carriers.pop()
                 spread = labels.reshape(-1, *[1] * (before.stop - axis - 1))
                 spread = np.broadcast_to(spread, old[before.start : before.stop])
@@ -132,7 +142,8 @@ class Flow:
     def _pad(self, y: Tensor, axes: Axes) -> Iterator[Labels | None]:
         """The padding gets labels too: in a concat, it is added to another input's units."""
         for labels, at, size in zip(axes, places(y), y.dims, strict=True):
-            if labels is None and len(at) == size:
+            if at is None or is_named([size]) or (labels is None and len(at) == size):
+                self.pin([labels], y.origin)
                 yield None
                 continue
             padded = self.fresh(size)
@@ -152,18 +163,21 @@ class Flow:
         return [tied[letter] for letter in result]
 
 
-def places(y: Tensor) -> list[Labels]:
-    """For each axis: which indices a slice takes, or which a pad fills."""
+def places(y: Tensor) -> Axes:
+    """For each axis: which indices a slice takes, or which a pad fills. None if the data says."""
     sizes = y.dims if y.op == "slice" else y.operands[0].dims
     picks = zip(y.attrs["starts"], y.attrs["steps"], sizes, strict=True)
-    return [start + step * np.arange(size) for start, step, size in picks]
+    return [
+        None if is_named([start, size]) else start + step * np.arange(size)
+        for start, step, size in picks
+    ]
 
 
 def _matching_runs(old: Dims, new: Dims) -> Iterator[tuple[range, range]]:
     """The shortest runs of old and of new axes that hold the same elements."""
     ends = [{size: end for end, size in enumerate(accumulate(dims, mul), 1)} for dims in (old, new)]
     start = 0, 0
-    for size in sorted((ends[0].keys() & ends[1].keys()) | {prod(old)}):
+    for size in sorted((ends[0].keys() & ends[1].keys()) | {prod(old)}, key=typical):
         end = ends[0].get(size, 0), ends[1].get(size, 0)
         yield range(start[0], end[0]), range(start[1], end[1])
         start = end

@@ -16,7 +16,7 @@ from graphnet.graph.graph import Graph
 from graphnet.graph.sharing import ArrayTable
 from graphnet.graph.tracing import Trace, trace_node
 from graphnet.graph.units.flow import places
-from graphnet.ir import Dims, Tensor, apply
+from graphnet.ir import Dims, Tensor, apply, is_named
 from graphnet.spec import Node
 
 # For each axis of a tensor, which of its indices stay.
@@ -49,7 +49,8 @@ def follows(graph: Graph, node: Node, traced: Trace, kept: Kept, training: bool)
     """Whether `node`, given only what is kept, has the primitives that it has in `traced`."""
 
     def dims_of(tensor: Tensor) -> Dims:
-        return tuple(int(axis.sum()) for axis in kept(tensor))
+        axes = zip(tensor.dims, kept(tensor), strict=True)
+        return tuple(size if is_named([size]) else int(stays.sum()) for size, stays in axes)
 
     again = _trace_alone(graph, node, traced, dims_of, training)
     inputs = {again.values[name]: traced.values[name] for name in node.inputs}
@@ -87,7 +88,9 @@ def _trace_alone(
     alone = Trace(ArrayTable(graph))
     for name in node.inputs:
         x = traced.values[name]
-        alone.values[name] = apply("input", name=name, dims=dims_of(x), batched=x.batched)
+        alone.values[name] = apply(
+            "input", name=name, dims=dims_of(x), batched=x.batched, dtype=x.dtype
+        )
     trace_node(graph, node, alone, training)
     return alone
 
@@ -98,7 +101,8 @@ def _is_alike(old: Tensor, new: Tensor, kept: Kept) -> bool:
     if old.op in ("slice", "pad"):
         whole = kept(old.operands[0] if old.op == "slice" else old)
         moved = (
-            axis.cumsum()[at[axis[at]]] - 1 for axis, at in zip(whole, places(old), strict=True)
+            at if at is None or axis.all() else axis.cumsum()[at[axis[at]]] - 1
+            for axis, at in zip(whole, places(old), strict=True)
         )
         return all(map(np.array_equal, moved, places(new)))
     return _settings(old.attrs) == _settings(new.attrs)

@@ -16,6 +16,7 @@ from graphnet.graph.units.flow import Axes, Flow, Labels
 from graphnet.graph.units.readers import Reader, find_readers
 from graphnet.graph.units.resizing import Kept, follows, results, width_option, width_options
 from graphnet.ir import Dims, Tensor, ancestors
+from graphnet.ir.sizes import value_of
 from graphnet.spec import Input, Node
 
 Units = Sequence[int] | Labels
@@ -30,7 +31,7 @@ class UnitMap:
     """
 
     def __init__(self, graph: Graph, features: Mapping[str, Units] | None = None):
-        self._graph = graph
+        self._graph, self._sizes = graph, graph.example_sizes
         self._traces = {training: trace(graph, training) for training in (False, True)}
         options = {
             node.name: width_option(graph, node, self._traces[False]) for node in graph.nodes
@@ -179,7 +180,7 @@ class UnitMap:
 
     def _on(self, axes: Axes | None, dims: Dims) -> list[Labels]:
         return [
-            np.full(size, -1) if labels is None else self._units[labels]
+            np.full(value_of(size, self._sizes), -1) if labels is None else self._units[labels]
             for labels, size in zip(axes or [None] * len(dims), dims, strict=True)
         ]
 

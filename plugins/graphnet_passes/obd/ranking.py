@@ -24,8 +24,8 @@ class Ranker:
     def __init__(self, criterion: str, model: gn.Model):
         self._criterion = gn.lookup(gn.Criterion, criterion)()
         self._seed = model.spec.train.seed
-        graph = model.layers
-        outputs = max((prod(graph.shapes[loss.input]) for loss in graph.losses), default=0)
+        shapes = model.layers.example_shapes
+        outputs = max((prod(shapes[loss.input]) for loss in model.layers.losses), default=0)
         self._sampled = (
             outputs > _MOST_EXACT_OUTPUTS or outputs * model.costs.flops > _MOST_EXACT_FLOPS
         )

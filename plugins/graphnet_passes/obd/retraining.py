@@ -31,14 +31,14 @@ class Retraining:
             if teaches
             and loss.op == "cross_entropy"
             and loss.target in graph.targets
-            and train.rows * prod(graph.shapes[loss.input]) <= _MOST_ANSWERS
+            and train.rows * prod(train.longest(graph.shapes[loss.input])) <= _MOST_ANSWERS
         ]
 
     @cached_property
     def data(self) -> gn.Dataset:
         """The training data, with the teacher's softened answers as further targets."""
         answers = {_answer_key(loss): self._answers(loss.input) for loss in self._taught}
-        return replace(self._train, targets=self._train.targets | answers)
+        return self._teacher.input_data(replace(self._train, targets=self._train.targets | answers))
 
     def student(self, share_left: float) -> gn.Model:
         """A thin network has nothing to spare for dropout, so a deep cut gets less or none."""
@@ -96,10 +96,15 @@ class Retraining:
         labels = loss.replace(weight=loss.weight * (1 - _TEACHERS_SHARE))
         return [labels, gn.LossSpec(op="distillation", **keys)]
 
-    def _answers(self, node: str) -> NDArray[Any]:
+    def _answers(self, node: str) -> NDArray[Any] | list[NDArray[Any]]:
         found = self._teacher.predict_proba(self._train)
-        powers = (found[node] if isinstance(found, dict) else found) ** (1 / _TEMPERATURE)
-        return np.asarray(powers / powers.sum(-1, keepdims=True))
+        found = found[node] if isinstance(found, dict) else found
+        return list(map(_softened, found)) if isinstance(found, list) else _softened(found)
+
+
+def _softened(probabilities: NDArray[Any]) -> NDArray[Any]:
+    powers = probabilities ** (1 / _TEMPERATURE)
+    return np.asarray(powers / powers.sum(-1, keepdims=True))
 
 
 def _learning_rate(model: gn.Model) -> float:
