@@ -35,6 +35,7 @@ from .model import (
     compare as compare,
     compile as compile,
     from_onnx as from_onnx,
+    from_torch as from_torch,
     is_model_file as is_model_file,
     load as load,
     profile as profile,

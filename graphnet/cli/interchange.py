@@ -34,7 +34,7 @@ def export(
 
 
 def import_(
-    file: Annotated[Path, typer.Argument(metavar="FILE.onnx", help="A feed-forward model.")],
+    file: Annotated[Path, typer.Argument(metavar="FILE.onnx", help="The model.")],
     out: ModelOut = None,
     divide: Annotated[
         str | None,
@@ -44,6 +44,10 @@ def import_(
     std: Annotated[str | None, typer.Option(metavar=_NUMBERS, help="Then divide by this.")] = None,
     loss: Annotated[
         str | None, typer.Option(metavar="NAME", help="Left out, one that suits the output.")
+    ] = None,
+    size: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=N", help="Fix a size that the file leaves open. Repeatable."),
     ] = None,
     force: Force = False,
     json: Json = False,
@@ -57,6 +61,7 @@ def import_(
         mean=_numbers("--mean", mean),
         std=_numbers("--std", std),
         loss=loss,
+        sizes=dict(map(_size, size or ())),
     )
     model.save(path, optimizer=False)
     parameters = model.costs.parameters
@@ -64,10 +69,17 @@ def import_(
         show_json({"file": path, "parameters": parameters, "spec": model.spec.to_dict()})
         return
     typer.echo(model.spec.to_json(), nl=False)
-    if loss is None:
+    if loss is None and model.spec.losses:
         chosen = " and ".join(each.op for each in model.spec.losses)
         note(f"The loss is {chosen}, to judge by the output. --loss names another.")
     note(f"Wrote {path}, with {counted(parameters, 'parameter')}.")
+
+
+def _size(text: str) -> tuple[str, int]:
+    name, _, number = text.rpartition("=")
+    if not (name and number.strip().isdecimal()):
+        raise gn.GraphnetError(f"--size needs a name and a number, as in time=128, not {text!r}.")
+    return name.strip(), int(number)
 
 
 def _numbers(flag: str, text: str | None) -> float | list[float] | None:

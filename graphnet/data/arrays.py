@@ -84,12 +84,13 @@ def require(good: NDArray[np.bool_], array: Array, place: Place, rule: str) -> N
         raise DataError(f"{place(index)}: {str(array[index]).removesuffix('.0')} {rule}.")
 
 
-def require_indices(array: Array, bounds: Array, place: Place) -> None:
+def require_indices(array: Array, bounds: Array, place: Place, signed: bool = False) -> None:
     """`bounds` broadcasts to a row, and is inf where any number will do."""
     array = on_host(array)
-    if not (good := np.isinf(bounds) | are_indices(array, bounds)).all():
+    from_start = np.where(array < 0, array + bounds, array) if signed else array
+    if not (good := np.isinf(bounds) | are_indices(from_start, bounds)).all():
         bound = int(np.broadcast_to(bounds, good.shape)[first_false(good)])
-        require(good, array, place, f"is not an index from 0 to {bound - 1}")
+        require(good, array, place, f"is not an index from {-bound * signed} to {bound - 1}")
 
 
 def require_fitting(array: Array, dtype: np.dtype[Any], place: Place) -> None:

@@ -59,6 +59,7 @@ class Intake:
         self._index_bounds = graph.index_bounds
         is_typed = any(each.dtype != "float" for each in graph.spec.inputs.values())
         self.checks_values = is_typed or bool(self._index_bounds)
+        self._signed_inputs = graph.signed_inputs
         self._warned: set[object] = set()
         self.adopt(encoding)
 
@@ -174,7 +175,7 @@ class Intake:
         if (dtype := self._spec.inputs[name].dtype) != "float":
             require_fitting(array, np.dtype(dtype), place)
         if name in self._index_bounds:
-            require_indices(array, self._index_bounds[name], place)
+            require_indices(array, self._index_bounds[name], place, name in self._signed_inputs)
 
     def _warn_once(self, subject: object, message: str) -> None:
         if message and subject not in self._warned:

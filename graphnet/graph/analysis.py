@@ -7,15 +7,15 @@ from itertools import chain
 import numpy as np
 from numpy.typing import NDArray
 
-from graphnet.errors import PluginError
-from graphnet.graph.indices import index_bounds
+from graphnet.errors import PluginError, suggest
+from graphnet.graph.indices import index_bounds, signed_inputs
 from graphnet.graph.inits import resolve_arrays, resolve_masks, setting_problems
 from graphnet.graph.losses import Target, data_targets, loss_problems
 from graphnet.graph.requirements import Requirement, size_requirements
 from graphnet.graph.topology import Topology
 from graphnet.graph.tracing import Trace, trace
 from graphnet.ir import Dims, ancestors, describe
-from graphnet.ir.sizes import typical
+from graphnet.ir.sizes import size_names, typical
 from graphnet.plugin import Declaration
 from graphnet.spec import Problem
 from graphnet.spec.problems import refuse
@@ -32,6 +32,7 @@ class Analysis:
     min_rows: dict[str, int]
     index_bounds: dict[str, NDArray[np.float64]]
     requirements: list[Requirement]
+    signed_inputs: frozenset[str]
     nodes_with_arrays: frozenset[str]  # their own or shared
 
 
@@ -50,6 +51,7 @@ def analyse(graph: Topology) -> Analysis:
         },
         index_bounds=index_bounds(graph, inference),
         requirements=size_requirements([*training.values.values(), *inference.values.values()]),
+        signed_inputs=signed_inputs(inference),
         nodes_with_arrays=frozenset(name for name, has in training.table.declared.items() if has),
     )
 
@@ -66,7 +68,12 @@ def _check_modes_agree(graph: Topology, training: Trace, inference: Trace) -> No
 
 def _size_problems(graph: Topology, traced: Trace) -> Iterator[Problem]:
     """An op's value may be small, and its padding or its windows vast."""
+    known = size_names(size for given in graph.inputs.values() for size in given.dims)
     for x in ancestors(traced.values.values()):
+        if unknown := size_names([*x.dims, x.attrs["size"] if x.op == "size" else 0]) - known:
+            advice = suggest(min(unknown), known)
+            yield graph.problem(x.origin, f"no input has the size {min(unknown)!r}. {advice}")
+            return
         if typical(x.row_size, 1) > _MOST_WITHIN_AN_OP:
             limit = f"over the limit of {_MOST_WITHIN_AN_OP:,} numbers"
             yield graph.problem(x.origin, f"it would work on {describe(x.dims)}, {limit}.")

@@ -113,6 +113,11 @@ class Graph(Topology):
         return self._analysis.index_bounds
 
     @property
+    def signed_inputs(self) -> frozenset[str]:
+        """The inputs whose indices may be negative, and then count from the end."""
+        return self._analysis.signed_inputs
+
+    @property
     def index_limits(self) -> dict[str, int]:
         """By input that holds nothing but indices: the greatest of their bounds."""
         bounds = self.index_bounds.items()
@@ -253,8 +258,11 @@ class Graph(Topology):
 
 
 def _matches(names: Iterable[str], pattern: str) -> bool:
-    """With a slash added, "stage" and "stage/*" each match both `stage` and `stage/conv`."""
-    globs = (pattern, f"{pattern}/*")
+    """With a slash added, "stage" and "stage/*" each match both `stage` and `stage/conv`.
+
+    An imported node's name has dots for its modules, so "stage" also matches `stage.conv`.
+    """
+    globs = (pattern, f"{pattern}/*", f"{pattern}.*")
     return any(
         name == pattern or any(fnmatchcase(f"{name}/", glob) for glob in globs) for name in names
     )

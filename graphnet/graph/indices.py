@@ -30,6 +30,16 @@ def index_bounds(graph: Topology, traced: Trace) -> dict[str, NDArray[np.float64
     }
 
 
+def signed_inputs(traced: Trace) -> frozenset[str]:
+    """The inputs all of whose indices may be negative."""
+    signed: dict[str, bool] = {}
+    for ctx in traced.contexts.values():
+        for indices in (each for each, _ in ctx.index_limits if is_checked_in_data(each)):
+            name = _behind_views(indices)[0].origin
+            signed[name] = signed.get(name, True) and indices in ctx.signed_indices
+    return frozenset(name for name, is_signed in signed.items() if is_signed)
+
+
 def is_checked_in_data(indices: Tensor) -> bool:
     """If not, the program checks them as it runs."""
     x, views = _behind_views(indices)

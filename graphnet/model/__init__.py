@@ -1,6 +1,6 @@
 """`Model`, the functions that make one, and what it runs: fit, passes, checkpoints and files."""
 
-from graphnet.model.api import compare, compile, from_onnx, load, profile
+from graphnet.model.api import compare, compile, from_onnx, from_torch, load, profile
 from graphnet.model.checkpoints import Checkpoints
 from graphnet.model.examples import Examples
 from graphnet.model.inspection.comparison import Comparison
@@ -15,6 +15,7 @@ __all__ = [
     "compare",
     "compile",
     "from_onnx",
+    "from_torch",
     "is_model_file",
     "load",
     "profile",

@@ -1,6 +1,8 @@
 """The functions that make models, and those that take either a model or a spec."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
 
 from numpy.typing import DTypeLike
 
@@ -75,6 +77,7 @@ def from_onnx(
     mean: PerChannel = None,
     std: PerChannel = None,
     loss: object = None,
+    sizes: Mapping[str, int] | None = None,
     backend: str = "numpy",
     jit: bool = True,
     dtype: DTypeLike = "float32",
@@ -83,9 +86,32 @@ def from_onnx(
     """A model that takes the file's inputs, laid out as they are there.
 
     `loss` is a loss's name, or as in a spec. Left out, it is one that suits the output.
+    `sizes` gives numbers for sizes that the file names; the others stay open.
     """
     scaling = {"divide": divide, "mean": mean, "std": std}
-    return Model(Trainer(import_onnx(path, scaling, loss, Backend(backend, jit, dtype, threads))))
+    return Model(
+        Trainer(
+            import_onnx(path, scaling, loss, sizes or {}, Backend(backend, jit, dtype, threads))
+        )
+    )
+
+
+def from_torch(
+    module: object, example: object, *, axes: Mapping[int, str] | None = None, **options: Any
+) -> Model:
+    """PyTorch's own ONNX export of `module`, read by `from_onnx`, which takes the `options`.
+
+    `example` is a batch for its `forward`: a tensor, a tuple of them, or a dict by argument.
+    `axes` names the axes that may vary besides the batch, as in `{1: "time"}`. Left out, that is
+    axis 1 of the inputs that are matrices of integers.
+    """
+    from tempfile import TemporaryDirectory
+
+    from graphnet.onnx.pytorch import export_module
+
+    with TemporaryDirectory() as folder:
+        export_module(module, example, path := Path(folder, f"{type(module).__name__}.onnx"), axes)
+        return from_onnx(path, **options)
 
 
 def compare(

@@ -8,6 +8,6 @@ if find_spec("onnx") is None:
     raise GraphnetError("ONNX files need an extra: pip install 'graphnet-compiler[onnx]'")
 
 from graphnet.onnx.reading import read_onnx
-from graphnet.onnx.writing import onnx_bytes
+from graphnet.onnx.writing import write_onnx
 
-__all__ = ["onnx_bytes", "read_onnx"]
+__all__ = ["read_onnx", "write_onnx"]

@@ -1,172 +1,413 @@
-"""Puts off transposes and reshapes until an operator needs its axes in a certain order.
+"""Puts off reshapes, transposes and broadcasts until an operator needs its axes in a certain form.
 
-graphnet has channels last and ONNX has them first. A translation in either direction keeps each
-value as its last operator left it, so that nothing is moved between one layer and the next.
+graphnet has channels last and keeps the batch apart. ONNX has channels first, and merges the batch
+with time or heads. A translation in either direction keeps each value as its last operator left
+it, and only notes which factors each of its axes is merged from.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from math import prod
-from typing import Any, Self, TypeAlias
+from itertools import chain
+from math import inf, prod
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from graphnet.ir import PRIMITIVES, Dims, Layout
+from graphnet.errors import ShapeError
+from graphnet.ir import Dims, Size, describe
+from graphnet.ir.sizes import can_match, typical
 
 Array: TypeAlias = NDArray[Any]
+
+FLOAT32 = np.dtype(np.float32)
+# The two places that are not in memory: the batch, and an axis along which a value repeats.
+BATCH, REPEATED = (-1,), ()
+ACROSS_ROWS = ()  # the `row_step` of a value that depends on its row's number in another way
+MIXES_ROWS = "it works along the batch, and graphnet keeps rows apart"
+
+
+class Factor(NamedTuple):
+    """A part of an axis. Sorted by place, a view's factors are in the order of memory."""
+
+    size: int
+    place: tuple[int, ...]  # the stored axis, and then which part of it
+
+    @property
+    def is_stored(self) -> bool:
+        return self.place > BATCH
+
+
+Axis: TypeAlias = tuple[Factor, ...]
 
 
 @dataclass(frozen=True)
 class View:
-    """One row of a value: the tensor `name`, read through `layout` and then reshaped to `dims`."""
+    """A value whose elements are those of the tensor `name`, whose rows have the shape `stored`."""
 
     name: str
     stored: Dims
-    layout: Layout
-    dims: Dims
+    axes: tuple[Axis, ...]
+    dtype: np.dtype[Any] = FLOAT32
+    # For indices that count through the batch: what is added for each earlier row. A tuple has one
+    # number for each entry of the last axis.
+    row_step: int | tuple[int, ...] = 0
 
     @classmethod
-    def of(cls, name: str, stored: Dims, order: Sequence[int] | None = None) -> Self:
-        """`order` says which axis of the value each stored axis is."""
-        layout = Layout.dense(stored)
-        layout = layout if order is None else _transposed(layout, _inverse(order))
-        return cls(name, stored, layout, layout.dims)
+    def of(cls, name: str, stored: Dims) -> Self:
+        return cls(name, stored, tuple((Factor(size, (at,)),) for at, size in enumerate(stored)))
 
     @property
-    def order(self) -> Dims:
-        """The axes of `layout` as they lie in memory. Those of size 1 fit in anywhere."""
-        dims, strides, _ = self.layout
-        long = sorted((a for a, size in enumerate(dims) if size > 1), key=lambda a: -strides[a])
-        short = [axis for axis, size in enumerate(dims) if size == 1]
-        slots = [size for size in self.stored if size > 1]
-        if len(self.stored) == len(dims) and slots == [dims[axis] for axis in long]:
-            return tuple((long if size > 1 else short).pop(0) for size in self.stored)
-        return (*short, *long)
+    def dims(self) -> Dims:
+        return tuple(map(size_of, self.axes))
+
+    @property
+    def ndim(self) -> int:
+        return len(self.axes)
+
+    @property
+    def factors(self) -> list[Factor]:
+        return list(chain(*self.axes))
+
+    @property
+    def batch_axis(self) -> int | None:
+        return next((at for at, axis in enumerate(self.axes) if has_batch(axis)), None)
 
     @property
     def is_permuted(self) -> bool:
-        long = [axis for axis in self.order if self.layout.dims[axis] > 1]
-        return long != sorted(long)
+        return (places := _places(self.factors)) != sorted(places)
 
-    def positions(self) -> NDArray[np.intp]:
-        """For each stored element, its row-major position in the value."""
-        numbers = np.arange(prod(self.dims)).reshape(self.layout.dims)
-        return numbers.transpose(self.order).ravel()
+    def position(self, axis: int) -> int:
+        """The stored axis, once `Arranger.isolated` has given `axis` one of its own."""
+        return self.axes[axis][0].place[0]
 
-    def reshaped(self, dims: Dims) -> "View":
-        rule = PRIMITIVES["reshape"].layout
-        assert rule is not None
-        dims = PRIMITIVES["reshape"].shape(self.dims, dims)
-        return replace(self, layout=rule(self.layout, dims) or self.layout, dims=dims)
+    def transposed(self, order: Iterable[int]) -> "View":
+        return replace(self, axes=tuple(self.axes[axis] for axis in order))
+
+    def with_axes(self, axes: Iterable[Axis]) -> "View":
+        return replace(self, axes=tuple(axes))
+
+    def widened(self, rank: int) -> "View":
+        return self.with_axes([()] * (rank - self.ndim) + list(self.axes))
+
+    def expanded(self, dims: Dims) -> "View":
+        """Each axis of size 1 repeats to the size in `dims`."""
+        pairs = zip(self.widened(len(dims)).axes, dims, strict=True)
+        return self.with_axes(
+            (Factor(size, REPEATED),) if size_of(axis) == 1 != size else axis
+            for axis, size in pairs
+        )
 
     def in_place_of(self, name: str) -> "View":
         """A view of another tensor, which is stored as this one is."""
         return replace(self, name=name)
 
-    def stored_form(self, constant: Array) -> Array:
-        """Makes a constant that broadcasts against the value do so against what is stored."""
-        if constant.size == 1:
-            return constant.reshape(())
-        numbers = np.broadcast_to(np.arange(constant.size).reshape(constant.shape), self.dims)
-        return constant.ravel()[compact(numbers.ravel()[self.positions()].reshape(self.stored))]
+    def regrouped(self, dims: Dims) -> "View | None":
+        """The value reshaped, unless an axis would then end in the middle of two factors."""
+        axes = _regrouped(self, dims)
+        return None if axes is None else self.with_axes(axes)
+
+    def through(self, inner: "View") -> "View":
+        """This view, with each of its stored axes replaced by that axis of `inner`."""
+        axes = (
+            tuple(chain(*(inner.axes[f.place[0]] if f.is_stored else [f] for f in axis)))
+            for axis in self.axes
+        )
+        return replace(self, name=inner.name, stored=inner.stored, axes=tuple(axes))
 
 
 Operand: TypeAlias = View | Array  # An array is the same for every row.
 
 
+class DifferentSizes(ShapeError):
+    """Two sizes would have to be equal."""
+
+    def __init__(self, a: int, b: int):
+        super().__init__(f"an axis of {a} meets one of {b}")
+        self.sizes = a, b
+
+
 class Arranger(ABC):
-    """Builds a graph, and adds the transposes and reshapes that cannot be put off any longer."""
+    """Builds a graph, and adds the moves that cannot be put off any longer."""
 
     def __init__(self) -> None:
         self._moves: dict[tuple[str, str, Dims], str] = {}
 
     @abstractmethod
-    def add_move(self, op: str, name: str, argument: Dims) -> str:
-        """Adds a "transpose" or a "reshape" of each row, and returns the name of its result."""
+    def add_move(self, op: str, name: str, old: Dims, argument: Dims) -> str:
+        """Adds a "transpose", "reshape" or "broadcast" of each row. Returns its result's name."""
+
+    @abstractmethod
+    def may_lose_axes(self, name: str) -> bool:
+        """Whether the tensor broadcasts alike without its leading axes of size 1."""
+
+    def arrange(self, view: View, groups: Sequence[Axis]) -> str:
+        """A tensor with an axis for each group. Together they hold all the stored factors."""
+        factors = [f for f in chain(*groups) if f.size != 1]
+        if has_batch(factors):
+            raise ShapeError(MIXES_ROWS)
+        name, dims, places = view.name, view.stored, _places(factors)
+        if places != sorted(places):
+            sizes = {f.place: f.size for f in factors}
+            in_memory = sorted(places)
+            name = self._reshape(name, dims, dims := tuple(map(sizes.__getitem__, in_memory)))
+            name = self._move("transpose", name, dims, tuple(map(in_memory.index, places)))
+            dims = tuple(map(sizes.__getitem__, places))
+        if len(places) < len(factors):
+            slim = tuple(f.size if f.is_stored else 1 for f in factors)
+            name = self._reshape(name, dims, slim)
+            name = self._move("broadcast", name, slim, dims := tuple(f.size for f in factors))
+        return self._reshape(name, dims, tuple(map(size_of, groups)))
 
     def plain(self, view: View) -> str:
         """A tensor that holds the value as it is."""
-        name, dims = view.name, view.stored
-        if view.is_permuted:
-            name = self._reshape(name, dims, permuted(view.layout.dims, view.order))
-            name, dims = self._move("transpose", name, _inverse(view.order)), view.layout.dims
-        return self._reshape(name, dims, view.dims)
+        return self.arrange(view, view.axes)
 
-    def settled(self, view: View) -> View:
-        """The same value, with an `order` that speaks of its own axes."""
-        return view if view.layout.dims == view.dims else View.of(self.plain(view), view.dims)
+    def reshaped(self, view: View, dims: Dims) -> View:
+        if not can_match(prod(view.dims), prod(dims)):
+            raise DifferentSizes(prod(view.dims), prod(dims))
+        if not (result := view.regrouped(dims) or self._recut(view, dims).regrouped(dims)):
+            raise ShapeError(f"the shape {describe(dims)} would mix the rows of the batch")
+        return result
 
-    def transposed(self, view: View, axes: Sequence[int]) -> View:
-        view = self.settled(view)
-        layout = _transposed(view.layout, axes)
-        return replace(view, layout=layout, dims=layout.dims)
+    def isolated(self, view: View, axes: Sequence[int], last: bool = False) -> View:
+        """The same value, with a stored axis for each of `axes`, and for each other factor.
 
-    def arranged(self, view: View, order: Sequence[int] | None = None) -> View:
-        """The same value, stored with its axes in `order`; by default, in the cheapest one."""
-        view = self.settled(view)
-        order = view.order if order is None else order
-        moved = self.transposed(view, order)
-        return View.of(self.plain(moved), moved.dims, order)
+        With `last`, those of `axes` are the last ones, in that order.
+        """
+        axes = [axis % view.ndim for axis in axes]
+        parts = {(at, 0): view.axes[at] for at in axes}
+        for at in set(range(view.ndim)).difference(axes):
+            parts |= {(at, n): (f,) for n, f in enumerate(view.axes[at]) if f.is_stored}
+        order = sorted(parts, key=lambda part: _first_place(parts[part]))
+        if last:
+            order = [part for part in order if part[0] not in axes] + [(at, 0) for at in axes]
+        stored = tuple(size_of(parts[part]) for part in order)
+        new = {part: Factor(stored[place], (place,)) for place, part in enumerate(order)}
+        rebuilt = (
+            (new[at, 0],) if at in axes else tuple(new.get((at, n), f) for n, f in enumerate(axis))
+            for at, axis in enumerate(view.axes)
+        )
+        name = self.arrange(view, [parts[part] for part in order])
+        return replace(view, name=name, stored=stored, axes=tuple(rebuilt))
 
-    def in_one_order(self, views: Sequence[View]) -> tuple[Dims, list[str]]:
-        """An order of axes that costs little, and tensors that hold the values in it."""
-        order = max(map(self.settled, views), key=lambda view: view.is_permuted).order
-        return order, [self.arranged(view, order).name for view in views]
+    def in_memory_order(self, view: View, axis: int, array: Array) -> tuple[View, Array]:
+        """Spares a transpose of a flattened image, by reordering a weight's first axis instead."""
+        factors = view.axes[axis]
+        order = sorted(range(len(factors)), key=lambda n: factors[n].place)
+        apart = array.reshape(*(f.size for f in factors), *array.shape[1:])
+        axes = list(view.axes)
+        axes[axis] = tuple(factors[n] for n in order)
+        moved = apart.transpose(*order, *range(len(order), apart.ndim))
+        return view.with_axes(axes), moved.reshape(array.shape)
 
-    def flat(self, view: View) -> View:
-        """The same value, stored as one axis in whatever order its elements have now."""
-        size = (prod(view.dims),)
-        return replace(view, name=self._reshape(view.name, view.stored, size), stored=size)
+    def in_order_of(self, view: View, axis: int, result: View) -> View:
+        """Undoes `in_memory_order` on a result that has the shape of `view`."""
+        places = sorted(view.axes[axis], key=lambda f: f.place)
+        if list(view.axes[axis]) == places:
+            return result
+        dims = view.dims
+        y = self.reshaped(result, (*dims[:axis], *(f.size for f in places), *dims[axis + 1 :]))
+        merged = sum((y.axes[axis + places.index(f)] for f in view.axes[axis]), ())
+        return y.with_axes([*y.axes[:axis], merged, *y.axes[axis + len(places) :]])
 
-    def aligned(self, operands: Sequence[Operand]) -> tuple[View, list[str | Array]]:
-        """How an elementwise result will be stored, and the operands in that form."""
-        dims = np.broadcast_shapes(*map(dims_of, operands))
-        views = [each for each in operands if isinstance(each, View)]
-        lead = max(views, key=lambda view: (view.dims == dims, view.is_permuted))
-        if lead.dims == dims and all(view.in_place_of(lead.name) == lead for view in views):
-            names = {view: view.name for view in views}
+    def aligned(
+        self, views: Sequence[View], apart: Collection[int] = (), last: bool = False
+    ) -> tuple[View, list[View]]:
+        """The operands, stored so that they broadcast, and how an elementwise result is stored.
+
+        The axes in `apart` may differ between the operands, and each gets a stored axis, as in
+        `isolated`. The result has the first operand's sizes there.
+        """
+        rank = max(view.ndim for view in views)
+        views, apart = [view.widened(rank) for view in views], [axis % rank for axis in apart]
+        cuts = [
+            [None] if at in apart else _common_cut([view.axes[at] for view in views])
+            for at in range(rank)
+        ]
+        owners = [at for at, cut in enumerate(cuts) for _ in cut]
+        views = [self._cut(view, cuts) for view in views]
+        columns = list(zip(*(view.axes for view in views), strict=True))
+        batch = {n for n, column in enumerate(columns) if any(map(has_batch, column))}
+        kept = [
+            n for n, column in enumerate(columns) if owners[n] in apart or _places(chain(*column))
+        ]
+        if len(batch) > 1 or not batch.isdisjoint(kept):
+            raise ShapeError(MIXES_ROWS)
+
+        lead = max(views, key=lambda view: (_stored_count(view), view.is_permuted))
+        if all(_places(lead.axes[n]) or owners[n] in apart for n in kept):
+            kept.sort(key=lambda n: _first_place(lead.axes[n]))
+        if last:
+            kept = [n for n in kept if owners[n] not in apart] + list(map(owners.index, apart))
+        operands = []
+        for view in views:
+            groups = [
+                view.axes[n] if owners[n] in apart or _places(view.axes[n]) else () for n in kept
+            ]
+            while groups and not (apart or groups[0]) and self.may_lose_axes(view.name):
+                del groups[0]
+            stored = View.of(self.arrange(view, groups), tuple(map(size_of, groups)))
+            operands.append(replace(stored, dtype=view.dtype))
+
+        sizes = [
+            cut if cut is not None else size_of(columns[n][0]) for n, cut in enumerate(chain(*cuts))
+        ]
+        axes: list[Axis] = [()] * rank
+        for n, size in enumerate(sizes):
+            place = (kept.index(n),) if n in kept else BATCH if n in batch else REPEATED
+            axes[owners[n]] += (Factor(size, place),)
+        return View("", tuple(sizes[n] for n in kept), tuple(axes), lead.dtype), operands
+
+    def joined(self, views: Sequence[View], axis: int) -> tuple[View, list[str]]:
+        """The operands of a concatenation, and how its result is stored but for the axis's size."""
+        frame, operands = self.aligned(views, [axis])
+        at, names = frame.position(axis), []
+        for x in operands:
+            dims = (*frame.stored[:at], x.stored[at], *frame.stored[at + 1 :])
+            names.append(
+                x.name if dims == x.stored else self._move("broadcast", x.name, x.stored, dims)
+            )
+        return frame, names
+
+    def _cut(self, view: View, cuts: Sequence[Sequence[int | None]]) -> View:
+        dims = (
+            size if part is None else 1 if size == 1 else part
+            for size, cut in zip(view.dims, cuts, strict=True)
+            for part in cut
+        )
+        return self.reshaped(view, tuple(dims))
+
+    def _recut(self, view: View, dims: Dims) -> View:
+        """The value stored in `dims` less the batch, for a reshape that cuts across its factors."""
+        factors = view.factors
+        batch = next((n for n, f in enumerate(factors) if f.place == BATCH), None)
+        if batch is None:
+            new, at = dims, 0
         else:
-            order = self.settled(widened(lead, len(dims))).order
-            names = {view: self.arranged(widened(view, len(dims)), order).name for view in views}
-            lead = View.of("", permuted(dims, order), order)
-        return lead, [names[x] if isinstance(x, View) else lead.stored_form(x) for x in operands]
+            new, at = _without_batch(dims, size_of(factors[:batch]), factors[batch].size)
+        groups = [(f,) for f in factors if f.place != BATCH]
+        name = self._reshape(self.arrange(view, groups), tuple(map(size_of, groups)), new)
+        axes = list(View.of(name, new).axes)
+        axes[at:at] = [] if batch is None else [(factors[batch],)]
+        return replace(view, name=name, stored=new, axes=tuple(axes))
 
     def _reshape(self, name: str, old: Dims, new: Dims) -> str:
-        return name if old == new else self._move("reshape", name, new)
+        return name if old == new else self._move("reshape", name, old, new)
 
-    def _move(self, *move: *tuple[str, str, Dims]) -> str:
-        if move not in self._moves:
-            self._moves[move] = self.add_move(*move)
-        return self._moves[move]
+    def _move(self, op: str, name: str, old: Dims, argument: Dims) -> str:
+        if (op, name, argument) not in self._moves:
+            self._moves[op, name, argument] = self.add_move(op, name, old, argument)
+        return self._moves[op, name, argument]
+
+
+def size_of(factors: Iterable[Factor]) -> int:
+    return prod(factor.size for factor in factors)
+
+
+def has_batch(factors: Iterable[Factor]) -> bool:
+    return any(factor.place == BATCH for factor in factors)
 
 
 def dims_of(operand: Operand) -> Dims:
     return operand.dims if isinstance(operand, View) else operand.shape
 
 
-def widened(view: View, rank: int) -> View:
-    return view.reshaped((1,) * (rank - len(view.dims)) + view.dims)
-
-
-def permuted(values: Sequence[int], order: Sequence[int]) -> Dims:
-    return tuple(values[axis] for axis in order)
+def exact_quotient(a: int, b: int) -> int | None:
+    """a / b, if that is a size whatever the names stand for."""
+    if not isinstance(b, Size):
+        return quotient if (quotient := a // b) * b == a else None
+    if not isinstance(a, Size):
+        return None
+    # A quotient that has none of b's names is found by giving them any number.
+    values = {name: Size.named(name) for name in a.names} | dict.fromkeys(b.names, 2**20)
+    with suppress(ShapeError, ZeroDivisionError):
+        quotient = a.evaluate(values) // b.evaluate(values)
+        return quotient if quotient * b == a else a // b
+    return None
 
 
 def compact(array: Array) -> Array:
-    """The smallest array that broadcasts to this one."""
+    """The smallest array of the same rank that broadcasts to this one."""
     for axis in range(array.ndim):
-        if (array == (first := array.take([0], axis))).all():
+        first = array[(slice(None),) * axis + (slice(1),)]
+        if not array.strides[axis] or (array == first).all():
             array = first
-    while array.shape[:1] == (1,):
-        array = array[0, ...]
     return array
 
 
-def _inverse(order: Sequence[int]) -> Dims:
-    return tuple(map(order.index, range(len(order))))
+def _places(factors: Iterable[Factor]) -> list[tuple[int, ...]]:
+    return [f.place for f in factors if f.is_stored and f.size != 1]
 
 
-def _transposed(layout: Layout, axes: Sequence[int]) -> Layout:
-    return Layout(permuted(layout.dims, axes), permuted(layout.strides, axes))
+def _first_place(axis: Axis) -> tuple[float, ...]:
+    """An axis of size 1 that is in no place goes first, and one that repeats last."""
+    default = (inf,) if size_of(axis) != 1 else ()
+    return min(_places(axis) or [f.place for f in axis if f.is_stored] or [default])
+
+
+def _stored_count(view: View) -> int:
+    return sum(bool(_places(axis)) for axis in view.axes)
+
+
+def _common_cut(axes: Sequence[Axis]) -> list[int | None]:
+    """The sizes of the factors into which operands cut an axis that they share."""
+    long = [axis for axis in axes if size_of(axis) != 1]
+    for axis in long:
+        if not can_match(size_of(axis), size_of(long[0])):
+            raise DifferentSizes(size_of(long[0]), size_of(axis))
+    finest = max(long, key=lambda axis: (has_batch(axis), len(axis)), default=())
+    return [f.size for f in finest if f.size != 1] or [1]
+
+
+def _regrouped(view: View, dims: Dims) -> list[Axis] | None:
+    if dims == view.dims:
+        return list(view.axes)
+    queue, axes = _coalesced(view), []
+    for size in dims:
+        axis, left = [], size
+        while left != 1:
+            if not queue:
+                return None
+            factor = queue.pop(0)
+            if (rest := exact_quotient(left, factor.size)) is not None:
+                axis.append(factor)
+                left = rest
+            elif factor.place != BATCH and (rest := exact_quotient(factor.size, left)):
+                outer, inner = (
+                    (*factor.place, n) if factor.is_stored else REPEATED for n in (0, 1)
+                )
+                axis.append(Factor(left, outer))
+                queue.insert(0, Factor(rest, inner))
+                left = 1
+            else:
+                return None
+        axes.append(tuple(axis))
+    return None if queue else axes
+
+
+def _coalesced(view: View) -> list[Factor]:
+    """The factors in order, with neighbouring parts of one stored axis joined again."""
+    in_memory = sorted(_places(view.factors))
+    joined: list[Factor] = []
+    before = -2  # where in memory the last factor lies
+    for factor in (f for f in view.factors if f.size != 1):
+        here = in_memory.index(factor.place) if factor.is_stored else -2
+        if here == before + 1 and joined[-1].place[0] == factor.place[0]:
+            joined[-1] = Factor(joined[-1].size * factor.size, joined[-1].place)
+        else:
+            joined.append(factor)
+        before = here
+    return joined
+
+
+def _without_batch(dims: Dims, before: int, batch: int) -> tuple[Dims, int]:
+    """`dims` without the batch, which follows `before` elements, and the place where it was."""
+    for at, size in enumerate(dims):
+        outer = exact_quotient(before, prod(dims[:at]))
+        if outer and typical(size) > 1 and (inner := exact_quotient(size, outer * batch)):
+            first, second = ([n] if n != 1 else [] for n in (outer, inner))
+            return (*dims[:at], *first, *second, *dims[at + 1 :]), at + len(first)
+    raise ShapeError(f"the shape {describe(dims)} would mix the rows of the batch")

@@ -70,7 +70,15 @@ class Softplus(Rectifier):
 class Gelu(Rectifier):
     """x · Φ(x), with the normal distribution Φ taken exactly, by erf."""
 
+    approximate: bool = Field(
+        False, description="Whether to use the tanh of a cubic for Φ instead."
+    )
+
     def forward(self, ctx: Context, x: Tensor) -> Tensor:
+        if self.approximate:
+            near = math.clip(x, -10, 10)  # Beyond this tanh is ±1, and a cube might overflow.
+            cubic = near * (1 + 0.044715 * near * near)
+            return x * (0.5 + 0.5 * math.tanh(cubic * (2 * _NORMAL_PEAK)))
         below = 0.5 + 0.5 * math.erf(x * 0.5**0.5)
         # Stated as one factor, the slope is all that the reverse pass needs to keep.
         slope = below + x * math.exp(x * x * -0.5) * _NORMAL_PEAK

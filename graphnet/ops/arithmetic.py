@@ -5,6 +5,7 @@ from operator import add, mul
 
 from pydantic import Field
 
+from graphnet import math
 from graphnet.ir import Tensor
 from graphnet.plugin import Context, Op, register
 
@@ -39,6 +40,38 @@ class Div(Op):
 
     def forward(self, ctx: Context, a: Tensor, b: Tensor) -> Tensor:
         return a / b
+
+
+@register("floor_div")
+class FloorDiv(Op):
+    """The first input divided by the second, rounded down."""
+
+    def forward(self, ctx: Context, a: Tensor, b: Tensor) -> Tensor:
+        return a // b
+
+
+@register("pow")
+class Pow(Op):
+    """The first input to the power of the second."""
+
+    def forward(self, ctx: Context, a: Tensor, b: Tensor) -> Tensor:
+        return a**b
+
+
+@register("maximum")
+class Maximum(Op):
+    """The larger of two inputs."""
+
+    def forward(self, ctx: Context, a: Tensor, b: Tensor) -> Tensor:
+        return math.maximum(a, b)
+
+
+@register("minimum")
+class Minimum(Op):
+    """The smaller of two inputs."""
+
+    def forward(self, ctx: Context, a: Tensor, b: Tensor) -> Tensor:
+        return math.minimum(a, b)
 
 
 @register("scale")

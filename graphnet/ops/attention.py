@@ -99,6 +99,25 @@ class Attention(Op):
         return turned.with_dims(x.dims)
 
 
+@register("dot_product_attention")
+class DotProductAttention(Op):
+    """Attention with no projections, of queries, keys and values that are [length, heads, size]."""
+
+    causal: bool = Field(False, description="Whether a position sees no later one.")
+    scale: float | None = Field(None, description="Multiplies the scores; default: 1 / √size.")
+    masked: Literal["keep", "add"] | None = Field(
+        None, description="What a fourth input does, as for `attention`."
+    )
+
+    def forward(
+        self, ctx: Context, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None = None
+    ) -> Tensor:
+        if (mask is None) != (self.masked is None):
+            raise ShapeError('a fourth input is a mask, and goes with `masked`: "keep" or "add"')
+        mask = None if mask is None else mask.astype(bool if self.masked == "keep" else float)
+        return math.attention(query, key, value, mask, self.causal, self.scale)
+
+
 @register("position_embedding")
 class PositionEmbedding(Op):
     """Adds a learned vector to each position of [length, channels]."""

@@ -1,11 +1,13 @@
 """Reads the options that speak of axes. Specs leave out the batch and put channels last."""
 
+import ast
+import operator
 from typing import Annotated, Literal, TypeVar
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from graphnet.errors import ShapeError
-from graphnet.ir import Dims, Tensor, describe
+from graphnet.ir import Dims, Size, Tensor, describe
 from graphnet.plugin import Count
 
 T = TypeVar("T")
@@ -16,6 +18,43 @@ Sizes = Count | tuple[Count, ...]
 Padding = Literal["valid", "same"] | Width | tuple[Width | tuple[Width, Width], ...]
 
 PADDING_HELP = '"valid", "same", a number, or for each axis a number or [before, after].'
+SIZE_HELP = 'text with named sizes, such as "time - 1"'
+
+_ARITHMETIC = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul}
+_ARITHMETIC |= {ast.FloorDiv: operator.floordiv}
+
+
+def size_from(option: int | str) -> int:
+    """A number as it is, and text as a `Size`. The text is parsed, and never run."""
+
+    def value(part: ast.expr) -> int:
+        match part:
+            case ast.Name(name):
+                return Size.named(name)
+            case ast.Constant(int(number)):
+                return number
+            case ast.UnaryOp(ast.USub(), operand):
+                return -value(operand)
+            case ast.BinOp(left, sign, right) if type(sign) in _ARITHMETIC:
+                size: int = _ARITHMETIC[type(sign)](value(left), value(right))
+                return size
+        raise SyntaxError
+
+    try:
+        return option if isinstance(option, int) else value(ast.parse(option, mode="eval").body)
+    except (SyntaxError, ZeroDivisionError):
+        raise ValueError(
+            f"{option!r} is no size. Use names, whole numbers, +, -, * and //"
+        ) from None
+
+
+def _checked_size(text: str) -> str:
+    size_from(text)
+    return text
+
+
+# A whole number that may depend on named sizes.
+Extent = Whole | Annotated[str, Field(max_length=200), AfterValidator(_checked_size)]
 
 
 def channels(x: Tensor) -> int:

@@ -36,7 +36,7 @@ class Convolution(Biased):
         return self.add_bias(ctx, self._product(windows, weight))
 
     def _product(self, windows: Tensor, weight: Tensor) -> Tensor:
-        places, taps = "yx"[: len(self.axes)], "ij"[: len(self.axes)]
+        places, taps = "yxz"[: len(self.axes)], "ijk"[: len(self.axes)]
         if self.groups == 1:
             return math.contract(f"{places}{taps}c, {taps}cf -> {places}f", windows, weight)
         rule = f"{places}{taps}gc, {taps}cgf -> {places}gf"
@@ -71,3 +71,10 @@ class Conv2d(Convolution):
     """Slides filters over [height, width, channels]."""
 
     axes = ("height", "width")
+
+
+@register("conv3d")
+class Conv3d(Convolution):
+    """Slides filters through [depth, height, width, channels]."""
+
+    axes = ("depth", "height", "width")

@@ -6,6 +6,7 @@ from graphnet import math
 from graphnet.errors import ShapeError
 from graphnet.ir import Tensor
 from graphnet.ops.axes import channels
+from graphnet.ops.indexing import from_start
 from graphnet.plugin import Context, Count, Op, register
 
 _EXACT_IN_FLOAT32 = 2**24
@@ -41,9 +42,10 @@ class Embedding(Op):
     sparse: bool = Field(
         False, description="Whether any optimizer updates only the vectors that a batch uses."
     )
+    wrap: bool = Field(False, description="Whether a negative input counts from the table's end.")
 
     def forward(self, ctx: Context, indices: Tensor) -> Tensor:
-        ctx.require_indices(indices, self.vocabulary)
+        ctx.require_indices(indices, self.vocabulary, signed=self.wrap)
         if self.vocabulary > _EXACT_IN_FLOAT32 and indices.dtype == "float":
             raise ShapeError(
                 f"floats tell only {_EXACT_IN_FLOAT32:,} indices apart; give the input the "
@@ -51,7 +53,7 @@ class Embedding(Op):
             )
         shape, init = [self.vocabulary, self.units], {"name": "normal", "std": 1.0}
         table = ctx.param("weight", shape, init, sparse=self.sparse)
-        return math.take(table, indices)
+        return math.take(table, from_start(indices, self.vocabulary) if self.wrap else indices)
 
 
 @register("parameter")

@@ -12,7 +12,7 @@ from graphnet.plugin import Context, Count, Op, register
 
 
 class Normalization(Op):
-    eps: float = Field(1e-5, gt=0, description="Added to the variance, inside the root.")
+    eps: float = Field(1e-5, ge=0, description="Added to the variance, inside the root.")
 
     def gamma_and_beta(self, ctx: Context, x: Tensor) -> tuple[Tensor, Tensor]:
         return ctx.param("gamma", [channels(x)], 1.0), ctx.param("beta", [channels(x)], 0.0)
@@ -62,9 +62,13 @@ class BatchNorm(Normalization):
 class LayerNorm(Normalization):
     """Standardises the last axis of each row."""
 
+    bias: bool = Field(True, description="Whether to add a learned number, beta, to each channel.")
+
     def forward(self, ctx: Context, x: Tensor) -> Tensor:
-        gamma, beta = self.gamma_and_beta(ctx, x)
         n = channels(x)
+        gamma, beta = (
+            self.gamma_and_beta(ctx, x) if self.bias else (ctx.param("gamma", [n], 1.0), 0)
+        )
         # A power of two changes no digit and cancels below, yet keeps every sum from overflowing.
         shrink = 0.5 ** (2 * n).bit_length()
         small = x * shrink

@@ -20,15 +20,18 @@ class Pool(Op):
     size: Sizes = Field(2, description="The size of a window: one number, or one for each axis.")
     stride: Sizes | None = Field(None, description="The distance between windows; default: size.")
     padding: Padding = Field("valid", description=PADDING_HELP)
+    dilation: Sizes = Field(1, description="The distance between the elements of a window.")
 
     def windows(self, x: Tensor, fill: float = 0.0) -> Tensor:
         size = per_axis(x, "size", self.size)
         stride = size if self.stride is None else per_axis(x, "stride", self.stride)
-        widths = padding_widths(x, self.padding, size, stride)
-        pairs = zip(widths, size, strict=True)
+        dilation = per_axis(x, "dilation", self.dilation)
+        span = tuple((n - 1) * gap + 1 for n, gap in zip(size, dilation, strict=True))
+        widths = padding_widths(x, self.padding, span, stride)
+        pairs = zip(widths, span, strict=True)
         if self.padding != "same" and any(max(pair) >= extent for pair, extent in pairs):
             raise ShapeError("`padding` must be less than `size`, or a window would hold no input")
-        return math.windows(math.pad(x, widths, fill), size, stride)
+        return math.windows(math.pad(x, widths, fill), size, stride, dilation)
 
 
 @register("max_pool")

@@ -5,7 +5,8 @@ from pydantic import Field
 from graphnet import math
 from graphnet.errors import ShapeError
 from graphnet.ir import Dims, Tensor, describe
-from graphnet.ops.axes import Whole, Width, from_end
+from graphnet.ir.sizes import typical
+from graphnet.ops.axes import SIZE_HELP, Extent, Whole, from_end, size_from
 from graphnet.plugin import Context, Op, register
 
 
@@ -25,10 +26,25 @@ class Flatten(Op):
 class Reshape(Op):
     """The same values, in row-major order, in another shape."""
 
-    shape: tuple[Whole, ...] = Field(description="The new shape; one size may be -1, for the rest.")
+    shape: tuple[Extent, ...] = Field(
+        description=f"The new shape. One size may be -1, for the rest, and any {SIZE_HELP}."
+    )
 
     def forward(self, ctx: Context, x: Tensor) -> Tensor:
-        return _reshape_rows(x, self.shape)
+        return _reshape_rows(x, tuple(map(size_from, self.shape)))
+
+
+@register("broadcast")
+class Broadcast(Op):
+    """x, repeated along its axes of size 1 and along new ones in front."""
+
+    shape: tuple[Extent, ...] = Field(description=f"The new shape. A size may be {SIZE_HELP}.")
+
+    def forward(self, ctx: Context, x: Tensor) -> Tensor:
+        dims = tuple(map(size_from, self.shape))
+        if any(typical(size) < 1 for size in dims):
+            raise ShapeError(f"each size of {describe(dims)} must be at least 1")
+        return x.expanded(dims)
 
 
 @register("transpose")
@@ -50,8 +66,10 @@ class Transpose(Op):
 class Slice(Op):
     """A part of one axis, as Python's start:stop:step. The axis stays."""
 
-    start: Whole | None = Field(None, description="The first index; negative counts from the end.")
-    stop: Whole | None = Field(None, description="The index to stop before.")
+    start: Extent | None = Field(None, description="The first index; negative counts from the end.")
+    stop: Extent | None = Field(
+        None, description=f"The index to stop before. Either may be {SIZE_HELP}."
+    )
     step: Whole = Field(1, description="The distance between indices; negative runs backwards.")
     axis: Whole = Field(-1, description="The axis to cut.")
 
@@ -59,18 +77,19 @@ class Slice(Op):
         if self.step == 0:
             raise ShapeError("`step` cannot be 0")
         later_axes = [slice(None)] * (-1 - from_end(x, self.axis))
-        return x[..., self.start : self.stop : self.step, *later_axes]
+        start, stop = (None if n is None else size_from(n) for n in (self.start, self.stop))
+        return x[..., start : stop : self.step, *later_axes]
 
 
 @register("pad")
 class Pad(Op):
     """x, with a margin around its first axes."""
 
-    widths: tuple[tuple[Width, Width], ...] = Field(description="[before, after] for each axis.")
+    widths: tuple[tuple[Extent, Extent], ...] = Field(description="[before, after] for each axis.")
     value: float = Field(0.0, description="What the margin holds.")
 
     def forward(self, ctx: Context, x: Tensor) -> Tensor:
-        return math.pad(x, self.widths, self.value)
+        return math.pad(x, [(size_from(a), size_from(b)) for a, b in self.widths], self.value)
 
 
 @register("concat")

@@ -45,10 +45,10 @@ class TransposedConvolution(Convolution):
             stride=stride,
             dilation=dilation,
         )
-        return self.add_bias(ctx, _cropped(whole, self._margins(x, span, stride)))
+        return self.add_bias(ctx, _cropped(whole, self.margins(x, span, stride)))
 
     def _windows(self, x: Tensor, weight: Tensor) -> Tensor:
-        places, taps = "yx"[: len(self.axes)], "ij"[: len(self.axes)]
+        places, taps = "yxz"[: len(self.axes)], "ijk"[: len(self.axes)]
         if self.groups == 1:
             # In this order it is the gradient of a convolution's input, and has that one's kernels.
             swapped = weight.transpose(*range(len(taps)), -1, -2)
@@ -57,7 +57,7 @@ class TransposedConvolution(Convolution):
         grouped = math.contract(rule, self._in_groups(x), self._in_groups(weight))
         return grouped.reshape(*grouped.shape[:-2], self.filters)
 
-    def _margins(self, x: Tensor, span: Dims, stride: Dims) -> list[tuple[int, int]]:
+    def margins(self, x: Tensor, span: Dims, stride: Dims) -> list[tuple[int, int]]:
         """What to cut before and after, on each axis. A negative margin is added instead."""
         if self.padding == "same":
             totals = [extent - step for extent, step in zip(span, stride, strict=True)]
@@ -89,6 +89,13 @@ class ConvTranspose2d(TransposedConvolution):
     axes = ("height", "width")
 
 
+@register("conv_transpose3d")
+class ConvTranspose3d(TransposedConvolution):
+    """The transpose of `conv3d`."""
+
+    axes = ("depth", "height", "width")
+
+
 @register("resize")
 class Resize(Op):
     """Interpolates along the axes before the channels, as PyTorch's `interpolate` does."""
@@ -113,7 +120,7 @@ class Resize(Op):
     def forward(self, ctx: Context, x: Tensor) -> Tensor:
         y = x.with_rows()
         # The last axis goes first, while the others are still small.
-        for axis, (new, old) in reversed(list(enumerate(self._ratios(x)))):
+        for axis, (new, old) in reversed(list(enumerate(self.ratios(x)))):
             size = y.dims[axis] * new // old
             if typical(size) < 1:
                 raise ShapeError(f"`scale` would leave nothing of {describe(x.dims)}")
@@ -121,7 +128,7 @@ class Resize(Op):
                 y = self._resized(y, axis, size, new, old)
         return y
 
-    def _ratios(self, x: Tensor) -> list[tuple[int, int]]:
+    def ratios(self, x: Tensor) -> list[tuple[int, int]]:
         """Each axis's scale, as a numerator and a denominator. Whole numbers round exactly."""
         if self.size is not None:
             return list(zip(per_axis(x, "size", self.size), positions(x), strict=True))

@@ -50,6 +50,7 @@ class Context:
         self.updates: list[tuple[Tensor, Tensor]] = []  # each state array and its next value
         self.min_rows = 1
         self.index_limits: list[tuple[Tensor, int]] = []
+        self.signed_indices: set[Tensor] = set()
         self._declare = declare
         self._draws = count()
 
@@ -97,8 +98,13 @@ class Context:
         """Has training on smaller batches refused before it starts."""
         self.min_rows = max(self.min_rows, rows)
 
-    def require_indices(self, indices: Tensor, size: int) -> None:
-        """Has the data behind `indices` checked for whole numbers from 0 to `size` - 1."""
+    def require_indices(self, indices: Tensor, size: int, signed: bool = False) -> None:
+        """Has the data behind `indices` checked for whole numbers from 0 to `size` - 1.
+
+        If they are `signed`, they may start at -`size`.
+        """
+        if signed:
+            self.signed_indices.add(indices)
         self.index_limits.append((indices, size))
 
 

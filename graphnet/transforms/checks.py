@@ -40,6 +40,10 @@ def _limits(tensors: list[Tensor], traced: Trace) -> Iterator[tuple[str, Tensor,
     for node, ctx in traced.contexts.items():
         for indices, size in ctx.index_limits:
             asked.add((indices, size))
+            if (
+                indices in ctx.signed_indices
+            ):  # Its look-up is checked, once it counts from the start.
+                continue
             if indices in needed and not is_checked_in_data(indices):
                 yield node, indices, size, True
     for take in (tensor for tensor in tensors if tensor.op == "take"):

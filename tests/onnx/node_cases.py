@@ -1,6 +1,7 @@
 """Runs the onnx package's own node test cases. `python -m tests.onnx.node_cases` counts them."""
 
 import re
+import sys
 import warnings
 from collections import Counter
 from functools import cache
@@ -14,38 +15,39 @@ import onnx
 from onnx.backend.test.case import node as cases
 
 import graphnet as gn
-from graphnet.onnx.reading.call import RULES
+from graphnet.onnx.reading.walk import ON_CONSTANTS, OPERATORS
+
+_MODULES = {"batchnorm", "instancenorm", "sequenceinsert", "lpnormalization", "scatternd"}
 
 
 @cache
 def node_cases():
     """By operator. Importing a module makes its cases, and some that we lack take long."""
-    wanted = {name.lower() for name in RULES} | {"batchnorm"}
+    found = {name: [] for name in sorted(OPERATORS - ON_CONSTANTS)}
+    wanted = {name.lower() for name in found} | _MODULES
     with warnings.catch_warnings(action="ignore"):
         for module in iter_modules(cases.__path__):
             if module.name.replace("_", "") in wanted:
                 import_module(f"{cases.__name__}.{module.name}")
-    found = {name: [] for name in sorted(RULES)}
     for case in cases._NodeTestCases:
         if "_expanded" not in case.name:
-            found[case.model.graph.node[0].op_type].append(case)
-    return found
+            found.get(case.model.graph.node[0].op_type, []).append(case)
+    return {name: each for name, each in found.items() if each}
 
 
-def outcome(case, file, first_only=False):
+def outcome(case, file):
     """None if it passes, or else why it is refused. A wrong value fails an assertion."""
     [(inputs, outputs)], graph = case.data_sets, case.model.graph
     arrays = dict(zip((each.name for each in graph.input), map(as_array, inputs), strict=True))
     # The cases give weights and settings as inputs. A real model has them as constants.
     choices = [list(arrays)[:1], list(arrays)[:2], list(arrays), list(arrays)[1:2]]
-    reasons, wanted = [], list(map(as_array, outputs[:1] if first_only else outputs))
+    reasons, wanted = [], list(map(as_array, outputs))
     dtype = np.float64 if np.asarray(wanted[0]).dtype == np.float64 else np.float32
     for fed in dict.fromkeys(map(tuple, filter(None, choices))):
         model = onnx.ModelProto()
         model.CopyFrom(case.model)
         fixed = (name for name in arrays if name not in fed and arrays[name] is not None)
         model.graph.initializer.extend(onnx.numpy_helper.from_array(arrays[n], n) for n in fixed)
-        del model.graph.output[1 if first_only else len(outputs) :]
         onnx.save(model, file)
         try:
             imported = gn.from_onnx(file, jit=False, dtype=dtype)
@@ -57,8 +59,13 @@ def outcome(case, file, first_only=False):
         values = found.values() if isinstance(found, dict) else [found]
         for value, expected in zip(values, wanted, strict=True):
             assert value.shape == expected.shape, case.name
-            np.testing.assert_allclose(value, expected, case.rtol, case.atol, err_msg=case.name)
+            # Half floats are computed in float32, so they differ by their own rounding.
+            rtol, atol = _HALF_TOLERANCES.get(expected.dtype.name, (case.rtol, case.atol))
+            np.testing.assert_allclose(value, expected.astype(float), rtol, atol, err_msg=case.name)
     return None if None in reasons else reasons[0]
+
+
+_HALF_TOLERANCES = {"float16": (2**-9, 2**-9), "bfloat16": (2**-6, 2**-6)}
 
 
 def as_array(value):
@@ -68,22 +75,19 @@ def as_array(value):
 
 
 def counts(operator, file):
-    """A case with outputs for training, such as a dropout's mask, is tried without those too."""
     found = Counter()
     for case in node_cases()[operator]:
         if (reason := outcome(case, file)) is None:
             found["passed"] += 1
-        elif "further output" in reason and outcome(case, file, first_only=True) is None:
-            found["refused, but pass on their first output"] += 1
         else:
             found["refused"] += 1
-            found["refused: " + re.sub(r"^.*?': |'.*?'|\[.*?]|-?\d+|= \w+", "", reason)] += 1
+            found["refused: " + re.sub(r"^.*': |'.*?'|\[.*?]|-?\d+|= \w+", "", reason)] += 1
     return found
 
 
 if __name__ == "__main__":
     with TemporaryDirectory() as folder:
-        each = [counts(operator, Path(folder, "m.onnx")) for operator in node_cases()]
+        each = [counts(name, Path(folder, "m.onnx")) for name in sys.argv[1:] or node_cases()]
     print(f"onnx {onnx.__version__}, {len(each)} operators")
     for label, count in sum(each, Counter()).most_common():
         print(f"{count:4} {label}")

@@ -128,9 +128,9 @@ FORWARDS = {
     "windows": windowed,
     "weight on the left": lambda ctx, x: ctx.param("weight", [6, 2, 5]) @ x,
     "two values": lambda ctx, x: math.contract("abc, adc -> db", x, math.tanh(x)),
-    "fixed look-up": lambda ctx, x: math.take(x, math.tensor([[5, 0], [9, -1]])),
-    "look-up": lambda ctx, x: math.take(x, math.floor(x[:, 0, 0] * 9)),
-    "table": lambda ctx, x: math.take(ctx.param("weight", [3, 2]), math.floor(x * 9)),
+    "fixed look-up": lambda ctx, x: math.take(x, math.tensor([[3, 0], [1, 1]])),
+    "look-up": lambda ctx, x: math.take(x, math.floor(x[:, 0, 0] * 9) % 4),
+    "table": lambda ctx, x: math.take(ctx.param("weight", [3, 2]), math.floor(x * 9) % 3),
     "one hot": lambda ctx, x: math.one_hot(math.floor(x), 2),
     "constant": lambda ctx, x: ctx.param("weight", [3, 2]) * 2,
 }

@@ -172,24 +172,23 @@ def test_several_outputs_keep_their_names_even_if_a_layer_would_take_one(file):
 @pytest.mark.parametrize(
     ("graph", "cause"),
     [
-        (VECTOR + "{ a = Cos (x) y = Sign (a) }", "the operator 'Cos', 'Sign'"),
-        (VECTOR + "{ y = com.acme.Relu (x) }", "the operator 'com.acme.Relu'"),
+        (VECTOR + "{ a = Det (x) y = Hardmax (a) }", "the operator 'Det', 'Hardmax'"),
+        (VECTOR + "{ y = com.acme.Relu (x) }", "com.acme"),
         (VECTOR + "{ y = Relu <alpha = 1.0> (x) }", "attribute: alpha"),
-        (VECTOR + "{ y = Gemm <transA = 1> (x, w) }", "Gemm node 'y': its attribute transA = 1"),
-        (VECTOR + "{ y = Softmax <axis = 0> (x) }", "axis 0 is the batch"),
-        (VECTOR + "{ y = Add (x, w) }", "reaches into the batch axis"),
-        (VECTOR + "{ y = Reshape (x, pair) }", r"its shape \[-1, 2\]"),
-        (VECTOR + "{ y = Reshape (x, one) }", r"its shape \[1, -1\]"),
-        (VECTOR + "{ y = Gemm (x, pair) }", "does not fit"),
-        (VECTOR + "{ a, y = Dropout (x) }", "further output of Dropout"),
-        (VECTOR + "{ a = Cast <to = 7> (x) y = Cast <to = 1> (a) }", "to = FLOAT"),
+        (VECTOR + "{ y = Gemm <transA = 1> (x, w) }", "Gemm node 'y': an axis of the batch"),
+        (VECTOR + "{ y = Softmax <axis = 0> (x) }", "works along the batch"),
+        (VECTOR + "{ y = Add (x, w) }", "an axis of the batch meets one of 4"),
+        (VECTOR + "{ t = Transpose (x) a = MatMul (x, t) y = MatMul (a, x) }", "along the batch"),
+        (VECTOR + "{ y = Gather (x, pair) }", "along the batch"),
+        (VECTOR + "{ y = Reshape (x, pair) }", "first axis must be the batch"),
+        (VECTOR + "{ y = Reshape (x, one) }", "first axis must be the batch"),
         (VECTOR + "{ s = Shape (x) n = Cast <to = 1> (s) y = Div (x, n) }", "the batch size"),
         (VECTOR + "{ a = ConstantOfShape (huge) y = Add (x, a) }", "a constant of over"),
         (VECTOR + "{ y = MatMul (x, nan) }", "hold NaN"),
         (VECTOR + "{ y = Relu (nothing) }", "not valid ONNX"),
-        ("(float[N, T] x) => (float[N, T] y) { y = Relu (x) }", "'x': .* a fixed size"),
-        ("(int64[N, 2] x) => (int64[N, 2] y) { y = Div (x, pair) }", "arithmetic on integers"),
-        (IMAGE + "{ y = MaxPool <kernel_shape = [2, 2], dilations = [2, 2]> (x) }", "dilations"),
+        ("(float[N, T, U] x) => (float[N, 4] y) { y = Flatten (x) }", "--size T=N"),
+        ("(int8[N, 2] x) => (int8[N, 2] y) { y = Add (x, x) }", "arithmetic in int8"),
+        (IMAGE + "{ a, y = MaxPool <kernel_shape = [2, 2]> (x) }", "further output of MaxPool"),
         (IMAGE + "{ y = MaxPool <kernel_shape = [2, 2], strides = [0, 0]> (x) }", "stride"),
         (IMAGE + "{ y = Conv (x, filters) }", r"its weight is \[2, 2, 2, 1\], not \[2, 2, 3, 1\]"),
     ],
@@ -202,11 +201,11 @@ def test_what_is_not_supported_is_refused_by_name(graph, cause, file):
         gn.from_onnx(file)
 
 
-def test_old_opsets_and_other_files_are_refused(file):
+def test_future_opsets_and_other_files_are_refused(file):
     with pytest.raises(gn.ModelFileError, match="no such file"):
         gn.from_onnx(file)
-    with pytest.raises(gn.ModelFileError, match="it has opset 7"):
-        gn.from_onnx(write(file, VECTOR + "{ y = Relu (x) }", 7))
+    with pytest.raises(gn.ModelFileError, match="it has opset 99"):
+        gn.from_onnx(write(file, VECTOR + "{ y = Relu (x) }", 99))
     for content in b"", b"a,b\n1,2\n", file.read_bytes()[:30]:
         file.write_bytes(content)
         with pytest.raises(gn.ModelFileError, match="no ONNX model"):

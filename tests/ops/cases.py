@@ -101,6 +101,12 @@ def piecewise_embedding(torch, x, slope, rise):
     return (slope * x + curve(x) - curve(0 * x)).flatten(-2)
 
 
+def causal_attention(torch, *inputs):
+    heads_first = (x.transpose(1, 2) for x in inputs)
+    attend = torch.nn.functional.scaled_dot_product_attention
+    return attend(*heads_first, is_causal=True).transpose(1, 2)
+
+
 def prelu(torch, x, slope):
     return torch.nn.functional.prelu(x, slope)
 
@@ -120,6 +126,26 @@ CASES = [
     Case("abs", VECTOR, lambda torch, x: x.abs()),
     Case("erf", VECTOR, lambda torch, x: x.erf()),
     Case("exp", VECTOR, lambda torch, x: x.exp()),
+    *(
+        Case(name, VECTOR, lambda torch, x, name=name: getattr(x, name)())
+        for name in ["expm1", "sin", "cos", "floor", "round", "sign"]
+    ),
+    Case("gelu", VECTOR, functional("gelu", approximate="tanh"), {"approximate": True}),
+    Case("maximum", PAIR, lambda torch, a, b: a.maximum(b)),
+    Case("minimum", PAIR, lambda torch, a, b: a.minimum(b)),
+    Case("cumsum", IMAGE, lambda torch, x: x.cumsum(2), {"axis": 1}),
+    Case(
+        "cumsum",
+        VECTOR,
+        lambda torch, x: x.flip(1).cumsum(1).flip(1) - x,
+        {"reverse": True, "exclusive": True},
+    ),
+    Case("reduce", SERIES, lambda torch, x: x.amin(-1, True), {"how": "min", "keep": True}),
+    Case("broadcast", [[3, 1]], lambda torch, x: x.expand(-1, 3, 2), {"shape": [3, 2]}),
+    Case("conv3d", [[4, 3, 5, 2]], conv(padding=1), {"filters": 3, "kernel": 2, "padding": 1}),
+    Case("conv_transpose3d", [[2, 3, 2, 2]], conv_transpose(), {"filters": 3, "kernel": 2}),
+    Case("max_pool", IMAGE, pool("max_pool2d", 2, dilation=2), {"size": 2, "dilation": 2}),
+    Case("dot_product_attention", [[5, 2, 4]] * 3, causal_attention, {"causal": True}),
     Case("power", VECTOR, lambda torch, x: x**3, {"exponent": 3}),
     Case("reduce", IMAGE, lambda torch, x: x.amax((1, 3)), {"how": "max", "axes": [0, -1]}),
     Case("reduce", SERIES, lambda torch, x: x.mean(-1), {"how": "mean"}),

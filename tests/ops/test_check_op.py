@@ -5,6 +5,7 @@ import pytest
 import graphnet as gn
 from graphnet.plugin import registered
 from tests.ops.cases import CASES
+from tests.ops.test_whole_numbers import EXACT
 
 
 @pytest.mark.parametrize("case", CASES, ids=str)
@@ -14,4 +15,4 @@ def test_op(case):
 
 def test_no_op_is_left_out():
     built_in = {n for n, c in registered(gn.Op).items() if c.__module__.startswith("graphnet.")}
-    assert {case.op for case in CASES} == built_in
+    assert {case.op for case in CASES} | {op for op, *_ in EXACT} == built_in

@@ -1,11 +1,11 @@
 """Models to and from ONNX files. The onnx package loads on first use."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from graphnet.errors import DataError, ModelFileError
+from graphnet.errors import ModelFileError, SpecError
 from graphnet.graph import build_graph
 from graphnet.model.saving import files
 from graphnet.runtime import Backend
@@ -15,10 +15,10 @@ PerChannel = float | Sequence[float] | None
 
 
 def export_onnx(model: ModelState, path: files.PathName) -> None:
-    from graphnet.onnx import onnx_bytes
+    from graphnet.onnx import write_onnx
 
     weights = model.parameters.read_weights()
-    files.write_bytes(path, onnx_bytes(model.graph, weights, model.intake.encoding))
+    write_onnx(path, model.graph, weights, model.intake.encoding)
     fixed, masks = model.graph.fixed_masks, model.parameters.read_masks()
     if pruned := sum(int((~mask & fixed.get(name, True)).sum()) for name, mask in masks.items()):
         warnings.warn(
@@ -29,16 +29,21 @@ def export_onnx(model: ModelState, path: files.PathName) -> None:
 
 
 def import_onnx(
-    path: files.PathName, scaling: dict[str, PerChannel], loss: object, backend: Backend
+    path: files.PathName,
+    scaling: dict[str, PerChannel],
+    loss: object,
+    sizes: Mapping[str, int],
+    backend: Backend,
 ) -> ModelState:
     from graphnet.onnx import read_onnx
 
     given = {key: np.asarray(value).tolist() for key, value in scaling.items() if value is not None}
-    spec, arrays = read_onnx(path, given, loss)
-    graph = build_graph(spec)
-    model = ModelState(graph, backend, {name: np.zeros(x.dims) for name, x in graph.arrays.items()})
+    spec, arrays = read_onnx(path, given, loss, sizes)
+    for name, array in arrays.items():
+        if np.isnan(array.max()):
+            raise ModelFileError(f"cannot import {path}: the values for {name!r} hold NaN.")
     try:
-        model.parameters.set_weights(arrays)
-    except DataError as error:
-        raise ModelFileError(f"cannot import {path}: {error}.") from error
-    return model
+        graph = build_graph(spec)
+    except SpecError as error:
+        raise ModelFileError(f"cannot import {path}: {error}") from error
+    return ModelState(graph, backend, arrays)

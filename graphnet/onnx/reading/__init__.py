@@ -1,80 +1,121 @@
 """Reads an ONNX file as a spec and its arrays."""
 
+import warnings
 from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
-import numpy as np
+import onnx
 
-from graphnet.errors import ModelFileError, SpecError
+from graphnet.errors import ModelFileError, ShapeError
 from graphnet.graph.losses import RESHAPING
-from graphnet.onnx.reading.arithmetic import combined
-from graphnet.onnx.reading.draft import Entry
+from graphnet.onnx.reading.call import Value
+from graphnet.onnx.reading.draft import Draft, Entries, Entry, Origin, refuse
 from graphnet.onnx.reading.files import open_model
-from graphnet.onnx.reading.tidying import Entries, tidied
-from graphnet.onnx.reading.walk import OPERATORS, Walk
-from graphnet.onnx.views import Array, View
-from graphnet.spec import Input, Spec, load_spec
-
-Scaling: TypeAlias = Mapping[str, Any]  # divide, mean and std, in that order
+from graphnet.onnx.reading.inputs import Inputs, Scaling
+from graphnet.onnx.reading.naming import spec_nodes
+from graphnet.onnx.reading.tidying import tidy
+from graphnet.onnx.reading.walk import Walk, blamed_on
+from graphnet.onnx.views import Array, DifferentSizes, View, size_of
+from graphnet.spec import Spec, load_spec
 
 
 def read_onnx(
-    path: str | PathLike[str], scaling: Scaling, loss: object
+    path: str | PathLike[str], scaling: Scaling, loss: object, sizes: Mapping[str, int]
 ) -> tuple[Spec, dict[str, Array]]:
-    """`loss` is as in a spec, or a loss's name; None chooses one for each output."""
+    """`loss` is as in a spec, or a loss's name; None chooses one for each output.
+
+    `sizes` gives numbers for sizes that the file names.
+    """
     try:
-        walk = Walk(open_model(path, OPERATORS))
-        inputs = _inputs(walk, scaling)
-        draft, results = walk.draft, walk.run()
+        model, weights = open_model(path)
+        inputs = Inputs(model.graph, weights, sizes, scaling)
+        draft, outputs = _translated(model, weights, inputs)
     except ModelFileError as error:
         raise ModelFileError(f"cannot import {path}: {error}.") from error
-    outputs = {name: draft.add("identity", draft.plain(y)) for name, y in results.items()}
-    draft.entries = tidied(draft.entries, outputs.values())
+    tidy(draft, outputs.values())
     if loss is None or isinstance(loss, str):
+        judged = [name for name, y in outputs.items() if draft.entries[y].dtype == "float"]
         losses = [
-            {"op": loss or _suitable_loss(draft.entries, y)}
-            | ({"input": name} if outputs.keys() - {name} else {})
-            for name, y in outputs.items()
+            {"op": loss or _suitable_loss(draft.entries, outputs[name])}
+            | ({"input": name} if len(outputs) > 1 else {})
+            for name in judged
         ]
-        loss = losses if len(losses) > 1 else losses[0]
-    nodes, arrays = draft.nodes(outputs)
-    read = {source for entry in draft.entries.values() for source in entry.inputs}
-    used = {name: each.to_dict() for name, each in inputs.items() if name in read}
+        loss = losses if len(losses) > 1 else next(iter(losses), None)
+    nodes, arrays = spec_nodes(draft.entries, outputs)
+    used = {name: each.to_dict() for name, each in inputs.specs.items() if name in draft.entries}
+    if not used:
+        raise ModelFileError(f"cannot import {path}: no output depends on an input's values.")
     spec = {"name": Path(path).stem, "inputs": used, "nodes": nodes, "outputs": list(outputs)}
     return load_spec(spec | {"loss": loss}), arrays
 
 
-def _inputs(walk: Walk, scaling: Scaling) -> dict[str, Input]:
-    if scaling and len(walk.shapes) > 1:
-        raise SpecError(
-            f"divide, mean and std need a model with one input, not {list(walk.shapes)}."
+def _translated(
+    model: onnx.ModelProto, weights: Mapping[str, Array], inputs: Inputs
+) -> tuple[Draft, dict[str, str]]:
+    """Starts again each time that two sizes with different names turn out to be one."""
+    while True:
+        draft = Draft()
+        walk = Walk(model, weights, draft, inputs.batch)
+        try:
+            results = walk.run(model.graph, {**weights, **inputs.add_to(draft)})
+            names = (each.name for each in model.graph.output)
+            return draft, _outputs(draft, dict(zip(names, results, strict=True)), inputs.batch)
+        except ModelFileError as error:
+            cause: BaseException = error
+            while isinstance(cause, ModelFileError) and cause.__cause__:
+                cause = cause.__cause__
+            if not (isinstance(cause, DifferentSizes) and inputs.unite(*cause.sizes)):
+                if isinstance(cause, ShapeError) and inputs.names:
+                    names, first = " and ".join(inputs.names), inputs.names[0]
+                    refuse(f"{error}. It may import with a number for {names}: --size {first}=N")
+                raise
+
+
+def _outputs(draft: Draft, results: Mapping[str, Value], batch: int) -> dict[str, str]:
+    draft.origin, outputs = Origin(), dict[str, str]()
+    for name, y in results.items():
+        with blamed_on(f"the output {name!r}"):
+            if name in draft.entries or not isinstance(y, View):
+                refuse("it is not computed from the inputs")
+            stored = draft.arrange(y, _rows_of(y, name, batch, is_first=not outputs))
+            outputs[name] = draft.add("identity", stored, distinct=True)
+    return outputs
+
+
+def _rows_of(y: View, name: str, batch: int, is_first: bool) -> Any:
+    """The axes of an output besides the batch."""
+    at = y.batch_axis or 0
+    is_whole = (
+        y.ndim
+        and size_of(y.axes[at]) == batch
+        and not any(f.is_stored and f.size != 1 for f in y.axes[at])
+    )
+    if y.row_step != 0:
+        refuse("it depends on the number of each row, and graphnet keeps rows apart")
+    if not is_whole or (at and is_first):
+        refuse("its first axis must be the batch, since graphnet answers row by row")
+    if at:  # as the final state of a recurrent layer
+        warnings.warn(
+            f"the output {name!r} has the batch on axis {at}, and gets it on axis 0.", stacklevel=6
         )
-    inputs = {}
-    for name, dims in walk.shapes.items():
-        lengths = {np.size(value) for value in scaling.values()} - {1}
-        # An input's own scaling is by its last axis. For channels first, nodes do it.
-        if len(dims) > 1 and lengths == {dims[0]} != {dims[-1]}:
-            Input(shape=dims[::-1], **scaling)  # checks the numbers
-            x = View.of(name, dims)
-            for key, value in scaling.items():
-                numbers = np.reshape(value, (-1, *[1] * (len(dims) - 1)))
-                x = combined(walk.draft, "sub" if key == "mean" else "div", x, numbers)
-            walk.values[name], inputs[name] = x, Input(shape=dims)
-        else:
-            inputs[name] = Input(shape=dims, **scaling)
-    return inputs
+    return y.axes[:at] + y.axes[at + 1 :]
 
 
 def _suitable_loss(entries: Entries, name: str) -> str:
     output = maker = entries[name]
-    while _last_op(maker) in RESHAPING and maker.inputs[0] in entries:
+    while output.op == "identity":
+        output = entries[output.inputs[0]]
+    while _last_op(maker) in RESHAPING:
         maker = entries[maker.inputs[0]]
     if _last_op(maker) == "sigmoid":
         return "binary_cross_entropy"
     last = _last_op(output)
     has_scores = len(output.dims) == 1 and last in ("dense", "global_avg_pool", "flatten")
+    # A layer as wide as a vocabulary predicts a token at each position.
+    tables = (x.options["vocabulary"] for x in entries.values() if x.op == "embedding")
+    has_scores |= last == "dense" and output.dims[-1] in tables
     has_classes = output.dims[-1:] not in ((), (1,))
     is_classifier = has_classes and (has_scores or last in ("softmax", "log_softmax"))
     return "cross_entropy" if is_classifier else "mse"

@@ -1,48 +1,123 @@
-"""Reads activations, arithmetic and reductions."""
+"""Reads the operators that work on each element: activations, arithmetic and logic."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial, reduce
-from math import pi, prod, sqrt
-from typing import Any
+from math import frexp, inf, isfinite
 
 import numpy as np
+import onnx
 
-from graphnet.onnx.reading.call import Call, reads, refuse
-from graphnet.onnx.reading.draft import Draft
-from graphnet.onnx.views import Operand, View
+from graphnet.onnx.reading.call import Call, reads
+from graphnet.onnx.reading.draft import Draft, graphnet_type, refuse, type_of
+from graphnet.onnx.views import MIXES_ROWS, Operand, View
 
 # Each operator's op, and for each option the attribute that gives it, with its default.
-_FUNCTIONS: dict[str, tuple[str, dict[str, tuple[str, float]]]] = {
-    "Abs": ("abs", {}),
+_OPS: dict[str, tuple[str, dict[str, tuple[str, float]]]] = {
     "Elu": ("elu", {"alpha": ("alpha", 1.0)}),
-    "Erf": ("erf", {}),
-    "Exp": ("exp", {}),
     "HardSigmoid": ("hard_sigmoid", {"slope": ("alpha", 0.2), "offset": ("beta", 0.5)}),
     "HardSwish": ("hard_swish", {}),
     "LeakyRelu": ("leaky_relu", {"slope": ("alpha", 0.01)}),
-    "Relu": ("relu", {}),
-    "Sigmoid": ("sigmoid", {}),
-    "Softplus": ("softplus", {}),
-    "Tanh": ("tanh", {}),
+    "Less": ("less", {}),
+    "LessOrEqual": ("less_equal", {}),
+    "And": ("logical_and", {}),
+    "Or": ("logical_or", {}),
+    "Not": ("logical_not", {}),
 }
-_REDUCTIONS = {"ReduceMean": "mean", "ReduceSum": "sum", "ReduceMax": "max"}
-_REDUCTIONS |= {"GlobalAveragePool": "mean", "GlobalMaxPool": "max"}
+_OPS |= {name: (name.lower(), {}) for name in ("Abs", "Cos", "Equal", "Erf", "Exp", "Floor", "Log")}
+_OPS |= {
+    name: (name.lower(), {}) for name in ("Relu", "Round", "Sigmoid", "Sin", "Softplus", "Tanh")
+}
+_OPS |= {name: (name.lower(), {}) for name in ("Expm1", "Log1p", "Sign", "Where")}
 
 
-@reads(*_FUNCTIONS)
+def _sinh(f: Callable[..., View], x: View) -> View:
+    return f("scale", f("sub", f("expm1", x), f("expm1", f("scale", x, factor=-1))), factor=0.5)
+
+
+def _asinh(f: Callable[..., View], x: View) -> View:
+    size, square = f("abs", x), f("mul", x, x)
+    root = f("power", f("scale", square, factor=1, shift=1), exponent=0.5)
+    return f("mul", f("sign", x), f("log1p", f("add", size, f("div", square, f("add", root, 1.0)))))
+
+
+# Each takes `Draft.elementwise`, and then the operands.
+_FORMULAS: dict[str, Callable[..., View]] = {
+    "Greater": lambda f, a, b: f("less", b, a),
+    "GreaterOrEqual": lambda f, a, b: f("less_equal", b, a),
+    "Xor": lambda f, a, b: f("logical_not", f("equal", a, b)),
+    "IsNaN": lambda f, x: f("logical_not", f("equal", x, x)),
+    "Ceil": lambda f, x: f("scale", f("floor", f("scale", x, factor=-1)), factor=-1),
+    "Sqrt": lambda f, x: f("power", x, exponent=0.5),
+    "Reciprocal": lambda f, x: f("power", x, exponent=-1),
+    "Tan": lambda f, x: f("div", f("sin", x), f("cos", x)),
+    "Sinh": _sinh,
+    "Cosh": lambda f, x: f(
+        "scale", f("add", f("exp", x), f("exp", f("scale", x, factor=-1))), factor=0.5
+    ),
+    "Asinh": _asinh,
+    "Acosh": lambda f, x: f(
+        "log", f("add", x, f("power", f("sub", f("mul", x, x), 1.0), exponent=0.5))
+    ),
+    "Atanh": lambda f, x: f(
+        "scale", f("sub", f("log1p", x), f("log1p", f("scale", x, factor=-1))), factor=0.5
+    ),
+}
+
+
+@reads(*_OPS)
 def _function(call: Call) -> View:
-    op, options = _FUNCTIONS[call.op]
-    return call.draft.elementwise(op, call.x, **{k: call.attribute(*options[k]) for k in options})
+    op, options = _OPS[call.op]
+    keys = {key: call.attribute(*options[key]) for key in options}
+    return call.draft.elementwise(op, *call.views(), **keys)
+
+
+@reads(*_FORMULAS)
+def _formula(call: Call) -> View:
+    return _FORMULAS[call.op](call.draft.elementwise, *call.views())
+
+
+@reads("IsInf")
+def _is_inf(call: Call) -> View:
+    f, x = call.draft.elementwise, call.x
+    tests = [
+        f("equal", x, end)
+        for key, end in (("detect_negative", -inf), ("detect_positive", inf))
+        if call.attribute(key, 1)
+    ]
+    return reduce(partial(f, "logical_or"), tests) if tests else f("less", x, x)
+
+
+@reads("Cast")
+def _cast(call: Call) -> View:
+    call.attribute("saturate")  # These two concern only the small floats, which are refused.
+    call.attribute("round_mode")
+    x, to = call.x, np.dtype(onnx.helper.tensor_dtype_to_np_dtype(call.attribute("to")))
+    if graphnet_type(to) not in ("int32", "int64") and x.row_step != 0:
+        refuse(MIXES_ROWS)
+    if to.kind in "iu" and to.itemsize < 4 and not np.can_cast(x.dtype, to):
+        refuse(f"a cast from {x.dtype.name} to {to.name} is not supported")
+    if x.row_step != 0:
+        return replace(x, dtype=to)
+    return call.draft.cast(x, to)
 
 
 @reads("Neg")
 def _negate(call: Call) -> View:
-    return call.draft.elementwise("scale", call.x, factor=-1)
+    return combined(call.draft, "mul", call.x, np.array(-1, call.dtype))
 
 
-@reads("Pow", "Reciprocal", "Sqrt")
+@reads("Pow")
 def _power(call: Call) -> View:
-    exponent = _number(call, 1) if call.op == "Pow" else {"Reciprocal": -1, "Sqrt": 0.5}[call.op]
-    return call.draft.elementwise("power", call.x, exponent=exponent)
+    draft, x, y = call.draft, call.x, call.view(1)
+    exponent, is_whole = draft.number(y), x.dtype.kind in "iu"
+    if is_whole and exponent != 2:
+        refuse("an integer can only be squared")
+    if is_whole:
+        return combined(draft, "mul", x, x)
+    if exponent is None or not isfinite(exponent) or y.ndim > x.ndim or set(y.dims) - {1}:
+        return draft.elementwise("pow", x, y)
+    return draft.elementwise("power", x, exponent=exponent)
 
 
 @reads("Selu")
@@ -53,113 +128,131 @@ def _selu(call: Call) -> View:
 
 @reads("Swish")
 def _swish(call: Call) -> View:
-    call.require("alpha", 1.0)
-    return call.draft.elementwise("silu", call.x)
+    f, alpha = call.draft.elementwise, call.attribute("alpha", 1.0)
+    return f("mul", call.x, f("sigmoid", f("scale", call.x, factor=alpha)))
 
 
 @reads("Gelu")
 def _gelu(call: Call) -> View:
-    apply, x = call.draft.elementwise, call.x
-    if call.require("approximate", "none", "tanh") == "none":
-        return apply("gelu", x)
-    slope = 2 * sqrt(2 / pi)  # since (1 + tanh u) / 2 is sigmoid(2u)
-    gain = apply("scale", apply("mul", x, x), factor=0.044715 * slope, shift=slope)
-    return apply("mul", x, apply("sigmoid", apply("mul", x, gain)))
+    is_approximate = call.require("approximate", "none", "tanh") == "tanh"
+    return call.draft.elementwise("gelu", call.x, approximate=is_approximate)
 
 
 @reads("Clip")
 def _clip(call: Call) -> View:
-    return _clamped(call.draft, call.x, call.setting("min", 1), call.setting("max", 2))
+    x = call.x
+    low, high = (
+        call.view(at) if call.has(at) else call.attribute(key)
+        for at, key in ((1, "min"), (2, "max"))
+    )
+    for op, bound in ("maximum", low), ("minimum", high):
+        if bound is not None:
+            y = call.draft.view(bound)
+            x = _bounded(call.draft, op, x, call.draft.reshaped(y, ()))
+    return x
 
 
 @reads("Max", "Min")
-def _bound(call: Call) -> View:
-    if len(call.given) != 2:
-        refuse("it is supported only between a value and one constant number")
-    place = int(isinstance(call.given[0], View))
-    x, number = call.varying(1 - place), _number(call, place)
-    return _clamped(call.draft, x, *((number, None) if call.op == "Max" else (None, number)))
+def _extreme(call: Call) -> View:
+    return reduce(partial(_bounded, call.draft, f"{call.op.lower()}imum"), call.views())
 
 
-def _clamped(draft: Draft, x: View, low: float | None, high: float | None) -> View:
-    low, high = (None if low == -np.inf else low), (None if high == np.inf else high)
-    if (low, high) == (0, None):
-        return draft.elementwise("relu", x)
-    return draft.elementwise("clamp", x, min=low, max=high)
+def _bounded(draft: Draft, op: str, a: View, b: View) -> View:
+    """With one number for a bound, it is an activation."""
+    x, bound = (b, a) if draft.number(a) is not None else (a, b)
+    number, entry = draft.number(bound), draft.entries[x.name]
+    if x.dtype.kind != "f" or not _is_scalar(bound, x) or number is None or number != number:
+        return draft.elementwise(op, a, b)
+    if not isfinite(number):
+        return x if (number < 0) == (op == "maximum") else draft.elementwise(op, a, b)
+    if op == "maximum":
+        return draft.elementwise("clamp", x, min=number) if number else draft.elementwise("relu", x)
+    if entry.op == "relu" or (entry.op == "clamp" and "max" not in entry.options):
+        low = entry.options.get("min", 0)
+        return draft.elementwise("clamp", x.in_place_of(entry.inputs[0]), min=low, max=number)
+    return draft.elementwise("clamp", x, max=number)
 
 
-def _number(call: Call, place: int) -> float:
-    array, rank = call.constant(place), len(call.varying(1 - place).dims)
-    if array.size != 1 or array.ndim > rank + 1:
-        refuse(f"its input {call.node.input[place]!r} must be one number")
-    return float(array.item())
+def _is_scalar(bound: View, x: View) -> bool:
+    return bound.ndim <= x.ndim and set(bound.dims) <= {1}
 
 
 @reads("PRelu")
 def _prelu(call: Call) -> View:
-    draft, x, slope = call.draft, call.x, call.constant(1)
-    call.within_row(slope, len(x.dims))
-    axes = [axis - slope.ndim for axis, size in enumerate(slope.shape) if size > 1]
-    if not axes:
-        return draft.elementwise("leaky_relu", x, slope=slope.item())
-    if len(axes) > 1:
-        refuse("its slope may vary along one axis only")
-    x = draft.with_last(x, call.axis(axes[0]))
-    return draft.layer("prelu", x, arrays={"slope": slope.ravel()})
-
-
-@reads("Softmax", "LogSoftmax")
-def _softmax(call: Call) -> View:
-    x, is_old = call.x, call.opset < 13
-    axis = call.axis(call.attribute("axis", 1 if is_old else -1))
-    if is_old:  # It then spans all later axes too.
-        x = x.reshaped((*x.dims[:axis], prod(x.dims[axis:])))
-    op = "softmax" if call.op == "Softmax" else "log_softmax"
-    return call.draft.layer(op, call.draft.with_last(x, axis)).reshaped(call.x.dims)
+    draft, x, slope = call.draft, call.x, call.given[1]
+    if isinstance(slope, np.ndarray) and x.dtype.kind == "f":
+        axes = [axis - slope.ndim for axis, size in enumerate(slope.shape) if size > 1]
+        if not axes:
+            return draft.elementwise("leaky_relu", x, slope=draft.number(slope))
+        if len(axes) == 1:
+            return draft.layer(
+                "prelu", draft.isolated(x, axes, last=True), arrays={"slope": slope.ravel()}
+            )
+    below = combined(draft, "mul", x, call.view(1))
+    return draft.elementwise("where", draft.elementwise("less", x, 0), below, x)
 
 
 @reads("Add", "Sub", "Mul", "Div", "Sum", "Mean")
-def _arithmetic(call: Call) -> Operand:
-    rank = max(len(x.dims) for x in call.given if isinstance(x, View))
-    operands = [call.within_row(x, rank) for x in call.given]
-    if call.op not in ("Sum", "Mean"):
-        return combined(call.draft, call.op.lower(), *operands)
-    operands.sort(key=lambda x: not isinstance(x, View))
-    total = reduce(partial(combined, call.draft, "add"), operands)
+def _arithmetic(call: Call) -> View:
+    op = "add" if call.op in ("Sum", "Mean") else call.op.lower()
+    total = reduce(partial(combined, call.draft, op), call.views())
     if call.op == "Mean":
-        return call.draft.elementwise("scale", total, factor=1 / len(operands))
+        return call.draft.elementwise("scale", total, factor=1 / len(call.given))
     return total
 
 
-def combined(draft: Draft, op: str, a: Operand, b: Operand) -> View:
-    """With a single number, that is an option of `scale` and no node of its own."""
-    if op in ("add", "mul") and not isinstance(a, View):
-        a, b = b, a
-    if isinstance(a, View) and not isinstance(b, View) and b.size == 1:
-        n = float(str(b.ravel()[0]))
-        if n == (op in ("mul", "div")):
-            return a
-        if 0 < abs(n) < np.inf:
-            factor, shift = {"add": (1, n), "sub": (1, -n), "mul": (n, 0), "div": (1 / n, 0)}[op]
-            return draft.elementwise("scale", a, factor=factor, shift=shift)
-    return draft.elementwise(op, a, b)
+@reads("Mod")
+def _remainder(call: Call) -> View:
+    draft, (a, b), truncates = call.draft, call.views(), call.attribute("fmod", 0)
+    if a.dtype.kind == "f":
+        refuse("it is supported on integers only")
+    quotient = combined(draft, "div", a, b) if truncates else draft.elementwise("floor_div", a, b)
+    return combined(draft, "sub", a, combined(draft, "mul", quotient, b))
 
 
-@reads(*_REDUCTIONS)
-def _reduce(call: Call) -> View:
-    draft, x, how = call.draft, call.draft.arranged(call.x), _REDUCTIONS[call.op]
-    is_global = call.op.startswith("Global")
-    numbers: Any = range(2, len(x.dims) + 1) if is_global else call.setting("axes", 1)
-    keeps, may_idle = call.attribute("keepdims", 1), call.attribute("noop_with_empty_axes", 0)
-    if not (numbers or may_idle):
-        refuse("with no axes it spans the batch, and graphnet keeps rows apart")
-    axes = {call.axis(number) for number in numbers or ()}
-    if not axes:
-        return x
-    rest = [axis for axis in x.order if axis not in axes]
-    if how == "mean" and len(rest) == 1 and (is_global or rest[0] == x.order[-1]):
-        name = draft.add("global_avg_pool", draft.with_last(x, rest[0]).name)
-    else:
-        name = draft.add("reduce", x.name, how=how, axes=sorted(map(x.order.index, axes)))
-    y = View.of(name, draft.dims(name), [sorted(rest).index(axis) for axis in rest])
-    return y.reshaped(tuple(1 if a in axes else n for a, n in enumerate(x.dims))) if keeps else y
+def combined(draft: Draft, op: str, first: Operand, second: Operand) -> View:
+    """Adds "add", "sub", "mul" or "div". One constant float becomes an option of `scale`."""
+    a, b, f = draft.view(first), draft.view(second), draft.elementwise
+    if type_of(a).kind in "iu":
+        return _of_integers(draft, op, a, b)
+    if op != "div" and _is_scalar(a, b) and draft.number(a) is not None:
+        a, b = (f("scale", b, factor=-1), a) if op == "sub" else (b, a)
+        op = "add" if op == "sub" else op
+    n = draft.number(b) if _is_scalar(b, a) else None
+    if n == (op in ("mul", "div")):
+        return a
+    # Only for a power of two is a product with the reciprocal exactly the quotient.
+    if n is None or not 0 < abs(n) < inf or (op == "div" and abs(frexp(n)[0]) != 0.5):
+        return f(op, a, b)
+    factor, shift = {"add": (1, n), "sub": (1, -n), "mul": (n, 0), "div": (1 / n, 0)}[op]
+    if (
+        (entry := draft.entries[a.name]).op == "scale"
+        and factor == 1
+        and "shift" not in entry.options
+    ):
+        a, factor = a.in_place_of(entry.inputs[0]), entry.options["factor"]
+    return f("scale", a, factor=factor, shift=shift)
+
+
+def _of_integers(draft: Draft, op: str, a: View, b: View) -> View:
+    f = draft.elementwise
+    if a.dtype.itemsize < 4:
+        refuse(f"arithmetic in {a.dtype.name} is not supported")
+    if op == "div":  # ONNX rounds toward zero.
+        return f(
+            "mul", f("floor_div", f("abs", a), f("abs", b)), f("mul", f("sign", a), f("sign", b))
+        )
+    if a.row_step == b.row_step == 0:
+        return f(op, a, b)
+    if op == "add":
+        return replace(f(op, a, b), row_step=a.row_step + b.row_step)  # type: ignore[operator]
+    rows, factor = (a, b) if a.row_step != 0 else (b, a)
+    size = (
+        draft.size(factor)
+        if factor.row_step == 0 and _is_scalar(factor, rows.widened(factor.ndim))
+        else None
+    )
+    if size is None:
+        refuse(MIXES_ROWS)
+    y = rows.widened(factor.ndim) if draft.number(rows) == 0 else f(op, a, b)
+    return replace(y, row_step=rows.row_step * size)

@@ -1,19 +1,17 @@
 """One node of an ONNX graph, with its operands as far as they have been translated."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn, TypeAlias, TypeVar
+from dataclasses import dataclass
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import onnx
 
-from graphnet.errors import ModelFileError
-from graphnet.onnx.reading.draft import Draft
-from graphnet.onnx.views import Array, Operand, View
+from graphnet.onnx.reading.draft import Draft, refuse, shortest, type_of
+from graphnet.onnx.views import Array, Operand, View, dims_of
 
-# Stands for the batch size in the constants that a graph computes from shapes. No size is negative.
-BATCH = -1_234_567
-
-Result: TypeAlias = Operand | Sequence[Operand]
+Value: TypeAlias = Operand | list[Operand]  # A list is one of ONNX's sequences.
+Result: TypeAlias = Value | tuple[Value, ...]
 Rule = TypeVar("Rule", bound=Callable[..., Any])
 
 RULES: dict[str, Callable[["Call"], Result]] = {}
@@ -27,42 +25,41 @@ def reads(*operators: str) -> Callable[[Rule], Rule]:
     return register
 
 
-def refuse(reason: str) -> NoReturn:
-    raise ModelFileError(reason)
-
-
-def holds_batch(operand: Operand | None) -> bool:
-    return isinstance(operand, np.ndarray) and operand.dtype.kind == "i" and BATCH in operand
-
-
+@dataclass
 class Call:
-    """Axes come back counted within a row, and an attribute that no rule has read is refused."""
+    """An attribute that no rule has read is refused."""
 
-    def __init__(
-        self,
-        node: onnx.NodeProto,
-        operands: list[Operand | None],
-        draft: Draft,
-        opset: int,
-        batch: int | None,
-    ):
-        self.node, self.operands, self.draft, self.opset = node, operands, draft, opset
-        self.op = str(node.op_type)
-        self.batch = batch  # where the file fixes it
-        self.unread = {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
+    node: onnx.NodeProto
+    operands: list[Any]  # a value for each input, or None where it is left out
+    trainable: list[bool]  # for each, whether it is a constant that was learned
+    draft: Draft
+    opset: int
+    batch: int  # its size, which may be a name
+
+    def __post_init__(self) -> None:
+        self.op = str(self.node.op_type)
+        self.unread = {a.name: onnx.helper.get_attribute_value(a) for a in self.node.attribute}
 
     @property
     def x(self) -> View:
-        return self.varying(0)
+        return self.view(0)
 
     @property
     def given(self) -> list[Operand]:
         return [operand for operand in self.operands if operand is not None]
 
-    def varying(self, place: int) -> View:
-        if not isinstance(operand := self.operands[place], View):
-            refuse(f"its input {self.node.input[place]!r} must depend on the model's input")
-        return operand
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return type_of(self.operands[0])
+
+    def has(self, place: int) -> bool:
+        return place < len(self.operands) and self.operands[place] is not None
+
+    def view(self, place: int) -> View:
+        return self.draft.view(self.operands[place], self.trainable[place])
+
+    def views(self) -> list[View]:
+        return [self.view(place) for place in range(len(self.operands)) if self.has(place)]
 
     def constant(self, place: int) -> Array:
         if (array := self.optional(place)) is None:
@@ -70,21 +67,25 @@ class Call:
         return array
 
     def optional(self, place: int) -> Array | None:
-        operand = self.operands[place] if place < len(self.operands) else None
-        if isinstance(operand, View):
+        operand = self.operands[place] if self.has(place) else None
+        if operand is not None and not isinstance(operand, np.ndarray):
             refuse(f"its input {self.node.input[place]!r} must be a constant")
         return operand
 
     def attribute(self, name: str, default: Any = None) -> Any:
-        value = self.unread.pop(name, default)
-        return value.decode(errors="replace") if isinstance(value, bytes) else _short(value)
+        return _plain(self.unread.pop(name, default)) if name in self.unread else default
 
     def setting(self, name: str, place: int, default: Any = None) -> Any:
-        """What older opsets give as an attribute, and newer ones as an input."""
+        """Numbers that older opsets give as an attribute, and newer ones as an input."""
         array = self.optional(place)
-        if array is not None and array.ndim == 0:
-            return _short(array.item())
-        return self.attribute(name, default) if array is None else array.tolist()
+        return self.attribute(name, default) if array is None else list(map(shortest, array.flat))
+
+    def scalar(self, name: str, place: int, default: Any = None) -> Any:
+        """Likewise for one number."""
+        numbers = self.setting(name, place, default)
+        if isinstance(numbers, list) and len(numbers) != 1:
+            refuse(f"its {name} must be one number")
+        return numbers[0] if isinstance(numbers, list) else numbers
 
     def require(self, name: str, *allowed: object) -> Any:
         """An attribute that is supported with some values only. The first is its default."""
@@ -93,27 +94,19 @@ class Call:
         return value
 
     def axis(self, number: int, rank: int | None = None) -> int:
-        """`rank` is that of a row; by default, of the first input."""
-        rank = len(self.x.dims) if rank is None else rank
-        if not -rank - 1 <= number <= rank:
+        """Counted from the front. By default, `rank` is that of the first input."""
+        rank = len(dims_of(self.operands[0])) if rank is None else rank
+        if not -rank <= number < rank:
             refuse(f"there is no axis {number}")
-        if number % (rank + 1) == 0:
-            refuse(f"its axis {number} is the batch, and graphnet keeps rows apart")
-        return number % (rank + 1) - 1
+        return number % rank
 
-    def within_row(self, operand: Operand, rank: int) -> Operand:
-        """An operand that broadcasts against rows of `rank` axes, without its batch axis."""
-        if isinstance(operand, View):
-            if len(operand.dims) != rank:
-                refuse("its inputs differ in rank, so the batch would meet another axis")
-            return operand
-        if operand.ndim > rank and operand.shape[: -rank or None] != (1,):
-            refuse(f"its constant of shape {list(operand.shape)} reaches into the batch axis")
-        return operand.reshape(operand.shape[operand.ndim > rank :])
+    def axes(self, numbers: Sequence[int], rank: int | None = None) -> list[int]:
+        return [self.axis(number, rank) for number in numbers]
 
 
-def _short(value: Any) -> Any:
-    """A float32 as it was written, such as 1e-05 for 9.999999747378752e-06."""
-    if isinstance(value, float) and abs(value) < 1e38 and float(np.float32(value)) == value:
-        return float(str(np.float32(value)))
-    return value
+def _plain(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_plain, value))
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    return shortest(np.float32(value)) if isinstance(value, float) else value

@@ -1,57 +1,181 @@
-"""Works out the nodes that do not depend on the data, such as those that compute a shape."""
+"""Works out the nodes that do not depend on the data, such as those that compute a shape.
 
+A shape with a named size in it is an array of objects, each an int or a `Size`.
+"""
+
+import operator
+from collections.abc import Callable
+from functools import reduce
 from math import prod
+from typing import Any
 
 import numpy as np
 import onnx
 from onnx.reference import ReferenceEvaluator
 
-from graphnet.onnx.reading.call import Call, holds_batch, refuse
-from graphnet.onnx.views import Array
+from graphnet.errors import ShapeError
+from graphnet.ir import Size, is_named
+from graphnet.ir.sizes import typical
+from graphnet.onnx.reading.call import Call, Result
+from graphnet.onnx.reading.draft import refuse
+from graphnet.onnx.views import Array, exact_quotient
 
-# These only move numbers, so the one that stands for the batch size may be among them.
-_MOVES = {"Identity", "Concat", "Gather", "Reshape", "Slice", "Split", "Squeeze", "Unsqueeze"}
-FOLDED = _MOVES | {"Constant", "ConstantOfShape", "Cast", "Shape", "Flatten", "Transpose", "Expand"}
-FOLDED |= {"Add", "Sub", "Mul", "Div", "Neg", "Sqrt", "Reciprocal", "Pow", "Mod", "Equal", "Where"}
-FOLDED |= {"ReduceProd"}
+# These only move the elements of their first input, or of all their inputs.
+MOVING = {"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand"}
+MOVING |= {"Slice", "Split", "Gather", "Concat", "Tile"}
 
 _WIDE_INTEGERS = (onnx.TensorProto.INT32, onnx.TensorProto.INT64)
 
 
-def allowance(model: onnx.ModelProto) -> int:
-    """The numbers that all results may hold, so that a few bytes cannot ask for all memory."""
-    return 2**25 + int(model.ByteSize())
+def shape_array(sizes: Any) -> Array:
+    array = np.array(sizes, object)
+    return array if is_named(array.flat) else array.astype(np.int64)
 
 
-def folded(call: Call, allowed: int) -> list[Array]:
-    arrays = {name: call.constant(place) for place, name in enumerate(call.node.input) if name}
-    steering = call.given if call.op not in _MOVES else call.given[1:] * (call.op != "Concat")
-    if any(map(holds_batch, steering)) and call.unread.get("to") not in _WIDE_INTEGERS:
-        refuse("it computes with the batch size")
-    if call.op == "Constant" and "value" in call.unread:  # by far the most common
-        return [onnx.numpy_helper.to_array(call.attribute("value"))]
-    _require_modest(call, arrays, allowed)
-    call.unread.clear()
+def sign(size: int) -> int | None:
+    """The sign that a size has whatever the data's lengths are, if there is one."""
+    signs = {int(np.sign(value)) for value in _samples(size)}
+    return signs.pop() if len(signs) == 1 else None
+
+
+def is_never_negative(size: int) -> bool:
+    return min(_samples(size)) >= 0
+
+
+def _samples(size: int) -> list[int]:
+    """Its values where all names are least, where all are large, and where each alone is."""
+    if not isinstance(size, Size):
+        return [size]
+    least = dict.fromkeys(size.names, 1)
+    points = [least, *(least | {name: 2**24} for name in least)]
+    return [typical(size), *map(size.evaluate, points)]
+
+
+def folded(call: Call, allowed: int) -> Result | None:
+    """The node's results, unless they depend on the numbers that named sizes stand for."""
+    arrays = [call.constant(place) for place in range(len(call.operands)) if call.has(place)]
+    if any(x.dtype == object for x in arrays):
+        result = _on_sizes(call, arrays, allowed)
+    elif call.op == "Identity":
+        result = arrays[0]
+    elif call.op == "Expand":  # with no copy
+        result = np.broadcast_to(arrays[0], np.broadcast_shapes(arrays[0].shape, tuple(arrays[1])))
+        _require_modest(result.size, allowed)
+    elif call.op == "Constant" and "value" in call.unread:
+        result = onnx.numpy_helper.to_array(call.unread["value"])
+    else:
+        result = _evaluated(call, arrays, allowed)
+    if result is not None:
+        call.unread.clear()
+    return result
+
+
+def _on_sizes(call: Call, arrays: list[Array], allowed: int) -> Result | None:
+    x, data = arrays[0], arrays if call.op == "Concat" else arrays[:1]
+    if call.op in MOVING and all(each.dtype != object for each in arrays[len(data) :]):
+        # The operator moves the elements' numbers, which then pick the elements.
+        elements = np.concatenate([each.astype(object).ravel() for each in data])
+        parts = np.split(
+            np.arange(len(elements)), np.cumsum([each.size for each in data[:-1]], dtype=int)
+        )
+        numbers = [part.reshape(each.shape) for part, each in zip(parts, data, strict=True)]
+        picks = _evaluated(call, numbers + arrays[len(data) :], allowed)
+        return tuple(shape_array(elements[each]) for each in picks)
+    if call.op == "Cast" and call.unread["to"] in _WIDE_INTEGERS:
+        return x
+    if call.op == "ReduceProd" and x.ndim == 1 and not call.unread.get("noop_with_empty_axes"):
+        return shape_array([prod(x)] if call.unread.get("keepdims", 1) else prod(x))
+    if call.op not in _ON_SIZES or any(each.dtype.kind == "f" for each in arrays):
+        return None
+    try:
+        each = np.frompyfunc(_ON_SIZES[call.op], len(arrays), 1)(
+            *(a.astype(object) for a in arrays)
+        )
+    except ShapeError:
+        return None
+    results = np.array(each, object)
+    if any(result is None for result in results.flat):
+        return None
+    return results.astype(bool) if call.op in _COMPARISONS else shape_array(results)
+
+
+def _at_least(a: int, b: int) -> bool | None:
+    return True if is_never_negative(a - b) else False if sign(a - b) == -1 else None
+
+
+def _larger(a: int | None, b: int) -> int | None:
+    return None if a is None else a if _at_least(a, b) else b if _at_least(b, a) else None
+
+
+def _smaller(a: int | None, b: int) -> int | None:
+    return None if a is None or (larger := _larger(a, b)) is None else a + b - larger
+
+
+def _quotient(a: int, b: int) -> int | None:
+    """ONNX rounds toward zero. A length that is negative for short data is an error anyway."""
+    if typical(b) <= 0:
+        return None
+    if isinstance(b, Size):
+        return exact_quotient(a, b)
+    return a // b if typical(a) >= 0 else -(-a // b)
+
+
+_COMPARISONS: dict[str, Callable[..., bool | None]] = {
+    "Equal": lambda a, b: None if sign(a - b) is None else a == b,
+    "GreaterOrEqual": _at_least,
+    "LessOrEqual": lambda a, b: _at_least(b, a),
+    "Greater": lambda a, b: _at_least(a, b + 1),
+    "Less": lambda a, b: _at_least(b, a + 1),
+}
+_ON_SIZES: dict[str, Callable[..., Any]] = _COMPARISONS | {
+    "Add": operator.add,
+    "Sub": operator.sub,
+    "Mul": operator.mul,
+    "Neg": operator.neg,
+    "Div": _quotient,
+    "Mod": lambda a, b: a % b if typical(a) >= 0 < typical(b) else None,
+    "Abs": lambda a: _larger(a, -a),
+    "Max": lambda *sizes: reduce(_larger, sizes),
+    "Min": lambda *sizes: reduce(_smaller, sizes),
+    "Where": lambda condition, a, b: a if condition else b,
+}
+
+
+def _evaluated(call: Call, arrays: list[Array], allowed: int) -> tuple[Array, ...]:
+    """By the onnx package's reference implementation."""
+    if {"int32", "int64"} <= {x.dtype.name for x in arrays}:  # A shape has lost its cast to int32.
+        arrays = [x.astype(np.int64) if x.dtype == np.int32 else x for x in arrays]
+    node = onnx.NodeProto()
+    node.CopyFrom(call.node)
+    node.input[:] = [name and f"{place}:{name}" for place, name in enumerate(node.input)]
+    node.domain, feeds = "", dict(zip(filter(None, node.input), arrays, strict=True))
+    _require_modest(_result_size(node, feeds, call.opset) * (call.op not in _NEVER_GROW), allowed)
     # Given a bare node, the evaluator would take it to be of the newest opset.
     untyped = onnx.helper.make_empty_tensor_value_info
-    inputs, outputs = list(map(untyped, arrays)), list(map(untyped, call.node.output))
-    graph = onnx.helper.make_graph([call.node], "constants", inputs, outputs)
-    evaluator = ReferenceEvaluator(graph, opsets={call.node.domain: call.opset})
+    inputs, outputs = list(map(untyped, feeds)), list(map(untyped, node.output))
+    graph = onnx.helper.make_graph([node], "constants", inputs, outputs)
     with np.errstate(all="ignore"):
-        return [np.asarray(result) for result in evaluator.run(None, arrays)]
+        results = ReferenceEvaluator(graph, opsets={"": call.opset}).run(None, feeds)
+    return tuple(map(np.asarray, results))
 
 
-def _require_modest(call: Call, arrays: dict[str, Array], allowed: int) -> None:
+_NEVER_GROW = {"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice", "Split"}
+
+
+def _result_size(node: onnx.NodeProto, arrays: dict[str, Array], opset: int) -> int:
+    element = onnx.helper.np_dtype_to_tensor_dtype
     types = {
-        name: onnx.helper.make_tensor_type_proto(
-            onnx.helper.np_dtype_to_tensor_dtype(x.dtype), x.shape
-        )
-        for name, x in arrays.items()
+        k: onnx.helper.make_tensor_type_proto(element(x.dtype), x.shape) for k, x in arrays.items()
     }
     small = {name: onnx.numpy_helper.from_array(x) for name, x in arrays.items() if x.size <= 64}
-    schema = onnx.defs.get_schema(call.op, call.opset)
-    opsets = [onnx.helper.make_opsetid("", call.opset)]
-    results = onnx.shape_inference.infer_node_outputs(schema, call.node, types, small, None, opsets)
-    shapes = (result.tensor_type.shape for result in results.values())
-    if sum(prod(dim.dim_value for dim in shape.dim) for shape in shapes) > allowed:
+    schema, opsets = (
+        onnx.defs.get_schema(node.op_type, opset),
+        [onnx.helper.make_opsetid("", opset)],
+    )
+    results = onnx.shape_inference.infer_node_outputs(schema, node, types, small, None, opsets)
+    return sum(prod(dim.dim_value for dim in y.tensor_type.shape.dim) for y in results.values())
+
+
+def _require_modest(size: int, allowed: int) -> None:
+    if size > allowed:
         refuse(f"it would make a constant of over {allowed:,} numbers, too many for such a file")

@@ -1,115 +1,297 @@
 """A spec's nodes and arrays in the making."""
 
-from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import count
-from math import prod
-from typing import Any
+from math import isfinite
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from graphnet.errors import ShapeError
-from graphnet.graph.sharing import check_size
+from graphnet.errors import ModelFileError, ShapeError
 from graphnet.graph.tracing import forward
-from graphnet.ir import Dims, Tensor, apply
-from graphnet.onnx.views import Arranger, Array, Operand, View
+from graphnet.ir import Dims, DType, Size, Tensor, apply
+from graphnet.onnx.views import MIXES_ROWS, Arranger, Array, Operand, View, compact
+from graphnet.ops.axes import size_from
 from graphnet.plugin import Context, Declaration
-from graphnet.runtime.memory_limit import require_room
 from graphnet.spec import Node
+from graphnet.spec.limits import MAX_NODES, TOO_MANY_NODES
 
-_STEMS = {"conv1d": "conv", "conv2d": "conv", "parameter": "constant"}
+MOVES = ("reshape", "flatten", "transpose", "broadcast")
+# The size of a batch that the file leaves open. No spec can spell this name.
+BATCH_SIZE = Size.named("the batch")
+
+_LARGEST_EXACT = 2**24  # Arrays are floats, and float32 holds whole numbers up to this.
 
 
-def require_modest_row(dims: Dims) -> None:
-    """To put a constant or a weight in the order of a row, views number its entries thrice."""
-    check_size("a row", dims)
-    require_room(3 * np.intp().itemsize * prod(dims), f"a row of shape {list(dims)}")
+class Origin(NamedTuple):
+    """Where in the exported program something comes from."""
+
+    module: str = ""  # as in "encoder.layer.0.output"
+    parameter: str = ""  # the name of a weight that it reads
+
+    @property
+    def name(self) -> str:
+        """What to call a layer: as its weight's owner, or else as the module."""
+        return self.parameter.rpartition(".")[0] or self.module
 
 
 @dataclass
 class Entry:
+    """A node. Until it is named, it goes by a number."""
+
     op: str
     inputs: list[str]
     options: dict[str, Any]
     arrays: dict[str, Array]
     dims: Dims
+    dtype: DType = "float"
+    origin: Origin = field(default_factory=Origin)
+
+    def option(self, name: str) -> Any:
+        return getattr(Node(name=self.op, op=self.op, **self.options).plugin, name)
+
+
+Entries = dict[str, Entry]
+
+
+def refuse(reason: str) -> NoReturn:
+    raise ModelFileError(reason)
 
 
 class Draft(Arranger):
-    def __init__(self, inputs: Mapping[str, Dims], outputs: Collection[str]):
+    def __init__(self) -> None:
         super().__init__()
-        self.entries: dict[str, Entry] = {}
-        self._inputs, self._reserved = inputs, {*inputs, *outputs}
+        self.entries: Entries = {}  # An input is an entry too, under its own name.
+        self.origin = Origin()  # of the nodes that are being added
         self._numbers = count()
+        self._known: dict[str, str] = {}  # the nodes with no arrays, so that each is added once
 
     def add(
-        self, op: str, *inputs: str | Array, arrays: Mapping[str, Array] = {}, **options: Any
+        self,
+        op: str,
+        *inputs: str,
+        arrays: Mapping[str, Array] = {},
+        distinct: bool = False,
+        **options: Any,
     ) -> str:
-        """Options that are at their defaults are left out. Until `nodes`, names are numbers."""
-        names = [x if isinstance(x, str) else self._constant(x) for x in inputs]
-        plugin = Node(name=op, op=op, **options).plugin
-        changed = plugin.model_dump(mode="json", exclude_defaults=True)
-        entry = Entry(op, names, changed, dict(arrays), ())
+        """The new node's name, or unless it must be `distinct`, that of an equal one."""
+        key = repr((op, inputs, options))
+        if not (arrays or distinct or op == "dropout") and key in self._known:
+            return self._known[key]
+        if len(self.entries) >= 4 * MAX_NODES:  # Many of them go again.
+            refuse(TOO_MANY_NODES)
+        name = next(name for n in self._numbers if (name := f"#{n}") not in self.entries)
+        self.entries[name] = self.entry(op, inputs, arrays, options)
+        self._known[key] = name
+        return name
+
+    def entry(
+        self,
+        op: str,
+        inputs: Sequence[str],
+        arrays: Mapping[str, Array],
+        options: Mapping[str, Any],
+    ) -> Entry:
+        """Traces the op to find its shape. Options that are at their defaults are left out."""
+        node = Node(name=op, op=op, **{key: _spelled(value) for key, value in options.items()})
 
         def declare(array: Declaration) -> Tensor:
             if (found := arrays[array.name].shape) != array.dims:
                 raise ShapeError(f"its {array.name} is {list(found)}, not {list(array.dims)}")
             return apply("array", dims=array.dims)
 
-        traced = (apply("input", dims=self.dims(name), batched=True) for name in names)
-        entry.dims = forward(plugin, Context(op, False, declare), *traced).dims
-        require_modest_row(entry.dims if op != "parameter" else ())
-        name = next(name for n in self._numbers if (name := f"#{n}") not in self._reserved)
-        self.entries[name] = entry
-        return name
+        sources = map(self.entries.__getitem__, inputs)
+        traced = (apply("input", dims=x.dims, dtype=x.dtype, batched=True) for x in sources)
+        y = forward(plugin := node.plugin, Context(op, False, declare), *traced)
+        changed = plugin.model_dump(mode="json", exclude_defaults=True)
+        changed |= {"frozen": True} if node.frozen else {}
+        return Entry(op, list(inputs), changed, dict(arrays), y.dims, y.dtype, self.origin)
 
-    def layer(self, op: str, x: View, **keys: Any) -> View:
-        """Adds an op that keeps the number and the order of the stored axes."""
-        name = self.add(op, x.name, **keys)
-        return View.of(name, self.dims(name), x.order)
+    def stored(self, name: str) -> View:
+        return View.of(name, self.entries[name].dims)
 
-    def elementwise(self, op: str, *operands: Operand, **keys: Any) -> View:
-        stored, inputs = self.aligned(operands)
-        return stored.in_place_of(self.add(op, *inputs, **keys))
+    def layer(self, op: str, x: View, *more: str, **keys: Any) -> View:
+        """Adds an op that keeps the number and the order of the axes that `isolated` has made."""
+        return x.through(self.stored(self.add(op, x.name, *more, **keys)))
 
-    def with_last(self, x: View, axis: int) -> View:
-        """The same value, stored with `axis` last, where graphnet's ops look for channels."""
-        x = self.settled(x)
-        return self.arranged(x, [*(each for each in x.order if each != axis), axis])
+    def elementwise(self, op: str, *operands: Operand | float, **keys: Any) -> View:
+        """A Python number takes the type of the other operands."""
+        typed = [x for x in operands[op == "where" :] if isinstance(x, View | np.ndarray)]
+        dtype = (
+            np.dtype(bool)
+            if op in _GIVE_CONDITIONS
+            else type_of(typed[0] if typed else operands[1])
+        )
+        views = [self.view(x) for x in operands]
+        frame, stored = self._operands_of_one_shape(views)
+        numbers = list(map(self.number, stored))
+        if op == "less_equal" and numbers[0] == 0 and self._counts_from_zero(stored[1].name):
+            return self.view(np.array(True)).expanded(frame.dims)  # as Hugging Face's masks start
+        if op == "where" and numbers[0] is not None:
+            return replace(views[1 if numbers[0] else 2].expanded(frame.dims), dtype=dtype)
+        for x, number in zip(stored, numbers[::-1], strict=True) if op in _NEUTRAL else ():
+            if x.dims == frame.stored and number == _NEUTRAL[op]:
+                return replace(frame, name=x.name, dtype=dtype)
+        return replace(frame, name=self.add(op, *(x.name for x in stored), **keys), dtype=dtype)
 
-    def add_move(self, op: str, name: str, argument: Dims) -> str:
+    def _operands_of_one_shape(self, views: Sequence[View]) -> tuple[View, list[View]]:
+        """As `aligned`, which is not needed if all but the plain numbers are stored alike."""
+        lead = max(views, key=lambda x: (len(x.stored), x.ndim, len(x.factors)))
+        for x in views:
+            is_number = not x.stored and x.ndim <= lead.ndim and set(x.dims) <= {1}
+            if not is_number and (x.stored, x.axes) != (lead.stored, lead.axes):
+                return self.aligned(views)
+        return replace(lead, row_step=0), [self.stored(x.name) for x in views]
+
+    def _counts_from_zero(self, name: str) -> bool:
+        entry = self.entries[self.unmoved(name).name]
+        return entry.op == "range" and entry.options.keys() == {"stop"}
+
+    def cast(self, x: View, dtype: np.dtype[Any]) -> View:
+        wanted = graphnet_type(dtype)
+        # A node's conditions are floats.
+        is_ready = self.entries[x.name].dtype == wanted or x.dtype == dtype == np.bool_
+        return replace(
+            x, name=x.name if is_ready else self.add("cast", x.name, to=wanted), dtype=dtype
+        )
+
+    def concat(self, operands: Sequence[Operand], axis: int) -> View:
+        frame, names = self.joined([self.view(x) for x in operands], axis)
+        name = self.add("concat", *names, axis=frame.position(axis) - len(frame.stored))
+        return frame.through(self.stored(name))
+
+    def range(self, stop: int, start: int = 0, step: int = 1) -> View:
+        name = self.add("range", start=start, stop=stop, step=step)
+        return replace(self.stored(name), dtype=np.dtype(np.int64))
+
+    def view(self, value: Operand | float, trainable: bool = False) -> View:
+        """Constants become nodes: a number, a range, or a parameter without what repeats in it."""
+        if isinstance(value, View):
+            return value
+        array = np.asarray(value)
+        if not array.size:
+            refuse("it works on an empty tensor")
+        dtype = type_of(array)
+        if trainable:
+            slim = array[tuple(slice(None if stride else 1) for stride in array.strides)]
+        else:
+            slim = compact(array) if array.ndim else array
+        values, to = np.squeeze(slim), graphnet_type(dtype)
+        if trainable:
+            name = self.add("parameter", arrays={"value": values}, shape=values.shape)
+        elif not values.ndim:
+            name = self.add("constant", value=shortest(values[()]), dtype=to)
+        elif array.dtype == object:
+            name = self.concat([each[None] for each in values[:, None]], 0).name
+        elif to == "int64" and values.ndim == 1 and not np.diff(values, 2).any():
+            start, step = int(values[0]), int(values[1] - values[0])
+            name = self.range(start + step * len(values), start, step).name
+        else:
+            if to != "float" and np.abs(values.astype(np.float64)).max() > _LARGEST_EXACT:
+                refuse(f"its constant holds whole numbers beyond {_LARGEST_EXACT:,}")
+            name = self.add("parameter", arrays={"value": values}, shape=values.shape, frozen=True)
+        result = self.cast(replace(self.stored(name), dtype=dtype), dtype)
+        return self.reshaped(result, slim.shape).expanded(array.shape)
+
+    def number(self, x: Operand | str) -> Any:
+        """The value of all its elements, if it is one constant number, and otherwise None."""
+        if isinstance(x, np.ndarray):
+            return shortest(x.flat[0]) if x.size == 1 and x.dtype != object else None
+        entry = self.entries[self.unmoved(x if isinstance(x, str) else x.name).name]
+        value = entry.options["value"] if entry.op == "constant" else None
+        return value if not isinstance(value, str) else _NOT_FINITE.get(value)
+
+    def size(self, x: View) -> int | None:
+        """Likewise for a whole number, which may be a named size."""
+        entry = self.entries[self.unmoved(x.name).name]
+        return size_from(entry.options["value"]) if entry.op == "constant" else None
+
+    def unmoved(self, name: str) -> View:
+        """A tensor, as a view of the last node before it that did more than move values."""
+        entry = self.entries[name]
+        if entry.op not in MOVES:
+            return self.stored(name)
+        x = self.unmoved(entry.inputs[0])
+        if entry.op == "transpose":
+            return x.transposed(entry.options["axes"])
+        if entry.op == "broadcast":
+            return x.expanded(entry.dims)
+        return x.regrouped(entry.dims) or self.stored(name)
+
+    def operands(self, x: View) -> list[View]:
+        """An elementwise node's inputs, each seen as `x` sees the node, or none if that fails."""
+        entry = self.entries[x.name]
+        fits = x.stored == entry.dims and all(
+            f.size == x.stored[f.place[0]] for f in x.factors if f.is_stored
+        )
+        if not fits or any(len(self.entries[name].dims) > len(x.stored) for name in entry.inputs):
+            return []
+        return [x.through(self.unmoved(name).expanded(x.stored)) for name in entry.inputs]
+
+    def add_move(self, op: str, name: str, old: Dims, argument: Dims) -> str:
+        entry = self.entries[name]
+        if entry.op == "parameter" and op != "broadcast":
+            array = getattr(entry.arrays["value"], op)(argument)
+            moved = self.add(
+                entry.op, arrays={"value": array}, **entry.options | {"shape": array.shape}
+            )
+            self.entries[moved].origin = entry.origin
+            return moved
         if op == "transpose":
             return self.add(op, name, axes=argument)
-        if len(argument) == 1:
+        if op == "reshape" and entry.op in ("reshape", "flatten"):
+            return self._reshape(entry.inputs[0], self.entries[entry.inputs[0]].dims, argument)
+        if op == "reshape" and len(argument) == 1:
             return self.add("flatten", name)
         # With -1 for them, the channels can be pruned.
-        has_channels = argument and argument[-1:] == self.dims(name)[-1:]
+        has_channels = op == "reshape" and argument and argument[-1:] == old[-1:]
         return self.add(op, name, shape=(*argument[:-1], -1) if has_channels else argument)
 
-    def dims(self, name: str) -> Dims:
-        return self.entries[name].dims if name in self.entries else self._inputs[name]
+    def may_lose_axes(self, name: str) -> bool:
+        return True
 
-    def nodes(self, outputs: Mapping[str, str]) -> tuple[list[dict[str, Any]], dict[str, Array]]:
-        """The nodes as a person would write them, and their arrays. `outputs` names some."""
-        names = {name: name for name in self._inputs} | {y: name for name, y in outputs.items()}
-        numbers, nodes = Counter[str](), []
-        arrays: dict[str, Array] = {}
-        before: Sequence[str] = list(self._inputs) if len(self._inputs) == 1 else ()
-        for key, entry in self.entries.items():
-            stem = _STEMS.get(entry.op, entry.op)
-            while key not in names:
-                numbers[stem] += 1
-                if (name := f"{stem}{numbers[stem]}") not in self._reserved:
-                    names[key] = name
-            inputs = [names[source] for source in entry.inputs]
-            wiring = {"inputs": inputs} if inputs and inputs != before else {}
-            nodes.append({"name": names[key], "op": entry.op, **wiring, **entry.options})
-            arrays |= {f"{names[key]}.{name}": array for name, array in entry.arrays.items()}
-            before = [names[key]]
-        return nodes, arrays
 
-    def _constant(self, array: Array) -> str:
-        name = self.add("parameter", arrays={"value": np.asarray(array)}, shape=array.shape)
-        self.entries[name].options["frozen"] = True
-        return name
+_GIVE_CONDITIONS = {"less", "less_equal", "equal", "logical_and", "logical_or", "logical_not"}
+_NEUTRAL = {"add": 0, "mul": 1, "logical_and": 1, "logical_or": 0}
+_NOT_FINITE = {text: float(text) for text in ("inf", "-inf", "nan")}
+
+
+def type_of(value: Operand | float) -> np.dtype[Any]:
+    """An array of objects holds named sizes."""
+    dtype = value.dtype if isinstance(value, View) else np.asarray(value).dtype
+    return np.dtype(np.int64) if dtype == np.dtype(object) else dtype
+
+
+def graphnet_type(dtype: np.dtype[Any]) -> DType:
+    """Floats of any width are computed in the model's type, and narrow integers in int32."""
+    if dtype.name in ("float16", "bfloat16", "float32", "float64"):
+        return "float"
+    if dtype.name in ("int8", "uint8", "int16", "uint16", "int32"):
+        return "int32"
+    if dtype.name not in ("int64", "bool"):
+        refuse(f"the type {dtype.name} is not supported")
+    return "int64" if dtype.name == "int64" else "bool"
+
+
+def shortest(number: Any) -> Any:
+    """A Python number. A float32 is as it was written, such as 1e-05 for 9.999999747e-06."""
+    if isinstance(number, np.float32):
+        return float(str(number))
+    return (
+        int(number)
+        if isinstance(number, np.integer | np.bool_)
+        else number
+        if isinstance(number, int | Size)
+        else float(number)
+    )
+
+
+def _spelled(value: Any) -> Any:
+    """As in JSON, which has neither named sizes nor infinity."""
+    if isinstance(value, list | tuple):
+        return list(map(_spelled, value))
+    if isinstance(value, Size) and value.names & BATCH_SIZE.names:
+        refuse(f"it computes with the batch size, so {MIXES_ROWS}")
+    is_text = isinstance(value, Size) or (isinstance(value, float) and not isfinite(value))
+    return str(value) if is_text else value

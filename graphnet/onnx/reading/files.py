@@ -1,23 +1,28 @@
-"""Opens an ONNX file, and refuses all that could not be read faithfully."""
+"""Opens an ONNX file, and parts its arrays from its graph."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 
 import onnx
+import onnx.version_converter
 from google.protobuf.message import DecodeError
+from onnx.external_data_helper import load_external_data_for_tensor, uses_external_data
 
 from graphnet.errors import ModelFileError
+from graphnet.onnx.views import Array
 from graphnet.spec.limits import MAX_NODES
 
-OLDEST_OPSET = 8
+OLDEST_OPSET = 7  # Older ones broadcast in another way, and are converted first.
 NEWEST_OPSET = 29  # A newer one may have changed what an operator means.
+STANDARD = ("", "ai.onnx")
 
-_STANDARD = ("", "ai.onnx")
+_FAULTS = (OSError, ValueError, TypeError, KeyError, RuntimeError, DecodeError)
 
 
-def open_model(path: str | PathLike[str], operators: Collection[str]) -> onnx.ModelProto:
+def open_model(path: str | PathLike[str]) -> tuple[onnx.ModelProto, dict[str, Array]]:
+    """The model, in which each initializer has become an input, and the initializers' values."""
     if not Path(path).is_file():
         raise ModelFileError("there is no such file")
     with _reading("it is no ONNX model, or has been cut short"):
@@ -26,53 +31,54 @@ def open_model(path: str | PathLike[str], operators: Collection[str]) -> onnx.Mo
         raise ModelFileError("it is no ONNX model, or has no outputs")
     if len(model.graph.node) > MAX_NODES:
         raise ModelFileError(f"it has over {MAX_NODES:,} nodes, which is the limit")
-    drop_unused_nodes(model.graph)
-    _require_supported(model, operators)
-    # The library refuses absolute paths, links and anything outside this folder.
+    if model.graph.sparse_initializer:
+        raise ModelFileError("graphnet does not support sparse tensors")
+    if not 0 < opset_of(model) <= NEWEST_OPSET:
+        raise ModelFileError(
+            f"it has opset {opset_of(model)}, and graphnet reads 1 to {NEWEST_OPSET}"
+        )
+    del model.training_info[:]
+    arrays = _take_initializers(model, str(Path(path).parent))
+    # Protobuf frees nothing of a message until all of it goes.
+    model = onnx.ModelProto.FromString(model.SerializeToString())
     with _reading("its external data must be ordinary files in the model's own folder"):
         onnx.load_external_data_for_model(model, str(Path(path).parent))
     with _reading("it is not valid ONNX"):
         onnx.checker.check_model(model)
-    return model
+    if opset_of(model) < OLDEST_OPSET:
+        with _reading(f"its opset {opset_of(model)} cannot be converted to {OLDEST_OPSET}"):
+            model = onnx.version_converter.convert_version(model, OLDEST_OPSET)
+    return model, arrays
 
 
-def opset_of(model: onnx.ModelProto) -> int:
-    return max((int(o.version) for o in model.opset_import if o.domain in _STANDARD), default=0)
+def opset_of(model: onnx.ModelProto | onnx.FunctionProto) -> int:
+    return max((int(o.version) for o in model.opset_import if o.domain in STANDARD), default=0)
 
 
-def drop_unused_nodes(graph: onnx.GraphProto) -> None:
-    needed = {output.name for output in graph.output}
-    for place in reversed(range(len(graph.node))):
-        if needed.isdisjoint(graph.node[place].output):
-            del graph.node[place]
-        else:
-            needed.update(filter(None, graph.node[place].input))
-
-
-def _require_supported(model: onnx.ModelProto, operators: Collection[str]) -> None:
-    used = {
-        str(node.op_type) if node.domain in _STANDARD else f"{node.domain}.{node.op_type}"
-        for node in model.graph.node
-    }
-    if unknown := sorted(used.difference(operators)):
-        raise ModelFileError(
-            f"graphnet does not support the operator {', '.join(map(repr, unknown))}"
-        )
-    if not OLDEST_OPSET <= opset_of(model) <= NEWEST_OPSET:
-        raise ModelFileError(
-            f"it has opset {opset_of(model)}, and graphnet reads {OLDEST_OPSET} to {NEWEST_OPSET}. "
-            "onnx.version_converter may convert it"
-        )
-    sparse = (a.HasField("sparse_tensor") for node in model.graph.node for a in node.attribute)
-    if model.graph.sparse_initializer or any(sparse):
-        raise ModelFileError("graphnet does not support sparse tensors")
-    # Nothing that is left uses them, and they could name files too.
-    del model.functions[:], model.training_info[:]
+def _take_initializers(model: onnx.ModelProto, folder: str) -> dict[str, Array]:
+    arrays, graph = {}, model.graph
+    inputs = {each.name for each in graph.input}
+    for tensor in graph.initializer:
+        own = tensor
+        if uses_external_data(tensor):
+            own = onnx.TensorProto.FromString(tensor.SerializeToString())
+            # The library refuses absolute paths, links and anything outside this folder.
+            with _reading("its external data must be ordinary files in the model's own folder"):
+                load_external_data_for_tensor(own, folder)
+        with _reading(f"its array {tensor.name!r} is damaged"):
+            arrays[tensor.name] = onnx.numpy_helper.to_array(own)
+        if tensor.name not in inputs:
+            stand_in = onnx.helper.make_tensor_value_info(
+                tensor.name, tensor.data_type, tensor.dims
+            )
+            graph.input.append(stand_in)
+    del graph.initializer[:]
+    return arrays
 
 
 @contextmanager
 def _reading(fault: str) -> Iterator[None]:
     try:
         yield
-    except (OSError, ValueError, TypeError, DecodeError, onnx.checker.ValidationError) as error:
+    except (*_FAULTS, onnx.checker.ValidationError, onnx.version_converter.ConvertError) as error:
         raise ModelFileError(f"{fault} ({' '.join(str(error).split()):.300})") from error

@@ -2,68 +2,101 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection
+from dataclasses import replace
+from itertools import takewhile
 
 import numpy as np
 
-from graphnet.onnx.reading.draft import Entry
+from graphnet.ir import is_named
+from graphnet.ir.sizes import typical
+from graphnet.onnx.reading.draft import MOVES, Draft, Entries, Entry, Origin
+from graphnet.onnx.reading.formulas import recognise_formulas
+from graphnet.onnx.views import Array
 
-Entries = dict[str, Entry]
-
-_LAYERS = {"dense", "conv1d", "conv2d"}
-_TAKE_ACTIVATIONS = _LAYERS | {"batch_norm", "layer_norm", "add", "concat"}
+_LAYERS = {"dense", "conv1d", "conv2d", "conv3d", "conv_transpose2d"}
+_TAKE_ACTIVATIONS = _LAYERS | {"batch_norm", "layer_norm", "group_norm", "add", "concat"}
 _ACTIVATIONS = {"relu", "leaky_relu", "elu", "softplus", "gelu", "silu", "sigmoid", "tanh"}
 _ACTIVATIONS |= {"clamp", "hard_sigmoid", "hard_swish", "softmax", "log_softmax"}
 
 
-def tidied(entries: Entries, outputs: Collection[str]) -> Entries:
+def tidy(draft: Draft, outputs: Collection[str]) -> None:
     """Each output is an `identity`, so that it can give its name to the node before it."""
-    for entry in entries.values():
-        _find_silu(entries, entry)
-    for absorb in (_absorb_bias, _absorb_activation, _absorb_identity):
-        entries = _joined(_needed(entries, outputs), absorb)
-    return entries
+
+    def needed() -> Entries:
+        names = set(outputs)
+        for name, entry in reversed(draft.entries.items()):
+            names.update(entry.inputs if name in names else ())
+        draft.entries = {name: entry for name, entry in draft.entries.items() if name in names}
+        return draft.entries
+
+    recognise_formulas(draft, needed)
+    for absorb in _absorb_bias, _absorb_gamma_and_beta:
+        _join(needed(), absorb)
+    _find_position_embeddings(needed())
+    _find_projections(draft, needed())
+    for absorb in _absorb_activation, _absorb_identity:
+        _join(needed(), absorb)
+    needed()
 
 
-def _needed(entries: Entries, outputs: Collection[str]) -> Entries:
-    needed = set(outputs)
-    for name, entry in reversed(entries.items()):
-        needed.update(entry.inputs if name in needed else ())
-    return {name: entry for name, entry in entries.items() if name in needed}
+def _uses(entries: Entries) -> Counter[str]:
+    return Counter(source for entry in entries.values() for source in entry.inputs)
 
 
-def _joined(entries: Entries, absorb: Callable[[Entry, Entry, list[Entry]], bool]) -> Entries:
+def _join(entries: Entries, absorb: Callable[[Entry, Entry, list[Entry]], bool]) -> None:
     """Where a node absorbs its only reader, it takes that reader's name and place."""
-    uses = Counter(source for entry in entries.values() for source in entry.inputs)
+    uses = _uses(entries)
     for name, reader in list(entries.items()):
-        sources = [entries[source] for source in reader.inputs if source in entries]
-        for source in reader.inputs if len(sources) == len(reader.inputs) else ():
-            others = [each for each in sources if each is not entries[source]]
-            if uses[source] == 1 and absorb(entries[source], reader, others):
+        for source in reader.inputs:
+            entry, others = entries[source], [entries[x] for x in reader.inputs if x != source]
+            if uses[source] == 1 and entry.op != "input" and absorb(entry, reader, others):
                 entries[name] = entries.pop(source)
                 break
-    return entries
 
 
-def _find_silu(entries: Entries, entry: Entry) -> None:
-    if entry.op == "mul" and len(entry.inputs) == 2:
-        for x, gate in entry.inputs, entry.inputs[::-1]:
-            if gate in entries and (entries[gate].op, entries[gate].inputs) == ("sigmoid", [x]):
-                entry.op, entry.inputs = "silu", [x]
+def _vector(layer: Entry, reader: Entry, others: list[Entry]) -> Array | None:
+    """The number for each of the layer's channels that the reader adds or multiplies by."""
+    if reader.dims != layer.dims:
+        return None
+    if reader.op == "scale" and (reader.options["factor"] == 1 or "shift" not in reader.options):
+        return np.full(layer.dims[-1], reader.options.get("shift", reader.options["factor"]))
+    if reader.op not in ("add", "mul") or [x.op for x in others] != ["parameter"]:
+        return None
+    if (others[0].dims or (1,)) != layer.dims[-1:]:
+        return None
+    if not layer.origin.parameter:
+        layer.origin = layer.origin._replace(parameter=others[0].origin.parameter)
+    return others[0].arrays["value"].reshape(-1)
+
+
+def _adds(reader: Entry) -> bool:
+    return reader.op == "add" or (reader.op == "scale" and "shift" in reader.options)
 
 
 def _absorb_bias(layer: Entry, reader: Entry, others: list[Entry]) -> bool:
-    if layer.op not in _LAYERS or "bias" in layer.arrays:
+    if layer.op not in _LAYERS or "bias" in layer.arrays or not _adds(reader):
         return False
-    if reader.op == "scale" and reader.options["factor"] == 1:
-        bias = np.full(layer.dims[-1], reader.options.get("shift", 0.0))
-    elif reader.op == "add" and [(x.op, x.dims) for x in others] == [
-        ("parameter", layer.dims[-1:])
-    ]:
-        bias = others[0].arrays["value"]
-    else:
+    if (bias := _vector(layer, reader, others)) is None:
         return False
     layer.arrays["bias"] = bias
     del layer.options["bias"]
+    return True
+
+
+def _absorb_gamma_and_beta(norm: Entry, reader: Entry, others: list[Entry]) -> bool:
+    """A norm whose own are neutral, as PyTorch exports a group norm."""
+    if norm.op not in ("group_norm", "layer_norm", "rms_norm") or not others:
+        return False
+    key, arrays = "beta" if _adds(reader) else "gamma", norm.arrays
+    is_free = (
+        key in arrays
+        and not np.any(arrays.get("beta", 0))
+        and (key == "beta" or norm.options.get("frozen"))
+    )
+    if not is_free or (vector := _vector(norm, reader, others)) is None:
+        return False
+    arrays[key] = vector
+    norm.options.pop("frozen", None)
     return True
 
 
@@ -78,4 +111,100 @@ def _absorb_activation(layer: Entry, reader: Entry, others: list[Entry]) -> bool
 
 
 def _absorb_identity(source: Entry, reader: Entry, others: list[Entry]) -> bool:
-    return reader.op == "identity"
+    """A layer that has its module's name keeps that."""
+    return reader.op == "identity" and not (source.arrays and source.origin.name)
+
+
+def _find_position_embeddings(entries: Entries) -> None:
+    """The sum of a sequence and a table's entries 0, 1, 2 and so on."""
+    for name, entry in entries.items():
+        for x, table in (entry.inputs, entry.inputs[::-1]) if entry.op == "add" else ():
+            found = entries[table]
+            if found.op != "embedding" or not found.dims == entries[x].dims == entry.dims:
+                continue
+            if (places := entries[found.inputs[0]]).op == "range" and places.options.keys() == {
+                "stop"
+            }:
+                options = {"max_length": found.options["vocabulary"]}
+                entries[name] = replace(found, op="position_embedding", inputs=[x], options=options)
+
+
+def _find_projections(draft: Draft, entries: Entries) -> None:
+    """Attention between three dense layers and a fourth becomes one node, with all four."""
+    uses = _uses(entries)
+    for name, last in list(entries.items()):
+        mixed = draft.unmoved(last.inputs[0]) if last.op == "dense" else None
+        if not mixed or (core := entries[mixed.name]).op != "dot_product_attention":
+            continue
+        joined = draft.stored(mixed.name).regrouped(mixed.dims)
+        projections = [_projection(entries, x) for x in core.inputs[:3]]
+        if mixed.ndim != 2 or mixed.is_permuted or not joined or mixed.dims[0] != core.dims[0]:
+            continue
+        if None in projections or len(mixed.factors) > 3:
+            continue
+        paths, columns = zip(*filter(None, projections), strict=True)
+        query, key, value = (entries[path[-1]] for path in paths)
+        inside = {x for path in paths for x in path} | set(_moves_before(entries, last.inputs[0]))
+        readers = Counter(x for each in [*inside, name] for x in entries[each].inputs)
+        if any(uses[x] != readers[x] for x in inside):
+            continue
+        (_, heads, size), (_, kv_heads, _) = (entries[x].dims for x in core.inputs[:2])
+        if (
+            key.inputs != value.inputs
+            or size != core.dims[-1]
+            or last.dims != entries[query.inputs[0]].dims
+        ):
+            continue
+        layers = {"query": query, "key": key, "value": value, "output": last}
+        has_bias, arrays = any("bias" in x.arrays for x in layers.values()), {}
+        for (role, layer), picks in zip(layers.items(), [*columns, slice(None)], strict=True):
+            arrays[role] = layer.arrays["weight"][:, picks]
+            if has_bias:
+                arrays[f"{role}_bias"] = layer.arrays.get("bias", np.zeros(layer.dims[-1]))[picks]
+        options = core.options | {"heads": heads, "bias": has_bias}
+        options |= {"kv_heads": kv_heads} if kv_heads != heads else {}
+        options |= {"head_size": size} if heads * size != last.dims[-1] else {}
+        modules = [x.origin.name.split(".") for x in layers.values()]
+        common = takewhile(lambda steps: len(set(steps)) == 1, zip(*modules, strict=False))
+        draft.origin = Origin(".".join(steps[0] for steps in common) or core.origin.module)
+        inputs = [*dict.fromkeys([*query.inputs, *key.inputs]), *core.inputs[3:]]
+        entries[name] = draft.entry("attention", inputs, arrays, options)
+
+
+def _moves_before(entries: Entries, name: str, ops: Collection[str] = MOVES) -> list[str]:
+    """`name`, and its sources for as long as they only move values."""
+    path = [name]
+    while entries[path[-1]].op in ops:
+        path.append(entries[path[-1]].inputs[0])
+    return path
+
+
+def _projection(entries: Entries, name: str) -> tuple[list[str], Array | slice] | None:
+    """If [length, heads, size] is some columns of a dense layer: the nodes between, and which."""
+    path = _moves_before(entries, name, {"reshape", "flatten", "transpose", "slice"})
+    dense = entries[path[-1]]
+    if dense.op != "dense" or len(dense.dims) != 2 or dense.dims[0] != entries[name].dims[0]:
+        return None
+
+    def sample(entry: Entry) -> list[int]:
+        return [typical(size, 3) for size in entry.dims]
+
+    length, units = sample(dense)
+    numbers = np.arange(length * units).reshape(length, units)
+    for entry in (entries[each] for each in path[-2::-1]):
+        if entry.op == "slice":
+            if is_named([entries[entry.inputs[0]].dims[entry.option("axis")]]):
+                return None
+            picks = slice(*map(entry.option, ["start", "stop", "step"]))
+            numbers = numbers[..., picks, *[slice(None)] * (-1 - entry.option("axis"))]
+        elif entry.op == "transpose":
+            numbers = numbers.transpose(entry.options["axes"])
+        else:
+            numbers = numbers.reshape(sample(entry))
+    columns = numbers[0].ravel()
+    if not np.array_equal(
+        numbers.reshape(length, -1), columns + units * np.arange(length)[:, None]
+    ):
+        return None
+    is_run = (np.diff(columns) == 1).all()  # A slice needs no copy of the weight.
+    return path, slice(columns[0], columns[-1] + 1) if is_run else columns

@@ -1,28 +1,53 @@
-"""Goes through an ONNX graph, node by node."""
+"""Goes through an ONNX graph, node by node, and into its functions, branches and loops."""
 
-from collections.abc import Iterator, Mapping
+from collections import ChainMap
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import onnx
-from onnx import TensorProto
+from onnx import NodeProto, helper
 
 from graphnet.errors import GraphnetError, ModelFileError
-from graphnet.ir import Dims
-from graphnet.onnx.reading import arithmetic, layers, shaping  # noqa: F401 (they fill RULES)
-from graphnet.onnx.reading.call import RULES, Call, holds_batch, refuse
-from graphnet.onnx.reading.constants import FOLDED, allowance, folded
-from graphnet.onnx.reading.draft import Draft, require_modest_row
-from graphnet.onnx.reading.files import opset_of
-from graphnet.onnx.views import Operand, View
+from graphnet.ir import Size
+from graphnet.onnx.graphs import needed, nested
+from graphnet.onnx.reading import (  # noqa: F401 (they fill RULES)
+    arithmetic,
+    indexing,
+    norms,
+    products,
+    recurrent,
+    reductions,
+    resizing,
+    shaping,
+    windows,
+)
+from graphnet.onnx.reading.call import RULES, Call, Result, Value
+from graphnet.onnx.reading.constants import MOVING, folded
+from graphnet.onnx.reading.control import CONTROL
+from graphnet.onnx.reading.draft import Draft, Origin, refuse, type_of
+from graphnet.onnx.reading.files import STANDARD, opset_of
+from graphnet.onnx.reading.naming import is_learned, module_of, parameter_name
+from graphnet.onnx.views import ACROSS_ROWS, MIXES_ROWS, Array, View, dims_of
+from graphnet.spec.limits import MAX_NODES
 
-OPERATORS = FOLDED | RULES.keys()
+# The specification defines each of these by a function of other operators.
+EXPANDED = {"Attention", "RotaryEmbedding", "CastLike", "Celu", "Mish", "Softsign", "Shrink"}
+EXPANDED |= {"ThresholdedRelu", "MeanVarianceNormalization", "SwiGLU", "GeGLU", "CenterCropPad"}
+ON_CONSTANTS = {"Constant", "DequantizeLinear", "EyeLike", "NonZero", "Atan", "Asin", "Acos"}
+OPERATORS = RULES.keys() | EXPANDED | CONTROL.keys() | ON_CONSTANTS
 
-_FLOATS = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16)
-_INTEGERS = (TensorProto.INT32, TensorProto.INT64, TensorProto.UINT8)
-# Whole numbers are held as floats, which is right only as long as they are merely moved.
-_MOVES = {"Identity", "Flatten", "Reshape", "Squeeze", "Unsqueeze", "Transpose", "Slice", "Split"}
-_MOVES |= {"Gather", "Concat", "Cast", "Shape"}
+_NEVER_FOLDED = {"Shape", "Size", "Dropout", "LSTM", "GRU", "RNN", "SplitToSequence"}
+_NEVER_FOLDED |= {name for name in RULES if "Sequence" in name or "Pool" in name or "Conv" in name}
+# On a learned constant these stay layers, so that it can be trained further.
+_LAYERS = {"MatMul", "Gemm", "LayerNormalization", "Gather", "Resize"}
+_KEEP_ROW_STEPS = {"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Expand"}
+_KEEP_ROW_STEPS |= {"Transpose", "Add", "Mul", "Concat"}
+_TAKE_ROW_STEPS = {"Gather", "GatherND", "ScatterND"}  # in their indices
+_MOST_NESTED = 32
+
 # What a faulty file can make NumPy or the onnx package raise.
 _FAULTS = (ValueError, TypeError, LookupError, ArithmeticError, RuntimeError, MemoryError)
 _FAULTS_OF_ONNX = (
@@ -31,105 +56,209 @@ _FAULTS_OF_ONNX = (
     onnx.checker.ValidationError,
 )
 
+Scope = MutableMapping[str, Value]
+
 
 class Walk:
-    def __init__(self, model: onnx.ModelProto):
-        self._graph, self._opset = model.graph, opset_of(model)
-        self._allowance = allowance(model)
-        self.values: dict[str, Operand] = {}
-        self.shapes: dict[str, Dims] = {}  # of the inputs
-        self._whole: dict[str, bool] = {}  # values of an integer type: whether cast from floats
-        self._batches: set[int] = set()  # as the inputs fix them
-        for tensor in self._graph.initializer:
-            with _blamed_on(f"the array {tensor.name!r}"):
-                self.values[tensor.name] = onnx.numpy_helper.to_array(tensor)
-        self.outputs = list(dict.fromkeys(str(output.name) for output in self._graph.output))
-        read = {*self.outputs, *(name for node in self._graph.node for name in node.input)}
-        for given in self._graph.input:
-            if given.name in read and given.name not in self.values:
-                with _blamed_on(f"the input {given.name!r}"):
-                    self._add_input(given)
-        self.draft = Draft(self.shapes, self.outputs)
+    def __init__(
+        self, model: onnx.ModelProto, arrays: Mapping[str, Array], draft: Draft, batch: int
+    ):
+        self.draft, self._batch, self._opset = draft, batch, opset_of(model)
+        self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
+        # The name of the weight that a constant is, by the constant's identity.
+        self._weights = {id(x): (x, parameter_name(name)) for name, x in arrays.items()}
+        self._names_weights = model.producer_name in ("pytorch", "graphnet")
+        # What folded constants may hold in all, so that a few bytes cannot ask for all memory.
+        self._allowance = 2**25 + model.ByteSize() + 2 * sum(x.size for x in arrays.values())
+        self._steps_left, self._depth = 8 * MAX_NODES, 0
+        bodies = [needed_nodes(model.graph), *(f.node for f in self._called(model.graph))]
+        if unknown := sorted({self._operator(n) for body in bodies for n in nested(body)} - {""}):
+            refuse(f"graphnet does not support the operator {', '.join(map(repr, unknown))}")
 
-    def run(self) -> Mapping[str, View]:
-        """The outputs."""
-        for node in self._graph.node:
-            with _blamed_on(f"{node.op_type} node {node.name or node.output[0]!r}"):
-                self._translate(node)
-        outputs = {}
-        for name in self.outputs:
-            with _blamed_on(f"the output {name!r}"):
-                if not isinstance(y := self._value(name), View) or name in self.shapes:
-                    refuse("it is not computed from the inputs")
-                if name in self._whole:
-                    refuse("it holds integers, and graphnet computes with floats")
-                outputs[name] = y
-        return outputs
+    def run(self, graph: onnx.GraphProto, scope: Scope) -> list[Value]:
+        """The graph's outputs. `scope` has its inputs, and all that it can see from outside."""
+        scope = ChainMap({x.name: onnx.numpy_helper.to_array(x) for x in graph.initializer}, scope)
+        return self._run(needed_nodes(graph), scope, [each.name for each in graph.output])
 
-    def _add_input(self, given: onnx.ValueInfoProto) -> None:
-        element = given.type.tensor_type.elem_type
-        if element not in _FLOATS + _INTEGERS:
-            refuse(f"its type {TensorProto.DataType.Name(element)} is not supported")
-        sizes = [int(dim.dim_value) for dim in given.type.tensor_type.shape.dim]
-        if not sizes or min(sizes[1:], default=1) < 1:
-            refuse("it needs a batch axis first, and a fixed size on every other axis")
-        self._batches |= {sizes[0]} if sizes[0] > 0 else set()
-        if len(self._batches) > 1:
-            refuse("its first axis differs from another input's, so it is no batch")
-        self.shapes[given.name] = dims = tuple(sizes[1:])
-        require_modest_row(dims)
-        self.values[given.name] = View.of(given.name, dims)
-        self._whole |= {given.name: False} if element in _INTEGERS else {}
+    def _run(self, nodes: Iterable[NodeProto], scope: Scope, outputs: Sequence[str]) -> list[Value]:
+        self._depth += 1
+        if self._depth > _MOST_NESTED:
+            refuse(f"its functions and branches are nested over {_MOST_NESTED} deep")
+        missing: dict[str, str] = {}
 
-    def _translate(self, node: onnx.NodeProto) -> None:
-        operands = [self._value(name) if name else None for name in node.input]
-        call = Call(node, operands, self.draft, self._opset, min(self._batches, default=None))
-        if any(isinstance(operand, View) for operand in operands):
-            self._follow_types(call)
-            result = RULES[call.op](call)
-        elif call.op in FOLDED:
-            result = folded(call, self._allowance)
-            self._allowance -= sum(constant.size for constant in result)
-        else:
-            refuse("all its inputs are constants")
+        def value(name: str) -> Value:
+            if name in missing:
+                refuse(f"{name!r} is a further output of {missing[name]}, which is not supported")
+            return scope[name]
+
+        for node in nodes:
+            with blamed_on(f"{node.op_type} node {node.name or next(filter(None, node.output))!r}"):
+                result = self._translate(node, [value(x) if x else None for x in node.input], scope)
+            results = result if isinstance(result, tuple) else (result,)
+            scope.update(zip(node.output, results, strict=False))
+            missing |= dict.fromkeys(node.output[len(results) :], node.op_type)
+        self._depth -= 1
+        return list(map(value, outputs))
+
+    def _translate(self, node: NodeProto, operands: list[Any], scope: Scope) -> Result:
+        self._steps_left -= 1
+        if self._steps_left < 0:
+            refuse("with its loops and functions written out, it has too many nodes")
+        weights = [self._weights.get(id(x), (x, ""))[1] for x in operands]
+        module = module_of(node) or (self.draft.origin.module if self._depth > 1 else "")
+        self.draft.origin = Origin(module, next(filter(None, weights), ""))
+        if function := self._functions.get((node.domain, node.op_type, node.overload)):
+            return self._inlined(function, node, operands, function.attribute_proto)
+
+        learned = [
+            is_learned(name) and type_of(x).kind == "f"
+            for name, x in zip(weights, operands, strict=True)
+        ]
+        if node.op_type == "Gather" and not self._names_weights:
+            learned[0] = (
+                isinstance(operands[0], np.ndarray)
+                and operands[0].ndim > 1
+                and operands[0].dtype.kind == "f"
+            )
+        call = Call(node, operands, learned, self.draft, self._opset, self._batch)
+        if call.op in CONTROL:
+            return CONTROL[call.op](call, lambda graph, own: self.run(graph, ChainMap(own, scope)))
+        if call.op in EXPANDED or (call.op == "LayerNormalization" and any(node.output[1:])):
+            return self._expanded(call)
+        result = self._folded(call, weights)
+        if result is None:
+            result = _by_rule(call)
         for name in call.unread:
             refuse(f"its attribute {name!r} is not supported")
-        results = [result] if isinstance(result, View | np.ndarray) else result
-        self.values.update(zip(node.output, results, strict=False))
+        return result
 
-    def _follow_types(self, call: Call) -> None:
-        if call.op not in RULES:
-            refuse("it is supported on constants only")
-        if call.op not in ("Reshape", "Slice") and any(map(holds_batch, call.operands)):
-            refuse("it computes with the batch size")
-        if call.op not in _MOVES and not self._whole.keys().isdisjoint(call.node.input):
-            refuse("arithmetic on integers is not supported")
-        source = call.node.input[0]
-        if call.op == "Cast":
-            self._follow_cast(call, source, call.unread["to"])
-        elif source in self._whole and call.op != "Shape":
-            self._whole |= dict.fromkeys(
-                call.node.output, any(map(self._whole.get, call.node.input))
+    def _folded(self, call: Call, weights: list[str]) -> Result | None:
+        is_layer = call.op in _LAYERS and any(call.trainable)
+        if (
+            is_layer
+            or call.op in _NEVER_FOLDED
+            or not all(isinstance(x, np.ndarray) for x in call.given)
+        ):
+            return None
+        result = folded(call, self._allowance)
+        for y in result if isinstance(result, tuple) else [result] * (result is not None):
+            self._allowance -= y.size if y.base is None and call.op != "Identity" else 0
+        if result is not None and any(weights) and call.op in MOVING | {"Cast", "Add"}:
+            # PyTorch stores equal weights once, and names each further one by an Identity.
+            name = (
+                call.op == "Identity" and parameter_name(call.node.output[0])
+            ) or self.draft.origin.parameter
+            result = tuple(y.view() for y in (result if isinstance(result, tuple) else [result]))
+            self._weights |= {id(y): (y, name) for y in result}
+        return result
+
+    def _expanded(self, call: Call) -> Result:
+        schema = onnx.defs.get_schema(call.op, self._opset)
+        versions = [
+            *schema.function_opset_versions,
+            *schema.context_dependent_function_opset_versions,
+        ]
+        version = max((v for v in versions if v <= self._opset), default=min(versions, default=0))
+        if schema.has_context_dependent_function:
+            types = [_type_proto(x).SerializeToString() for x in call.operands]
+            body = schema.get_context_dependent_function_with_opset_version(
+                version, call.node.SerializeToString(), types
             )
-        elif call.op == "Gather" and np.asarray(call.given[0]).dtype.kind in "iub":
-            refuse("a table of integers is not supported")
+        else:
+            body = schema.get_function_with_opset_version(version)
+        if not body:
+            refuse("the onnx package cannot spell it in other operators")
+        defaults = [each.default_value for each in schema.attributes.values()]
+        return self._inlined(
+            onnx.FunctionProto.FromString(body), call.node, call.operands, defaults
+        )
 
-    def _follow_cast(self, call: Call, source: str, to: int) -> None:
-        if to in _INTEGERS[:2] and (source in self._whole or call.x.name in self.shapes):
-            # Keras takes an embedding's indices as floats. graphnet checks that they are whole.
-            self._whole[call.node.output[0]] = self._whole.get(source, True)
-        elif to not in _FLOATS[:2] or self._whole.get(source):
-            refuse(f"its attribute to = {TensorProto.DataType.Name(to)} is not supported here")
+    def _inlined(
+        self,
+        function: onnx.FunctionProto,
+        caller: NodeProto,
+        operands: list[Any],
+        defaults: Iterable[onnx.AttributeProto],
+    ) -> Result:
+        attributes = {each.name: each for each in [*defaults, *caller.attribute] if each.name}
+        nodes = [_bound(node, attributes) for node in function.node]
+        if unknown := next(filter(None, map(self._operator, nodes)), None):
+            refuse(f"it is defined by the operator {unknown!r}, which graphnet does not support")
+        scope: Scope = dict.fromkeys(function.input) | dict(
+            zip(function.input, operands, strict=False)
+        )  # type: ignore[assignment]
+        wanted = [y for y, name in zip(function.output, caller.output, strict=False) if name]
+        outer, self._opset = self._opset, opset_of(function) or self._opset
+        results = iter(self._run(needed(nodes, wanted), scope, wanted))
+        self._opset = outer
+        return tuple(next(results) if name else [] for name in caller.output)
 
-    def _value(self, name: str) -> Operand:
-        if name not in self.values:
-            maker = next(node for node in self._graph.node if name in node.output)
-            refuse(f"{name!r} is a further output of {maker.op_type}, which is not supported")
-        return self.values[name]
+    def _operator(self, node: NodeProto) -> str:
+        """Its name if it is not supported."""
+        if (node.domain, node.op_type, node.overload) in self._functions:
+            return ""
+        if node.domain not in STANDARD:
+            return f"{node.domain}.{node.op_type}"
+        return "" if node.op_type in OPERATORS else str(node.op_type)
+
+    def _called(self, graph: onnx.GraphProto) -> list[onnx.FunctionProto]:
+        found, nodes = {}, list(nested(needed_nodes(graph)))
+        while nodes:
+            key = ((node := nodes.pop()).domain, node.op_type, node.overload)
+            if key in self._functions and key not in found:
+                found[key] = self._functions[key]
+                nodes += nested(found[key].node)
+        return list(found.values())
+
+
+def needed_nodes(graph: onnx.GraphProto) -> list[NodeProto]:
+    return needed(graph.node, [output.name for output in graph.output])
+
+
+def _bound(node: NodeProto, attributes: Mapping[str, onnx.AttributeProto]) -> NodeProto:
+    """A copy of a function's node, with the caller's attributes where it refers to them."""
+    copy = NodeProto()
+    copy.CopyFrom(node)
+    for each in nested([copy]):
+        for attribute in [a for a in each.attribute if a.ref_attr_name]:
+            if (given := attributes.get(attribute.ref_attr_name)) is None:
+                each.attribute.remove(attribute)
+            else:
+                name = attribute.name
+                attribute.CopyFrom(given)
+                attribute.name = name
+    return copy
+
+
+def _type_proto(x: Any) -> onnx.TypeProto:
+    if x is None:
+        return onnx.TypeProto()
+    dims = [None if isinstance(size, Size) else size for size in dims_of(x)]
+    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(type_of(x)), dims)
+
+
+def _by_rule(call: Call) -> Result:
+    """A row's number may only go into indices, where it picks that same row.
+
+    Whatever else is computed from it has a shape, which exporters use, but no value.
+    """
+    if call.op not in RULES:
+        refuse("it is supported on constants only")
+    steps = [x.row_step if isinstance(x, View) else 0 for x in call.operands]
+    if call.op in _TAKE_ROW_STEPS and steps[1] != ACROSS_ROWS:
+        del steps[1]
+    elif call.op in _KEEP_ROW_STEPS:
+        steps = [step for step in steps if isinstance(step, tuple)]
+    if call.op in ("Cast", "Identity", "Shape", "Size") or all(step == 0 for step in steps):
+        return RULES[call.op](call)
+    call.operands = [replace(x, row_step=0) if isinstance(x, View) else x for x in call.operands]
+    if not isinstance(result := RULES[call.op](call), View):
+        refuse(MIXES_ROWS)
+    return replace(result, row_step=ACROSS_ROWS)
 
 
 @contextmanager
-def _blamed_on(place: str) -> Iterator[None]:
+def blamed_on(place: str) -> Iterator[None]:
     try:
         yield
     except (GraphnetError, *_FAULTS, *_FAULTS_OF_ONNX) as error:

@@ -31,7 +31,7 @@ def encoded_inputs(
     inputs, ends = {}, accumulate(map(prod, shapes.values()))
     for (name, dims), end in zip(shapes.items(), ends, strict=True):
         own = builder.add("Slice", row, [end - prod(dims)], [end], [1]) if len(shapes) > 1 else row
-        inputs[name] = View.of(own, (prod(dims),)).reshaped(dims)
+        inputs[name] = builder.reshaped(View.of(own, (prod(dims),)), dims)
     return inputs
 
 

@@ -1,18 +1,18 @@
 """Spells primitives in ONNX, so that any op made of them exports."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from math import prod
+from math import inf, prod
 
 import numpy as np
-import onnx
+from onnx import helper
 
 from graphnet.errors import ModelFileError
-from graphnet.ir import Dims, Kind, Tensor, ancestors
-from graphnet.ir.primitives.attention import without_attention
+from graphnet.ir import Dims, Kind, Size, Tensor, ancestors, is_named
+from graphnet.ir.sizes import typical
 from graphnet.ir.tensor import literal_values
-from graphnet.onnx.views import Array, Operand, View, compact, permuted, widened
-from graphnet.onnx.writing.builder import FLOAT, INT64, Argument, Builder
+from graphnet.onnx.views import REPEATED, Array, Factor, Operand, View
+from graphnet.onnx.writing.builder import Argument, Builder, exported_type
 
 _OPERATORS = {
     "negate": "Neg",
@@ -22,6 +22,8 @@ _OPERATORS = {
     "power": "Pow",
     "maximum": "Max",
     "less_equal": "LessOrEqual",
+    "logical_and": "And",
+    "logical_or": "Or",
 }  # The others differ only by a capital.
 _NEUTRAL = {"add": 0, "subtract": 0, "multiply": 1, "divide": 1}
 _OBSTACLES = {
@@ -30,32 +32,50 @@ _OBSTACLES = {
     "runtime": "its answer for a row depends on the other rows",
 }
 
+Known = dict[Tensor, Operand]
+
 
 def translate(
     builder: Builder, result: Tensor, inputs: Mapping[Tensor, Operand], weights: Mapping[str, Array]
 ) -> Operand:
     """What does not depend on the data is worked out here, and comes back as an array."""
-    known, result = dict(inputs), without_attention([result])[result]
-    for y in (tensor for tensor in ancestors([result]) if tensor not in inputs):
-        if obstacle := _OBSTACLES.get("runtime" if y.attrs.get("over_rows") else y.op):
-            raise ModelFileError(obstacle)
-        operands = [known[operand] for operand in y.operands]
-        arrays = [each for each in operands if not isinstance(each, View)]
-        if y.op in ("with_derivative", "copy", "cast"):
-            known[y] = operands[0]
-        elif y.op == "repeat":
-            known[y] = builder.with_rows(operands[0])
-        elif len(arrays) == len(operands):
-            known[y] = _evaluate(y, arrays, weights)
-        elif y.kind is Kind.ELEMENTWISE:
-            known[y] = _elementwise(builder, y, known)
-        elif y.op == "contract":
-            known[y] = _contract(builder, y, *operands)
-        elif y.op == "take":
-            known[y] = View.of(_take(builder, *operands), y.dims)
-        else:
-            known[y] = _moved(builder, y, builder.with_rows(operands[0]))
+    known, tensors = dict(inputs), ancestors([result])
+    for y in tensors:
+        if y.op == "loop":
+            _scan(builder, y, tensors, known, weights)
+        elif y not in known and not y.loop:
+            known[y] = _translated(builder, y, known, weights)
     return known[result]
+
+
+def _translated(builder: Builder, y: Tensor, known: Known, weights: Mapping[str, Array]) -> Operand:
+    if obstacle := _OBSTACLES.get("runtime" if y.attrs.get("over_rows") else y.op):
+        raise ModelFileError(obstacle)
+    operands = [known[operand] for operand in y.operands]
+    arrays = [each for each in operands if not isinstance(each, View)]
+    if y.op in ("with_derivative", "copy"):
+        return operands[0]
+    if y.op == "repeat":
+        return builder.with_rows(operands[0])
+    if len(arrays) == len(operands) and not (y.batched or is_named(y.dims)):
+        return _evaluate(y, arrays, weights)
+    if y.kind is Kind.GENERATED:
+        return _generated(builder, y)
+    if y.op == "cast":
+        return builder.cast(builder.view(operands[0]), exported_type(y.dtype))
+    if y.kind is Kind.ELEMENTWISE:
+        value = _elementwise(builder, y, operands)
+    elif y.op == "contract":
+        value = _contract(builder, y, *operands)
+    elif y.op == "take":
+        value = View.of(_take(builder, y, *operands), y.dims)
+    elif y.op == "attention":
+        value = _attention(
+            builder, y, dict(zip(y.attrs["roles"], map(builder.view, operands), strict=True))
+        )
+    else:
+        value = _moved(builder, y, builder.view(operands[0]))
+    return replace(value, dtype=exported_type(y.dtype))
 
 
 def _evaluate(y: Tensor, arrays: list[Array], weights: Mapping[str, Array]) -> Array:
@@ -67,41 +87,53 @@ def _evaluate(y: Tensor, arrays: list[Array], weights: Mapping[str, Array]) -> A
         case "tiny":
             return np.full(y.dims, np.finfo(np.float32).tiny)
     assert y.primitive.compute is not None
-    rows: list[Array | None] = (
-        [None] if y.kind is Kind.GENERATED else [array[None] for array in arrays]
-    )
-    if y.op == "take":
-        rows[1] = np.asarray(rows[1], np.int64)
+    rows = [None] if y.kind is Kind.GENERATED else [array[None] for array in arrays]
     with np.errstate(all="ignore"):
-        return np.asarray(y.primitive.compute(np, *rows, **y.attrs), np.float64)[0, ...]
+        values = np.asarray(y.primitive.compute(np, *rows, **y.attrs))[0, ...]
+        return values.astype(exported_type(y.dtype), copy=False)
 
 
-def _elementwise(builder: Builder, y: Tensor, known: Mapping[Tensor, Operand]) -> View:
-    """ONNX broadcasts by itself, once a single operand has the result's shape."""
-    varying = [x for x in y.operands if isinstance(known[x], View)]
-    whole = min(varying, key=lambda x: x.op == "broadcast")
-    slim = (
-        known[x.operands[0] if x.op == "broadcast" and x is not whole else x] for x in y.operands
-    )
-    stored, arguments = builder.aligned([x if isinstance(x, View) else compact(x) for x in slim])
-    return stored.in_place_of(_spell(builder, y.op, *arguments))
+def _generated(builder: Builder, y: Tensor) -> View:
+    """What depends on a named size."""
+    dtype = exported_type(y.dtype)
+    if y.op == "constant":
+        return builder.view(np.array(y.attrs["value"], dtype)).expanded(y.dims)
+    if y.op == "iota":
+        return builder.cast(builder.reshaped(builder.range(prod(y.dims)), y.dims), dtype)
+    return builder.with_rows(replace(View.of(builder.size(y.attrs["size"]), ()), dtype=dtype))
 
 
-def _spell(builder: Builder, op: str, x: str | Array, *others: str | Array) -> str:
+def with_batch_axis(builder: Builder, x: View) -> View:
+    """A constant gets a first axis of size 1, as every other tensor has at least."""
+    if x.name not in builder.arrays:
+        return x
+    return x.in_place_of(builder.add("Unsqueeze", x.name, [0]))
+
+
+def _elementwise(builder: Builder, y: Tensor, operands: Sequence[Operand]) -> View:
+    views = list(map(builder.view, operands))
+    if all(x.name in builder.arrays for x in views):
+        views[0] = with_batch_axis(builder, views[0])
+    if len(views) == 1:
+        return views[0].in_place_of(_spell(builder, y.op, views[0].name))
+    frame, stored = builder.aligned(views)
+    return frame.in_place_of(_spell(builder, y.op, *(x.name for x in stored)))
+
+
+def _spell(builder: Builder, op: str, x: str, *others: str) -> str:
     add, operator = builder.add, _OPERATORS.get(op, op.capitalize())
+    second = builder.arrays.get(others[0], np.nan) if others else np.nan
 
     def near_zero(small: Argument, large: Argument) -> str:
         return add("Where", add("Less", add("Abs", x), 0.5), small, large)
 
     match op:
-        case _ if op in _NEUTRAL and isinstance(x, str) and np.array_equal(others[0], _NEUTRAL[op]):
+        case _ if op in _NEUTRAL and np.array_equal(second, _NEUTRAL[op]):
             return x
-        case "maximum" if np.array_equal(others[0], 0):
+        case "maximum" if np.array_equal(second, 0) and np.asarray(second).dtype.kind == "f":
             return add("Relu", x)
-        case "less" | "less_equal" | "equal":
-            return add("Cast", add(operator, x, *others), to=FLOAT)
-        case "where":
-            return add("Where", add("Cast", x, to=onnx.TensorProto.BOOL), *others)
+        case "floor_divide":  # Div rounds toward 0, and Mod has the divisor's sign.
+            return add("Div", add("Sub", x, add("Mod", x, *others)), *others)
         case "expm1":  # ONNX has neither of these, and the plain formulas cancel near 0.
             t = add("Tanh", add("Mul", x, 0.5))
             small = add("Div", add("Mul", t, 2.0), add("Sub", 1.0, t))
@@ -117,57 +149,93 @@ def _moved(builder: Builder, y: Tensor, x: View) -> View:
     attrs = y.attrs
     match y.op:
         case "reshape":
-            return x.reshaped(y.dims)
+            return x.regrouped(y.dims) or builder.reshaped(with_batch_axis(builder, x), y.dims)
         case "transpose":
-            return builder.transposed(x, attrs["axes"])
+            return x.transposed(attrs["axes"])
+        case "broadcast":
+            return x.expanded(y.dims)
         case "windows":
-            return View.of(_windows(builder, y, x), y.dims)
-        case "sum" | "max" if attrs["axes"]:
-            x = builder.arranged(x)
-            axes = [x.order.index(axis) + 1 for axis in attrs["axes"]]
-            name = builder.add(f"Reduce{y.op.capitalize()}", x.name, axes)
-            kept = [1 if axis in attrs["axes"] else size for axis, size in enumerate(x.dims)]
-            return View.of(name, permuted(kept, x.order), x.order).reshaped(y.dims)
-        case "sum" | "max":
+            return _windows(builder, y, with_batch_axis(builder, x))
+        case "sum" | "max" if not attrs["axes"]:
             return x
-    x = builder.arranged(widened(x, len(y.dims)))
-    dims = permuted(y.dims, x.order)
-    if y.op == "broadcast":
-        return View.of(builder.add("Expand", x.name, [1, *dims]), dims, x.order)
+        case "sum" | "max":
+            x = builder.isolated(with_batch_axis(builder, x), attrs["axes"])
+            places = [x.position(axis) for axis in attrs["axes"]]
+            name = builder.add(f"Reduce{y.op.capitalize()}", x.name, [at + 1 for at in places])
+            kept = tuple(1 if at in places else size for at, size in enumerate(x.stored))
+            return builder.reshaped(x.through(View.of(name, kept)), y.dims)
     if y.op != "slice" and (y.op != "pad" or set(attrs["steps"]) != {1}):
         raise ModelFileError(f"ONNX has nothing for its primitive {y.op!r}")
-    starts, steps = (np.array(permuted(attrs[key], x.order)) for key in ("starts", "steps"))
+    changes = {
+        axis: (start, step, size)
+        for axis, (start, step, size) in enumerate(
+            zip(attrs["starts"], attrs["steps"], y.dims, strict=True)
+        )
+        if (start, step, size) != (0, 1, x.dims[axis])
+    }
     if y.op == "pad":
-        name = builder.add("Pad", x.name, [0, *starts, 0, *(dims - starts - x.stored)])
+        return padded(
+            builder, x, {at: (a, n - a - x.dims[at]) for at, (a, _, n) in changes.items()}
+        )
+    return _sliced(builder, with_batch_axis(builder, x), changes) if changes else x
+
+
+def _sliced(builder: Builder, x: View, changes: Mapping[int, tuple[int, int, int]]) -> View:
+    x = builder.isolated(x, list(changes))
+    starts, steps, sizes = zip(*changes.values(), strict=True)
+    ends = (start + step * size for start, step, size in changes.values())
+    stops = [end if typical(end) >= 0 else -(2**62) for end in ends]
+    places = list(map(x.position, changes))
+    name = builder.add("Slice", x.name, starts, stops, [at + 1 for at in places], steps)
+    new = dict(zip(places, sizes, strict=True))
+    return x.through(View.of(name, tuple(new.get(at, size) for at, size in enumerate(x.stored))))
+
+
+def padded(
+    builder: Builder, x: View, widths: Mapping[int, tuple[int, int]], value: float = 0
+) -> View:
+    x = builder.isolated(with_batch_axis(builder, x), list(widths))
+    pairs = {x.position(axis): pair for axis, pair in widths.items()}
+    before, after = zip(
+        (0, 0), *(pairs.get(at, (0, 0)) for at in range(len(x.stored))), strict=True
+    )
+    name = builder.add("Pad", x.name, (*before, *after), builder.constant(np.array(value, x.dtype)))
+    return x.through(
+        View.of(name, tuple(size + sum(pairs.get(at, ())) for at, size in enumerate(x.stored)))
+    )
+
+
+def _windows(builder: Builder, y: Tensor, x: View) -> View:
+    """Each axis in turn is replaced by [windows, taps]."""
+    name, rank, dims = builder.plain(x), len(y.attrs["size"]), list[int]()
+    for axis, (size, stride, gap) in enumerate(
+        zip(*(y.attrs[k] for k in ("size", "stride", "dilation")), strict=True)
+    ):
+        starts = builder.add(
+            "Mul", builder.add("Reshape", builder.range(y.dims[axis]).name, [-1, 1]), [stride]
+        )
+        indices = builder.add("Add", starts, list(range(0, size * gap, gap)))
+        name = builder.add("Gather", name, indices, axis=2 * axis + 1)
+        dims += [y.dims[axis], size]
+    order = [*range(0, 2 * rank, 2), *range(1, 2 * rank, 2), *range(2 * rank, len(y.dims))]
+    return View.of(name, (*dims, *x.dims[rank:])).transposed(order)
+
+
+def _take(builder: Builder, y: Tensor, table: Operand, indices: Operand) -> str:
+    picks = builder.view(indices)
+    if y.operands[0].batched and y.operands[1].batched:
+        points = builder.plain(picks.with_axes([*picks.axes, ()]))
+        return builder.add("GatherND", builder.plain(builder.view(table)), points, batch_dims=1)
+    if y.operands[0].batched:
+        places = builder.add("Squeeze", builder.plain(with_batch_axis(builder, picks)), [0])
+        return builder.add("Gather", builder.plain(builder.view(table)), places, axis=1)
+    if isinstance(table, View):
+        entries: Argument = builder.add(
+            "Squeeze", builder.plain(with_batch_axis(builder, table)), [0]
+        )
     else:
-        stops = [stop if stop >= 0 else -(2**62) for stop in starts + steps * dims]
-        axes = list(range(1, len(dims) + 1))
-        name = builder.add("Slice", x.name, list(starts), stops, axes, list(steps))
-    return View.of(name, dims, x.order)
-
-
-def _windows(builder: Builder, y: Tensor, x: View) -> str:
-    rank = len(y.attrs["size"])
-    places = np.arange(prod(x.dims[:rank])).reshape(x.dims[:rank])
-    indices = builder.constant(_evaluate(y, [places], {}).astype(np.int64))
-    flat = x.reshaped((places.size, *x.dims[rank:]))
-    return builder.add("Gather", builder.plain(flat), indices, axis=1)
-
-
-def _take(builder: Builder, table: Operand, indices: Operand) -> str:
-    last = float((table.dims if isinstance(table, View) else table.shape)[0] - 1)
-    if not isinstance(indices, View):
-        fixed = builder.constant(np.nan_to_num(indices).clip(0, last).astype(np.int64))
-        return builder.add("Gather", builder.plain(builder.with_rows(table)), fixed, axis=1)
-    if indices.name in builder.whole:
-        whole = replace(indices, name=builder.whole[indices.name])
-    else:
-        clipped = builder.add("Clip", indices.name, 0.0, last)
-        whole = indices.in_place_of(builder.add("Cast", clipped, to=INT64))
-    if not isinstance(table, View):
-        return builder.add("Gather", table, builder.plain(whole))
-    points = builder.plain(whole.reshaped((*whole.dims, 1)))
-    return builder.add("GatherND", builder.plain(table), points, batch_dims=1)
+        entries = builder.constant(table.astype(exported_type(y.dtype), copy=False))
+    return builder.add("Gather", entries, builder.plain(with_batch_axis(builder, picks)))
 
 
 def _contract(builder: Builder, y: Tensor, left: Operand, right: Operand) -> View:
@@ -185,10 +253,12 @@ def _contract(builder: Builder, y: Tensor, left: Operand, right: Operand) -> Vie
         return tuple(prod(sizes[c] for c in group) for group in groups)
 
     def grouped(x: Operand, letters: str, *groups: list[str]) -> str | Array:
-        order = [letters.index(c) for group in groups for c in group]
         if isinstance(x, View):
-            return builder.plain(builder.transposed(x, order).reshaped(dims(*groups)))
-        return x.transpose(order).reshape(dims(*groups))
+            axes = [sum((x.axes[letters.index(c)] for c in group), ()) for group in groups]
+            return builder.arrange(with_batch_axis(builder, x), axes)
+        return x.transpose([letters.index(c) for group in groups for c in group]).reshape(
+            dims(*groups)
+        )
 
     # With a plain weight on the right, the rows serve as an axis m.
     outer = [[c] for c in stack]
@@ -196,5 +266,88 @@ def _contract(builder: Builder, y: Tensor, left: Operand, right: Operand) -> Vie
     sides = grouped(left, of_left, *lines, k), grouped(right, of_right, *outer, k, n)
     letters = [*stack, *m, *n]
     product = View.of(builder.add("MatMul", *sides), dims(*lines, n))
-    apart = product.reshaped(tuple(sizes[c] for c in letters))
-    return builder.transposed(apart, [letters.index(c) for c in result])
+    apart = builder.reshaped(product, tuple(sizes[c] for c in letters))
+    return apart.transposed(letters.index(c) for c in result)
+
+
+def _attention(builder: Builder, y: Tensor, operands: Mapping[str, View]) -> View:
+    """As PyTorch spells it, which is the form that runtimes know."""
+    add, (queries, heads, size), keys = builder.add, y.dims, operands["key"].dims[0]
+
+    def by_head(role: str, *order: int) -> str:
+        x = operands[role]
+        copies = Factor(heads // x.dims[1], REPEATED)
+        return builder.plain(
+            x.with_axes([x.axes[0], (*x.axes[1], copies), x.axes[2]]).transposed(order)
+        )
+
+    scores = add(
+        "Mul", add("MatMul", by_head("query", 1, 0, 2), by_head("key", 1, 2, 0)), y.attrs["scale"]
+    )
+    masks = []
+    if mask := operands.get("mask"):
+        slim = [axis if any(f.is_stored for f in axis) else () for axis in mask.axes]
+        masks.append(builder.arrange(with_batch_axis(builder, mask), slim))
+    if y.attrs["causal"]:
+        is_past = add(
+            "LessOrEqual", builder.range(keys).name, add("Transpose", builder.range(queries).name)
+        )
+        masks.append(add("Where", is_past, 0.0, -inf))
+    total = masks[0] if len(masks) == 1 else add("Add", *masks) if masks else None
+    weights = add("Softmax", add("Add", scores, total) if total else scores, axis=-1)
+    if mask:  # A query that sees no key gives 0.
+        weights = add("Where", add("IsNaN", weights), 0.0, weights)
+    mixed = add("MatMul", weights, by_head("value", 1, 0, 2))
+    return View.of(mixed, (heads, queries, size)).transposed([1, 0, 2])
+
+
+def _scan(
+    builder: Builder,
+    loop: Tensor,
+    tensors: Sequence[Tensor],
+    known: Known,
+    weights: Mapping[str, Array],
+) -> None:
+    """Adds a Scan, and notes its results as those of the loop's `final` and `stack` tensors."""
+    own, count = loop.attrs["of"], len(loop.operands) // 2
+    body = [x for x in tensors if x.loop is own]
+    carries, nexts = loop.operands[:count], loop.operands[count:]
+    elements = [x for x in body if x.op == "element"]
+    stacks = [x for x in tensors if x.op == "stack" and x.attrs["of"] is own]
+    given = [builder.plain(builder.view(known[x.operands[0]])) for x in (*carries, *elements)]
+
+    def described(name: str, x: Tensor) -> object:
+        sizes = [None if isinstance(size, Size) else size for size in x.dims]
+        return helper.make_tensor_value_info(
+            name, helper.np_dtype_to_tensor_dtype(exported_type(x.dtype)), [None, *sizes]
+        )
+
+    def view(name: str, x: Tensor) -> View:
+        return replace(View.of(name, x.dims), dtype=exported_type(x.dtype))
+
+    inputs = {x: builder.new_name(x.op) for x in (*carries, *elements)}
+    inner = known | {x: view(name, x) for x, name in inputs.items()}
+    with builder.inner_graph() as nodes:
+        for x in (each for each in body if each not in inputs):
+            inner[x] = _translated(builder, x, inner, weights)
+        outputs = []
+        for x in (*nexts, *(each.operands[0] for each in stacks)):
+            name = builder.new_name("result")
+            nodes.append(
+                helper.make_node("Identity", [builder.plain(builder.view(inner[x]))], [name])
+            )
+            outputs.append(described(name, x))
+    graph = helper.make_graph(
+        nodes, builder.new_name("body"), [described(name, x) for x, name in inputs.items()], outputs
+    )  # type: ignore[misc, arg-type]
+    options = {"num_scan_inputs": len(elements), "scan_input_axes": [1] * len(elements)}
+    options["scan_input_directions"] = [int(own.reverse)] * len(elements)
+    if stacks:
+        options |= {
+            "scan_output_axes": [1] * len(stacks),
+            "scan_output_directions": [int(own.reverse)] * len(stacks),
+        }
+    results = builder.add_several("Scan", len(outputs), *given, body=graph, **options)
+    known |= {x: view(name, x) for x, name in zip(stacks, results[count:], strict=True)}
+    finals = (x for x in tensors if x.op == "final" and x.attrs["of"] is own)
+    known |= {x: view(results[carries.index(x.operands[0])], x) for x in finals}

@@ -1,0 +1,212 @@
+"""Recognises attention: a product of values with the softmax of a product of queries and keys.
+
+The recognition sees nodes and views, not operators, so it does not matter how an exporter has
+reshaped, scaled or masked the scores.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import partial, reduce
+from math import inf, isclose
+
+import numpy as np
+
+from graphnet.ir import is_named
+from graphnet.onnx.reading.draft import Draft
+from graphnet.onnx.views import REPEATED, View
+
+_SWAMPS = -1e30  # A score that is added to a number below this leaves no trace.
+_QUERIES, _KEYS = -2, -1
+
+
+@dataclass
+class _Scores:
+    product: str = ""
+    scale: float = 1.0
+    masks: list[View] = field(default_factory=list)  # to add, in the order of the scores' axes
+
+
+def attended(draft: Draft, weights: View, values: View) -> View | None:
+    """`weights @ values` as one node, if that is attention. Both are stored as they stand."""
+    softmax = draft.entries[_unguarded(draft, weights.name)]
+    if softmax.op != "softmax" or not (scores := _scores(draft, softmax.inputs[0])):
+        return None
+    *stack, length, _ = weights.dims
+    pairs = zip(values.dims, stack, strict=False)
+    if is_named(stack) or any(size not in (1, whole) for size, whole in pairs):
+        return None
+    (queries, first), (keys, second) = (
+        _unscaled(draft, x) for x in draft.entries[scores.product].inputs
+    )
+    if is_named([queries.dims[-1], values.dims[-1]]):
+        return None
+    keys = keys.transposed([*range(keys.ndim - 2), -1, -2])
+    queries, keys, values = (
+        _in_heads(x.expanded((*stack, *x.dims[-2:])))
+        for x in (queries, keys, draft.unmoved(values.name))
+    )
+    keys, values = _shared_heads(keys, values)
+
+    scale = scores.scale * first * second
+    options: dict[str, object] = {
+        "scale": None if isclose(scale, queries.dims[-1] ** -0.5, rel_tol=1e-6) else scale
+    }
+    inputs = [draft.plain(x) for x in (queries, keys, values)]
+    mask, options["causal"], how = _mask(draft, [x.expanded(weights.dims) for x in scores.masks])
+    if mask is not None:
+        inputs.append(_stored_mask(draft, mask))
+        options["masked"] = how
+    y = draft.stored(draft.add("dot_product_attention", *inputs, **options)).transposed([1, 0, 2])
+    return draft.reshaped(y, (*stack, length, values.dims[-1]))
+
+
+def _unguarded(draft: Draft, name: str) -> str:
+    """PyTorch turns the NaN of a query that sees no key into 0, as graphnet's attention does."""
+    entry = draft.entries[name]
+    if entry.op == "where" and draft.number(entry.inputs[1]) == 0:
+        test, kept = draft.entries[entry.inputs[0]], entry.inputs[2]
+        inner = draft.entries[test.inputs[0]] if test.op == "logical_not" else test
+        if inner is not test and (inner.op, inner.inputs) == ("equal", [kept, kept]):
+            return kept
+    return name
+
+
+def _scores(draft: Draft, name: str, masks_left: int = 4) -> _Scores | None:
+    """Follows a softmax's input back to a product, through masks and then factors."""
+    entry = draft.entries[name]
+    x, factor = _unscaled(draft, name)
+    if draft.entries[x.name].op == "matmul" and x == draft.stored(x.name):
+        return _Scores(x.name, factor)
+    for place, source in enumerate(
+        entry.inputs if entry.op in ("add", "where") and masks_left else ()
+    ):
+        others = [draft.unmoved(each) for at, each in enumerate(entry.inputs) if at != place]
+        if entry.op == "where" and not (place and (draft.number(others[1]) or 0) < _SWAMPS):
+            continue
+        if draft.entries[source].dims == entry.dims and (
+            scores := _scores(draft, source, masks_left - 1)
+        ):
+            if entry.op == "where":
+                branches = [draft.view(0.0), others[1]][:: 1 if place == 1 else -1]
+                others = [draft.elementwise("where", others[0], *branches)]
+            scores.masks += others
+            return scores
+    return None
+
+
+def _unscaled(draft: Draft, name: str) -> tuple[View, float]:
+    """A tensor, as a view of an earlier one times a number."""
+    x, factor = draft.unmoved(name), 1.0
+    while (entry := draft.entries[x.name]).op in ("scale", "div"):
+        if entry.op == "scale" and "shift" not in entry.options:
+            factor *= entry.options["factor"]
+        elif entry.op == "div" and (divisor := draft.number(entry.inputs[1])):
+            factor /= divisor
+        else:
+            break
+        x = next(iter(draft.operands(x)), x.in_place_of(entry.inputs[0]))
+    return x, factor
+
+
+def _in_heads(x: View) -> View:
+    """[..., length, size] as [length, heads, size]."""
+    return x.with_axes(
+        [x.axes[-2], tuple(f for f in sum(x.axes[:-2], ()) if f.size != 1), x.axes[-1]]
+    )
+
+
+def _shared_heads(keys: View, values: View) -> list[View]:
+    """Without the copies that give each head of a group the same keys and values."""
+    while all(x.axes[1] and x.axes[1][-1].place == REPEATED for x in (keys, values)):
+        if keys.axes[1][-1].size != values.axes[1][-1].size:
+            break
+        keys, values = (x.with_axes([x.axes[0], x.axes[1][:-1], x.axes[2]]) for x in (keys, values))
+    return [keys, values]
+
+
+def _mask(draft: Draft, masks: list[View]) -> tuple[View | None, bool, str]:
+    """The mask that is left, whether the attention is causal, and what the mask does."""
+    masks = [x for x in masks if draft.number(x) != 0]
+    added, kept, is_causal = [], [], False
+    for mask in masks:
+        terms, fill = _conditions(draft, mask)
+        others = [(x, holds) for x, holds in terms if not _is_causal(draft, x, holds)]
+        # A finite fill hides nothing from a query all of whose keys it is added to.
+        if terms and (fill == -inf or (not others and len(masks) == 1)):
+            is_causal |= len(others) < len(terms)
+            kept += [x if holds else draft.elementwise("logical_not", x) for x, holds in others]
+        elif len(masks) == 1 and _is_causal_constant(draft, mask):
+            is_causal = True
+        else:
+            added.append(mask)
+    if kept and not added:
+        return reduce(partial(draft.elementwise, "logical_and"), kept), is_causal, "keep"
+    added += [draft.elementwise("where", x, 0.0, -inf) for x in kept]
+    return reduce(partial(draft.elementwise, "add"), added) if added else None, is_causal, "add"
+
+
+def _conditions(draft: Draft, mask: View) -> tuple[list[tuple[View, bool]], float]:
+    """If the mask is 0 or a vast negative fill: what must be true, or false, for it to be 0."""
+    if draft.entries[mask.name].op == "where" and (operands := draft.operands(mask)):
+        yes, no = map(draft.number, operands[1:])
+        if None not in (yes, no) and max(yes, no) == 0 and min(yes, no) < _SWAMPS:
+            return list(_terms(draft, operands[0], yes == 0)), min(yes, no)
+    return [], 0.0
+
+
+def _terms(draft: Draft, x: View, holds: bool) -> Iterator[tuple[View, bool]]:
+    op, operands = draft.entries[x.name].op, draft.operands(x)
+    if operands and op == ("logical_and" if holds else "logical_or"):
+        for operand in operands:
+            yield from _terms(draft, operand, holds)
+    elif operands and op == "logical_not":
+        yield from _terms(draft, operands[0], not holds)
+    elif operands and op == "where" and list(map(draft.number, operands[1:])) == [1, 0]:
+        yield from _terms(draft, operands[0], holds)
+    elif draft.number(x) != holds:
+        yield x, holds
+
+
+def _is_causal(draft: Draft, x: View, holds: bool) -> bool:
+    """Whether the condition says that the key's position is at most the query's."""
+    op, operands = draft.entries[x.name].op, draft.operands(x)
+    if op not in ("less", "less_equal") or not operands:
+        return False
+    low, high = (_position(draft, each) for each in (operands if holds else operands[::-1]))
+    is_strict = (op == "less") == holds
+    return bool(
+        low and high and (low[0], high[0]) == (_KEYS, _QUERIES) and low[1] + is_strict == high[1]
+    )
+
+
+def _position(draft: Draft, x: View) -> tuple[int, int] | None:
+    """If `x` is the position along one axis plus a number: that axis, and the number."""
+    entry, operands = draft.entries[x.name], draft.operands(x)
+    if entry.op == "add" and operands and (shift := draft.number(operands[1])) is not None:
+        found = _position(draft, operands[0])
+        return found and (found[0], found[1] + shift)
+    if entry.op == "range" and entry.option("step") == 1 and isinstance(entry.option("start"), int):
+        for axis in _QUERIES, _KEYS:
+            if [f.size for f in x.axes[axis] if f.size != 1] == [*entry.dims] and x.axes[axis][
+                -1
+            ].is_stored:
+                return axis, entry.option("start")
+    return None
+
+
+def _is_causal_constant(draft: Draft, mask: View) -> bool:
+    entry = draft.entries[mask.name]
+    if not entry.options.get("frozen") or mask.dims[-2:] != entry.dims or mask.is_permuted:
+        return False
+    values, is_seen = entry.arrays["value"], np.tri(*entry.dims, dtype=bool)
+    is_in_place = all(f.is_stored for axis in mask.axes[-2:] for f in axis)
+    return bool(is_in_place and not values[is_seen].any() and (values[~is_seen] < _SWAMPS).all())
+
+
+def _stored_mask(draft: Draft, mask: View) -> str:
+    """As [heads, queries, keys], without the axes along which it repeats."""
+    axes = [sum(mask.axes[:-2], ()), *mask.axes[-2:]]
+    slim = [axis if any(f.is_stored and f.size != 1 for f in axis) else () for axis in axes]
+    while len(slim) > 1 and not slim[0]:
+        del slim[0]
+    return draft.arrange(mask, slim)

@@ -1,0 +1,83 @@
+"""Reads branches and loops. A spec has neither, so a loop is written out, turn by turn."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import onnx
+
+from graphnet.errors import ModelFileError
+from graphnet.ir import Size
+from graphnet.onnx.reading.call import Call, Result, Value
+from graphnet.onnx.reading.draft import refuse
+from graphnet.onnx.reading.shaping import entry_at, stacked
+from graphnet.onnx.views import MIXES_ROWS, View, dims_of
+
+# Translates an inner graph, given its inputs by name.
+Run: TypeAlias = Callable[[onnx.GraphProto, dict[str, Value]], list[Any]]
+
+
+def _if(call: Call, run: Run) -> Result:
+    yes, no = call.attribute("then_branch"), call.attribute("else_branch")
+    if isinstance(condition := call.operands[0], np.ndarray):
+        return tuple(run(yes if condition.item() else no, {}))
+    try:
+        pairs = list(zip(run(yes, {}), run(no, {}), strict=True))
+    except (
+        ModelFileError
+    ) as error:  # With no cause: a branch may never meet the sizes that it fails on.
+        raise ModelFileError(f"the data chooses its branch, and one fails: {error}") from None
+    if any(isinstance(y, View) and y.row_step != 0 for pair in pairs for y in pair):
+        refuse(MIXES_ROWS)
+    if any(dims_of(a) != dims_of(b) for a, b in pairs):
+        refuse("its branches give different shapes, and the data would choose between them")
+    choice = call.draft.reshaped(call.x, ())
+    return tuple(call.draft.elementwise("where", choice, a, b) for a, b in pairs)
+
+
+def _loop(call: Call, run: Run) -> Result:
+    body, limit = call.attribute("body"), call.scalar("M", 0)
+    goes_on, carried = call.operands[1] if call.has(1) else np.array(True), call.operands[2:]
+    turns: list[list[Any]] = []
+    while len(turns) != limit:
+        if isinstance(limit, Size) or not isinstance(goes_on, np.ndarray):
+            refuse("the number of its turns depends on the data")
+        if not goes_on.item():
+            break
+        condition, *results = run(body, _bound(body, [np.array(len(turns)), goes_on, *carried]))
+        goes_on = condition if call.has(1) else goes_on
+        turns.append(results[len(carried) :])
+        carried = results[: len(carried)]
+    if not turns and len(call.node.output) > len(carried):
+        refuse("it makes no turn, so its result is empty")
+    return (*carried, *(stacked(call.draft, each, 0) for each in zip(*turns, strict=True)))
+
+
+def _scan(call: Call, run: Run) -> Result:
+    if call.opset < 9:
+        refuse("it is supported from opset 9")
+    draft, body, count = call.draft, call.attribute("body"), call.attribute("num_scan_inputs")
+    carried, sequences = call.operands[:-count], call.views()[-count:]
+    made = len(body.output) - len(carried)
+    axes = call.attribute("scan_input_axes", [0] * count)
+    backward = call.attribute("scan_input_directions", [0] * count)
+    turns, length = [], int(sequences[0].dims[axes[0]])
+    for turn in range(length):
+        entries = [
+            entry_at(draft, x, axis % x.ndim, length - 1 - turn if is_backward else turn)
+            for x, axis, is_backward in zip(sequences, axes, backward, strict=True)
+        ]
+        results = run(body, _bound(body, [*carried, *entries]))
+        turns.append(results[len(carried) :])
+        carried = results[: len(carried)]
+    places = call.attribute("scan_output_axes", [0] * made)
+    prepends = call.attribute("scan_output_directions", [0] * made)
+    outputs = zip(zip(*turns, strict=True), places, prepends, strict=True)
+    return (*carried, *(stacked(draft, ys[::-1] if back else ys, at) for ys, at, back in outputs))
+
+
+def _bound(body: onnx.GraphProto, values: Sequence[Value]) -> dict[str, Value]:
+    return {each.name: value for each, value in zip(body.input, values, strict=True)}
+
+
+CONTROL: dict[str, Callable[[Call, Run], Result]] = {"If": _if, "Loop": _loop, "Scan": _scan}

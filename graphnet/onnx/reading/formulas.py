@@ -1,0 +1,155 @@
+"""Recognises activations and norms that a file spells out in arithmetic.
+
+Exporters write one formula in many ways. So a piece of the graph that computes a smooth function
+of one value is run on sample numbers, and compared with the ops that it might be.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from itertools import permutations
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from graphnet.ir import is_named
+from graphnet.onnx.reading.draft import Draft, Entry
+from graphnet.onnx.views import Array
+
+_MOST_NODES = 16
+_TOLERANCE = 2e-6  # Files give constants such as √2 in float32.
+
+
+def _erf(x: Array) -> Array:
+    return np.asarray(np.vectorize(math.erf)(x))
+
+
+def _sigmoid(x: Array) -> Array:
+    return np.asarray(1 / (1 + np.exp(-x)))
+
+
+# None of these has a kink, so functions made of them that agree on many points agree everywhere.
+_SMOOTH: dict[str, Callable[..., Array]] = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "div": np.divide,
+    "exp": np.exp,
+    "tanh": np.tanh,
+    "erf": _erf,
+    "sigmoid": _sigmoid,
+    "scale": lambda x, factor, shift=0.0: x * factor + shift,
+    "power": lambda x, exponent: x**exponent,
+    "reduce": lambda x, how, keep: getattr(x, how)(-1, keepdims=True),
+}
+_SAMPLES = np.concatenate([np.linspace(-8, 8, 65) + 0.01, [-40, 40]])
+_CUBIC = math.sqrt(2 / math.pi) * (_SAMPLES + 0.044715 * _SAMPLES**3)
+_ACTIVATIONS: list[tuple[str, dict[str, Any], Array]] = [
+    ("gelu", {}, _SAMPLES * (1 + _erf(_SAMPLES / math.sqrt(2))) / 2),
+    ("gelu", {"approximate": True}, _SAMPLES * (1 + np.tanh(_CUBIC)) / 2),
+    ("silu", {}, _SAMPLES * _sigmoid(_SAMPLES)),
+]
+
+
+class _Piece(NamedTuple):
+    """Nodes whose last is a function of `source` alone."""
+
+    source: str
+    nodes: dict[str, Entry]  # in order
+    constants: dict[str, Entry]
+
+    def value(self, x: Array) -> Array:
+        known: dict[str, Any] = {self.source: x}
+        known |= {name: _constant(entry) for name, entry in self.constants.items()}
+        with np.errstate(all="ignore"):
+            for name, entry in self.nodes.items():
+                known[name] = _SMOOTH[entry.op](*map(known.get, entry.inputs), **entry.options)
+        return np.asarray(known[name])
+
+
+def recognise_formulas(draft: Draft, needed: Callable[[], Mapping[str, Entry]]) -> None:
+    """The last node of each formula becomes its op, and the others are left with no reader."""
+    order = {name: place for place, name in enumerate(draft.entries)}
+    replaced: set[str] = set()
+    for name, entry in reversed(needed().items()):
+        for piece in _pieces(draft, name, order) if name not in replaced else ():
+            if draft.entries[piece.source].dims == entry.dims and (found := _op_of(draft, piece)):
+                op, arrays, options = found
+                named = (
+                    x.origin for x in piece.constants.values() if x.origin.parameter and x.arrays
+                )
+                draft.origin = next(named, entry.origin)
+                draft.entries[name] = draft.entry(op, [piece.source], arrays, options)
+                replaced |= piece.nodes.keys()
+                break
+
+
+def _pieces(draft: Draft, last: str, order: Mapping[str, int]) -> Iterator[_Piece]:
+    """Ever larger ones that end in `last`."""
+    front, nodes, constants = {last}, dict[str, Entry](), {}
+    while front and len(nodes) < _MOST_NODES:
+        entry = draft.entries[name := max(front, key=order.__getitem__)]
+        is_smooth = entry.op in _SMOOTH and entry.dtype == "float"
+        if entry.op == "reduce":
+            is_smooth &= entry.options.keys() == {"how", "keep"} and entry.options["how"] in (
+                "mean",
+                "sum",
+            )
+        if not is_smooth:
+            return
+        nodes = {name: entry} | nodes
+        front = front - {name} | set(entry.inputs)
+        constants |= {x: draft.entries[x] for x in front if _is_constant(draft, x)}
+        front -= constants.keys()
+        if len(front) == 1 and len(nodes) > 1:
+            yield _Piece(min(front), nodes, dict(constants))
+
+
+def _is_constant(draft: Draft, name: str) -> bool:
+    entry = draft.entries[name]
+    is_number = entry.op == "constant" and draft.number(name) is not None
+    return is_number or (entry.op == "parameter" and len(entry.dims) == 1)
+
+
+def _constant(entry: Entry) -> Any:
+    return (
+        entry.arrays["value"].astype(np.float64) if entry.arrays else float(entry.options["value"])
+    )
+
+
+def _op_of(draft: Draft, piece: _Piece) -> tuple[str, dict[str, Array], dict[str, Any]] | None:
+    vectors = [x.arrays["value"] for x in piece.constants.values() if x.arrays]
+    ops, dims = {entry.op for entry in piece.nodes.values()}, draft.entries[piece.source].dims
+    if "reduce" in ops:
+        return (
+            None if len(vectors) > 2 or is_named(dims[-1:]) else _norm_of(piece, vectors, dims[-1])
+        )
+    if not vectors and ops & {"erf", "tanh", "sigmoid", "exp"}:
+        found = piece.value(_SAMPLES)
+        return next(
+            ((op, {}, keys) for op, keys, values in _ACTIVATIONS if _agree(found, values)), None
+        )
+    return None
+
+
+def _norm_of(
+    piece: _Piece, vectors: list[Array], width: int
+) -> tuple[str, dict[str, Array], dict[str, Any]] | None:
+    shifts = [x.options.get("shift", 0) for x in piece.nodes.values()]
+    if not (eps := min((shift for shift in shifts if shift > 0), default=0)):
+        return None
+    spreads = np.array([[math.sqrt(eps)], [1], [30]])  # With the first, eps matters.
+    x = np.random.default_rng(0).normal(0.5, 1, (3, width)) * spreads
+    found = piece.value(x)
+    for op, centred in ("layer_norm", x - x.mean(-1, keepdims=True)), ("rms_norm", x):
+        normal = centred / np.sqrt((centred**2).mean(-1, keepdims=True) + eps)
+        for gamma, *beta in permutations(vectors or [np.ones(width, np.float32)]):
+            if (op == "layer_norm" or not beta) and _agree(found, normal * gamma + sum(beta)):
+                options = {"eps": eps, "frozen": not vectors} | (
+                    {"bias": bool(beta)} if op == "layer_norm" else {}
+                )
+                return op, dict(zip(["gamma", "beta"], [gamma, *beta], strict=False)), options
+    return None
+
+
+def _agree(found: Array, expected: Array) -> bool:
+    return found.shape == expected.shape and np.allclose(found, expected, _TOLERANCE, _TOLERANCE)

@@ -1,0 +1,146 @@
+"""Names the nodes after the modules that they come from, and ties the arrays that they share."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import onnx
+
+from graphnet.onnx.reading.draft import Entries, Entry
+from graphnet.onnx.views import Array
+
+_STEMS = {"conv1d": "conv", "conv2d": "conv", "conv3d": "conv", "parameter": "constant"}
+_MOST_IN_A_SPEC = 256  # numbers of a constant
+
+_PATH = re.compile(r"\w+(\.\w+)+")
+_LEARNED = re.compile("weight|bias|token|embed|gamma|beta|lambda|scale|table|kernel|alpha")
+_SCOPES = "pkg.torch.onnx.name_scopes"
+
+
+def module_of(node: onnx.NodeProto) -> str:
+    """From a name such as /layer1/layer1.0/conv1/Conv, or from the newer exporter's scopes."""
+    for each in node.metadata_props:
+        if each.key == _SCOPES:
+            return str(["", *re.findall(r"'([\w.]*)'", each.value)][-2:][0])
+    path: list[str] = []
+    for part in node.name.split("/")[:-1]:
+        # An entry of a list repeats the list's name.
+        steps = part.split(".")
+        overlap = next((n for n in range(len(steps) - 1, 0, -1) if path[-n:] == steps[:n]), 0)
+        path += steps[overlap:]
+    return ".".join(
+        step for step in path if step.replace("-", "_").isidentifier() or step.isdecimal()
+    )
+
+
+def parameter_name(name: str) -> str:
+    """An initializer's name, unless an exporter has made it up."""
+    return name if _PATH.fullmatch(name) or (name.isidentifier() and is_learned(name)) else ""
+
+
+def is_learned(name: str) -> bool:
+    """A file does not say which constants are weights, but their names mostly do."""
+    return bool(_LEARNED.search(name.rpartition(".")[2].lower())) and "running" not in name
+
+
+def spec_nodes(
+    entries: Entries, outputs: Mapping[str, str]
+) -> tuple[list[dict[str, Any]], dict[str, Array]]:
+    """The nodes as a person would write them, and their arrays. `outputs` names some."""
+    names = _names(entries, outputs)
+    ties, nodes, arrays = _Ties(), [], {}
+    before = [name for name, entry in entries.items() if entry.op == "input"]
+    before = before if len(before) == 1 else []
+    for key, entry in entries.items():
+        if entry.op == "input":
+            continue
+        name, inputs = names[key], [names[source] for source in entry.inputs]
+        wiring = {"inputs": inputs} if inputs and inputs != before else {}
+        node = {"name": name, "op": entry.op, **wiring, **entry.options}
+        if (
+            entry.op == "parameter"
+            and node.get("frozen")
+            and _fits_in_spec(value := entry.arrays["value"])
+        ):
+            node["init"] = value.astype(np.float64).tolist()
+        elif share := ties.find(name, entry):
+            node["share"] = share
+        arrays |= {
+            f"{name}.{k}": x for k, x in entry.arrays.items() if k not in node.get("share", ())
+        }
+        nodes.append(node)
+        before = [name]
+    return nodes, arrays
+
+
+def _fits_in_spec(array: Array) -> bool:
+    return array.size <= _MOST_IN_A_SPEC and bool(np.isfinite(array.astype(np.float64)).all())
+
+
+def _names(entries: Entries, outputs: Mapping[str, str]) -> dict[str, str]:
+    """A module's name goes to its layer. Its other nodes are numbered within it."""
+    names = {key: key for key, entry in entries.items() if entry.op == "input"}
+    names |= {key: name for name, key in outputs.items()}
+    taken, numbers = set(names.values()), Counter[str]()
+    for key, entry in entries.items():
+        wanted = entry.origin.parameter if entry.op == "parameter" else entry.origin.name
+        if key not in names and entry.arrays and wanted and wanted not in taken:
+            names[key] = wanted
+            taken.add(wanted)
+    for key, entry in entries.items():
+        stem = f"{entry.origin.module}.{_STEMS.get(entry.op, entry.op)}".lstrip(".")
+        while key not in names:
+            numbers[stem] += 1
+            if (name := f"{stem}{numbers[stem]}") not in taken:
+                names[key] = name
+                taken.add(name)
+    return names
+
+
+class _Ties:
+    """Finds the weights that an earlier node has too. Exporters copy one to transpose it."""
+
+    def __init__(self) -> None:
+        self._seen: defaultdict[Any, list[tuple[str, Entry, Array]]] = defaultdict(list)
+
+    def find(self, node: str, entry: Entry) -> dict[str, Any]:
+        """The node's `share`."""
+        share: dict[str, Any] = {}
+        for name, array in entry.arrays.items():
+            if name.startswith("running_") or entry.options.get("frozen", False) != (
+                entry.op == "parameter" and "frozen" in entry.options
+            ):
+                continue
+            earlier = self._seen[
+                tuple(sorted(array.shape)),
+                array.flat[0].item(),
+                array.flat[-1].item(),
+                "frozen" in entry.options,
+            ]
+            for owner, other, values in earlier:
+                if _is_tied(entry, array, other, values):
+                    share[name] = owner
+                    break
+                # `share` transposes all of a node's shared arrays, or none.
+                if (
+                    name == "weight"
+                    and array.ndim == 2
+                    and other.op != entry.op
+                    and _is_tied(entry, array.T, other, values)
+                ):
+                    return {name: owner, "transpose": True}
+            else:
+                earlier.append((f"{node}.{name}", entry, array))
+        return share
+
+
+def _is_tied(entry: Entry, array: Array, other: Entry, values: Array) -> bool:
+    """Layers that were never trained may be equal by chance, or as copies."""
+    if array.shape != values.shape or not np.array_equal(array, values):
+        return False
+    if entry.origin.name and entry.origin.name == other.origin.name:
+        return True
+    is_copy = entry.op == other.op and entry.origin.parameter and other.origin.parameter
+    return not is_copy and bool((array != array.flat[0]).any())

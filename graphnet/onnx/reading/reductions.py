@@ -1,0 +1,125 @@
+"""Reads the operators that work along axes: reductions, softmax and running sums."""
+
+from collections.abc import Sequence
+from functools import partial, reduce
+from math import inf, prod
+
+import numpy as np
+
+from graphnet.onnx.reading.arithmetic import combined
+from graphnet.onnx.reading.call import Call, reads
+from graphnet.onnx.reading.draft import Draft, refuse
+from graphnet.onnx.reading.shaping import padded, sliced
+from graphnet.onnx.views import View
+
+_PLAIN = {"Mean": "mean", "Sum": "sum", "Max": "max", "Min": "min"}
+_OTHERS = ("Prod", "L1", "L2", "SumSquare", "LogSum", "LogSumExp")
+_GLOBAL = {"GlobalAveragePool": "Mean", "GlobalMaxPool": "Max"}
+
+
+def reduced(draft: Draft, x: View, how: str, axes: Sequence[int]) -> View:
+    """The reduced axes stay, with size 1."""
+    # Each factor is reduced where it lies, so that nothing is moved.
+    owners = [at for at, axis in enumerate(x.axes) for _ in axis]
+    apart = x.with_axes((factor,) for factor in x.factors)
+    chosen = [n for n, at in enumerate(owners) if at in axes and apart.dims[n] != 1]
+    if not chosen:
+        return x
+    apart = draft.isolated(apart, chosen)
+    places, rank = sorted(map(apart.position, chosen)), len(apart.stored)
+    if how == "mean" and places == list(range(rank - 1)):
+        name = draft.add("global_avg_pool", apart.name)
+    elif places == [rank - 1]:
+        name = draft.add("reduce", apart.name, how=how, keep=True)
+    else:
+        name = draft.add("reduce", apart.name, how=how, axes=places)
+    left = iter((y := draft.stored(name)).axes)
+    apart = apart.through(y.with_axes(() if at in places else next(left) for at in range(rank)))
+    merged = [
+        sum((apart.axes[n] for n, owner in enumerate(owners) if owner == at), ())
+        for at in range(x.ndim)
+    ]
+    return apart.with_axes(merged)
+
+
+def _without(x: View, axes: Sequence[int]) -> View:
+    return x.with_axes(axis for at, axis in enumerate(x.axes) if at not in axes)
+
+
+@reads(*_GLOBAL, *(f"Reduce{name}" for name in [*_PLAIN, *_OTHERS]))
+def _reduce(call: Call) -> View:
+    draft, x, kind = call.draft, call.x, _GLOBAL.get(call.op, call.op.removeprefix("Reduce"))
+    numbers = range(2, x.ndim) if call.op in _GLOBAL else call.setting("axes", 1)
+    keeps, may_idle = call.attribute("keepdims", 1), call.attribute("noop_with_empty_axes", 0)
+    axes = call.axes(numbers or ([] if may_idle else range(x.ndim)))
+    if x.dtype.kind != "f" and kind not in ("Sum", "Max", "Min", "Prod"):
+        refuse(f"it is not supported on {x.dtype.name}")
+    f, total = draft.elementwise, partial(reduced, draft, how="sum", axes=axes)
+    match kind:
+        case "L1":
+            y = total(f("abs", x))
+        case "L2":
+            y = f("power", total(f("mul", x, x)), exponent=0.5)
+        case "SumSquare":
+            y = total(f("mul", x, x))
+        case "LogSum":
+            y = f("log", total(x))
+        case "LogSumExp":
+            peak = reduced(draft, x, "max", axes)
+            peak = f("where", f("less", f("abs", peak), inf), peak, 0)
+            y = f("add", f("log", total(f("exp", f("sub", x, peak)))), peak)
+        case "Prod":
+            y = reduce(partial(_product, draft), axes, x)
+        case _:
+            y = reduced(draft, x, _PLAIN[kind], axes)
+    return y if keeps else _without(y, axes)
+
+
+def _product(draft: Draft, x: View, axis: int) -> View:
+    """No primitive takes a product, so halves are multiplied until one entry is left."""
+    while (size := int(x.dims[axis])) > 1:
+        x = padded(draft, x, {axis: (0, 1)} if size % 2 else {}, 1)
+        halves = (sliced(draft, x, axis, start, size + size % 2, 2) for start in (0, 1))
+        x = combined(draft, "mul", *halves)
+    return x
+
+
+@reads("ArgMax", "ArgMin")
+def _arg_extreme(call: Call) -> View:
+    draft, x, axis = call.draft, call.x, call.axis(call.attribute("axis", 0))
+    takes_last, f = call.attribute("select_last_index", 0), draft.elementwise
+    is_best = f("equal", x, reduced(draft, x, call.op[3:].lower(), [axis]))
+    places = draft.range(x.dims[axis])
+    places = places.with_axes([*places.axes, *[()] * (x.ndim - axis - 1)])
+    found = f("where", is_best, places, 0 if takes_last else np.array(x.dims[axis] - 1))
+    y = reduced(draft, found, "max" if takes_last else "min", [axis])
+    return y if call.attribute("keepdims", 1) else _without(y, [axis])
+
+
+@reads("Softmax", "LogSoftmax")
+def _softmax(call: Call) -> View:
+    draft, x, is_old = call.draft, call.x, call.opset < 13
+    axis = call.axis(call.attribute("axis", 1 if is_old else -1))
+    if is_old:  # It then spans all later axes too.
+        x = draft.reshaped(x, (*x.dims[:axis], prod(x.dims[axis:])))
+    op = "softmax" if call.op == "Softmax" else "log_softmax"
+    return draft.reshaped(draft.layer(op, draft.isolated(x, [axis], last=True)), call.x.dims)
+
+
+@reads("CumSum")
+def _running_sum(call: Call) -> View:
+    draft, axis = call.draft, call.axis(call.scalar("axis", 1))
+    x = draft.isolated(call.x, [axis])
+    options = {key: bool(call.attribute(key, 0)) for key in ("reverse", "exclusive")}
+    return draft.layer("cumsum", x, axis=x.position(axis) - len(x.stored), **options)
+
+
+@reads("LpNormalization")
+def _lp_normalization(call: Call) -> View:
+    draft, x, axes = call.draft, call.x, [call.axis(call.attribute("axis", -1))]
+    f = draft.elementwise
+    if call.require("p", 2, 1) == 1:
+        length = reduced(draft, f("abs", x), "sum", axes)
+    else:
+        length = f("power", reduced(draft, f("mul", x, x), "sum", axes), exponent=0.5)
+    return f("div", x, f("where", f("equal", length, 0), 1, length))
