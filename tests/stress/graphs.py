@@ -1,5 +1,7 @@
 """Seeded specs: a few built-in ops at awkward sizes, or a layer that reaches a special kernel."""
 
+import numpy as np
+
 import graphnet as gn
 from graphnet.graph import build_graph
 
@@ -10,14 +12,34 @@ _PLAIN = [
     *["relu", "leaky_relu", "prelu", "elu", "softplus", "gelu", "silu", "sigmoid", "tanh"],
     *["threshold", "softmax", "log_softmax", "identity", "linear", "batch_norm", "layer_norm"],
     *["global_avg_pool", "flatten", "dropout", "random_flip"],
-    *["abs", "erf", "exp", "hard_sigmoid", "hard_swish"],
+    *["abs", "erf", "exp", "hard_sigmoid", "hard_swish", "rms_norm"],
 ]
-_PAIRED = ["add", "sub", "mul", "div", "matmul", "concat"]
+_PAIRED = ["add", "sub", "mul", "div", "matmul", "concat", "sample_normal"]
 _OTHERS = [
     *["dense", "conv1d", "conv2d", "max_pool", "avg_pool", "embedding", "parameter", "scale"],
     *["slice", "reshape", "transpose", "random_crop", "clamp", "pad", "power", "reduce"],
 ]
-OPS = _PLAIN + _PAIRED + _OTHERS
+_SEQUENCES = ["attention", "lstm", "gru", "rnn", "position_embedding"]
+_RESIZING_AND_TABLES = [
+    *["group_norm", "conv_transpose1d", "conv_transpose2d", "resize", "category_embedding"],
+    *["ensemble", "ensemble_dense", "ensemble_mean", "periodic_embedding", "piecewise_embedding"],
+]
+OPS = _PLAIN + _PAIRED + _OTHERS + _SEQUENCES + _RESIZING_AND_TABLES
+ON_INDICES = ("embedding", "category_embedding")
+LONGEST = 70  # of a named size
+
+
+@gn.register("through_type")
+class ThroughType(gn.Op):
+    """Stores its input in another type, and computes with it there."""
+
+    dtype: str
+
+    def forward(self, ctx, x):
+        typed = (x * 8).astype(self.dtype)
+        whole = gn.math.pad(typed, [(1, 0)])[:, 1:]  # The pad puts it in memory.
+        result = gn.math.where(whole, gn.math.maximum(whole, -3) // 2, typed.max(-1, keepdims=True))
+        return result.astype(float) / 8
 
 
 def small_spec(choose, op):
@@ -25,10 +47,13 @@ def small_spec(choose, op):
     while True:
         rank = choose.randint(1, 3)
         shape = [choose.choice(SIZES[: 14 - 2 * rank]) for _ in range(rank)]
-        first = {"op": choose.choice(["dense", "prelu"])}
-        ops = [op] if op == "embedding" else [first["op"], op]
-        later = [name for name in OPS + _OTHERS[:5] if name != "embedding"]
-        spec = {"inputs": {"x": {"shape": shape}}, "nodes": []}
+        if choose.random() < 0.5:
+            shape[0] = "time"
+        first = [*["through_type"] * (choose.random() < 0.3), choose.choice(["dense", "prelu"])]
+        ops = [op] if op in ON_INDICES else [*first, op]
+        later = [name for name in OPS + _OTHERS[:5] + _SEQUENCES * 3 if name not in ON_INDICES]
+        dtype = choose.choice(["float", "int32", "int64"]) if op in ON_INDICES else "float"
+        spec = {"inputs": {"x": {"shape": shape, "dtype": dtype}}, "nodes": []}
         if all(_grow(spec, name, choose) for name in ops):
             if choose.random() < 0.5:
                 _grow(spec, choose.choice(later), choose)
@@ -56,18 +81,25 @@ def large_spec(choose):
 
 def builds(spec):
     try:
-        build_graph(spec)
+        return len(fitting_lengths(build_graph(spec))) > 0
     except gn.SpecError:
         return False
-    return True
+
+
+def fitting_lengths(graph):
+    lengths = np.arange(1, LONGEST + 1)
+    for requirement in graph.requirements:
+        lengths = lengths[requirement.is_met({"time": lengths})]
+    return lengths
 
 
 def _grow(spec, op, choose):
     """Appends the nodes for `op`, unless they do not suit what they would read."""
     names = ["x", *(node["name"] for node in spec["nodes"])]
-    if spec["nodes"] and spec["nodes"][0]["op"] == "embedding":
+    if spec["nodes"] and spec["nodes"][0]["op"] in ON_INDICES:
         del names[0]
     dims = build_graph(spec).shapes[names[-1]] if spec["nodes"] else spec["inputs"]["x"]["shape"]
+    dims = [size if isinstance(size, int) else 3 for size in dims]  # for the op's options
     if not dims:
         return False
     nodes = spec["nodes"] + _nodes(op, f"n{len(spec['nodes'])}", names, list(dims), choose)
@@ -83,6 +115,8 @@ def _nodes(op, name, names, dims, choose):
         shape = [pick([1, size, size]) for size in dims]
         parameter = {"name": other, "op": op, "inputs": [], "shape": shape, "init": "normal"}
         return [parameter, node | {"op": pick(["add", "mul"]), "inputs": [last, other]}]
+    if op == "sample_normal":
+        return [{"name": other, "op": "tanh", "inputs": [last]}, node | {"inputs": [last, other]}]
     if op in ("power", "exp"):  # Other inputs could give NaN, or overflow.
         return [{"name": other, "op": "sigmoid", "inputs": [last]}, node | {"inputs": [other]}]
     if op in ("div", "matmul"):
@@ -129,4 +163,40 @@ def _options(op, dims, choose):
         case "reduce":
             axes = choose.sample(range(len(dims)), max(axis, 1))
             return {"how": pick(["sum", "mean", "max"]), "axes": axes}
+    return _sequence_options(op, choose) | _layer_options(op, dims, choose)
+
+
+def _sequence_options(op, choose):
+    pick, either = choose.choice, lambda: choose.random() < 0.5
+    match op:
+        case "attention":
+            heads, size = pick([1, 2, 3, 4]), pick([1, 2, 5, 16, 17, 34])
+            options = {"heads": heads, "head_size": size, "kv_heads": pick([1, heads])}
+            rotary = size % 2 == 0 and either()
+            return options | {"causal": either(), "rotary": rotary, "dropout": pick([0, 0, 0.2])}
+        case "lstm" | "gru" | "rnn":
+            direction = pick([{}, {"reverse": True}, {"bidirectional": True}])
+            return direction | {"units": pick(SIZES), "output": pick(["last", "all"])}
+        case "position_embedding":
+            return {"max_length": pick([17, 65, 200])}
+    return {}
+
+
+def _layer_options(op, dims, choose):
+    pick = choose.choice
+    match op:
+        case "through_type":
+            return {"dtype": pick(["bool", "int8", "uint8", "int32", "int64", "bfloat16"])}
+        case "group_norm":
+            return {"groups": pick([1, dims[-1]]), "eps": 0.01}
+        case "conv_transpose1d" | "conv_transpose2d":
+            return {"filters": pick(SIZES[:9]), "kernel": pick([1, 2, 3]), "stride": pick([1, 2])}
+        case "resize":
+            return {"scale": pick([2, 3]), "mode": pick(["nearest", "linear"])}
+        case "category_embedding":
+            return {"categories": [VOCABULARY] * dims[-1], "units": pick(SIZES[:6])}
+        case "ensemble":
+            return {"members": pick([2, 3, 5])}
+        case "ensemble_dense":
+            return {"units": pick(SIZES)}
     return {}

@@ -11,10 +11,21 @@ from graphnet.codegen.llvm import plan as cpu_plan
 from graphnet.codegen.llvm.gemm import Dense
 from graphnet.codegen.llvm.library import compiled
 from graphnet.codegen.llvm.target import host_target
+from graphnet.graph import build_graph
+from graphnet.ir import is_named
+from graphnet.ir.sizes import value_of
 from graphnet.plugin import registered
 from graphnet.runtime.cpu import job, native
 from graphnet.runtime.memory import SLACK
-from tests.stress.graphs import OPS, VOCABULARY, builds, large_spec, small_spec
+from tests.stress.graphs import (
+    ON_INDICES,
+    OPS,
+    VOCABULARY,
+    builds,
+    fitting_lengths,
+    large_spec,
+    small_spec,
+)
 from tests.stress.guards import guarded
 
 METHODS = ["predict", "sparse", "step", "predict", "fit", "sparse", "curvature"]
@@ -40,13 +51,19 @@ class Trial:
         self.ops = {node["op"] for node in self.spec["nodes"]}
         self.reached = {f"op {op}" for op in self.ops} | {f"method {self.method}"}
         self.reached |= {f"threads {self.threads}", f"type {self.dtype}"}
+        self.is_named = "time" in self.spec["inputs"]["x"]["shape"]
+        self.is_ragged = self.is_named and choose.random() < 0.7
+        self.reached.add(f"sizes {['fixed', 'named', 'ragged'][self.is_named + self.is_ragged]}")
         self.reached.add(f"vector {self.vectors[0] * 8}")
         if self.method not in ("predict", "sparse"):
             self._add_training(choose)
 
     def _add_training(self, choose):
         if self.method == "curvature":  # It makes a pass for each output.
+            rank = len(build_graph(self.spec).shapes[self.spec["nodes"][-1]["name"]])
+            pooled = {"op": "reduce", "how": "mean", "axes": list(range(rank))}
             self.spec["nodes"] += [
+                *[{"name": "pooled", **pooled}] * (self.is_named and rank > 0),
                 {"name": "flat", "op": "flatten"},
                 {"name": "out", "op": "dense", "units": choose.randint(1, 3)},
             ]
@@ -55,7 +72,11 @@ class Trial:
         # The others divide by a gradient's size, which turns float32's rounding into whole steps.
         steady = ["sgd", "momentum", "nesterov"]
         optimizers = steady if self.dtype == "float32" else built_in(gn.Optimizer)
-        losses = [name for name in built_in(gn.Loss) if builds(self.spec | {"loss": {"op": name}})]
+        losses = [
+            name
+            for name in built_in(gn.Loss)
+            if name != "penalty" and builds(self.spec | {"loss": {"op": name}})
+        ]
         self.spec["loss"] = {"op": choose.choice(losses)}
         optimizer = {"name": choose.choice(optimizers), "lr": 0.05}
         if "eps" in gn.lookup(gn.Optimizer, optimizer["name"]).model_fields:
@@ -96,7 +117,13 @@ class Trial:
     def _outcome(self, jit, dtype, place=np.asarray):
         model = gn.compile(self.spec, jit=jit, dtype=dtype, threads=self.threads)
         rng = np.random.default_rng(self.seed)
-        x, y = (place(values) for values in self._data(model, rng))
+        if self.is_ragged and not is_named(model.layers.shapes[model._state.outputs[0]][1:]):
+            lengths = rng.choice(fitting_lengths(model.layers), self.rows)
+            x, y = zip(*(self._data(model, rng, 1, length) for length in lengths), strict=True)
+            x, y = [place(row)[0] for row in x], [row[0] for row in y]
+        else:
+            length = rng.choice(fitting_lengths(model.layers))
+            x, y = (place(values) for values in self._data(model, rng, self.rows, length))
         match self.method:
             case "step":
                 return {"loss": model.step(x, y), **model.weights}
@@ -108,13 +135,17 @@ class Trial:
             case "sparse":
                 shapes = {name: model.weights[name].shape for name in model.prunable}
                 model.set_masks({name: rng.random(dims) < 0.03 for name, dims in shapes.items()})
-        return {"prediction": model.predict(x)}
+        found = model.predict(x)
+        return {"prediction": np.concatenate(found) if isinstance(found, list) else found}
 
-    def _data(self, model, rng):
+    def _data(self, model, rng, count, length):
         shapes, loss = model.layers.shapes, self.spec.get("loss", {}).get("op")
-        rows, outputs = (self.rows, *shapes["x"]), (self.rows, *shapes[model._state.outputs[0]])
+        rows, outputs = (
+            (count, *(value_of(size, {"time": length}) for size in shapes[name]))
+            for name in ("x", model._state.outputs[0])
+        )
         x = rng.normal(size=rows).astype(self.dtype)
-        if "embedding" in self.ops or self.seed % 11 == 0:
+        if self.ops & set(ON_INDICES) or self.seed % 11 == 0:
             x = rng.integers(VOCABULARY, size=rows, dtype=[np.uint8, np.int64][self.seed % 2])
         if loss == "cross_entropy":
             return x, rng.integers(outputs[-1], size=outputs[:-1])
