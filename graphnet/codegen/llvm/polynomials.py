@@ -51,10 +51,15 @@ def exp(x: Value) -> Value:
 
 def exp_of_negative(x: Value) -> Value:
     """A shorter `exp` for x ≤ 0, as in a softmax. It gives 0 in place of a subnormal number."""
-    least = -_FORMATS[x.type.scalar].bias * math.log(2)
-    _, twos, rest = _split_exp((x < least).select(least, x))
-    scale = _power_of_two(twos, x.type)
-    return _fma(scale, rest, scale)
+    form = _FORMATS[x.type.scalar]
+    least = -form.bias * math.log(2)
+    x = (x < least).select(least, x)
+    # With the bias in the rounder, the sum's low bits are the exponent field of 2ⁿ.
+    rounded = _fma(x, 1 / math.log(2), form.rounder + form.bias)
+    scale = (rounded.cast("bitcast", form.integer) << form.mantissa_bits).cast("bitcast", x.type)
+    # One part of ln 2 is enough: the error grows with n, but the power shrinks much faster.
+    r = _fma(rounded - (form.rounder + form.bias), -math.log(2), x)
+    return _horner(r, _exp_coefficients(form.exp_degree)) * scale
 
 
 def expm1(x: Value) -> Value:
@@ -135,6 +140,16 @@ def _times_power_of_two(x: Value, twos: Value) -> Value:
 def _power_of_two(twos: Value, real: Type) -> Value:
     form = _FORMATS[real.scalar]
     return ((twos + form.bias) << form.mantissa_bits).cast("bitcast", real)
+
+
+@cache
+def _exp_coefficients(degree: int) -> list[float]:
+    """Taylor's series for |r| ≤ ln 2 / 2, less one degree by Chebyshev's economization."""
+    edge, series = math.log(2) / 2, np.array([1 / math.factorial(k) for k in range(degree + 1)])
+    chebyshev = np.polynomial.chebyshev.cheb2poly([0] * degree + [1]) / edge ** np.arange(
+        degree + 1
+    )
+    return list(map(float, series - chebyshev * (series[-1] / chebyshev[-1])))[:-1]
 
 
 @cache

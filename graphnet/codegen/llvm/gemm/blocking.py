@@ -11,6 +11,7 @@ from graphnet.ir.primitives.reductions import LONGEST_CHAIN
 from graphnet.schedule.nest import Nest, Product
 
 _BLOCK_BYTES = 200 * 1024  # of B, to stay in the second-level cache
+_WHOLE_BYTES = 256 * 1024  # Up to here one block is better, since the epilogue sweeps whole rows.
 _SHARED_BYTES = 2**20  # A larger fixed B has one panel width, so all capacities share its copy.
 _ALIASING_BYTES = 512  # addresses a multiple of this apart crowd into a few cache sets
 _TAIL_WORK = 2**18  # multiply-adds, to be worth the time that a second microkernel takes to compile
@@ -34,12 +35,13 @@ def plan_dense(
         first = ceil(first / setting.team) + setting.padded(1)
     k = first * prod(axis.extent for axis in product.depths[1:])
     panels = ceil(n / nr)
-    blocks = ceil(panels / max(_BLOCK_BYTES // (k * nr * setting.itemsize), 1))
+    is_whole = k * n * setting.itemsize <= _WHOLE_BYTES
+    blocks = 1 if is_whole else ceil(panels / max(_BLOCK_BYTES // (k * nr * setting.itemsize), 1))
     nc = ceil(panels / blocks) * nr
 
     packs_b = "ahead" if fixed else _b_packing(product, n, nr, strips, setting)
     packs_a: APacking = None
-    if panels > 2 and not kc and _a_is_scattered(nest, setting, blocks):
+    if panels > 4 and not kc and _a_is_scattered(nest, setting, blocks):
         packs_a = "all" if division.grid[1] > 1 or blocks > 1 else "a strip"
     is_streamed = strips > 1 and (blocks > 1 or kc is not None) and packs_b != "never"
     # Packing waits for memory too, but with many strips to use each block, it hardly counts.
@@ -52,7 +54,9 @@ def plan_dense(
         k * {"all": padded_m, "a strip": tile.mr, None: 0}[packs_a] + setting.lanes,
         nc * (padded_m if kc else tile.mr),
     )
-    return Dense(nest, division, split_k, tile, tail, nc, kc, packs_b, packs_a, prefetching, sizes)
+    prefetches_a = _a_is_transposed(nest) and m * k * setting.itemsize > _BLOCK_BYTES
+    packing = packs_b, packs_a, prefetching, prefetches_a
+    return Dense(nest, division, split_k, tile, tail, nc, kc, *packing, sizes)
 
 
 def _tile(nest: Nest, m: int, n: int, setting: Setting, fixed: FixedSide | None) -> Tile:
@@ -87,10 +91,14 @@ def _kc(product: Product, capacity: int, runs_down_rows: bool, reuses_b: bool) -
     return max(max(terms, isqrt(k)) // prod(others), 1) if k > longest else None
 
 
-def _a_is_scattered(nest: Nest, setting: Setting, blocks: int) -> bool:
+def _a_is_transposed(nest: Nest) -> bool:
     """As in a weight's gradient, where A is contiguous along M, and K runs down the rows."""
     assert nest.product is not None
-    first, *others = nest.product.depths
-    if others or [nest.product.left.strides[axis] for axis in m_axes(nest)] != [1]:
-        return False
-    return blocks > 1 or first.left_stride * setting.itemsize % _ALIASING_BYTES == 0
+    strides = [nest.product.left.strides[axis] for axis in m_axes(nest)]
+    return len(nest.product.depths) == 1 and strides == [1]
+
+
+def _a_is_scattered(nest: Nest, setting: Setting, blocks: int) -> bool:
+    assert nest.product is not None
+    is_aliased = nest.product.depths[0].left_stride * setting.itemsize % _ALIASING_BYTES == 0
+    return _a_is_transposed(nest) and (blocks > 1 or is_aliased)

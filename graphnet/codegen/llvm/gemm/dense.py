@@ -51,6 +51,7 @@ class Dense:
     packs_b: BPacking
     packs_a: APacking  # with "all", the first block packs each strip for the others
     prefetching: int  # how many strips share the prefetching of the next block of B
+    prefetches_a: bool  # whether each strip of a transposed A asks for the cache lines ahead
     sizes: Dims  # in scratch: the packed B, the packed A, and C
 
     def generate(self, setting: Setting) -> KernelBuilder:
@@ -121,7 +122,7 @@ class _DenseKernel:
         a_rows, strip = self._a_rows(m, indices_of), (m - self._m[0]) // plan.tile.mr
 
         def multiply(rows: int) -> None:
-            tile = partial(self._tile, a_rows[:rows], sums, strip)
+            tile = partial(self._tile, a_rows[:rows], sums, strip, self._a_ahead(indices_of))
             for_panels(code, self._n_block, plan.nest.extents[-1], plan.tile, tile)
 
         if plan.tail:
@@ -162,8 +163,22 @@ class _DenseKernel:
             pack_panel(code, source, strip, [move], count, 1)
         return [strip.at(code.real, i) for i in range(count)]
 
+    def _a_ahead(self, indices_of: Callable[[Integer], dict[int, Integer]]) -> Prefetch | None:
+        """Each term lies on a cache line of its own, too far on for the processor to guess."""
+        if not self._plan.prefetches_a:
+            return None
+        code, first = self._code, self._share.start(self._product.left, indices_of(0))
+        ahead = first.at(code.real, 2 * code.setting.padded(1))
+        return Prefetch(ahead, self._product.depths[0].left_stride, 1)
+
     def _tile(
-        self, a_rows: list[Value], sums: Value, strip: Integer, column: Integer, columns: int
+        self,
+        a_rows: list[Value],
+        sums: Value,
+        strip: Integer,
+        a_ahead: Prefetch | None,
+        column: Integer,
+        columns: int,
     ) -> None:
         code, plan = self._code, self._plan
         right, depths = self._panel(column, columns)
@@ -171,9 +186,10 @@ class _DenseKernel:
             depths = [depths[0]._replace(a_stride=plan.tile.mr)]
         places = [sums.at(code.real, column + i * plan.nc) for i in range(len(a_rows))]
         resumes = code.integer(self._k_block[0]) > self._k[0] if plan.kc else None
-        prefetch = self._prefetch(column, right, depths[-1].b_stride, strip)
+        b_ahead = self._prefetch(column, right, depths[-1].b_stride, strip)
+        prefetches = [each for each in (a_ahead, b_ahead) if each]
         adjacent = gcd(plan.tile.mr if plan.packs_a else adjacent_rows(plan.nest), len(a_rows))
-        microkernel(code, a_rows, right, depths, places, columns, resumes, prefetch, adjacent)
+        microkernel(code, a_rows, right, depths, places, columns, resumes, prefetches, adjacent)
 
     def _prefetch(self, column: Integer, panel: Value, nr: int, strip: Integer) -> Prefetch | None:
         """Of what will take this panel's place in the next block of K, or else of N."""

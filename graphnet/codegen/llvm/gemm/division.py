@@ -49,7 +49,7 @@ def splits_k(nest: Nest, setting: Setting, capacity: int) -> bool:
     depths, m = nest.product.depths, m_size(nest, capacity)
     k = prod(depth.extent for depth in depths)
     if nest.product.over_rows:
-        return capacity * k >= max(8 * min(m, nest.extents[-1]), 512)
+        return capacity * k >= max(6 * min(m, nest.extents[-1]), 512)
     is_layer = nest.batched and len(nest.extents) == 2 and m_axes(nest) == (0,)
     is_long = k >= max(4 * m, 192 * setting.team)
     return is_layer and is_long and len(depths) == 1 and setting.team > 1

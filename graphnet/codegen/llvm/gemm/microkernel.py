@@ -24,7 +24,7 @@ def multiply_add(a: Value, b: Value, total: Value) -> Value:
 
 
 class Prefetch(NamedTuple):
-    """A part of B that is needed next. The microkernel asks for a little of it with each term."""
+    """Memory that is needed next. The microkernel asks for a little of it with each term."""
 
     start: Value
     step: int  # the elements from one term's part to the next one's
@@ -47,7 +47,7 @@ def microkernel(
     c_rows: Sequence[Value],
     columns: int,
     resumes: Value | None = None,
-    prefetch: Prefetch | None = None,
+    prefetches: Sequence[Prefetch] = (),
     adjacent: int = 1,
     dot: Dot = multiply_add,
 ) -> None:
@@ -58,7 +58,7 @@ def microkernel(
     if prod(_length(each) for each in k_ranges[1:]) > LONGEST_CHAIN:
         _in_blocks(code, a_rows, b_panel, k_ranges, c_rows, columns, resumes)
         return
-    sums = _Microkernel(code, a_rows, b_panel, k_ranges, columns, prefetch, adjacent, dot).sums()
+    sums = _Microkernel(code, a_rows, b_panel, k_ranges, columns, prefetches, adjacent, dot).sums()
     for c_row, vectors in zip(c_rows, sums, strict=True):
         for number, total in enumerate(vectors):
             # Each block of K starts from zero, so that its terms are not lost in a large total.
@@ -84,12 +84,12 @@ class _Microkernel:
         b_panel: Value,
         k_ranges: Sequence[KRange],
         columns: int,
-        prefetch: Prefetch | None,
+        prefetches: Sequence[Prefetch],
         adjacent: int,
         dot: Dot,
     ):
         self._code, self._a_rows, self._b, self._k_ranges = code, a_rows, b_panel, k_ranges
-        self._prefetch, self._dot, self._lanes = prefetch, dot, code.setting.lanes
+        self._prefetches, self._dot, self._lanes = prefetches, dot, code.setting.lanes
         (start, stop), a_stride, _ = k_ranges[-1]
         is_short = isinstance(start, int) and isinstance(stop, int) and stop - start < 3
         self._k_fold = fold_of(columns, self._lanes) if a_stride == 1 and not is_short else 1
@@ -155,8 +155,7 @@ class _Microkernel:
         """Adds `count` terms, from index `k` of K's last axis on."""
         real, lanes, (_, a_stride, b_stride) = self._code.real, self._lanes, self._k_ranges[-1]
         at = self._moved(outer, len(self._k_ranges) - 1, k)
-        if self._prefetch:
-            start, step, size = self._prefetch
+        for start, step, size in self._prefetches:
             for j in range(count):
                 self._code.prefetch(start.at(real, (at.terms + j) * step), size * real.itemsize)
         a_rows = [row.at(real, at.a) for row in self._a_rows]

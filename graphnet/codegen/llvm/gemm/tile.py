@@ -63,6 +63,7 @@ def choose_tile(
         whole, rest = divmod(vectors - 1, tile.vectors)
         per_strip = whole * cycles(*tile, False) + cycles(tile.mr, rest + 1, True)
         per_strip *= 1.04 if run % tile.mr else 1
+        per_strip *= 1.01 if whole and vectors % tile.vectors else 1  # a second microkernel
         return (m / tile.mr + 0.5 if m > 48 else ceil(m / tile.mr)) * per_strip
 
     def fits(down: int, across: int) -> bool:

@@ -163,7 +163,15 @@ class Winograd:
                         code, next_plane, channels, nr, m.index // mr, self.strip // mr
                     )
                 k_ranges = [KRange((0, channels), 1, nr)]
-                microkernel(code, a_rows, b_panel, k_ranges, c_rows, columns, prefetch=ahead)
+                microkernel(
+                    code,
+                    a_rows,
+                    b_panel,
+                    k_ranges,
+                    c_rows,
+                    columns,
+                    prefetches=[ahead] if ahead else [],
+                )
 
         for_panels(code, filters, self.kernels.filters, self.tile, panel)
 

@@ -1,0 +1,27 @@
+"""Fused attention, after FlashAttention: blocks of scores that never leave the cache.
+
+A block of queries lies across the lanes, so the softmax needs no reduction within a vector, and a
+head may have any size. A panel is such a block of values for each key, or for each element of a
+head. Both directions visit the same blocks, and the reverse one computes their scores again.
+"""
+
+from dataclasses import dataclass
+
+from graphnet.codegen.llvm.attention.blocks import BLOCK, PITCH, padded
+from graphnet.codegen.llvm.attention.directions import Forward, Reverse
+from graphnet.codegen.llvm.kernel import KernelBuilder, Setting
+from graphnet.schedule.attention import AttentionNest
+
+
+@dataclass(frozen=True)
+class Attention:
+    nest: AttentionNest
+
+    def scratch_size(self, keys: int) -> int:
+        """In floats: the panels, and then one head's keys and values with their gradients."""
+        pitches = padded(self.nest.size) + padded(self.nest.value_size)
+        return BLOCK * (3 * BLOCK + 3 * pitches + PITCH) + 2 * padded(keys) * pitches
+
+    def generate(self, setting: Setting) -> KernelBuilder:
+        is_reverse = "gradient" in dict(self.nest.tensors)
+        return (Reverse if is_reverse else Forward)(self.nest, setting).generate()
