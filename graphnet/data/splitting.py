@@ -63,7 +63,7 @@ def folds_of(strata: Array, count: int, seed: int, keys: SplitKeys | None = None
     return folds
 
 
-def _priorities(keys: SplitKeys, strata: Array, count: int, rng: np.random.Generator) -> Array:
+def _priorities(keys: SplitKeys, strata: Array, count: int, rng: "np.random.Generator") -> Array:
     """Rows with the least go first, and rows with equal ones stay together."""
     if keys.groups is None:
         return -np.asarray(keys.times)
@@ -75,7 +75,7 @@ def _priorities(keys: SplitKeys, strata: Array, count: int, rng: np.random.Gener
     return np.asarray(np.lexsort((rng.random(len(sizes)), by_group)).argsort()[groups])
 
 
-def _stratified_places(groups: Array, strata: Array, rng: np.random.Generator) -> Array:
+def _stratified_places(groups: Array, strata: Array, rng: "np.random.Generator") -> Array:
     """For each group a place from 0 to 1, such that each class is spread evenly over the places.
 
     A group stands for the rarest class that it holds.

@@ -8,6 +8,7 @@ from numpy.typing import DTypeLike
 
 from graphnet.data import Split
 from graphnet.errors import GraphnetError
+from graphnet.files import PathName
 from graphnet.model.inspection.comparison import Comparison, compare_backends
 from graphnet.model.inspection.profile import profile_steps
 from graphnet.model.model import Model
@@ -51,7 +52,7 @@ def compile(
 
 
 def load(
-    path: files.PathName,
+    path: PathName,
     *,
     backend: str = "numpy",
     jit: bool = True,
@@ -71,7 +72,7 @@ def load(
 
 
 def from_onnx(
-    path: files.PathName,
+    path: PathName,
     *,
     divide: PerChannel = None,
     mean: PerChannel = None,

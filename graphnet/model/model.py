@@ -165,6 +165,10 @@ class Model:
         state, predictor = self._trainer.model, self._predictor
         if predictor.model is not state:
             predictor = self._predictor = Predictor(state)
+        if (
+            state.backend.name == "numpy"
+        ):  # As `_read`, whose call would cost a small model a tenth.
+            return state.parameters.lock.read(predictor.predict, x)
         return self._read(state, predictor.predict, x)
 
     def predict_proba(self, x: object) -> Any:

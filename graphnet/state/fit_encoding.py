@@ -59,7 +59,7 @@ def graph_for(spec: Spec, data: object, split: Split | None) -> tuple[Graph, Enc
 
 
 def training_examples(
-    core: ModelState,
+    model: ModelState,
     x: object,
     y: object,
     row_weights: object,
@@ -67,15 +67,15 @@ def training_examples(
     is_trained: bool,
 ) -> Dataset:
     """A model that has learnt nothing yet fits its encoding to the rows that `split` keeps."""
-    intake, before = core.intake, core.intake.encoding
+    intake, before = model.intake, model.intake.encoding
     if is_trained or isinstance(x, Dataset):
         return intake.examples(x, y, row_weights)
     source = intake.open(x, y)
     if before and (before.features or before.scales):
-        if split and split != core.split and _is_untouched(core):
-            intake.adopt(refit_encoding(core.graph, source, split, before))
-    elif isinstance(source.x, Table) and not before and _is_untouched(core):
-        intake.adopt(fit_encoding(core.spec, source, split, core.graph)[1])
+        if split and split != model.split and _is_untouched(model):
+            intake.adopt(refit_encoding(model.graph, source, split, before))
+    elif isinstance(source.x, Table) and not before and _is_untouched(model):
+        intake.adopt(fit_encoding(model.spec, source, split, model.graph)[1])
     try:
         return intake.examples(source, None, row_weights)
     except BaseException:
@@ -87,11 +87,11 @@ def _starts_at_random(graph: Graph) -> bool:
     return not any(isinstance(node.init, list) for node in graph.nodes)
 
 
-def _is_untouched(core: ModelState) -> bool:
+def _is_untouched(model: ModelState) -> bool:
     """Weights that came from elsewhere expect the inputs that they had there."""
-    weights = core.parameters.read_weights()
-    starts = core.graph.initial_values(core.train.seed)
-    return _starts_at_random(core.graph) and all(
+    weights = model.parameters.read_weights()
+    starts = model.graph.initial_values(model.train.seed)
+    return _starts_at_random(model.graph) and all(
         np.array_equal(weights[name], start.astype(weights[name].dtype))
         for name, start in starts.items()
     )

@@ -133,5 +133,5 @@ def _likely_task(graph: Graph, node: str) -> str:
 
 
 def _sigmoid(x: NDArray[Any]) -> NDArray[Any]:
-    with np.errstate(invalid="ignore"):  # NaN stays NaN.
-        return np.asarray(np.exp(-np.logaddexp(0, -x)))
+    small = np.exp(-np.abs(x))  # It cannot overflow.
+    return np.asarray(np.where(x < 0, small, 1) / (1 + small))

@@ -56,7 +56,8 @@ def predictions(model: ModelState, data: Dataset, nodes: tuple[str, ...]) -> Val
     """The nodes' values; of one that predicts a standardised target, in that target's units."""
     values, encoding = node_values(model, data, nodes), model.intake.encoding
     if encoding is not None and encoding.scales:
-        for head in (head for head in model.heads if head.node in values):
+        firsts = {head.node: head for head in reversed(model.heads) if head.node in values}
+        for head in firsts.values():
             values[head.node] = mapped(partial(encoding.in_units, head.target), values[head.node])
     return values
 

@@ -22,7 +22,8 @@ class Batches:
         self._trainer, self._data, self._shuffle = trainer, data, shuffle
         self._batch_size = min(batch_size, data.rows)
         require_batch_rows(trainer.model, self._batch_size)
-        self._staged: Inputs | None = None
+        self._executable: Executable | None = None
+        self._staged: Inputs = {}
         self._order = np.arange(data.rows)
 
     def open_epoch(self) -> None:
@@ -41,14 +42,18 @@ class Batches:
 
     def prepare(self) -> None:
         """Compiles what the next batches need."""
-        if self._staged is None:
-            self._staged = self._executable().stage(self._data.feeds())
-        self._executable().compile(self._staged)
+        # One capacity for the whole fit, so that no result depends on how steps are grouped.
+        largest_batch = min(self._batch_size + self._trainer.model.min_rows - 1, self._data.rows)
+        executable = self._trainer.executable(self._data, largest_batch, is_steady=True)
+        if executable is not self._executable:  # Another optimizer or other masks need another.
+            self._staged = self._staged or executable.stage(self._data.feeds())
+            executable.compile(self._staged)
+            self._executable = executable
 
     def train(self, most_steps: int) -> Refusal | None:
         """Trains on as many batches as fill a native call, up to `most_steps` updates."""
-        trainer, executable = self._trainer, self._executable()
-        assert self._staged is not None
+        trainer, executable = self._trainer, self._executable
+        assert executable is not None
         fitting = trainer.programs.batches_a_call.get(self._batch_size, 1)
         sizes = self._next_sizes(min(trainer.most_batches(most_steps), fitting))
         order, started = self._order[trainer.state.row :], time.perf_counter()
@@ -59,11 +64,6 @@ class Batches:
         if not (refusal or executable.schedule.calls_host):
             self._pace(len(sizes), time.perf_counter() - started)
         return refusal
-
-    def _executable(self) -> Executable:
-        """One capacity for the whole fit, so that no result depends on how steps are grouped."""
-        largest_batch = min(self._batch_size + self._trainer.model.min_rows - 1, self._data.rows)
-        return self._trainer.executable(self._data, largest_batch, is_steady=True)
 
     def _next_sizes(self, most_batches: int) -> NDArray[np.int64]:
         """Rows left over that are too few for the graph join the batch before them."""

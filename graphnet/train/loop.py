@@ -96,18 +96,22 @@ class Loop:
         state, source = self._state, self._source
         while not state.settled and state.step < self._goal.step and source.has_more():
             source.prepare()  # Outside the shield, so that Ctrl-C need not wait for the compiler.
-            before = state.run_steps
-            until_callbacks = (every - before % every for every, _ in self._periodic)
+            before, most_steps = state.step, self._goal.step - state.step
+            for every, _ in self._periodic:
+                most_steps = min(most_steps, every - state.run_steps % every)
             with self._shield:
-                refusal = source.train(min([self._goal.step - state.step, *until_callbacks]))
+                refusal = source.train(most_steps)
             if refusal:
                 raise refusal()
             self._after_call()
             draw()
-            due = [each.on_steps for every, each in self._periodic if not state.run_steps % every]
-            if due and state.run_steps > before and self._says_stop(due):
+            if self._periodic and state.step > before and self._call_periodic():
                 return True
         return False
+
+    def _call_periodic(self) -> bool:
+        due = [each.on_steps for every, each in self._periodic if not self._state.run_steps % every]
+        return bool(due) and self._says_stop(due)
 
     def _says_stop(self, hooks: Sequence[Callable[[object, History], object]]) -> bool:
         verdicts = [hook(self._subject, self._history) for hook in hooks]

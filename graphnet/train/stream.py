@@ -11,7 +11,7 @@ from graphnet.data import Dataset
 from graphnet.errors import DataError
 from graphnet.ir import is_named
 from graphnet.ir.ragged import joined
-from graphnet.runtime import as_cupy, is_on_gpu
+from graphnet.runtime import Executable, as_cupy, is_on_gpu
 from graphnet.state.model_state import ModelState
 from graphnet.state.parameters import Values
 from graphnet.train.trainer import Refusal, Trainer
@@ -33,6 +33,7 @@ class Stream:
         self._trainer, self._items = trainer, items
         self._batches: Iterator[Dataset] = iter(())
         self._next: Dataset | None = None
+        self._executable: Executable  # for the next batch
         self._ran_out = False
 
     def open_epoch(self) -> None:
@@ -64,12 +65,13 @@ class Stream:
     def prepare(self) -> None:
         """Compiles what the next batch needs."""
         assert self._next is not None
-        self._trainer.executable(self._next, self._next.rows).compile()
+        self._executable = self._trainer.executable(self._next, self._next.rows)
+        self._executable.compile()
 
     def train(self, most_steps: int) -> Refusal | None:
         batch, self._next = self._next, None
         assert batch is not None
-        self._trainer.train_batch(batch)
+        self._trainer.train_batch(self._executable, batch)
         return None
 
 

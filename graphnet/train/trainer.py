@@ -27,6 +27,7 @@ from graphnet.train.train_state import NEVER, Patience, TrainState
 from graphnet.transforms import lower_training
 from graphnet.transforms.update import ACCUMULATED
 
+Losses: TypeAlias = list[float] | NDArray[np.float64]
 # Explains a step that the guard refused. That takes a slow replay, so it is left to the caller.
 Refusal: TypeAlias = Callable[[], DivergedError]
 
@@ -62,7 +63,7 @@ class Trainer:
 
     def step(self, batch: Dataset) -> float:
         """Trains on a batch outside any epoch. Returns the loss before the update."""
-        loss = self._run_batch(batch)
+        loss = self._run_batch(self.executable(batch, batch.rows), batch)
         self.state.stepped_rows += batch.rows
         return loss
 
@@ -73,9 +74,10 @@ class Trainer:
             self.state.stepped_rows += rows
         return loss
 
-    def train_batch(self, batch: Dataset) -> None:
+    def train_batch(self, executable: Executable, batch: Dataset) -> None:
         """Trains on the next batch of the epoch."""
-        self._add_to_epoch(np.array([self._run_batch(batch)]), np.array([batch.rows]))
+        loss, rows = self._run_batch(executable, batch), batch.rows
+        self._add_to_epoch([loss], [loss * rows], rows)
 
     def train_batches(
         self,
@@ -91,7 +93,7 @@ class Trainer:
         `order` lists the rows of `data` that the epoch has left, and `sizes` cuts it into batches.
         `staged` is the data as `executable.stage` gave it.
         """
-        ends_epoch = np.cumsum(sizes) == len(order)
+        ends_epoch = self._accumulate > 1 and np.cumsum(sizes) == len(order)
         fields = self.next_params(sizes, np.arange(len(sizes)), batch_size, ends_epoch)
         params = np.empty(len(sizes), RUNTIME_PARAMS)
         for name, values in fields._asdict().items():
@@ -101,7 +103,7 @@ class Trainer:
             self._count_until(
                 RuntimeParams._make(params[made - 1].item()), data.row_weights is not None
             )
-            self._add_to_epoch(losses, sizes[:made])
+            self._add_to_epoch(losses, losses * sizes[:made], int(sizes[:made].sum()))
         if made == len(sizes):
             return None
         refused = data.take(order[sizes[:made].sum() :][: sizes[made]])
@@ -216,10 +218,9 @@ class Trainer:
         optimizer = self._train.optimizers[self.state.optimizer].plugin
         self.programs = StepPrograms(self.model, optimizer, saved_state)
 
-    def _run_batch(self, batch: Dataset) -> float:
+    def _run_batch(self, executable: Executable, batch: Dataset) -> float:
         if self._lacks_class_weights:
             raise no_class_weights()
-        executable = self.executable(batch, batch.rows)
         loss = self._try_batch(executable, batch.feeds(), batch.rows)
         if loss is None:
             raise self._explain_refusal(executable, batch, self.next_params(batch.rows))
@@ -246,10 +247,10 @@ class Trainer:
         state.optimizer_steps += step - state.step
         state.step, state.row_weighted = step, row_weighted
 
-    def _add_to_epoch(self, losses: NDArray[np.float64], sizes: NDArray[np.int64]) -> None:
+    def _add_to_epoch(self, losses: Losses, times_rows: Losses, rows: int) -> None:
         state, settle = self.state, self._train.settle
-        state.loss_sum = _added_in_order(state.loss_sum, losses * sizes)
-        state.row += int(sizes.sum())
+        state.loss_sum = _added_in_order(state.loss_sum, times_rows)
+        state.row += rows
         if settle is None:
             return
         state.window_sum = _added_in_order(state.window_sum, losses)
@@ -304,6 +305,8 @@ def held_out_loss(figures: Mapping[str, float]) -> float | None:
     return figures.get("val_loss", figures.get(CV_LOSS))
 
 
-def _added_in_order(total: float, values: NDArray[np.float64]) -> float:
+def _added_in_order(total: float, values: Losses) -> float:
     """Unlike `sum`, gives the same bits however the steps were grouped into calls."""
+    if len(values) == 1:
+        return total + float(values[0])
     return float(np.concatenate([[total], values]).cumsum()[-1])

@@ -2,26 +2,22 @@
 
 import hashlib
 import json
-import os
-import shutil
-import tempfile
-import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
-from uuid import uuid4
+from typing import NamedTuple
 
+import numpy as np
+
+from graphnet import files
 from graphnet.errors import ModelFileError
+from graphnet.files import PathName
 from graphnet.spec.loading import starts_as_model_file
 from graphnet.state.parameters import Values
 
 FORMAT = 2
 
-_STARTED = time.time()
 _OTHER_KINDS = {".json": "A spec goes to gn.compile.", ".onnx": "ONNX goes to gn.from_onnx."}
-
-PathName: TypeAlias = str | os.PathLike[str]
 
 
 class Contents(NamedTuple):
@@ -43,13 +39,13 @@ def write(path: PathName, contents: Contents) -> None:
 
 def write_bytes(path: PathName, data: bytes) -> None:
     """Whatever happens, `path` holds either the old file or the whole new one."""
-    with _writing(path) as target:
-        _replace(target, data)
+    with _writing(path), files.atomic_write(path) as file:
+        file.write(data)
 
 
 def require_writable(path: PathName) -> None:
-    with _writing(path) as target:
-        tempfile.TemporaryFile(dir=target.parent).close()
+    with _writing(path):
+        files.require_writable(path)
 
 
 def read(path: PathName) -> Contents:
@@ -87,33 +83,11 @@ def is_model_file(path: PathName) -> bool:
 
 
 @contextmanager
-def _writing(path: PathName) -> Iterator[Path]:
+def _writing(path: PathName) -> Iterator[None]:
     try:
-        target = Path(path).resolve()  # so that a link stays a link
-        if target.exists() and not target.is_file():
-            raise OSError("it is not a regular file")
-        yield target
+        yield
     except OSError as error:
         raise ModelFileError(f"cannot write {path}: {error.strerror or error}.") from error
-
-
-def _replace(target: Path, data: bytes) -> None:
-    stem = f".graphnet-{hashlib.sha256(os.fsencode(target.name)).hexdigest()[:8]}"
-    for old in target.parent.glob(f"{stem}-*.tmp"):
-        with suppress(OSError):
-            if old.stat().st_mtime < _STARTED:  # left by a process that was killed as it wrote
-                old.unlink()
-    draft = target.with_name(f"{stem}-{uuid4().hex}.tmp")
-    try:
-        with draft.open("xb") as file:
-            if target.exists():
-                shutil.copymode(target, draft)
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def _check_format(path: PathName, found: str | None) -> None:
@@ -133,5 +107,5 @@ def _checksum(contents: Contents) -> str:
     layout = [(name, array.dtype.name, array.shape) for name, array in arrays.items()]
     digest = hashlib.sha256(json.dumps([contents.metadata, layout], sort_keys=True).encode())
     for array in arrays.values():
-        digest.update(array.tobytes())
+        digest.update(np.ascontiguousarray(array).data)
     return digest.hexdigest()

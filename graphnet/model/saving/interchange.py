@@ -6,15 +6,15 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from graphnet.errors import ModelFileError, SpecError
+from graphnet.files import PathName
 from graphnet.graph import build_graph
-from graphnet.model.saving import files
 from graphnet.runtime import Backend
 from graphnet.state.model_state import ModelState
 
 PerChannel = float | Sequence[float] | None
 
 
-def export_onnx(model: ModelState, path: files.PathName) -> None:
+def export_onnx(model: ModelState, path: PathName) -> None:
     from graphnet.onnx import write_onnx
 
     weights = model.parameters.read_weights()
@@ -29,7 +29,7 @@ def export_onnx(model: ModelState, path: files.PathName) -> None:
 
 
 def import_onnx(
-    path: files.PathName,
+    path: PathName,
     scaling: dict[str, PerChannel],
     loss: object,
     sizes: Mapping[str, int],
