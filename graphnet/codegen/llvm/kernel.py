@@ -39,6 +39,10 @@ class Setting(NamedTuple):
     def lanes(self) -> int:
         return self.target.vector_bytes // self.itemsize
 
+    def shares_evenly(self, rows: int) -> bool:
+        """Whether whole rows give each thread about the same work."""
+        return rows % self.team == 0 or rows >= 4 * self.team
+
     def padded(self, elements: int) -> int:
         """Rounded up to whole cache lines, so that two threads never write to one."""
         return elements + -elements % (CACHE_LINE // self.itemsize)

@@ -166,7 +166,7 @@ class CpuPlan(Plan[Call, Rounds]):
         setting = self._setting if partition is Partition.ANY else self._setting._replace(team=1)
         nest = self._with_long_sums_marked(nest)
         if nest.product is None:
-            has_few_rows = self._capacities[nest.lead] < 4 * setting.team and setting.team > 1
+            has_few_rows = not setting.shares_evenly(self._capacities[nest.lead])
             is_large = self._work(nest) >= WORK_TO_SHARE * self._capacities[nest.lead]
             loops = Loops.of(nest, cuts_rows=has_few_rows and is_large and not is_looped)
             call = self._call(loops, setting, partition, arguments)

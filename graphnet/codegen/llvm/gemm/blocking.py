@@ -44,8 +44,8 @@ def plan_dense(
     if panels > 4 and not kc and _a_is_scattered(nest, setting, blocks):
         packs_a = "all" if division.grid[1] > 1 or blocks > 1 else "a strip"
     is_streamed = strips > 1 and (blocks > 1 or kc is not None) and packs_b != "never"
-    # Packing waits for memory too, but with many strips to use each block, it hardly counts.
-    prefetching = min(strips, nr) if is_streamed and (fixed or strips <= 16) else 0
+    # With many strips to use each block, the wait for it hardly counts.
+    prefetching = min(strips, nr) if is_streamed and strips <= (128 if fixed else 16) else 0
     # Rows past the end of M are summed for nothing, which matters if they are 6% of all.
     tail = m % tile.mr if 16 * (-m % tile.mr) > m and m * n * k > _TAIL_WORK else 0
     padded_m = m + 2 * tile.mr

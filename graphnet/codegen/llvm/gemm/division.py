@@ -49,7 +49,10 @@ def splits_k(nest: Nest, setting: Setting, capacity: int) -> bool:
     depths, m = nest.product.depths, m_size(nest, capacity)
     k = prod(depth.extent for depth in depths)
     if nest.product.over_rows:
-        return capacity * k >= max(6 * min(m, nest.extents[-1]), 512)
+        n, terms = nest.extents[-1], capacity * k
+        # Between cores pass either the threads' copies of C, or the rows of A and B.
+        moves_less = 1 < setting.team <= terms * (m + n + min(m, n)) / (m * n)
+        return moves_less or terms >= max(6 * min(m, n), 512)
     is_layer = nest.batched and len(nest.extents) == 2 and m_axes(nest) == (0,)
     is_long = k >= max(4 * m, 192 * setting.team)
     return is_layer and is_long and len(depths) == 1 and setting.team > 1
@@ -62,7 +65,7 @@ def divide(
     axes, m, team = m_axes(nest), m_size(nest, capacity), setting.team
     grid = (team, 1) if whole_n else _grid(nest, m, setting)
     owns_rows = any(output.batched for output in nest.accumulators) or 0 not in axes
-    if nest.batched and (owns_rows or (grid[1] == 1 and capacity >= 4 * team)):
+    if nest.batched and (owns_rows or (grid[1] == 1 and setting.shares_evenly(capacity))):
         return Division(axes, True), m_size(nest, ceil(capacity / team))
     return Division(axes, False, grid), ceil(m / grid[0])
 
