@@ -83,10 +83,8 @@ def _apply(
     json: Json = False,
     plugin: Plugins = None,
 ) -> None:
-    name, files = (
-        command.applies,
-        DataFiles(data, target, parse_validation(validation), row_weights),
-    )
+    name = command.applies
+    files = DataFiles(data, target, parse_validation(validation), row_weights)
     outcome = gn.lookup(gn.Pass, name).outcome
     model = _without_pending(load_on_ranks(model_file, backend, threads), name)
     model = with_split_columns(model, time, group)

@@ -84,10 +84,8 @@ def train(
     spec = with_data_keys(spec, time=time, group=group, positive=positive)
     if (data := data or spec.data_path) is None:
         raise gn.DataError(f"there is no data to train on. Name it: graphnet train {source} DATA")
-    files, outcome = (
-        DataFiles(data, target, parse_validation(validation), row_weights),
-        _outcome(spec),
-    )
+    files = DataFiles(data, target, parse_validation(validation), row_weights)
+    outcome = _outcome(spec)
 
     in_place = resume and tuned is not None
     inputs = files.paths if in_place else [source, *files.paths]
