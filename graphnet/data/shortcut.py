@@ -14,7 +14,7 @@ _FEW = 64  # Up to this many values, Python's min and max are faster than NumPy'
 
 @dataclass(frozen=True, slots=True)
 class Shortcut:
-    """Made from two arrays that passed the full check. In doubt, it leaves data to that."""
+    """Made from two arrays that passed the full check, to which any unlike them go."""
 
     kinds: tuple[object, ...]
     input: str
@@ -23,9 +23,15 @@ class Shortcut:
     target_dims: Dims
     labels: frozenset[str]
     limit: int | None  # Targets are whole numbers from 0 to below this; None for any number.
+    input_limit: int | None  # The same for inputs that are indices.
 
     @classmethod
-    def learn(cls, x: Array, y: Array, checked: Dataset, target: Target) -> "Shortcut | None":
+    def learn(
+        cls, x: Array, y: Array, checked: Dataset, target: Target, bounds: Array | None
+    ) -> "Shortcut | None":
+        """`bounds` are those of the input's indices, if it has any."""
+        if bounds is not None and (x.dtype.kind not in "iu" or np.isinf(bounds).any()):
+            return None
         [(x_name, x_checked)], [(y_name, y_checked)] = (
             checked.inputs.items(),
             checked.targets.items(),
@@ -39,16 +45,27 @@ class Shortcut:
         if np.dtype(object) in (x.dtype, y.dtype):
             return None
         x_dims, y_dims = x_checked.shape[1:], y_checked.shape[1:]
-        return cls(_kinds(x, y), x_name, x_dims, y_name, y_dims, checked.labels, limit)
+        return cls(
+            _kinds(x, y),
+            x_name,
+            x_dims,
+            y_name,
+            y_dims,
+            checked.labels,
+            limit,
+            None if bounds is None else int(bounds.min()),
+        )
 
-    def allows(self, y: Array) -> bool:
-        """Whether the values of a target of the same type are in range."""
+    def allows(self, x: Array, y: Array) -> bool:
+        """Whether the values of arrays of the same types are in range."""
+        if self.input_limit and not _lie_below(x, self.input_limit):
+            return False
         return not self.limit or _lie_below(y, self.limit)
 
     def examples(self, x: Array, y: Array) -> Dataset | None:
         if _kinds(x, y) != self.kinds or not 0 < len(x) == len(y):
             return None
-        if not self.allows(y):
+        if not self.allows(x, y):
             return None
         return Dataset(
             {self.input: x.reshape(len(x), *self.input_dims)},

@@ -57,8 +57,8 @@ class Intake:
         self._has_sizes = any(map(is_named, self._inputs.values()))
         self._targets = graph.targets
         self._index_bounds = graph.index_bounds
-        is_typed = any(each.dtype != "float" for each in graph.spec.inputs.values())
-        self.checks_values = is_typed or bool(self._index_bounds)
+        self._is_typed = any(each.dtype != "float" for each in graph.spec.inputs.values())
+        self.checks_values = self._is_typed or bool(self._index_bounds)
         self._signed_inputs = graph.signed_inputs
         self._warned: set[object] = set()
         self.adopt(encoding)
@@ -140,8 +140,9 @@ class Intake:
         data = self.examples(Source(x, y), part=part)
         encoding = self.encoding
         translates = encoding and (encoding.classes or encoding.scales or encoding.picks)
-        if not (translates or self.checks_values or self._has_sizes):
-            self.shortcut = Shortcut.learn(x, y, data, *self._targets.values())
+        if not (translates or self._is_typed or self._has_sizes):
+            [target], bounds = self._targets.values(), self._index_bounds.get(self._plain_input)
+            self.shortcut = Shortcut.learn(x, y, data, target, bounds)
         return data
 
     def _array_targets(self, y: object) -> dict[str, Targets]:

@@ -49,7 +49,7 @@ class Stepper:
                 and model.intake.shortcut is last.shortcut
                 and trainer.programs is last.programs
                 and model.parameters.masked is last.masked
-                and last.shortcut.allows(y)
+                and last.shortcut.allows(x, y)
             ):
                 feeds = {
                     last.input: x if x.shape == last.input_shape else x.reshape(last.input_shape),
