@@ -162,14 +162,12 @@ class Model:
 
     def predict(self, x: object) -> Any:
         """The output's values in inference mode; with several outputs, a dict of them."""
-        state, predictor = self._trainer.model, self._predictor
-        if predictor.model is not state:
-            predictor = self._predictor = Predictor(state)
-        if (
-            state.backend.name == "numpy"
-        ):  # As `_read`, whose call would cost a small model a tenth.
+        predictor = self._predictor
+        if (state := predictor.model) is self._trainer.model and state.backend.name == "numpy":
+            # The lines below do the same, but their calls would cost a small model a tenth.
             return state.parameters.lock.read(predictor.predict, x)
-        return self._read(state, predictor.predict, x)
+        predictor = self._current_predictor()
+        return self._read(predictor.model, predictor.predict, x)
 
     def predict_proba(self, x: object) -> Any:
         """[rows, classes], in the order of `classes`."""
@@ -497,8 +495,13 @@ class Model:
             return function(*arguments)
 
     def _class_answers(self, x: object) -> dict[str, Answer]:
-        state = self._state
-        return self._read(state, class_answers, state, state.intake.inputs(x))
+        state = (predictor := self._current_predictor()).model
+        return self._read(state, class_answers, predictor, state.intake.inputs(x))
+
+    def _current_predictor(self) -> Predictor:
+        if (predictor := self._predictor).model is not self._trainer.model:
+            predictor = self._predictor = Predictor(self._trainer.model)
+        return predictor
 
     def _shows_progress(self, asked: bool | None) -> bool:
         return self.backend.ranks.is_first and (is_watched() if asked is None else asked)

@@ -11,6 +11,7 @@ from graphnet.data import Dataset, Label
 from graphnet.errors import SpecError, suggest
 from graphnet.ir.ragged import by_row
 from graphnet.runtime import on_host
+from graphnet.state.fast_path import Predictor
 from graphnet.state.heads import Head
 from graphnet.state.inference import node_values
 from graphnet.state.model_state import ModelState
@@ -73,15 +74,16 @@ def answers(model: ModelState, data: Dataset, heads: list[Head]) -> list[Answer]
     ]
 
 
-def class_answers(model: ModelState, data: Dataset) -> dict[str, Answer]:
+def class_answers(predictor: Predictor, data: Dataset) -> dict[str, Answer]:
     """By node, those of the heads that have classes."""
+    model = predictor.model
     heads = [head for head in model.heads if head.classifies]
     if not heads:
         raise SpecError(
             "this model's loss is for numbers, so it has no classes. Use predict, or a loss "
             "such as cross_entropy."
         )
-    values = node_values(model, data, tuple(dict.fromkeys(head.node for head in heads)))
+    values = predictor.node_values(data, tuple({head.node: None for head in heads}))
     return {
         head.node: Answer(
             head,

@@ -1,48 +1,52 @@
-"""`predict`, with a fast path for an array like the one before.
+"""Prediction, with a fast path for a batch like the one before.
 
 For one row of a small model, checking the data and finding the executable take several times as
 long as the arithmetic.
 """
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from graphnet.data import Dataset, Encoding
-from graphnet.ir.ragged import as_given
+from graphnet.ir.ragged import as_given, mapped
 from graphnet.ir.runtime_params import RuntimeParams
 from graphnet.runtime import Executable
-from graphnet.state.inference import predictions
+from graphnet.state.inference import node_values
 from graphnet.state.model_state import ModelState
+from graphnet.state.parameters import Values
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class _Call:
-    """A prediction that can be repeated on another array of the same shape and type."""
+    """A run that can be repeated on another batch with as many rows."""
 
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
-    encoding: Encoding | None
+    nodes: tuple[str, ...]
     executable: Executable
-    input: str
-    result: str
     params: RuntimeParams
+    # These are set if `predict` may skip the checks too, for an array of this shape and type.
+    shape: tuple[int, ...] | None = None
+    dtype: np.dtype[Any] | None = None
+    encoding: Encoding | None = None
+    input: str = ""
+    result: str = ""
 
 
 class Predictor:
-    """Remembers the last prediction of each reader of one model."""
+    """Remembers the last run of each reader of one model."""
 
     def __init__(self, model: ModelState):
         self.model = model
         self._last: dict[int | None, _Call | None] = {}  # by the reader's slot
 
     def predict(self, x: object) -> Any:
-        """The output's values; with several outputs, a dict of them."""
+        """The output's values, in the target's units; with several outputs, a dict of them."""
         model = self.model
-        slot = model.parameters.lock.slot()
         if (
-            (last := self._last.get(slot))
+            (last := self._last.get(model.parameters.lock.slot()))
             and type(x) is np.ndarray
             and x.shape == last.shape
             and x.dtype is last.dtype
@@ -50,31 +54,45 @@ class Predictor:
             and last.executable.run({last.input: x}, last.params)
         ):
             return last.executable.result(last.result).copy()
-        data = model.intake.inputs(x)
-        values = predictions(model, data, model.outputs)
-        self._last[slot] = self._repeatable(x, data)
-        values = {node: as_given(rows) for node, rows in values.items()}
-        return values.popitem()[1] if len(values) == 1 else values
+        data, encoding = model.intake.inputs(x), model.intake.encoding
+        values = self.node_values(data, model.outputs)
+        if encoding and encoding.scales:
+            targets = {head.node: head.target for head in reversed(model.heads)}
+            for node in targets.keys() & values.keys():
+                values[node] = mapped(partial(encoding.in_units, targets[node]), values[node])
+        elif type(x) is np.ndarray:
+            self._skip_checks_for(x, data)
+        if len(values) == 1:
+            return as_given(values.popitem()[1])
+        return {node: as_given(rows) for node, rows in values.items()}
 
-    def _repeatable(self, x: object, checked: Dataset) -> _Call | None:
-        """None unless the array went into the program as it was, and one came out as it was."""
-        model, encoding = self.model, self.model.intake.encoding
-        (name, fed), *others = checked.feeds().items()
-        if not isinstance(x, np.ndarray) or fed is not x or others or len(model.outputs) > 1:
-            return None
-        if model.intake.checks_values or (encoding and encoding.scales):
-            return None
-        compiled = model.programs.prediction(model.outputs)
-        if model.backend.name != "numpy" or not 0 < (rows := len(x)) <= compiled.chunk_rows(
-            checked
+    def node_values(self, data: Dataset, nodes: tuple[str, ...]) -> Values:
+        """As `inference.node_values`."""
+        slot = self.model.parameters.lock.slot()
+        if (
+            (last := self._last.get(slot))
+            and (last.nodes, last.params.rows) == (nodes, data.rows)
+            and not data.sizes
+            and last.executable.run(data.feeds(), last.params)
         ):
+            return {node: last.executable.result("value/" + node).copy() for node in nodes}
+        values = node_values(self.model, data, nodes)
+        self._last[slot] = self._repeatable(data, nodes)
+        return values
+
+    def _repeatable(self, data: Dataset, nodes: tuple[str, ...]) -> _Call | None:
+        """None unless the data ran as one batch of a fixed shape, on the CPU."""
+        model, rows = self.model, data.rows
+        compiled = model.programs.prediction(nodes)
+        if model.backend.name != "numpy" or data.sizes or not 0 < rows <= compiled.chunk_rows(data):
             return None
-        return _Call(
-            x.shape,
-            x.dtype,
-            encoding,
-            compiled.executable(checked, rows),
-            name,
-            f"value/{model.outputs[0]}",
-            RuntimeParams(rows, rows, 0, model.train.seed),
-        )
+        params = RuntimeParams(rows, rows, 0, model.train.seed)
+        return _Call(nodes, compiled.executable(data, rows), params)
+
+    def _skip_checks_for(self, x: NDArray[Any], checked: Dataset) -> None:
+        """Only if the array went into the program as it was, whatever its values."""
+        model, last = self.model, self._last[self.model.parameters.lock.slot()]
+        (name, fed), *others = checked.feeds().items()
+        if last and fed is x and not (others or model.outputs[1:] or model.intake.checks_values):
+            last.shape, last.dtype, last.encoding = x.shape, x.dtype, model.intake.encoding
+            last.input, last.result = name, "value/" + model.outputs[0]

@@ -1,7 +1,6 @@
 """Goes through a data set in inference mode, a chunk at a time."""
 
 from collections.abc import Iterator
-from functools import partial
 
 import numpy as np
 
@@ -50,16 +49,6 @@ def node_values(
 def _empty_row(model: ModelState, node: str) -> Dims:
     """With no rows, a named size is 0."""
     return tuple(0 if is_named([size]) else size for size in model.graph.shapes[node])
-
-
-def predictions(model: ModelState, data: Dataset, nodes: tuple[str, ...]) -> Values:
-    """The nodes' values; of one that predicts a standardised target, in that target's units."""
-    values, encoding = node_values(model, data, nodes), model.intake.encoding
-    if encoding is not None and encoding.scales:
-        firsts = {head.node: head for head in reversed(model.heads) if head.node in values}
-        for head in firsts.values():
-            values[head.node] = mapped(partial(encoding.in_units, head.target), values[head.node])
-    return values
 
 
 def curvature(model: ModelState, data: Dataset, sampled: bool) -> Values:
