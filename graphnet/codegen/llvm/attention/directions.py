@@ -43,7 +43,8 @@ class Forward(BlockWriter):
         with code.loop(0, keys.size, carried=[code.constant(vector, 0)]) as key:
             line = self.line(self.scores, key.index)
             powers = exp_of_negative(line.load(vector) - shift)
-            line.store(*self.thinned(keys.first + key.index, powers))
+            [kept] = self.thinned(keys.first + key.index, powers)
+            line.store(kept)
             key.carried = [key.carried[0] + powers]
         shrink, resumes = exp_of_negative(old_peak - shift), keys.first > 0
         with code.when(resumes):
