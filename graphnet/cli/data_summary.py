@@ -9,7 +9,14 @@ def show_data_summary(model: gn.Model, remarks: dict[str, str], is_chosen: bool)
     """`is_chosen` says that the data, not the user, has decided between classes and numbers."""
     encoding = model.encoding or gn.Encoding()
     rules = {rule.name: rule for rule in encoding.features}
-    if encoding.changes_inputs or remarks:
+    if encoding.tokenizer:
+        whose = "learned from the training rows" if encoding.tokenizer.is_learned else "as given"
+        texts = " and ".join(map(repr, encoding.texts))
+        note(f"The text is {texts}, with a vocabulary of {encoding.tokenizer.size:,}, {whose}.")
+        used = (*encoding.texts, *encoding.target_names)
+        if others := [name for name in encoding.columns if name not in used]:
+            note(f"The columns {shortened(others)} are left out. --text names the text.")
+    elif encoding.changes_inputs or remarks:
         rows = [
             [name, rule.kind, str(rule.width), rule.describe(), remarks.get(name, "")]
             if (rule := rules.get(name))

@@ -74,7 +74,12 @@ def with_split_columns(model: gn.Model, time: str | None, group: str | None) -> 
 
 
 def compile_on(
-    spec: gn.Spec, files: DataFiles, task: str | None, backend: str, threads: int | None
+    spec: gn.Spec,
+    files: DataFiles,
+    task: str | None,
+    tokenizer: Path | None,
+    backend: str,
+    threads: int | None,
 ) -> tuple[gn.Model, Holdout]:
     """A new model, which has learnt its encoding from the rows that it is to train on."""
     # What is wrong apart from the data is found before that is read.
@@ -90,7 +95,13 @@ def compile_on(
         share = _USUAL_SHARE
     ranks = gn.launched_ranks()
     model = gn.compile(
-        spec, data=source, validation=share, backend=backend, threads=threads, comm=ranks
+        spec,
+        data=source,
+        validation=share,
+        tokenizer=tokenizer,
+        backend=backend,
+        threads=threads,
+        comm=ranks,
     )
     examples = _read(model, files, files.data, source)
     show_data_summary(model, source.remarks, is_chosen=spec.loss == "auto" and not task)

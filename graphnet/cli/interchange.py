@@ -7,7 +7,7 @@ import typer
 
 import graphnet as gn
 from graphnet.cli.display import note, show_json
-from graphnet.cli.options import Force, Json, ModelFile, ModelOut, Plugins
+from graphnet.cli.options import Force, Json, ModelFile, ModelOut, Plugins, TokenizerFile
 from graphnet.cli.outputs import check_result_path, model_paths
 from graphnet.text import counted
 
@@ -49,6 +49,7 @@ def import_(
         list[str] | None,
         typer.Option(metavar="NAME=N", help="Fix a size that the file leaves open. Repeatable."),
     ] = None,
+    tokenizer: TokenizerFile = None,
     force: Force = False,
     json: Json = False,
     plugin: Plugins = None,
@@ -62,6 +63,7 @@ def import_(
         std=_numbers("--std", std),
         loss=loss,
         sizes=dict(map(_size, size or ())),
+        tokenizer=tokenizer,
     )
     model.save(path, optimizer=False)
     parameters = model.costs.parameters

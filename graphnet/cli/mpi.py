@@ -37,8 +37,12 @@ def leave_to_first_rank() -> None:
         raise typer.Exit
 
 
-def load_on_ranks(file: Path, backend: str, threads: int | None) -> gn.Model:
-    return gn.load(file, backend=backend, threads=threads, comm=gn.launched_ranks())
+def load_on_ranks(
+    file: Path, backend: str, threads: int | None, tokenizer: Path | None = None
+) -> gn.Model:
+    return gn.load(
+        file, tokenizer=tokenizer, backend=backend, threads=threads, comm=gn.launched_ranks()
+    )
 
 
 def model_to_show(source: Path, mpi: bool) -> gn.Model:

@@ -42,6 +42,14 @@ Task = Annotated[
     Literal["classes", "numbers"] | None,
     Option(help='What the target holds, for a loss that is "auto". Left out, the data tells.'),
 ]
+TextColumns = Annotated[
+    list[str] | None,
+    Option("--text", metavar="COL", help="The column of text; twice for a pair. Left out, found."),
+]
+TokenizerFile = Annotated[
+    Path | None,
+    Option(metavar="FILE.json", help="A tokenizer.json for the model to hold, to read text."),
+]
 Ignore = Annotated[
     list[str] | None, Option(metavar="COL", help="A column to leave out. May be repeated.")
 ]

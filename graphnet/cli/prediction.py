@@ -24,6 +24,7 @@ from graphnet.cli.options import (
     ModelFile,
     Plugins,
     Target,
+    TextColumns,
     Threads,
     named,
 )
@@ -45,6 +46,7 @@ def evaluate(
     model_file: ModelFile,
     data: Data,
     target: Target = None,
+    text: TextColumns = None,
     backend: BackendName = "numpy",
     threads: Threads = None,
     json: Json = False,
@@ -52,7 +54,7 @@ def evaluate(
 ) -> None:
     """Measure a model on data, beside a baseline that ignores the inputs."""
     model = load_on_ranks(model_file, backend, threads)
-    examples = _test_data(model, data, target)
+    examples = _test_data(model, data, target, text)
     metrics, baseline = model.evaluate(examples), model.baseline(examples)
     if json:
         show_json(
@@ -106,6 +108,7 @@ def predict(
         list[str] | None,
         typer.Option(metavar="COL", help="A column to copy to the result. May be repeated."),
     ] = None,
+    text: TextColumns = None,
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write to this file rather than print.")
     ] = None,
@@ -120,6 +123,7 @@ def predict(
     if out:
         check_result_path(out, [model_file, data], force=True)
     source = model.open_data(data, part="test", with_targets=False)
+    source.text_names = tuple(text or ())
     kept, rows = _kept(source, keep or [], data), model.input_data(source)
     rows.check_finite()
     columns = _with_distinct_names([*kept, *_answers(model, rows)])
@@ -131,13 +135,17 @@ def predict(
     is_rerun = model.classes and _columns_in(out) == list(columns)
     check_result_path(out, [], force or bool(is_rerun))
     with atomic_write(out) as file:
-        write(columns, text := TextIOWrapper(file, encoding="utf-8", newline=""))
-        text.detach()
+        write(columns, stream := TextIOWrapper(file, encoding="utf-8", newline=""))
+        stream.detach()
     note(f"Wrote {counted(rows.rows, 'row')} to {out}.")
 
 
-def _test_data(model: gn.Model, path: Path, target: list[str] | None) -> gn.Dataset:
-    examples = model.dataset(path, named(target), part="test")
+def _test_data(
+    model: gn.Model, path: Path, target: list[str] | None, text: list[str] | None = None
+) -> gn.Dataset:
+    source = model.open_data(path, named(target), part="test")
+    source.text_names = tuple(text or ())
+    examples = model.dataset(source, part="test")
     examples.check_finite()
     return examples
 

@@ -33,8 +33,10 @@ from graphnet.cli.options import (
     Source,
     Target,
     Task,
+    TextColumns,
     Threads,
     TimeColumn,
+    TokenizerFile,
     Validation,
 )
 from graphnet.cli.outputs import check_result_path, model_paths
@@ -52,6 +54,8 @@ def train(
         str | None, typer.Option(metavar="LABEL", help="Of two classes, the one that F1 is about.")
     ] = None,
     ignore: Ignore = None,
+    text: TextColumns = None,
+    tokenizer: TokenizerFile = None,
     validation: Validation = None,
     time: TimeColumn = None,
     group: GroupColumn = None,
@@ -78,10 +82,11 @@ def train(
     """Train a spec, or fine-tune a model, and save the result."""
     tuned, ignore = None, [*(ignore or ()), *filter(None, [row_weights])]
     if gn.is_model_file(source):
-        tuned = _for_fine_tuning(load_on_ranks(source, backend, threads), ignore, epochs, seed)
+        tuned = load_on_ranks(source, backend, threads, tokenizer)
+        tuned = _for_fine_tuning(tuned, ignore, epochs, seed)
         tuned = with_split_columns(tuned, time, group)
     spec = tuned.spec if tuned else _with_flags(gn.load_spec(source), ignore, epochs, seed)
-    spec = with_data_keys(spec, time=time, group=group, positive=positive)
+    spec = with_data_keys(spec, time=time, group=group, positive=positive, text=text or None)
     if (data := data or spec.data_path) is None:
         raise gn.DataError(f"there is no data to train on. Name it: graphnet train {source} DATA")
     files = DataFiles(data, target, parse_validation(validation), row_weights)
@@ -106,7 +111,7 @@ def train(
         model = tuned.rebuild(spec)
         parts = hold_out(model, files)
     else:
-        model, parts = compile_on(spec, files, task, backend, threads)
+        model, parts = compile_on(spec, files, task, tokenizer, backend, threads)
         if checkpoints.restore_encoding(model):
             parts = hold_out(model, files)
     name = model.spec.name or source.stem

@@ -8,6 +8,7 @@ from graphnet.data.sources import Opener, Source
 from graphnet.data.splitting import Split
 from graphnet.data.tables import Table
 from graphnet.data.targets import class_count
+from graphnet.data.tokenizer import Tokenizer
 from graphnet.data.validation import Intake
 
 __all__ = [
@@ -19,6 +20,7 @@ __all__ = [
     "Source",
     "Split",
     "Table",
+    "Tokenizer",
     "class_count",
     "fit_encoding",
     "migrate_encoding",

@@ -15,6 +15,7 @@ from graphnet.data.measures import Boolean, Date, Number, Time
 from graphnet.data.scaling import Scale
 from graphnet.data.tables import Table
 from graphnet.data.tables.dates import DAY
+from graphnet.data.tokenizer import Tokenizer
 from graphnet.errors import DataError, suggest
 from graphnet.ir import Dims
 from graphnet.plugin import Options
@@ -38,10 +39,17 @@ class Encoding(Options):
     picks: dict[str, dict[int, tuple[int, ...]]] = Field(default_factory=dict)
     # Whether images lose their alpha and have deep pixels clipped, as a model of format 1 expects.
     raw_pixels: bool = False
+    tokenizer: Tokenizer | None = None  # With one, text fills the inputs in place of features.
+    texts: tuple[str, ...] = ()  # the column that the tokenizer reads, or a pair
 
     @property
     def feature_names(self) -> list[str]:
         return [column.name for column in self.features]
+
+    @property
+    def input_names(self) -> list[str]:
+        """The columns that a table must have."""
+        return [*self.feature_names, *self.texts]
 
     @property
     def target_names(self) -> list[str]:
@@ -119,15 +127,15 @@ class Encoding(Options):
 
     def names_by_position(self, table: Table) -> list[str]:
         """What to call the columns of a table that has no header."""
-        used = {*self.feature_names, *self.target_names}
+        used = {*self.input_names, *self.target_names}
         others = set(self.columns) - set(self.target_names)
-        for kept in (set(self.columns), others, set(self.feature_names), used):
+        for kept in (set(self.columns), others, set(self.input_names), used):
             if len(names := [name for name in self.columns if name in kept]) == len(table.names):
                 return names
         raise DataError(
             f"{table.title} has no header, so its {len(table.names)} columns are matched by "
             f"position; but the model was trained on a table of {len(self.columns)}, "
-            f"of which {len(self.features)} are features."
+            f"of which {len(self.input_names)} are features."
         )
 
     def require_width(self, table: Table, needed: int) -> None:

@@ -16,31 +16,47 @@ from graphnet.data.encoding import Encoding
 from graphnet.data.features import TrainingRows
 from graphnet.data.measures import Number
 from graphnet.data.scaling import Scale
-from graphnet.data.sequences import flat_values
+from graphnet.data.sequences import as_ragged, flat_values
 from graphnet.data.sources import Source
 from graphnet.data.splitting import Split, held_out
 from graphnet.data.tables import Table
 from graphnet.data.targets import Targets, columns_by_target, read_targets, target_rule
+from graphnet.data.texts import Texts, TokenInputs, are_texts, takes_tokens, text_columns
+from graphnet.data.tokenizer import Tokenizer
 from graphnet.errors import DataError, SpecError
 from graphnet.graph import Graph, Target, build_graph
-from graphnet.ir import Dims
+from graphnet.ir import Dims, Size
 from graphnet.spec import DataSpec, Spec
-from graphnet.spec.auto import auto_keys, filled_in, reconstructed_input
+from graphnet.spec.auto import (
+    auto_keys,
+    auto_vocabularies,
+    filled_in,
+    reconstructed_input,
+    with_vocabulary,
+)
 
 _MOST_CLASSES = 20  # More are suspect, if most rows have a label of their own.
 
 
 def fit_encoding(
-    spec: Spec, source: Source, split: Split | None, graph: Graph | None = None
+    spec: Spec,
+    source: Source,
+    split: Split | None,
+    graph: Graph | None = None,
+    tokenizer: Tokenizer | None = None,
 ) -> tuple[Graph, Encoding | None]:
     """Fits to the rows that `split` keeps. With no `graph`, builds one by filling in "auto"."""
-    return _Fit(spec, source, split, graph).graph_and_encoding()
+    return _Fit(spec, source, split, graph).graph_and_encoding(tokenizer)
 
 
 def refit_encoding(graph: Graph, source: Source, split: Split | None, old: Encoding) -> Encoding:
     """With the statistics of other rows, for the same graph."""
     fit, features = _Fit(graph.spec, source, split, graph), old.features
-    if isinstance(source.x, Table):
+    if old.tokenizer and old.tokenizer.is_learned:
+        old = old.model_copy(
+            update={"tokenizer": fit.text_encoding(None).tokenizer or old.tokenizer}
+        )
+    elif isinstance(source.x, Table):
         features = tuple(map(fit.training_rows(source.x).refitted, features))
     scales = old.scales | fit.scales(graph, list(old.scales))
     return old.model_copy(update={"features": features, "scales": scales})
@@ -53,9 +69,9 @@ class _Fit:
         if not source.rows:
             raise DataError("the data has no rows.")
         self._targets: dict[str, Targets] = {}
+        self._rows = np.arange(source.rows)  # those that have their targets
         self._task, self._heads = _stated_task(spec), self._several_heads()
         self._rules: dict[str, list[Rule]] = {}
-        self._rows = np.arange(source.rows)  # those that have their targets
         self._targets = self._read_targets()  # A sole one, whose name may be open, is under "".
         if sole := self._targets.get(""):
             self._task = self._task or self._likely_task(sole)
@@ -71,8 +87,11 @@ class _Fit:
         held = held_out(strata, split, keys and keys.take(self._rows)) if split else None
         self._kept = slice(None) if held is None else np.flatnonzero(~held)
 
-    def graph_and_encoding(self) -> tuple[Graph, Encoding | None]:
-        encoding = self._table_encoding(self._table) if self._table else Encoding()
+    def graph_and_encoding(self, tokenizer: Tokenizer | None) -> tuple[Graph, Encoding | None]:
+        if tokenizer or not self._table or takes_tokens(self._spec):
+            encoding = self.text_encoding(tokenizer)
+        else:
+            encoding = self._table_encoding(self._table)
         graph = self._graph or self._built(encoding, self._task)
         sole, is_auto = self._targets.get(""), bool(auto_keys(self._spec))
         if sole and is_auto and len(graph.targets) == 1 and sole.labels is not None:
@@ -97,6 +116,22 @@ class _Fit:
                 scales[name] = tuple(Scale.of(each, is_target=True) for each in columns)
         return scales
 
+    def text_encoding(self, tokenizer: Tokenizer | None) -> Encoding:
+        """With no `tokenizer`, one is learned from the training rows, if they are text."""
+        encoding, texts = Encoding(), Texts.in_list(self._source.x)
+        if table := self._table:
+            table.require(self._options.left_out)
+            targets = self._source.target_names or self._options.target_names
+            texts = Texts.in_table(table, text_columns(table, self._options, targets))
+            rules = tuple(chain(*self._rules.values()))
+            encoding = Encoding(columns=table.names, texts=tuple(texts.columns), targets=rules)
+        if texts and not tokenizer and (self._graph or takes_tokens(self._spec)):
+            first = self._spec.nodes[0].options.get("vocabulary")
+            most = TokenInputs(self._graph).vocabulary if self._graph else first
+            strings = texts.strings(self._rows[self._kept])
+            tokenizer = Tokenizer.learned_from(strings, most if isinstance(most, int) else None)
+        return encoding.model_copy(update={"tokenizer": tokenizer})
+
     def training_rows(self, table: Table) -> TrainingRows:
         rows = self._rows[self._kept]
         name, first = next(iter(self._targets.items()), ("", None))
@@ -120,7 +155,20 @@ class _Fit:
                 "the data's rows have several axes, but an ensemble takes flat ones. Add a flatten "
                 "node before it; for images, start from `graphnet new images`."
             )
-        return build_graph(filled_in(self._spec, shapes, units, task, max(len(self._rows), 1)))
+        spec = self._spec
+        if auto_vocabularies(spec):
+            spec = with_vocabulary(spec, self._vocabulary(encoding))
+        return build_graph(filled_in(spec, shapes, units, task, max(len(self._rows), 1)))
+
+    def _vocabulary(self, encoding: Encoding) -> int:
+        """That of the tokenizer; or for rows of ids, what holds the greatest of them."""
+        if encoding.tokenizer:
+            return encoding.tokenizer.size
+        if self._table or are_texts(x := self._source.x):  # The tokenizer is yet to come.
+            return 1
+        arrays = x.values() if isinstance(x, Mapping) else [x]
+        rows = (as_ragged(each, "x").values if isinstance(each, list) else each for each in arrays)
+        return 1 + int(max(np.nan_to_num(as_numbers(each, "x")).max(initial=0) for each in rows))
 
     def _several_heads(self) -> Mapping[str, Target]:
         """The graph's targets, if there are several. Their shapes are never "auto"."""
@@ -234,6 +282,10 @@ class _Fit:
     def _shapes(self, encoding: Encoding) -> dict[str, Dims]:
         inputs, x = self._spec.inputs, self._source.x
         stated = {name: each.dims for name, each in inputs.items() if each.shape != "auto"}
+        if len(stated) == len(inputs) and (self._table or encoding.tokenizer):
+            return stated
+        if encoding.tokenizer:
+            return dict.fromkeys(inputs, (Size.named("time"),)) | stated
         if self._table:
             if len(inputs) - len(stated) > 1:
                 raise SpecError('a table can give the shape of one input, but several are "auto".')

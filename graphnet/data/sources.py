@@ -1,5 +1,6 @@
 """Opens whatever holds data: a file, a folder or a data frame."""
 
+import os
 import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
@@ -16,6 +17,7 @@ from graphnet.data.encoding import Encoding
 from graphnet.data.idx import IDX_NAME, Part, read_idx
 from graphnet.data.npz import read_npy, read_npz
 from graphnet.data.tables import Table, is_frame, is_records
+from graphnet.data.texts import are_texts, takes_tokens
 from graphnet.errors import DataError
 from graphnet.ir.ragged import Ragged
 from graphnet.spec import DataSpec, Spec
@@ -31,6 +33,7 @@ class Source:
     files: list[Path] = field(default_factory=list)  # for each row, if it is an image
     remarks: dict[str, str] | None = None  # collects by column what would otherwise be warned of
     target_names: tuple[str, ...] = ()  # of a Table, in place of y
+    text_names: tuple[str, ...] = ()  # of a Table, in place of the columns that the model knows
 
     @property
     def rows(self) -> int:
@@ -50,6 +53,8 @@ class Opener:
         if isinstance(x, Source):
             return x
         if isinstance(x, str | PathLike):
+            if isinstance(x, str) and self._reads_text and not os.path.exists(x):  # noqa: PTH110
+                raise DataError(f"there is no file {x!r:.200}. For one text, put it in a list.")
             with _reading(x) as path:
                 return self._open_path(path, y, part)
         has_fields = isinstance(x, np.ndarray) and x.dtype.names
@@ -61,9 +66,15 @@ class Opener:
     def _stated_target(self) -> str | tuple[str, ...] | None:
         return self.spec.data.target if self.spec.data and self.targets else None
 
+    @property
+    def _reads_text(self) -> bool:
+        return bool(self.encoding and self.encoding.tokenizer) or takes_tokens(self.spec)
+
     def _is_dict_of_columns(self, x: object, y: object) -> bool:
         if not isinstance(x, Mapping):
             return False
+        if self._reads_text and any(isinstance(v, str) or are_texts(v) for v in x.values()):
+            return True
         features = self.encoding.feature_names if self.encoding else []
         if x.keys() == self.spec.inputs.keys():  # A lone column may be named like the input.
             return bool(self.encoding and self.encoding.changes_inputs) and list(x) == features
@@ -125,7 +136,7 @@ class Opener:
 
     def _open_table(self, source: Any, y: object) -> Source:
         options = self.spec.data or DataSpec()
-        fitted = self.encoding if self.encoding and self.encoding.features else None
+        fitted = self.encoding if self.encoding and self.encoding.input_names else None
         if y is None and self.targets:
             y = (fitted and tuple(fitted.target_names)) or options.target
             names = _listed(y)
@@ -135,7 +146,7 @@ class Opener:
             names = (
                 _listed(y) if _are_names(y, None if isinstance(source, Path) else header) else ()
             )
-        expected = fitted.feature_names if fitted else names or _listed(options.target)
+        expected = fitted.input_names if fitted else names or _listed(options.target)
         table = Table(source, expected, options.encoding)
         if fitted and not table.has_header:
             table.rename(fitted.names_by_position(table))

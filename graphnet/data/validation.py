@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from itertools import chain
 
 import numpy as np
@@ -39,11 +40,14 @@ from graphnet.data.targets import (
     read_targets,
     target_rule,
 )
+from graphnet.data.texts import Texts, TokenInputs, are_texts, text_columns
 from graphnet.errors import DataError
 from graphnet.graph import Graph
 from graphnet.ir import is_named
 from graphnet.ir.ragged import Ragged
 from graphnet.spec import DataSpec
+
+_NO_TOKENIZER = "For text the model needs a tokenizer: --tokenizer, or tokenizer= in Python."
 
 
 class Intake:
@@ -85,10 +89,11 @@ class Intake:
         if not isinstance(table := source.x, Table):
             inputs = self._array_inputs(source.x)
             return Dataset(inputs, sizes=self._sizes(inputs))
-        encoding = self._encoding_for(table, self._options.target_names, "test")
-        data = Dataset(self._table_inputs(source, table, encoding, "test"))
+        encoding = self._encoding_for(source, table, "test")
+        inputs = self._table_inputs(source, table, encoding, "test")
+        data = Dataset(inputs, sizes=self._sizes(inputs))
         is_first = not (self._row_encoder or self.checks_values) and encoding is self.encoding
-        if is_first and table.rows == 1:
+        if is_first and table.rows == 1 and encoding.features:
             self._row_encoder = RowEncoder(encoding, self._inputs, self._warned)
         return data
 
@@ -159,9 +164,13 @@ class Intake:
                 "would skip that. Pass a file, a data frame or a dict with the columns "
                 f"{self.encoding.feature_names!s:.200}."
             )
+        if self.encoding and self.encoding.tokenizer and (texts := Texts.in_list(x)):
+            return self._text_inputs(self.encoding, texts)
         inputs = {}
         for name, value in _by_name(x, self._inputs, "x", "input").items():
             what = f"input {name!r}"
+            if name in self._index_bounds and are_texts(value):
+                raise DataError(f"{what} takes indices, not text. {_NO_TOKENIZER}")
             if is_named(dims := self._inputs[name]):
                 inputs[name] = named_input(value, dims, what, self._for_gpu)
             else:
@@ -170,6 +179,18 @@ class Intake:
             self._check_indices(name, *flat_values(inputs[name], what))
         if len(inputs) > 1:
             _require_equal_rows({f"input {name!r}": array for name, array in inputs.items()})
+        return inputs
+
+    @cached_property
+    def _token_inputs(self) -> TokenInputs:
+        return TokenInputs(self._graph)
+
+    def _text_inputs(self, encoding: Encoding, texts: Texts) -> dict[str, Rows]:
+        assert encoding.tokenizer
+        inputs, remark = self._token_inputs.filled(encoding.tokenizer, texts)
+        for name, rows in inputs.items():
+            self._check_indices(name, *flat_values(rows, f"input {name!r}"))
+        self._warn_once(remark, remark)
         return inputs
 
     def _check_indices(self, name: str, array: Array, place: Place) -> None:
@@ -183,9 +204,16 @@ class Intake:
             warnings.warn(message, stacklevel=1)
             self._warned.add(subject)
 
-    def _encoding_for(self, table: Table, targets: Collection[str], part: Part) -> Encoding:
+    def _encoding_for(self, source: Source, table: Table, part: Part) -> Encoding:
         """A model that has learnt nothing about tables takes their numbers as they are."""
         encoding, options = self.encoding or Encoding(), self._options
+        targets = source.target_names or options.target_names
+        if encoding.tokenizer:
+            return self._with_text_columns(encoding, source, table, targets)
+        if source.text_names or self._has_sizes:
+            raise DataError(
+                f"a table cannot fill the model's inputs {list(self._inputs)}. {_NO_TOKENIZER}"
+            )
         if encoding.features:
             return encoding
         table.require(options.left_out if part == "train" else ())
@@ -202,9 +230,22 @@ class Intake:
             update={"columns": table.names, "features": features, "left_out": left_out}
         )
 
+    def _with_text_columns(
+        self, encoding: Encoding, source: Source, table: Table, targets: Collection[str]
+    ) -> Encoding:
+        """A model that was never trained on a table looks for its text in each one."""
+        names = source.text_names or self._options.text_names or encoding.texts
+        if not names and len(names := tuple(text_columns(table, self._options, targets))) > 1:
+            self._warn_once(names, f"the columns {list(names)} are read as a pair. See --text.")
+        if names == encoding.texts:
+            return encoding
+        return encoding.model_copy(update={"columns": table.names, "texts": names})
+
     def _table_inputs(
         self, source: Source, table: Table, encoding: Encoding, part: Part
-    ) -> dict[str, Array]:
+    ) -> dict[str, Rows]:
+        if encoding.tokenizer:
+            return self._text_inputs(encoding, Texts.in_table(table, encoding.texts))
         encoded, remarks = encoding.encode(table, self._inputs, part == "train")
         for name, (array, place) in encoded.items():
             self._check_indices(name, array, place)
@@ -223,7 +264,7 @@ class Intake:
         self, table: Table, names: Sequence[str], encoding: Encoding
     ) -> dict[str, list[Rule]]:
         """By the graph's target. A column under another name is parsed as the training one was."""
-        if used := [name for name in map(table.find, encoding.feature_names) if name in names]:
+        if used := [name for name in map(table.find, encoding.input_names) if name in names]:
             raise DataError(f"{used[0]!r} is one of the model's features, not its target.")
         by_name = {table.find(rule.name): rule for rule in encoding.targets}
         saved = (
@@ -249,9 +290,7 @@ class Intake:
     def _table_examples(
         self, source: Source, table: Table, row_weights: object, part: Part
     ) -> Dataset:
-        encoding = self._encoding_for(
-            table, source.target_names or self._options.target_names, part
-        )
+        encoding = self._encoding_for(source, table, part)
         if not source.target_names:
             given, rows = self._array_targets(source.y), np.arange(table.rows)
         else:

@@ -10,6 +10,7 @@ from graphnet.ir import Dims, Size, Tensor, ancestors, describe, is_named
 from graphnet.ir.sizes import can_match, size_names
 
 _USUAL, _LARGEST_EXAMPLE = 32, 4096
+_NO_LIMIT = 2**18
 
 
 class Requirement(NamedTuple):
@@ -54,6 +55,19 @@ def _needs(y: Tensor) -> Iterator[tuple[int, bool, str]]:
             first, last = (start, start + step * (count - 1))[:: 1 if step > 0 else -1]
             yield first, True, f"{first} to be at least 0"
             yield size - last - 1, True, f"{last + 1} to be at most {size}"
+
+
+def greatest_size(size: int, requirements: list[Requirement]) -> int | None:
+    """The most that a named size may be, by the requirements on it alone; None for no limit."""
+    if not isinstance(size, Size):
+        return size
+    options = np.arange(1, _NO_LIMIT + 1)
+    fits = np.ones(len(options), bool)
+    for each in requirements:
+        if each.size.names == size.names:
+            fits &= each.is_met(dict.fromkeys(size.names, options))
+    greatest = int(options[fits].max(initial=1))
+    return greatest if 2 * greatest <= _NO_LIMIT else None
 
 
 def example_sizes(shapes: Iterable[Dims], requirements: list[Requirement]) -> dict[str, int]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
-from graphnet.data import Split
+from graphnet.data import Split, Tokenizer
 from graphnet.errors import GraphnetError
 from graphnet.files import PathName
 from graphnet.model.inspection.comparison import Comparison, compare_backends
@@ -17,7 +17,7 @@ from graphnet.model.saving.interchange import PerChannel, import_onnx
 from graphnet.runtime import Backend, available_backends, ranks_of
 from graphnet.spec import SpecLike, load_spec
 from graphnet.state.dummy_batch import random_batch
-from graphnet.state.fit_encoding import graph_for, with_data
+from graphnet.state.fit_encoding import graph_for, hold_tokenizer, with_data
 from graphnet.state.model_state import ModelState, initial_weights
 from graphnet.state.report import Report
 from graphnet.train.trainer import Trainer
@@ -29,6 +29,7 @@ def compile(
     data: object = None,
     target: str | None = None,
     validation: float | None = None,
+    tokenizer: object = None,
     backend: str = "numpy",
     jit: bool = True,
     dtype: DTypeLike = "float32",
@@ -40,20 +41,24 @@ def compile(
 
     `data`, a table, a folder or (x, y), fills in "auto" and fits the encoding, on all its rows
     but the share `validation`. `fit` with no arguments then trains on it, if it is a path.
+    `tokenizer`, a tokenizer.json or a Hugging Face tokenizer, turns text into the inputs.
     The ranks of `comm`, an mpi4py communicator, share the rows of each batch.
     """
     chosen = Backend(backend, jit, dtype, threads, tf32, comm)
     spec = with_data(load_spec(spec), data, target)
     split = Split(float(validation), spec.train.seed) if validation else None
-    graph, encoding = graph_for(spec, data, split)
+    given = _tokenizer(tokenizer)
+    graph, encoding = graph_for(spec, data, split, given)
     model = ModelState(graph, chosen, initial_weights(graph), encoding=encoding)
     model.split = split
+    hold_tokenizer(model, given)
     return Model(Trainer(model))
 
 
 def load(
     path: PathName,
     *,
+    tokenizer: object = None,
     backend: str = "numpy",
     jit: bool = True,
     dtype: DTypeLike | None = None,
@@ -61,14 +66,19 @@ def load(
     tf32: bool = False,
     comm: object = None,
 ) -> Model:
-    """A saved model, in the float type that it had unless `dtype` is given."""
+    """A saved model, in the float type that it had unless `dtype` is given.
+
+    `tokenizer` is as for `compile`, for a model that was saved without one.
+    """
     contents = ranks_of(comm).from_first("load a model", lambda: files.read(path))
     asked = dtype
 
     def backend_for(dtype: str) -> Backend:
         return Backend(backend, jit, dtype if asked is None else asked, threads, tf32, comm)
 
-    return Model(saved.unpack(contents, str(path), backend_for))
+    trainer = saved.unpack(contents, str(path), backend_for)
+    hold_tokenizer(trainer.model, _tokenizer(tokenizer))
+    return Model(trainer)
 
 
 def from_onnx(
@@ -79,6 +89,7 @@ def from_onnx(
     std: PerChannel = None,
     loss: object = None,
     sizes: Mapping[str, int] | None = None,
+    tokenizer: object = None,
     backend: str = "numpy",
     jit: bool = True,
     dtype: DTypeLike = "float32",
@@ -88,13 +99,13 @@ def from_onnx(
 
     `loss` is a loss's name, or as in a spec. Left out, it is one that suits the output.
     `sizes` gives numbers for sizes that the file names; the others stay open.
+    `tokenizer` is as for `compile`.
     """
     scaling = {"divide": divide, "mean": mean, "std": std}
-    return Model(
-        Trainer(
-            import_onnx(path, scaling, loss, sizes or {}, Backend(backend, jit, dtype, threads))
-        )
-    )
+    given = _tokenizer(tokenizer)
+    model = import_onnx(path, scaling, loss, sizes or {}, Backend(backend, jit, dtype, threads))
+    hold_tokenizer(model, given)
+    return Model(Trainer(model))
 
 
 def from_torch(
@@ -143,6 +154,10 @@ def profile(
     if rows is not None and rows < 1:
         raise GraphnetError(f"rows must be at least 1, not {rows}.")
     return profile_steps(trainer, rows or trainer.model.train.batch_size, predict, seconds)
+
+
+def _tokenizer(given: object) -> Tokenizer | None:
+    return None if given is None else Tokenizer.of(given)
 
 
 def _own_trainer(subject: Model | SpecLike) -> Trainer:

@@ -58,7 +58,8 @@ Args = TypeVarTuple("Args")
 class Model:
     """Made by `gn.compile` or `gn.load`.
 
-    `x` is an array, a dict of arrays, a data frame, a path or a `Dataset`. Returned arrays are
+    `x` is an array, a dict of arrays, a data frame, a path or a `Dataset`; with a tokenizer, also
+    a list of strings. Returned arrays are
     the caller's. Threads may share a model: calls in inference mode run at the same time, also
     during a `fit`, and all others take turns.
     """
@@ -345,6 +346,12 @@ class Model:
     def encoding(self) -> Encoding | None:
         """How it reads a table's columns and the user's labels."""
         return self._state.intake.encoding
+
+    @property
+    def tokenizer(self) -> Any:
+        """A copy of its `tokenizers.Tokenizer`, as for decoding ids; None if it has none."""
+        encoding = self.encoding
+        return encoding.tokenizer.opened() if encoding and encoding.tokenizer else None
 
     @property
     def features(self) -> dict[str, tuple[str, range]]:

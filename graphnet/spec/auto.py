@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from math import ceil, sqrt
 
-from graphnet.ir import Dims
+from graphnet.ir import Dims, is_named
 from graphnet.spec.problems import InvalidSpec, JsonPath, Problem
 from graphnet.spec.spec import Spec
 
@@ -16,8 +16,20 @@ def auto_keys(spec: Spec) -> list[JsonPath]:
         ("inputs", name, "shape") for name, each in spec.inputs.items() if each.shape == "auto"
     ]
     paths += [("nodes", at, "units") for at, node in enumerate(spec.nodes) if node.has_auto_units]
+    paths += [("nodes", at, "vocabulary") for at in auto_vocabularies(spec)]
     paths += [("loss",)] if spec.loss == "auto" else []
     return paths + [("train", key) for key in _auto_train_keys(spec)]
+
+
+def auto_vocabularies(spec: Spec) -> list[int]:
+    """The numbers of the nodes whose vocabulary is that of the data."""
+    return [at for at, node in enumerate(spec.nodes) if node.options.get("vocabulary") == "auto"]
+
+
+def with_vocabulary(spec: Spec, size: int) -> Spec:
+    auto = auto_vocabularies(spec)
+    nodes = [n.replace(vocabulary=size) if at in auto else n for at, n in enumerate(spec.nodes)]
+    return spec.replace(nodes=nodes) if auto else spec
 
 
 def require_filled_in(spec: Spec) -> None:
@@ -50,7 +62,9 @@ def filled_in(
         loss = {"op": "binary_cross_entropy" if is_binary else "cross_entropy"}
         loss = loss if task == "classes" else {"op": "mse"}
     inputs = {
-        name: each.replace(shape=shapes[name]) if each.shape == "auto" else each
+        name: each.replace(shape=[str(n) if is_named([n]) else n for n in shapes[name]])
+        if each.shape == "auto"
+        else each
         for name, each in spec.inputs.items()
     }
     spec = spec.replace(inputs=inputs, loss=loss)

@@ -166,8 +166,9 @@ class Node(Entry[Op]):
 
     @classmethod
     def _problems(cls, keys: Mapping[str, Any], of_fields: list[Problem]) -> list[Problem]:
-        if isinstance(keys.get("units"), str) and keys["units"] == "auto":
-            keys = {**keys, "units": 1}  # Any number will do to check the other options.
+        for key in ("units", "vocabulary"):
+            if isinstance(keys.get(key), str) and keys[key] == "auto":
+                keys = {**keys, key: 1}  # Any number will do to check the other options.
         problems = super()._problems(keys, of_fields) if keys.get("op") else of_fields
         if keys.get("op") == "linear" and "units" in keys:
             problems = [Problem(("op",), "'linear' changes nothing. The layer is called 'dense'.")]

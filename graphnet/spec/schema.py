@@ -53,8 +53,9 @@ def _options(kind: type[Plugin], model: Schema) -> Schema:
     options = {key: model[key] for key in model if key not in ("additionalProperties", "title")}
     if kind in (Op, Initializer):
         options["properties"] = {key: _deferred(each) for key, each in model["properties"].items()}
-    if kind is Op and "units" in options["properties"]:
-        options["properties"]["units"]["anyOf"].append({"const": "auto"})
+    for key in ("units", "vocabulary") if kind is Op else ():
+        if key in options["properties"]:
+            options["properties"][key]["anyOf"].append({"const": "auto"})
     return options
 
 

@@ -68,6 +68,10 @@ class DataSpec(Section):
     target: Name | tuple[Name, ...] | None = Field(
         default=None, description="The column to predict, or a list of them."
     )
+    text: Name | Annotated[tuple[Name, ...], Field(min_length=1, max_length=2)] | None = Field(
+        default=None,
+        description="The column that the tokenizer reads, or a pair. Left out, the table tells.",
+    )
     ignore: tuple[str, ...] = Field(default=(), description="Columns to leave out.")
     time: Name | None = Field(
         default=None, description="A column of dates or numbers: the latest rows are held out."
@@ -111,6 +115,10 @@ class DataSpec(Section):
         """The columns that are no features, each with the reason."""
         groups = [self.group] if self.group and self.group not in self.columns else []
         return dict.fromkeys(groups, "group") | dict.fromkeys(self.ignore, "ignored")
+
+    @property
+    def text_names(self) -> tuple[str, ...]:
+        return (self.text,) if isinstance(self.text, str) else self.text or ()
 
     @property
     def target_names(self) -> tuple[str, ...]:

@@ -13,13 +13,15 @@ from graphnet.data import (
     Source,
     Split,
     Table,
+    Tokenizer,
     fit_encoding,
     refit_encoding,
 )
+from graphnet.data.texts import TokenInputs, are_texts
 from graphnet.errors import DataError
 from graphnet.graph import Graph, build_graph
 from graphnet.spec import DataSpec, Spec
-from graphnet.spec.auto import auto_keys, reconstructed_input
+from graphnet.spec.auto import auto_keys, reconstructed_input, with_vocabulary
 from graphnet.state.model_state import ModelState
 
 
@@ -41,8 +43,12 @@ def with_data(spec: Spec, data: object, target: str | Sequence[str] | None) -> S
     return spec.replace(data=(spec.data or DataSpec()).replace(**changes)) if changes else spec
 
 
-def graph_for(spec: Spec, data: object, split: Split | None) -> tuple[Graph, Encoding | None]:
+def graph_for(
+    spec: Spec, data: object, split: Split | None, tokenizer: Tokenizer | None
+) -> tuple[Graph, Encoding | None]:
     """With no `data`, the spec's own is read only if its "auto" needs that."""
+    if data is None and tokenizer:
+        spec = with_vocabulary(spec, tokenizer.size)
     if data is None and auto_keys(spec):
         data = spec.data_path
     if data is None:
@@ -51,11 +57,25 @@ def graph_for(spec: Spec, data: object, split: Split | None) -> tuple[Graph, Enc
         raise DataError("data must be a file, a folder, a data frame or a pair (x, y).")
     source = open_data(spec, *data) if isinstance(data, tuple) else open_data(spec, data)
     if auto_keys(spec):
-        return fit_encoding(spec, source, split)
+        return fit_encoding(spec, source, split, tokenizer=tokenizer)
     graph = build_graph(spec)
-    if isinstance(source.x, Table) and _starts_at_random(graph):
-        return fit_encoding(graph.spec, source, split, graph)
+    if _needs_encoding(graph, source) and _starts_at_random(graph):
+        return fit_encoding(graph.spec, source, split, graph, tokenizer)
     return graph, None
+
+
+def hold_tokenizer(model: ModelState, tokenizer: Tokenizer | None) -> None:
+    """Gives a model its tokenizer. One that it has cannot be swapped: its weights expect that."""
+    encoding = model.intake.encoding or Encoding()
+    if tokenizer is None:
+        return
+    if encoding.features:
+        raise DataError("the model takes a table's numbers and categories, so no tokenizer.")
+    TokenInputs(model.graph).require_fitting(tokenizer)
+    if not encoding.tokenizer:
+        model.intake.adopt(encoding.model_copy(update={"tokenizer": tokenizer}))
+    elif encoding.tokenizer.definition != tokenizer.definition:
+        raise DataError("the model already holds another tokenizer, whose ids its weights expect.")
 
 
 def training_examples(
@@ -71,16 +91,24 @@ def training_examples(
     if is_trained or isinstance(x, Dataset):
         return intake.examples(x, y, row_weights)
     source = intake.open(x, y)
-    if before and (before.features or before.scales):
+    if before and (before.features or before.scales or _has_learned_tokens(before)):
         if split and split != model.split and _is_untouched(model):
             intake.adopt(refit_encoding(model.graph, source, split, before))
-    elif isinstance(source.x, Table) and not before and _is_untouched(model):
+    elif _needs_encoding(model.graph, source) and not before and _is_untouched(model):
         intake.adopt(fit_encoding(model.spec, source, split, model.graph)[1])
     try:
         return intake.examples(source, None, row_weights)
     except BaseException:
         intake.adopt(before)
         raise
+
+
+def _needs_encoding(graph: Graph, source: Source) -> bool:
+    return isinstance(source.x, Table) or (bool(graph.index_bounds) and are_texts(source.x))
+
+
+def _has_learned_tokens(encoding: Encoding) -> bool:
+    return bool(encoding.tokenizer and encoding.tokenizer.is_learned)
 
 
 def _starts_at_random(graph: Graph) -> bool:

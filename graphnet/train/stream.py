@@ -8,6 +8,7 @@ from typing import TypeGuard
 import numpy as np
 
 from graphnet.data import Dataset
+from graphnet.data.texts import are_texts
 from graphnet.errors import DataError
 from graphnet.ir import is_named
 from graphnet.ir.ragged import joined
@@ -92,6 +93,8 @@ def _as_batch(model: ModelState, item: object) -> Dataset:
 
 
 def _is_one_row(model: ModelState, x: object) -> bool:
+    if isinstance(x, str) or are_texts(x):
+        return isinstance(x, str)
     name = next(iter(model.graph.inputs))
     dims = model.graph.shapes[name]
     try:

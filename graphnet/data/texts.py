@@ -1,0 +1,179 @@
+"""Finds the text in a table or a list, and fills a graph's inputs with its tokens."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from graphnet.data.arrays import Array, Rows
+from graphnet.data.column_types import ColumnTypes
+from graphnet.data.tables import Table, is_frame
+from graphnet.data.tables.cells import text_of
+from graphnet.data.tokenizer import Text, Tokenizer
+from graphnet.errors import DataError
+from graphnet.graph import Graph
+from graphnet.graph.requirements import greatest_size
+from graphnet.ir import is_named
+from graphnet.ir.ragged import Ragged
+from graphnet.spec import DataSpec, Spec
+from graphnet.spec.auto import auto_vocabularies
+
+IDS, MASK, TYPES, POSITIONS = "input_ids", "attention_mask", "token_type_ids", "position_ids"
+
+_PROSE_WORDS = 3  # in the mean cell of a column that holds sentences
+
+
+@dataclass(frozen=True)
+class Texts:
+    """For each row a text, or a pair of them."""
+
+    rows: Sequence[Text]
+    table: Table | None = None
+    columns: Sequence[str] = ()
+
+    @classmethod
+    def in_table(cls, table: Table, columns: Sequence[str]) -> "Texts":
+        """A missing cell is an empty text, and marks such as NA are words."""
+        if len(columns) not in (1, 2):
+            raise DataError(f"the text is one column, or a pair of them; not {list(columns)}.")
+        columns = table.require(columns, "That is the model's text. --text names another.")
+        cells = [table.text(name).tolist() for name in columns]
+        return cls(cells[0] if len(cells) == 1 else list(zip(*cells, strict=True)), table, columns)
+
+    @classmethod
+    def in_list(cls, x: Any) -> "Texts | None":
+        """None unless `x` is a list, an array or a series of strings, or of pairs of them."""
+        if not are_texts(x):
+            return None
+        rows = x.tolist() if isinstance(x, np.ndarray) else list(x)
+        rows = [tuple(row) if isinstance(row, list) else row for row in rows]
+        rows = [row[0] if isinstance(row, tuple) and len(row) == 1 else row for row in rows]
+        is_paired = isinstance(rows[0], tuple)
+        for number, row in enumerate(rows):
+            parts = row if is_paired and isinstance(row, tuple) else (row,)
+            if len(parts) != 1 + is_paired or not all(isinstance(part, str) for part in parts):
+                kind = "a pair of strings" if is_paired else "a string"
+                raise DataError(f"x holds text, but row {number} is not {kind}: {row!r:.60}.")
+        return cls(rows)
+
+    def place(self, row: int) -> str:
+        return self.table.place_in(self.columns)((row,)) if self.table else f"row {row}"
+
+    def strings(self, rows: Array) -> Iterator[str]:
+        """Of these rows, with the halves of a pair apart."""
+        for text in map(self.rows.__getitem__, rows.tolist()):
+            yield from [text] if isinstance(text, str) else text
+
+
+def are_texts(x: Any) -> bool:
+    """Whether the first row of a list, an array or a series is a string, or starts with one."""
+    is_column = hasattr(x, "__array__") and not is_frame(x) and len(getattr(x, "shape", ())) > 0
+    if not (isinstance(x, list | tuple) or is_column):
+        return False
+    first = next(iter(x), None)
+    is_nested = isinstance(first, list | tuple | np.ndarray) and len(first) > 0
+    return isinstance(first[0] if is_nested else first, str)  # type: ignore[index]
+
+
+def takes_tokens(spec: Spec) -> bool:
+    """Whether a table can only be text to this spec, since it names some or takes rows of ids."""
+    if (spec.data and spec.data.text) or auto_vocabularies(spec):
+        return True
+    first, *others = spec.inputs.values()
+    is_sequence = first.shape != "auto" and len(first.shape) == 1 and is_named(first.dims)
+    return is_sequence and not others and spec.nodes[0].op == "embedding"
+
+
+def text_columns(table: Table, options: DataSpec, targets: Collection[str]) -> list[str]:
+    """Those of `data.text`; else the one or two that hold sentences; else the only one of words."""
+    if options.text_names:
+        return table.require(options.text_names)
+    unused = set(map(table.find, [*targets, *options.left_out, *options.split_columns]))
+    types, names = ColumnTypes(table, options), [n for n in table.names if n not in unused]
+    words = [name for name in names if len(names) == 1 or not _is_measure(types, name)]
+    prose = [name for name in words if _mean_words(table, name) >= _PROSE_WORDS]
+    varied = [name for name in words if types.feature(name) == "free text"]
+    chosen = [name for name in words if name in (*prose, *varied)]
+    if len(chosen) in (1, 2) or len(words) == 1:
+        return chosen or words
+    found = f"It could be any of {chosen or words!s:.200}" if words else "None holds words"
+    raise DataError(
+        f"the model reads text, but which column of {table.title} is that? {found}. Name one, or "
+        "two for a pair, with --text or data.text."
+    )
+
+
+def _is_measure(types: ColumnTypes, name: str) -> bool:
+    try:
+        return types.measure(name) is not None
+    except DataError:  # Its numbers or dates are ambiguous, which does not matter here.
+        return True
+
+
+def _mean_words(table: Table, name: str) -> float:
+    counts = [len(text_of(cell).split()) for cell in table[name].sample]
+    return sum(counts) / max(len(counts) - counts.count(0), 1)
+
+
+class TokenInputs:
+    """Which inputs of a graph take tokens, and how many. It refuses a graph that takes none."""
+
+    def __init__(self, graph: Graph):
+        self._graph = graph
+        others = [name for name in graph.inputs if name not in (MASK, TYPES, POSITIONS)]
+        shapes = {graph.shapes[name] for name in graph.inputs}
+        if len(others) != 1 or len(shapes) != 1 or len(min(shapes)) != 1:
+            given = ", ".join(f"{name} {list(graph.shapes[name])}" for name in graph.inputs)
+            raise DataError(
+                'text fills one input of indices with one axis, such as ["time"], and beside it '
+                f"{MASK}, {TYPES} or {POSITIONS} of that shape. The model's inputs are: {given}."
+            )
+        [self._ids], [(self._length,)] = others, shapes
+
+    @property
+    def vocabulary(self) -> int | None:
+        """How many ids the graph knows, if its inputs show that."""
+        return self._graph.index_limits.get(self._ids)
+
+    @cached_property
+    def most_tokens(self) -> int | None:
+        return greatest_size(self._length, self._graph.requirements)
+
+    def require_fitting(self, tokenizer: Tokenizer) -> None:
+        if self.vocabulary and (size := tokenizer.size) > self.vocabulary:
+            raise DataError(
+                f"the tokenizer has {size:,} tokens, but the model's embedding has only "
+                f"{self.vocabulary:,}. Is it the model's own tokenizer?"
+            )
+
+    def filled(self, tokenizer: Tokenizer, texts: Texts) -> tuple[dict[str, Rows], str]:
+        """The inputs, and a sentence on the text that was cut. Only a fixed length is padded."""
+        if not texts.rows:
+            raise DataError("the data has no rows.")
+        ids, type_ids, is_cut = tokenizer.tokens(texts.rows, self.most_tokens)
+        for row in np.flatnonzero(ids.lengths == 0)[:1]:
+            raise DataError(f"{texts.place(row)}: the text is empty, and so has no tokens.")
+        ones = np.ones_like(ids.values)
+        filled = {self._ids: ids, MASK: ids.with_values(ones), TYPES: type_ids}
+        inputs: dict[str, Rows] = {}
+        for name in self._graph.inputs:
+            rows = ids.with_values(ids.positions) if name == POSITIONS else filled[name]
+            pad = tokenizer.pad_id(self.most_tokens) if name == self._ids else 0
+            inputs[name] = rows if is_named([self._length]) else _padded(rows, self._length, pad)
+        if not is_cut.any():
+            return inputs, ""
+        first = int(is_cut.argmax())
+        return inputs, (
+            f"{is_cut.sum():,} of {len(is_cut):,} texts are longer than the model takes, and are "
+            f"cut to {ids.lengths[first]:,} tokens. The first is at {texts.place(first)}."
+        )
+
+
+def _padded(rows: Ragged, length: int, pad: int) -> Array:
+    if rows.lengths.max() > length:
+        raise DataError(f"the model takes {length} tokens, fewer than the tokenizer's own marks.")
+    array = np.full((len(rows), length), pad, rows.dtype)
+    array[rows.row_numbers, rows.positions] = rows.values
+    return array
