@@ -11,6 +11,7 @@ TEMPLATES = {
     "mlp": "one small network for a table: quick, and easy to prune and to read",
     "linear": "linear or logistic regression, as a baseline",
     "images": "a convolutional network for a folder of images or IDX files",
+    "text": "reads a column of text, or a pair, for classes or numbers",
     "autoencoder": "maps each row of a table to two numbers; needs no target",
 }
 

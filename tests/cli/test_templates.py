@@ -12,7 +12,8 @@ def test_check_marks_what_the_data_will_tell(run, name):
     assert name in run("new").out
     Path("new.json").write_text(run(f"new {name}").out)
     assert "? parameters" in run("check new.json").out
-    assert set(run("check new.json --json").json["nodes"][0]["shape"]) == {None}
+    nodes = run("check new.json --json").json["nodes"]
+    assert set(nodes[0]["shape"]) == {"time" if name == "text" else None}
 
 
 def test_a_table_trains_from_the_unedited_template(run):
