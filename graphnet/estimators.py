@@ -82,9 +82,9 @@ class _GraphNet(BaseEstimator):  # type: ignore[misc]
         weights = _checked_weights(sample_weight, len(y))
         if not weights.all():
             x, y, weights = (_safe_indexing(each, weights > 0) for each in (x, y, weights))
+        weights = weights * (by_class := self._class_weights(y, weights))
         if not is_frame(x) and spec.train.shuffle:
             x, y, weights = _merged(x, y, weights)
-        weights = weights * (by_class := self._class_weights(y, weights))
         row_weights = None if np.ptp(weights) == 0 else weights / weights.mean()
         if not is_frame(x):
             spec = _standardising(spec, x)

@@ -245,3 +245,13 @@ def test_a_data_set_is_copied_in_slices(machine, monkeypatch):
     monkeypatch.setattr(gpu, "_SLICE_BYTES", 2000)
     np.testing.assert_array_equal(gpu.copy_to_gpu(X[::-1], "f4").get(), np.float32(X[::-1]))
     assert max(sizes) <= 2000
+
+
+@on_any_gpu
+def test_accumulation_and_explanations(machine):
+    model, reference = twins(machine, SPEC | {"train": SPEC["train"] | {"accumulate": 2}})
+    for each in model, reference:
+        each.fit(X, Y)
+    assert_same_weights(model, reference)
+    np.testing.assert_allclose(model.input_gradients(X), reference.input_gradients(X), atol=1e-10)
+    assert model.evaluate(X, Y) == pytest.approx(reference.evaluate(X, Y))

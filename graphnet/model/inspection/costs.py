@@ -53,7 +53,7 @@ class Costs:
     @property
     def bytes(self) -> int:
         """The size of the model's file, without the optimizer's state."""
-        return len(files.encode(saved.pack(self._trainer, optimizer=False)))
+        return files.size(saved.pack(self._trainer, optimizer=False))
 
     def __repr__(self) -> str:
         return (

@@ -5,9 +5,10 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from graphnet import files
 from graphnet.errors import ModelFileError
@@ -25,22 +26,20 @@ class Contents(NamedTuple):
     metadata: dict[str, str]
 
 
-def encode(contents: Contents) -> bytes:
-    from safetensors.numpy import save
-
-    metadata = {"graphnet_format": str(FORMAT), **contents.metadata}
-    checksum = _checksum(Contents(contents.arrays, metadata))
-    return save(contents.arrays, {**metadata, "sha256": checksum})
-
-
 def write(path: PathName, contents: Contents) -> None:
-    write_bytes(path, encode(contents))
-
-
-def write_bytes(path: PathName, data: bytes) -> None:
     """Whatever happens, `path` holds either the old file or the whole new one."""
+    metadata = {"graphnet_format": str(FORMAT), **contents.metadata}
+    header, arrays = _layout(contents, _checksum(Contents(contents.arrays, metadata)))
     with _writing(path), files.atomic_write(path) as file:
-        file.write(data)
+        file.write(header)
+        for array in arrays:
+            file.write(np.ascontiguousarray(array, array.dtype.newbyteorder("<")).data)
+
+
+def size(contents: Contents) -> int:
+    """The bytes that `write` would write."""
+    header, arrays = _layout(contents, "0" * 2 * hashlib.sha256().digest_size)
+    return len(header) + sum(array.nbytes for array in arrays)
 
 
 def require_writable(path: PathName) -> None:
@@ -88,6 +87,25 @@ def _writing(path: PathName) -> Iterator[None]:
         yield
     except OSError as error:
         raise ModelFileError(f"cannot write {path}: {error.strerror or error}.") from error
+
+
+def _layout(contents: Contents, checksum: str) -> tuple[bytes, list[NDArray[Any]]]:
+    """A safetensors header, and the arrays in the order in which they follow it.
+
+    The library's writer would hold two more copies of the arrays in memory.
+    """
+    metadata = {"graphnet_format": str(FORMAT), **contents.metadata, "sha256": checksum}
+    # The widest types go first, so that every array is aligned.
+    arrays = dict(sorted(contents.arrays.items(), key=lambda item: (-item[1].itemsize, item[0])))
+    entries: dict[str, object] = {"__metadata__": metadata}
+    end = 0
+    for name, x in arrays.items():
+        dtype = "BOOL" if x.dtype.kind == "b" else f"{x.dtype.kind.upper()}{8 * x.itemsize}"
+        start, end = end, end + x.nbytes
+        entries[name] = {"dtype": dtype, "shape": x.shape, "data_offsets": (start, end)}
+    text = json.dumps(entries, separators=(",", ":"), ensure_ascii=False).encode()
+    text += b" " * (-len(text) % 8)
+    return len(text).to_bytes(8, "little") + text, list(arrays.values())
 
 
 def _check_format(path: PathName, found: str | None) -> None:
