@@ -1,11 +1,14 @@
-"""Compare the unedited template `tabular` with scikit-learn's MLP, and print Markdown.
+"""Compare the unedited templates for tables with their peers, and print Markdown.
 
-python -m tests.benchmarks.tables quality titanic.csv:Survived wine.data:c1
+python -m tests.benchmarks.tables quality titanic.csv:Survived concrete.csv:strength
 python -m tests.benchmarks.tables speed
+
+`quality` races the template `tabular` against CatBoost's defaults (pip install catboost), and
+`speed` the template `mlp` against scikit-learn's MLP.
 """
 
 import argparse
-import io
+import hashlib
 import json
 import resource
 import subprocess
@@ -13,37 +16,93 @@ import sys
 import tempfile
 import time
 import warnings
-from contextlib import redirect_stderr, redirect_stdout
+from math import ceil
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from sklearn.compose import ColumnTransformer, TransformedTargetRegressor
+from sklearn.compose import ColumnTransformer
 from sklearn.impute import SimpleImputer
-from sklearn.model_selection import train_test_split
-from sklearn.neural_network import MLPClassifier, MLPRegressor
+from sklearn.metrics import log_loss, root_mean_squared_error
+from sklearn.model_selection import KFold, StratifiedKFold, train_test_split
+from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
-
-def graphnet(*arguments: object) -> str:
-    """What the command prints."""
-    from graphnet.cli import main  # here, so that the peer's process does not load it
-
-    out, err = io.StringIO(), io.StringIO()
-    with redirect_stdout(out), redirect_stderr(err):
-        try:
-            main(list(map(str, arguments)))
-        except SystemExit as end:
-            if end.code:
-                raise RuntimeError(err.getvalue()) from None
-    return out.getvalue()
+TEST_ROWS = 1000  # A small table is judged on several of its fifths, until it has this many.
 
 
-def write_template(folder: Path) -> Path:
-    path = folder / "net.json"
-    path.write_text(graphnet("new", "tabular"))
-    return path
+def has_classes(y: pd.Series) -> bool:
+    return y.dtype.kind not in "fi" or y.nunique() == 2
+
+
+def with_graphnet(x: pd.DataFrame, y: pd.Series, new: pd.DataFrame, threads: int):
+    """The answers for the `new` rows, and the classes that their columns stand for."""
+    import graphnet as gn  # here, so that the process of `peer` does not load it
+
+    model = gn.compile(gn.template("tabular"), data=(x, y), threads=threads)
+    model.fit(x, y, progress=False)
+    return (model.predict_proba(new), model.classes) if has_classes(y) else (model.predict(new), [])
+
+
+def with_catboost(x: pd.DataFrame, y: pd.Series, new: pd.DataFrame, threads: int):
+    import catboost
+
+    texts = [name for name in x if x[name].dtype.kind not in "fiub"]
+    x, new = (each.fillna(dict.fromkeys(texts, "")) for each in (x, new))
+    kind = catboost.CatBoostClassifier if has_classes(y) else catboost.CatBoostRegressor
+    model = kind(cat_features=texts, thread_count=threads, verbose=0, allow_writing_files=False)
+    model.fit(x, y)
+    return (
+        (model.predict_proba(new), model.classes_) if has_classes(y) else (model.predict(new), [])
+    )
+
+
+def measure(contender, x: pd.DataFrame, y: pd.Series, threads: int) -> tuple[float, float]:
+    """The mean error on held-out fifths, and the mean seconds of CPU to train and predict."""
+    folds = (StratifiedKFold if has_classes(y) else KFold)(5, shuffle=True, random_state=0)
+    results = []
+    for train, test in list(folds.split(x, y))[: ceil(5 * TEST_ROWS / len(x))]:
+        start = time.process_time()
+        answers, classes = contender(x.iloc[train], y.iloc[train], x.iloc[test], threads)
+        seconds = time.process_time() - start
+        if has_classes(y):
+            error = log_loss(y.iloc[test], answers, labels=classes)
+        else:
+            error = root_mean_squared_error(y.iloc[test], answers) / y.std()
+        results.append((error, seconds))
+    return tuple(np.mean(results, axis=0))
+
+
+def quality(tables: list[str], threads: int, peer_results: Path | None, folder: Path) -> None:
+    kept = peer_results or folder / "peer.json"
+    known = json.loads(kept.read_text()) if kept.exists() else {}
+    print("| table | rows | columns | error | CatBoost's | ratio | seconds | CatBoost's |")
+    print("| --- " * 8 + "|")
+    figures = []
+    for table in tables:
+        name, _, target = table.rpartition(":")
+        path = Path(name)
+        x = pd.read_csv(path).dropna(subset=target)
+        y = x.pop(target)
+        key = f"{hashlib.sha256(path.read_bytes()).hexdigest()} {target} {threads}"
+        if key not in known:
+            known[key] = measure(with_catboost, x, y, threads)
+            kept.write_text(json.dumps(known))
+        error, seconds = measure(with_graphnet, x, y, threads)
+        their_error, their_seconds = known[key]
+        figures.append((error / their_error, seconds, their_seconds))
+        print(
+            f"| {path.stem} | {len(x):,} | {x.shape[1]} | {error:.3f} | {their_error:.3f} | "
+            f"{error / their_error:.2f} | {seconds:.1f} | {their_seconds:.1f} |",
+            flush=True,
+        )
+    ratios, ours, theirs = np.array(figures).T
+    error, seconds = np.exp(np.log([ratios, ours / theirs]).mean(axis=1))
+    print(
+        f"\nError over CatBoost's: {error:.3f} as the geometric mean, {ratios.max():.2f} at worst."
+    )
+    print(f"Time: {seconds:.2f} as the geometric mean, {ours.sum() / theirs.sum():.2f} in all.")
 
 
 def preprocessing(x: pd.DataFrame) -> ColumnTransformer:
@@ -62,57 +121,6 @@ def preprocessing(x: pd.DataFrame) -> ColumnTransformer:
             ("categories", categories, x.columns[~is_id & is_category]),
         ]
     )
-
-
-def read(path: Path, has_header: bool) -> pd.DataFrame:
-    first = path.read_text().partition("\n")[0]
-    separator = next((each for each in ";,\t" if each in first), r"\s+")
-    frame = pd.read_csv(path, sep=separator, header=0 if has_header else None, na_values="?")
-    return frame if has_header else frame.rename(columns=lambda at: f"c{at + 1}")
-
-
-def peer_scores(train: pd.DataFrame, test: pd.DataFrame, target: str, seed: int) -> list[float]:
-    """Trained to convergence, and with early stopping."""
-    x, y, scores = train.drop(columns=target), train[target], []
-    for early_stopping in (False, True):
-        options = {"max_iter": 500, "early_stopping": early_stopping, "random_state": seed}
-        mlp = MLPClassifier(**options)
-        if not has_classes(y):
-            mlp = TransformedTargetRegressor(MLPRegressor(**options), transformer=StandardScaler())
-        model = make_pipeline(preprocessing(x), mlp).fit(x, y)
-        scores.append(model.score(test.drop(columns=target), test[target]))
-    return scores
-
-
-def has_classes(y: pd.Series) -> bool:
-    return y.dtype.kind not in "fi" or y.nunique() == 2
-
-
-def split_scores(path: Path, target: str, seed: int, spec: Path) -> list[float]:
-    """graphnet's, then the peer's. graphnet gets the file's own lines, a fifth held back."""
-    lines = [line + "\n" for line in path.read_text().splitlines() if line.strip()]
-    header = lines[:1] if target in lines[0] else []
-    frame = read(path, bool(header))
-    strata = frame[target] if has_classes(frame[target]) else None
-    parts = train_test_split(frame, test_size=0.2, random_state=seed, stratify=strata)
-    train, test, model = (spec.with_name(name) for name in ("train.csv", "test.csv", "model"))
-    for file, part in zip((train, test), parts, strict=True):
-        file.write_text("".join(header + [lines[len(header) + row] for row in part.index]))
-    graphnet("train", spec, train, "--target", target, "--out", model, "--force")
-    metrics = json.loads(graphnet("evaluate", model, test, "--json"))
-    return [metrics.get("accuracy", metrics.get("r2")), *peer_scores(*parts, target, seed)]
-
-
-def quality(tables: list[str], splits: int, folder: Path) -> None:
-    print("| table | graphnet | MLP | MLP, early stopping | against the better |")
-    print("| --- | --- | --- | --- | --- |")
-    spec = write_template(folder)
-    for table in tables:
-        path, _, target = table.rpartition(":")
-        scores = [split_scores(Path(path), target, seed, spec) for seed in range(splits)]
-        ours, *theirs = means = 100 * np.mean(scores, axis=0)
-        cells = " | ".join(f"{mean:.1f}" for mean in means)
-        print(f"| {Path(path).name} | {cells} | {ours - max(theirs):+.1f} |", flush=True)
 
 
 def write_large_table(path: Path, rows: int) -> None:
@@ -148,7 +156,8 @@ def timed(*command: object) -> tuple[str, float, float]:
 
 
 def speed(rows: int, epochs: int, folder: Path) -> None:
-    spec, data = write_template(folder), folder / "large.csv"
+    spec, data = folder / "net.json", folder / "large.csv"
+    spec.write_text(timed("-m", "graphnet", "new", "mlp")[0])
     write_large_table(data, rows)
     flags = ["--target", "churn", "--epochs", epochs, "--out", folder / "model", "--json"]
     output, seconds, cpu = timed("-m", "graphnet", "train", spec, data, *flags)
@@ -169,9 +178,10 @@ def speed(rows: int, epochs: int, folder: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(prog=f"python -m {__spec__.name}", description=__doc__)
     commands = parser.add_subparsers(dest="command", required=True)
-    add = commands.add_parser("quality", help="accuracy or R² on held-out rows").add_argument
+    add = commands.add_parser("quality", help="log-loss, or RMSE over the deviation").add_argument
     add("tables", nargs="+", metavar="FILE:TARGET")
-    add("--splits", type=int, default=5)
+    add("--threads", type=int, default=1)
+    add("--peer-results", type=Path, help="a file that keeps CatBoost's results for the next run")
     add = commands.add_parser("speed", help="end to end, on a generated CSV").add_argument
     add("--rows", type=int, default=1_000_000)
     add("--epochs", type=int, default=5)
