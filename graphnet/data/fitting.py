@@ -9,7 +9,7 @@ from math import prod
 
 import numpy as np
 
-from graphnet.data.arrays import as_array, as_numbers
+from graphnet.data.arrays import Array, as_array, as_numbers
 from graphnet.data.column_types import ColumnTypes, Rule
 from graphnet.data.dataset import strata_of
 from graphnet.data.encoding import Encoding
@@ -70,6 +70,7 @@ class _Fit:
             raise DataError("the data has no rows.")
         self._targets: dict[str, Targets] = {}
         self._rows = np.arange(source.rows)  # those that have their targets
+        self._kept: Array | slice = slice(None)  # those of them that are not held out
         self._task, self._heads = _stated_task(spec), self._several_heads()
         self._rules: dict[str, list[Rule]] = {}
         self._targets = self._read_targets()  # A sole one, whose name may be open, is under "".
@@ -158,7 +159,8 @@ class _Fit:
         spec = self._spec
         if auto_vocabularies(spec):
             spec = with_vocabulary(spec, self._vocabulary(encoding))
-        return build_graph(filled_in(spec, shapes, units, task, max(len(self._rows), 1)))
+        rows = max(len(self._rows[self._kept]), 1)
+        return build_graph(filled_in(spec, shapes, units, task, rows))
 
     def _vocabulary(self, encoding: Encoding) -> int:
         """That of the tokenizer; or for rows of ids, what holds the greatest of them."""

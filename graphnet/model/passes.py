@@ -7,6 +7,7 @@ from typing import Any, Literal, Protocol, TypeAlias, TypeVar, runtime_checkable
 from graphnet.data import Dataset
 from graphnet.errors import PluginError
 from graphnet.graph import Graph, GraphPass, apply_graph_pass
+from graphnet.graph.losses import cross_validated
 from graphnet.model.examples import Examples, narrowed_for
 from graphnet.model.handle import ModelHandle
 from graphnet.plugin import blamed_on
@@ -109,7 +110,10 @@ def _run_stage(
         result = getattr(entry.plugin, stage)(given, _on_host(narrowed_for(before.model, data)))
     if not isinstance(result, type(model)):
         raise PluginError(f"pass {entry.name!r} must return a Model from {stage}, not {result!r}")
-    spec = result._trainer.model.spec.replace(train=before.model.train)
+    train, rule = before.model.train, before.model.train.early_stopping
+    if rule and not rule.needs_validation and not cross_validated(result._trainer.model.graph):
+        train = train.replace(early_stopping=None)  # The pass has left it no folds to watch.
+    spec = result._trainer.model.spec.replace(train=train)
     added = [other for other in spec.passes if other not in active]
     graph = _with_passes(spec, [*remaining, *added])
     after = result._trainer.copy(graph, before.state.without_best())

@@ -5,15 +5,32 @@ from itertools import accumulate
 from math import tau
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field
 
 from graphnet import math
 from graphnet.errors import ShapeError
 from graphnet.ir import Dims, Tensor, describe
 from graphnet.ops.axes import channels
-from graphnet.plugin import Context, Count, Op, register
+from graphnet.plugin import Context, Count, Initializer, Op, register
 
 _SLOPE = {"name": "normal", "std": 0.5}
+_GAIN_RATE = 4  # A column's gain moves faster than the weights, so useless columns fade early.
+
+
+@register("graded_normal")
+class GradedNormal(Initializer):
+    """Normal, with a deviation that grows along an axis from std / spread to std · spread."""
+
+    std: float = Field(1.0, gt=0, description="The deviation in the middle.")
+    spread: float = Field(3.0, gt=0, description="Its factor at either end.")
+    axis: int = Field(0, description="The axis along which it grows.")
+
+    def sample(self, rng: np.random.Generator, shape: Dims) -> NDArray[np.float64]:
+        values = rng.normal(0, self.std, shape)
+        if (size := shape[self.axis]) > 1:
+            np.moveaxis(values, self.axis, -1)[...] *= self.spread ** np.linspace(-1, 1, size)
+        return values
 
 
 class NumberEmbedding(Op):
@@ -25,12 +42,16 @@ class NumberEmbedding(Op):
     """
 
     units: Count = Field(4, description="The values for each number.")
+    limit: float = Field(4.0, gt=0, description="First, x becomes x / √(1 + (x / limit)²).")
 
     def forward(self, ctx: Context, x: Tensor) -> Tensor:
         leading, columns = x.dims[:-1], channels(x)
+        ratio = math.clip(x / self.limit, -1e9, 1e9)  # so that its square cannot overflow
+        x = self.limit * ratio / math.sqrt(1 + ratio * ratio)
         x, shape = x[..., None, :], (*leading, self.units, columns)
         embedded = x * ctx.param("slope", shape, _SLOPE) + self.curve(ctx, x, shape)
-        return embedded.with_dims((*leading, self.units * columns))
+        gain = ctx.param("gain", (*leading, 1, columns), 0.0, is_weight=False)
+        return (embedded * (1 + _GAIN_RATE * gain)).with_dims((*leading, self.units * columns))
 
     @abstractmethod
     def curve(self, ctx: Context, x: Tensor, shape: Dims) -> Tensor:
@@ -42,12 +63,14 @@ class PeriodicEmbedding(NumberEmbedding):
     """For each number and unit: slope · x + a sum of learned cosines, less their sum at 0."""
 
     waves: Count = Field(2, description="The cosines in each unit's sum.")
-    frequency: float = Field(0.3, gt=0, description="The deviation of the first frequencies.")
+    frequency: float = Field(0.3, gt=0, description="The typical frequency at first.")
 
     def curve(self, ctx: Context, x: Tensor, shape: Dims) -> Tensor:
         shape = (self.waves, *shape)
         amplitude = ctx.param("amplitude", shape, {"name": "normal", "std": self.waves**-0.5})
-        frequency = ctx.param("frequency", shape, {"name": "normal", "std": self.frequency})
+        # Some members of an ensemble start smooth and others fine, so they err in different ways.
+        graded = {"name": "graded_normal", "std": self.frequency, "axis": 1}
+        frequency = ctx.param("frequency", shape, graded)
         phase = ctx.param("phase", shape, {"name": "uniform", "low": -0.5, "high": 0.5})
         angle = phase * tau
         waves = amplitude * (math.cos(x * (frequency * tau) + angle) - math.cos(angle))
@@ -58,8 +81,7 @@ class PeriodicEmbedding(NumberEmbedding):
 class PiecewiseEmbedding(NumberEmbedding):
     """For each number and unit: slope · x + a learned function that is linear within each bin."""
 
-    bins: Count = Field(16, description="The number of bins, all of one width.")
-    limit: float = Field(3.0, gt=0, description="The bins reach from −limit to limit.")
+    bins: Count = Field(24, description="The number of equal bins from −limit to limit.")
 
     def curve(self, ctx: Context, x: Tensor, shape: Dims) -> Tensor:
         width = 2 * self.limit / self.bins

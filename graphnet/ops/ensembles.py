@@ -10,12 +10,12 @@ from graphnet.plugin import Context, Count, Op, register
 
 @register("ensemble")
 class Ensemble(Op):
-    """Starts an ensemble: x times a learned gain for each member, on a new first axis."""
+    """Starts an ensemble: a copy of x for each member, on a new first axis."""
 
     members: Count = Field(description="The number of members.")
 
     def forward(self, ctx: Context, x: Tensor) -> Tensor:
-        return x * ctx.param("gain", [self.members, *x.dims], 1.0, is_weight=False)
+        return x.expanded((self.members, *x.dims))
 
 
 @register("ensemble_dense")
@@ -38,13 +38,21 @@ class EnsembleMean(Op):
     cross_validate: bool = Field(
         False, description="Whether each member holds out a fold of the training rows."
     )
+    smoothing: float = Field(
+        0.0,
+        ge=0,
+        lt=1,
+        description="With `cross_validate`, for classes: the share of each member's target that "
+        "is the batch's mean target.",
+    )
 
     def forward(self, ctx: Context, x: Tensor) -> Tensor:
         members, _ = _members_and_channels(x)
         if self.cross_validate and members < 2:
             raise ShapeError("`cross_validate` needs two or more members")
         temperature = ctx.state("temperature", [], 1.0)
-        return x.sum(-2) / (members * temperature)
+        shares = ctx.state("shares", [members], 1.0)
+        return (x * (shares / (shares.sum() * temperature))[:, None]).sum(-2)
 
 
 def _members_and_channels(x: Tensor) -> tuple[int, int]:

@@ -83,7 +83,8 @@ def _run_for(rows: int) -> dict[str, int]:
     """A run makes about as many steps on any data, with batches that grow as the root of its rows.
 
     So a small table gets enough updates, and the time grows more slowly than the table does.
+    The batches are even, since a short last one would jolt the weights just before they are judged.
     """
-    batch_size = min(16 * ceil(_BATCH_OVER_ROOT * sqrt(rows) / 16), _LARGEST_BATCH)
-    epochs = round(_STEPS / ceil(rows / batch_size))
+    batches = max(round(sqrt(rows) / _BATCH_OVER_ROOT), ceil(rows / _LARGEST_BATCH), 1)
+    batch_size, epochs = ceil(rows / batches), round(_STEPS / batches)
     return {"batch_size": batch_size, "epochs": min(max(epochs, _FEWEST_EPOCHS), _MOST_EPOCHS)}

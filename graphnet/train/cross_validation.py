@@ -1,10 +1,12 @@
 """Judges and calibrates an ensemble on the training rows that its members hold out."""
 
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 
 from graphnet.data import Dataset
+from graphnet.data.arrays import Array
 from graphnet.data.splitting import folds_of
 from graphnet.graph.losses import cross_validated
 from graphnet.runtime import on_host
@@ -14,6 +16,10 @@ from graphnet.transforms.cross_validation import lower_cross_validation, tempera
 
 # Of a larger table, only this many rows or a quarter are measured after each epoch.
 _MEASURED_ROWS = 20_000
+# A few rows that are all answered rightly must not make a model certain. So a temperature below 1
+# is charged for one more row, whose logits are wrong by this much.
+_UNSEEN_MISTAKE = 2.0
+_STANDARD_ERRORS = 3  # A member that is worse by more is stuck, and is left out of the mean.
 
 
 class CrossValidation:
@@ -31,14 +37,33 @@ class CrossValidation:
             self._measured = self.data.take(np.sort(chosen))
 
     def calibrate(self) -> float:
-        """Gives each ensemble the temperature of its least held-out loss. Returns that loss."""
-        model, data = self._model, self._measured
-        compiled = model.programs.with_loss(lower_cross_validation, data)
-        choices = {node: temperatures(model.graph, node) for node in cross_validated(model.graph)}
-        sums = {node: np.zeros(len(each)) for node, each in choices.items()}
-        for _, chunk, executable in run_chunks(model, compiled, data):
-            for node in sums:
-                sums[node] += on_host(executable.result(f"loss/{node}")) * chunk.rows
-        best = {f"{node}.temperature": choices[node][sums[node].argmin()] for node in sums}
-        model.parameters.set_weights(best)
-        return float(sum(losses.min() for losses in sums.values())) / data.rows
+        """Sets each ensemble's temperature and its members' shares. Returns the held-out loss."""
+        model, data, sums = self._model, self._measured, self._sums()
+        weight = 1.0 if data.row_weights is None else float(data.row_weights.mean())
+        total = 0.0
+        for node in cross_validated(model.graph):
+            losses, choices = sums[f"loss/{node}"], temperatures(model.graph, node)
+            best = (losses + weight * _UNSEEN_MISTAKE * np.maximum(1 / choices, 1)).argmin()
+            has_failed = self._failed(sums[f"members/{node}"], sums[f"squares/{node}"])
+            arrays = {f"{node}.temperature": choices[best], f"{node}.shares": 1.0 - has_failed}
+            model.parameters.set_weights(arrays)
+            total += float(losses[best]) / data.rows
+        return total
+
+    def _sums(self) -> dict[str, Array]:
+        model = self._model
+        compiled = model.programs.with_loss(lower_cross_validation, self._measured)
+        names = product(("loss/", "members/", "squares/"), cross_validated(model.graph))
+        sums = {kind + node: np.zeros(1) for kind, node in names}
+        for _, _, executable in run_chunks(model, compiled, self._measured):
+            sums = {name: x + on_host(executable.result(name)) for name, x in sums.items()}
+        return sums
+
+    def _failed(self, by_member: Array, squares: Array) -> Array:
+        """The members whose loss lies further above the median than the luck of a fold explains."""
+        folds, rows = np.asarray(self._measured.folds), self._measured.rows
+        counts = np.bincount(folds % len(by_member), minlength=len(by_member))
+        means = by_member / np.maximum(counts, 1)
+        variance = max(squares.sum() / rows - (by_member.sum() / rows) ** 2, 0)
+        excess = (means - np.median(means[counts > 0])) * np.sqrt(counts)
+        return np.asarray(excess > _STANDARD_ERRORS * np.sqrt(variance))

@@ -6,28 +6,34 @@ from numpy.typing import NDArray
 from graphnet import math
 from graphnet.graph import Graph, trace
 from graphnet.graph.losses import cross_validated
-from graphnet.ir import Tensor, attributed_to, constant
+from graphnet.ir import ROWS, Tensor, attributed_to, constant
 from graphnet.transforms.checks import with_index_checks
 from graphnet.transforms.objective import LOSS, Feed, holds_out, loss_term
 from graphnet.transforms.program import Program
 
-# From 0.66 to 8. Few rows that are all answered rightly must not make a model much surer.
-TEMPERATURES = 2 ** (np.arange(-6, 31) / 10)
+TEMPERATURES = 2 ** (np.arange(-20, 31) / 10)  # from 1/4 to 8
 
 
 def lower_cross_validation(graph: Graph, feed: Feed) -> Program:
-    """`loss/NODE` is each cross-validated ensemble's loss, at each of its `temperatures`."""
+    """For each cross-validated ensemble, sums over the rows of their held-out loss.
+
+    `loss/NODE` has one for each of its `temperatures`. At temperature 1, `members/NODE` has one for
+    each member, and `squares/NODE` sums the squares.
+    """
     traced = trace(graph, training=False)
     results: dict[str, Tensor] = {}
     with attributed_to(LOSS):
         for node, losses in cross_validated(graph).items():
-            members = traced.values[graph[node].inputs[0]].with_rows()
-            held_out = math.where(holds_out(members.dims[0])[..., None], members, 0).sum(1)
-            scaled = held_out[:, None] / temperatures(graph, node)[:, None]
-            total = constant(0)
+            votes, choices = traced.values[graph[node].inputs[0]], temperatures(graph, node)
+            is_held = holds_out(votes.dims[0])
+            scaled = math.where(is_held[..., None], votes, 0).sum(1)[:, None] / choices[:, None]
+            by_row = constant(0)
             for term in (loss_term(graph, traced, feed, loss, scaled) for loss in losses):
-                total += (term.values * term.weight).mean((0, *range(2, term.values.ndim)))
-            results[f"loss/{node}"] = total
+                by_row += (term.values * term.weight).reshape(ROWS, len(choices), -1).mean(-1)
+            plain = by_row[:, choices.tolist().index(1)]
+            results[f"loss/{node}"] = by_row.sum(0)
+            results[f"members/{node}"] = math.where(is_held, plain, 0).sum(0)
+            results[f"squares/{node}"] = (plain * plain).sum(0)
     return with_index_checks(Program(results, fixes_arrays=True), traced)
 
 

@@ -73,24 +73,34 @@ def _term(graph: Graph, trace: Trace, feed: Feed, spec: LossSpec) -> Term:
     if not (ensemble and trace.contexts[ensemble.name].training):
         return loss_term(graph, trace, feed, spec, loss_operand(graph, trace, spec))
     # Trained through their mean, the members would be one wide network, and no ensemble.
-    term = loss_term(graph, trace, feed, spec, trace.values[ensemble.inputs[0]])
+    votes = trace.values[ensemble.inputs[0]]
     if not (feed.folds and ensemble.name in cross_validated(graph)):
-        return term
+        temperature = trace.arrays[trace.table.source(ensemble.name, "temperature").full_name]
+        return loss_term(graph, trace, feed, spec, votes / temperature)
+    # Here the temperature is fitted after each epoch, and the members must not make up for it.
+    term = loss_term(graph, trace, feed, spec, votes, ensemble.options.get("smoothing", 0.0))
     members, *rest = term.values.dims
     shares = math.where(holds_out(members), 0, members / (members - 1))
     return replace(term, weight=term.weight * shares.with_dims((members, *[1] * len(rest))))
 
 
-def loss_term(graph: Graph, trace: Trace, feed: Feed, spec: LossSpec, operand: Tensor) -> Term:
+def loss_term(
+    graph: Graph, trace: Trace, feed: Feed, spec: LossSpec, operand: Tensor, smoothing: float = 0.0
+) -> Term:
     """The loss of `operand`: a value for the loss's input, or several on a first axis."""
     loss, prediction = spec.plugin, operand.astype(float).with_rows()
     target = _target(graph, trace, feed, str(spec.target), trace.values[spec.input].dims)
+    row_weights = _input("row_weights", ()) if feed.row_weights else constant(1)
+    if smoothing and loss.task in ("classes", "binary"):
+        # Toward the batch's shares and not equal ones, which would swamp a rare class.
+        weights = row_weights.with_rows()
+        shares = (target * weights).sum(0) / math.maximum(weights.sum(0), 1e-30)
+        target = target * (1 - smoothing) + shares * smoothing
     target = target.expanded(prediction.dims)
     if loss.task == "margin":
         target = math.where(target > 0, 1, -1)
     with blamed_on(f"loss {loss.registered_as!r}"):
         values = loss.forward(prediction, target).astype(float)
-    row_weights = _input("row_weights", ()) if feed.row_weights else constant(1)
     return Term(loss, prediction, target, values, row_weights * spec.weight)
 
 

@@ -85,20 +85,20 @@ def ensemble_dense(torch, x, weight, bias):
     return torch.stack([x[:, at] @ weight[at] + bias[at] for at in range(len(bias))], 1)
 
 
-def periodic_embedding(torch, x, slope, amplitude, frequency, phase):
+def periodic_embedding(torch, x, slope, amplitude, frequency, phase, gain):
     def waves(x):
         return (amplitude * (2 * torch.pi * (frequency * x[:, None] + phase)).cos()).sum(1)
 
-    x = x[..., None, :]
-    return (slope * x + waves(x) - waves(0 * x)).flatten(-2)
+    x = (x / (1 + x * x / 16).sqrt())[..., None, :]
+    return ((slope * x + waves(x) - waves(0 * x)) * (1 + 4 * gain)).flatten(-2)
 
 
-def piecewise_embedding(torch, x, slope, rise):
+def piecewise_embedding(torch, x, slope, rise, gain):
     def curve(x):
         return sum(rise[at] * (2 * x + 2 - at).clamp(0, 1) for at in range(4))
 
-    x = x[..., None, :]
-    return (slope * x + curve(x) - curve(0 * x)).flatten(-2)
+    x = (x / (1 + x * x).sqrt())[..., None, :]
+    return ((slope * x + curve(x) - curve(0 * x)) * (1 + 4 * gain)).flatten(-2)
 
 
 def causal_attention(torch, *inputs):
@@ -262,7 +262,7 @@ CASES = [
     sequence_layer("lstm", [[9, 4], [6], [6]], units=3, bidirectional=True, output="cell"),
     Case("dropout", VECTOR, None, {"rate": 0.3}),
     Case("sample_normal", PAIR, None),
-    Case("ensemble", VECTOR, lambda torch, x, gain: x[:, None] * gain, {"members": 3}),
+    Case("ensemble", VECTOR, lambda torch, x: torch.stack([x] * 3, 1), {"members": 3}),
     Case("ensemble_dense", SERIES, ensemble_dense, {"units": 5}),
     Case("ensemble_mean", SERIES, None),  # A loss judges its members, not its value.
     Case("periodic_embedding", [[3, 5]], periodic_embedding, {"units": 2}),

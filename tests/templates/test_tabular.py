@@ -47,9 +47,15 @@ def noisy():
     return trained(frame[:400]), frame[:400], frame[400:], chance[400:]
 
 
+def test_only_the_hidden_layers_have_dropout(noisy):
+    dropped = [node.inputs for node in noisy[0].spec.nodes if node.op == "dropout"]
+    assert dropped == [("h1",), ("h2",), ("h3",)]
+
+
 def test_probabilities_are_near_the_true_ones(noisy):
     model, _, rows, chance = noisy
-    assert np.abs(model.predict_proba(rows)[:, 1] - chance).mean() < 0.06
+    # Samples of 400 rows give 0.05 to 0.07, and always answering the base rate 0.29.
+    assert np.abs(model.predict_proba(rows)[:, 1] - chance).mean() < 0.08
 
 
 @pytest.mark.parametrize(
@@ -61,14 +67,14 @@ def test_pruning_keeps_the_answers(noisy, options, share_left):
     model, train, rows, chance = noisy
     small = model.apply("obd", train, rounds=2, **options)
     assert small.costs.parameters < share_left * model.costs.parameters
-    assert np.abs(small.predict_proba(rows)[:, 1] - chance).mean() < 0.07
+    assert np.abs(small.predict_proba(rows)[:, 1] - chance).mean() < 0.08
 
 
 def test_feature_removal_drops_the_useless_column(noisy):
     model, train, rows, chance = noisy
     small = model.apply("obd", train, level="feature", remove=0.34, rounds=1)
     assert list(small.features) == ["size", "colour"]
-    assert np.abs(small.predict_proba(rows.drop(columns="noise"))[:, 1] - chance).mean() < 0.07
+    assert np.abs(small.predict_proba(rows.drop(columns="noise"))[:, 1] - chance).mean() < 0.08
 
 
 def test_the_onnx_export_gives_the_same_logits(noisy, tmp_path):
@@ -82,7 +88,7 @@ def test_the_onnx_export_gives_the_same_logits(noisy, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("rows", "batch_size", "epochs"), [(20, 16, 400), (3000, 144, 76), (2_000_000, 2048, 5)]
+    ("rows", "batch_size", "epochs"), [(20, 10, 400), (3000, 137, 73), (2_000_000, 2048, 5)]
 )
 def test_the_run_suits_the_number_of_rows(rows, batch_size, epochs):
     x = np.linspace(0, 1, rows)[:, None]

@@ -85,6 +85,39 @@ def test_cv_loss_is_the_weighted_loss_of_held_out_rows_at_the_best_temperature()
     np.testing.assert_allclose(model.predict(x), votes.mean(1) / temperature, atol=1e-5)
 
 
+def test_smoothing_moves_targets_toward_the_weighted_shares_of_the_classes():
+    spec = ensemble(mean={"cross_validate": True, "smoothing": 0.2}, epochs=1, batch_size=90)
+    model, (x, y) = gn.compile(spec, jit=False), noisy()
+    weights, votes = 1.0 + 3 * y, model.activations(x, ["votes"])["votes"]
+    yes = (0.8 * y + 0.2 * np.average(y, weights=weights))[:, None]
+    losses = yes * log_losses(votes, np.ones_like(y)) + (1 - yes) * log_losses(votes, 0 * y)
+    learned = losses[with_folds(model, x, y).folds[:, None] != range(3)].reshape(90, 2)
+    [loss] = model.fit(x, y, row_weights=weights).loss
+    assert loss == pytest.approx((weights * learned.mean(axis=1)).mean(), rel=1e-5)
+
+
+def test_rows_without_a_mistake_make_a_model_surer_only_if_they_are_many():
+    def doubt(rows):
+        y = np.arange(rows) % 2
+        x = np.eye(4)[y]
+        model = gn.compile(ensemble(mean={"cross_validate": True, "smoothing": 0.1}, steps=200))
+        model.fit(x, y)
+        return model.predict_proba(x[:1])[0, 1]
+
+    assert doubt(30) > 0.01
+    assert doubt(3000) < 0.002
+
+
+def test_a_member_that_is_stuck_is_left_out():
+    model, (x, _) = gn.compile(ensemble(units=1, loss="mse", members=5, epochs=5)), noisy(300)
+    is_free = np.arange(5) != 2
+    model.set_masks({"votes.weight": np.broadcast_to(is_free[:, None, None], (5, 32, 1))})
+    model.fit(x, x[:, 0])
+    assert model.weights["out.shares"].tolist() == is_free.tolist()
+    votes = model.activations(x, ["votes"])["votes"]
+    np.testing.assert_allclose(model.predict(x), votes[:, is_free].mean(axis=1), atol=1e-5)
+
+
 def test_numbers_have_no_temperature():
     model, (x, y) = gn.compile(ensemble(units=1, loss="mse", epochs=5), jit=False), noisy()
     model.fit(x, y + x[:, 1])

@@ -47,6 +47,8 @@ class Retraining:
             node.replace(rate=_rate(node) * noise) if node.op == "dropout" else node
             for node in spec.nodes
         ]
+        # The teacher's answers tell of every row, so no fold could judge an ensemble's student.
+        nodes = [x.replace(cross_validate=None) if x.op == "ensemble_mean" else x for x in nodes]
         losses = [part for loss in spec.losses for part in self._with_teacher(loss)]
         # No rule may end a round early, and no other optimizer take over.
         train = spec.train.replace(
@@ -72,11 +74,9 @@ class Retraining:
     def with_original_settings(self, student: gn.Model) -> gn.Model:
         """The student's layers and arrays, under the teacher's settings again."""
         own = self._teacher.spec
-        dropouts = {node.name: _rate(node) for node in own.nodes if node.op == "dropout"}
-        nodes = [
-            node.replace(rate=dropouts[node.name]) if node.name in dropouts else node
-            for node in student.spec.nodes
-        ]
+        settings = {node.name: node.options for node in own.nodes if node.op == "ensemble_mean"}
+        settings |= {node.name: {"rate": _rate(node)} for node in own.nodes if node.op == "dropout"}
+        nodes = [node.replace(**settings.get(node.name, {})) for node in student.spec.nodes]
         return student.rebuild(student.spec.replace(nodes=nodes, loss=own.loss, train=own.train))
 
     def evaluate(self, student: gn.Model, data: gn.Dataset, metrics: list[str]) -> dict[str, float]:
