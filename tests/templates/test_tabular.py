@@ -54,7 +54,7 @@ def test_only_the_hidden_layers_have_dropout(noisy):
 
 def test_probabilities_are_near_the_true_ones(noisy):
     model, _, rows, chance = noisy
-    # Samples of 400 rows give 0.05 to 0.07, and always answering the base rate 0.29.
+    # Samples of 400 rows give 0.05 to 0.07, and always answering the base rate 0.28.
     assert np.abs(model.predict_proba(rows)[:, 1] - chance).mean() < 0.08
 
 
