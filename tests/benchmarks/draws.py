@@ -8,6 +8,7 @@ import json
 import random
 import sys
 
+from . import plugin  # noqa: F401
 from .floor import work
 from .measure import CHECKED_STEPS
 from .workloads import Network, Workload
