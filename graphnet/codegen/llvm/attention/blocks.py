@@ -3,7 +3,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
-from math import gcd, inf
+from functools import partial
+from math import inf
 from typing import NamedTuple
 
 from graphnet.codegen.llvm.code import I32, I64, POINTER, Integer, Type, Value
@@ -49,7 +50,8 @@ class BlockWriter(ABC):
         self.real, self.vector = self.code.real, self.code.real.wide(BLOCK)
         self.tile = Tile(8 if setting.target.registers >= 32 else 4, 2)
         self.strides: dict[str, Strides] = dict(nest.tensors)
-        self.scores, self.added = self.panel(BLOCK), self.panel(BLOCK)
+        self.scores = self.panel(BLOCK)
+        self.spare = self.panel(max(BLOCK, nest.size, nest.value_size))
         self.queries, self.pair = self.panel(nest.size), self.panel(2)
 
     def generate(self) -> KernelBuilder:
@@ -183,17 +185,20 @@ class BlockWriter(ABC):
     def load_panel(self, source: Matrix, panel: Matrix, size: Integer) -> None:
         """Transposes the block's part of `source`. Spare lanes repeat the last query."""
         last = self.code.integer(self.block.size) - 1
-        moves = [KRange((0, size), source.step, BLOCK)]
+        if isinstance(size, int) and source.step == 1:  # Whole vectors may read past the end.
+            size += -size % self.code.setting.lanes
 
         def query(number: Integer) -> Value:
             return self.line(source, self.code.least(number, last))
 
-        pack_across(self.code, query, panel.start, moves, BLOCK)
+        pack_across(self.code, query, panel.start, [KRange((0, size), source.step, BLOCK)], BLOCK)
 
     def store_panel(self, panel: Matrix, role: str, size: int) -> None:
-        to, lanes = self.of_block(role), gcd(size, self.code.setting.lanes)
-        moves = [KRange((0, self.block.size), 1, to.pitch)]
-        pack_across(self.code, lambda at: self.line(panel, at), to.start, moves, size, lanes)
+        """It goes through the scratch, where a transposition may write whole vectors."""
+        lines = self.spare._replace(pitch=padded(size))
+        moves = [KRange((0, BLOCK), 1, lines.pitch)]
+        pack_across(self.code, partial(self.line, panel), lines.start, moves, size)
+        self.copy(lines, self.of_block(role), self.block.size, size)
 
     def multiply(
         self, a: Matrix, b: Matrix, c: Matrix, m: Integer, k: Integer, adds: Value | None = None
@@ -231,8 +236,8 @@ class BlockWriter(ABC):
             mask = self.of_block("mask")
             mask = self.from_line(mask.T, keys.first).T
             if mask.pitch:
-                self.load_panel(mask, self.added, keys.size)
-            source, type = (self.added, vector) if mask.pitch else (mask.T, self.real)
+                self.load_panel(mask, self.spare, keys.size)
+            source, type = (self.spare, vector) if mask.pitch else (mask.T, self.real)
             with self.lines(self.scores, keys.size) as (number, line):
                 line.store(line.load(vector) + self.line(source, number).load(type))
         if self.nest.causal:

@@ -7,13 +7,15 @@ from graphnet.codegen.llvm.gemm.division import Division, adjacent_rows, divide,
 from graphnet.codegen.llvm.gemm.fixed import FixedSide
 from graphnet.codegen.llvm.gemm.tile import Tile, choose_tile
 from graphnet.codegen.llvm.kernel import Setting
+from graphnet.ir import Layout
 from graphnet.ir.primitives.reductions import LONGEST_CHAIN
-from graphnet.schedule.nest import Nest, Product
+from graphnet.schedule.nest import Access, Nest, Product
 
 _BLOCK_BYTES = 200 * 1024  # of B, to stay in the second-level cache
 _WHOLE_BYTES = 256 * 1024  # Up to here one block is better, since the epilogue sweeps whole rows.
 _SHARED_BYTES = 2**20  # A larger fixed B has one panel width, so all capacities share its copy.
 _ALIASING_BYTES = 512  # addresses a multiple of this apart crowd into a few cache sets
+_MOST_PREFETCHED = 3  # buffers of an epilogue; each takes a register and a load in the microkernel
 _TAIL_WORK = 2**18  # multiply-adds, to be worth the time that a second microkernel takes to compile
 
 
@@ -55,7 +57,10 @@ def plan_dense(
         nc * (padded_m if kc else tile.mr),
     )
     prefetches_a = _a_is_transposed(nest) and m * k * setting.itemsize > _BLOCK_BYTES
-    packing = packs_b, packs_a, prefetching, prefetches_a
+    has_whole_rows = blocks == division.grid[1] == 1 and not kc and not product.over_rows
+    is_large = m * n * setting.itemsize > 2 * _WHOLE_BYTES
+    prefetched = _dense_accesses(nest)[:_MOST_PREFETCHED] if has_whole_rows and is_large else ()
+    packing = packs_b, packs_a, prefetching, prefetches_a, prefetched
     return Dense(nest, division, split_k, tile, tail, nc, kc, *packing, sizes)
 
 
@@ -89,6 +94,14 @@ def _kc(product: Product, capacity: int, runs_down_rows: bool, reuses_b: bool) -
     if not reuses_b:
         longest = terms = LONGEST_CHAIN
     return max(max(terms, isqrt(k)) // prod(others), 1) if k > longest else None
+
+
+def _dense_accesses(nest: Nest) -> tuple[Access, ...]:
+    """The epilogue's loads and stores of floats that are laid out as C is."""
+    loads = (each.access for each in nest.instructions if each.op == "load" and each.access)
+    accesses = dict.fromkeys([*loads, *(output.access for output in nest.outputs)])
+    strides = Layout.dense(nest.extents).strides
+    return tuple(x for x in accesses if (x.strides, x.dtype, x.lookup) == (strides, "float", None))
 
 
 def _a_is_transposed(nest: Nest) -> bool:

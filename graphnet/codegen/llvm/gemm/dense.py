@@ -31,7 +31,7 @@ from graphnet.codegen.llvm.gemm.tile import (
 )
 from graphnet.codegen.llvm.kernel import KernelBuilder, Setting
 from graphnet.ir import Dims
-from graphnet.schedule.nest import Nest
+from graphnet.schedule.nest import Access, Nest
 
 _MC = 256  # rows of A, to stay in cache from one outer index to the next
 
@@ -52,6 +52,7 @@ class Dense:
     packs_a: APacking  # with "all", the first block packs each strip for the others
     prefetching: int  # how many strips share the prefetching of the next block of B
     prefetches_a: bool  # whether each strip of a transposed A asks for the cache lines ahead
+    prefetched: tuple[Access, ...]  # of the epilogue, which would otherwise wait for memory
     sizes: Dims  # in scratch: the packed B, the packed A, and C
 
     def generate(self, setting: Setting) -> KernelBuilder:
@@ -122,7 +123,7 @@ class _DenseKernel:
         a_rows, strip = self._a_rows(m, indices_of), (m - self._m[0]) // plan.tile.mr
 
         def multiply(rows: int) -> None:
-            tile = partial(self._tile, a_rows[:rows], sums, strip, self._a_ahead(indices_of))
+            tile = partial(self._tile, a_rows[:rows], sums, strip, indices_of(0))
             for_panels(code, self._n_block, plan.nest.extents[-1], plan.tile, tile)
 
         if plan.tail:
@@ -163,11 +164,18 @@ class _DenseKernel:
             pack_panel(code, source, strip, [move], count, 1)
         return [strip.at(code.real, i) for i in range(count)]
 
-    def _a_ahead(self, indices_of: Callable[[Integer], dict[int, Integer]]) -> Prefetch | None:
+    def _epilogue_ahead(self, row: dict[int, Integer], column: Integer, nr: int) -> list[Prefetch]:
+        """Each tile asks for its share of the strip's rows, which lie end to end."""
+        plan, k = self._plan, prod(depth.extent for depth in self._product.depths)
+        starts = (self._share.start(access, row) for access in plan.prefetched)
+        step = ceil(plan.tile.mr * nr / k)
+        return [Prefetch(x.at(self._code.real, column * plan.tile.mr), step, step) for x in starts]
+
+    def _a_ahead(self, row: dict[int, Integer]) -> Prefetch | None:
         """Each term lies on a cache line of its own, too far on for the processor to guess."""
         if not self._plan.prefetches_a:
             return None
-        code, first = self._code, self._share.start(self._product.left, indices_of(0))
+        code, first = self._code, self._share.start(self._product.left, row)
         ahead = first.at(code.real, 2 * code.setting.padded(1))
         return Prefetch(ahead, self._product.depths[0].left_stride, 1)
 
@@ -176,7 +184,7 @@ class _DenseKernel:
         a_rows: list[Value],
         sums: Value,
         strip: Integer,
-        a_ahead: Prefetch | None,
+        row: dict[int, Integer],
         column: Integer,
         columns: int,
     ) -> None:
@@ -187,7 +195,8 @@ class _DenseKernel:
         places = [sums.at(code.real, column + i * plan.nc) for i in range(len(a_rows))]
         resumes = code.integer(self._k_block[0]) > self._k[0] if plan.kc else None
         b_ahead = self._prefetch(column, right, depths[-1].b_stride, strip)
-        prefetches = [each for each in (a_ahead, b_ahead) if each]
+        prefetches = [each for each in (self._a_ahead(row), b_ahead) if each]
+        prefetches += self._epilogue_ahead(row, column, columns)
         adjacent = gcd(plan.tile.mr if plan.packs_a else adjacent_rows(plan.nest), len(a_rows))
         microkernel(code, a_rows, right, depths, places, columns, resumes, prefetches, adjacent)
 
