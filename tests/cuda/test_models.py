@@ -16,6 +16,7 @@ from tests.cuda.emulation import cublas
 from tests.cuda.emulation.machine import machine as emulated
 from tests.schedule.agreement import assert_agree
 from tests.schedule.machines import EMULATED, GPU_INTERPRETERS, GPUS, INTERPRETER, on
+from tests.train.test_cross_validation import ensemble, noisy
 
 SPEC = {
     "inputs": {"x": {"shape": [70]}},
@@ -59,6 +60,14 @@ def twins(machine, spec=SPEC):
 
 def assert_same_weights(model, reference):
     assert_agree(model.weights, reference.weights, 1e-9)
+
+
+@on_any_gpu
+def test_an_ensemble_is_cross_validated(machine):
+    spec = ensemble(mean={"cross_validate": True, "smoothing": 0.1}, epochs=2)
+    model, reference = twins(machine, spec)
+    assert model.fit(*noisy(40)).cv_loss == pytest.approx(reference.fit(*noisy(40)).cv_loss)
+    assert_same_weights(model, reference)
 
 
 @on_any_gpu

@@ -19,6 +19,7 @@ from graphnet.schedule import build_schedule
 from graphnet.system import usable_cores
 from graphnet.transforms.binding import Binding
 from tests.schedule.random_graphs import random_data, random_spec
+from tests.train.test_cross_validation import ensemble, noisy
 from tests.transforms import test_named_sizes as named
 from tests.transforms.support import random_arrays, run
 
@@ -77,6 +78,12 @@ def assert_trains_alike(comm, shared, alone, *data, **options):
     assert_close(*(model.fit(*data, **options).series for model in (shared, alone)))
     assert_close(shared.weights, alone.weights)
     assert_same_on_all_ranks(comm, shared)
+
+
+@scenario(2)
+def an_ensemble_is_cross_validated(comm):
+    spec = ensemble(mean={"cross_validate": True, "smoothing": 0.1}, epochs=2, batch_size=7)
+    assert_trains_alike(comm, *pair(comm, spec), *noisy(23))
 
 
 @scenario(2)
