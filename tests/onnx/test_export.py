@@ -14,7 +14,6 @@ from tests.ops.cases import CASES
 # The rest take their sizes from a table: see test_tables.
 EXAMPLES = [path for path in sorted(SPECS.glob("*.json")) if '"auto"' not in path.read_text()]
 LOOK_UPS = ("embedding", "category_embedding")
-EXPORT_ONLY = ("threshold", "ensemble", "periodic_embedding", "piecewise_embedding")
 
 
 def conv(name, **keys):
@@ -63,7 +62,7 @@ def test_every_op_exports_and_most_come_back(case, file):
     model.to_onnx(file)
 
     assert_same(model, file, *x)
-    if case.op not in EXPORT_ONLY and operators(file) != ["Identity"]:
+    if case.op != "threshold" and operators(file) != ["Identity"]:
         assert_same(gn.from_onnx(file, jit=False), file, *x)
 
 
