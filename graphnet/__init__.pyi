@@ -25,7 +25,8 @@ from .errors import (
     ShapeError as ShapeError,
     SpecError as SpecError,
 )
-from .graph import Graph as Graph, Reader as Reader, UnitMap as UnitMap
+from .graph import Graph as Graph
+from .graph.units import Reader as Reader, UnitMap as UnitMap
 from .ir import ROWS as ROWS, Tensor as Tensor
 from .model import (
     Checkpoints as Checkpoints,
@@ -72,7 +73,6 @@ from .runtime.mpi import launched_ranks as launched_ranks
 from .runtime.ranks import Ranks as Ranks
 from .spec import (
     Block as Block,
-    Builder as Builder,
     DataSpec as DataSpec,
     EarlyStopping as EarlyStopping,
     Input as Input,
@@ -89,6 +89,7 @@ from .spec import (
     load_spec as load_spec,
 )
 from .spec.auto import auto_keys as auto_keys
+from .spec.builder import Builder as Builder
 from .state.answers import Answer as Answer
 from .state.fit_encoding import open_data as open_data
 from .state.heads import Head as Head

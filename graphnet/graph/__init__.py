@@ -6,15 +6,12 @@ from graphnet.graph.losses import Target, loss_operand
 from graphnet.graph.passes import GraphPass, apply_graph_pass, build_graph
 from graphnet.graph.sketch import sketch
 from graphnet.graph.tracing import Trace, trace
-from graphnet.graph.units import Reader, UnitMap
 
 __all__ = [
     "Graph",
     "GraphPass",
-    "Reader",
     "Target",
     "Trace",
-    "UnitMap",
     "apply_graph_pass",
     "build_graph",
     "initial_array",

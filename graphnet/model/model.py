@@ -424,6 +424,8 @@ class Model:
         If training had row weights, a pass that learns from the targets needs them too.
         `checkpoints` lets a long pass be interrupted and resumed.
         """
+        if not isinstance(checkpoints, Checkpoints | None):
+            raise SpecError("checkpoints must be a gn.Checkpoints(path).")
         entry, model = PassSpec.of(name, **options), self.copy()
         progress = self._shows_progress(progress)
         data = examples_for_pass(model._trainer, entry, x, y, row_weights, validation, progress)

@@ -1,6 +1,5 @@
 """A spec as pydantic models: reading it, checking it and writing it."""
 
-from graphnet.spec.builder import Builder
 from graphnet.spec.loading import SpecLike, load_spec, parse_spec
 from graphnet.spec.nodes import Block, Input, Node
 from graphnet.spec.problems import InvalidSpec, Problem
@@ -10,7 +9,6 @@ from graphnet.spec.train import EarlyStopping, LrSchedule, OptimizerSpec, Settle
 
 __all__ = [
     "Block",
-    "Builder",
     "DataSpec",
     "EarlyStopping",
     "Input",
