@@ -193,13 +193,13 @@ def _usual_dims(images: list[Path]) -> Dims:
 
 @contextmanager
 def _opened(path: Path) -> Iterator[Image]:
-    from PIL import Image
+    from PIL import Image, UnidentifiedImageError
 
     try:
         # Given a name, Pillow 11 maps an uncompressed TIFF, and garbles one that lies sideways.
         with path.open("rb") as file, Image.open(file) as image:
             yield image
-    except Image.UnidentifiedImageError as error:
+    except UnidentifiedImageError as error:
         raise DataError(f"{path} cannot be read as an image. Remove it.") from error
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise DataError(f"{path} cannot be read as an image: {error}. Remove it.") from error
