@@ -1,5 +1,10 @@
 """Puts a program in the form that kernels can run, mostly by copying what is not in memory."""
 
+from functools import reduce
+from itertools import product
+from math import prod
+from operator import add
+
 from graphnet.ir import Kind, Tensor, apply, attributed_to
 from graphnet.schedule.buffers import with_buffers
 from graphnet.schedule.views import base_of, layout_of
@@ -7,11 +12,12 @@ from graphnet.transforms.convolution import flip_convolution
 from graphnet.transforms.program import Program
 from graphnet.transforms.rewrite import rewrite
 
+_MOST_TAPS = 9
 _WITHOUT_BUFFER = (Kind.VIEW, Kind.GENERATED)
 
 
 def legalize(program: Program) -> Program:
-    """Afterwards each result is computed by some step, and each update is a copy of its own."""
+    """Afterwards each result is computed by some kernel, and each update is a copy of its own."""
 
     def result(tensor: Tensor) -> Tensor:
         return _copy(tensor) if tensor.kind in (*_WITHOUT_BUFFER, Kind.BUFFER) else tensor
@@ -70,6 +76,17 @@ def _unroll_thin_product(tensor: Tensor) -> Tensor | None:
         in_order = list(axes) == sorted(axes)
         return (operand if in_order else apply("transpose", operand, axes=axes)).with_dims(dims)
 
-    terms = aligned(a, left) * aligned(b, right)
+    factors = aligned(a, left), aligned(b, right)
     axes = tuple(at for at, letter in enumerate(swept) if letter in summed)
+    taps = [sizes[swept[at]] for at in axes]
+    if 1 < prod(taps) <= _MOST_TAPS and last < len(result) and not over_rows:
+        # Written out, the sum is elementwise, so a bias and an activation fuse with it.
+        places = (dict(zip(axes, tap, strict=True)) for tap in product(*map(range, taps)))
+        return reduce(add, (_entry(factors[0], at) * _entry(factors[1], at) for at in places))
+    terms = factors[0] * factors[1]
     return apply("sum", terms, axes=axes, over_rows=over_rows) if axes or over_rows else terms
+
+
+def _entry(x: Tensor, indices: dict[int, int]) -> Tensor:
+    """`x` at those indices of some axes of each row."""
+    return x[..., *(indices.get(axis, slice(None)) for axis in range(len(x.dims)))]

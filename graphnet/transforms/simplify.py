@@ -17,7 +17,7 @@ _NEUTRAL = {"add": 0, "subtract": 0, "multiply": 1, "divide": 1}
 
 def simplify(program: Program, dtype: np.dtype[Any]) -> Program:
     rules = [_drop_neutral, _fold_constants, _expand_power, _shorten_views, _merge_sums]
-    rules += [_drop_casts, add_windows_by_group, flip_cropped_convolution]
+    rules += [_drop_casts, _squeeze_product, add_windows_by_group, flip_cropped_convolution]
     rules += [hoist_product, narrow_product, sink_product]
     return rewrite(program, [partial(_resolve, dtype=dtype), *rules])
 
@@ -95,6 +95,21 @@ def _shorten_views(tensor: Tensor) -> Tensor | None:
     if tensor.op == "transpose":
         keeps_order = list(tensor.attrs["axes"]) == sorted(tensor.attrs["axes"])
     return source if keeps_order and tensor.type == source.type else None
+
+
+def _squeeze_product(tensor: Tensor) -> Tensor | None:
+    """A product drops a last axis of 1 itself, as a reshape would stop the fusion after it."""
+    if tensor.op != "reshape" or (product := tensor.operands[0]).op != "contract":
+        return None
+    if product.dims != (*tensor.dims, 1):
+        return None
+    *sides, result = product.attrs["axes"]
+    operands = (
+        x.with_dims(tuple(n for c, n in zip(side, x.dims, strict=True) if c != result[-1]))
+        for x, side in zip(product.operands, sides, strict=True)
+    )
+    axes = tuple(side.replace(result[-1], "") for side in (*sides, result))
+    return apply("contract", *operands, **{**product.attrs, "axes": axes})
 
 
 def _merge_sums(tensor: Tensor) -> Tensor | None:
