@@ -112,6 +112,19 @@ def hold_out(model: gn.Model, files: DataFiles) -> Holdout:
     return _split(model, _read(model, files, files.data), files)
 
 
+def hold_out_if_labelled(model: gn.Model, files: DataFiles) -> Holdout:
+    """For a pass that can do without targets. Of data without them, no share is held out."""
+    if files.target:
+        return hold_out(model, files)
+    try:
+        examples = _read(model, files, files.data)
+    except (gn.DataError, gn.SpecError):  # If the inputs are at fault, reading them alone says so.
+        train, *held_out = (model.input_data(path) for path in files.paths)
+        note(f"Using only the inputs of {files.data}, since it has no targets for this model.")
+        return Holdout(train, next(iter(held_out), None))
+    return _split(model, examples, files)
+
+
 def _split(model: gn.Model, examples: gn.Dataset, files: DataFiles) -> Holdout:
     validation = files.validation
     if validation is None and examples.rows < _FEWEST_ROWS_TO_SPLIT:

@@ -14,8 +14,14 @@ from pydantic.fields import FieldInfo
 
 import graphnet as gn
 from graphnet.cli.checkpoints import telling_how_to_resume
-from graphnet.cli.display import note
-from graphnet.cli.holdout import DataFiles, hold_out, parse_validation, with_split_columns
+from graphnet.cli.display import note, show_json
+from graphnet.cli.holdout import (
+    DataFiles,
+    hold_out,
+    hold_out_if_labelled,
+    parse_validation,
+    with_split_columns,
+)
 from graphnet.cli.mpi import load_on_ranks, on_ranks
 from graphnet.cli.options import (
     BackendName,
@@ -88,7 +94,8 @@ def _apply(
     outcome = gn.lookup(gn.Pass, name).outcome
     model = _without_pending(load_on_ranks(model_file, backend, threads), name)
     model = with_split_columns(model, time, group)
-    model.layers.require_loss()
+    if needs_targets := gn.lookup(gn.Pass, name).needs_targets:
+        model.layers.require_loss()
     inputs = [model_file, *files.paths]
     stem = f"{model_file.stem.removesuffix(f'.un{outcome}')}.{outcome}"
     paths = model_paths(out, stem, inputs, force=force, resume=resume)
@@ -98,7 +105,7 @@ def _apply(
     if resume and not checkpoint.exists():
         raise gn.GraphnetError(f"there is no {checkpoint} to resume. To start, leave out --resume.")
 
-    parts = hold_out(model, files)
+    parts = hold_out(model, files) if needs_targets else hold_out_if_labelled(model, files)
     verb = "Resuming" if resume else "Running"
     note(f"{verb} {name} on {model_file}, with {counted(parts.train.rows, 'row')}{on_ranks()}.")
     apply = partial(model.apply, name, parts.train, validation=parts.validation, **options)
@@ -114,6 +121,11 @@ def _apply(
         note(f"Wrote {path}.")
     if edited.report and not json:
         typer.echo(f"{edited.report}\n")
+    if (model.layers.targets and not parts.judged.targets) or not model.layers.losses:
+        note(f"Wrote {paths.out}.")
+        if json:
+            show_json({"file": paths.out, "report": edited.report})
+        return
     results = [
         Result.of(f"un{outcome}", model, model_file, parts),
         Result.of(outcome, edited, paths.out, parts),

@@ -13,6 +13,7 @@ from graphnet.errors import SpecError
 from graphnet.graph.outline import least_sizes, list_problems
 from graphnet.graph.signatures import input_counts
 from graphnet.spec import Block, InvalidSpec, Node, Problem, Spec
+from graphnet.spec.base import plain
 from graphnet.spec.limits import (
     MAX_BULK,
     MAX_NODES,
@@ -78,7 +79,7 @@ class Expansion:
             try:
                 node = _filled_in(written, scope.parameters)
                 node = _inherit(_with_names(_wired(node, scope, position), full_name), scope)
-                self._bulk += bulk(json.dumps(node.given()).encode())
+                self._bulk += bulk(json.dumps(node.given(), default=plain).encode())
                 _require_room(len(self.nodes) + 1, self._bulk)
                 if node.block:
                     self._expand_block(node)

@@ -153,6 +153,19 @@ class Graph(Topology):
                 '{"op": "cross_entropy"} for classes or {"op": "mse"} for numbers.'
             )
 
+    @property
+    def is_quantized(self) -> bool:
+        """Whether any array is stored in int8."""
+        return any(node.int8 for node in self.nodes)
+
+    def require_floats(self, purpose: str = "trained further") -> None:
+        """Raises a SpecError if the graph is quantized, and so can only predict."""
+        if self.is_quantized:
+            raise SpecError(
+                f"an int8 model cannot be {purpose}. Use the float model that it was made from, "
+                "and quantize the result."
+            )
+
     def verify(self) -> None:
         """Raises a SpecError unless the nodes, as edited, fit together."""
         self._known_shapes = dict(self.shapes)

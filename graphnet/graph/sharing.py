@@ -3,12 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain
 from math import prod
 from typing import NamedTuple
 
 from graphnet.errors import PluginError, ShapeError, SpecError, suggest
+from graphnet.graph.int8 import INPUT_RANGE, dequantized, scale_declarations
 from graphnet.graph.topology import Topology
-from graphnet.ir import Dims, Tensor, apply, describe
+from graphnet.ir import Dims, DType, Tensor, apply, describe
 from graphnet.ir.sizes import typical
 from graphnet.plugin import Declaration
 from graphnet.spec import Node, Problem
@@ -48,18 +50,24 @@ class ArrayTable:
         source = self.source(node, name)
         self.declared[node][name] = declaration
         dims = _swap_last(declaration.dims) if source.transposed else declaration.dims
-        if source.full_name not in self.tensors:
-            self.tensors[source.full_name] = apply("array", name=source.full_name, dims=dims)
-        tensor = self.tensors[source.full_name]
-        if tensor.dims != dims:
-            hint = ' Check "transpose".' if tensor.dims == _swap_last(dims) else ""
-            raise ShapeError(
-                f"it needs the shared array {source.full_name!r} to be {describe(dims)}, but node "
-                f"{tensor.origin!r} needs {describe(tensor.dims)}.{hint}"
-            )
+        form = (self._graph[source.node].int8 or {}).get(source.name)
+        tensor = self._array(source.full_name, dims, "int8" if form else "float")
+        tensor = dequantized(tensor, form, self._array) if form else tensor
         return (
             tensor.transpose(_swap_last(tuple(range(len(dims))))) if source.transposed else tensor
         )
+
+    def _array(self, name: str, dims: Dims, dtype: DType = "float") -> Tensor:
+        if name not in self.tensors:
+            self.tensors[name] = apply("array", name=name, dims=dims, dtype=dtype)
+        tensor = self.tensors[name]
+        if tensor.dims != dims:
+            hint = ' Check "transpose".' if tensor.dims == _swap_last(dims) else ""
+            raise ShapeError(
+                f"it needs the shared array {name!r} to be {describe(dims)}, but node "
+                f"{tensor.origin!r} needs {describe(tensor.dims)}.{hint}"
+            )
+        return tensor
 
     def source(self, node: str, name: str) -> Source:
         """Follows `share` from node to node, to the array's owner."""
@@ -86,15 +94,36 @@ class ArrayTable:
 
     def owned(self, node: Node) -> list[Declaration]:
         """The arrays that are saved under this node's name."""
-        return [
-            replace(declaration, trainable=declaration.trainable and not node.frozen)
+        forms = node.int8 or {}
+        own = [
+            replace(
+                declaration,
+                trainable=declaration.trainable and not node.frozen,
+                is_int8=name in forms,
+            )
             for name, declaration in self.declared[node.name].items()
             if self.source(node.name, name) == Source(node.name, name)
         ]
+        scales = (
+            scale_declarations(x.node, x.name, x.dims, forms[x.name]) for x in own if x.is_int8
+        )
+        return [*own, *chain.from_iterable(scales)]
 
     def problems(self, node: Node) -> Iterator[Problem]:
         for message in self._share_faults(node):
             yield self._graph.problem(node.name, message, "share")
+        for message in self._int8_faults(node):
+            yield self._graph.problem(node.name, message, "int8")
+
+    def _int8_faults(self, node: Node) -> Iterator[str]:
+        owned = {array.name: array for array in self.owned(node)} if node.int8 else {}
+        for name, form in (node.int8 or {}).items():
+            owner, _, array = (form.range_of or "").rpartition(".")
+            others = self.owned(self._graph[owner]) if owner in self.declared else []
+            if name not in owned:
+                yield no_such_array(node, name, owned)
+            elif form.range_of and all(other.name != array + INPUT_RANGE for other in others):
+                yield f"{form.range_of!r} is no int8 array with an input range of its own."
 
     def _share_faults(self, node: Node) -> Iterator[str]:
         declared = self.declared[node.name]

@@ -27,8 +27,10 @@ def _faults(tensor: Tensor) -> Iterator[str]:
             yield f"its indices are {tensor.operands[1].dtype}"
     elif tensor.kind is Kind.REDUCE and tensor.dtype in ("bool", "bfloat16"):
         yield f"there is no arithmetic on {tensor.dtype}"
-    elif tensor.kind is Kind.PRODUCT and any(x.dtype not in FLOATS for x in tensor.operands):
-        yield "a product needs floats"
+    elif tensor.kind is Kind.PRODUCT:
+        dtypes = [x.dtype for x in tensor.operands]
+        if not set(dtypes) <= set(FLOATS) and dtypes != ["uint8", "int8"]:
+            yield "a product needs floats, or uint8 and int8"
 
     # Curvature and MPI take it that rows meet only in a reduction over them.
     finds_rows = tensor.op == "take_rows" or tensor.kind is Kind.ATTENTION

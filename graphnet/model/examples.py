@@ -1,5 +1,6 @@
 """The data that `fit` and the passes get."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Any
@@ -78,8 +79,11 @@ def examples_for_pass(
     progress: bool,
 ) -> Examples:
     """As `gather_examples`, for `Model.apply`."""
-    if isinstance(x, np.ndarray) and y is None and not entry.plugin.needs_targets:
-        x = trainer.model.intake.inputs(x)
+    if y is None and not entry.plugin.needs_targets:
+        x = x if x is None else _with_any_targets(trainer, x, row_weights)
+        row_weights = None
+        if not isinstance(validation, Real | tuple | None):
+            validation = _with_any_targets(trainer, validation)
     data = gather_examples(trainer, x, y, row_weights, validation, progress)
     lacks_weights = data.train is not None and data.train.row_weights is None
     if lacks_weights and entry.plugin.needs_targets and trainer.state.row_weighted:
@@ -88,6 +92,16 @@ def examples_for_pass(
             "it to another loss. Pass row_weights: the same ones, or ones for equal rows."
         )
     return data
+
+
+def _with_any_targets(trainer: Trainer, x: object, row_weights: object = None) -> Dataset:
+    """A file or a table may hold targets, and need not."""
+    if trainer.model.graph.targets and not isinstance(x, np.ndarray):
+        with suppress(DataError):  # If the inputs are at fault, reading them alone says so.
+            return training_examples(
+                trainer.model, x, None, row_weights, None, trainer.state.step > 0
+            )
+    return trainer.model.intake.inputs(x)
 
 
 def narrowed_for(model: ModelState, data: Examples) -> Examples:

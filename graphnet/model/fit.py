@@ -101,6 +101,7 @@ class Fit:
 
     def _check_options(self, validation: object) -> None:
         model = self._trainer.model
+        model.graph.require_floats()
         model.graph.require_loss()
         _check_count("epochs", self.epochs, 0)
         _check_count("steps", self.steps, 0)

@@ -24,6 +24,7 @@ from graphnet.model.examples import examples_for_pass
 from graphnet.model.fit import Fit
 from graphnet.model.inspection import explanation, health, preview
 from graphnet.model.inspection.costs import Costs
+from graphnet.model.inspection.moments import InputMoments, input_moments
 from graphnet.model.passes import apply_pass
 from graphnet.model.saving import files, saved
 from graphnet.model.saving.interchange import export_onnx
@@ -47,6 +48,7 @@ from graphnet.train.history import History
 from graphnet.train.progress import is_watched
 from graphnet.train.train_state import TrainState
 from graphnet.train.trainer import Trainer
+from graphnet.transforms.input_moments import WeightUse, weight_uses
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -285,6 +287,24 @@ class Model:
         with self._lock:
             return health.diagnose(self._state, self.dataset(x, y))
 
+    def input_moments(self, x: object, arrays: Collection[str] | None = None) -> list[InputMoments]:
+        """For each product that reads one of `arrays`, or any: statistics of its other factor.
+
+        Compiled code sums them a chunk at a time, in inference mode and over real positions only.
+        """
+        state = self._state
+        return self._read(state, input_moments, state, state.intake.inputs(x), arrays)
+
+    @property
+    def weight_uses(self) -> list[WeightUse]:
+        """The products of `predict` that read an array, in whatever op."""
+        return weight_uses(self._state.graph)[0]
+
+    @property
+    def tables(self) -> list[str]:
+        """The names of the arrays in which `predict` looks up entries, as `embedding` does."""
+        return weight_uses(self._state.graph)[1]
+
     def curvature(
         self,
         x: object,
@@ -297,6 +317,7 @@ class Model:
 
         `sampled` gives an unbiased estimate, from one reverse pass in place of one an output.
         """
+        self._state.graph.require_floats("differentiated")
         with self._lock:
             return inference.curvature(self._state, self.dataset(x, y, row_weights), sampled)
 
@@ -426,6 +447,7 @@ class Model:
         """
         if not isinstance(checkpoints, Checkpoints | None):
             raise SpecError("checkpoints must be a gn.Checkpoints(path).")
+        self._state.graph.require_floats(f"changed by the pass {name!r}")
         entry, model = PassSpec.of(name, **options), self.copy()
         progress = self._shows_progress(progress)
         data = examples_for_pass(model._trainer, entry, x, y, row_weights, validation, progress)

@@ -29,6 +29,7 @@ class Declaration:
     trainable: bool
     decays: bool | None = None  # None: unless its name is that of a bias or a norm's array
     sparse: bool = False  # whether only the entries that a batch looks up are updated
+    is_int8: bool = False
 
     @property
     def full_name(self) -> str:

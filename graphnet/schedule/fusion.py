@@ -133,6 +133,13 @@ class _Fuser:
             options.append(len(self.kernels) - 1)  # Copies share nothing but their loops.
         open_kernels = (n for n in options if len(self.kernels[n].tensors) < _LONG)
         chosen = min((kernel for kernel in open_kernels if kernel >= earliest), default=None)
+        if chosen is not None and root.kind is Kind.REDUCE and _is_int8(self.kernels[chosen]):
+            # A sum over a row would keep threads from dividing the weights among them.
+            for operand in _streamed_operands(root):
+                if operand not in self.home:
+                    self._place(operand, phase, chosen)
+            self._place(root, phase, chosen + 1)
+            return
         if chosen is None or root.kind in _LEADING:
             chosen = len(self.kernels)
             self.kernels.append(alone)
@@ -153,6 +160,10 @@ class _Fuser:
                     found.add(operand)
                     unvisited.append(operand)
         return sorted(found, key=lambda tensor: tensor.serial)
+
+
+def _is_int8(kernel: Kernel) -> bool:
+    return any(x.kind is Kind.PRODUCT and x.dtype == "int32" for x in kernel.tensors)
 
 
 def _can_share(a: Kernel, b: Kernel) -> bool:

@@ -64,6 +64,8 @@ def _unroll_thin_product(tensor: Tensor) -> Tensor | None:
     summed = "".join(letter for letter in left if letter not in result)
     last = max((at for at, letter in enumerate(result) if sizes[letter] > 1), default=len(result))
     has_columns = last < len(result) and (result[last] in left) != (result[last] in right)
+    if tensor.dtype == "int32":  # The kernel's columns must be those of the int8 side.
+        has_columns = has_columns and result[last] in right
     if has_columns and (over_rows or any(sizes[letter] > 1 for letter in summed)):
         return None
 

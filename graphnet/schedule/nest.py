@@ -90,6 +90,7 @@ class Product(NamedTuple):
     right: Access
     depths: tuple[Depth, ...]
     over_rows: bool  # then the first depth's extent is to be multiplied by the nest's `lead`
+    precision: str = "float"  # or "bfloat16"; or "int8", of a uint8 left side and an int8 right
 
 
 class Nest(NamedTuple):
@@ -126,7 +127,7 @@ class Nest(NamedTuple):
 
     def loading_product(self, access: Access) -> "Nest":
         """What is left to do once the product is in memory."""
-        load = Instruction("load", access=access)
+        load = Instruction("load", access=access, dtype=access.dtype)
         rest = tuple(load if each.op == "product" else each for each in self.instructions)
         return self._replace(instructions=rest, product=None)
 

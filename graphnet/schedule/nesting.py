@@ -6,6 +6,7 @@ from math import prod
 from typing import Literal, NamedTuple
 
 from graphnet.ir import Dims, Kind, Layout, Tensor
+from graphnet.ir.primitives.products import precision_of
 from graphnet.schedule.kernel import ACCUMULATED, Kernel
 from graphnet.schedule.nest import Access, Depth, Instruction, Lookup, Nest, Output, Product
 from graphnet.schedule.views import base_of, buffer_of, layout_of, stride_per_turn
@@ -58,7 +59,7 @@ class _Builder:
     def _compute(self, tensor: Tensor) -> int:
         if tensor.kind is Kind.PRODUCT:
             self._product = self._describe_product(tensor)
-            return self._emit(Instruction("product"))
+            return self._emit(Instruction("product", dtype=tensor.dtype))
         if tensor.kind is Kind.GATHER:
             return self._emit(
                 Instruction("load", access=self._gathered(tensor), dtype=tensor.dtype)
@@ -151,7 +152,7 @@ class _Builder:
             access._replace(strides=tuple(strides.get(c, 0) for c in f"_{result}"))
             for access, strides in zip(accesses, (left, right), strict=True)
         )
-        return Product(left_access, right_access, depths, over_rows)
+        return Product(left_access, right_access, depths, over_rows, precision_of(tensor))
 
     def _access(self, tensor: Tensor, across_rows: bool = False) -> Access:
         """Over the rows and the axes of `tensor` itself."""

@@ -20,6 +20,7 @@ from graphnet.schedule.storage import assign_storage
 from graphnet.text import format_table, shortened
 from graphnet.transforms.binding import Binding, with_exact_sizes
 from graphnet.transforms.data_parallel import with_all_reduces
+from graphnet.transforms.integer_products import with_integer_products
 from graphnet.transforms.packing import with_capacities
 from graphnet.transforms.program import Program
 from graphnet.transforms.simplify import simplify
@@ -111,6 +112,7 @@ def build_schedule(
     generated code, which alone has kernels for attention and for sparse updates.
     """
     dtype, binding = np.dtype(dtype), binding or Binding()
+    program = with_integer_products(program, dtype)
     verify(program.tensors, program.roots)
     if not native and any(x.kind is Kind.ATTENTION for x in program.tensors):
         plain = without_attention(program.roots)

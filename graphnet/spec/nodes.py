@@ -107,6 +107,28 @@ class Input(Section):
                 yield Problem((key,), "cannot divide by 0. Use 1 to leave values as they are.")
 
 
+class Int8(Section):
+    """An array that is stored in int8. Its value is `levels * scale / input_range`."""
+
+    scale_axes: tuple[Annotated[int, Field(ge=0)], ...] = Field(
+        default=(), description="The axes along which the scale varies: those of the outputs."
+    )
+    input: Literal["dynamic", "static"] | None = Field(
+        default=None,
+        description="How a product finds the range of its other factor, to round that too. Left "
+        "out, products stay in floats.",
+    )
+    input_axis: Annotated[int, Field(ge=0)] | None = Field(
+        default=None, description="The axis along which the input's range varies."
+    )
+    range_of: str | None = Field(
+        default=None, description="Another int8 array, whose input's range this one shares."
+    )
+    output_range: tuple[float, float] | None = Field(
+        default=None, description="Of a convolution's result, for runtimes that round that too."
+    )
+
+
 class Node(Entry[Op]):
     """One use of an op or of a block. Its other keys are that op's or block's options."""
 
@@ -134,6 +156,9 @@ class Node(Entry[Op]):
     share: Annotated[bool | str | dict[str, Any] | None, AfterValidator(check_share)] = Field(
         default=None,
         description="Whose arrays to use. On a block, true has its repeats share theirs.",
+    )
+    int8: dict[str, Int8] | None = Field(
+        default=None, description="By name, the arrays that `quantize` has stored in int8."
     )
     inserted_by: str | None = Field(default=None, description="The pass that added this node.")
 

@@ -60,7 +60,11 @@ class ModelState:
 
     def rebuild(self, graph: Graph, backend: Backend | None = None) -> "ModelState":
         """A new state of `graph`. Arrays and masks of the same name and shape carry over."""
-        weights = _fitting(self.parameters.read_weights(), graph)
+        weights = {
+            name: values
+            for name, values in _fitting(self.parameters.read_weights(), graph).items()
+            if graph.arrays[name].is_int8 == self.graph.arrays[name].is_int8
+        }
         if weights.keys() != graph.arrays.keys():
             weights = initial_weights(graph) | weights
         rebuilt = ModelState(graph, backend or self.backend, weights, self.intake.encoding)

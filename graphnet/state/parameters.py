@@ -35,7 +35,10 @@ class Parameters:
     def __init__(self, graph: Graph, backend: Backend, weights: Values):
         self._backend = backend
         self._fixed_masks = graph.fixed_masks
-        self.weights = {name: backend.allocate(weights[name]) for name in graph.arrays}
+        self.weights = {
+            name: backend.allocate(weights[name], np.int8 if array.is_int8 else None)
+            for name, array in graph.arrays.items()
+        }
         self.masks: dict[str, Array] = {}  # 0 or 1, in the model's float type
         self.masked: frozenset[str] = frozenset()  # the keys of `masks`
         self.prepared = (
@@ -109,4 +112,11 @@ class Parameters:
             raise DataError(f"{name!r} has shape {list(shape)}, not {list(values.shape)}")
         if np.isnan(values).any():
             raise DataError(f"the values for {name!r} hold NaN")
+        if (
+            self.weights[name].dtype == np.int8
+            and (values != np.rint(values).clip(-128, 127)).any()
+        ):
+            raise DataError(
+                f"{name!r} is stored in int8, so it takes whole numbers from -128 to 127"
+            )
         return values

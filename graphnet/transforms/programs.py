@@ -39,6 +39,7 @@ def lower_evaluation(graph: Graph, feed: Feed) -> Program:
 
 def lower_input_gradients(graph: Graph, node: str) -> Program:
     """In inference mode: the gradient of Σ node · direction, which is fed as a target is."""
+    graph.require_floats("differentiated")
     traced = trace(graph, training=False)
     value = traced.values[node].astype(float).with_rows()
     direction = apply("input", name="target/direction", dims=value.dims, batched=True)
@@ -88,6 +89,7 @@ def lower_training(
 def _training_loss(
     graph: Graph, feed: Feed, optimizer: Optimizer, distinct: bool = False
 ) -> tuple[Trace, Tensor]:
+    graph.require_floats()
     traced = trace(graph, training=True, distinct=distinct)
     loss = mean_loss(loss_terms(graph, traced, feed))
     with attributed_to(LOSS):

@@ -1,5 +1,25 @@
 """The built-in passes. graphnet finds them by entry point, and they use only its public names."""
 
-from graphnet_passes import batch_norm, clip, dropout, fold, members, obd, pretrain, recalibrate
+from graphnet_passes import (
+    batch_norm,
+    clip,
+    dropout,
+    fold,
+    members,
+    obd,
+    pretrain,
+    quantize,
+    recalibrate,
+)
 
-__all__ = ["batch_norm", "clip", "dropout", "fold", "members", "obd", "pretrain", "recalibrate"]
+__all__ = [
+    "batch_norm",
+    "clip",
+    "dropout",
+    "fold",
+    "members",
+    "obd",
+    "pretrain",
+    "quantize",
+    "recalibrate",
+]

@@ -122,15 +122,18 @@ class Body:
         return self.line(f"const {type_name(instruction.dtype)} {name} = {value};")
 
     def _write_product(self, name: str, product: Product) -> None:
-        """Each thread sums its own element. Only products too small for cuBLAS come here."""
+        """Each thread sums its own element. Only int8 products and small ones come here."""
         depths = list(enumerate(product.depths))
-        self.line(f"real {name} = 0;")
+        self.line(f"{'int' if product.precision == 'int8' else 'real'} {name} = 0;")
         for at, depth in depths:
             extent = self.times_rows(depth.extent, product.over_rows and at == 0)
             self.line(f"for (index d{at} = 0; d{at} < {extent}; ++d{at})")
         left = self.element(product.left, *(f"d{at} * {x.left_stride}" for at, x in depths))
         right = self.element(product.right, *(f"d{at} * {x.right_stride}" for at, x in depths))
-        self.line(f"  {name} = fma({left}, {right}, {name});")
+        if product.precision == "int8":
+            self.line(f"  {name} += {left} * {right};")
+        else:
+            self.line(f"  {name} = fma({left}, {right}, {name});")
 
     def _accesses(self, instruction: Instruction) -> tuple[Access, ...]:
         if instruction.op == "product":

@@ -58,7 +58,7 @@ class Division(NamedTuple):
 
 
 def suits_cublas(nest: Nest, capacity: int) -> bool:
-    if (product := nest.product) is None:
+    if (product := nest.product) is None or product.precision == "int8":
         return False
     depth = prod(x.extent for x in product.depths) * (capacity if product.over_rows else 1)
     return depth > SHALLOW_DEPTH or depth * prod(nest.full_extents(capacity)) > _SMALL_WORK
@@ -83,7 +83,7 @@ class _Divider:
         self._copies: list[Nest] = []
 
     def divide(self) -> Division:
-        left, right, depths, _ = self._product
+        left, right, depths, *_ = self._product
         loops = range(len(self._nest.extents))
         batch = [axis for axis in loops if left.strides[axis] and right.strides[axis]]
         m = [axis for axis in loops if not right.strides[axis]]

@@ -31,7 +31,8 @@ class Type(NamedTuple):
 
     @property
     def itemsize(self) -> int:
-        return {"float": 4, "double": 8, "ptr": 8}.get(self.scalar) or -(-int(self.scalar[1:]) // 8)
+        named = {"bfloat": 2, "float": 4, "double": 8, "ptr": 8}
+        return named.get(self.scalar) or -(-int(self.scalar[1:]) // 8)
 
     @property
     def suffix(self) -> str:

@@ -10,6 +10,7 @@ from graphnet.ir.primitives import (
     loops,
     pointwise,
     products,
+    quantization,
     reductions,
     views,
 )
@@ -24,6 +25,7 @@ __all__ = [
     "loops",
     "pointwise",
     "products",
+    "quantization",
     "reductions",
     "views",
 ]

@@ -4,6 +4,7 @@ from math import prod
 from typing import Any
 
 from graphnet.errors import ShapeError
+from graphnet.ir.dtypes import DType, bfloat16_bits, bfloat16_values
 from graphnet.ir.layout import Dims
 from graphnet.ir.primitive import Array, Kind, define
 from graphnet.ir.primitives.reductions import summing_type
@@ -15,7 +16,7 @@ Letters = tuple[str, str, str]  # one letter an axis, for the left side, the rig
 _ROW = "Z"
 
 
-def _shape(left: Dims, right: Dims, axes: Letters, over_rows: bool) -> Dims:
+def _shape(left: Dims, right: Dims, axes: Letters, **_: object) -> Dims:
     letters = "".join(axes)
     is_repeated = any(len(set(side)) < len(side) for side in axes)
     if is_repeated or any(letters.count(c) < 2 or not "a" <= c <= "z" for c in letters):
@@ -32,7 +33,22 @@ def term_count(product: Tensor) -> int:
     return prod(dict(zip(left_axes + right_axes, left.dims + right.dims, strict=True)).values())
 
 
-def _contract(xp: Any, left: Array, right: Array, axes: Letters, over_rows: bool) -> Array:
+def precision_of(product: Tensor) -> str:
+    """The type in which it takes its factors: "float", "bfloat16" or "int8"."""
+    return "int8" if product.dtype == "int32" else str(product.attrs.get("precision", "float"))
+
+
+def _dtype(left: DType, right: DType) -> DType:
+    return "int32" if right == "int8" else left
+
+
+def _contract(
+    xp: Any, left: Array, right: Array, axes: Letters, over_rows: bool, precision: str = "float"
+) -> Array:
+    if precision == "bfloat16":
+        left, right = (bfloat16_values(xp, bfloat16_bits(xp, x)) for x in (left, right))
+    if right.dtype.kind != "f":  # float64 holds these sums exactly, and has a fast product.
+        left, right = left.astype("float64"), right.astype("float64")
     terms = prod(n for c, n in zip(axes[0], left.shape[1:], strict=True) if c not in axes[2])
     dtype = summing_type(left, terms * (len(left) if over_rows else 1))
     left, right = left.astype(dtype, copy=False), right.astype(dtype, copy=False)
@@ -55,5 +71,8 @@ def _derivative(g: Tensor, y: Tensor, a: Tensor, b: Tensor, axes: Letters, **_: 
     ]
 
 
-# Only simplification, which follows differentiation, sets `over_rows`.
-define("contract", Kind.PRODUCT, shape=_shape, compute=_contract, derivative=_derivative)
+# Only simplification, which follows differentiation, sets `over_rows`. The factors are floats, or
+# uint8 and int8. With the attribute `precision="bfloat16"`, floats are first rounded to that.
+define(
+    "contract", Kind.PRODUCT, shape=_shape, dtype=_dtype, compute=_contract, derivative=_derivative
+)

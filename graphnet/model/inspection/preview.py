@@ -21,8 +21,8 @@ class NodeTrace(NamedTuple):
 
 
 def main_program(trainer: Trainer, batch: Dataset) -> Compiled:
-    """The training step; with no loss, prediction."""
-    if trainer.model.graph.losses:
+    """The training step; with no loss, or in int8, prediction."""
+    if trainer.model.graph.losses and not trainer.model.graph.is_quantized:
         return trainer.programs.get(lower_training, batch)
     return trainer.model.programs.prediction(trainer.model.outputs)
 

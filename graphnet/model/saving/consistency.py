@@ -24,7 +24,10 @@ def _array_faults(graph: Graph, values: Values) -> Iterator[str]:
         if name not in values or values[name].shape != array.dims:
             yield f"it lacks an array {name!r} of shape {list(array.dims)}"
     for name, value in values.items():
-        if value.dtype.kind != "f":
+        if name in graph.arrays and graph.arrays[name].is_int8:
+            if value.dtype != "int8":
+                yield f"its array {name!r} holds {value.dtype}, and not int8"
+        elif value.dtype.kind != "f":
             yield f"its array {name!r} holds {value.dtype}, and not floats"
 
 

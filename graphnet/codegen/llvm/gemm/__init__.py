@@ -4,6 +4,7 @@ from graphnet.codegen.llvm.gemm.blocking import plan_dense
 from graphnet.codegen.llvm.gemm.dense import Dense
 from graphnet.codegen.llvm.gemm.division import m_axes, splits_k
 from graphnet.codegen.llvm.gemm.fixed import FixedSide
+from graphnet.codegen.llvm.gemm.narrow import plan_narrow
 from graphnet.codegen.llvm.gemm.sparse import Sparse, plan_sparse
 from graphnet.codegen.llvm.gemm.winograd import Winograd, plan_winograd
 from graphnet.codegen.llvm.gemm.winograd_gradient import WinogradGradient, plan_gradient
@@ -28,8 +29,10 @@ def plan_product(
     nest: Nest, setting: Setting, capacity: int, fixed: FixedSide | None, split_k: bool
 ) -> ProductPlan:
     """With `split_k`, each thread sums a part of K, into its own copy of the result."""
+    has_floats = nest.sides[1].dtype != "int8"
     return (
-        (fixed and plan_sparse(nest, setting, capacity, fixed))
+        (plan_sparse(nest, setting, capacity, fixed) if fixed and has_floats else None)
+        or plan_narrow(nest, setting, capacity, fixed, split_k)
         or (
             plan_gradient(nest, setting, capacity)
             if split_k

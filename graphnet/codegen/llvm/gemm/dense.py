@@ -15,6 +15,7 @@ from math import ceil, gcd, prod
 from typing import Literal
 
 from graphnet.codegen.llvm.code import POINTER, Integer, Value
+from graphnet.codegen.llvm.gemm.arithmetic import in_floats
 from graphnet.codegen.llvm.gemm.division import (
     Division,
     Range,
@@ -56,18 +57,19 @@ class Dense:
     sizes: Dims  # in scratch: the packed B, the packed A, and C
 
     def generate(self, setting: Setting) -> KernelBuilder:
-        return _DenseKernel(self, setting).generate()
+        return DenseKernel(self, setting).generate()
 
     def packing(self, fixed: FixedSide, setting: Setting) -> Panels:
         """The kernel that fills this one's last argument."""
         return Panels(fixed.matrix, self.tile.vectors)
 
 
-class _DenseKernel:
+class DenseKernel:
     def __init__(self, plan: Dense, setting: Setting):
         assert plan.nest.product is not None
         code = self._code = KernelBuilder(setting)
         self._plan, self._product = plan, plan.nest.product
+        self._arithmetic = in_floats(code.real)
         self._share = ThreadShare(code, plan.nest, plan.division)
         self._b, self._a, self._c = code.scratch_parts(plan.sizes)
         if plan.packs_b == "ahead":
@@ -190,15 +192,35 @@ class _DenseKernel:
     ) -> None:
         code, plan = self._code, self._plan
         right, depths = self._panel(column, columns)
-        if plan.packs_a:
-            depths = [depths[0]._replace(a_stride=plan.tile.mr)]
+        depths = [
+            a._replace(b_stride=b.b_stride) for a, b in zip(self._a_ranges(), depths, strict=True)
+        ]
         places = [sums.at(code.real, column + i * plan.nc) for i in range(len(a_rows))]
         resumes = code.integer(self._k_block[0]) > self._k[0] if plan.kc else None
         b_ahead = self._prefetch(column, right, depths[-1].b_stride, strip)
         prefetches = [each for each in (self._a_ahead(row), b_ahead) if each]
         prefetches += self._epilogue_ahead(row, column, columns)
-        adjacent = gcd(plan.tile.mr if plan.packs_a else adjacent_rows(plan.nest), len(a_rows))
-        microkernel(code, a_rows, right, depths, places, columns, resumes, prefetches, adjacent)
+        adjacent = gcd(self._adjacent_rows(), len(a_rows))
+        microkernel(
+            code,
+            a_rows,
+            right,
+            depths,
+            places,
+            columns,
+            resumes,
+            prefetches,
+            adjacent,
+            self._arithmetic,
+        )
+
+    def _a_ranges(self) -> list[KRange]:
+        """K, with the strides that A has where the microkernel reads it."""
+        first, *rest = self._k_ranges()
+        return [first._replace(a_stride=self._plan.tile.mr) if self._plan.packs_a else first, *rest]
+
+    def _adjacent_rows(self) -> int:
+        return self._plan.tile.mr if self._plan.packs_a else adjacent_rows(self._plan.nest)
 
     def _prefetch(self, column: Integer, panel: Value, nr: int, strip: Integer) -> Prefetch | None:
         """Of what will take this panel's place in the next block of K, or else of N."""

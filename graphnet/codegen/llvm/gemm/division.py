@@ -55,7 +55,13 @@ def splits_k(nest: Nest, setting: Setting, capacity: int) -> bool:
         return moves_less or terms >= max(6 * min(m, n), 512)
     is_layer = nest.batched and len(nest.extents) == 2 and m_axes(nest) == (0,)
     is_long = k >= max(4 * m, 192 * setting.team)
-    return is_layer and is_long and len(depths) == 1 and setting.team > 1
+    return (
+        is_layer
+        and is_long
+        and len(depths) == 1
+        and setting.team > 1
+        and nest.product.precision != "int8"
+    )
 
 
 def divide(

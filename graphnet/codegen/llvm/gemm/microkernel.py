@@ -5,22 +5,17 @@ several numbers of A that lie side by side: terms of K in a layer, or rows of M 
 gradient. Lane `column * fold + j` then belongs to the j-th of those numbers.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial, reduce
 from math import ceil, prod
 from operator import add
 from typing import NamedTuple
 
 from graphnet.codegen.llvm.code import BOOL, Integer, Value
+from graphnet.codegen.llvm.gemm.arithmetic import Arithmetic, in_floats
 from graphnet.codegen.llvm.gemm.tile import FMA_LATENCY, KRange, fold_of
 from graphnet.codegen.llvm.kernel import KernelBuilder
 from graphnet.ir.primitives.reductions import LONGEST_CHAIN
-
-Dot = Callable[[Value, Value, Value], Value]  # total + a · b, from a, b and the total
-
-
-def multiply_add(a: Value, b: Value, total: Value) -> Value:
-    return a.intrinsic("fmuladd", b, total)
 
 
 class Prefetch(NamedTuple):
@@ -49,16 +44,19 @@ def microkernel(
     resumes: Value | None = None,
     prefetches: Sequence[Prefetch] = (),
     adjacent: int = 1,
-    dot: Dot = multiply_add,
+    arithmetic: Arithmetic | None = None,
 ) -> None:
     """Each row has a pointer in `a_rows` and in `c_rows`. If it `resumes`, it adds to C.
 
     The rows of A come in runs of `adjacent`, within which each starts one element after the last.
     """
+    arithmetic = arithmetic or in_floats(code.real)
     if prod(_length(each) for each in k_ranges[1:]) > LONGEST_CHAIN:
-        _in_blocks(code, a_rows, b_panel, k_ranges, c_rows, columns, resumes)
+        _in_blocks(code, a_rows, b_panel, k_ranges, c_rows, columns, resumes, arithmetic)
         return
-    sums = _Microkernel(code, a_rows, b_panel, k_ranges, columns, prefetches, adjacent, dot).sums()
+    sums = _Microkernel(
+        code, a_rows, b_panel, k_ranges, columns, prefetches, adjacent, arithmetic
+    ).sums()
     for c_row, vectors in zip(c_rows, sums, strict=True):
         for number, total in enumerate(vectors):
             # Each block of K starts from zero, so that its terms are not lost in a large total.
@@ -86,13 +84,15 @@ class _Microkernel:
         columns: int,
         prefetches: Sequence[Prefetch],
         adjacent: int,
-        dot: Dot,
+        arithmetic: Arithmetic,
     ):
         self._code, self._a_rows, self._b, self._k_ranges = code, a_rows, b_panel, k_ranges
-        self._prefetches, self._dot, self._lanes = prefetches, dot, code.setting.lanes
+        self._prefetches, self._lanes = prefetches, code.setting.lanes
+        self._arithmetic, self._dot = arithmetic, arithmetic.dot
         (start, stop), a_stride, _ = k_ranges[-1]
         is_short = isinstance(start, int) and isinstance(stop, int) and stop - start < 3
-        self._k_fold = fold_of(columns, self._lanes) if a_stride == 1 and not is_short else 1
+        folds_k = a_stride == 1 and not is_short and arithmetic.element == arithmetic.word
+        self._k_fold = fold_of(columns, self._lanes) if folds_k else 1
         self._m_fold = fold_of(columns, self._lanes, adjacent) if self._k_fold == 1 else 1
         self._fold = self._k_fold * self._m_fold
         self._whole = ceil(columns / self._lanes) - (self._fold > 1)  # vectors in a row
@@ -101,9 +101,13 @@ class _Microkernel:
     def sums(self) -> list[list[Value]]:
         """The vectors of each row of C."""
         mr, whole, lanes = len(self._a_rows), self._whole, range(self._lanes)
-        zero = self._code.constant(self._code.real.wide(self._lanes), 0)
+        mr += self._arithmetic.shifts_a
+        zero = self._code.constant(self._arithmetic.word.wide(self._lanes), 0)
         totals = self._summed(0, _Offsets(), [zero] * (mr * whole + len(self._folded_rows)))
         rows = [totals[row * whole :][:whole] for row in range(mr)]
+        if self._arithmetic.shifts_a:
+            *rows, shift = rows
+            return [[x - y for x, y in zip(row, shift, strict=True)] for row in rows]
         for number, total in enumerate(totals[mr * whole :]):
             for gap in 1, 2:
                 if gap < self._k_fold:
@@ -153,21 +157,27 @@ class _Microkernel:
 
     def _terms(self, outer: _Offsets, k: Integer, count: int, totals: list[Value]) -> list[Value]:
         """Adds `count` terms, from index `k` of K's last axis on."""
-        real, lanes, (_, a_stride, b_stride) = self._code.real, self._lanes, self._k_ranges[-1]
+        lanes, (_, a_stride, b_stride) = self._lanes, self._k_ranges[-1]
+        real, element, *_, shifts_a = self._arithmetic
         at = self._moved(outer, len(self._k_ranges) - 1, k)
         for start, step, size in self._prefetches:
             for j in range(count):
                 self._code.prefetch(start.at(real, (at.terms + j) * step), size * real.itemsize)
-        a_rows = [row.at(real, at.a) for row in self._a_rows]
+        a_rows = [row.at(element, at.a) for row in self._a_rows]
         b_rows = [self._b.at(real, at.b + j * b_stride) for j in range(count)]
-        wholes = len(a_rows) * self._whole
+        wholes = (len(a_rows) + shifts_a) * self._whole
         totals, folded = totals[:wholes], totals[wholes:]
         for j, b_row in enumerate(b_rows if wholes else ()):
             row = [b_row.at(real, n * lanes).load(real.wide(lanes)) for n in range(self._whole)]
-            factors = (each.at(real, j * a_stride).load(real).splat(lanes) for each in a_rows)
+            factors = [self._word(each.at(element, j * a_stride)).splat(lanes) for each in a_rows]
+            factors += [self._code.constant(real.wide(lanes), 0)] * shifts_a
             pairs = zip(((a, b) for a in factors for b in row), totals, strict=True)
             totals = [self._dot(a, b, total) for (a, b), total in pairs]
         return totals + (self._folded_terms(a_rows, b_rows, folded) if folded else [])
+
+    def _word(self, place: Value) -> Value:
+        word, element, *_ = self._arithmetic
+        return self._code.emit(word, f"load {word}, {place}, align {element.itemsize}")
 
     def _folded_terms(
         self, a_rows: list[Value], b_rows: list[Value], totals: list[Value]
@@ -204,6 +214,7 @@ def _in_blocks(
     c_rows: Sequence[Value],
     columns: int,
     resumes: Value | None,
+    arithmetic: Arithmetic,
 ) -> None:
     """Takes K's first axis one index at a time, and its second in blocks, so as not to drift."""
     ((start, stop), a_stride, b_stride), second, *rest = k_ranges
@@ -214,12 +225,12 @@ def _in_blocks(
         code.loop(start, is_empty.select(start + 1, stop)) as k,
         code.loop(0, extent.intrinsic("smax", 1), step) as j,
     ):
-        rows = [row.at(real, k.index * a_stride) for row in a_rows]
+        rows = [row.at(arithmetic.element, k.index * a_stride) for row in a_rows]
         block = second._replace(bounds=(j.index, code.least(j.index + step, extent)))
         goes_on = (code.integer(k.index) > start) | (code.integer(j.index) > 0)
         adds = goes_on | resumes if resumes else goes_on
         panel = b_panel.at(real, k.index * b_stride)
-        microkernel(code, rows, panel, [block, *rest], c_rows, columns, adds)
+        microkernel(code, rows, panel, [block, *rest], c_rows, columns, adds, arithmetic=arithmetic)
 
 
 def _length(k_range: KRange) -> int:

@@ -49,7 +49,7 @@ def pack_across(
         def copy(at: Integer, to: Integer) -> None:
             with code.loop(start, whole, lanes) as k:
                 square = [each.at(real, at + k.index).load(real.wide(lanes)) for each in sources]
-                for i, vector in enumerate(_transposed(square)):
+                for i, vector in enumerate(transposed(square)):
                     panel.at(real, to + group.index + (k.index + i) * panel_stride).store(vector)
             with code.loop(whole, stop) as k:
                 picks = [each.at(real, at + k.index * source_stride).load(real) for each in sources]
@@ -73,7 +73,7 @@ def for_moves(
         for_moves(code, moves[1:], body, at + k.index * source_stride, to + k.index * panel_stride)
 
 
-def _transposed(square: list[Value]) -> list[Value]:
+def transposed(square: list[Value]) -> list[Value]:
     """Swaps the two off-diagonal halves, then the quarters within each half, and so on."""
     lanes = len(square)
     span = lanes // 2

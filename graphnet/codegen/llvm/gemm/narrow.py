@@ -1,0 +1,143 @@
+"""The dense product in int8 or bfloat16: the same loops and microkernel, with K counted in words.
+
+An int8 product reads A where it lies, four bytes at a time. Past K's end, those meet zeros of B.
+A bfloat16 product finds floats in memory, and rounds them as it packs A and B.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from math import prod
+
+from graphnet.codegen.llvm.code import I32, Integer, Value
+from graphnet.codegen.llvm.gemm.arithmetic import Arithmetic, in_bfloat16, in_bytes
+from graphnet.codegen.llvm.gemm.blocking import plan_dense
+from graphnet.codegen.llvm.gemm.dense import Dense, DenseKernel
+from graphnet.codegen.llvm.gemm.division import Range, m_axes
+from graphnet.codegen.llvm.gemm.fixed import FixedSide, Matrix
+from graphnet.codegen.llvm.gemm.microkernel import Prefetch
+from graphnet.codegen.llvm.gemm.tile import KRange
+from graphnet.codegen.llvm.gemm.words import WordPacker, WordPanels, Words
+from graphnet.codegen.llvm.kernel import KernelBuilder, Setting
+from graphnet.schedule.nest import Nest, Product
+
+
+@dataclass(frozen=True)
+class Narrow(Dense):
+    """Its nest's product counts words, and `source` is that product in terms."""
+
+    source: Product
+    words: Words
+
+    def generate(self, setting: Setting) -> KernelBuilder:
+        return _NarrowKernel(self, setting).generate()
+
+    def packing(self, fixed: FixedSide, setting: Setting) -> WordPanels:
+        return WordPanels(fixed.matrix, self.tile.vectors, self.words)
+
+
+def plan_narrow(
+    nest: Nest, setting: Setting, capacity: int, fixed: FixedSide | None, split_k: bool
+) -> Narrow | None:
+    source = nest.product
+    if source is None or source.precision == "float":
+        return None
+    *outer, last = source.depths
+    if source.precision == "int8":
+        words = Words("int8", 4 if last.left_stride == 1 else 1)
+    else:
+        words = Words("float", 2)
+    if outer or not source.over_rows:  # Otherwise only the kernel knows how many terms there are.
+        last = last._replace(extent=words.count(last.extent))
+    last = last._replace(left_stride=last.left_stride * words.terms)
+    nest = nest._replace(product=source._replace(depths=(*outer, last)))
+
+    arithmetic, target = _arithmetic(source, setting), setting.target
+    target = target._replace(registers=target.registers - arithmetic.spare_registers)
+    fixed = fixed and fixed._replace(matrix=Matrix.right_of(nest))
+    plan = plan_dense(nest, setting._replace(target=target), capacity, fixed, split_k)
+    mr, k = plan.tile.mr, _words_in_block(plan, capacity)
+    packed_a = (setting.staggered(k) + 1) * mr + setting.lanes
+    sizes = 0 if fixed else k * plan.nc, packed_a * (words.dtype == "float"), plan.sizes[2]
+    plan = replace(plan, packs_b="ahead" if fixed else "each run", packs_a=None, sizes=sizes)
+    prefetched = tuple(access for access in plan.prefetched if access.dtype == "float")
+    plan = replace(plan, prefetches_a=False, prefetched=prefetched)
+    return Narrow(**vars(plan), source=source, words=words)
+
+
+def _arithmetic(product: Product, setting: Setting) -> Arithmetic:
+    return (in_bytes if product.precision == "int8" else in_bfloat16)(setting.target)
+
+
+def _words_in_block(plan: Dense, capacity: int) -> int:
+    assert plan.nest.product is not None
+    first, *others = (depth.extent for depth in plan.nest.product.depths)
+    return (plan.kc or first * (capacity if plan.nest.product.over_rows else 1)) * prod(others)
+
+
+class _NarrowKernel(DenseKernel):
+    def __init__(self, plan: Narrow, setting: Setting):
+        self._source, self._words = plan.source, plan.words
+        self._first_term: Integer = 0
+        self._length: Integer = plan.source.depths[-1].extent
+        super().__init__(plan, setting)
+        self._arithmetic = _arithmetic(plan.source, setting)
+        left = plan.source.left
+        is_along_m = [left.strides[axis] for axis in m_axes(plan.nest)] == [1]
+        self._a_is_transposed = is_along_m and plan.source.depths[-1].left_stride != 1
+
+    def _own_k(self) -> Range:
+        start, stop = super()._own_k()
+        if not self._source.over_rows or len(self._source.depths) > 1:
+            return start, stop
+        self._first_term, self._length = start, stop - start
+        return 0, (self._length + (self._words.terms - 1)) // self._words.terms
+
+    def _a_rows(
+        self, m: Integer, indices_of: Callable[[Integer], dict[int, Integer]]
+    ) -> list[Value]:
+        if self._words.dtype == "int8":
+            return super()._a_rows(m, indices_of)
+        code, mr, k_ranges = self._code, self._plan.tile.mr, self._a_ranges()
+        strides = [depth.left_stride for depth in self._source.depths]
+        packer, skipped = self._packer(strides, [each.a_stride for each in k_ranges])
+        strip = self._a.at(I32, self._k_block[0] * -k_ranges[0].a_stride)
+        if self._a_is_transposed:
+            source = self._share.start(self._source.left, self._share.indices(m))
+            packer.panel(source.at(code.real, skipped), strip, mr, 1)
+            return [strip.at(I32, row) for row in range(mr)]
+        pitch = (self._plan.sizes[1] - code.setting.lanes) // mr - 1
+        rows = [strip.at(I32, row * pitch) for row in range(mr)]
+        packer.rows([x.at(code.real, skipped) for x in super()._a_rows(m, indices_of)], rows)
+        return rows
+
+    def _a_ranges(self) -> list[KRange]:
+        if self._words.dtype == "int8":
+            return super()._a_ranges()
+        extents = [depth.extent for depth in self._product.depths]
+        pitch = self._plan.tile.mr if self._a_is_transposed else 1
+        return [
+            k_range._replace(a_stride=pitch * prod(extents[level + 1 :]))
+            for level, k_range in enumerate(self._k_ranges())
+        ]
+
+    def _adjacent_rows(self) -> int:
+        return self._plan.tile.mr if self._words.dtype == "float" and self._a_is_transposed else 1
+
+    def _prefetch(self, column: Integer, panel: Value, nr: int, strip: Integer) -> Prefetch | None:
+        is_packed = self._plan.packs_b == "ahead"
+        return super()._prefetch(column, panel, nr, strip) if is_packed else None
+
+    def _pack_b(self, column: Integer, columns: int) -> None:
+        right, share = self._source.right, self._share
+        panel, packed = self._panel(column, columns)
+        strides = [depth.right_stride for depth in self._source.depths]
+        packer, skipped = self._packer(strides, [each.b_stride for each in packed])
+        source = share.start(right, {**share.outer, len(right.strides) - 1: column})
+        packer.panel(source.at(self._words.element, skipped), panel, columns, right.strides[-1])
+
+    def _packer(self, strides: list[int], pitches: list[int]) -> tuple[WordPacker, Integer]:
+        """For the present block of K. Also gives where this thread's terms start in the source."""
+        bounds = (k_range.bounds for k_range in self._k_ranges())
+        moves = [KRange(*each) for each in zip(bounds, strides, pitches, strict=True)]
+        packer = WordPacker(self._code, self._words, moves, self._length)
+        return packer, self._first_term * strides[-1]

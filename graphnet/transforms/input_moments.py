@@ -1,0 +1,107 @@
+"""The program that measures what each weight is multiplied by."""
+
+from math import ceil, prod
+from string import ascii_lowercase
+from typing import NamedTuple
+
+from graphnet.graph import Graph
+from graphnet.ir import Layout, Tensor, apply, attributed_to, constant, is_named
+from graphnet.transforms.program import Program
+from graphnet.transforms.programs import lower_prediction
+from graphnet.transforms.weight_products import WeightProduct, behind_views, rearranged
+
+_MOST_PLACES = 8  # along each axis of an image, at which windows are taken
+
+
+class WeightUse(NamedTuple):
+    """One product that reads an array, as a stack of matrices [groups, terms, outputs]."""
+
+    array: str
+    node: str
+    shape: tuple[int, int, int]
+    layout: Layout  # of the groups', the terms' and the outputs' axes in the array
+    summed_axes: tuple[int, ...]  # of the array
+    input_axis: int | None  # of the array: the one that runs along the input's channels
+    input: int  # the same for products that read the same values
+    is_convolution: bool
+
+
+def weight_uses(graph: Graph) -> tuple[list[WeightUse], list[str]]:
+    """The products of `predict` that read an array, and the arrays that it uses as tables."""
+    tensors = lower_prediction(graph).tensors
+    tables = (behind_views(x.operands[0])[0] for x in tensors if x.op == "take")
+    names = dict.fromkeys(x.attrs["name"] for x in tables if x.op == "array")
+    inputs: dict[Tensor, int] = {}
+    uses = [
+        _use(product, node, inputs.setdefault(product.source[0], len(inputs)))
+        for node, product in _products(tensors)
+    ]
+    return uses, list(names)
+
+
+def lower_input_moments(graph: Graph, numbers: tuple[int, ...]) -> Program:
+    """For those of the `weight_uses`: results named `NUMBER/STATISTIC`."""
+    prediction = lower_prediction(graph)
+    loops = {x.attrs["of"]: x for x in prediction.tensors if x.op == "loop"}
+    products, results = _products(prediction.tensors), {}
+
+    def all_turns(x: Tensor) -> Tensor:
+        return apply("stack", x, loops[x.loop], of=x.loop) if x.loop else x
+
+    for number in numbers:
+        node, product = products[number]
+        with attributed_to(node):
+            vectors, source = all_turns(_vectors(product)), all_turns(product.source[0])
+            places = ascii_lowercase[3 : len(vectors.dims) + 1]
+            axes = f"{places}ab", f"{places}ac", "abc"
+            statistics = {
+                "vectors": vectors,
+                "gram": apply("contract", vectors, vectors, axes=axes, over_rows=False).sum(0),
+                "sum": vectors.sum(tuple(range(vectors.ndim - 2))),
+                "count": constant(1, vectors.dims[:-2]).with_rows().sum(),
+                "peak": abs(source).max(tuple(range(source.ndim - bool(product.channel)))),
+            }
+        results |= {f"{number}/{name}": value for name, value in statistics.items()}
+    return Program(results, fixes_arrays=True)
+
+
+def _products(tensors: list[Tensor]) -> list[tuple[str, WeightProduct]]:
+    return [(x.origin, found) for x in tensors if (found := WeightProduct.of(x, "array"))]
+
+
+def _vectors(product: WeightProduct) -> Tensor:
+    """[positions..., groups, terms]. Of an image's windows, which overlap, it takes a grid."""
+    positions, groups, terms = product.positions, product.groups, product.terms
+    x = rearranged(product.x, product.x_letters, positions + groups + terms)
+    if product.source[1] and len(positions) > 1 and not is_named(x.dims):
+        steps = [ceil(size / _MOST_PLACES) for size in product.sizes(positions)]
+        x = x[:, *(slice(step // 2, None, step) for step in steps)]
+    return x.with_dims((*x.dims[: len(positions)], prod(product.sizes(groups)), product.term_count))
+
+
+def _use(product: WeightProduct, node: str, source: int) -> WeightUse:
+    dims, parts = product.leaf.dims, (product.groups, product.terms, product.outputs)
+    layout, strides = product.layout_of(dims), product.strides_of(dims)
+    assert layout is not None and strides is not None
+    letters, own = (
+        "".join(parts),
+        list(enumerate(zip(dims, Layout.dense(dims).strides, strict=True))),
+    )
+    spans = {c: (abs(stride), *product.sizes(c)) for c, stride in strides.items()}
+    summed = tuple(
+        axis
+        for axis, (size, step) in own
+        if any(c in product.terms and s < size * step < s * n * size for c, (s, n) in spans.items())
+    )
+    along = strides.get(product.channel or ""), *product.sizes(product.channel or "")
+    groups, terms, outputs = (prod(product.sizes(part)) for part in parts)
+    return WeightUse(
+        product.leaf.attrs["name"],
+        node,
+        (groups, terms, outputs),
+        Layout(product.sizes(letters), tuple(strides.get(c, 0) for c in letters), layout.offset),
+        summed,
+        next((axis for axis, (size, step) in own if (step, size) == along), None),
+        source,
+        bool(product.source[1]),
+    )

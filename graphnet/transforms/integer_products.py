@@ -1,0 +1,171 @@
+"""Turns the products that read an int8 array into products of integers.
+
+The other factor is rounded to uint8, the sums are int32, and scales bring them back. Both steps
+are elementwise, so they fuse into the kernels before and after. A use that the array's scales do
+not suit reads its float value instead, which the prepare phase computes once.
+"""
+
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from graphnet.ir import Kind, Tensor, apply, attributed_to, elementwise
+from graphnet.transforms.program import Program
+from graphnet.transforms.weight_products import WeightProduct, behind_views, rearranged, replayed
+
+_MOST_TERMS = 2**31 // (255 * 128)  # of a sum that cannot overflow
+_LEAST_STEP = 1e-30  # so that a vector of equal values is not divided by 0
+
+
+class _Rounded(NamedTuple):
+    """A factor as `(levels - zero) · step + low`, with `step` and `low` on the result's axes."""
+
+    levels: Tensor
+    step: Tensor
+    zero: int = 0
+    low: Tensor | None = None
+
+
+def with_integer_products(program: Program, dtype: np.dtype[Any]) -> Program:
+    if all(tensor.op != "dequantize" for tensor in program.tensors):
+        return program
+    rewriter = _Rewriter(sums_in_floats=dtype == np.float64)
+    for tensor in program.tensors:
+        with attributed_to(tensor.origin):
+            rewriter.add(tensor)
+    return program.mapped(rewriter.new.__getitem__, rewriter.new.__getitem__)
+
+
+class _Rewriter:
+    def __init__(self, sums_in_floats: bool):
+        self.new: dict[Tensor, Tensor] = {}
+        self._sums_in_floats = sums_in_floats  # float64 holds every such sum exactly
+        # For each row, how far the first static products before a tensor went beyond their range.
+        self._stretches: dict[Tensor, tuple[Tensor, ...]] = {}
+        self._bounds: dict[Tensor, tuple[float, float]] = {}
+
+    def add(self, tensor: Tensor) -> None:
+        inherited = (each for x in tensor.operands for each in self._stretches.get(x, ()))
+        self._stretches[tensor] = tuple(dict.fromkeys(inherited))
+        self._bounds[tensor] = _bounds_of(tensor, [self._bounds[x] for x in tensor.operands])
+        self.new[tensor] = self._rewritten(tensor)
+
+    def _rewritten(self, tensor: Tensor) -> Tensor:
+        if tensor.op == "dequantize":
+            return _dequantized(*tensor.operands)
+        if (product := WeightProduct.of(tensor, "dequantize")) and _suits_integers(product):
+            return self._product(tensor, product)
+        operands = tuple(self.new[x] for x in tensor.operands)
+        if (
+            tensor.op == "take"
+            and (table := behind_views(tensor.operands[0]))[0].op == "dequantize"
+        ):
+            leaf, views = table
+            parts = (replayed(x.expanded(leaf.dims), views) for x in leaf.operands)
+            return _dequantized(*(apply("take", part, operands[1]) for part in parts))
+        return apply(tensor.op, *operands, **tensor.attrs)
+
+    def _product(self, tensor: Tensor, product: WeightProduct) -> Tensor:
+        levels, scale, input_range = product.leaf.operands
+        (source, steps), result = product.source, product.result_letters
+        x = self.new[source] * (1 / input_range.with_dims((input_range.row_size,)))
+        if steps:
+            stretch = self._stretch(tensor, product, x)
+            rounded = _round_image(x, steps, stretch, is_signed=self._bounds[source][0] < 0)
+        else:
+            rounded = _round_vectors(x, product)
+
+        weight, letters = replayed(levels, product.views), product.weight_letters
+        kind = "float" if self._sums_in_floats else "int32"
+        factors = [x.astype(kind) if kind == "float" else x for x in (rounded.levels, weight)]
+        axes = product.x_letters, letters, result
+        sums = apply("contract", *factors, axes=axes, over_rows=False)
+
+        summed = tuple(axis for axis, c in enumerate(letters) if c in product.terms)
+        totals = rearranged(weight.sum(summed, keepdims=True), letters, result)
+        value = (sums - totals * rounded.zero if rounded.zero else sums).astype(
+            float
+        ) * rounded.step
+        value = value if rounded.low is None else value + rounded.low * totals.astype(float)
+        first = tuple(slice(1 if axis in summed else None) for axis in range(len(letters)))
+        scales = replayed(scale.expanded(levels.dims), product.views)[first]
+        return value * rearranged(scales, letters, result)
+
+    def _stretch(self, tensor: Tensor, product: WeightProduct, x: Tensor) -> Tensor:
+        """For each row, what the calibrated range of a convolution's input is multiplied by.
+
+        Measuring it costs a pass over the image in floats. So with static ranges only the first
+        convolution does, and those after it take their own inputs to have grown alike.
+        """
+        peak = abs(x).max(tuple(range(1, x.ndim)))
+        if product.leaf.attrs["input"] == "dynamic" or x.loop:
+            return elementwise("maximum", peak, _LEAST_STEP)
+        if not self._stretches[tensor]:
+            self._stretches[tensor] = (elementwise("maximum", peak, 1),)
+        return reduce(lambda a, b: elementwise("maximum", a, b), self._stretches[tensor])
+
+
+def _dequantized(levels: Tensor, scale: Tensor, input_range: Tensor | None = None) -> Tensor:
+    value = levels.astype(float) * scale
+    return value if input_range is None else value / input_range
+
+
+def _suits_integers(product: WeightProduct) -> bool:
+    """The scale must not vary within a sum, nor the input's range but with the input's channels."""
+    if product.leaf.attrs["input"] is None or product.term_count > _MOST_TERMS:
+        return False
+    _, scale, input_range = product.leaf.operands
+    of_scale, of_range = product.strides_of(scale.dims), product.strides_of(input_range.dims)
+    if of_scale is None or of_scale.keys() & set(product.terms):
+        return False
+    if input_range.row_size == 1:
+        return True
+    channel = product.channel or ""
+    return of_range == {channel: 1} and product.sizes(channel) == (input_range.row_size,)
+
+
+def _round_vectors(x: Tensor, product: WeightProduct) -> _Rounded:
+    """Each vector, such as a token's, spreads the 256 levels between its own extremes."""
+    letters, result = product.x_letters, product.result_letters
+    axes = tuple(1 + letters.index(c) for c in product.terms)
+    low, high = x.min(axes, keepdims=True), x.max(axes, keepdims=True)
+    step = elementwise("maximum", (high - low) * (1 / 255), _LEAST_STEP)
+    levels = ((x - low) * (1 / step) + 0.5).astype("uint8")
+    return _Rounded(levels, rearranged(step, letters, result), 0, rearranged(low, letters, result))
+
+
+def _round_image(x: Tensor, steps: Sequence[Tensor], stretch: Tensor, is_signed: bool) -> _Rounded:
+    """One step serves a whole image, since its windows overlap. Zero is one of the levels."""
+    top = 127 if is_signed else 255
+    x, step = x * (top / stretch), stretch * (1 / top)
+    pads = [each for each in steps if each.op == "pad"]
+    if not is_signed:
+        return _Rounded(replayed((x + 0.5).astype("uint8"), steps), step)
+    if not pads:
+        return _Rounded(replayed((x + 128.5).astype("uint8"), steps), step, 128)
+    padded = replayed(apply("round", x).astype("int8"), pads)
+    return _Rounded(replayed((padded + 128).astype("uint8"), steps[len(pads) :]), step, 128)
+
+
+def _bounds_of(tensor: Tensor, operands: list[tuple[float, float]]) -> tuple[float, float]:
+    """Limits that hold for any data. They tell which tensors are never negative, as after ReLU."""
+    lows, highs = [low for low, _ in operands], [high for _, high in operands]
+    match tensor.op:
+        case "constant":
+            return tensor.attrs["value"], tensor.attrs["value"]
+        case "maximum":
+            return max(lows), max(highs)
+        case "negate":
+            return -highs[0], -lows[0]
+        case "pad":
+            return min(lows[0], 0), max(highs[0], 0)
+        case "where":
+            return min(lows[1:]), max(highs[1:])
+        case "add" | "multiply" | "divide" | "sum" if min(lows) >= 0:
+            return 0, np.inf
+        case "abs" | "exp":
+            return 0, np.inf
+    is_selection = tensor.kind is Kind.VIEW or tensor.op in ("max", "copy", "with_derivative")
+    return operands[0] if is_selection else (-np.inf, np.inf)

@@ -1,0 +1,127 @@
+"""Finds the products that multiply a model's activations by one of its arrays, in any op."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import prod
+
+from graphnet.ir import Dims, Layout, Tensor, apply, is_named
+
+_WEIGHT_VIEWS = ("reshape", "transpose", "slice")
+
+
+@dataclass(frozen=True)
+class WeightProduct:
+    """`x · weight`, where `weight` shows `leaf` through `views`. Each axis has a letter."""
+
+    x: Tensor
+    weight: Tensor
+    leaf: Tensor
+    views: tuple[Tensor, ...]
+    x_letters: str
+    weight_letters: str
+    result_letters: str
+
+    @classmethod
+    def of(cls, product: Tensor, leaf_op: str) -> "WeightProduct | None":
+        """None unless one factor shows a tensor made by `leaf_op`, and the other has rows."""
+        if product.op != "contract":
+            return None
+        *letters, result = product.attrs["axes"]
+        for side in 0, 1:
+            x, weight = product.operands[side], product.operands[1 - side]
+            leaf, views = behind_views(weight)
+            if x.batched and leaf.op == leaf_op and not is_named(weight.dims):
+                found = cls(x, weight, leaf, views, letters[side], letters[1 - side], result)
+                return found if found.strides_of(leaf.dims) is not None else None
+        return None
+
+    @property
+    def groups(self) -> str:
+        """The letters along which both factors and the result run."""
+        return "".join(
+            c for c in self.x_letters if c in self.weight_letters and c not in self.terms
+        )
+
+    @property
+    def terms(self) -> str:
+        """The letters that are summed."""
+        return "".join(c for c in self.x_letters if c not in self.result_letters)
+
+    @property
+    def outputs(self) -> str:
+        return "".join(c for c in self.weight_letters if c not in self.x_letters)
+
+    @property
+    def positions(self) -> str:
+        return "".join(c for c in self.x_letters if c not in self.weight_letters)
+
+    def sizes(self, letters: str) -> Dims:
+        known = self.x_letters + self.weight_letters, self.x.dims + self.weight.dims
+        return tuple(map(dict(zip(*known, strict=True)).__getitem__, letters))
+
+    @property
+    def term_count(self) -> int:
+        return prod(self.sizes(self.terms))
+
+    @property
+    def source(self) -> tuple[Tensor, tuple[Tensor, ...]]:
+        """For a convolution, the image and the steps from it to `x`. Otherwise `x`, and none."""
+        windows, steps = behind_views(self.x, ["reshape"])
+        if windows.op != "windows":
+            return self.x, ()
+        image, pads = behind_views(windows.operands[0], ["pad"])
+        return image, (*pads, windows, *steps)
+
+    @property
+    def channel(self) -> str | None:
+        """The weight's letter that runs along the last axis of the source, if there is one."""
+        (source, steps), sizes = self.source, zip(self.x_letters, self.x.dims, strict=True)
+        long = [(c, size) for c, size in sizes if size != 1]
+        if not (long and source.dims) or is_named(source.dims[-1:]):
+            return None
+        (letter, size), channels = long[-1], source.dims[-1]
+        is_kept = all(step.dims[-1] == channels for step in steps if step.op != "reshape")
+        return letter if letter in self.weight_letters and is_kept and size == channels else None
+
+    def layout_of(self, dims: Dims) -> Layout | None:
+        """Where the weight's elements lie in an array of `dims` that is broadcast to the leaf."""
+        strides = (s * (n > 1) for s, n in zip(Layout.dense(dims).strides, dims, strict=True))
+        layout: Layout | None = Layout(self.leaf.dims, tuple(strides))
+        for view in self.views:
+            assert view.primitive.layout is not None
+            layout = layout and view.primitive.layout(layout, **view.attrs)
+        return layout
+
+    def strides_of(self, dims: Dims) -> dict[str, int] | None:
+        """By letter, as in `layout_of`. An axis of one element has none."""
+        if (layout := self.layout_of(dims)) is None:
+            return None
+        axes = zip(self.weight_letters, layout.dims, layout.strides, strict=True)
+        return {letter: stride for letter, size, stride in axes if size > 1 and stride}
+
+
+def behind_views(
+    x: Tensor, ops: Sequence[str] = _WEIGHT_VIEWS
+) -> tuple[Tensor, tuple[Tensor, ...]]:
+    """The first ancestor that none of `ops` made, and the steps from it to `x`."""
+    steps: list[Tensor] = []
+    while x.op in ops:
+        steps.insert(0, x)
+        x = x.operands[0]
+    return x, tuple(steps)
+
+
+def replayed(x: Tensor, steps: Sequence[Tensor]) -> Tensor:
+    for step in steps:
+        x = apply(step.op, x, **step.attrs)
+    return x
+
+
+def rearranged(x: Tensor, letters: str, wanted: str) -> Tensor:
+    """With the axes in `wanted`. Those that it gains or loses have length 1."""
+    sizes = dict(zip(letters, x.dims, strict=True))
+    kept = "".join(c for c in letters if c in wanted)
+    axes = tuple(kept.index(c) for c in wanted if c in kept)
+    x = x.with_dims(tuple(map(sizes.__getitem__, kept)))
+    x = x if list(axes) == sorted(axes) else apply("transpose", x, axes=axes)
+    return x.with_dims(tuple(sizes.get(c, 1) for c in wanted))

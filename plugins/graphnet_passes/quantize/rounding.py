@@ -1,0 +1,46 @@
+"""Rounds weights to int8 so that the layer's result changes least."""
+
+import numpy as np
+
+from graphnet_passes.statistics import Array
+
+TOP = 127
+_DAMPING = 0.02  # of the mean variance; it keeps a small sample from being fitted too closely
+_BLOCK = 64
+
+
+def damped_cholesky(gram: Array) -> Array:
+    """The lower factor of each matrix in a stack, after its diagonal is raised a little."""
+    damped, diagonal = gram.astype(np.float64), np.arange(gram.shape[-1])
+    variances = damped[..., diagonal, diagonal]
+    damped[..., diagonal, diagonal] += _DAMPING * variances.mean(-1, keepdims=True) + 1e-30
+    return np.linalg.cholesky(damped)
+
+
+def scales_of(weight: Array, axes: tuple[int, ...]) -> Array:
+    """The step that takes the largest magnitude along `axes` to the top level."""
+    peak = np.abs(weight).max(axes, keepdims=True)
+    return np.where(peak > 1e-30, peak / TOP, 1).astype(np.float32)
+
+
+def nearest(levels: Array) -> Array:
+    return np.rint(levels).clip(-TOP, TOP).astype(np.int8)
+
+
+def compensated(levels: Array, factor: Array) -> Array:
+    """Rounds [groups, terms, outputs] term by term. Each makes up for the errors before it.
+
+    With `factor` L of the inputs' covariance, the result's squared error is |Lᵀ · error|². From the
+    last term down, each choice settles one entry of that vector. This is GPTQ (Frantar et al. 2022)
+    in the form that needs no inverse. Zeros stay, so pruned weights do.
+    """
+    pull = (factor / np.diagonal(factor, 0, 1, 2)[:, None, :]).astype(np.float32).swapaxes(1, 2)
+    rounded, errors = np.empty(levels.shape, np.int8), np.zeros(levels.shape, np.float32)
+    for stop in range(levels.shape[1], 0, -_BLOCK):
+        start = max(stop - _BLOCK, 0)
+        wanted = levels[:, start:stop] + pull[:, start:stop, stop:] @ errors[:, stop:]
+        for k in reversed(range(start, stop)):
+            within = pull[:, k, None, k + 1 : stop] @ errors[:, k + 1 : stop]
+            rounded[:, k] = nearest(wanted[:, k - start] + within[:, 0]) * (levels[:, k] != 0)
+            errors[:, k] = levels[:, k] - rounded[:, k]
+    return rounded
