@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from graphnet.errors import ShapeError
 from graphnet.ir import Dims, Size, describe
-from graphnet.ir.sizes import can_match, typical
+from graphnet.ir.sizes import can_match, is_named, typical
 
 Array: TypeAlias = NDArray[Any]
 
@@ -143,6 +143,14 @@ class Arranger(ABC):
     def may_lose_axes(self, name: str) -> bool:
         """Whether the tensor broadcasts alike without its leading axes of size 1."""
 
+    def keeps_order(self, name: str) -> bool:
+        """Whether other operands should follow this tensor's order of axes."""
+        return False
+
+    def repeating(self, view: View, axis: int) -> View:
+        """The value stored once along `axis`, if it is known to be the same all along it."""
+        return view
+
     def arrange(self, view: View, groups: Sequence[Axis]) -> str:
         """A tensor with an axis for each group. Together they hold all the stored factors."""
         factors = [f for f in chain(*groups) if f.size != 1]
@@ -229,15 +237,20 @@ class Arranger(ABC):
         ]
         owners = [at for at, cut in enumerate(cuts) for _ in cut]
         views = [self._cut(view, cuts) for view in views]
+        batch = {n for view in views for n, axis in enumerate(view.axes) if has_batch(axis)}
+        for n in batch:
+            views = [self.repeating(view, n) if _places(view.axes[n]) else view for view in views]
         columns = list(zip(*(view.axes for view in views), strict=True))
-        batch = {n for n, column in enumerate(columns) if any(map(has_batch, column))}
         kept = [
             n for n, column in enumerate(columns) if owners[n] in apart or _places(chain(*column))
         ]
         if len(batch) > 1 or not batch.isdisjoint(kept):
             raise ShapeError(MIXES_ROWS)
 
-        lead = max(views, key=lambda view: (_stored_count(view), view.is_permuted))
+        lead = max(
+            views,
+            key=lambda view: (_stored_count(view), self.keeps_order(view.name), view.is_permuted),
+        )
         if all(_places(lead.axes[n]) or owners[n] in apart for n in kept):
             kept.sort(key=lambda n: _first_place(lead.axes[n]))
         if last:
@@ -358,6 +371,11 @@ def _common_cut(axes: Sequence[Axis]) -> list[int | None]:
     for axis in long:
         if not can_match(size_of(axis), size_of(long[0])):
             raise DifferentSizes(size_of(long[0]), size_of(axis))
+    is_in_order = [
+        len(axis) == len(_places(axis)) and _places(axis) == sorted(_places(axis)) for axis in long
+    ]
+    if long and all(is_in_order) and min(map(len, long)) == 1 and not is_named([size_of(long[0])]):
+        return [size_of(long[0])]  # as when patches become a sequence
     finest = max(long, key=lambda axis: (has_batch(axis), len(axis)), default=())
     return [f.size for f in finest if f.size != 1] or [1]
 

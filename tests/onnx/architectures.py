@@ -142,8 +142,8 @@ def batch(inputs, lengths, seed=0, side=16):
     return {name: arrays[name] for name in inputs}
 
 
-def export(module, example, file, dynamo):
-    """With the batch, and a text's length, left open."""
+def export(module, example, file, dynamo, is_open=True, opset=None):
+    """If it `is_open`, the batch and a text's length may vary."""
     named = {
         name: {0: "batch"} | ({} if name == "pixel_values" else {1: "time"}) for name in example
     }
@@ -160,6 +160,7 @@ def export(module, example, file, dynamo):
             output_names=["y"],
             dynamo=dynamo,
             verbose=False,
-            **options or {"dynamic_axes": named},
+            opset_version=opset,
+            **(options or {"dynamic_axes": named}) if is_open else {},
         )
     return file

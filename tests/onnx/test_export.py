@@ -13,6 +13,8 @@ from tests.ops.cases import CASES
 
 # The rest take their sizes from a table: see test_tables.
 EXAMPLES = [path for path in sorted(SPECS.glob("*.json")) if '"auto"' not in path.read_text()]
+NEED_THE_LENGTH = ("reshape", "ensemble_dense", "ensemble_mean", "random_crop")
+SEQUENCES = [c for c in CASES if c.shapes[:1] == [[9, 4]] and c.op not in NEED_THE_LENGTH]
 LOOK_UPS = ("embedding", "category_embedding")
 
 
@@ -49,7 +51,7 @@ def test_every_example_predicts_the_same(path, file):
 
 
 @pytest.mark.parametrize("case", [case for case in CASES if case.op not in LOOK_UPS], ids=str)
-def test_every_op_exports_and_most_come_back(case, file):
+def test_every_op_exports_and_comes_back(case, file):
     shapes = case.shapes or [[2, 3]]
     inputs = {f"x{place}": {"shape": shape} for place, shape in enumerate(shapes)}
     nodes = [
@@ -62,7 +64,7 @@ def test_every_op_exports_and_most_come_back(case, file):
     model.to_onnx(file)
 
     assert_same(model, file, *x)
-    if case.op != "threshold" and operators(file) != ["Identity"]:
+    if operators(file) != ["Identity"]:
         assert_same(gn.from_onnx(file, jit=False), file, *x)
 
 
@@ -130,6 +132,9 @@ FORWARDS = {
     "fixed look-up": lambda ctx, x: math.take(x, math.tensor([[3, 0], [1, 1]])),
     "look-up": lambda ctx, x: math.take(x, math.floor(x[:, 0, 0] * 9) % 4),
     "table": lambda ctx, x: math.take(ctx.param("weight", [3, 2]), math.floor(x * 9) % 3),
+    "integers": lambda ctx, x: (x * 9).astype("int32") // -4 % 3 + ((x > 0) & ~(x > 1)),
+    "scan": lambda ctx, x: math.scan(lambda h, e: (h * e + 1, h - e), x[:, 0], x, True)[1],
+    "last carry": lambda ctx, x: math.scan(lambda h, e: (math.tanh(h + e), None), x[:, 0], x)[0],
     "one hot": lambda ctx, x: math.one_hot(math.floor(x), 2),
     "constant": lambda ctx, x: ctx.param("weight", [3, 2]) * 2,
 }
@@ -146,6 +151,20 @@ def test_an_op_made_of_primitives_needs_no_extra_code(name, register, file):
     model.to_onnx(file)
 
     assert_same(model, file, noise(3, 6, 5, 2))
+
+
+@pytest.mark.parametrize("case", SEQUENCES, ids=str)
+def test_a_named_size_stays_open(case, file):
+    names = [f"x{place}" for place in range(len(case.shapes))]
+    shapes = [["time", 4], *case.shapes[1:]]
+    inputs = {name: {"shape": shape} for name, shape in zip(names, shapes, strict=True)}
+    node = {"name": "y", "op": case.op, "inputs": names, **case.options}
+    model = stirred({"inputs": inputs, "nodes": [node]})
+
+    model.to_onnx(file)
+
+    for length in 5, 8:
+        assert_same(model, file, noise(2, length, 4), *(noise(2, *s) for s in shapes[1:]))
 
 
 def test_a_users_activation_adds_no_transpose_even_as_a_subclass(register, file):

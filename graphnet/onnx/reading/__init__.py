@@ -10,6 +10,7 @@ import onnx
 
 from graphnet.errors import ModelFileError, ShapeError
 from graphnet.graph.losses import RESHAPING
+from graphnet.ir import is_named
 from graphnet.onnx.reading.call import Value
 from graphnet.onnx.reading.draft import Draft, Entries, Entry, Origin, refuse
 from graphnet.onnx.reading.files import open_model
@@ -116,7 +117,7 @@ def _suitable_loss(entries: Entries, name: str) -> str:
     # A layer as wide as a vocabulary predicts a token at each position.
     tables = (x.options["vocabulary"] for x in entries.values() if x.op == "embedding")
     has_scores |= last == "dense" and output.dims[-1] in tables
-    has_classes = output.dims[-1:] not in ((), (1,))
+    has_classes = output.dims[-1:] not in ((), (1,)) and not is_named(output.dims[-1:])
     is_classifier = has_classes and (has_scores or last in ("softmax", "log_softmax"))
     return "cross_entropy" if is_classifier else "mse"
 

@@ -1,6 +1,6 @@
 """Reads the operators that work on each element: activations, arithmetic and logic."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import partial, reduce
 from math import frexp, inf, isfinite
@@ -10,6 +10,7 @@ import onnx
 
 from graphnet.onnx.reading.call import Call, reads
 from graphnet.onnx.reading.draft import Draft, graphnet_type, refuse, type_of
+from graphnet.onnx.reading.shaping import row_numbers
 from graphnet.onnx.views import MIXES_ROWS, Operand, View
 
 # Each operator's op, and for each option the attribute that gives it, with its default.
@@ -195,7 +196,12 @@ def _prelu(call: Call) -> View:
 @reads("Add", "Sub", "Mul", "Div", "Sum", "Mean")
 def _arithmetic(call: Call) -> View:
     op = "add" if call.op in ("Sum", "Mean") else call.op.lower()
-    total = reduce(partial(combined, call.draft, op), call.views())
+    views = call.views()
+    if op == "add" and call.dtype.kind == "i" and any(x.batch_axis is not None for x in views):
+        rank = max(x.ndim for x in views)
+        axes = {at - rank for x in views if (at := x.widened(rank).batch_axis) is not None}
+        views = [counting_rows(call, x, axes) for x in call.given]
+    total = reduce(partial(combined, call.draft, op), views)
     if call.op == "Mean":
         return call.draft.elementwise("scale", total, factor=1 / len(call.given))
     return total
@@ -208,6 +214,24 @@ def _remainder(call: Call) -> View:
         refuse("it is supported on integers only")
     quotient = combined(draft, "div", a, b) if truncates else draft.elementwise("floor_div", a, b)
     return combined(draft, "sub", a, combined(draft, "mul", quotient, b))
+
+
+def counting_rows(call: Call, x: Operand, axes: Collection[int] | None = None) -> View:
+    """Where a file fixes the batch, the rows' numbers are a constant that rises in even steps.
+
+    `axes`, counted from the end, are those that may be the batch; by default, any.
+    """
+    draft = call.draft
+    for at in range(-x.ndim, 0) if isinstance(x, np.ndarray) and x.dtype.kind == "i" else ():
+        if isinstance(x, np.ndarray) and x.shape[at] == call.batch and (axes is None or at in axes):
+            steps = np.unique(np.diff(x, axis=at))
+            if len(steps) == 1 and steps[0] > 0:
+                rows = row_numbers(draft, call.batch)
+                rows = rows.with_axes([*rows.axes, *[()] * (-1 - at)])
+                return combined(
+                    draft, "add", replace(rows, row_step=int(steps[0])), x.take([0], at)
+                )
+    return draft.view(x)
 
 
 def combined(draft: Draft, op: str, first: Operand, second: Operand) -> View:

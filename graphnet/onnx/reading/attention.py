@@ -61,14 +61,23 @@ def attended(draft: Draft, weights: View, values: View) -> View | None:
 
 
 def _unguarded(draft: Draft, name: str) -> str:
-    """PyTorch turns the NaN of a query that sees no key into 0, as graphnet's attention does."""
-    entry = draft.entries[name]
-    if entry.op == "where" and draft.number(entry.inputs[1]) == 0:
-        test, kept = draft.entries[entry.inputs[0]], entry.inputs[2]
-        inner = draft.entries[test.inputs[0]] if test.op == "logical_not" else test
-        if inner is not test and (inner.op, inner.inputs) == ("equal", [kept, kept]):
-            return kept
-    return name
+    """The weights, before they are made 0 for a query that sees no key, as graphnet's are."""
+    entries, entry = draft.entries, draft.entries[name]
+    if entry.op != "where" or draft.number(entry.inputs[1]) != 0:
+        return name
+    test, weights = entries[entry.inputs[0]], entry.inputs[2]
+    if not test.inputs or entries[weights].op != "softmax":
+        return name
+    tested, [scores] = entries[test.inputs[0]], entries[weights].inputs
+    # PyTorch looks for NaN in the weights, and ONNX's Attention at each query's largest mask.
+    finds_nan = (test.op, tested.op, tested.inputs) == ("logical_not", "equal", [weights] * 2)
+    terms = {scores, *(entries[scores].inputs if entries[scores].op == "add" else ())}
+    finds_no_key = (
+        (test.op, tested.op, tested.options) == ("equal", "reduce", {"how": "max", "keep": True})
+        and tested.inputs[0] in terms
+        and draft.number(test.inputs[1]) == -inf
+    )
+    return weights if finds_nan or finds_no_key else name
 
 
 def _scores(draft: Draft, name: str, masks_left: int = 4) -> _Scores | None:

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import onnx
 
-from graphnet.errors import ModelFileError
+from graphnet.errors import ModelFileError, ShapeError
 from graphnet.ir import Size
 from graphnet.onnx.reading.call import Call, Result, Value
 from graphnet.onnx.reading.draft import refuse
@@ -40,7 +40,9 @@ def _loop(call: Call, run: Run) -> Result:
     goes_on, carried = call.operands[1] if call.has(1) else np.array(True), call.operands[2:]
     turns: list[list[Any]] = []
     while len(turns) != limit:
-        if isinstance(limit, Size) or not isinstance(goes_on, np.ndarray):
+        if isinstance(limit, Size):
+            raise ShapeError(f"it makes {limit} turns, and a loop needs a fixed number")
+        if not isinstance(goes_on, np.ndarray):
             refuse("the number of its turns depends on the data")
         if not goes_on.item():
             break

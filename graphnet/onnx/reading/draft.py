@@ -11,7 +11,7 @@ import numpy as np
 from graphnet.errors import ModelFileError, ShapeError
 from graphnet.graph.tracing import forward
 from graphnet.ir import Dims, DType, Size, Tensor, apply
-from graphnet.onnx.views import MIXES_ROWS, Arranger, Array, Operand, View, compact
+from graphnet.onnx.views import MIXES_ROWS, Arranger, Array, Factor, Operand, View, compact, size_of
 from graphnet.ops.axes import size_from
 from graphnet.plugin import Context, Declaration
 from graphnet.spec import Node
@@ -65,6 +65,7 @@ class Draft(Arranger):
         self.entries: Entries = {}  # An input is an entry too, under its own name.
         self.origin = Origin()  # of the nodes that are being added
         self._numbers = count()
+        self._scores: set[str] = set()  # products, also scaled or masked
         self._known: dict[str, str] = {}  # the nodes with no arrays, so that each is added once
 
     def add(
@@ -84,6 +85,10 @@ class Draft(Arranger):
         name = next(name for n in self._numbers if (name := f"#{n}") not in self.entries)
         self.entries[name] = self.entry(op, inputs, arrays, options)
         self._known[key] = name
+        if op == "matmul" or (
+            op in ("add", "scale", "div", "where") and self._scores & set(inputs)
+        ):
+            self._scores.add(name)
         return name
 
     def entry(
@@ -136,11 +141,10 @@ class Draft(Arranger):
         return replace(frame, name=self.add(op, *(x.name for x in stored), **keys), dtype=dtype)
 
     def _operands_of_one_shape(self, views: Sequence[View]) -> tuple[View, list[View]]:
-        """As `aligned`, which is not needed if all but the plain numbers are stored alike."""
+        """As `aligned`, but with no reshape if the operands broadcast as they are stored."""
         lead = max(views, key=lambda x: (len(x.stored), x.ndim, len(x.factors)))
         for x in views:
-            is_number = not x.stored and x.ndim <= lead.ndim and set(x.dims) <= {1}
-            if not is_number and (x.stored, x.axes) != (lead.stored, lead.axes):
+            if not (_meets_last_axes(x, lead) or (x.stored, x.axes) == (lead.stored, lead.axes)):
                 return self.aligned(views)
         return replace(lead, row_step=0), [self.stored(x.name) for x in views]
 
@@ -238,6 +242,10 @@ class Draft(Arranger):
             )
             self.entries[moved].origin = entry.origin
             return moved
+        is_square = entry.op in ("power", "mul") and len(set(entry.inputs)) == 1
+        if is_square and op == "reshape":  # so that a norm of each head is one formula
+            source = self._reshape(entry.inputs[0], old, argument)
+            return self.add(entry.op, *[source] * len(entry.inputs), **entry.options)
         if op == "transpose":
             return self.add(op, name, axes=argument)
         if op == "reshape" and entry.op in ("reshape", "flatten"):
@@ -248,6 +256,21 @@ class Draft(Arranger):
         has_channels = op == "reshape" and argument and argument[-1:] == old[-1:]
         return self.add(op, name, shape=(*argument[:-1], -1) if has_channels else argument)
 
+    def keeps_order(self, name: str) -> bool:
+        """Attention is recognised only if its scores stay as their product has left them."""
+        return name in self._scores
+
+    def repeating(self, view: View, axis: int) -> View:
+        """Where a file fixes the batch, a constant may have a copy for each row."""
+        slim = view.with_axes(each if any(f.is_stored for f in each) else () for each in view.axes)
+        entry = self.entries[self.plain(slim)]
+        if entry.op != "parameter":
+            return view
+        array = entry.arrays["value"]
+        if (array != (first := array.take([0], axis))).any():
+            return view
+        return self.view(first, trainable="frozen" not in entry.options).expanded(view.dims)
+
     def may_lose_axes(self, name: str) -> bool:
         return True
 
@@ -255,6 +278,21 @@ class Draft(Arranger):
 _GIVE_CONDITIONS = {"less", "less_equal", "equal", "logical_and", "logical_or", "logical_not"}
 _NEUTRAL = {"add": 0, "mul": 1, "logical_and": 1, "logical_or": 0}
 _NOT_FINITE = {text: float(text) for text in ("inf", "-inf", "nan")}
+
+
+def _meets_last_axes(x: View, lead: View) -> bool:
+    """Whether `x` is one number, or one for each entry of the last axis that `lead` stores."""
+    if x.ndim > lead.ndim or len(x.stored) > 1:
+        return False
+    pairs = [
+        (a, b) for a, b in zip(x.widened(lead.ndim).axes, lead.axes, strict=True) if size_of(a) != 1
+    ]
+    if not (x.stored and lead.stored):
+        return not (x.stored or pairs)
+    return (
+        pairs == [(View.of("", x.stored).axes[0], (Factor(x.stored[0], (len(lead.stored) - 1,)),))]
+        and x.stored == lead.stored[-1:]
+    )
 
 
 def type_of(value: Operand | float) -> np.dtype[Any]:

@@ -11,6 +11,7 @@ from google.protobuf.message import DecodeError
 from onnx.external_data_helper import load_external_data_for_tensor, uses_external_data
 
 from graphnet.errors import ModelFileError
+from graphnet.onnx.graphs import nested
 from graphnet.onnx.views import Array
 from graphnet.spec.limits import MAX_NODES
 
@@ -18,6 +19,8 @@ OLDEST_OPSET = 7  # Older ones broadcast in another way, and are converted first
 NEWEST_OPSET = 29  # A newer one may have changed what an operator means.
 STANDARD = ("", "ai.onnx")
 
+_ERFC = """<domain: "tensorflow", opset_import: ["": %d]>
+Erfc (x) => (y) { one = Constant <value = float {1}> () e = Erf (x) y = Sub (one, e) }"""
 _FAULTS = (OSError, ValueError, TypeError, KeyError, RuntimeError, DecodeError)
 
 
@@ -43,16 +46,40 @@ def open_model(path: str | PathLike[str]) -> tuple[onnx.ModelProto, dict[str, Ar
     model = onnx.ModelProto.FromString(model.SerializeToString())
     with _reading("its external data must be ordinary files in the model's own folder"):
         onnx.load_external_data_for_model(model, str(Path(path).parent))
+    _define_erfc(model)
     with _reading("it is not valid ONNX"):
         onnx.checker.check_model(model)
     if opset_of(model) < OLDEST_OPSET:
         with _reading(f"its opset {opset_of(model)} cannot be converted to {OLDEST_OPSET}"):
-            model = onnx.version_converter.convert_version(model, OLDEST_OPSET)
+            model = _converted(model)
     return model, arrays
 
 
 def opset_of(model: onnx.ModelProto | onnx.FunctionProto) -> int:
     return max((int(o.version) for o in model.opset_import if o.domain in STANDARD), default=0)
+
+
+def _define_erfc(model: onnx.ModelProto) -> None:
+    """Keras's exporter leaves TensorFlow's Erfc in a GELU, though ONNX has no such operator."""
+    if nodes := [n for n in nested(model.graph.node) if (n.domain, n.op_type) == ("", "Erfc")]:
+        for node in nodes:
+            node.domain = "tensorflow"
+        model.ir_version = max(model.ir_version, 8)
+        model.opset_import.add(domain="tensorflow", version=1)
+        model.functions.append(onnx.parser.parse_function(_ERFC % opset_of(model)))
+
+
+def _converted(model: onnx.ModelProto) -> onnx.ModelProto:
+    """The converter needs a number for each size, though its result does not depend on it."""
+    fixed = onnx.ModelProto.FromString(model.SerializeToString())
+    del fixed.graph.value_info[:]
+    for value in [*fixed.graph.input, *fixed.graph.output]:
+        for dim in value.type.tensor_type.shape.dim:
+            dim.dim_value = max(dim.dim_value, 1)
+    converted = onnx.version_converter.convert_version(fixed, OLDEST_OPSET)
+    del converted.graph.input[:]
+    converted.graph.input.extend(model.graph.input)
+    return converted
 
 
 def _take_initializers(model: onnx.ModelProto, folder: str) -> dict[str, Array]:

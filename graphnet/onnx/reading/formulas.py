@@ -15,7 +15,7 @@ from graphnet.ir import is_named
 from graphnet.onnx.reading.draft import Draft, Entry
 from graphnet.onnx.views import Array
 
-_MOST_NODES = 16
+_MOST_NODES = 20
 _TOLERANCE = 2e-6  # Files give constants such as √2 in float32.
 
 
@@ -39,7 +39,16 @@ _SMOOTH: dict[str, Callable[..., Array]] = {
     "sigmoid": _sigmoid,
     "scale": lambda x, factor, shift=0.0: x * factor + shift,
     "power": lambda x, exponent: x**exponent,
+    "relu": lambda x: np.maximum(x, 0),  # only of a variance, as Keras takes it
     "reduce": lambda x, how, keep: getattr(x, how)(-1, keepdims=True),
+}
+_WHOLE: dict[str, Callable[..., Array]] = {
+    "add": np.add,
+    "mul": np.multiply,
+    "less": np.less,
+    "logical_not": np.logical_not,
+    "where": np.where,
+    "cast": lambda x, to: np.asarray(x).astype(bool if to == "bool" else np.int64),
 }
 _SAMPLES = np.concatenate([np.linspace(-8, 8, 65) + 0.01, [-40, 40]])
 _CUBIC = math.sqrt(2 / math.pi) * (_SAMPLES + 0.044715 * _SAMPLES**3)
@@ -94,7 +103,7 @@ def _pieces(draft: Draft, last: str, order: Mapping[str, int]) -> Iterator[_Piec
                 "mean",
                 "sum",
             )
-        if not is_smooth:
+        if not is_smooth or (entry.op == "relu" and entry.dims[-1:] != (1,)):
             return
         nodes = {name: entry} | nodes
         front = front - {name} | set(entry.inputs)
@@ -123,7 +132,7 @@ def _op_of(draft: Draft, piece: _Piece) -> tuple[str, dict[str, Array], dict[str
         return (
             None if len(vectors) > 2 or is_named(dims[-1:]) else _norm_of(piece, vectors, dims[-1])
         )
-    if not vectors and ops & {"erf", "tanh", "sigmoid", "exp"}:
+    if not vectors and "relu" not in ops and ops & {"erf", "tanh", "sigmoid", "exp"}:
         found = piece.value(_SAMPLES)
         return next(
             ((op, {}, keys) for op, keys, values in _ACTIVATIONS if _agree(found, values)), None
@@ -149,6 +158,41 @@ def _norm_of(
                 )
                 return op, dict(zip(["gamma", "beta"], [gamma, *beta], strict=False)), options
     return None
+
+
+def unwrapped(draft: Draft, name: str, size: int) -> str:
+    """The input behind indices, if they are only cast, or counted from the end as Keras does it.
+
+    Every index that the table allows is tried.
+    """
+    given, sources = np.arange(-size, size), set()
+
+    def value(name: str, depth: int) -> Any:
+        entry = draft.entries[name]
+        if entry.op == "input":
+            sources.add(name)
+            return given
+        if entry.op not in _WHOLE or not depth:
+            return number if isinstance(number := draft.number(name), int) or number == 0 else None
+        operands = [value(x, depth - 1) for x in entry.inputs]
+        return (
+            None
+            if any(x is None for x in operands)
+            else _WHOLE[entry.op](*operands, **entry.options)
+        )
+
+    found = value(name, 8)
+    if (
+        found is None
+        or len(sources) != 1
+        or draft.entries[min(sources)].dims != draft.entries[name].dims
+    ):
+        return name
+    return (
+        min(sources)
+        if np.array_equal(np.where(found < 0, found + size, found), given % size)
+        else name
+    )
 
 
 def _agree(found: Array, expected: Array) -> bool:

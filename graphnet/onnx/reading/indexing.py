@@ -4,21 +4,22 @@ Exporters index a batch with each row's own number, as in `mask[arange(batch), p
 indices have a `row_step`, and what is left of them without it is an index within the row.
 """
 
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial, reduce
 from math import prod
 
 import numpy as np
+import onnx
 
-from graphnet.ir import Size, is_named
-from graphnet.onnx.reading.arithmetic import combined
+from graphnet.ir import is_named
+from graphnet.onnx.reading.arithmetic import combined, counting_rows
 from graphnet.onnx.reading.call import Call, reads
 from graphnet.onnx.reading.constants import is_never_negative
 from graphnet.onnx.reading.draft import Draft, Origin, refuse
+from graphnet.onnx.reading.formulas import unwrapped
 from graphnet.onnx.reading.reductions import reduced
-from graphnet.onnx.reading.shaping import entry_at, row_numbers, sliced, with_new_axis
-from graphnet.onnx.views import BATCH, MIXES_ROWS, Array, Operand, View, dims_of, size_of
+from graphnet.onnx.reading.shaping import entry_at, sliced, with_new_axis
+from graphnet.onnx.views import MIXES_ROWS, Array, Axis, Operand, View, dims_of, has_batch, size_of
 from graphnet.ops.axes import size_from
 
 
@@ -49,6 +50,7 @@ def _embedding(draft: Draft, table: Array, indices: View) -> View:
         refuse(MIXES_ROWS)
     if draft.origin.module:  # A tied table may go by the name of the output layer's weight.
         draft.origin = Origin(draft.origin.module)
+    indices = indices.in_place_of(unwrapped(draft, indices.name, len(table)))
     x, weight = draft.isolated(indices, []), table.reshape(len(table), -1)
     options = {"vocabulary": len(weight), "units": weight.shape[1], "wrap": True}
     y = draft.stored(draft.add("embedding", x.name, arrays={"weight": weight}, **options))
@@ -138,23 +140,8 @@ def _flat_indices(call: Call, x: View, first: int) -> tuple[View, int]:
     return reduce(partial(combined, draft, "add"), terms).expanded(dims_of(given)[:-1]), depth
 
 
-def _by_row(call: Call, indices: Operand, axis: Sequence[object]) -> View:
-    """Where the file fixes the batch, the rows' numbers are a constant."""
-    if (
-        isinstance(indices, np.ndarray)
-        and not isinstance(call.batch, Size)
-        and any(f.place == BATCH for f in axis)
-    ):  # type: ignore[attr-defined]
-        for at in (at for at, size in enumerate(indices.shape) if size == call.batch):
-            steps = np.unique(np.diff(indices, axis=at))
-            if len(steps) == 1 and steps[0] > 0:
-                rows = row_numbers(call.draft, call.batch)
-                rows = replace(
-                    rows.with_axes([*rows.axes, *[()] * (indices.ndim - at - 1)]),
-                    row_step=int(steps[0]),
-                )
-                return combined(call.draft, "add", rows, indices.take([0], at))
-    return call.draft.view(indices)
+def _by_row(call: Call, indices: Operand, axis: Axis) -> View:
+    return counting_rows(call, indices) if has_batch(axis) else call.draft.view(indices)
 
 
 def looked_up(draft: Draft, table: View, indices: View) -> View:
@@ -175,6 +162,8 @@ def looked_up(draft: Draft, table: View, indices: View) -> View:
         inner = source.with_axes(
             source.axes[at] if picks.dims[at] == 1 else source.axes[-1] for at in range(rank)
         )
+    elif sum(is_named([source.dims[at]]) for at in [*shared, rank]) > 1:
+        inner = _selected(draft, source, replace(picks, dtype=indices.dtype))
     else:
         inner = _taken(draft, source, replace(picks, dtype=indices.dtype), shared)
     y = frame.through(inner.with_axes([*inner.axes, ()]))
@@ -202,6 +191,14 @@ def _taken(draft: Draft, table: View, indices: View, shared: list[int]) -> View:
     y = draft.stored(draft.add("take", name, indices.name))
     own_axes = dict(zip(own, y.axes[len(indices.stored) :], strict=True))
     return y.with_axes(own_axes.get(at, indices.axes[at]) for at in range(rank))
+
+
+def _selected(draft: Draft, table: View, indices: View) -> View:
+    """Two named axes cannot be merged, so each index is compared with every position."""
+    size = table.dims[-1]
+    matches = draft.elementwise("equal", _wrapped(draft, indices, size), draft.range(size))
+    y = reduced(draft, draft.elementwise("where", matches, table, 0), "sum", [table.ndim - 1])
+    return y.with_axes(y.axes[:-1])
 
 
 def _range_of(draft: Draft, indices: View) -> tuple[int, int, int] | None:
@@ -234,6 +231,15 @@ def _one_hot(call: Call) -> View:
     classes = classes.with_axes([*classes.axes, *[()] * (x.ndim - axis)])
     is_hot = draft.elementwise("equal", with_new_axis(x, axis), classes)
     return draft.elementwise("where", is_hot, values[1:], values[:1])
+
+
+@reads("EyeLike")
+def _eye(call: Call) -> View:
+    draft, (rows, columns), element = call.draft, call.x.dims, call.attribute("dtype")
+    shift = np.array(call.attribute("k", 0))
+    diagonal = combined(draft, "add", with_new_axis(draft.range(rows), 1), shift)
+    dtype = np.dtype(onnx.helper.tensor_dtype_to_np_dtype(element)) if element else call.dtype
+    return draft.cast(draft.elementwise("equal", diagonal, draft.range(columns)), dtype)
 
 
 @reads("Trilu")

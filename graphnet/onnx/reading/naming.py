@@ -24,8 +24,12 @@ def module_of(node: onnx.NodeProto) -> str:
     for each in node.metadata_props:
         if each.key == _SCOPES:
             return str(["", *re.findall(r"'([\w.]*)'", each.value)][-2:][0])
+    return _dotted(node.name.split("/")[:-1])
+
+
+def _dotted(parts: list[str]) -> str:
     path: list[str] = []
-    for part in node.name.split("/")[:-1]:
+    for part in parts:
         # An entry of a list repeats the list's name.
         steps = part.split(".")
         overlap = next((n for n in range(len(steps) - 1, 0, -1) if path[-n:] == steps[:n]), 0)
@@ -37,6 +41,8 @@ def module_of(node: onnx.NodeProto) -> str:
 
 def parameter_name(name: str) -> str:
     """An initializer's name, unless an exporter has made it up."""
+    if "/ReadVariableOp" in name:  # TensorFlow's mark of a weight
+        return f"{_dotted(name.partition('/ReadVariableOp')[0].split('/')[:-1])}.weight"
     return name if _PATH.fullmatch(name) or (name.isidentifier() and is_learned(name)) else ""
 
 
@@ -85,10 +91,14 @@ def _names(entries: Entries, outputs: Mapping[str, str]) -> dict[str, str]:
     names |= {key: name for name, key in outputs.items()}
     taken, numbers = set(names.values()), Counter[str]()
     for key, entry in entries.items():
-        wanted = entry.origin.parameter if entry.op == "parameter" else entry.origin.name
-        if key not in names and entry.arrays and wanted and wanted not in taken:
-            names[key] = wanted
-            taken.add(wanted)
+        origin = entry.origin
+        wanted = [origin.parameter] if entry.op == "parameter" else [origin.name, origin.module]
+        if entry.op == "parameter" and "frozen" in entry.options and is_learned(origin.parameter):
+            continue  # It only stands beside that weight.
+        name = next((each for each in wanted if each and each not in taken), "")
+        if key not in names and entry.arrays and name:
+            names[key] = name
+            taken.add(name)
     for key, entry in entries.items():
         stem = f"{entry.origin.module}.{_STEMS.get(entry.op, entry.op)}".lstrip(".")
         while key not in names:

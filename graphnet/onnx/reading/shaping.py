@@ -186,6 +186,8 @@ def _slice(call: Call) -> Operand:
         call.axes(axes), starts, ends, steps or [1] * len(axes), strict=True
     ):
         size = x.dims[axis]
+        if step < 0 and end in (2**31 - 1, 2**63 - 1):  # ONNX Runtime reads these as no bound.
+            end = -end
         lowest, highest = (0, size) if step > 0 else (-1, size - 1)
         first, stop = _bound(start, size, 0, highest), _bound(end, size, lowest, highest)
         if not isinstance(stop - first, Size) and (stop - first) * step <= 0:

@@ -186,10 +186,16 @@ def _projection(entries: Entries, name: str) -> tuple[list[str], Array | slice] 
     if dense.op != "dense" or len(dense.dims) != 2 or dense.dims[0] != entries[name].dims[0]:
         return None
 
-    def sample(entry: Entry) -> list[int]:
-        return [typical(size, 3) for size in entry.dims]
+    units = dense.dims[1]
+    length = 3 if is_named(dense.dims) else dense.dims[0]  # Any number serves for a name.
 
-    length, units = sample(dense)
+    def sample(entry: Entry) -> list[int]:
+        """Between a dense layer and its heads, only multiples of the length can be named."""
+        return [
+            typical(n) // typical(dense.dims[0]) * length if is_named([n]) else n
+            for n in entry.dims
+        ]
+
     numbers = np.arange(length * units).reshape(length, units)
     for entry in (entries[each] for each in path[-2::-1]):
         if entry.op == "slice":

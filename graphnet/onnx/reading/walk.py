@@ -36,7 +36,7 @@ from graphnet.spec.limits import MAX_NODES
 # The specification defines each of these by a function of other operators.
 EXPANDED = {"Attention", "RotaryEmbedding", "CastLike", "Celu", "Mish", "Softsign", "Shrink"}
 EXPANDED |= {"ThresholdedRelu", "MeanVarianceNormalization", "SwiGLU", "GeGLU", "CenterCropPad"}
-ON_CONSTANTS = {"Constant", "DequantizeLinear", "EyeLike", "NonZero", "Atan", "Asin", "Acos"}
+ON_CONSTANTS = {"Constant", "DequantizeLinear", "NonZero", "Atan", "Asin", "Acos"}
 OPERATORS = RULES.keys() | EXPANDED | CONTROL.keys() | ON_CONSTANTS
 
 _NEVER_FOLDED = {"Shape", "Size", "Dropout", "LSTM", "GRU", "RNN", "SplitToSequence"}

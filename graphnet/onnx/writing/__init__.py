@@ -93,6 +93,8 @@ def _model(
         values[node.name] = writer.op(activation, node.name, y) if activation else y
 
     outputs = {name: values[name].with_rows(builder) for name in graph.outputs}
+    for name in (name for name in outputs if values[name].traced.dtype == "int32"):
+        outputs[name] = builder.cast(outputs[name], np.dtype(np.int32))
     targets = {loss.input: loss.target for loss in graph.losses if loss.input in outputs}
     for name, target in targets.items():
         if target in encoding.scales:

@@ -12,6 +12,7 @@ from graphnet.onnx.writing.builder import Argument, Builder
 from graphnet.onnx.writing.primitives import padded
 from graphnet.ops import (
     activations,
+    attention,
     convolution,
     functions,
     layers,
@@ -86,6 +87,13 @@ def _dense(op: layers.Dense, use: Use) -> View:
 def _embedding(op: Op, use: Use) -> View:
     indices = use.builder.plain(use.builder.cast(use.x, np.dtype(np.int64)))
     return View.of(use.builder.add("Gather", use.arrays["weight"], indices), use.dims)
+
+
+@writes(attention.PositionEmbedding)
+def _position_embedding(op: Op, use: Use) -> View:
+    builder = use.builder
+    vectors = builder.add("Gather", use.arrays["weight"], builder.range(use.dims[0]).name)
+    return View.of(builder.add("Add", builder.plain(use.x), vectors), use.dims)
 
 
 @writes(convolution.Conv1d, convolution.Conv2d, convolution.Conv3d)
