@@ -92,6 +92,7 @@ def _scores(draft: Draft, name: str, masks_left: int = 4) -> _Scores | None:
         others = [draft.unmoved(each) for at, each in enumerate(entry.inputs) if at != place]
         if entry.op == "where" and not (place and (draft.number(others[1]) or 0) < _SWAMPS):
             continue
+        source = _without_zeroing(draft, source, others[0]) if entry.op == "add" else source
         if draft.entries[source].dims == entry.dims and (
             scores := _scores(draft, source, masks_left - 1)
         ):
@@ -101,6 +102,17 @@ def _scores(draft: Draft, name: str, masks_left: int = 4) -> _Scores | None:
             scores.masks += others
             return scores
     return None
+
+
+def _without_zeroing(draft: Draft, name: str, mask: View) -> str:
+    """TensorFlow's exporter zeroes the scores that the mask is about to swamp, to no effect."""
+    product, fill = draft.entries[name], draft.entries[mask.name]
+    is_vast = fill.options.keys() == {"factor"} and fill.options["factor"] < _SWAMPS
+    if product.op == "mul" and is_vast and mask == draft.stored(mask.name):
+        hidden = draft.entries[fill.inputs[0]]
+        if hidden.op == "logical_not" and hidden.inputs[0] in product.inputs:
+            return product.inputs[1 - product.inputs.index(hidden.inputs[0])]
+    return name
 
 
 def _unscaled(draft: Draft, name: str) -> tuple[View, float]:

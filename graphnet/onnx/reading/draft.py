@@ -85,9 +85,7 @@ class Draft(Arranger):
         name = next(name for n in self._numbers if (name := f"#{n}") not in self.entries)
         self.entries[name] = self.entry(op, inputs, arrays, options)
         self._known[key] = name
-        if op == "matmul" or (
-            op in ("add", "scale", "div", "where") and self._scores & set(inputs)
-        ):
+        if op == "matmul" or (op in _KEEP_SCORES and self._scores & set(inputs)):
             self._scores.add(name)
         return name
 
@@ -276,6 +274,7 @@ class Draft(Arranger):
 
 
 _GIVE_CONDITIONS = {"less", "less_equal", "equal", "logical_and", "logical_or", "logical_not"}
+_KEEP_SCORES = {"add", "mul", "div", "scale", "where"}
 _NEUTRAL = {"add": 0, "mul": 1, "logical_and": 1, "logical_or": 0}
 _NOT_FINITE = {text: float(text) for text in ("inf", "-inf", "nan")}
 

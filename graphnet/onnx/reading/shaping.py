@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 
 from graphnet.ir import Size, is_named
-from graphnet.ir.sizes import can_match, typical
+from graphnet.ir.sizes import can_match, size_names, typical
 from graphnet.onnx.reading.call import Call, Result, reads
 from graphnet.onnx.reading.constants import is_never_negative, shape_array
 from graphnet.onnx.reading.draft import Draft, refuse
@@ -56,9 +56,21 @@ def _range(call: Call) -> View:
     start, stop, step = (
         call.scalar(name, at) for at, name in enumerate(["start", "limit", "delta"])
     )
-    if (start, stop, step) == (0, call.batch, 1):
+    if (start, step) != (0, 1):
+        return call.draft.range(stop, start, step)
+    if stop == call.batch:
         return row_numbers(call.draft, call.batch)
-    return call.draft.range(stop, start, step)
+    for name in sorted(size_names([stop])):
+        if isinstance(inner := exact_quotient(stop, Size.named(name)), Size):
+            return _numbered_grid(call.draft, Size.named(name), inner)
+    return call.draft.range(stop)
+
+
+def _numbered_grid(draft: Draft, rows: int, columns: int) -> View:
+    """range(rows · columns), with both axes stored: two named sizes cannot be parted again."""
+    starts = draft.elementwise("mul", with_new_axis(draft.range(rows), 1), np.array(columns))
+    grid = draft.elementwise("add", starts, draft.range(columns))
+    return grid.with_axes([tuple(grid.factors)])
 
 
 def row_numbers(draft: Draft, batch: int) -> View:

@@ -30,6 +30,7 @@ def tidy(draft: Draft, outputs: Collection[str]) -> None:
         return draft.entries
 
     recognise_formulas(draft, needed)
+    _add_before_reshaping(needed())
     for absorb in _absorb_bias, _absorb_gamma_and_beta:
         _join(needed(), absorb)
     _find_position_embeddings(needed())
@@ -52,6 +53,22 @@ def _join(entries: Entries, absorb: Callable[[Entry, Entry, list[Entry]], bool])
             if uses[source] == 1 and entry.op != "input" and absorb(entry, reader, others):
                 entries[name] = entries.pop(source)
                 break
+
+
+def _add_before_reshaping(entries: Entries) -> None:
+    """Keras gives a projection a bias for each head, once the units have been cut into heads."""
+    uses = _uses(entries)
+    for name, total in entries.items():
+        if total.op != "add" or [entries[x].op for x in total.inputs] != ["reshape", "parameter"]:
+            continue
+        moved, bias = (entries[x] for x in total.inputs)
+        layer, value = entries[moved.inputs[0]], bias.arrays["value"]
+        fits = total.dims == moved.dims == (*layer.dims[:-1], *bias.dims)
+        is_alone = uses[moved.inputs[0]] == uses[total.inputs[0]] == 1
+        if layer.op == "dense" and "bias" not in layer.arrays and fits and is_alone:
+            layer.arrays["bias"], entries[name] = value.ravel(), moved
+            layer.origin = layer.origin if layer.origin.name else bias.origin
+            del layer.options["bias"]
 
 
 def _vector(layer: Entry, reader: Entry, others: list[Entry]) -> Array | None:
