@@ -138,7 +138,7 @@ def test_a_size_can_be_fixed(exported):
 
     assert model.spec.inputs["input_ids"].shape == (6,)
     assert_close(model.predict(x), session(exported("bert", True)).run(None, x)[0])
-    with pytest.raises(gn.SpecError, match="no size 'tmie'.*'time'"):
+    with pytest.raises(gn.SpecError, match=r"no size 'tmie'.*'time'"):
         gn.from_onnx(exported("bert"), sizes={"tmie": 6})
 
 
