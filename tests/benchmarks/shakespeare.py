@@ -59,9 +59,8 @@ def with_torch(train, held_out, symbols):
     matrices = [table, places, *(each for block in blocks for each in block)]
     groups = [{"params": matrices}, {"params": gammas, "weight_decay": 0}]
     optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.99), weight_decay=0.1, fused=True)
-    batches = torch.from_numpy(train).split(BATCH)
-    for step, batch in enumerate(batches):
-        fall = (1 + math.cos(math.pi * max(step - WARMUP, 0) / (len(batches) - WARMUP))) / 2
+    for step, batch in enumerate(torch.from_numpy(train).split(BATCH)):
+        fall = (1 + math.cos(math.pi * max(step - WARMUP, 0) / (STEPS - WARMUP))) / 2
         for group in optimizer.param_groups:
             group["lr"] = RATE * min((step + 1) / WARMUP, 1) * (FLOOR + (1 - FLOOR) * fall)
         loss_of(batch).backward()

@@ -16,9 +16,8 @@ from tests.cuda.emulation.machine import (
 # CuPy has each of these, with NumPy's meaning. Add a name only after checking that.
 FUNCTIONS = """abs add arange argmax ascontiguousarray atleast_1d broadcast_to clip concatenate
 cos cumsum divide einsum equal exp expm1 floor full isfinite isin less less_equal log log1p
-logical_and logical_or
-maximum moveaxis multiply nan_to_num ones power rint shape sin sort sqrt subtract tanh
-unravel_index where zeros""".split()  # noqa: SIM905
+logical_and logical_or maximum moveaxis multiply nan_to_num ones power rint shape sin sort sqrt
+subtract tanh unravel_index where zeros""".split()  # noqa: SIM905
 TYPES = "float32 float64 iinfo int64 uint16 uint32".split()  # noqa: SIM905
 _METHODS = "all any argmax argmin astype copy max min ravel reshape sum transpose view".split()  # noqa: SIM905
 _PROPERTIES = "dtype flags itemsize nbytes ndim shape size strides".split()  # noqa: SIM905

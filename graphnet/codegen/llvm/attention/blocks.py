@@ -23,11 +23,11 @@ _WORD = Type("i32", unsigned=True)
 
 
 class Matrix(NamedTuple):
-    """A part of the scratch. As a product's left side, it may be a transpose."""
+    """Lines of floats, in the scratch or in an operand."""
 
     start: Value
-    pitch: int
-    step: int = 1
+    pitch: int  # from line to line
+    step: int = 1  # from element to element
 
     @property
     def T(self) -> "Matrix":
@@ -43,7 +43,7 @@ class Block(NamedTuple):
 
 
 class BlockWriter(ABC):
-    """A task is one row, one key head, and one part of their blocks."""
+    """Writes a kernel. A task is one row, one key head, and one part of their blocks."""
 
     def __init__(self, nest: AttentionNest, setting: Setting):
         self.nest, self.code = nest, KernelBuilder(setting)
@@ -66,7 +66,7 @@ class BlockWriter(ABC):
         return code.done()
 
     def start_task(self, key_head: Value) -> None:
-        """Copies the keys and values, whose strides would make them crowd a few cache sets."""
+        """Copies the keys, times the scale, and the values. In place they would alias in cache."""
         nest, [start] = self.nest, self.code.scratch_parts([0])
         self.keys = Matrix(start, padded(nest.size))
         self.values = Matrix(self.after_keys(self.keys), padded(nest.value_size))
@@ -211,13 +211,13 @@ class BlockWriter(ABC):
             def tile(column: Integer, columns: int) -> None:
                 a_rows = [self.line(a, n) for n in range(self.tile.mr)]
                 c_rows = [self.line(c, n).at(self.real, column) for n in range(self.tile.mr)]
-                microkernel(
-                    code, a_rows, b.start.at(self.real, column), depth, c_rows, columns, adds
-                )
+                b_panel = b.start.at(self.real, column)
+                microkernel(code, a_rows, b_panel, depth, c_rows, columns, adds)
 
             for_panels(code, (0, c.pitch), c.pitch, self.tile, tile)
 
     def start_block(self) -> None:
+        """Loads the block's queries, and the keys from which their dropout is drawn."""
         code = self.code
         self.load_panel(self.of_block("query"), self.queries, self.nest.size)
         if "noise" in self.strides:
@@ -243,10 +243,8 @@ class BlockWriter(ABC):
         if self.nest.causal:
             lanes = code.vector([code.constant(I32, lane) for lane in range(BLOCK)])
             diagonal = self.block.first - keys.first
-            with self.lines(self.scores, keys.size, diagonal.intrinsic("smax", 0)) as (
-                number,
-                line,
-            ):
+            first = diagonal.intrinsic("smax", 0)  # Every query sees the keys before this one.
+            with self.lines(self.scores, keys.size, first) as (number, line):
                 is_past = lanes >= (number - diagonal).convert(I32)
                 line.store(is_past.select(line.load(vector), -inf))
 
