@@ -114,7 +114,7 @@ class _Builder:
             "place",
             "put",
         ):  # These leave gaps.
-            combine = "maximum" if tensor.op == "max" else "add"
+            combine = "maximum" if tensor.attrs.get("combine", tensor.op) == "max" else "add"
         if tensor.primitive.layout is not None:
             layout = tensor.primitive.layout(tensor.operands[0].dims, **tensor.attrs)
         assert layout is not None

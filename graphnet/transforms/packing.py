@@ -2,19 +2,31 @@
 
 A tensor of shape [rows, time, ...] has a padded form, and may have a packed one: [tokens, ...],
 with a lead of its own. Whatever treats each position alone, such as a dense layer, is computed on
-the packed form, so it sees only real tokens. All else is computed on the padded form. Both forms
-of each tensor are written down, and only those that a result needs are ever scheduled.
+the packed form, so it sees only real tokens; and so are pooling, slices and windows along time.
+All else is computed on the padded form. Both forms of each tensor are written down, and only those
+that a result needs are ever scheduled.
+
+An axis such as time - 2 shares the tokens of time, and leaves each row's last ones unused.
 """
 
 from dataclasses import replace
+from math import inf
 
 from graphnet.ir import Kind, Size, Tensor, apply, attributed_to, constant, is_named
+from graphnet.ir.dtypes import FLOATS
 from graphnet.ir.primitives.attention import attend, operands_of
-from graphnet.ir.ragged import POSITIONS, ROW_NUMBERS, STARTS
 from graphnet.math import arange, minimum
 from graphnet.transforms.binding import Binding
 from graphnet.transforms.padding import Padder
 from graphnet.transforms.program import Program
+from graphnet.transforms.tokens import (
+    Reader,
+    along_later_axes,
+    reduced_by_row,
+    row_starts,
+    token_positions,
+    token_rows,
+)
 
 
 def with_capacities(program: Program, binding: Binding) -> Program:
@@ -33,7 +45,8 @@ class _Forms:
         self.padded: dict[Tensor, Tensor] = {}
         # Without the named axis. One that is the same for every token has no lead.
         self._packed: dict[Tensor, Tensor] = {}
-        self._names = {Size.named(name): name for name, _ in binding.capacities if binding.packs}
+        self._gathered_ones: set[Tensor] = set()  # whose packed form is a copy of the padded one
+        self._names = [name for name, _ in binding.capacities if binding.packs]
 
     def add(self, y: Tensor) -> None:
         name = self._packed_axis(y)
@@ -42,20 +55,41 @@ class _Forms:
             return
         packed = self._computed_packed(y, name) if name else None
         if packed is not None and name and y.batched and y.kind is not Kind.VIEW:
-            self.padded[y] = self._unpacked(packed, name)
+            self.padded[y] = self._unpacked(packed, name, self.padder.capacity(y.dims[0]))
         elif (total := self._summed_packed(y)) is not None:
             self.padded[y] = total
+        elif (part := self._picked_by_row(y)) is not None:
+            self.padded[y] = part
         else:
             self.padded[y] = self.padder.padded(y, [self.padded[x] for x in y.operands])
         if name:
             self._packed[y] = self._gathered(self.padded[y], name) if packed is None else packed
+            if packed is None or (y.kind is Kind.VIEW and y.operands[0] in self._gathered_ones):
+                self._gathered_ones.add(y)
 
     def result(self, y: Tensor) -> Tensor:
-        return self._tokens(y) if y.batched and y in self._packed else self.padded[y]
+        is_whole = y.batched and y in self._packed and not self._is_short(y)
+        return self._tokens(y) if is_whole else self.padded[y]
 
     def _packed_axis(self, y: Tensor) -> str | None:
-        is_packable = y.dims and not y.loop and not is_named(y.dims[1:])
-        return self._names.get(y.dims[0]) if is_packable else None  # type: ignore[call-overload]
+        if y.loop or not is_named(y.dims[:1]) or is_named(y.dims[1:]):
+            return None
+        unused = ((name, Size.named(name) - y.dims[0]) for name in self._names)
+        return next((name for name, count in unused if not is_named([count]) and count >= 0), None)
+
+    def _is_short(self, y: Tensor) -> bool:
+        return y.dims[0] not in map(Size.named, self._names)
+
+    def _reader(self, name: str, per_token: bool) -> Reader:
+        lengths = self.padder.lengths[name]
+        return Reader(name, per_token, lengths, self._packed, self._tokens, self.padded)
+
+    def _real_tokens(self, x: Tensor, fill: float = 0) -> Tensor:
+        """With `fill` in the tokens that a short axis leaves unused."""
+        if not (self._is_short(x) and (name := self._packed_axis(x))):
+            return self._tokens(x)
+        reader = self._reader(name, per_token=True)
+        return reader.masked(self._tokens(x), token_positions(name), x.dims[0], fill)
 
     def _tokens(self, x: Tensor) -> Tensor:
         packed = self._packed[x]
@@ -65,20 +99,20 @@ class _Forms:
         """The packed form, if it follows from those of the operands."""
         dims, attrs = y.dims[1:], y.attrs
         match y.op:
-            case "input":
+            case "input" if not self._is_short(y):
                 return apply("input", **{**attrs, "dims": dims, "lead": name})
             case "constant":
                 return constant(attrs["value"], dims, y.dtype)
             case "uniform" if y.batched:
                 count = constant(0, dims).row_size
-                position = _index(POSITIONS, name) * count + apply("iota", dims=dims, dtype="int32")
-                row = _index(ROW_NUMBERS, name).expanded(dims)
+                position = token_positions(name) * count + apply("iota", dims=dims, dtype="int32")
+                row = token_rows(name).expanded(dims)
                 return apply("uniform_at", row, position, stream=attrs["stream"])
             case "broadcast" if not is_named(y.operands[0].dims):
                 source = self.padded[y.operands[0]]
                 source = source.with_dims(source.dims[len(source.dims) == len(y.dims) :])
                 if source.batched:
-                    source = apply("take_rows", source, _index(ROW_NUMBERS, name), merged=0)
+                    source = apply("take_rows", source, token_rows(name), merged=0)
                 return source.expanded(dims)
             case "contract" if not attrs["over_rows"]:
                 return self._packed_product(y, attrs["axes"][2][0])
@@ -90,10 +124,47 @@ class _Forms:
                 if is_shared and indices in self._packed:
                     return apply("take", self.padded[table], self._tokens(indices))
                 return None
-        sources = [x for x in y.operands if self._packed_axis(x) == name]
+            case "slice" | "pad" | "windows" | "col2im" if y.batched and _moves_positions(y):
+                return self._moved(y, self._reader(name, per_token=True), token_positions(name))
+        sources = [x for x in y.operands if x in self._packed and x.dims[0] == y.dims[0]]
         if not sources or len(sources) < len(y.operands):
             return None
         return self._same_for_each_token(y, [self._packed[x] for x in sources])
+
+    def _moved(self, y: Tensor, reader: Reader, positions: Tensor) -> Tensor | None:
+        """Its entries at `positions`, which come from other positions of its operand."""
+        [x], attrs = y.operands, y.attrs
+        if y.op in ("pad", "col2im"):
+            return reader.read(y, positions) if reader.can_read(y) else None
+        if not reader.can_read(x):
+            return None
+        if y.op == "windows":
+            if attrs["stride"] != (1,):
+                return None
+            taps = arange(attrs["size"][0], "int32") * attrs["dilation"][0]
+            return reader.read(x, positions.with_dims((1,)) + taps)
+        start, step = attrs["starts"][0], attrs["steps"][0]
+        if not reader.is_own(start):
+            return None
+        return along_later_axes(y, reader.read(x, reader.number(start) + step * positions))
+
+    def _picked_by_row(self, y: Tensor) -> Tensor | None:
+        """What takes the time axis away from packed rows: pooling, a slice, or a loop's entry."""
+        x = y.operands[0] if len(y.operands) == 1 else None
+        if x is None or not (x.batched and y.batched and (name := self._packed_axis(x))):
+            return None
+        reader = self._reader(name, per_token=False)
+        match y.op:
+            case "sum" | "max" if 0 in y.attrs["axes"] and y.dtype in FLOATS:
+                tokens = self._real_tokens(x, 0 if y.op == "sum" else -inf)
+                if others := tuple(axis - 1 for axis in y.attrs["axes"] if axis):
+                    tokens = apply(y.op, tokens, axes=others, over_rows=False)
+                return reduced_by_row(y.op, tokens, name)
+            case "slice" if not is_named(y.dims):
+                return self._moved(y, reader, arange(y.dims[0], "int32"))
+            case "element" if x not in self._gathered_ones:
+                return reader.read(x, self.padder.turn(y.attrs["loop"]))
+        return None
 
     def _attention(self, y: Tensor) -> Tensor:
         """Its kernel reads either form, given the rows' lengths and where packed rows start."""
@@ -107,7 +178,7 @@ class _Forms:
             if isinstance(size, Size):
                 operands[f"{side}_lengths"] = size.evaluate(self.padder.lengths)
             if name := self._packed_axis(given[side]):
-                operands[f"{side}_starts"] = _starts(name)
+                operands[f"{side}_starts"] = row_starts(name)
         capacities = tuple(map(self.padder.capacity, sides.values()))
         return attend(
             operands, **y.attrs, capacities=capacities, lead=self._packed_axis(y) or "rows"
@@ -136,7 +207,7 @@ class _Forms:
         operands = []
         for x, letters in zip(y.operands, y.attrs["axes"], strict=False):
             if letters[:1] == time and x in self._packed:
-                operands.append(self._tokens(x))
+                operands.append(self._real_tokens(x) if y.attrs["over_rows"] else self._tokens(x))
             elif x.batched or is_named(x.dims):
                 return None
             else:
@@ -147,38 +218,46 @@ class _Forms:
     def _summed_packed(self, y: Tensor) -> Tensor | None:
         """What combines all positions of all rows, as a weight's gradient does, combines tokens."""
         attrs = y.attrs
-        if not attrs.get("over_rows") or is_named(y.dims):
+        if not (attrs.get("over_rows") and all(x in self._packed for x in y.operands)):
             return None
-        if not all(x in self._packed for x in y.operands):
-            return None
+        if is_named(y.dims):
+            return self._summed_by_position(y)
         if y.op == "contract":
             return self._packed_product(y, attrs["axes"][0][0])
         if y.op != "scatter_add":
             attrs = {**attrs, "axes": _less_one(attrs["axes"][1:])}
-        return apply(y.op, *map(self._tokens, y.operands), **attrs)
+        if y.dtype not in FLOATS and y.op == "max" and self._is_short(y.operands[0]):
+            return None
+        first, *others = y.operands
+        values = self._real_tokens(first, -inf if y.op == "max" else 0)
+        return apply(y.op, values, *map(self._tokens, others), **attrs)
+
+    def _summed_by_position(self, y: Tensor) -> Tensor | None:
+        """A sum over the rows alone, as the gradient of a position's vector is."""
+        if y.op != "sum" or y.attrs["axes"] or not (name := self._packed_axis(y)):
+            return None
+        tokens, size = self._real_tokens(y.operands[0]), self.padder.capacity(y.dims[0])
+        return apply("scatter_add", tokens, token_positions(name), size=size, over_rows=True)
 
     def _gathered(self, padded: Tensor, name: str) -> Tensor:
-        positions = _index(POSITIONS, name)
+        positions = token_positions(name)
         if not padded.batched:
             return apply("take", padded, positions)
-        places = _index(ROW_NUMBERS, name) * padded.dims[0] + positions
+        places = token_rows(name) * padded.dims[0] + minimum(positions, padded.dims[0] - 1)
         return apply("take_rows", padded, places, merged=1)
 
-    def _unpacked(self, packed: Tensor, name: str) -> Tensor:
+    def _unpacked(self, packed: Tensor, name: str, capacity: int) -> Tensor:
         """The padding repeats a row's last token."""
-        capacity = self.padder.capacity(Size.named(name))
         if not packed.batched:
             return packed.expanded((capacity, *packed.dims)).with_rows()
         positions = minimum(arange(capacity, "int32"), self.padder.lengths[name] - 1)
-        return apply("take_rows", packed, _starts(name) + positions, merged=0)
+        return apply("take_rows", packed, row_starts(name) + positions, merged=0)
 
 
-def _starts(name: str) -> Tensor:
-    return apply("input", name=STARTS + name, dims=(), batched=True, dtype="int32")
-
-
-def _index(kind: str, name: str) -> Tensor:
-    return apply("input", name=kind + name, dims=(), lead=name, dtype="int32")
+def _moves_positions(y: Tensor) -> bool:
+    if y.op in ("windows", "col2im"):
+        return True
+    return (y.attrs["starts"][0], y.attrs["steps"][0], y.dims[0]) != (0, 1, y.operands[0].dims[0])
 
 
 def _less_one(axes: tuple[int, ...]) -> tuple[int, ...]:

@@ -13,10 +13,10 @@ from operator import and_
 
 import numpy as np
 
-from graphnet.ir import Dims, Size, Tensor, apply, constant, is_named
+from graphnet.ir import Dims, Loop, Size, Tensor, apply, constant, is_named
 from graphnet.ir.dtypes import FLOATS
 from graphnet.ir.ragged import LENGTHS
-from graphnet.math import arange, equal, pad, where
+from graphnet.math import arange, equal, minimum, pad, where
 from graphnet.transforms.binding import attribute_binder
 from graphnet.transforms.loops import carries_and_nexts
 
@@ -65,6 +65,11 @@ class Padder:
                 operands = self._without_padding(y, operands)
         return apply(y.op, *operands, **self._bind(y.attrs))
 
+    def turn(self, loop: Loop) -> Tensor:
+        """In the body of `loop`, each row's present position, or else its last."""
+        bound, last = self._bind({"loop": loop})["loop"], self._length(loop.length - 1, True)
+        return apply("element", minimum(arange(bound.length, "int32"), last), loop=bound)
+
     def _capacity(self, size: int) -> int:
         if not isinstance(size, Size):
             return size
@@ -97,7 +102,7 @@ class Padder:
             for axis in axes
             if isinstance(size := source.dims[axis], Size)
         ]
-        return _selected(reduce(and_, reals), x, constant(fill, (), x.dtype)) if reals else x
+        return selected(reduce(and_, reals), x, constant(fill, (), x.dtype)) if reals else x
 
     def _without_padding(self, y: Tensor, operands: list[Tensor]) -> list[Tensor]:
         def combined(side: int) -> Iterable[int]:
@@ -119,7 +124,7 @@ class Padder:
         reals = arange(loop.length, "int32") < self._length(node.attrs["of"].length, per_row=True)
         is_real = apply("element", reals, loop=loop)
         carries, nexts = operands[:half], operands[half:]
-        return carries + [_selected(is_real, *pair) for pair in zip(nexts, carries, strict=True)]
+        return carries + [selected(is_real, *pair) for pair in zip(nexts, carries, strict=True)]
 
     def _sliced(self, y: Tensor, x: Tensor, axis: int) -> Tensor:
         start, step, size = (
@@ -146,7 +151,7 @@ class Padder:
         distance = arange(size, "int32") - self._length(start, True)
         index, length = distance // step, self._length(source.dims[axis], x.batched)
         is_hit = equal(index * step, distance) & (index >= 0) & (index < length)
-        return _selected(_along(is_hit, axis, x), _taken(x, index, axis), constant(0, (), x.dtype))
+        return selected(_along(is_hit, axis, x), _taken(x, index, axis), constant(0, (), x.dtype))
 
     def _reshaped(self, y: Tensor, x: Tensor) -> Tensor:
         """A named axis and the axes after it are one run of elements, with padding at its end."""
@@ -167,7 +172,7 @@ class Padder:
         return (*map(max, spans, least), *least[len(spans) :])
 
 
-def _selected(condition: Tensor, yes: Tensor, no: Tensor) -> Tensor:
+def selected(condition: Tensor, yes: Tensor, no: Tensor) -> Tensor:
     return where(condition, yes, no).astype(yes.dtype)
 
 

@@ -1,5 +1,7 @@
 """Rows of different lengths, in one batch, are held against each row alone at its exact size."""
 
+from math import prod
+
 import numpy as np
 import pytest
 
@@ -27,6 +29,10 @@ def convolved(x, stride):
     total = (TIME - 1) // stride * stride + 3 - TIME
     padded = math.pad(x, [(total // 2, total - total // 2)])
     return math.contract("tic,icf->tf", math.windows(padded, [3], [stride]), K)
+
+
+def valid(x):
+    return math.contract("tic,icf->tf", math.windows(x, [2], [1]), K[:2])
 
 
 def attended(x):
@@ -60,6 +66,14 @@ CASES = {
     "scores": lambda x: math.contract("tc,sc->ts", x, x),
     "convolution": lambda x: convolved(x, 1),
     "strided convolution": lambda x: convolved(x, 2),
+    "valid convolution": valid,
+    "valid convolutions, pooled": lambda x: math.windows(math.tanh(valid(x)), [1], [1]).max((1, 2)),
+    "dilated windows": lambda x: math.windows(math.pad(x, [(4, 0)]), [3], [1], [2]).sum(-2),
+    "largest of each window": lambda x: math.windows(math.pad(x, [(1, 1)], -9.0), [3], [1]).max(-2),
+    "mean of differences": lambda x: (x[:, 1:] - x[:, :-1]).mean((1, 2)),
+    "first two": lambda x: (x @ W)[:, :2, 1:],
+    "first of a margin": lambda x: math.concat([x[:, :1] @ W, x], 1)[:, :-1],
+    "recurrence on differences": lambda x: math.scan(cell, TABLE[0], x[:, 1:] @ W - x[:, :-1])[1],
     "attention": attended,
     "length": lambda x: x / TIME,
     "dropout": lambda x: x * apply("uniform", dims=x.dims, stream=1, batched=True),
@@ -122,10 +136,18 @@ def test_statistics_over_rows_count_only_real_positions(packs):
     assert_close(found, expected)
 
 
-def test_a_dense_layer_and_its_gradients_see_only_real_tokens():
+@pytest.mark.parametrize(
+    "case",
+    [
+        *("dense", "mean", "max", "centred", "softmax over time", "last", "first two", "reversed"),
+        *("convolution", "valid convolutions, pooled", "largest of each window"),
+        *("positions by slice", "mean of differences", "recurrence", "recurrence backwards"),
+    ],
+)
+def test_no_kernel_sweeps_the_padding_of_the_features(case):
     binding = Binding(capacities=(("time", 512),), packs=True)
-    schedule = build_schedule(program_of(CASES["dense"]), "float32", binding=binding)
-    assert not any(512 in kernel.shape for kernel in schedule.kernels)
+    schedule = build_schedule(program_of(CASES[case]), "float32", binding=binding)
+    assert [x.summary for x in schedule.kernels if x.batched and prod(x.shape[1:]) > 512] == []
 
 
 def test_sizes_have_one_normal_form():

@@ -16,9 +16,10 @@ def _places(xp: Any, rows: int, indices: Array, size: int) -> tuple[Array, Array
     return row, xp.clip(indices, 0, size - 1)
 
 
-def _scatter_rows(xp: Any, values: Array, indices: Array) -> Array:
-    result = xp.zeros(values.shape, values.dtype)
-    xp.add.at(result.reshape(-1, *values.shape[indices.ndim :]), indices, values)
+def _scatter_rows(xp: Any, values: Array, indices: Array, combine: str = "sum") -> Array:
+    function, start = (xp.add, 0) if combine == "sum" else (xp.maximum, -xp.inf)
+    result = xp.full(values.shape, start, values.dtype)
+    function.at(result.reshape(-1, *values.shape[indices.ndim :]), indices, values)
     return result
 
 
@@ -59,8 +60,10 @@ define(
         indices
     ],
 )
-# The transpose of a `take_rows` whose result has its table's shape.
-define("scatter_rows", Kind.SCATTER, shape=lambda values, indices: values, compute=_scatter_rows)
+# The transpose of a `take_rows` whose result has its table's shape. `combine` may be "max".
+define(
+    "scatter_rows", Kind.SCATTER, shape=lambda values, indices, **_: values, compute=_scatter_rows
+)
 # Writes values into a table, whose other entries keep whatever its buffer held.
 define(
     "put",

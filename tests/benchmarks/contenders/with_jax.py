@@ -41,7 +41,7 @@ def windows(x, size):
     return x.reshape(rows, height // size, size, width // size, size, channels)
 
 
-def attention(x, node, parameters):
+def attention(x, node, parameters, is_real):
     def projected(values, part):
         name = f"{node['name']}.{part}"
         return values @ parameters[name] + parameters[f"{name}_bias"]
@@ -53,6 +53,8 @@ def attention(x, node, parameters):
     scores = jnp.einsum("rqhc,rkhc->rhqk", query * query.shape[-1] ** -0.5, key)
     if node["causal"]:
         scores = jnp.where(jnp.tri(x.shape[1], dtype=bool), scores, -jnp.inf)
+    if is_real is not None:
+        scores = jnp.where(is_real[:, None, None], scores, -jnp.inf)
     mixed = jnp.einsum("rhqk,rkhc->rqhc", jax.nn.softmax(scores), value)
     return projected(mixed.reshape(x.shape), "output")
 
@@ -91,8 +93,8 @@ def normalized(x, node, parameters):
     return x * parameters[f"{name}.gamma"] + parameters[f"{name}.beta"]
 
 
-def forward(spec, parameters, statistics, key, x, y):
-    """The loss, and the new running statistics."""
+def forward(spec, parameters, statistics, key, x, y, is_real=None):
+    """The loss, and the new running statistics. `is_real` marks what is no padding."""
     values, running = {"x": x}, {}
     for index, node in enumerate(spec["nodes"]):
         name = node["name"]
@@ -107,9 +109,11 @@ def forward(spec, parameters, statistics, key, x, y):
             case "lstm" | "gru":
                 x = recurrent(x, node, parameters)
             case "attention":
-                x = attention(x, node, parameters)
+                x = attention(x, node, parameters, is_real)
             case "position_embedding":
-                x += parameters[f"{name}.weight"]
+                x += parameters[f"{name}.weight"][: x.shape[1]]
+            case "global_avg_pool" if is_real is not None:
+                x = x.mean(1, where=is_real[..., None])
             case "conv_transpose2d":
                 flipped = parameters[f"{name}.weight"][::-1, ::-1]
                 x = lax.conv_transpose(x, flipped, [node["stride"]] * 2, "VALID")

@@ -58,10 +58,11 @@ def attention(node, tensors):
     into = [joined(f"query{end}", f"key{end}", f"value{end}") for end in ("", "_bias")]
     out_of = joined("output"), joined("output_bias")
 
-    def attend(x):
+    def attend(x, is_real=None):
         split = F.linear(x, *into).unflatten(2, (3, node["heads"], -1)).unbind(2)
         heads = (each.transpose(1, 2) for each in split)
-        mixed = F.scaled_dot_product_attention(*heads, is_causal=node["causal"])
+        mask = None if is_real is None else is_real[:, None, None]
+        mixed = F.scaled_dot_product_attention(*heads, mask, is_causal=node["causal"])
         return F.linear(mixed.transpose(1, 2).flatten(2), *out_of)
 
     return attend
@@ -94,6 +95,12 @@ def convolution(node, weight, bias):
     return lambda x: F.conv2d(x, weight, bias, stride, padding, groups=groups)
 
 
+def mean_of_positions(x, is_real=None):
+    if is_real is not None:
+        return (x * is_real[..., None]).sum(1) / is_real.sum(1, keepdim=True)
+    return F.adaptive_avg_pool2d(x, 1).flatten(1) if x.ndim == 4 else x.mean(1)
+
+
 def layer(node, tensors):
     """A node as a plain function, which is cheaper to call than an `nn.Module`."""
 
@@ -113,7 +120,7 @@ def layer(node, tensors):
         case "attention":
             return attention(node, tensors)
         case "position_embedding":
-            return lambda x: x + weight
+            return lambda x: x + weight[: x.shape[1]]
         case "rms_norm":
             return lambda x: F.rms_norm(x, gamma.shape, gamma, 1e-5)
         case "group_norm":
@@ -133,7 +140,7 @@ def layer(node, tensors):
         case "max_pool" | "avg_pool" as op:
             return partial(getattr(F, f"{op}2d"), kernel_size=node["size"])
         case "global_avg_pool":
-            return lambda x: F.adaptive_avg_pool2d(x, 1).flatten(1) if x.ndim == 4 else x.mean(1)
+            return mean_of_positions
         case "flatten":  # a view, with channels last
             return lambda x: (x.permute(0, 2, 3, 1) if x.ndim == 4 else x).flatten(1)
         case "add":
@@ -163,10 +170,12 @@ class Eager:
         groups += [{"params": tables, "fused": False}] * bool(tables)  # No kernel takes these.
         self.optimizer = OPTIMIZERS[options["name"]](groups, options["lr"])
 
-    def loss(self, x, y):
+    def loss(self, x, y, *is_real):
+        """A padded batch comes with a mask of its real positions."""
         values = {"x": x}
         for node, function in self.layers:
-            values[node["name"]] = x = function(*[values[source] for source in node["inputs"]])
+            masks = is_real if is_real and node["op"] in ("attention", "global_avg_pool") else ()
+            values[node["name"]] = x = function(*[values[name] for name in node["inputs"]], *masks)
         if x.ndim == 3:  # a target for each position
             x, y = x.flatten(0, 1), y.flatten(0, 1)
         return self.criterion(x, y)
@@ -179,8 +188,8 @@ class Eager:
         elif excess > 1:
             torch._foreach_div_([p.grad for p in self.parameters], excess)
 
-    def step(self, x, y):
-        loss = self.loss(x, y)
+    def step(self, *batch):
+        loss = self.loss(*batch)
         loss.backward()
         if self.max_norm:
             self.clip()
