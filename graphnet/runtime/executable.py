@@ -17,7 +17,7 @@ from graphnet.runtime.interpreter import interpret, interpret_all
 from graphnet.runtime.memory import Memory, assign
 from graphnet.runtime.ragged import RaggedBatch
 from graphnet.schedule import Kernel, Schedule
-from graphnet.schedule.plan import STEP_RECORD
+from graphnet.schedule.plan import STEP_RECORD, count_names
 from graphnet.transforms.program import FAULT
 
 Inputs = Mapping[str, NDArray[Any]]
@@ -167,27 +167,34 @@ class GeneratedExecutable(Executable):
     def __init__(self, schedule: Schedule, memory: Memory):
         super().__init__(schedule, memory)
         records_loss = schedule.guard is not None and "loss" in schedule.results
-        self._can_gather = records_loss and not (schedule.calls_host or self._converts_inputs)
+        self._packs = schedule.binding.packs and not self._bfloat16_inputs
+        is_readable = self._packs or not self._converts_inputs
+        self._can_gather = records_loss and is_readable and not schedule.calls_host
 
     def stage(self, data: Inputs) -> Inputs:
-        """Rows of different lengths are gathered on the host, where their counts are needed."""
+        """Rows of different lengths are laid out on the host, for many steps at a time."""
         return data if self.schedule.binding.capacities else self._staged(data)
 
     def compile(self, staged: Inputs | None = None) -> None:
         self._keep_prepared()
+        if staged is not None and self._packs:
+            staged = self._in_own_types(dict.fromkeys(self._inputs, np.empty(0)))
         self._compile(staged if self._can_gather else None)
 
     def run_batches(self, data: Inputs, order: Order, params: Records) -> NDArray[np.float64]:
-        if len(params) == 0 or not self._can_gather:
+        if len(params) == 0 or not self._can_gather or (self._packs and not params["rows"].all()):
             return super().run_batches(data, order, params)
         self._keep_prepared()
         rows = params["rows"]
         ends = np.cumsum(rows)
         if rows.min() < 0 or rows.max() > self.capacity or ends[-1] > len(order):
             raise ValueError("the steps ask for more rows than there is room or order for")
-        data, order = {name: data[name] for name in self._inputs}, order[: ends[-1]]
-        self._check_rows(data, order)
-        steps = np.zeros(len(params), STEP_RECORD)
+        if self._packs:
+            data, order, steps = self._packed_steps(data, order[: ends[-1]], rows)
+        else:
+            data, order = {name: data[name] for name in self._inputs}, order[: ends[-1]]
+            self._check_rows(data, order)
+            steps = np.zeros(len(params), STEP_RECORD)
         for name in RuntimeParams._fields:  # thrice as fast as one copy of all the fields
             steps[name] = params[name]
         steps["start"] = ends - rows
@@ -203,6 +210,26 @@ class GeneratedExecutable(Executable):
     @abstractmethod
     def _run_steps(self, data: Inputs, order: Order, steps: Records) -> NDArray[np.float64]:
         """Returns the losses of the steps that the guard let through."""
+
+    def _packed_steps(
+        self, data: Inputs, order: Order, rows: NDArray[np.int64]
+    ) -> tuple[Inputs, Order, Records]:
+        """The rows that `order` names, in turn; their new order; and records with their counts."""
+        batch = RaggedBatch(self.schedule, {name: data[name][order] for name in data})
+        (inputs, counts), names = batch.in_steps(self._inputs, rows), count_names(self.schedule)
+        lengths = batch.counts | {"rows": len(order)}
+        for name, tensor in self._inputs.items():  # Generated code checks no bounds.
+            if inputs[name].shape != (shape := (lengths[tensor.lead or "rows"], *tensor.dims)):
+                raise ValueError(f"{name} has shape {inputs[name].shape}, not {shape}")
+        steps = np.zeros(len(rows), [*STEP_RECORD.descr, ("counts", np.int64, (len(names),))])
+        steps["counts"] = np.stack([counts[name] for name in names], axis=1)
+        return self._in_own_types(inputs), np.arange(max(lengths.values())), steps
+
+    def _in_own_types(self, inputs: Inputs) -> Inputs:
+        buffers = self.memory.plan.buffers
+        return {
+            name: np.asarray(inputs[name], buffers[x].dtype) for name, x in self._inputs.items()
+        }
 
     def _check_rows(self, data: Inputs, order: Order) -> None:
         """Generated code checks no bounds."""

@@ -11,6 +11,7 @@ from graphnet.ir.ragged import LENGTHS, POSITIONS, ROW_NUMBERS, STARTS, Ragged
 from graphnet.ir.sizes import value_of
 from graphnet.runtime.gpu import on_host
 from graphnet.schedule import Schedule
+from graphnet.schedule.plan import FIRST_TOKEN
 
 
 class RaggedBatch:
@@ -42,6 +43,22 @@ class RaggedBatch:
             name: indices[name] if name in indices else _laid_out(self._given[name], tensor)
             for name, tensor in tensors.items()
         }
+
+    def in_steps(
+        self, tensors: Mapping[str, Tensor], rows: NDArray[np.int64]
+    ) -> tuple[dict[str, Array], dict[str, NDArray[np.int64]]]:
+        """The packed inputs of successive steps of so many `rows`, and each step's counts."""
+        inputs, firsts, counts = self.inputs(tensors), np.cumsum(rows) - rows, {}
+        for name, size in self._schedule.counts.items():
+            counts[name] = np.maximum.reduceat(size.evaluate(self._sizes), firsts)
+        for name, lengths in self._lengths.items():
+            tokens = counts[name] = np.add.reduceat(lengths, firsts)
+            first_tokens = counts[FIRST_TOKEN + name] = np.cumsum(tokens) - tokens
+            # Each step numbers its rows and its tokens from 0.
+            for key, first, times in (STARTS, first_tokens, rows), (ROW_NUMBERS, firsts, tokens):
+                if key + name in inputs:
+                    inputs[key + name] = inputs[key + name] - np.repeat(first, times)
+        return inputs, counts
 
     def result(self, name: str, values: Array) -> Ragged | list[NDArray[Any]]:
         """Without its padding. It is a list if a row's later axes differ in size too."""

@@ -20,10 +20,11 @@ from graphnet.schedule.schedule import Schedule
 
 # One step as generated code reads it. Its batch is the rows that ORDER names from `start` on,
 # and the guard records its `loss`. Every field takes eight bytes. If a program has counts other
-# than its rows, a run is one step, and they follow its record in the order of `count_names`.
+# than its rows, they follow each record in the order of `count_names`.
 STEP_RECORD = np.dtype([*RUNTIME_PARAMS.descr, ("start", np.int64), ("loss", np.float64)])
 STEP_WORDS = STEP_RECORD.itemsize // 8
 ORDER = Block(Space.DATA, None)
+FIRST_TOKEN = "first_token/"  # before the name of a size: what `start` is for rows
 
 Call = TypeVar("Call")
 Segment = TypeVar("Segment")
@@ -142,4 +143,6 @@ class Plan(ABC, Generic[Call, Segment]):
 
 def count_names(schedule: Schedule) -> list[str]:
     """The counts that come with each batch, besides its rows: of tokens, and of iterations."""
-    return [*dict(schedule.binding.capacities), *schedule.counts]
+    sizes = dict(schedule.binding.capacities)
+    firsts = [FIRST_TOKEN + name for name in sizes if schedule.binding.packs]
+    return [*sizes, *schedule.counts, *firsts]

@@ -86,6 +86,25 @@ def test_an_array_a_list_and_a_stream_train_alike():
     np.testing.assert_allclose(by_stream.predict(x), by_array.predict(x))
 
 
+def test_many_steps_in_one_native_call_equal_single_steps():
+    rng = np.random.default_rng(0)
+    x = [rng.normal(size=(length, 3)) for length in rng.integers(1, 9, 23)]
+    y = rng.integers(2, size=23)
+    nodes = [{"op": "gru", "units": 4, "output": "all"}, {"op": "dropout", "rate": 0.3}]
+    nodes += [{"op": "global_avg_pool"}, {"op": "dense", "units": 2}]
+    spec = {
+        "inputs": {"x": {"shape": ["time", 3]}},
+        "nodes": [{"name": node["op"], **node} for node in nodes],
+        "loss": {"op": "cross_entropy"},
+    }
+    fitted, stepped = gn.compile(spec), gn.compile(spec)
+    fitted.fit(x, y, epochs=3, batch_size=4, shuffle=False)
+    for start in [*range(0, 23, 4)] * 3:
+        stepped.step(x[start : start + 4], y[start : start + 4])
+    for name, weight in stepped.weights.items():
+        np.testing.assert_allclose(fitted.weights[name], weight, atol=1e-6)
+
+
 def test_batch_norm_sees_only_real_positions():
     model, x = model_of(node("norm", "batch_norm", decay=0)), rows_of([7, 1, 2], 3)
     model.step(x, x)

@@ -42,7 +42,7 @@ from graphnet.schedule.hazards import Touch
 from graphnet.schedule.memory import Block, Buffer, MemoryPlan, Space, plan_memory
 from graphnet.schedule.nest import Nest, Output
 from graphnet.schedule.nesting import Pointer, nest_of
-from graphnet.schedule.plan import ORDER, Address, Interpreted, Plan, count_names
+from graphnet.schedule.plan import FIRST_TOKEN, ORDER, Address, Interpreted, Plan, count_names
 
 # Work is counted in scalar instructions; a product's multiply-add costs about half of one.
 WORK_A_THREAD = 300_000  # in a whole program, to pay for waking it and for the barriers
@@ -133,7 +133,9 @@ class CpuPlan(Plan[Call, Rounds]):
         return call
 
     def _gather(self, tensor: Tensor, data: Block, dtype: np.dtype[Any]) -> Call:
-        gather = Gather(dtype, self.memory.buffers[tensor].dtype, tensor.row_size)
+        lead = tensor.lead or "rows"
+        counts = self._counts[lead], self._counts.get(FIRST_TOKEN + lead)
+        gather = Gather(dtype, self.memory.buffers[tensor].dtype, tensor.row_size, *counts)
         call = Call(Recipe(gather, self._setting), self.threads)
         self._arguments.give(call, Pointer(tensor), Partition.BY_ROWS, writes=True)
         call.arguments += Address(data), Address(ORDER)

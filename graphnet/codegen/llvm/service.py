@@ -21,6 +21,8 @@ class Gather:
     source: np.dtype[Any]
     target: np.dtype[Any]
     row_size: int
+    lead: str = "rows"
+    start: str | None = None  # For tokens, the count that takes the place of the step's `start`.
 
     @staticmethod
     def can_read(dtype: np.dtype[Any]) -> bool:
@@ -30,8 +32,8 @@ class Gather:
         code, size = KernelBuilder(setting), self.row_size
         stored, wanted = _type_of(self.source), _type_of(self.target)
         batch, data, order = (code.argument(number).load(POINTER) for number in range(3))
-        order = order.at(I64, code.runtime("start"))
-        with code.loop(*code.own_rows()) as row:
+        order = order.at(I64, code.rows(self.start) if self.start else code.runtime("start"))
+        with code.loop(*code.own_rows(self.lead)) as row:
             source = data.at(stored, order.at(I64, row.index).load(I64) * size)
             destination = batch.at(wanted, row.index * size)
 

@@ -14,7 +14,6 @@ import numpy as np
 from graphnet.codegen.llvm.code import BOOL, I32, I64, POINTER, VOID, Function, Type, Value
 from graphnet.codegen.llvm.kernel import CACHE_LINE
 from graphnet.codegen.llvm.target import Target
-from graphnet.schedule.plan import STEP_RECORD
 from graphnet.system import YIELD_FUNCTION
 
 MAX_THREADS = 256
@@ -27,7 +26,7 @@ def _words(*names: str, size: int = 0) -> np.dtype[np.void]:
 
 CALL = _words("kernel", "first_argument", "team")
 JOB = _words(
-    *("calls", "rounds", "round_count", "steps", "step_count", "completed"),
+    *("calls", "rounds", "round_count", "steps", "step_words", "step_count", "completed"),
     *("arguments", "argument_count", "scratch", "scratch_bytes", "threads", "pool"),
 )
 # A pool is a row of cache lines: the clock, the present job, the callers, and each thread's slot.
@@ -66,7 +65,7 @@ def _share() -> Function:
         return _field(job, JOB, name).load(type)
 
     step_number = count // word("round_count")
-    step = _record(word("steps", POINTER), STEP_RECORD, step_number)
+    step = word("steps", POINTER).at(I64, step_number * word("step_words"))
     bounds = word("rounds", POINTER).at(I64, count % word("round_count"))
     calls, arguments = word("calls", POINTER), word("arguments", POINTER)
     arguments = arguments.at(I64, thread * word("argument_count"))

@@ -49,7 +49,7 @@ class Job:
 
     def set_steps(self, steps: NDArray[np.void]) -> None:
         self._steps = steps
-        self._set(steps=steps.ctypes.data, step_count=len(steps))
+        self._set(steps=steps.ctypes.data, step_words=steps.itemsize // 8, step_count=len(steps))
 
     def _set(self, **fields: int) -> None:
         for name, value in fields.items():
