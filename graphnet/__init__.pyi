@@ -42,6 +42,7 @@ from .model import (
     profile as profile,
 )
 from .model.checkpoints import RunStatus as RunStatus
+from .model.inspection.kronecker import KroneckerFactors as KroneckerFactors
 from .model.inspection.moments import InputMoments as InputMoments
 from .model.pictures import plot as plot, render as render
 from .model.summary import emit as emit, summary as summary

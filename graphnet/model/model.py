@@ -24,6 +24,7 @@ from graphnet.model.examples import examples_for_pass
 from graphnet.model.fit import Fit
 from graphnet.model.inspection import explanation, health, preview
 from graphnet.model.inspection.costs import Costs
+from graphnet.model.inspection.kronecker import KroneckerFactors, kronecker_factors
 from graphnet.model.inspection.moments import InputMoments, input_moments
 from graphnet.model.passes import apply_pass
 from graphnet.model.saving import files, saved
@@ -294,6 +295,18 @@ class Model:
         """
         state = self._state
         return self._read(state, input_moments, state, state.intake.inputs(x), arrays)
+
+    def kronecker_factors(
+        self, data: Dataset, arrays: Collection[str], by_gradient: bool = True
+    ) -> list[KroneckerFactors]:
+        """For each product outside loops that reads one of `arrays`: its Gauss-Newton factors.
+
+        They are those of the mean loss, in inference mode, and ranks share the rows. Without
+        `by_gradient` only the inputs are measured, each with its row's weight.
+        """
+        self._state.graph.require_floats("differentiated")
+        with self._lock:
+            return kronecker_factors(self._state, self.dataset(data), arrays, by_gradient)
 
     @property
     def weight_uses(self) -> list[WeightUse]:

@@ -34,6 +34,7 @@ class Arrays(NamedTuple):
 
 class Recurrent(Op):
     gates: ClassVar[int]
+    follows_sizes = True
 
     units: Count = Field(description="The size of the state, in each direction.")
     bidirectional: bool = Field(

@@ -23,6 +23,9 @@ class Op(Plugin):
     )
     # The initializer that suits the layer before this op, if this op is an activation.
     suits: ClassVar[str] = "glorot"
+    # Whether its formula is the same at every width, though its choice of primitives is not.
+    # Pruning then takes that on trust.
+    follows_sizes: ClassVar[bool] = False
 
     if TYPE_CHECKING:  # Each op names as many inputs as it takes.
 

@@ -49,12 +49,28 @@ def lower_sampled_curvature(graph: Graph, feed: Feed) -> Program:
 
 def sampled_curvature(graph: Graph, feed: Feed, in_chunks: bool = False) -> dict[str, Tensor]:
     """An unbiased estimate from one reverse pass: the columns, summed with random signs."""
+    return _diagonal(graph, feed, random_signs, in_chunks)[1]
 
-    def signs(term: Term, number: int) -> list[Tensor]:
-        draw = apply("uniform", dims=term.prediction.dims, stream=number, batched=True)
-        return [math.where(draw < 0.5, -1, 1)]
 
-    return _diagonal(graph, feed, signs, in_chunks)[1]
+def random_signs(term: Term, number: int) -> list[Tensor]:
+    draw = apply("uniform", dims=term.prediction.dims, stream=number, batched=True)
+    return [math.where(draw < 0.5, -1, 1)]
+
+
+def root_columns(
+    terms: list[Term], vectors: Callable[[Term, int], Iterable[Tensor]], in_chunks: bool
+) -> list[tuple[Tensor, Tensor]]:
+    """For each loss and each of its `vectors`: the prediction, and R · vector for the mean loss."""
+    columns = []
+    for number, term in enumerate(terms):
+        with attributed_to(LOSS):
+            count = term.count_in_data_set if in_chunks else term.values.count()
+            scale = math.sqrt(term.weight / count)
+            root = _hessian_root(term)
+            for vector in vectors(term, number):
+                seed = root(math.broadcast_to(vector, term.prediction.shape)) * scale
+                columns.append((term.prediction, seed))
+    return columns
 
 
 def _diagonal(
@@ -66,16 +82,11 @@ def _diagonal(
     # A penalty is linear in its node, so it adds nothing to the Gauss-Newton matrix.
     terms = [term for term in loss_terms(graph, traced, feed) if term.loss.task != "penalty"]
     columns = defaultdict(list)
-    for number, term in enumerate(terms):
+    for prediction, seed in root_columns(terms, vectors, in_chunks):
         with attributed_to(LOSS):
-            count = term.count_in_data_set if in_chunks else term.values.count()
-            scale = math.sqrt(term.weight / count)
-            root = _hessian_root(term)
-            for vector in vectors(term, number):
-                seed = root(math.broadcast_to(vector, term.prediction.shape)) * scale
-                found = backpropagate({term.prediction: seed}, weights, per_row=True)
-                for weight in weights.keys() & found.keys():
-                    columns[weights[weight]].append(found[weight])
+            found = backpropagate({prediction: seed}, weights, per_row=True)
+        for weight in weights.keys() & found.keys():
+            columns[weights[weight]].append(found[weight])
 
     diagonal = {}
     for name, array in graph.arrays.items():

@@ -33,7 +33,7 @@ def weight_uses(graph: Graph) -> tuple[list[WeightUse], list[str]]:
     names = dict.fromkeys(x.attrs["name"] for x in tables if x.op == "array")
     inputs: dict[Tensor, int] = {}
     uses = [
-        _use(product, node, inputs.setdefault(product.source[0], len(inputs)))
+        use_of(product, node, inputs.setdefault(product.source[0], len(inputs)))
         for node, product in _products(tensors)
     ]
     return uses, list(names)
@@ -51,7 +51,7 @@ def lower_input_moments(graph: Graph, numbers: tuple[int, ...]) -> Program:
     for number in numbers:
         node, product = products[number]
         with attributed_to(node):
-            vectors, source = all_turns(_vectors(product)), all_turns(product.source[0])
+            vectors, source = all_turns(input_vectors(product)), all_turns(product.source[0])
             places = ascii_lowercase[3 : len(vectors.dims) + 1]
             axes = f"{places}ab", f"{places}ac", "abc"
             statistics = {
@@ -69,17 +69,22 @@ def _products(tensors: list[Tensor]) -> list[tuple[str, WeightProduct]]:
     return [(x.origin, found) for x in tensors if (found := WeightProduct.of(x, "array"))]
 
 
-def _vectors(product: WeightProduct) -> Tensor:
-    """[positions..., groups, terms]. Of an image's windows, which overlap, it takes a grid."""
+def input_vectors(product: WeightProduct) -> Tensor:
+    """[positions..., groups, terms], `on_grid`."""
     positions, groups, terms = product.positions, product.groups, product.terms
-    x = rearranged(product.x, product.x_letters, positions + groups + terms)
-    if product.source[1] and len(positions) > 1 and not is_named(x.dims):
-        steps = [ceil(size / _MOST_PLACES) for size in product.sizes(positions)]
-        x = x[:, *(slice(step // 2, None, step) for step in steps)]
+    x = on_grid(rearranged(product.x, product.x_letters, positions + groups + terms), product)
     return x.with_dims((*x.dims[: len(positions)], prod(product.sizes(groups)), product.term_count))
 
 
-def _use(product: WeightProduct, node: str, source: int) -> WeightUse:
+def on_grid(x: Tensor, product: WeightProduct) -> Tensor:
+    """`x` starts with the product's positions. Of an image's, which overlap, it takes a grid."""
+    if not product.source[1] or len(product.positions) < 2 or is_named(x.dims):
+        return x
+    steps = [ceil(size / _MOST_PLACES) for size in product.sizes(product.positions)]
+    return x[:, *(slice(step // 2, None, step) for step in steps)]
+
+
+def use_of(product: WeightProduct, node: str, source: int) -> WeightUse:
     dims, parts = product.leaf.dims, (product.groups, product.terms, product.outputs)
     layout, strides = product.layout_of(dims), product.strides_of(dims)
     assert layout is not None and strides is not None

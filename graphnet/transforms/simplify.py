@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from graphnet.ir import Kind, Tensor, apply, constant
+from graphnet.ir.narrowing import narrowed
 from graphnet.math import broadcast_to, sqrt
 from graphnet.transforms.convolution import add_windows_by_group, flip_cropped_convolution
 from graphnet.transforms.loops import hoist_product, narrow_product, sink_product
@@ -19,7 +20,16 @@ def simplify(program: Program, dtype: np.dtype[Any]) -> Program:
     rules = [_drop_neutral, _fold_constants, _expand_power, _shorten_views, _merge_sums]
     rules += [_drop_casts, _squeeze_product, add_windows_by_group, flip_cropped_convolution]
     rules += [hoist_product, narrow_product, sink_product]
-    return rewrite(program, [partial(_resolve, dtype=dtype), *rules])
+    program = rewrite(program, [partial(_resolve, dtype=dtype), *rules])
+    narrow = narrow_positions(program)
+    return program if narrow is program else rewrite(narrow, rules)
+
+
+def narrow_positions(program: Program) -> Program:
+    """Without the work at positions that no result reads. With none, `program` itself."""
+    new = narrowed(program.roots)
+    is_same = all(root is each for root, each in new.items())
+    return program if is_same else program.mapped(new.__getitem__, new.__getitem__)
 
 
 def _resolve(tensor: Tensor, dtype: np.dtype[Any]) -> Tensor | None:

@@ -5,7 +5,7 @@ sum, or a value's channel and the row of the weight that reads it. Labels that m
 pinned. An axis without labels, as one of a named size is, can never change.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
 from math import prod
 from operator import mul
@@ -14,7 +14,8 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from graphnet.ir import Dims, Kind, Tensor, is_named
+from graphnet.ir import Dims, Kind, Tensor, ancestors, is_named
+from graphnet.ir.primitives.attention import operands_of
 from graphnet.ir.sizes import typical
 
 Labels: TypeAlias = NDArray[np.intp]
@@ -22,7 +23,9 @@ Axes: TypeAlias = list[Labels | None]
 
 
 class Flow:
-    def __init__(self) -> None:
+    def __init__(self, tensors: Iterable[Tensor]) -> None:
+        """`tensors` are all that will be followed."""
+        self.head_reshapes = _head_reshapes(tensors)
         self.axes: dict[Tensor, Axes] = {}
         self.arrays: dict[str, Axes] = {}  # by full name
         self.pins: list[tuple[Labels, str]] = []  # each with the node that holds them
@@ -70,8 +73,23 @@ class Flow:
                 return self.arrays.setdefault(attrs["name"], self.fresh_axes(y.dims))
             case "constant" | "uniform":
                 return self.fresh_axes(y.dims)
-            case "with_derivative" | "repeat":
+            case "with_derivative" | "repeat" | "carry" | "final":
                 return operands[0]
+            case "element":
+                self.pin(operands[0][:1], node)
+                return operands[0][1:]
+            case "stack":
+                return [None, *operands[0]]
+            case "loop":
+                half = len(operands) // 2
+                for carry, following in zip(operands[:half], operands[half:], strict=True):
+                    for axis in zip(carry, following, strict=True):
+                        self.tie(axis, node)
+                return []
+            case "attention":
+                return self._attention(y, dict(zip(attrs["roles"], operands, strict=True)))
+            case "reshape" if y in self.head_reshapes:
+                return self._heads(y, *operands)
             case _ if y.kind is Kind.ELEMENTWISE:
                 return [self.tie(axis, node) for axis in zip(*operands, strict=True)]
             case "transpose":
@@ -100,6 +118,34 @@ class Flow:
                 return [*indices, *table[1:]]
         self.pin([labels for axes in operands for labels in axes], node)
         return [None] * len(y.dims)
+
+    def tie_columns(self, labels: Labels) -> Labels:
+        """Ties the labels in each column of a matrix, and returns its first row."""
+        self._ties.append((np.tile(labels[0], len(labels) - 1), labels[1:].ravel()))
+        first: Labels = labels[0]
+        return first
+
+    def _heads(self, y: Tensor, axes: Axes) -> Axes:
+        """Between [length, heads · size] and [length, heads, size]. A head goes as a whole."""
+        length, labels, *size = axes
+        self.pin(size, y.origin)
+        if size:
+            return [length, None if labels is None else labels.repeat(y.operands[0].dims[2])]
+        heads = None if labels is None else self.tie_columns(labels.reshape(y.dims[1:]).T)
+        return [length, heads, None]
+
+    def _attention(self, y: Tensor, operands: dict[str, Axes]) -> Axes:
+        """A head of keys goes with all that share it, unless it is the only one."""
+        heads, tied = y.dims[1], []
+        for role, x in operands_of(y).items():
+            axes, axis = operands[role], 0 if role == "mask" else 1
+            if x.dims[axis] == 1 != heads:
+                self.pin(axes, y.origin)
+                continue
+            self.pin([*axes[:axis], *axes[axis + 1 :]], y.origin)
+            labels = axes[axis]
+            tied.append(None if labels is None else labels.repeat(heads // len(labels)))
+        return [None, self.tie(tied, y.origin), None]
 
     def _picked(self, labels: Labels | None, at: Labels | None, node: str) -> Labels | None:
         if labels is None or at is None:
@@ -136,8 +182,8 @@ class Flow:
         varying = [axis for axis in range(labels.ndim) if np.ptp(labels, axis).any()]
         carrier = max(varying, default=labels.ndim - 1)
         lines = np.moveaxis(labels, carrier, -1).reshape(-1, labels.shape[carrier])
-        self._ties.append((np.tile(lines[0], len(lines) - 1), lines[1:].ravel()))
-        return [lines[0] if axis == carrier else None for axis in range(labels.ndim)]
+        first = self.tie_columns(lines)
+        return [first if axis == carrier else None for axis in range(labels.ndim)]
 
     def _pad(self, y: Tensor, axes: Axes) -> Iterator[Labels | None]:
         """The padding gets labels too: in a concat, it is added to another input's units."""
@@ -171,6 +217,24 @@ def places(y: Tensor) -> Axes:
         None if is_named([start, size]) else start + step * np.arange(size)
         for start, step, size in picks
     ]
+
+
+def _head_reshapes(tensors: Iterable[Tensor]) -> set[Tensor]:
+    """Those that split an attention's operands into heads, and those that join its result."""
+    found = set()
+    for y in tensors:
+        if y.op == "attention":
+            in_heads = [operands_of(y)[role] for role in ("query", "key", "value")]
+            near = ancestors(in_heads, lambda x: len(x.dims) > 2 and x.batched)
+            found |= {x for x in near if len(x.dims) == 3 and _is_split(x, x.operands)}
+        elif y.op == "reshape" and y.operands[0].op == "attention" and _is_split(*y.operands, [y]):
+            found.add(y)
+    return {x for x in found if x.op == "reshape"}
+
+
+def _is_split(x: Tensor, sources: Sequence[Tensor]) -> bool:
+    joined = x.dims[0], x.dims[1] * x.dims[2]
+    return not is_named(x.dims[1:]) and [source.dims for source in sources] == [joined]
 
 
 def _matching_runs(old: Dims, new: Dims) -> Iterator[tuple[range, range]]:

@@ -6,6 +6,7 @@ a change, or has fixed a size, or has derived a constant from one.
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from itertools import product
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -16,25 +17,29 @@ from graphnet.graph.graph import Graph
 from graphnet.graph.sharing import ArrayTable
 from graphnet.graph.tracing import Trace, trace_node
 from graphnet.graph.units.flow import places
-from graphnet.ir import Dims, Tensor, apply, is_named
+from graphnet.ir import Dims, Loop, Tensor, apply, is_named
 from graphnet.spec import Node
 
 # For each axis of a tensor, which of its indices stay.
 Kept: TypeAlias = Callable[[Tensor], list[NDArray[np.bool_]]]
 
 
-def width_option(graph: Graph, node: Node, traced: Trace) -> str | None:
-    """The option that says how many units a layer has, such as `units` or `filters`."""
+def width_option(graph: Graph, node: Node, traced: Trace) -> tuple[str, int] | None:
+    """The option that says how many units a layer has, such as `units` or `filters`.
+
+    It comes with how often the layer's value holds each: twice, if it recurs in both directions.
+    """
     dims = traced.before_activation[node.name].dims
-    if not (dims and traced.table.declared[node.name]):
+    if not (dims and traced.table.declared[node.name]) or is_named(dims[-1:]):
         return None
-    for option, value in node.plugin.model_dump().items():
-        if (value[-1:] if isinstance(value, tuple) else (value,)) == dims[-1:]:
+    for copies, (option, value) in product((1, 2), node.plugin.model_dump().items()):
+        width = dims[-1] // copies
+        if (value[-1:] if isinstance(value, tuple) else (value,)) == (width,):
             with suppress(GraphnetError):
-                wider = node.replace(**{option: _with_width(value, 2 * dims[-1])})
+                wider = node.replace(**{option: _with_width(value, 2 * width)})
                 again = _trace_alone(graph, wider, traced, lambda x: x.dims, training=False)
                 if again.before_activation[node.name].dims == (*dims[:-1], 2 * dims[-1]):
-                    return option
+                    return option, copies
     return None
 
 
@@ -43,6 +48,13 @@ def width_options(node: Node, option: str, width: int) -> dict[str, Any]:
     old = getattr(node.plugin, option)
     groups = {"groups": width} if node.options.get("groups") == old else {}
     return groups | {option: _with_width(old, width)}
+
+
+def head_options(node: Node, attention: Tensor, heads: int) -> dict[str, Any]:
+    """The options that give an `attention` node fewer heads, of the size that they had."""
+    _, had, size = attention.dims
+    shared = node.options.get("kv_heads")
+    return {"heads": heads, "head_size": size, "kv_heads": shared and max(shared * heads // had, 1)}
 
 
 def follows(graph: Graph, node: Node, traced: Trace, kept: Kept, training: bool) -> bool:
@@ -55,6 +67,8 @@ def follows(graph: Graph, node: Node, traced: Trace, kept: Kept, training: bool)
     again = _trace_alone(graph, node, traced, dims_of, training)
     inputs = {again.values[name]: traced.values[name] for name in node.inputs}
     olds, news = (results(each, node.name) for each in (traced, again))
+    if node.plugin.follows_sizes:
+        return [dims_of(old) for old in olds] == [new.dims for new in news]
     pairs, seen = list(zip(olds, news, strict=False)), set()
     while pairs:
         seen.add(pair := pairs.pop())
@@ -109,4 +123,8 @@ def _is_alike(old: Tensor, new: Tensor, kept: Kept) -> bool:
 
 
 def _settings(attrs: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: each for key, each in attrs.items() if key != "dims" and not callable(each)}
+    return {
+        key: (each.length, each.reverse) if isinstance(each, Loop) else each
+        for key, each in attrs.items()
+        if key != "dims" and not callable(each)
+    }

@@ -14,8 +14,16 @@ from graphnet.graph.inits import by_array
 from graphnet.graph.tracing import trace
 from graphnet.graph.units.flow import Axes, Flow, Labels
 from graphnet.graph.units.readers import Reader, find_readers
-from graphnet.graph.units.resizing import Kept, follows, results, width_option, width_options
+from graphnet.graph.units.resizing import (
+    Kept,
+    follows,
+    head_options,
+    results,
+    width_option,
+    width_options,
+)
 from graphnet.ir import Dims, Tensor, ancestors
+from graphnet.ir.narrowing import needed_positions
 from graphnet.ir.sizes import value_of
 from graphnet.spec import Input, Node
 
@@ -26,8 +34,9 @@ class UnitMap:
     """Numbers the units that can be removed, from 0 to below `count`. -1 marks all else.
 
     A unit is an index of a layer's last axis, with everything that must go when it goes: layers
-    whose values are added share their units. With `features`, the units start at these inputs
-    instead; each is given a number for each index of its last axis, and equal numbers go together.
+    whose values are added share their units. Of attention, it is a head. With `features`, the
+    units start at these inputs instead; each is given a number for each index of its last axis,
+    and equal numbers go together.
     """
 
     def __init__(self, graph: Graph, features: Mapping[str, Units] | None = None):
@@ -37,7 +46,21 @@ class UnitMap:
             node.name: width_option(graph, node, self._traces[False]) for node in graph.nodes
         }
         self._options = {name: option for name, option in options.items() if option}
-        self._flow = Flow()
+        self._tensors = {
+            mode: ancestors(
+                [
+                    *(x for node in graph.nodes for x in results(each, node.name)),
+                    *each.values.values(),
+                ]
+            )
+            for mode, each in self._traces.items()
+        }
+        self._attentions = {
+            x.origin: x
+            for x in self._tensors[False]
+            if x.op == "attention" and graph[x.origin].op == "attention"
+        }
+        self._flow = Flow([*self._tensors[False], *self._tensors[True]])
         self._starts = self._follow(features)
         self._leaders = self._flow.leaders()
         self._number()
@@ -48,7 +71,7 @@ class UnitMap:
 
     @property
     def layers(self) -> dict[str, Labels]:
-        """By layer or input, the unit at each index of its last axis."""
+        """By layer or input, the unit at each index of its last axis, or of its heads."""
         return {name: self._units[labels] for name, labels in self._starts.items()}
 
     @property
@@ -59,21 +82,32 @@ class UnitMap:
         return {name: pins[first][1] for name, first in firsts.items() if first < len(pins)}
 
     @cached_property
+    def recurrent_weights(self) -> list[str]:
+        """The matrices that a loop multiplies by, along their first axis. They are no `readers`."""
+        products = (x for x in self._tensors[False] if x.loop and x.op == "contract")
+        factors = [side for x in products for side in x.operands if not side.batched]
+        arrays = (x for x in ancestors(factors) if x.op == "array" and len(x.dims) == 2)
+        return list(dict.fromkeys(x.attrs["name"] for x in arrays))
+
+    @cached_property
     def readers(self) -> list[Reader]:
+        """The products with a weight, outside loops. Units end in them."""
         return list(find_readers(self._graph, self._traces[False], self._units_of))
 
     @cached_property
     def work(self) -> NDArray[np.float64]:
         """The multiplications that each unit adds to the products in predicting one row."""
         work = np.zeros(self.count + 1)
-        for tensor in ancestors(self._traces[False].values.values()):
-            if tensor.op == "contract":
-                axes = [units for side in tensor.operands for units in self._units_of(side)]
-                by_letter = dict(zip("".join(tensor.attrs["axes"][:2]), axes, strict=True))
-                total = prod(map(len, by_letter.values()))
-                for units in by_letter.values():
-                    np.add.at(work, units, total / len(units))
+        for times, axes in self._products:
+            for units in axes:
+                np.add.at(work, units, times * prod(map(len, axes)) / len(units))
         return work[:-1]
+
+    def work_without(self, removed: Units) -> float:
+        """The multiplications that are left in predicting one row."""
+        stays = ~np.isin(np.append(np.arange(self.count), -1), removed)
+        counts = ((times, [int(stays[x].sum()) for x in axes]) for times, axes in self._products)
+        return sum(times * prod(each) for times, each in counts)
 
     def along(self, array: str) -> list[Labels]:
         """For each axis of an array, the unit at each index."""
@@ -82,7 +116,10 @@ class UnitMap:
     def sliced(self, array: str, values: ArrayLike, removed: Units) -> NDArray[Any]:
         """What is left of an array's values, or of its mask."""
         kept = [~np.isin(units, removed) for units in self.along(array)]
-        return np.asarray(np.asarray(values)[np.ix_(*kept)])
+        left = np.asarray(values)
+        for axis, stays in enumerate(kept):
+            left = left if stays.all() else left.compress(stays, axis)
+        return left
 
     def allowed(self, removed: Units) -> Labels:
         """`removed`, less the latest of any units whose loss a node cannot follow."""
@@ -101,15 +138,31 @@ class UnitMap:
         nodes = [self._with_settings(self._resized(node, removed), removed) for node in spec.nodes]
         return Graph(spec.replace(inputs=inputs, nodes=nodes))
 
+    @cached_property
+    def _products(self) -> list[tuple[float, list[Labels]]]:
+        """How often each product is made, and the units along each of its loops."""
+        values = self._traces[False].values
+        narrow = needed_positions([values[name] for name in values if self._graph.is_output(name)])
+        products = []
+        for y in self._tensors[False]:
+            times = value_of(y.loop.length, self._sizes) if y.loop else 1.0
+            times /= value_of(y.dims[0], self._sizes) if y in narrow else 1
+            if y.op == "attention":
+                products.append((2 * times, [*self._units_of(y), self._units_of(y.operands[1])[0]]))
+            elif y.op == "contract":
+                axes = [units for side in y.operands for units in self._units_of(side)]
+                by_letter = dict(zip("".join(y.attrs["axes"][:2]), axes, strict=True))
+                products.append((times, list(by_letter.values())))
+        return products
+
     def _follow(self, features: Mapping[str, Units] | None) -> dict[str, Labels]:
         """Labels every tensor of both modes. Returns the labels at which units start."""
         flow, graph = self._flow, self._graph
         starts = {name: flow.fresh(len(each))[each] for name, each in (features or {}).items()}
-        for traced in self._traces.values():
+        for mode, traced in self._traces.items():
             inputs = {traced.values[name]: name for name in features or ()}
             layers = {traced.before_activation[name]: name for name in self._options}
-            ends = [tensor for node in graph.nodes for tensor in results(traced, node.name)]
-            for tensor in ancestors([*ends, *traced.values.values()]):
+            for tensor in self._tensors[mode]:
                 flow.follow(tensor)
                 others, last = flow.axes[tensor][:-1], flow.axes[tensor][-1:]
                 if tensor in inputs:
@@ -118,7 +171,10 @@ class UnitMap:
                     flow.pin(last, layers[tensor])
                     flow.axes[tensor] = [*others, None]
                 elif tensor in layers and last[0] is not None:
+                    flow.tie_columns(last[0].reshape(self._options[layers[tensor]][1], -1))
                     starts.setdefault(layers[tensor], last[0])
+                elif self._attentions.get(tensor.origin) is tensor and features is None:
+                    starts |= {} if others[1] is None else {tensor.origin: others[1]}
             for name in filter(graph.is_output, traced.values):
                 flow.pin(flow.axes[traced.values[name]], name)
         for loss in graph.losses:
@@ -170,9 +226,10 @@ class UnitMap:
             return False
 
     def _around(self, node: Node) -> Labels:
-        """The labels on a node's inputs and on its value."""
+        """The labels on a node's inputs, on its value and on its heads."""
         traced = self._traces[False]
         tensors = [traced.before_activation[node.name], *(traced.values[x] for x in node.inputs)]
+        tensors += [self._attentions[node.name]] if node.name in self._attentions else []
         return _joined(each for x in tensors for each in self._flow.axes[x] if each is not None)
 
     def _units_of(self, tensor: Tensor) -> list[Labels]:
@@ -188,9 +245,16 @@ class UnitMap:
         return ~np.isin(self._units[self._starts[name]], removed)
 
     def _resized(self, node: Node, removed: Units) -> Node:
+        value = self._traces[False].before_activation[node.name]
+        if node.op == "reshape" and value in self._flow.head_reshapes:
+            kept = [int(np.isin(x, removed, invert=True).sum()) for x in self._units_of(value)]
+            return node.replace(shape=(node.options["shape"][0], *kept[1:]))
         if node.name not in self._starts or (stays := self._stays(node.name, removed)).all():
             return node
-        return node.replace(**width_options(node, self._options[node.name], int(stays.sum())))
+        if node.name in self._attentions:
+            return node.replace(**head_options(node, self._attentions[node.name], int(stays.sum())))
+        option, copies = self._options[node.name]
+        return node.replace(**width_options(node, option, int(stays.sum()) // copies))
 
     def _with_settings(self, node: Node, removed: Units) -> Node:
         """With what is left of its literal `init` and its `mask`."""

@@ -10,6 +10,7 @@ from graphnet.model.saving import files, saved
 from graphnet.schedule.views import base_of
 from graphnet.train.trainer import Trainer
 from graphnet.transforms import lower_prediction
+from graphnet.transforms.simplify import narrow_positions
 
 
 class Costs:
@@ -45,7 +46,8 @@ class Costs:
             terms = value_of(term_count(product) * _turns(product), sizes)
             return round(2 * int(terms) * prod(map(share_left, product.operands)))
 
-        results = without_attention(lower_prediction(self._model.graph).roots).values()
+        program = narrow_positions(lower_prediction(self._model.graph))
+        results = without_attention(program.roots).values()
         return sum(
             operations(x) for x in ancestors(results) if x.kind is Kind.PRODUCT and x.batched
         )

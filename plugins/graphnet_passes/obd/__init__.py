@@ -1,5 +1,5 @@
 """Optimal Brain Damage: rank the weights, cut the least salient, retrain, repeat."""
 
-from graphnet_passes.obd import command, criteria, distillation, pruning, views
+from graphnet_passes.obd import command, criteria, distillation, pruning, surgeon, views
 
-__all__ = ["command", "criteria", "distillation", "pruning", "views"]
+__all__ = ["command", "criteria", "distillation", "pruning", "surgeon", "views"]

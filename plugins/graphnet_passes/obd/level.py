@@ -1,6 +1,7 @@
 """What the loop needs of a level: weights, units or features."""
 
 from collections.abc import Sequence
+from enum import Enum, auto
 from typing import ClassVar, NamedTuple, Protocol, Self, TypeAlias
 
 import graphnet as gn
@@ -8,6 +9,18 @@ from graphnet_passes.statistics import Values
 
 # By node or input: units or features, as the unpruned model numbers or names them.
 Survivors: TypeAlias = dict[str, list[int] | list[str]]
+
+
+class Method(Enum):
+    """What a criterion's saliencies are."""
+
+    ORDER = auto()  # no more than an order
+    DAMAGE = auto()  # h · w² / 2
+    SURGEON = auto()  # to be replaced by what is left after a refit, wherever there is one
+
+    @property
+    def is_loss(self) -> bool:
+        return self is not Method.ORDER
 
 
 class Cut(NamedTuple):
@@ -42,9 +55,9 @@ class Level(Protocol):
         """How many removable weights, units or features each array, node or input has left."""
 
     def rank(
-        self, model: gn.Model, saliency: Values, sample: gn.Dataset | None, is_loss: bool
+        self, model: gn.Model, saliency: Values, sample: gn.Dataset | None, method: Method
     ) -> Ranking:
-        """`saliency` has each of `model.prunable`; `is_loss` says that it is h · w² / 2."""
+        """`saliency` has each of `model.prunable`."""
 
     def narrow(self, data: gn.Dataset) -> gn.Dataset:
         """Data that the unpruned model takes, as the pruned one takes it."""

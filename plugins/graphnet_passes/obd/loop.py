@@ -9,7 +9,7 @@ import numpy as np
 
 import graphnet as gn
 from graphnet_passes.obd.budget import Budget
-from graphnet_passes.obd.level import Level, Ranking
+from graphnet_passes.obd.level import Level, Method, Ranking
 from graphnet_passes.obd.options import BUDGETS, Options
 from graphnet_passes.obd.ranking import Ranker
 from graphnet_passes.obd.report import Reporter, Round, watched_metrics
@@ -156,7 +156,7 @@ class Pruning:
         model = self._original
         if self._dry_run:
             zeros = {name: np.zeros(model.layers.arrays[name].dims) for name in model.prunable}
-            return self._level.rank(model, zeros, None, False)
+            return self._level.rank(model, zeros, None, Method.ORDER)
         return self._ranker.rank(model, self._level, self._sample, 0)
 
 

@@ -55,7 +55,9 @@ class Options(gn.Pass):
         ge=0,
         description="In total; 0 is one cut and no training. Left out, it grows with the depth.",
     )
-    criterion: str = Field("obd", description='"obd", "magnitude", "random" or a registered one.')
+    criterion: str = Field(
+        "obd", description='"obd", "obs", "magnitude", "random" or a registered one.'
+    )
 
     @property
     def goal(self) -> tuple[str, float]:

@@ -9,7 +9,8 @@ import numpy as np
 
 import graphnet as gn
 from graphnet_passes.obd.criteria import Saliency
-from graphnet_passes.obd.level import Level, Ranking
+from graphnet_passes.obd.level import Level, Method, Ranking
+from graphnet_passes.obd.surgeon import Surgeon
 from graphnet_passes.statistics import Array, Values
 
 _SAMPLE_ROWS = 4096  # more hardly change a ranking
@@ -40,8 +41,9 @@ class Ranker:
         return data.take(rng.choice(rows, min(_SAMPLE_ROWS, len(rows)), replace=False))
 
     def rank(self, model: gn.Model, level: Level, sample: gn.Dataset, number: int) -> Ranking:
-        is_loss = isinstance(self._criterion, Saliency)
-        return level.rank(model, self.saliencies(model, sample, number), sample, is_loss)
+        method = Method.DAMAGE if isinstance(self._criterion, Saliency) else Method.ORDER
+        method = Method.SURGEON if isinstance(self._criterion, Surgeon) else method
+        return level.rank(model, self.saliencies(model, sample, number), sample, method)
 
     def saliencies(self, model: gn.Model, sample: gn.Dataset, number: int) -> Values:
         """For each array that can be pruned. Masked weights have 0."""

@@ -8,7 +8,9 @@ from typing import ClassVar, Self
 import numpy as np
 
 import graphnet as gn
-from graphnet_passes.obd.level import Cut, Survivors
+from graphnet_passes.obd.level import Cut, Method, Survivors
+from graphnet_passes.obd.structured.least_squares import Regression, measure
+from graphnet_passes.obd.surgeon import weight_saliencies
 from graphnet_passes.statistics import Array, Values
 
 _PLENTY = 256  # with this many weights left in each array, a path through them is taken on trust
@@ -40,9 +42,16 @@ class Weights:
         return {name: masks.get(name, np.ones(arrays[name].dims, bool)) for name in self.arrays}
 
     def rank(
-        self, model: gn.Model, saliency: Values, sample: gn.Dataset | None, is_loss: bool
+        self, model: gn.Model, saliency: Values, sample: gn.Dataset | None, method: Method
     ) -> "WeightRanking":
-        return WeightRanking(self, model, saliency, is_loss)
+        if method is not Method.SURGEON or sample is None:
+            return WeightRanking(self, model, saliency, method.is_loss)
+        units = gn.UnitMap(model.layers)
+        readers = [reader for reader in units.readers if reader.weight in self.arrays]
+        found = measure(model, units, readers, sample, by_gradient=True)
+        found = [regression for regression in found if regression.adjustable]
+        saliency = saliency | weight_saliencies(found, model.weights, model.masks)
+        return WeightRanking(self, model, saliency, True, found)
 
     def narrow(self, data: gn.Dataset) -> gn.Dataset:
         return data
@@ -62,6 +71,7 @@ class WeightRanking:
     model: gn.Model
     saliency: Values
     is_loss: bool
+    regressions: Sequence[Regression] = ()  # of the weights that make up for a cut
 
     def cut(self, keep: int, trial: bool = False) -> Cut:
         scores = np.concatenate(self._scores)
@@ -76,6 +86,11 @@ class WeightRanking:
             masks[name][present] = part
         # In place, the model keeps its machine code.
         model = self.model.copy() if trial else self.model
+        if self.regressions and not trial:
+            weights = dict(model.weights)
+            for each in self.regressions:
+                each.refit(each.present(self._present) & ~each.present(masks), weights, masks)
+            model.set_weights(weights)
         model.set_masks(masks)
         return Cut(model, self.level, float(scores[~kept].sum()) if self.is_loss else None)
 

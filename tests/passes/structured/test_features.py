@@ -149,5 +149,7 @@ def test_only_so_many_features_are_measured_one_by_one(blind, monkeypatch):
         return len(calls)
 
     x, y, calls, evaluate = rows(50, 5), rows(50, 4), [], gn.Model.evaluate
-    monkeypatch.setattr(gn.Model, "evaluate", lambda *given: calls.append(1) or evaluate(*given))
+    monkeypatch.setattr(
+        gn.Model, "evaluate", lambda *given, **keys: calls.append(1) or evaluate(*given)
+    )
     assert evaluations(5) - evaluations(2) == 2 * 3  # before the first cut, and in its round

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import graphnet as gn
-from graphnet_passes import statistics
+from graphnet.transforms import kronecker
 from graphnet_passes.obd.structured import least_squares
 from tests.passes.nets import IMAGE, RESIDUAL, build, dense, node, rows, scrambled
 from tests.schedule.random_graphs import random_data, random_spec
@@ -225,22 +225,20 @@ def test_a_unit_is_weighed_against_what_it_saves_of_the_budget():
 
 
 def test_a_wide_layer_is_refitted_in_blocks_from_data_in_pieces(monkeypatch):
-    monkeypatch.setattr(least_squares, "_MOST_INPUTS", 12)
-    monkeypatch.setattr(statistics, "_VALUES_AT_ONCE", 10_000)
+    monkeypatch.setattr(kronecker, "MOST_TERMS", 12)
     nodes = [dense("h", activation="tanh"), node("f", "flatten"), dense("y")]
     model = with_twin(scrambled(build(nodes, shape=IMAGE)), "h")
     x = rows(8000, *IMAGE)
     assert_predicts_alike(cut(model, x, 0.25), model, x)
 
 
-def test_the_refit_takes_no_more_memory_for_more_rows(monkeypatch):
-    monkeypatch.setattr(statistics, "_VALUES_AT_ONCE", 10_000)
+def test_the_refit_takes_no_more_memory_for_more_rows():
     model, peaks = build([dense("h", units=50), dense("y")]), []
-    readers = gn.UnitMap(model.layers).readers
-    for count in (1000, 1000, 8000):  # The first also compiles.
-        data = gn.Dataset({"x": rows(count, 4)})
+    units = gn.UnitMap(model.layers)
+    for count in (2000, 2000, 16000):  # The first also compiles.
+        data = model.dataset(rows(count, 4), rows(count, 4))
         tracemalloc.start()
-        least_squares.measure(model, readers, data)
+        least_squares.measure(model, units, units.readers, data)
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[2] < 1.5 * peaks[1]

@@ -1,7 +1,6 @@
 """What the `unit` and `feature` levels have in common."""
 
 from abc import ABC, abstractmethod
-from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self, TypeAlias
@@ -9,7 +8,8 @@ from typing import Any, ClassVar, Self, TypeAlias
 import numpy as np
 
 import graphnet as gn
-from graphnet_passes.obd.level import Survivors
+from graphnet_passes.obd.level import Method, Survivors
+from graphnet_passes.obd.structured.order import families
 from graphnet_passes.obd.structured.ranking import Ranking
 from graphnet_passes.statistics import Array, Values
 
@@ -51,16 +51,13 @@ class StructuredLevel(ABC):
     def present(self, model: gn.Model) -> dict[str, int]:
         """Units that several layers share count once, under all their names."""
         units = self.unit_map(model)
-        removable, owners = self.removable(model, units), defaultdict[int, list[str]](list)
-        for name, each in units.layers.items():
-            for unit in np.unique(each[each >= 0]):
-                owners[unit].append(name)
-        return dict(Counter("+".join(names) for unit, names in owners.items() if removable[unit]))
+        every = families(units, self.removable(model, units))
+        return {"+".join(family.layers): len(family.units) for family in every}
 
     def rank(
-        self, model: gn.Model, saliency: Values, sample: gn.Dataset | None, is_loss: bool
+        self, model: gn.Model, saliency: Values, sample: gn.Dataset | None, method: Method
     ) -> Ranking:
-        return Ranking(self, model, saliency, sample, is_loss)
+        return Ranking(self, model, saliency, sample, method)
 
     def narrow(self, data: gn.Dataset) -> gn.Dataset:
         inputs = {
@@ -118,7 +115,7 @@ def _holds(
     for name, each in units.layers.items():
         if name not in chosen:
             yield f"they are tied to {name!r}, which `nodes` leaves out", each
-    read_by = {reader.weight for reader in units.readers}
+    read_by = {reader.weight for reader in units.readers if reader.reads_units}
     for name, array in graph.arrays.items():
         # A frozen scale or shift for each unit only follows it.
         is_matrix = name in read_by or sum(size > 1 for size in array.dims) > 1

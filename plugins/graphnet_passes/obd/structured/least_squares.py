@@ -1,63 +1,52 @@
 """Least squares: how the inputs that a layer keeps can stand in for those that it loses."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from math import ceil
 
 import numpy as np
 
 import graphnet as gn
-from graphnet_passes.statistics import Array, Values, activations_in_pieces
+from graphnet_passes.statistics import Array, Values
 
-_MOST_INPUTS = 2048  # of one regression; a wider layer gets several, side by side
-_MOST_PLACES = 4096  # of an image, at which patches are taken
-_PATCHES = 16384  # drawn from all rows together
-_PATCHES_AT_ONCE = 2048
 _DIRECT_WORK = 10**9  # multiplications, up to which a refit is always solved exactly
 _USUAL_ITERATIONS = 30
 _LEAST_GAIN = 1e-5  # of an iteration, as a share of what all so far have gained
+_ROUNDINGS = 100  # A spread or a ridge of fewer units in the last place would be noise.
+_SCARCE_RIDGE = 0.05
 
 
 @dataclass(eq=False)
 class Regression:
     """The moments of some inputs of one matrix product, and where its weights lie."""
 
-    weight: str
-    cells: Array  # [inputs, outputs], into the flattened weight
+    factors: gn.KroneckerFactors
     units: Array  # of each input
     adjustable: bool  # whether the weights serve nothing else, and so may change
     offset: str | None  # the array that can take a constant
-    offset_cells: Array  # [outputs]
     sign: int
 
     def __post_init__(self) -> None:
-        self._weight = self._squared_weight = 0.0  # of the rows so far
-        self._origin = np.zeros(len(self.units))
-        self._sum = np.zeros(len(self.units))
-        self._products = np.zeros((len(self.units), len(self.units)))
+        self.weight, self.cells = self.factors.array, self.factors.cells
+        self.mean = self.factors.mean.astype(np.float64)
+        self.mean_square = self.factors.covariance.diagonal() + self.mean**2
 
-    def add(self, inputs: Array, row_weights: Array) -> None:
-        """Measured from the first row, a large mean cancels no digits, and a constant is exact."""
-        if not self._weight:
-            self._origin = inputs[0].astype(np.float64)
-        roots = np.sqrt(row_weights)
-        shifted = inputs - self._origin
-        shifted *= roots[:, None]
-        self._weight += row_weights.sum()
-        self._squared_weight += row_weights @ row_weights
-        self._sum += roots @ shifted
-        self._products += shifted.T @ shifted
+    def matrix(self, arrays: Mapping[str, Array]) -> Array:
+        """[inputs, outputs], of the array that has the weight's name."""
+        return arrays[self.weight].take(self.cells).astype(np.float64)
+
+    def present(self, masks: Mapping[str, Array]) -> Array:
+        """[inputs, outputs]: which weights are not masked."""
+        has_mask = self.weight in masks
+        return masks[self.weight].take(self.cells) if has_mask else np.ones(self.cells.shape, bool)
 
     @property
-    def mean(self) -> Array:
-        return self._origin + self._sum / self._weight
-
-    @property
-    def mean_square(self) -> Array:
-        variance = self._products.diagonal() / self._weight - (self._sum / self._weight) ** 2
-        return np.asarray(variance + self.mean**2)
+    def output_curvature(self) -> Array:
+        """The diagonal of S."""
+        outputs = self.factors.outputs
+        assert outputs is not None
+        return outputs.diagonal() if outputs.ndim == 2 else outputs
 
     @cached_property
     def normalised(self) -> tuple[Array, Array]:
@@ -65,103 +54,110 @@ class Regression:
 
         Both are about the mean if an offset can take that, and otherwise about zero.
         """
-        shift = self._sum / self._weight
-        moments = self._products / self._weight - np.outer(shift, shift)
+        noise = _ROUNDINGS * float(np.finfo(self.factors.covariance.dtype).eps)
+        moments = self.factors.covariance.astype(np.float64)
         if not self.offset:
             moments += np.outer(self.mean, self.mean)
         spread = np.sqrt(moments.diagonal().clip(0))
-        divisor = np.where(spread > 0, spread, np.inf)
-        correlations = moments / np.outer(divisor, divisor) * self.adjustable
-        effective_rows = self._weight**2 / self._squared_weight
-        np.fill_diagonal(correlations, 1 + max((len(spread) / effective_rows) ** 2, 1e-7))
-        return spread, correlations
+        spread[spread < noise * abs(self.mean)] = 0
+        scale = self.adjustable / np.where(spread > 0, spread, np.inf)
+        moments *= scale
+        moments *= scale[:, None]
+        scarcity = len(spread) / self.factors.effective_count
+        ridge = scarcity**2
+        if self.factors.outputs is not None:  # Gradients weigh so unevenly that few inputs count.
+            ridge = min(ridge, _SCARCE_RIDGE * scarcity**0.5)
+        np.fill_diagonal(moments, 1 + max(ridge, noise * len(spread) ** 0.5, 1e-7))
+        return spread, moments
 
-    def refit(self, removed: Array, weights: Values, masks: Mapping[str, Array]) -> None:
-        """Changes `weights` in place, so that the outputs miss the removed units least."""
-        gone = np.isin(self.units, removed)
+    def refit(self, gone: Array, weights: Values, masks: Mapping[str, Array]) -> None:
+        """Zeroes the weights that are `gone`, and changes the rest so that outputs miss them least.
+
+        `gone` is [inputs, outputs], or [inputs, 1]. It works in place.
+        """
         if not gone.any():
             return
         spread, correlations = self.normalised
-        old = weights[self.weight].take(self.cells).astype(np.float64)
-        missed = correlations[:, gone] @ (old[gone] * spread[gone, None])
-        present = masks[self.weight].take(self.cells) if self.weight in masks else True
-        usable = np.broadcast_to(present, old.shape) & (~gone & (spread > 0))[:, None]
+        old = self.matrix(weights)
+        lost, rows = old * gone, gone.any(1)
+        usable = self.present(masks) & ~gone & (spread > 0)[:, None]
+        missed, needed = np.zeros_like(old), usable.any(1)
+        missed[needed] = correlations[np.ix_(needed, rows)] @ (lost[rows] * spread[rows, None])
         change = _solve_masked(correlations, missed, usable)
         change /= np.where(spread > 0, spread, 1)[:, None]
-        weights[self.weight].put(self.cells, old + change)
+        weights[self.weight].put(self.cells, old - lost * self.adjustable + change)
         if self.offset:
-            constant = self.mean[gone] @ old[gone] - self.mean @ change
-            offset = weights[self.offset]
-            offset.put(self.offset_cells, offset.take(self.offset_cells) + self.sign * constant)
+            places = self.factors.group * old.shape[1] + np.arange(old.shape[1])
+            constant, offset = self.mean @ (lost - change), weights[self.offset]
+            offset.put(places, offset.take(places) + self.sign * constant)
+
+    def refit_without(self, removed: Array, weights: Values, masks: Mapping[str, Array]) -> None:
+        """As `refit`, for the loss of whole units."""
+        self.refit(np.isin(self.units, removed)[:, None], weights, masks)
 
 
-def measure(model: gn.Model, readers: Sequence[gn.Reader], data: gn.Dataset) -> list[Regression]:
-    """The regressions of all readers, from one pass through the data."""
-    rng = np.random.default_rng(model.spec.train.seed)
-    fixed = {name for name, mask in model.masks.items() if not mask.all()}
+def measure(
+    model: gn.Model,
+    units: gn.UnitMap,
+    readers: Sequence[gn.Reader],
+    data: gn.Dataset,
+    by_gradient: bool = False,
+) -> list[Regression]:
+    """The regressions of `readers`, from one pass through the data."""
     graph = model.layers
+    fixed = {name for name, mask in model.masks.items() if not mask.all()}
     fixed |= {name for name, array in graph.arrays.items() if graph[array.node].frozen}
-    feeds = [feed for alike in _pooled(readers) for feed in _feeds(alike, fixed, rng)]
-    sources = sorted({source for _, source, _ in feeds})
-    weights = np.ones(data.rows) if data.row_weights is None else data.row_weights.astype(float)
-    counted = np.flatnonzero(weights)
-    if not (sources and counted.size):
-        return []
-    for rows, piece in activations_in_pieces(model, data, sources, counted):
-        # The zero at the end of each row is what padding, at index -1, reads.
-        padded = {
-            name: np.pad(x.reshape(len(x), -1), [(0, 0), (0, 1)]) for name, x in piece.items()
-        }
-        for regression, source, patches in feeds:
-            for drawn, inputs in _draw(padded[source], patches, counted.size, rng):
-                regression.add(inputs, weights[rows[drawn]])
-    return list(dict.fromkeys(regression for regression, _, _ in feeds))
-
-
-def _pooled(readers: Sequence[gn.Reader]) -> list[list[gn.Reader]]:
-    """Readers that use the same arrays in the same way, as a recurrent layer's steps do."""
+    by_place = {(reader.weight, reader.node): reader for reader in readers}
+    # Products that use the same arrays in the same way, as layers that share do, are fitted as one.
     pools = defaultdict(list)
-    for reader in readers:
-        layout = reader.cells().tobytes() if reader.uses > 1 else None
-        pools[reader.weight, reader.offset, layout].append(reader)
-    return list(pools.values())
+    for each in model.kronecker_factors(data, {reader.weight for reader in readers}, by_gradient):
+        if reader := by_place.get((each.array, each.node)):
+            corner = each.cells.shape, each.cells[:2, :2].tobytes()
+            pools[reader._replace(node=""), corner].append(each)
+    return [_regression(units, reader, pool, fixed) for (reader, _), pool in pools.items()]
 
 
-def _feeds(
-    readers: list[gn.Reader], fixed: set[str], rng: np.random.Generator
-) -> Iterator[tuple[Regression, str, Array]]:
-    """Each regression of a pool, with each source and the patches of it that are its inputs."""
-    first, patches = readers[0], [reader.patches() for reader in readers]
-    places = [rng.permutation(each.shape[-1])[:_MOST_PLACES] for each in patches]
-    offset = first.offset
-    if offset and (offset.name in fixed or offset.uses > len(readers)):
+def _regression(
+    units: gn.UnitMap, reader: gn.Reader, pool: list[gn.KroneckerFactors], fixed: Collection[str]
+) -> Regression:
+    first, along, offset = pool[0], units.along(reader.weight), reader.offset
+    places = np.unravel_index(first.cells[:, 0], [len(axis) for axis in along])
+    owners = [along[axis][places[axis]] for axis in first.summed_axes]
+    if offset and (offset.name in fixed or offset.uses > len(pool)):
         offset = None
-    for group, cells in enumerate(first.cells()):
-        inputs, outputs = cells.shape
-        for part in np.array_split(np.arange(inputs), ceil(inputs / _MOST_INPUTS)):
-            regression = Regression(
-                weight=first.weight,
-                cells=cells[part],
-                units=first.units[part],
-                adjustable=first.uses == len(readers),
-                offset=offset.name if offset else None,
-                offset_cells=group * outputs + np.arange(outputs),
-                sign=offset.sign if offset else 0,
-            )
-            for reader, each, chosen in zip(readers, patches, places, strict=True):
-                yield regression, reader.source, each[group].T[np.ix_(chosen, part)]
+    return Regression(
+        factors=_pooled(pool),
+        units=np.max([np.full(len(first.cells), -1), *owners], axis=0),
+        adjustable=reader.uses == len(pool),
+        offset=offset.name if offset else None,
+        sign=offset.sign if offset else 0,
+    )
 
 
-def _draw(
-    rows: Array, patches: Array, all_rows: int, rng: np.random.Generator
-) -> Iterator[tuple[Array, Array]]:
-    """These rows' share of the patches, at least as many as there are rows, each with its row."""
-    total = len(rows) * len(patches)
-    count = min(total, len(rows) * ceil(_PATCHES / all_rows))
-    drawn = np.sort(rng.choice(total, count, replace=False))
-    for some in np.array_split(drawn, ceil(count / _PATCHES_AT_ONCE)):
-        row, place = np.divmod(some, len(patches))
-        yield row, rows.take(row[:, None] * rows.shape[1] + patches[place] % rows.shape[1])
+def _pooled(pool: list[gn.KroneckerFactors]) -> gn.KroneckerFactors:
+    if len(pool) == 1:
+        return pool[0]
+    total = sum(each.weight for each in pool) or 1.0
+    mean = np.sum([each.weight / total * each.mean for each in pool], axis=0)
+    parts = [
+        x.weight / total * (x.covariance + np.outer(x.mean - mean, x.mean - mean)) for x in pool
+    ]
+    outputs = [each.outputs for each in pool if each.outputs is not None]
+    return pool[0]._replace(
+        weight=total,
+        effective_count=sum(each.effective_count for each in pool),
+        mean=mean,
+        covariance=np.sum(parts, axis=0),
+        outputs=np.sum(outputs, axis=0) if outputs else None,
+    )
+
+
+def columns_alike(mask: Array) -> list[tuple[Array, Array]]:
+    """For each distinct column: the rows in which it is true, and the columns that equal it."""
+    alike = defaultdict(list)
+    for output, column in enumerate(np.ascontiguousarray(mask.T)):
+        alike[column.tobytes()].append(output)
+    return [(np.flatnonzero(mask[:, each[0]]), np.array(each)) for each in alike.values()]
 
 
 def _solve_masked(matrix: Array, right: Array, usable: Array) -> Array:
@@ -170,10 +166,7 @@ def _solve_masked(matrix: Array, right: Array, usable: Array) -> Array:
     Columns with the same entries share one factorisation. After weight pruning no two are alike,
     and unless few entries are left it is then quicker to iterate on all columns at once.
     """
-    alike = defaultdict(list)
-    for output, column in enumerate(usable.T):
-        alike[column.tobytes()].append(output)
-    systems = [(np.flatnonzero(usable[:, each[0]]), np.array(each)) for each in alike.values()]
+    systems = columns_alike(usable)
     direct_work = sum(len(inputs) ** 3 for inputs, _ in systems)
     if direct_work > max(_DIRECT_WORK, _USUAL_ITERATIONS * matrix.size * right.shape[1]):
         return _conjugate_gradients(matrix, right, usable)

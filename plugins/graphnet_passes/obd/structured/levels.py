@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 import graphnet as gn
+from graphnet_passes.obd.level import Method
 from graphnet_passes.obd.structured.ablation import raised_to_measured
 from graphnet_passes.obd.structured.base import Labels, StructuredLevel
 from graphnet_passes.obd.structured.ranking import Ranking
@@ -13,7 +14,7 @@ from graphnet_passes.structure import is_hidden
 
 
 class Units(StructuredLevel):
-    """Neurons and filters of hidden layers."""
+    """Neurons, filters, heads and recurrent units of hidden layers."""
 
     noun = "unit"
 
@@ -53,11 +54,11 @@ class Features(StructuredLevel):
         return _feature_labels(model)
 
     def rank(
-        self, model: gn.Model, saliency: Values, sample: gn.Dataset | None, is_loss: bool
+        self, model: gn.Model, saliency: Values, sample: gn.Dataset | None, method: Method
     ) -> Ranking:
-        if is_loss and sample:
+        if method.is_loss and sample:
             saliency = raised_to_measured(model, self.unit_map(model), saliency, sample)
-        return super().rank(model, saliency, sample, is_loss)
+        return super().rank(model, saliency, sample, method)
 
     def encoding(self, model: gn.Model, stays: Values) -> gn.Encoding:
         gone = [

@@ -1,19 +1,17 @@
 """Orders units or features from the least salient, and cuts a model down to the best."""
 
-from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any, Protocol, Self
 
 import numpy as np
 
 import graphnet as gn
-from graphnet_passes.obd.level import Cut, Level
-from graphnet_passes.obd.structured.least_squares import measure
+from graphnet_passes.obd.level import Cut, Level, Method
+from graphnet_passes.obd.structured.least_squares import Regression, measure
+from graphnet_passes.obd.structured.order import Step, cheapest_first, few_at_a_time
 from graphnet_passes.obd.structured.saliency import UnitSaliency, summed
 from graphnet_passes.statistics import Array, Values
-
-_TINY = 1e-200
 
 
 class UnitLevel(Level, Protocol):
@@ -43,33 +41,31 @@ class Ranking:
         model: gn.Model,
         saliency: Values,
         sample: gn.Dataset | None,
-        is_loss: bool,
+        method: Method,
     ):
-        self._level, self._model, self._is_loss = level, model, is_loss
+        self._level, self._model, self._is_loss = level, model, method.is_loss
         self._units = units = level.unit_map(model)
         self._removable = level.removable(model, units)
-        self._regressions = measure(model, units.readers, sample) if sample else []
+        readers = [reader for reader in units.readers if reader.reads_units]
+        by_gradient = method is Method.SURGEON
+        self._regressions = measure(model, units, readers, sample, by_gradient) if sample else []
         saliencies = UnitSaliency(
-            units, saliency, model.weights, self._regressions if is_loss else []
+            units, saliency, model.weights, self._regressions if method.is_loss else []
         )
         self._scores = saliencies.by_unit.copy()
-        self._rest = _cheapest_first(
-            units, self._removable, saliencies, _savings(model, units, level.goal)
-        )
+        savings = _savings(model, units, level.goal)
+        steps = cheapest_first(units, self._removable, saliencies, savings, few_at_a_time)
+        self._rest = _one_by_one(steps)
         self._order: dict[int, float] = {}  # each unit with its saliency
 
     def cut(self, keep: int, trial: bool = False) -> Cut:
         count = max(int(self._removable.sum()) - keep, 0)
         self._order.update(islice(self._rest, max(count - len(self._order), 0)))
         removed = self._units.allowed(list(self._order)[:count])
-        weights, masks = dict(self._model.weights), self._model.masks
-        for regression in [] if trial else self._regressions:
-            regression.refit(removed, weights, masks)
         stays = {name: ~np.isin(each, removed) for name, each in self._units.layers.items()}
-        level, graph = self._level.keeping(stays), self._units.without(removed)
+        level, regressions = self._level.keeping(stays), [] if trial else self._regressions
         encoding = level.encoding(self._model, stays)
-        model = self._model.rebuild(graph, self._sliced(weights, removed), encoding)
-        model.set_masks(self._sliced(masks, removed))
+        model = without_units(self._model, self._units, removed, regressions, encoding)
         rise = sum(self._order[unit] for unit in removed) if self._is_loss else None
         return Cut(model, level, rise)
 
@@ -84,8 +80,30 @@ class Ranking:
             for name, labels in self._level.labels.items()
         }
 
-    def _sliced(self, arrays: Values, removed: Array) -> Values:
-        return {name: self._units.sliced(name, each, removed) for name, each in arrays.items()}
+
+def without_units(
+    model: gn.Model,
+    units: gn.UnitMap,
+    removed: Array,
+    regressions: Sequence[Regression],
+    encoding: gn.Encoding | None = None,
+    silenced: Sequence[int] = (),
+) -> gn.Model:
+    """The smaller model, refitted. `silenced` units stay, but the refit does without them too."""
+    weights, masks = dict(model.weights), model.masks
+    for regression in regressions:
+        regression.refit_without(np.append(removed, silenced), weights, masks)
+    weights, masks = (
+        {name: units.sliced(name, each, removed) for name, each in arrays.items()}
+        for arrays in (weights, masks)
+    )
+    smaller = model.rebuild(units.without(removed), weights, encoding)
+    smaller.set_masks(masks)
+    return smaller
+
+
+def _one_by_one(steps: Iterator[Step]) -> Iterator[tuple[int, float]]:
+    return ((unit, step.rise / len(step.units)) for step in steps for unit in step.units.tolist())
 
 
 def _savings(model: gn.Model, units: gn.UnitMap, goal: str) -> Array:
@@ -96,26 +114,3 @@ def _savings(model: gn.Model, units: gn.UnitMap, goal: str) -> Array:
         return units.work.clip(1)
     sizes = {name: np.ones(array.dims) for name, array in model.layers.arrays.items()}
     return summed(units, sizes | model.masks).clip(1)
-
-
-def _cheapest_first(
-    units: gn.UnitMap, removable: Array, saliencies: UnitSaliency, savings: Array
-) -> Iterator[tuple[int, float]]:
-    """Each unit with its saliency, in the order of saliency over saving. No layer loses its last.
-
-    Of units with no saliency at all, those that save most go first.
-    """
-    left = {name: set(each.tolist()) for name, each in units.layers.items()}
-    layers_of = defaultdict(list)
-    for layer in left.values():
-        for unit in layer:
-            layers_of[unit].append(layer)
-    waiting = removable.copy()
-    while (candidates := np.flatnonzero(waiting)).size:
-        unit = int(candidates[((saliencies.by_unit + _TINY) / savings)[candidates].argmin()])
-        waiting[unit] = False
-        if all(len(layer) > 1 for layer in layers_of[unit]):
-            yield unit, float(saliencies.by_unit[unit])
-            saliencies.remove(unit)
-            for layer in layers_of[unit]:
-                layer.remove(unit)

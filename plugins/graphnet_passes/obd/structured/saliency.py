@@ -10,11 +10,14 @@ import graphnet as gn
 from graphnet_passes.obd.structured.least_squares import Regression
 from graphnet_passes.statistics import Array, Values
 
+_LEAST_CURVATURE = 1e-9  # as a share of the greatest
+
 
 class UnitSaliency:
     """`by_unit` follows each removal: of two units that are alike only the first is cheap.
 
-    A unit that no regression reads has the plain sum of its weights' saliencies.
+    A unit that no regression reads has the plain sum of its weights' saliencies. One that a loop
+    reads has those of the loop's weights besides, since they are not refitted.
     """
 
     def __init__(
@@ -24,25 +27,32 @@ class UnitSaliency:
         weights: Mapping[str, Array],
         regressions: Sequence[Regression],
     ):
-        self.by_unit = summed(units, saliency)
-        self._readers: defaultdict[int, list[_Residuals]] = defaultdict(list)
         readers = [
-            _Residuals(regression, weights[regression.weight], saliency[regression.weight])
-            for regression in regressions
-            if regression.weight in saliency
+            _Residuals(each, weights, saliency)
+            for each in regressions
+            if each.weight in saliency or each.factors.outputs is not None
         ]
+        looped = np.zeros(units.count + 1)  # The last is for -1, which is no unit.
+        for name in saliency.keys() & units.recurrent_weights:
+            np.add.at(looped, units.along(name)[0], saliency[name].sum(1))
+        self._plain = summed(units, saliency)
+        self._readers: defaultdict[int, list[_Residuals]] = defaultdict(list)
         for reader in readers:
-            self.by_unit[reader.units] = 0
+            self._plain[reader.units] = looped[reader.units]
             for unit in reader.units.tolist():
                 self._readers[unit].append(reader)
+        self.by_unit = self._plain.copy()
         for reader in readers:
             self.by_unit[reader.units] += reader.rises
 
-    def remove(self, unit: int) -> None:
-        for reader in self._readers.pop(unit, []):
+    def remove(self, units: Array) -> float:
+        """Returns what they add to the loss together."""
+        rise = float(self._plain[units].sum())
+        for reader in dict.fromkeys(x for unit in units for x in self._readers.pop(unit, [])):
             self.by_unit[reader.units] -= reader.rises
-            reader.remove(unit)
+            rise += reader.remove(units)
             self.by_unit[reader.units] += reader.rises
+        return rise
 
 
 @dataclass
@@ -58,15 +68,17 @@ class _Residuals:
     """For each unit that one regression reads: the part of its saliency that no refit makes up.
 
     With P the inverse of the correlations and W the weights, losing the inputs u leaves the squared
-    error tr(Wᵤᵀ Pᵤᵤ⁻¹ Wᵤ), as in Optimal Brain Surgeon. Saliency sets the price of such error.
+    error tr(Wᵤᵀ Pᵤᵤ⁻¹ Wᵤ), as in Optimal Brain Surgeon. Where the outputs' curvature S has been
+    measured, W is first multiplied by a root of S / 2, and that error is the rise in loss.
+    Otherwise saliency sets its price.
 
     A removal changes all of P, but only the diagonal blocks and the next unit's rows are ever
     read. So the changes are kept as the two factors of a product, and P itself is never rewritten.
     """
 
-    def __init__(self, regression: Regression, weight: Array, saliency: Array):
+    def __init__(self, regression: Regression, arrays: Mapping[str, Array], saliency: Values):
         spread, correlations = regression.normalised
-        weights = weight.take(regression.cells).astype(np.float64)
+        weights = regression.matrix(arrays)
         self._weights = weights * spread[:, None]
         self._inverse = np.linalg.inv(correlations)
         self._shares, self._rows = np.empty_like(correlations), np.empty_like(correlations)
@@ -75,11 +87,12 @@ class _Residuals:
         self._owners = regression.units
         self.units = np.unique(self._owners[self._owners >= 0])
         inputs = [np.flatnonzero(self._owners == unit) for unit in self.units]
-        errors = regression.mean_square * (weights**2).sum(1)  # if weights went one by one
-        rises = saliency.take(regression.cells).sum(1)
-        self._prices = np.array(
-            [rises[own].sum() / (errors[own].sum() or np.inf) for own in inputs]
-        )
+        if (outputs := regression.factors.outputs) is not None:
+            self._weights, self._prices = _times_root(self._weights, outputs), np.ones(len(inputs))
+        else:
+            errors = regression.mean_square * (weights**2).sum(1)  # if weights went one by one
+            rises = regression.matrix(saliency).sum(1)
+            self._prices = np.array([rises[x].sum() / (errors[x].sum() or np.inf) for x in inputs])
         sizes, self._groups = np.array(list(map(len, inputs))), []
         for size in np.unique(sizes):
             places = np.flatnonzero(sizes == size)
@@ -87,20 +100,24 @@ class _Residuals:
             self._groups.append(_Group(places, own, self._inverse[own[..., None], own[:, None]]))
         self.rises = self._assess()
 
-    def remove(self, unit: int) -> None:
-        inputs, done = np.flatnonzero(self._owners == unit), self._removed_inputs
+    def remove(self, units: Array) -> float:
+        """Returns the rise that they cause together."""
+        inputs, done = np.flatnonzero(np.isin(self._owners, units)), self._removed_inputs
         rows = self._inverse[inputs] - self._shares[:done, inputs].T @ self._rows[:done]
-        shares = np.linalg.inv(rows[:, inputs]) @ rows
+        block, lost = np.linalg.inv(rows[:, inputs]), self._weights[inputs]
+        rise = (block * (lost @ lost.T)).sum() * self._prices[np.isin(self.units, units)].mean()
+        shares = block @ rows
         self._removed_inputs += len(inputs)
         self._shares[done : self._removed_inputs] = shares
         self._rows[done : self._removed_inputs] = rows
-        self._weights -= np.dot(shares.T, self._weights[inputs])
+        self._weights -= np.dot(shares.T, lost)
         for group in self._groups:
-            stays = self.units[group.places] != unit
+            stays = ~np.isin(self.units[group.places], units)
             group.places, group.inputs = group.places[stays], group.inputs[stays]
-            change = np.einsum("kui,kuj->uij", shares[:, group.inputs], rows[:, group.inputs])
+            change = shares.T[group.inputs] @ rows.T[group.inputs].swapaxes(1, 2)
             group.blocks = group.blocks[stays] - change
         self.rises = self._assess()
+        return float(rise)
 
     def _assess(self) -> Array:
         errors = np.zeros(len(self.units))
@@ -113,6 +130,15 @@ class _Residuals:
                 products = np.linalg.inv(group.blocks) * (weights @ weights.swapaxes(1, 2))
                 errors[group.places] = products.sum((1, 2))
         return np.asarray(self._prices * errors)
+
+
+def _times_root(weights: Array, curvature: Array) -> Array:
+    """Times a root of half the curvature. Directions to which the loss is blind are left out."""
+    if curvature.ndim == 1:
+        return np.asarray(weights * np.sqrt(curvature / 2))
+    values, vectors = np.linalg.eigh(curvature.astype(np.float64))
+    seen = values > _LEAST_CURVATURE * values[-1]
+    return np.asarray(weights @ (vectors[:, seen] * np.sqrt(values[seen] / 2)))
 
 
 def summed(units: gn.UnitMap, by_array: Values) -> Array:
