@@ -23,7 +23,7 @@ def export_module(module: Any, example: Any, path: Path, axes: Mapping[int, str]
     with _for_export(module), warnings.catch_warnings(action="ignore"):
         try:
             outputs = list(module(**inputs))
-            names = {"input_names": list(inputs), "output_names": outputs}
+            names: dict[str, Any] = {"input_names": list(inputs), "output_names": outputs}
             torch.onnx.export(
                 module, (), path, kwargs=inputs, dynamic_shapes=named, verbose=False, **names
             )

@@ -320,6 +320,11 @@ def size_of(factors: Iterable[Factor]) -> int:
     return prod(factor.size for factor in factors)
 
 
+def holds_values(factors: Iterable[Factor]) -> bool:
+    """Whether a row's values may differ along them."""
+    return bool(_places(factors))
+
+
 def has_batch(factors: Iterable[Factor]) -> bool:
     return any(factor.place == BATCH for factor in factors)
 
@@ -357,8 +362,8 @@ def _places(factors: Iterable[Factor]) -> list[tuple[int, ...]]:
 
 def _first_place(axis: Axis) -> tuple[float, ...]:
     """An axis of size 1 that is in no place goes first, and one that repeats last."""
-    default = (inf,) if size_of(axis) != 1 else ()
-    return min(_places(axis) or [f.place for f in axis if f.is_stored] or [default])
+    places = _places(axis) or [f.place for f in axis if f.is_stored]
+    return min(places) if places else (inf,) * (size_of(axis) != 1)
 
 
 def _stored_count(view: View) -> int:

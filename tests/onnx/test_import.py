@@ -238,6 +238,24 @@ def test_external_data_is_read_from_the_models_folder(with_weight_at):
     np.testing.assert_array_equal(model.weights["y.weight"], noise(4, 4))
 
 
+def test_a_functions_default_value_is_not_read_from_the_working_folder(file, monkeypatch, tmp_path):
+    model = onnx.parser.parse_model(f"""<ir_version: 9, opset_import: ["": 18, "mine": 1]>
+    net {VECTOR} {{ y = mine.Shift (x) }}
+    <domain: "mine", opset_import: ["": 18]>
+    Shift (x) => (y) {{ c = Constant <value: tensor = @by> () y = Add (x, c) }}""")
+    tensor = onnx.numpy_helper.from_array(noise(4))
+    onnx.external_data_helper.set_external_data(tensor, "w.bin")
+    tensor.ClearField("raw_data")
+    model.functions[0].attribute_proto.append(onnx.helper.make_attribute("by", tensor))
+    file.write_bytes(model.SerializeToString())
+    (elsewhere := tmp_path / "elsewhere").mkdir()
+    noise(4).tofile(elsewhere / "w.bin")
+    monkeypatch.chdir(elsewhere)
+
+    with pytest.raises(gn.ModelFileError, match="external data"):
+        gn.from_onnx(file)
+
+
 @pytest.mark.parametrize("location", ["../w.bin", "{}/w.bin", "link.bin", "up/w.bin", "absent.bin"])
 def test_external_data_is_read_from_nowhere_else(location, with_weight_at, tmp_path):
     with pytest.raises(gn.ModelFileError, match="in the model's own folder"):

@@ -18,7 +18,7 @@ from graphnet.onnx.reading.inputs import Inputs, Scaling
 from graphnet.onnx.reading.naming import spec_nodes
 from graphnet.onnx.reading.tidying import tidy
 from graphnet.onnx.reading.walk import Walk, blamed_on
-from graphnet.onnx.views import Array, DifferentSizes, View, size_of
+from graphnet.onnx.views import Array, Axis, DifferentSizes, View, holds_values
 from graphnet.spec import Spec, load_spec
 
 
@@ -69,8 +69,8 @@ def _translated(
                 cause = cause.__cause__
             if not (isinstance(cause, DifferentSizes) and inputs.unite(*cause.sizes)):
                 if isinstance(cause, ShapeError) and inputs.names:
-                    names, first = " and ".join(inputs.names), inputs.names[0]
-                    refuse(f"{error}. It may import with a number for {names}: --size {first}=N")
+                    listed, first = " and ".join(inputs.names), inputs.names[0]
+                    refuse(f"{error}. It may import with a number for {listed}: --size {first}=N")
                 raise
 
 
@@ -85,14 +85,10 @@ def _outputs(draft: Draft, results: Mapping[str, Value], batch: int) -> dict[str
     return outputs
 
 
-def _rows_of(y: View, name: str, batch: int, is_first: bool) -> Any:
+def _rows_of(y: View, name: str, batch: int, is_first: bool) -> tuple[Axis, ...]:
     """The axes of an output besides the batch."""
     at = y.batch_axis or 0
-    is_whole = (
-        y.ndim
-        and size_of(y.axes[at]) == batch
-        and not any(f.is_stored and f.size != 1 for f in y.axes[at])
-    )
+    is_whole = y.dims[at : at + 1] == (batch,) and not holds_values(y.axes[at])
     if y.row_step != 0:
         refuse("it depends on the number of each row, and graphnet keeps rows apart")
     if not is_whole or (at and is_first):

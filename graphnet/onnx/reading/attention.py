@@ -8,12 +8,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial, reduce
 from math import inf, isclose
+from typing import Any
 
 import numpy as np
 
 from graphnet.ir import is_named
 from graphnet.onnx.reading.draft import Draft
-from graphnet.onnx.views import REPEATED, View
+from graphnet.onnx.views import REPEATED, View, holds_values
 
 _SWAMPS = -1e30  # A score that is added to a number below this leaves no trace.
 _QUERIES, _KEYS = -2, -1
@@ -48,7 +49,7 @@ def attended(draft: Draft, weights: View, values: View) -> View | None:
     keys, values = _shared_heads(keys, values)
 
     scale = scores.scale * first * second
-    options: dict[str, object] = {
+    options: dict[str, Any] = {
         "scale": None if isclose(scale, queries.dims[-1] ** -0.5, rel_tol=1e-6) else scale
     }
     inputs = [draft.plain(x) for x in (queries, keys, values)]
@@ -219,7 +220,7 @@ def _is_causal_constant(draft: Draft, mask: View) -> bool:
     entry = draft.entries[mask.name]
     if not entry.options.get("frozen") or mask.dims[-2:] != entry.dims or mask.is_permuted:
         return False
-    values, is_seen = entry.arrays["value"], np.tri(*entry.dims, dtype=bool)
+    values, is_seen = entry.arrays["value"], np.tri(*entry.dims, dtype=np.bool_)
     is_in_place = all(f.is_stored for axis in mask.axes[-2:] for f in axis)
     return bool(is_in_place and not values[is_seen].any() and (values[~is_seen] < _SWAMPS).all())
 
@@ -227,7 +228,7 @@ def _is_causal_constant(draft: Draft, mask: View) -> bool:
 def _stored_mask(draft: Draft, mask: View) -> str:
     """As [heads, queries, keys], without the axes along which it repeats."""
     axes = [sum(mask.axes[:-2], ()), *mask.axes[-2:]]
-    slim = [axis if any(f.is_stored and f.size != 1 for f in axis) else () for axis in axes]
+    slim = [axis if holds_values(axis) else () for axis in axes]
     while len(slim) > 1 and not slim[0]:
         del slim[0]
     return draft.arrange(mask, slim)

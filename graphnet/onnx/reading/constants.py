@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable
 from functools import reduce
 from math import prod
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import onnx
@@ -16,13 +16,16 @@ from onnx.reference import ReferenceEvaluator
 from graphnet.errors import ShapeError
 from graphnet.ir import Size, is_named
 from graphnet.ir.sizes import typical
-from graphnet.onnx.reading.call import Call, Result
+from graphnet.onnx.reading.call import Call
 from graphnet.onnx.reading.draft import refuse
 from graphnet.onnx.views import Array, exact_quotient
 
 # These only move the elements of their first input, or of all their inputs.
-MOVING = {"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand"}
-MOVING |= {"Slice", "Split", "Gather", "Concat", "Tile"}
+NEVER_GROW = {"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose"}
+NEVER_GROW |= {"Slice", "Split"}
+MOVING = NEVER_GROW | {"Expand", "Gather", "Concat", "Tile"}
+
+_Folded: TypeAlias = Array | tuple[Array, ...]
 
 _WIDE_INTEGERS = (onnx.TensorProto.INT32, onnx.TensorProto.INT64)
 
@@ -51,7 +54,7 @@ def _samples(size: int) -> list[int]:
     return [typical(size), *map(size.evaluate, points)]
 
 
-def folded(call: Call, allowed: int) -> Result | None:
+def folded(call: Call, allowed: int) -> _Folded | None:
     """The node's results, unless they depend on the numbers that named sizes stand for."""
     arrays = [call.constant(place) for place in range(len(call.operands)) if call.has(place)]
     if any(x.dtype == object for x in arrays):
@@ -70,7 +73,7 @@ def folded(call: Call, allowed: int) -> Result | None:
     return result
 
 
-def _on_sizes(call: Call, arrays: list[Array], allowed: int) -> Result | None:
+def _on_sizes(call: Call, arrays: list[Array], allowed: int) -> _Folded | None:
     x, data = arrays[0], arrays if call.op == "Concat" else arrays[:1]
     if call.op in MOVING and all(each.dtype != object for each in arrays[len(data) :]):
         # The operator moves the elements' numbers, which then pick the elements.
@@ -149,7 +152,7 @@ def _evaluated(call: Call, arrays: list[Array], allowed: int) -> tuple[Array, ..
     node.CopyFrom(call.node)
     node.input[:] = [name and f"{place}:{name}" for place, name in enumerate(node.input)]
     node.domain, feeds = "", dict(zip(filter(None, node.input), arrays, strict=True))
-    _require_modest(_result_size(node, feeds, call.opset) * (call.op not in _NEVER_GROW), allowed)
+    _require_modest(_result_size(node, feeds, call.opset) * (call.op not in NEVER_GROW), allowed)
     # Given a bare node, the evaluator would take it to be of the newest opset.
     untyped = onnx.helper.make_empty_tensor_value_info
     inputs, outputs = list(map(untyped, feeds)), list(map(untyped, node.output))
@@ -157,9 +160,6 @@ def _evaluated(call: Call, arrays: list[Array], allowed: int) -> tuple[Array, ..
     with np.errstate(all="ignore"):
         results = ReferenceEvaluator(graph, opsets={"": call.opset}).run(None, feeds)
     return tuple(map(np.asarray, results))
-
-
-_NEVER_GROW = {"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice", "Split"}
 
 
 def _result_size(node: onnx.NodeProto, arrays: dict[str, Array], opset: int) -> int:

@@ -10,7 +10,8 @@ from graphnet.errors import ModelFileError, ShapeError
 from graphnet.ir import Size
 from graphnet.onnx.reading.call import Call, Result, Value
 from graphnet.onnx.reading.draft import refuse
-from graphnet.onnx.reading.shaping import entry_at, stacked
+from graphnet.onnx.reading.shaping import stacked
+from graphnet.onnx.reading.slicing import entry_at
 from graphnet.onnx.views import MIXES_ROWS, View, dims_of
 
 # Translates an inner graph, given its inputs by name.

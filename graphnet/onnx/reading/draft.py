@@ -1,5 +1,6 @@
 """A spec's nodes and arrays in the making."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count
@@ -11,7 +12,7 @@ import numpy as np
 from graphnet.errors import ModelFileError, ShapeError
 from graphnet.graph.tracing import forward
 from graphnet.ir import Dims, DType, Size, Tensor, apply
-from graphnet.onnx.views import MIXES_ROWS, Arranger, Array, Factor, Operand, View, compact, size_of
+from graphnet.onnx.views import MIXES_ROWS, Arranger, Array, Operand, View, compact, size_of
 from graphnet.ops.axes import size_from
 from graphnet.plugin import Context, Declaration
 from graphnet.spec import Node
@@ -53,6 +54,10 @@ class Entry:
 
 
 Entries = dict[str, Entry]
+
+
+def uses_of(entries: Entries) -> Counter[str]:
+    return Counter(source for entry in entries.values() for source in entry.inputs)
 
 
 def refuse(reason: str) -> NoReturn:
@@ -121,11 +126,7 @@ class Draft(Arranger):
     def elementwise(self, op: str, *operands: Operand | float, **keys: Any) -> View:
         """A Python number takes the type of the other operands."""
         typed = [x for x in operands[op == "where" :] if isinstance(x, View | np.ndarray)]
-        dtype = (
-            np.dtype(bool)
-            if op in _GIVE_CONDITIONS
-            else type_of(typed[0] if typed else operands[1])
-        )
+        dtype = np.dtype(bool) if op in _GIVE_CONDITIONS else type_of([*typed, operands[-1]][0])
         views = [self.view(x) for x in operands]
         frame, stored = self._operands_of_one_shape(views)
         numbers = list(map(self.number, stored))
@@ -283,15 +284,12 @@ def _meets_last_axes(x: View, lead: View) -> bool:
     """Whether `x` is one number, or one for each entry of the last axis that `lead` stores."""
     if x.ndim > lead.ndim or len(x.stored) > 1:
         return False
-    pairs = [
-        (a, b) for a, b in zip(x.widened(lead.ndim).axes, lead.axes, strict=True) if size_of(a) != 1
-    ]
-    if not (x.stored and lead.stored):
-        return not (x.stored or pairs)
-    return (
-        pairs == [(View.of("", x.stored).axes[0], (Factor(x.stored[0], (len(lead.stored) - 1,)),))]
-        and x.stored == lead.stored[-1:]
-    )
+    pairs = zip(x.widened(lead.ndim).axes, lead.axes, strict=True)
+    long = [(own, other) for own, other in pairs if size_of(own) != 1]
+    if not x.stored:
+        return not long
+    last_axes = tuple(View.of("", view.stored).axes[-1:] for view in (x, lead))
+    return x.stored == lead.stored[-1:] and long == [(*last_axes[0], *last_axes[1])]
 
 
 def type_of(value: Operand | float) -> np.dtype[Any]:
@@ -315,13 +313,9 @@ def shortest(number: Any) -> Any:
     """A Python number. A float32 is as it was written, such as 1e-05 for 9.999999747e-06."""
     if isinstance(number, np.float32):
         return float(str(number))
-    return (
-        int(number)
-        if isinstance(number, np.integer | np.bool_)
-        else number
-        if isinstance(number, int | Size)
-        else float(number)
-    )
+    if isinstance(number, np.integer | np.bool_):
+        return int(number)
+    return number if isinstance(number, int | Size) else float(number)
 
 
 def _spelled(value: Any) -> Any:

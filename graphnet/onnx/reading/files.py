@@ -1,6 +1,6 @@
 """Opens an ONNX file, and parts its arrays from its graph."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
@@ -57,6 +57,12 @@ def open_model(path: str | PathLike[str]) -> tuple[onnx.ModelProto, dict[str, Ar
 
 def opset_of(model: onnx.ModelProto | onnx.FunctionProto) -> int:
     return max((int(o.version) for o in model.opset_import if o.domain in STANDARD), default=0)
+
+
+def require_loaded(tensors: Iterable[onnx.TensorProto]) -> None:
+    """The onnx package would look for the data of any other in the working folder."""
+    if any(map(uses_external_data, tensors)):
+        raise ModelFileError("a function's default value cannot be external data")
 
 
 def _define_erfc(model: onnx.ModelProto) -> None:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphnet.ir import is_named
-from graphnet.onnx.reading.draft import Draft, Entry
+from graphnet.onnx.reading.draft import Draft, Entries, Entry
 from graphnet.onnx.views import Array
 
 _MOST_NODES = 20
@@ -75,7 +75,7 @@ class _Piece(NamedTuple):
         return np.asarray(known[name])
 
 
-def recognise_formulas(draft: Draft, needed: Callable[[], Mapping[str, Entry]]) -> None:
+def recognise_formulas(draft: Draft, needed: Callable[[], Entries]) -> None:
     """The last node of each formula becomes its op, and the others are left with no reader."""
     order = {name: place for place, name in enumerate(draft.entries)}
     replaced: set[str] = set()
@@ -94,7 +94,7 @@ def recognise_formulas(draft: Draft, needed: Callable[[], Mapping[str, Entry]]) 
 
 def _pieces(draft: Draft, last: str, order: Mapping[str, int]) -> Iterator[_Piece]:
     """Ever larger ones that end in `last`."""
-    front, nodes, constants = {last}, dict[str, Entry](), {}
+    front, nodes, constants = {last}, Entries(), Entries()
     while front and len(nodes) < _MOST_NODES:
         entry = draft.entries[name := max(front, key=order.__getitem__)]
         is_smooth = entry.op in _SMOOTH and entry.dtype == "float"

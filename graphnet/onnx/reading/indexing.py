@@ -7,6 +7,7 @@ indices have a `row_step`, and what is left of them without it is an index withi
 from dataclasses import replace
 from functools import partial, reduce
 from math import prod
+from typing import Any
 
 import numpy as np
 import onnx
@@ -18,7 +19,8 @@ from graphnet.onnx.reading.constants import is_never_negative
 from graphnet.onnx.reading.draft import Draft, Origin, refuse
 from graphnet.onnx.reading.formulas import unwrapped
 from graphnet.onnx.reading.reductions import reduced
-from graphnet.onnx.reading.shaping import entry_at, sliced, with_new_axis
+from graphnet.onnx.reading.shaping import with_new_axis
+from graphnet.onnx.reading.slicing import entry_at, sliced
 from graphnet.onnx.views import MIXES_ROWS, Array, Axis, Operand, View, dims_of, has_batch, size_of
 from graphnet.ops.axes import size_from
 
@@ -52,7 +54,7 @@ def _embedding(draft: Draft, table: Array, indices: View) -> View:
         draft.origin = Origin(draft.origin.module)
     indices = indices.in_place_of(unwrapped(draft, indices.name, len(table)))
     x, weight = draft.isolated(indices, []), table.reshape(len(table), -1)
-    options = {"vocabulary": len(weight), "units": weight.shape[1], "wrap": True}
+    options: dict[str, Any] = {"vocabulary": len(weight), "units": weight.shape[1], "wrap": True}
     y = draft.stored(draft.add("embedding", x.name, arrays={"weight": weight}, **options))
     y = replace(y, axes=(*x.axes, y.axes[-1]), dtype=table.dtype)
     return draft.reshaped(y, (*indices.dims, *table.shape[1:]))

@@ -99,20 +99,12 @@ class Inputs:
     def add_to(self, draft: Draft) -> dict[str, View]:
         values = {}
         for name, (_, *shape) in self._shapes.items():
-            dtype = graphnet_type(self._types[name])
-            spec = Input(
-                shape=shape, **{"dtype": dtype} if dtype != "float" and not self._scaling else {}
-            )
+            dtype = "float" if self._scaling else graphnet_type(self._types[name])
+            spec = Input(shape=tuple(shape)).replace(dtype=None if dtype == "float" else dtype)
             with blamed_on(f"the input {name!r}"):
                 check_size("a row", spec.dims)
-            draft.entries[name] = Entry(
-                "input",
-                [],
-                {},
-                {},
-                spec.dims,
-                "float" if self._scaling or dtype == "bool" else dtype,
-            )
+            held_as = "float" if dtype == "bool" else dtype
+            draft.entries[name] = Entry("input", [], {}, {}, spec.dims, held_as)
             rows = () if self.batch == 1 else (Factor(self.batch, BATCH),)
             x = replace(draft.stored(name), dtype=self._types[name])
             values[name], self.specs[name] = self._scaled(draft, x.with_axes([rows, *x.axes]), spec)

@@ -56,7 +56,7 @@ def spec_nodes(
 ) -> tuple[list[dict[str, Any]], dict[str, Array]]:
     """The nodes as a person would write them, and their arrays. `outputs` names some."""
     names = _names(entries, outputs)
-    ties, nodes, arrays = _Ties(), [], {}
+    ties, nodes, arrays = _Ties(), [], dict[str, Array]()
     before = [name for name, entry in entries.items() if entry.op == "input"]
     before = before if len(before) == 1 else []
     for key, entry in entries.items():
@@ -65,23 +65,21 @@ def spec_nodes(
         name, inputs = names[key], [names[source] for source in entry.inputs]
         wiring = {"inputs": inputs} if inputs and inputs != before else {}
         node = {"name": name, "op": entry.op, **wiring, **entry.options}
-        if (
-            entry.op == "parameter"
-            and node.get("frozen")
-            and _fits_in_spec(value := entry.arrays["value"])
-        ):
-            node["init"] = value.astype(np.float64).tolist()
+        if _is_small_constant(entry):  # The spec alone then gives it its values.
+            node["init"] = entry.arrays["value"].astype(np.float64).tolist()
         elif share := ties.find(name, entry):
             node["share"] = share
-        arrays |= {
-            f"{name}.{k}": x for k, x in entry.arrays.items() if k not in node.get("share", ())
-        }
+        own = entry.arrays.keys() - node.get("share", {})
+        arrays |= {f"{name}.{each}": entry.arrays[each] for each in own}
         nodes.append(node)
         before = [name]
     return nodes, arrays
 
 
-def _fits_in_spec(array: Array) -> bool:
+def _is_small_constant(entry: Entry) -> bool:
+    if entry.op != "parameter" or "frozen" not in entry.options:
+        return False
+    array = entry.arrays["value"]
     return array.size <= _MOST_IN_A_SPEC and bool(np.isfinite(array.astype(np.float64)).all())
 
 
@@ -118,38 +116,27 @@ class _Ties:
     def find(self, node: str, entry: Entry) -> dict[str, Any]:
         """The node's `share`."""
         share: dict[str, Any] = {}
+        partner = None  # a node with which it shares an array already
         for name, array in entry.arrays.items():
-            if name.startswith("running_") or entry.options.get("frozen", False) != (
-                entry.op == "parameter" and "frozen" in entry.options
-            ):
-                continue
-            earlier = self._seen[
-                tuple(sorted(array.shape)),
-                array.flat[0].item(),
-                array.flat[-1].item(),
-                "frozen" in entry.options,
-            ]
-            for owner, other, values in earlier:
-                if _is_tied(entry, array, other, values):
-                    share[name] = owner
+            ends = array.flat[0].item(), array.flat[-1].item()
+            earlier = self._seen[*sorted(array.shape), *ends, "frozen" in entry.options]
+            for owner, other, values in earlier if not name.startswith("running_") else ():
+                if np.array_equal(array, values) and (
+                    other is partner or _is_tied(entry, other, array)
+                ):
+                    share[name], partner = owner, other
                     break
                 # `share` transposes all of a node's shared arrays, or none.
-                if (
-                    name == "weight"
-                    and array.ndim == 2
-                    and other.op != entry.op
-                    and _is_tied(entry, array.T, other, values)
-                ):
+                may_turn = name == "weight" and array.ndim == 2 and other.op != entry.op
+                if may_turn and np.array_equal(array.T, values) and _is_tied(entry, other, array):
                     return {name: owner, "transpose": True}
             else:
                 earlier.append((f"{node}.{name}", entry, array))
         return share
 
 
-def _is_tied(entry: Entry, array: Array, other: Entry, values: Array) -> bool:
-    """Layers that were never trained may be equal by chance, or as copies."""
-    if array.shape != values.shape or not np.array_equal(array, values):
-        return False
+def _is_tied(entry: Entry, other: Entry, array: Array) -> bool:
+    """Both have this array. Layers that were never trained may be equal by chance, or as copies."""
     if entry.origin.name and entry.origin.name == other.origin.name:
         return True
     is_copy = entry.op == other.op and entry.origin.parameter and other.origin.parameter

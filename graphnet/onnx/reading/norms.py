@@ -8,8 +8,8 @@ import numpy as np
 from graphnet.onnx.reading.arithmetic import combined
 from graphnet.onnx.reading.call import Call, Result, reads
 from graphnet.onnx.reading.draft import refuse
-from graphnet.onnx.reading.shaping import padded, sliced
-from graphnet.onnx.views import Array, View
+from graphnet.onnx.reading.slicing import padded, sliced
+from graphnet.onnx.views import Array, View, holds_values
 
 
 @reads("BatchNormalization")
@@ -61,7 +61,7 @@ def _group_norm(call: Call) -> View:
     call.require("stash_type", 1, 11)
     draft, x, eps = call.draft, call.x, call.attribute("epsilon", 1e-5)
     groups = call.attribute("num_groups", x.dims[1])
-    if x.batch_axis or any(f.is_stored and f.size != 1 for f in x.axes[0]):
+    if x.batch_axis or holds_values(x.axes[0]):
         refuse("its first axis must be the batch alone")
     arrays = {"gamma": call.constant(1), "beta": call.constant(2)}
     grouped = _with_whole_channels(x) if call.op == "InstanceNormalization" else None

@@ -7,7 +7,7 @@ import numpy as np
 from graphnet.onnx.graphs import GATES
 from graphnet.onnx.reading.call import Call, Result, reads
 from graphnet.onnx.reading.draft import refuse
-from graphnet.onnx.views import Array, View, has_batch
+from graphnet.onnx.views import Array, View, has_batch, holds_values
 
 _ACTIVATIONS = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"]}
 
@@ -19,7 +19,7 @@ def _recurrent(call: Call) -> Result:
     directions, units = 1 + options["bidirectional"], options["units"]
     batch_first = call.require("layout", 0, 1)
     x = call.x if batch_first else call.x.transposed([1, 0, 2])
-    if any(f.is_stored and f.size != 1 for f in x.axes[0]):
+    if holds_values(x.axes[0]):
         refuse("its batch must be the model's own")
     _require_whole_rows(call, x)
     states = [
@@ -77,7 +77,7 @@ def _initial_state(call: Call, place: int, batch_first: bool) -> str | None:
     if not call.has(place) or call.draft.number(state := call.view(place)) == 0:
         return None
     rows, directions, units = state.axes if batch_first else state.transposed([1, 0, 2]).axes
-    if any(f.is_stored and f.size != 1 for f in rows) or has_batch(directions + units):
+    if holds_values(rows) or has_batch(directions + units):
         refuse("its initial state differs from row to row")
     return call.draft.arrange(state, [directions + units])
 
@@ -86,7 +86,7 @@ def _arrays(call: Call, directions: int, units: int) -> dict[str, Array]:
     def reordered(array: Array) -> Array:
         return array.reshape(-1, units, *array.shape[1:])[GATES[call.op]].reshape(array.shape).T
 
-    arrays = {}
+    arrays: dict[str, Array] = {}
     for direction, suffix in enumerate(["", "_reverse"][:directions]):
         own = {"weight": call.constant(1)[direction], "recurrent": call.constant(2)[direction]}
         if call.has(3):

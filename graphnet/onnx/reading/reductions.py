@@ -9,7 +9,7 @@ import numpy as np
 from graphnet.onnx.reading.arithmetic import combined
 from graphnet.onnx.reading.call import Call, reads
 from graphnet.onnx.reading.draft import Draft, refuse
-from graphnet.onnx.reading.shaping import padded, sliced
+from graphnet.onnx.reading.slicing import padded, sliced
 from graphnet.onnx.views import View
 
 _PLAIN = {"Mean": "mean", "Sum": "sum", "Max": "max", "Min": "min"}

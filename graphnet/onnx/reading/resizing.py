@@ -15,8 +15,8 @@ from graphnet.onnx.reading.indexing import looked_up
 from graphnet.onnx.reading.windows import channels_last
 from graphnet.onnx.views import Array, View
 
-_COORDINATES = ("half_pixel", "pytorch_half_pixel", "half_pixel_symmetric", "align_corners")
-_COORDINATES += ("asymmetric", "tf_half_pixel_for_nn")
+_COORDINATES = ["half_pixel", "pytorch_half_pixel", "half_pixel_symmetric", "align_corners"]
+_COORDINATES += ["asymmetric", "tf_half_pixel_for_nn"]
 
 
 class _Method(NamedTuple):
@@ -33,7 +33,11 @@ def _resize(call: Call) -> View:
     draft, x, method = call.draft, call.x, _method(call)
     if x.dtype.kind != "f" and method.mode != "nearest":
         refuse("it interpolates integers")
-    changes = {at: each for at, each in _sizes_and_scales(call).items() if each != (x.dims[at], 1)}
+    changes = {
+        at: each
+        for at, each in _sizes_and_scales(call).items()
+        if each != (x.dims[at], Fraction(1))
+    }
     if changes and min(changes) >= 2 and (options := _options(method, x, changes)):
         x, extra = channels_last(call, x)
         scales = [1.0] * extra + [float(changes.get(at, (0, 1))[1]) for at in range(2, x.ndim)]

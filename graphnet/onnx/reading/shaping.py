@@ -2,16 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import accumulate, pairwise
 from math import prod
 
 import numpy as np
 import onnx
 
-from graphnet.ir import Size, is_named
+from graphnet.ir import Size
 from graphnet.ir.sizes import can_match, size_names, typical
 from graphnet.onnx.reading.call import Call, Result, reads
-from graphnet.onnx.reading.constants import is_never_negative, shape_array
+from graphnet.onnx.reading.constants import shape_array
 from graphnet.onnx.reading.draft import Draft, refuse
 from graphnet.onnx.views import (
     BATCH,
@@ -24,8 +23,6 @@ from graphnet.onnx.views import (
     dims_of,
     exact_quotient,
 )
-
-_ENDLESS = 2**31 - 1  # Exporters write this bound, or a larger one, for "to the end".
 
 
 @reads("Identity")
@@ -190,114 +187,6 @@ def stacked(draft: Draft, operands: Sequence[Operand], axis: int) -> View:
     return draft.concat([with_new_axis(x, axis) for x in views], axis)
 
 
-@reads("Slice")
-def _slice(call: Call) -> Operand:
-    x, starts, ends = call.x, call.setting("starts", 1), call.setting("ends", 2)
-    axes, steps = call.setting("axes", 3, range(len(starts))), call.setting("steps", 4)
-    for axis, start, end, step in zip(
-        call.axes(axes), starts, ends, steps or [1] * len(axes), strict=True
-    ):
-        size = x.dims[axis]
-        if step < 0 and end in (2**31 - 1, 2**63 - 1):  # ONNX Runtime reads these as no bound.
-            end = -end
-        lowest, highest = (0, size) if step > 0 else (-1, size - 1)
-        first, stop = _bound(start, size, 0, highest), _bound(end, size, lowest, highest)
-        if not isinstance(stop - first, Size) and (stop - first) * step <= 0:
-            return _empty(x, axis)
-        x = sliced(call.draft, x, axis, first, stop, step)
-    return x
-
-
-def _empty(x: View, axis: int) -> Array:
-    """Only `Concat` can use it."""
-    return np.zeros([int(at != axis) for at in range(x.ndim)], x.dtype)
-
-
-def _bound(index: int, size: int, lowest: int, highest: int) -> int:
-    """Counted from the front. With a named size it is not clipped, so the data must reach it."""
-    if not isinstance(index, Size) and abs(index) >= _ENDLESS:
-        return highest if index > 0 else lowest
-    is_negative = not is_never_negative(index) and is_never_negative(-index)
-    index = index + size if is_negative else index
-    if is_named([index, highest]):
-        return highest if is_never_negative(index - highest) else index
-    return min(max(index, lowest), highest)
-
-
-def sliced(draft: Draft, x: View, axis: int, start: int, stop: int, step: int = 1) -> View:
-    """The bounds count from the front, so a backward slice may stop at -1."""
-    if (start, stop, step) == (0, x.dims[axis], 1):
-        return x
-    count = (abs(step) - 1 + (stop - start) * (1 if step > 0 else -1)) // abs(step)
-    if all(f.place == REPEATED for f in x.axes[axis]):
-        axes = [*x.axes[:axis], (Factor(count, REPEATED),), *x.axes[axis + 1 :]]
-        return x.with_axes(axes)
-    x = draft.isolated(x, [axis])
-    entry, at = draft.entries[x.name], x.position(axis)
-    if entry.op == "concat" and entry.option("axis") + len(x.stored) == at and step == 1:
-        ends = accumulate((draft.entries[name].dims[at] for name in entry.inputs), initial=0)
-        if part := dict(zip(pairwise(ends), entry.inputs, strict=True)).get((start, stop)):
-            return x.through(draft.unmoved(part))
-    if entry.op == "range" and not entry.options.keys() - {"stop"} and step > 0:
-        return x.through(draft.range(stop, start, step))
-    if typical(start) < 0 or (typical(stop) < 0 and stop != -1):  # as in 512 - time
-        x = draft.isolated(x, [axis], last=True)
-        order = [len(x.stored) - 1, *range(len(x.stored) - 1)]
-        table = draft.plain(draft.stored(x.name).transposed(order))
-        picked = draft.stored(draft.add("take", table, draft.range(stop, start, step).name))
-        return x.through(picked.transposed([*range(1, len(order)), 0]))
-    stop_ = (
-        None
-        if (stop == (x.dims[axis] if step > 0 else -1) and is_named(x.stored)) or stop == -1
-        else stop
-    )
-    start_ = (
-        start - x.dims[axis]
-        if isinstance(start, Size) and not isinstance(start - x.dims[axis], Size)
-        else start
-    )
-    return draft.layer("slice", x, start=start_, stop=stop_, step=step, axis=at - len(x.stored))
-
-
-def entry_at(draft: Draft, x: View, axis: int, index: int) -> View:
-    """x[index] along an axis, which goes."""
-    y = sliced(draft, x, axis, index, index + 1)
-    return y.with_axes(y.axes[:axis] + y.axes[axis + 1 :])
-
-
-@reads("Split")
-def _split(call: Call) -> Result:
-    axis, parts = call.axis(call.attribute("axis", 0)), len(call.node.output)
-    call.require("num_outputs", parts)
-    whole = call.x.dims[axis]
-    each = (whole + parts - 1) // parts
-    return tuple(
-        _pieces(
-            call,
-            axis,
-            call.setting("split", 1) or [*[each] * (parts - 1), whole - each * (parts - 1)],
-        )
-    )
-
-
-def _pieces(call: Call, axis: int, sizes: Sequence[int]) -> list[Operand]:
-    bounds = pairwise(accumulate(sizes, initial=0))
-    x = call.x
-    return [_empty(x, axis) if a == b else sliced(call.draft, x, axis, a, b) for a, b in bounds]
-
-
-@reads("SplitToSequence")
-def _split_to_sequence(call: Call) -> list[Operand]:
-    axis, keeps = call.axis(call.attribute("axis", 0)), call.attribute("keepdims", 1)
-    whole, split = call.x.dims[axis], call.optional(1)
-    if split is None and not keeps:
-        return [entry_at(call.draft, call.x, axis, index) for index in range(whole)]
-    if split is not None and split.ndim:
-        return _pieces(call, axis, split.tolist())
-    each = call.scalar("split", 1, 1)
-    return _pieces(call, axis, [min(each, whole - start) for start in range(0, whole, each)])
-
-
 @reads("SequenceEmpty", "SequenceConstruct")
 def _sequence(call: Call) -> list[Operand]:
     call.attribute("dtype")
@@ -326,61 +215,3 @@ def _concat_from_sequence(call: Call) -> View:
     if call.attribute("new_axis", 0):
         return stacked(call.draft, items, axis)
     return call.draft.concat(items, call.axis(axis, len(dims_of(items[0]))))
-
-
-@reads("Pad")
-def _pad(call: Call) -> View:
-    draft, x, pads = call.draft, call.x, call.setting("pads", 1)
-    mode, value = (
-        call.require("mode", "constant", "reflect", "edge", "wrap"),
-        call.scalar("value", 2, 0),
-    )
-    axes = call.axes(call.setting("axes", 3, range(x.ndim)))
-    widths = {}
-    for axis, *pair in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
-        before, after = (n if typical(n) < 0 else 0 for n in pair)
-        x = sliced(draft, x, axis, -before, x.dims[axis] + after)
-        if (pair[0] - before, pair[1] - after) != (0, 0):
-            widths[axis] = (pair[0] - before, pair[1] - after)
-    return (
-        padded(draft, x, widths, value) if mode == "constant" else _extended(draft, x, widths, mode)
-    )
-
-
-def padded(draft: Draft, x: View, widths: dict[int, tuple[int, int]], value: float = 0) -> View:
-    if not widths:
-        return x
-    if not np.isfinite(value) or x.dtype.kind != "f":
-        ones = draft.view(1.0).expanded(
-            tuple(n if at in widths else 1 for at, n in enumerate(x.dims))
-        )
-        inner = padded(draft, replace(x, dtype=np.dtype(np.float32)), widths)
-        return replace(
-            draft.elementwise("where", padded(draft, ones, widths), inner, value), dtype=x.dtype
-        )
-    x = draft.isolated(x, list(widths))
-    stored = {x.position(axis): pair for axis, pair in widths.items()}
-    return draft.layer(
-        "pad", x, widths=[stored.get(at, (0, 0)) for at in range(max(stored) + 1)], value=value
-    )
-
-
-def _extended(draft: Draft, x: View, widths: dict[int, tuple[int, int]], mode: str) -> View:
-    """Padding with the input's own values."""
-    for axis, (before, after) in widths.items():
-        n = x.dims[axis]
-        if mode != "edge" and not is_named([n]) and max(before, after) > n - (mode == "reflect"):
-            refuse(f"its padding is wider than the axis of {n} that it copies")
-        bounds = {
-            "edge": [(0, 1), (n - 1, n)],
-            "reflect": [(before, 0, -1), (n - 2, n - 2 - after, -1)],
-            "wrap": [(n - before, n), (0, after)],
-        }[mode]
-        first, last = (
-            [sliced(draft, x, axis, *each).expanded((*x.dims[:axis], width, *x.dims[axis + 1 :]))]
-            if width
-            else []
-            for each, width in zip(bounds, (before, after), strict=True)
-        )
-        x = draft.concat([*first, x, *last], axis)
-    return x

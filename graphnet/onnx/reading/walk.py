@@ -4,14 +4,14 @@ from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 import onnx
-from onnx import NodeProto, helper
+from onnx import NodeProto
 
 from graphnet.errors import GraphnetError, ModelFileError
-from graphnet.ir import Size
 from graphnet.onnx.graphs import needed, nested
 from graphnet.onnx.reading import (  # noqa: F401 (they fill RULES)
     arithmetic,
@@ -22,15 +22,17 @@ from graphnet.onnx.reading import (  # noqa: F401 (they fill RULES)
     reductions,
     resizing,
     shaping,
+    slicing,
     windows,
 )
 from graphnet.onnx.reading.call import RULES, Call, Result, Value
-from graphnet.onnx.reading.constants import MOVING, folded
+from graphnet.onnx.reading.constants import MOVING, NEVER_GROW, folded
 from graphnet.onnx.reading.control import CONTROL
 from graphnet.onnx.reading.draft import Draft, Origin, refuse, type_of
-from graphnet.onnx.reading.files import STANDARD, opset_of
+from graphnet.onnx.reading.files import STANDARD, opset_of, require_loaded
+from graphnet.onnx.reading.functions import body_of, definition
 from graphnet.onnx.reading.naming import is_learned, module_of, parameter_name
-from graphnet.onnx.views import ACROSS_ROWS, MIXES_ROWS, Array, View, dims_of
+from graphnet.onnx.views import ACROSS_ROWS, MIXES_ROWS, Array, View
 from graphnet.spec.limits import MAX_NODES
 
 # The specification defines each of these by a function of other operators.
@@ -77,6 +79,7 @@ class Walk:
 
     def run(self, graph: onnx.GraphProto, scope: Scope) -> list[Value]:
         """The graph's outputs. `scope` has its inputs, and all that it can see from outside."""
+        require_loaded(graph.initializer)
         scope = ChainMap({x.name: onnx.numpy_helper.to_array(x) for x in graph.initializer}, scope)
         return self._run(needed_nodes(graph), scope, [each.name for each in graph.output])
 
@@ -104,89 +107,56 @@ class Walk:
         self._steps_left -= 1
         if self._steps_left < 0:
             refuse("with its loops and functions written out, it has too many nodes")
+        require_loaded(each.t for each in node.attribute)
+        if any(each.HasField("sparse_tensor") for each in node.attribute):
+            refuse("graphnet does not support sparse tensors")
         weights = [self._weights.get(id(x), (x, ""))[1] for x in operands]
         module = module_of(node) or (self.draft.origin.module if self._depth > 1 else "")
         self.draft.origin = Origin(module, next(filter(None, weights), ""))
         if function := self._functions.get((node.domain, node.op_type, node.overload)):
-            return self._inlined(function, node, operands, function.attribute_proto)
+            return self._inlined(function, node, operands)
 
-        learned = [
-            is_learned(name) and type_of(x).kind == "f"
-            for name, x in zip(weights, operands, strict=True)
-        ]
-        if node.op_type == "Gather" and not self._names_weights:
+        pairs = zip(weights, operands, strict=True)
+        learned = [is_learned(name) and type_of(x).kind == "f" for name, x in pairs]
+        if node.op_type == "Gather" and not self._names_weights:  # Any table is an embedding.
+            table = operands[0]
             learned[0] = (
-                isinstance(operands[0], np.ndarray)
-                and operands[0].ndim > 1
-                and operands[0].dtype.kind == "f"
+                isinstance(table, np.ndarray) and table.ndim > 1 and table.dtype.kind == "f"
             )
         call = Call(node, operands, learned, self.draft, self._opset, self._batch)
         if call.op in CONTROL:
             return CONTROL[call.op](call, lambda graph, own: self.run(graph, ChainMap(own, scope)))
         if call.op in EXPANDED or (call.op == "LayerNormalization" and any(node.output[1:])):
-            return self._expanded(call)
-        result = self._folded(call, weights)
-        if result is None:
-            result = _by_rule(call)
+            return self._inlined(definition(call), node, operands)
+        result = self._folded(call) or _by_rule(call)
         for name in call.unread:
             refuse(f"its attribute {name!r} is not supported")
         return result
 
-    def _folded(self, call: Call, weights: list[str]) -> Result | None:
-        is_layer = call.op in _LAYERS and any(call.trainable)
-        if (
-            is_layer
-            or call.op in _NEVER_FOLDED
-            or not all(isinstance(x, np.ndarray) for x in call.given)
-        ):
-            return None
-        result = folded(call, self._allowance)
-        for y in result if isinstance(result, tuple) else [result] * (result is not None):
-            self._allowance -= y.size if y.base is None and call.op != "Identity" else 0
-        if result is not None and any(weights) and call.op in MOVING | {"Cast", "Add"}:
-            # PyTorch stores equal weights once, and names each further one by an Identity.
-            name = (
-                call.op == "Identity" and parameter_name(call.node.output[0])
-            ) or self.draft.origin.parameter
-            result = tuple(y.view() for y in (result if isinstance(result, tuple) else [result]))
-            self._weights |= {id(y): (y, name) for y in result}
-        return result
-
-    def _expanded(self, call: Call) -> Result:
-        schema = onnx.defs.get_schema(call.op, self._opset)
-        versions = [
-            *schema.function_opset_versions,
-            *schema.context_dependent_function_opset_versions,
-        ]
-        version = max((v for v in versions if v <= self._opset), default=min(versions, default=0))
-        if schema.has_context_dependent_function:
-            types = [_type_proto(x).SerializeToString() for x in call.operands]
-            body = schema.get_context_dependent_function_with_opset_version(
-                version, call.node.SerializeToString(), types
-            )
-        else:
-            body = schema.get_function_with_opset_version(version)
-        if not body:
-            refuse("the onnx package cannot spell it in other operators")
-        defaults = [each.default_value for each in schema.attributes.values()]
-        return self._inlined(
-            onnx.FunctionProto.FromString(body), call.node, call.operands, defaults
-        )
+    def _folded(self, call: Call) -> tuple[Array, ...]:
+        """The results, if they can be worked out now."""
+        is_layer = call.op in _NEVER_FOLDED or (call.op in _LAYERS and any(call.trainable))
+        if is_layer or not all(isinstance(x, np.ndarray) for x in call.given):
+            return ()
+        if (result := folded(call, self._allowance)) is None:
+            return ()
+        results = result if isinstance(result, tuple) else (result,)
+        if call.op not in NEVER_GROW:
+            self._allowance -= sum(y.size for y in results if all(y.strides))
+        if (name := self.draft.origin.parameter) and call.op in MOVING | {"Cast", "Add"}:
+            if call.op == "Identity":  # PyTorch stores equal weights once, and so names the others.
+                name = parameter_name(call.node.output[0]) or name
+            results = tuple(y.view() for y in results)
+            self._weights |= {id(y): (y, name) for y in results}
+        return results
 
     def _inlined(
-        self,
-        function: onnx.FunctionProto,
-        caller: NodeProto,
-        operands: list[Any],
-        defaults: Iterable[onnx.AttributeProto],
+        self, function: onnx.FunctionProto, caller: NodeProto, operands: list[Any]
     ) -> Result:
-        attributes = {each.name: each for each in [*defaults, *caller.attribute] if each.name}
-        nodes = [_bound(node, attributes) for node in function.node]
+        nodes = body_of(function, caller)
         if unknown := next(filter(None, map(self._operator, nodes)), None):
             refuse(f"it is defined by the operator {unknown!r}, which graphnet does not support")
-        scope: Scope = dict.fromkeys(function.input) | dict(
-            zip(function.input, operands, strict=False)
-        )  # type: ignore[assignment]
+        scope: dict[str, Any] = dict(zip_longest(function.input, operands))
         wanted = [y for y, name in zip(function.output, caller.output, strict=False) if name]
         outer, self._opset = self._opset, opset_of(function) or self._opset
         results = iter(self._run(needed(nodes, wanted), scope, wanted))
@@ -213,28 +183,6 @@ class Walk:
 
 def needed_nodes(graph: onnx.GraphProto) -> list[NodeProto]:
     return needed(graph.node, [output.name for output in graph.output])
-
-
-def _bound(node: NodeProto, attributes: Mapping[str, onnx.AttributeProto]) -> NodeProto:
-    """A copy of a function's node, with the caller's attributes where it refers to them."""
-    copy = NodeProto()
-    copy.CopyFrom(node)
-    for each in nested([copy]):
-        for attribute in [a for a in each.attribute if a.ref_attr_name]:
-            if (given := attributes.get(attribute.ref_attr_name)) is None:
-                each.attribute.remove(attribute)
-            else:
-                name = attribute.name
-                attribute.CopyFrom(given)
-                attribute.name = name
-    return copy
-
-
-def _type_proto(x: Any) -> onnx.TypeProto:
-    if x is None:
-        return onnx.TypeProto()
-    dims = [None if isinstance(size, Size) else size for size in dims_of(x)]
-    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(type_of(x)), dims)
 
 
 def _by_rule(call: Call) -> Result:

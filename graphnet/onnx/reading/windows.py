@@ -6,7 +6,7 @@ from typing import Any
 from graphnet.ir import Dims, is_named
 from graphnet.onnx.reading.call import Call, reads
 from graphnet.onnx.reading.draft import refuse
-from graphnet.onnx.reading.shaping import padded
+from graphnet.onnx.reading.slicing import padded
 from graphnet.onnx.views import Array, View
 from graphnet.ops.axes import same_widths
 

@@ -98,9 +98,9 @@ def _model(
     targets = {loss.input: loss.target for loss in graph.losses if loss.input in outputs}
     for name, target in targets.items():
         if target in encoding.scales:
-            y, (means, stds) = outputs[name], encoding.moments(target)
-            units = builder.add("Add", builder.add("Mul", builder.plain(y), stds), means)
-            outputs[name] = View.of(units, y.dims)
+            scaled, (means, stds) = outputs[name], encoding.moments(target)
+            units = builder.add("Add", builder.add("Mul", builder.plain(scaled), stds), means)
+            outputs[name] = View.of(units, scaled.dims)
     model = builder.model(graph.spec.name or "graphnet", outputs)
     classes = {
         output.name: encoding.classes[targets[name]]

@@ -5,7 +5,7 @@ from dataclasses import replace
 from math import inf, prod
 
 import numpy as np
-from onnx import helper
+from onnx import ValueInfoProto, helper
 
 from graphnet.errors import ModelFileError
 from graphnet.ir import Dims, Kind, Size, Tensor, ancestors, is_named
@@ -316,11 +316,10 @@ def _scan(
     stacks = [x for x in tensors if x.op == "stack" and x.attrs["of"] is own]
     given = [builder.plain(builder.view(known[x.operands[0]])) for x in (*carries, *elements)]
 
-    def described(name: str, x: Tensor) -> object:
+    def described(name: str, x: Tensor) -> ValueInfoProto:
         sizes = [None if isinstance(size, Size) else size for size in x.dims]
-        return helper.make_tensor_value_info(
-            name, helper.np_dtype_to_tensor_dtype(exported_type(x.dtype)), [None, *sizes]
-        )
+        element = helper.np_dtype_to_tensor_dtype(exported_type(x.dtype))
+        return helper.make_tensor_value_info(name, element, [None, *sizes])
 
     def view(name: str, x: Tensor) -> View:
         return replace(View.of(name, x.dims), dtype=exported_type(x.dtype))
@@ -332,14 +331,11 @@ def _scan(
             inner[x] = _translated(builder, x, inner, weights)
         outputs = []
         for x in (*nexts, *(each.operands[0] for each in stacks)):
-            name = builder.new_name("result")
-            nodes.append(
-                helper.make_node("Identity", [builder.plain(builder.view(inner[x]))], [name])
-            )
+            name, value = builder.new_name("result"), builder.plain(builder.view(inner[x]))
+            nodes.append(helper.make_node("Identity", [value], [name]))
             outputs.append(described(name, x))
-    graph = helper.make_graph(
-        nodes, builder.new_name("body"), [described(name, x) for x, name in inputs.items()], outputs
-    )  # type: ignore[misc, arg-type]
+    taken = [described(name, x) for x, name in inputs.items()]
+    graph = helper.make_graph(nodes, builder.new_name("body"), taken, outputs)
     options = {"num_scan_inputs": len(elements), "scan_input_axes": [1] * len(elements)}
     options["scan_input_directions"] = [int(own.reverse)] * len(elements)
     if stacks:
