@@ -1,5 +1,7 @@
 """Seeded specs: a few built-in ops at awkward sizes, or a layer that reaches a special kernel."""
 
+from inspect import signature
+
 import numpy as np
 
 import graphnet as gn
@@ -12,7 +14,7 @@ _PLAIN = [
     *["relu", "leaky_relu", "prelu", "elu", "softplus", "gelu", "silu", "sigmoid", "tanh"],
     *["threshold", "softmax", "log_softmax", "identity", "linear", "batch_norm", "layer_norm"],
     *["global_avg_pool", "flatten", "dropout", "random_flip"],
-    *["abs", "erf", "exp", "hard_sigmoid", "hard_swish", "rms_norm"],
+    *["abs", "erf", "exp", "hard_sigmoid", "hard_swish", "rms_norm", "expm1", "sin", "cos"],
 ]
 _PAIRED = ["add", "sub", "mul", "div", "matmul", "concat", "sample_normal"]
 _OTHERS = [
@@ -24,7 +26,14 @@ _RESIZING_AND_TABLES = [
     *["group_norm", "conv_transpose1d", "conv_transpose2d", "resize", "category_embedding"],
     *["ensemble", "ensemble_dense", "ensemble_mean", "periodic_embedding", "piecewise_embedding"],
 ]
-OPS = _PLAIN + _PAIRED + _OTHERS + _SEQUENCES + _RESIZING_AND_TABLES
+# These jump, so they read an input, which every backend has to the same last digit.
+_JUMPING = ["floor", "round", "sign", "cast", "logical_not", "equal", "less", "less_equal"]
+_JUMPING += ["logical_and", "logical_or", "where", "floor_div"]
+_OF_IMPORTS = [
+    *["log", "log1p", "pow", "maximum", "minimum", "cumsum", "broadcast", "constant", "range"],
+    *["take", "conv3d", "conv_transpose3d", "dot_product_attention"],
+]
+OPS = _PLAIN + _PAIRED + _OTHERS + _SEQUENCES + _RESIZING_AND_TABLES + _JUMPING + _OF_IMPORTS
 ON_INDICES = ("embedding", "category_embedding")
 LONGEST = 70  # of a named size
 
@@ -111,6 +120,8 @@ def _grow(spec, op, choose):
 def _nodes(op, name, names, dims, choose):
     pick, last, other = choose.choice, names[-1], f"{name}_other"
     node = {"name": name, "op": op, "inputs": [last], **_options(op, dims, choose)}
+    if op in _JUMPING or op in _OF_IMPORTS:
+        return _imported_nodes(node, other, dims, choose)
     if op == "parameter":
         shape = [pick([1, size, size]) for size in dims]
         parameter = {"name": other, "op": op, "inputs": [], "shape": shape, "init": "normal"}
@@ -125,6 +136,41 @@ def _nodes(op, name, names, dims, choose):
         keys = from_1_to_e if op == "div" else {"op": "transpose", "axes": swapped}
         return [{"name": other, "inputs": [last], **keys}, node | {"inputs": [last, other]}]
     return [node | {"inputs": [last, pick(names)]} if op in _PAIRED else node]
+
+
+def _imported_nodes(node, other, dims, choose):
+    pick, op, [last] = choose.choice, node["op"], node["inputs"]
+
+    def multiplied(*nodes):
+        """The last node before these, times the value of the last of them."""
+        product = {"name": node["name"], "op": "mul", "inputs": [last, f"{other}2"]}
+        return [*nodes[:-1], nodes[-1] | {"name": f"{other}2"}, product]
+
+    if op in _JUMPING:
+        reads = len(signature(gn.lookup(gn.Op, op).forward).parameters) - 2
+        bound = {"name": other, "op": "constant", "inputs": [], "value": 0.5}
+        keys = {"inputs": ["x", other, "x"][:reads]} | ({"to": "int32"} if op == "cast" else {})
+        return multiplied(*[bound] * (reads > 1), node | keys)
+    match op:
+        case "log" | "log1p" | "pow" | "maximum" | "minimum":
+            inputs = [other] if "log" in op else [other, last]
+            return [{"name": other, "op": "sigmoid", "inputs": [last]}, node | {"inputs": inputs}]
+        case "cumsum":
+            return [node | {"axis": choose.randrange(len(dims)), "reverse": pick([True, False])}]
+        case "broadcast":
+            return [node | {"shape": [2, *dims]}]
+        case "constant":
+            return multiplied(node | {"inputs": [], "value": pick([-0.7, 2])})
+        case "range":
+            return multiplied(node | {"inputs": [], "start": -1, "stop": dims[-1] - 1})
+        case "take":
+            indices = {"name": other, "op": "range", "inputs": [], "start": -1, "stop": 1}
+            return [indices, node | {"inputs": [last, other]}]
+        case "dot_product_attention":
+            return [node | {"inputs": [last] * 3, "causal": pick([True, False])}]
+    volume = {"name": other, "op": "reshape", "inputs": [last], "shape": [-1, 1, 1, dims[-1]]}
+    window = {"filters": pick(SIZES[:8]), "kernel": pick([1, 2]), "padding": "same"}
+    return [volume, node | window | {"inputs": [other]}]
 
 
 def _options(op, dims, choose):

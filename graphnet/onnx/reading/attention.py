@@ -220,7 +220,7 @@ def _is_causal_constant(draft: Draft, mask: View) -> bool:
     entry = draft.entries[mask.name]
     if not entry.options.get("frozen") or mask.dims[-2:] != entry.dims or mask.is_permuted:
         return False
-    values, is_seen = entry.arrays["value"], np.tri(*entry.dims, dtype=np.bool_)
+    values, is_seen = entry.arrays["value"].astype(float), np.tri(*entry.dims, dtype=np.bool_)
     is_in_place = all(f.is_stored for axis in mask.axes[-2:] for f in axis)
     return bool(is_in_place and not values[is_seen].any() and (values[~is_seen] < _SWAMPS).all())
 
