@@ -61,8 +61,9 @@ class Value:
     __rmul__ = __mul__
 
     def _scaled(self, factor: object, shift: object) -> Value:
-        options = {"factor": factor, "shift": shift} if shift != 0 else {"factor": factor}
-        return self.builder.node("scale", self, **options)
+        if shift == 0:
+            return self.builder.node("scale", self, factor=factor)
+        return self.builder.node("scale", self, factor=factor, shift=shift)
 
 
 class Builder:
@@ -82,7 +83,7 @@ class Builder:
     def input(self, name: str, shape: Sequence[int | str] | Literal["auto"], **keys: Any) -> Value:
         """Adds an input. `shape` is a row's, and `keys` are `divide`, `mean` and `std`."""
         self._require_free(name)
-        self._inputs[name] = Input(shape=shape, **keys)
+        self._inputs[name] = Input(**{"shape": shape} | keys)
         return Value(name, self)
 
     def node(self, op: str, /, *inputs: object, name: str | None = None, **keys: Any) -> Value:
@@ -126,13 +127,13 @@ class Builder:
     def __dir__(self) -> list[str]:
         return [*super().__dir__(), *registered(Op)]
 
-    def _chained(self) -> list[Node]:
+    def _chained(self) -> tuple[Node, ...]:
         """The nodes as people write them: one that reads the node before it does not say so."""
         before, nodes = tuple(self._inputs) if len(self._inputs) == 1 else (), []
         for node in self._nodes.values():
             nodes.append(node.replace(inputs=None) if node.inputs == before else node)
             before = (node.name,)
-        return nodes
+        return tuple(nodes)
 
     def _with_names(self, item: Any) -> Any:
         """`item`, with the name of each value in its place."""
