@@ -209,7 +209,8 @@ class ColumnTypes:
             return "saved index"
         if (low, high, count) == (0, 1, 2):
             is_bare = (None, None) not in self.boolean(name).other_readings(self._table)
-            return self.boolean(name) if is_bare and not rule.marks else rule
+            bounded = self.boolean(name).model_copy(update={"low": 0.0, "high": 1.0})
+            return bounded if is_bare and not rule.marks else rule
         if 2 < count == high - low + 1 <= _MOST_CODES and rows >= 10 * count:
             return self.category(
                 name

@@ -238,12 +238,22 @@ class Number(Measure):
 
 
 class Boolean(Measure):
-    """Yes is 1 and no is 0; see `TRUTHS`."""
+    """Yes is 1 and no is 0; see `TRUTHS`.
+
+    A column of the numbers 0 and 1 may be a count that was never higher in training. It has those
+    two as its bounds, so a later 2 is clipped and not refused.
+    """
 
     kind: Literal["boolean"] = "boolean"
 
+    @property
+    def is_scaled(self) -> bool:
+        return (self.mean, self.std) != (0, 1)
+
     def values(self, table: Table) -> Array:
         values = super().values(table)
+        if self.high is not None:
+            return values
         if (others := np.flatnonzero((values != 0) & (values != 1) & (values == values))).size:
             table.refuse(self.name, table.text(self.name)[others[0]], self._problem((None, None)))
         return values
@@ -253,6 +263,8 @@ class Boolean(Measure):
 
     def _readings(self, cell: Any) -> Readings:
         value = cells.TRUTHS.get(key_of(text_of(cell)))
+        if value is None and self.high is not None:
+            return cells.number_readings(tidy(text_of(cell)))
         return value, value
 
     def _problem(self, readings: Readings) -> str:

@@ -317,3 +317,15 @@ def test_a_target_keeps_values_that_are_far_but_not_rare(y):
     model = auto_model(table := {"a": ROWS / 7, "y": y})
     scaled = model.dataset(table).targets["out"]
     np.testing.assert_allclose(model.encoding.in_units("out", scaled)[:, 0], y, atol=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore:.*clipped")
+@pytest.mark.parametrize("cell", [2, 16.0, "2"])
+def test_a_count_that_was_only_0_or_1_in_training_may_be_higher_later(cell):
+    table = {"claims": [0, 1, 0, 1], "y": [0.5, 2.5, 1.0, 3.0]}
+    model = gn.compile(gn.template("linear"), data=table, target="y", jit=False)
+    expected = model.predict({"claims": [1, 0]})
+    np.testing.assert_array_equal(model.predict({"claims": [cell, 0]}), expected)
+    np.testing.assert_array_equal(model.predict({"claims": cell}), expected[:1])
+    with pytest.raises(gn.DataError, match="neither yes nor no"):
+        model.predict({"claims": ["many", "0"]})
