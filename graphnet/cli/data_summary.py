@@ -31,10 +31,10 @@ def show_data_summary(model: gn.Model, remarks: dict[str, str], is_chosen: bool)
         for name, reason in encoding.left_out.items():
             note(f"The column {name!r} is left out: {reason}.")
     if len(model.layers.targets) == 1 and (rules or is_chosen):
-        note(_target_sentence(model, encoding, is_chosen))
+        note(target_sentence(model, encoding, is_chosen))
 
 
-def _target_sentence(model: gn.Model, encoding: gn.Encoding, is_chosen: bool) -> str:
+def target_sentence(model: gn.Model, encoding: gn.Encoding, is_chosen: bool) -> str:
     names = shortened(list(map(repr, encoding.target_names)))
     subject = f"The target {names}" if names else "The target"
     loss = model.spec.target_losses[0].op

@@ -14,7 +14,7 @@ from graphnet.cli.options import named
 from graphnet.text import counted
 
 _FEWEST_ROWS_TO_SPLIT = 10
-_USUAL_SHARE = 0.1
+USUAL_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ def compile_on(
     source.remarks = {}
     share = None if isinstance(files.validation, Path) else files.validation
     if files.validation is None and source.rows >= _FEWEST_ROWS_TO_SPLIT:
-        share = _USUAL_SHARE
+        share = USUAL_SHARE
     ranks = gn.launched_ranks()
     model = gn.compile(
         spec,

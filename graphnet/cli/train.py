@@ -41,6 +41,7 @@ from graphnet.cli.options import (
 )
 from graphnet.cli.outputs import check_result_path, model_paths
 from graphnet.cli.results import Result, show_results
+from graphnet.cli.transfer import show_frozen, with_new_head, with_train_keys, with_training_flags
 from graphnet.text import counted
 
 
@@ -60,6 +61,19 @@ def train(
     time: TimeColumn = None,
     group: GroupColumn = None,
     row_weights: RowWeights = None,
+    new_head: Annotated[
+        bool, typer.Option("--new-head", help="Replace a model's last layer to suit the data.")
+    ] = False,
+    freeze: Annotated[
+        list[str] | None,
+        typer.Option(metavar="GLOB", help="Nodes not to train; '' for none. May be repeated."),
+    ] = None,
+    lr: Annotated[
+        float | None, typer.Option(min=0, metavar="RATE", help="In place of the spec's.")
+    ] = None,
+    image_size: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="With --new-head, a new side for images.")
+    ] = None,
     out: ModelOut = None,
     force: Force = False,
     resume: Resume = False,
@@ -81,11 +95,23 @@ def train(
 ) -> None:
     """Train a spec, or fine-tune a model, and save the result."""
     tuned, ignore = None, [*(ignore or ()), *filter(None, [row_weights])]
+    globs = None if freeze is None else tuple(filter(None, freeze))
+    if image_size and not new_head:
+        raise gn.GraphnetError("--image-size goes with --new-head.")
+    if new_head and not (data and gn.is_model_file(source)):
+        raise gn.GraphnetError("--new-head needs a saved model and its new data: MODEL DATA.")
     if gn.is_model_file(source):
         tuned = load_on_ranks(source, backend, threads, tokenizer)
+        if new_head and data and not (resume and (out is None or out == source)):
+            new = DataFiles(data, target, parse_validation(validation), row_weights)
+            keys = {"ignore": ignore or None, "text": text or None}
+            tuned = with_new_head(tuned, new, keys, task, globs or (), lr, image_size)
+        elif not new_head:
+            tuned = with_training_flags(tuned, globs, lr)
         tuned = _for_fine_tuning(tuned, ignore, epochs, seed)
         tuned = with_split_columns(tuned, time, group)
     spec = tuned.spec if tuned else _with_flags(gn.load_spec(source), ignore, epochs, seed)
+    spec = spec if tuned else with_train_keys(spec, globs, lr)
     spec = with_data_keys(spec, time=time, group=group, positive=positive, text=text or None)
     if (data := data or spec.data_path) is None:
         raise gn.DataError(f"there is no data to train on. Name it: graphnet train {source} DATA")
@@ -117,6 +143,7 @@ def train(
     name = model.spec.name or source.stem
     verb = "Resuming" if resume else "Training"
     note(f"{verb} {name} on {counted(parts.train.rows, 'row')}{on_ranks()}.")
+    show_frozen(model)
     start = perf_counter()
     with telling_how_to_resume(checkpoints, paths.out, context.obj):
         history = model.fit(
@@ -158,7 +185,8 @@ def _with_flags(
     spec: gn.Spec, ignore: list[str] | None, epochs: int | None, seed: int | None
 ) -> gn.Spec:
     if ignore:
-        spec = with_data_keys(spec, ignore=(*(spec.data.ignore if spec.data else ()), *ignore))
+        known = spec.data.ignore if spec.data else ()
+        spec = with_data_keys(spec, ignore=tuple(dict.fromkeys([*known, *ignore])))
     if epochs is not None:
         spec = spec.replace(train=spec.train.replace(epochs=epochs, steps=None))
     return spec if seed is None else spec.replace(train=spec.train.replace(seed=seed))

@@ -62,6 +62,13 @@ def refit_encoding(graph: Graph, source: Source, split: Split | None, old: Encod
     return old.model_copy(update={"features": features, "scales": scales})
 
 
+def fit_head(
+    spec: Spec, source: Source, split: Split | None, inputs: Encoding
+) -> tuple[Graph, Encoding | None]:
+    """Fills in "auto" from the targets alone. The inputs stay encoded as `inputs` says."""
+    return _Fit(spec, source, split, None).for_targets(inputs)
+
+
 class _Fit:
     def __init__(self, spec: Spec, source: Source, split: Split | None, graph: Graph | None):
         self._spec, self._source, self._options = spec, source, spec.data or DataSpec()
@@ -93,6 +100,13 @@ class _Fit:
             encoding = self.text_encoding(tokenizer)
         else:
             encoding = self._table_encoding(self._table)
+        return self._with_targets(encoding)
+
+    def for_targets(self, inputs: Encoding) -> tuple[Graph, Encoding | None]:
+        fresh = {"targets": tuple(chain(*self._rules.values())), "classes": {}, "scales": {}}
+        return self._with_targets(inputs.model_copy(update=fresh))
+
+    def _with_targets(self, encoding: Encoding) -> tuple[Graph, Encoding | None]:
         graph = self._graph or self._built(encoding, self._task)
         sole, is_auto = self._targets.get(""), bool(auto_keys(self._spec))
         if sole and is_auto and len(graph.targets) == 1 and sole.labels is not None:
@@ -284,7 +298,7 @@ class _Fit:
     def _shapes(self, encoding: Encoding) -> dict[str, Dims]:
         inputs, x = self._spec.inputs, self._source.x
         stated = {name: each.dims for name, each in inputs.items() if each.shape != "auto"}
-        if len(stated) == len(inputs) and (self._table or encoding.tokenizer):
+        if len(stated) == len(inputs):
             return stated
         if encoding.tokenizer:
             return dict.fromkeys(inputs, (Size.named("time"),)) | stated

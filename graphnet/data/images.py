@@ -7,6 +7,7 @@ import warnings
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,7 +17,7 @@ from graphnet.data import storage
 from graphnet.data.arrays import Array
 from graphnet.data.idx import Part
 from graphnet.errors import DataError
-from graphnet.ir import Dims
+from graphnet.ir import Dims, is_named
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
 SUFFIXES = {".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp"}
 SUFFIXES |= {".pbm", ".pgm", ".ppm"}
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+PRETRAINED_SIDE, PRETRAINED_CROP = 224, 224 / 256  # as ImageNet's models are judged
+_DRAFT_MARGIN = 2  # times the final size, so that resampling still smooths the decoder's result
 _SAMPLED = 200  # images, from which "auto" takes its shape
 _SIDEWAYS = (5, 6, 7, 8)  # the EXIF orientations that swap width and height
 _OVERSHOOT = 0.25  # how far resampling may carry float pixels beyond 0 and 1
@@ -60,24 +63,43 @@ def labels_of(folder: Path, images: list[Path]) -> Array:
     return np.array([image.relative_to(folder).parts[0] for image in images])
 
 
-def read_images(images: list[Path], dims: Dims | None, is_raw: bool = False) -> Array:
-    """[rows, height, width, channels], 0 to 255: of `dims` if given, else as most images are.
+def channel_axis(dims: Dims) -> int | None:
+    """Where a row has its channels, 0 or 2, if it can be an image. Named sizes are no channels."""
+    axes = (2, 0) if len(dims) == 3 else ()
+    return next(
+        (axis for axis in axes if not is_named([dims[axis]]) and dims[axis] in _MODES), None
+    )
 
-    `is_raw` is `Encoding.raw_pixels`.
+
+def read_images(
+    images: list[Path],
+    dims: Dims | None,
+    is_raw: bool = False,
+    crop: float | None = None,
+    side: int | None = None,
+) -> Array:
+    """Rows of pixels from 0 to 255: of `dims` if given, else as most images are, channels last.
+
+    `is_raw` is `Encoding.raw_pixels`; `crop` and `side` are `data.crop` and `data.image_size`.
     """
     from PIL import ImageOps
 
     if dims and len(dims) == 2:
         dims = (*dims, 1)
-    if dims and len(dims) == 3 and dims[0] in _MODES and dims[2] not in _MODES:  # channels first
-        return np.moveaxis(read_images(images, (*dims[1:], dims[0]), is_raw), -1, 1)
-    height, width, channels = dims if dims and len(dims) == 3 else _usual_dims(images)
+    dims = dims if dims and len(dims) == 3 else _usual_dims(images)
+    if is_named(dims):
+        dims = _in_numbers(dims, images, side or (PRETRAINED_SIDE if crop else None))
+    is_planar = channel_axis(dims) == 0
+    height, width, channels = (*dims[1:], dims[0]) if is_planar else dims
     if channels not in _MODES:
         raise DataError(f"an image has 1, 3 or 4 channels, but the input has {channels}.")
-    pixels = storage.allocate((len(images), height, width, channels), np.uint8)
+    pixels = storage.allocate((len(images), *dims), np.uint8)
+    channels_last = np.moveaxis(pixels, 1, -1) if is_planar else pixels
     resized, stretched = 0, list[Path]()
-    for row, path in enumerate(images):
-        with _opened(path) as stored:
+    for row in chain.from_iterable(range(len(images))[at] for at in storage.chunks(pixels.shape)):
+        with _opened(path := images[row]) as stored:
+            if crop:  # A JPEG decodes much faster at a fraction of its size.
+                stored.draft(None, (round(_DRAFT_MARGIN * max(width, height) / crop),) * 2)
             image = ImageOps.exif_transpose(stored)
             if is_raw:
                 image = image.point(lambda x: x / 257) if image.mode.startswith("I;16") else image
@@ -90,8 +112,10 @@ def read_images(images: list[Path], dims: Dims | None, is_raw: bool = False) -> 
                 image = _on_background(image)
             image = image.convert(_MODES[channels])
             resized += image.size != (width, height)
-            pixels[row] = np.asarray(image.resize((width, height))).reshape(pixels.shape[1:])
-    if resized:
+            box = _central_box(image.size, (width, height), crop) if crop else None
+            image = image.resize((width, height), box=box)
+            channels_last[row] = np.asarray(image).reshape(height, width, channels)
+    if resized and not crop:
         message = f"{resized:,} of {len(images):,} images were resized to {width}×{height}."
         warnings.warn(message, stacklevel=1)
     if stretched:
@@ -102,6 +126,31 @@ def read_images(images: list[Path], dims: Dims | None, is_raw: bool = False) -> 
             stacklevel=1,
         )
     return pixels
+
+
+def _in_numbers(dims: Dims, images: list[Path], side: int | None) -> Dims:
+    """Named sizes become `side`, or else what most images have."""
+    height, width, channels = _usual_dims(images)
+    height, width = (side, side) if side else (height, width)
+    is_planar = channel_axis(dims) == 0 or not is_named(dims[1:])
+    is_planar &= channel_axis(dims) != 2
+    usual = (channels, height, width) if is_planar else (height, width, channels)
+    values: dict[int, int] = {}  # Two axes may have one name.
+    return tuple(
+        values.setdefault(size, number) if is_named([size]) else size
+        for size, number in zip(dims, usual, strict=True)
+    )
+
+
+def _central_box(
+    size: tuple[int, int], wanted: tuple[int, int], share: float
+) -> tuple[float, float, float, float]:
+    """Of the proportions of `wanted`. Its margin takes only pixels that the image has to spare."""
+    fitting = min(size[0] / wanted[0], size[1] / wanted[1])
+    scale = max(share * fitting, min(fitting, 1))
+    width, height = (min(scale * side, most) for side, most in zip(wanted, size, strict=True))
+    left, top = (size[0] - width) // 2, (size[1] - height) // 2
+    return left, top, left + width, top + height
 
 
 def _split_folder(path: Path, part: Part) -> Path:

@@ -48,6 +48,7 @@ class Opener:
     spec: Spec
     targets: Collection[str]  # those that are wanted: none, to predict
     encoding: Encoding | None = None
+    reads_images: bool = True  # Otherwise a folder gives only its files and their labels.
 
     def open(self, x: object, y: object = None, part: Part = "train") -> Source:
         if isinstance(x, Source):
@@ -98,12 +99,17 @@ class Opener:
             pixels = read_idx(path, part, "images")
             labels = read_idx(path, part, "labels") if self.targets else None
             return Source(pixels[..., None] if pixels.ndim == 3 else pixels, labels, True)
-        name, shape = next((name, each.shape) for name, each in self.spec.inputs.items())
-        if shape != "auto" and self.encoding and name in self.encoding.picks:
-            shape = (*shape[:-1], max(self.encoding.picks[name]))  # with the pruned channels
-        is_raw = bool(self.encoding and self.encoding.raw_pixels)
-        pixels = images.read_images(files, None if shape == "auto" else shape, is_raw)
+        pixels = self.pixels_of(files) if self.reads_images else np.empty((len(files), 0))
         return Source(pixels, self._folder_labels(folder, files), True, files)
+
+    def pixels_of(self, files: list[Path]) -> Array:
+        """Image files, as the first input takes them."""
+        name, first = next(iter(self.spec.inputs.items()))
+        dims, options = None if first.shape == "auto" else first.dims, self.spec.data or DataSpec()
+        if dims and self.encoding and name in self.encoding.picks:
+            dims = (*dims[:-1], max(self.encoding.picks[name]))  # with the pruned channels
+        is_raw = bool(self.encoding and self.encoding.raw_pixels)
+        return images.read_images(files, dims, is_raw, options.crop, options.image_size)
 
     def _folder_labels(self, folder: Path, files: list[Path]) -> Array | None:
         """Folders named 0 to 9 give class numbers, as the labels of other files do."""

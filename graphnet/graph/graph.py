@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from fnmatch import fnmatchcase
 from functools import cached_property
 from itertools import chain, count
 from math import prod
@@ -23,7 +22,7 @@ from graphnet.graph.inits import initial_array
 from graphnet.graph.losses import Target
 from graphnet.graph.outline import duplicate_name
 from graphnet.graph.requirements import Requirement, example_sizes
-from graphnet.graph.topology import Topology
+from graphnet.graph.topology import Topology, matches
 from graphnet.ir import Dims
 from graphnet.ir.sizes import value_of
 from graphnet.plugin import Declaration
@@ -99,6 +98,11 @@ class Graph(Topology):
         return self._analysis.arrays
 
     @property
+    def trained_arrays(self) -> dict[str, Declaration]:
+        """Those that a training step updates."""
+        return {n: x for n, x in self.arrays.items() if x.trainable and not self.is_frozen(x.node)}
+
+    @property
     def fixed_masks(self) -> dict[str, NDArray[np.bool_]]:
         return self._analysis.fixed_masks
 
@@ -166,6 +170,13 @@ class Graph(Topology):
                 "and quantize the result."
             )
 
+    def check_freeze(self) -> None:
+        """Raises a SpecError if `train.freeze` names no node, or leaves nothing to train."""
+        if patterns := self._source.train.freeze:
+            self.select([pattern.removeprefix("!") for pattern in patterns])
+            if not self.trained_arrays:
+                raise SpecError(f"freezing {list(patterns)} leaves nothing to train. Add '!NODE'.")
+
     def verify(self) -> None:
         """Raises a SpecError unless the nodes, as edited, fit together."""
         self._known_shapes = dict(self.shapes)
@@ -187,7 +198,7 @@ class Graph(Topology):
             return list(self.nodes)
         chosen: set[str] = set()
         for pattern in patterns:
-            found = {node.name for node in self.nodes if _matches(self.lineage(node.name), pattern)}
+            found = {node.name for node in self.nodes if matches(self.lineage(node.name), pattern)}
             if not found:
                 raise SpecError(f"no node matches {pattern!r}. {suggest(pattern, self._nodes)}")
             chosen |= found
@@ -268,14 +279,3 @@ class Graph(Topology):
             if node.share and node.name not in self._analysis.nodes_with_arrays:
                 self._nodes[node.name] = node.replace(share=None)
         self.nodes = [self._nodes[node.name] for node in self.nodes]
-
-
-def _matches(names: Iterable[str], pattern: str) -> bool:
-    """With a slash added, "stage" and "stage/*" each match both `stage` and `stage/conv`.
-
-    An imported node's name has dots for its modules, so "stage" also matches `stage.conv`.
-    """
-    globs = (pattern, f"{pattern}/*", f"{pattern}.*")
-    return any(
-        name == pattern or any(fnmatchcase(f"{name}/", glob) for glob in globs) for name in names
-    )

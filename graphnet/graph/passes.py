@@ -30,6 +30,7 @@ def build_graph(source: SpecLike) -> Graph:
                 graph.select(entry.plugin.nodes)
         except SpecError as error:
             raise InvalidSpec([Problem(("passes", place), str(error))], spec.file) from None
+    graph.check_freeze()
     return graph
 
 

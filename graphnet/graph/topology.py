@@ -1,6 +1,7 @@
 """A graph's nodes and the links between them: all that is known before it is traced."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from fnmatch import fnmatchcase
 from functools import cached_property
 from graphlib import CycleError
 
@@ -62,6 +63,13 @@ class Topology:
         while (node := self._nodes.get(name)) and node.inserted_by and node.inputs:
             yield (name := node.inputs[0])
 
+    def is_frozen(self, name: str) -> bool:
+        """Whether training leaves a node alone, by its `frozen` or by `train.freeze`."""
+        for pattern in reversed(self._source.train.freeze):
+            if matches(self.lineage(name), pattern.removeprefix("!")):
+                return self[name].frozen or not pattern.startswith("!")
+        return self[name].frozen
+
     def readers(self, name: str) -> list[Node]:
         """The nodes that read a node or an input."""
         names = sorted(self._readers.get(name, ()), key=self._ranks.__getitem__)
@@ -103,6 +111,17 @@ class Topology:
     def _forget(self) -> None:
         """Drops what was worked out from the nodes."""
         vars(self).pop("nodes", None)
+
+
+def matches(names: Iterable[str], pattern: str) -> bool:
+    """With a slash added, "stage" and "stage/*" each match both `stage` and `stage/conv`.
+
+    An imported node's name has dots for its modules, so "stage" also matches `stage.conv`.
+    """
+    globs = (pattern, f"{pattern}/*", f"{pattern}.*")
+    return any(
+        name == pattern or any(fnmatchcase(f"{name}/", glob) for glob in globs) for name in names
+    )
 
 
 def _link_problems(graph: Topology, nodes: list[Node]) -> Iterator[Problem]:

@@ -74,7 +74,9 @@ def scaled_input(name: str, spec: Input) -> Tensor:
 
 
 def trace_node(graph: Topology, node: Node, traced: Trace, training: bool) -> None:
-    is_frozen = node.frozen or (isinstance(node.share, str) and graph[node.share].frozen)
+    is_frozen = graph.is_frozen(node.name) or (
+        isinstance(node.share, str) and graph.is_frozen(node.share)
+    )
     ctx = Context(node.name, training and not is_frozen, traced.table.declare)
     value = forward(node.plugin, ctx, *(traced.values[name] for name in node.inputs))
     if not value.batched and graph.is_output(node.name):
@@ -90,7 +92,7 @@ def _updates(graph: Topology, traced: Trace) -> dict[str, Tensor]:
     wishes: defaultdict[str, list[Tensor]] = defaultdict(list)
     for ctx in traced.contexts.values():
         for state, value in dict(ctx.updates).items():
-            if not graph[state.attrs["name"].rpartition(".")[0]].frozen:
+            if not graph.is_frozen(state.attrs["name"].rpartition(".")[0]):
                 wishes[state.attrs["name"]].append(value)
     return {name: _mean(values) for name, values in wishes.items()}
 

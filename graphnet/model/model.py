@@ -8,7 +8,7 @@ from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from math import prod
-from typing import TYPE_CHECKING, Any, TypeVar, TypeVarTuple
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, TypeVarTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -29,6 +29,7 @@ from graphnet.model.inspection.moments import InputMoments, input_moments
 from graphnet.model.passes import apply_pass
 from graphnet.model.saving import files, saved
 from graphnet.model.saving.interchange import export_onnx
+from graphnet.model.transfer import Transfer, fine_tuning_rate
 from graphnet.runtime import Backend
 from graphnet.schedule import Schedule
 from graphnet.spec import PassSpec, Spec, SpecLike
@@ -492,6 +493,34 @@ class Model:
             model._state.intake.adopt(encoding)
         model.set_weights(weights or {})
         return model
+
+    def with_head(
+        self,
+        data: object,
+        target: object = None,
+        *,
+        task: Literal["classes", "numbers"] | None = None,
+        freeze: str | Sequence[str] = (),
+        lr: float | None = None,
+        image_size: int | None = None,
+        validation: float | None = None,
+    ) -> Model:
+        """A new model, whose last layer and loss suit `data`, set up for `fit` to fine-tune it.
+
+        `data` is a file, a folder, a data frame or a pair (x, y), and `target` a column or the
+        labels. `freeze` has names or globs of nodes that are not to be trained, `lr` is the rate
+        of the others, and `image_size` is a new side for the input. `validation` is as for
+        `gn.compile`.
+        """
+        globs = (freeze,) if isinstance(freeze, str) else tuple(freeze)
+        transfer = Transfer(task, globs, lr, image_size, validation)
+        with self._lock:
+            return Model(transfer.run(self._trainer, data, target))
+
+    @property
+    def fine_tuning_rate(self) -> float:
+        """A learning rate at which Adam adapts its weights and does not undo them."""
+        return fine_tuning_rate(self._state.graph)
 
     def save(self, path: PathName, optimizer: bool = True) -> None:
         """`optimizer=False` leaves out what only resuming needs. Of ranks, the first writes."""

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr
 
-from graphnet.plugin import Loss, Pass, Plugin, lookup
+from graphnet.plugin import Count, Loss, Pass, Plugin, lookup
 from graphnet.spec.base import Entry, Name, Section
 from graphnet.spec.nodes import Block, Input, Node
 from graphnet.spec.problems import Problem
@@ -104,6 +104,14 @@ class DataSpec(Section):
     )
     date_order: Literal["dmy", "mdy"] | None = Field(
         default=None, description="The order in 01/02/2024, where a table leaves it open."
+    )
+    crop: Annotated[float, Field(gt=0, le=1)] | None = Field(
+        default=None,
+        description="Image files keep their proportions, and this central share of a large one is "
+        "used. Left out, they are stretched to the input.",
+    )
+    image_size: Count | None = Field(
+        default=None, description="The side at which image files fill an input with named sizes."
     )
 
     @property

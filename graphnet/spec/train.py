@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from pydantic import Field, model_validator
 
 from graphnet.plugin import Count, Optimizer
-from graphnet.spec.base import Entry, Section, unless_bare_name
+from graphnet.spec.base import Entry, Name, Section, unless_bare_name
 from graphnet.spec.problems import Problem
 
 CV_LOSS = "cv_loss"  # in the history: the loss of a cross-validated ensemble
@@ -125,6 +125,11 @@ class Train(Section):
         default=0, ge=0, lt=2**32, description="For starting values, shuffling and dropout."
     )
     shuffle: bool = Field(default=True, description="Whether each epoch has a new order.")
+    freeze: tuple[Name, ...] = Field(
+        default=(),
+        description='Names or globs of nodes that training leaves alone; "!NAME" makes an '
+        "exception. Unlike `frozen` ones, they can be pruned.",
+    )
     schedule: LrSchedule = Field(default_factory=LrSchedule)
     stall: Stall = Field(default_factory=Stall)
     settle: Settle | None = None
@@ -133,3 +138,9 @@ class Train(Section):
     @property
     def optimizers(self) -> tuple[OptimizerSpec, ...]:
         return self.optimizer if isinstance(self.optimizer, tuple) else (self.optimizer,)
+
+    def with_rate(self, lr: float) -> "Train":
+        """With this learning rate for the first optimizer. Later ones keep their ratio to it."""
+        first = self.optimizers[0].plugin.lr
+        scaled = [x.replace(lr=lr * (x.plugin.lr / first if first else 1)) for x in self.optimizers]
+        return self.replace(optimizer=scaled if isinstance(self.optimizer, tuple) else scaled[0])

@@ -205,7 +205,10 @@ class Trainer:
         if "optimizer" not in changes:
             state.optimizer = self.state.optimizer
         spec = self.model.spec.replace(train=self._train.replace(**changes))
-        return self.copy(Graph(spec), state)
+        graph = Graph(spec)
+        if "freeze" in changes:
+            graph.check_freeze()
+        return self.copy(graph, state)
 
     def rebuild(self, graph: Graph) -> "Trainer":
         """For another graph, at the start of a new run and with a fresh optimizer."""

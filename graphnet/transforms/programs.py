@@ -93,12 +93,15 @@ def _training_loss(
     traced = trace(graph, training=True, distinct=distinct)
     loss = mean_loss(loss_terms(graph, traced, feed))
     with attributed_to(LOSS):
-        weights = [value for name, value in traced.arrays.items() if graph.arrays[name].is_weight]
+        weights = [
+            x for name, x in _trainable(graph, traced).items() if graph.arrays[name].is_weight
+        ]
         return traced, sum((penalty(weight, optimizer) for weight in weights), loss)
 
 
 def _trainable(graph: Graph, traced: Trace) -> dict[str, Tensor]:
-    return {name: value for name, value in traced.arrays.items() if graph.arrays[name].trainable}
+    trained = graph.trained_arrays
+    return {name: value for name, value in traced.arrays.items() if name in trained}
 
 
 def _gradients(loss: Tensor, wanted: Mapping[str, Tensor]) -> dict[str, Tensor]:

@@ -21,6 +21,7 @@ from graphnet.train.trainer import Trainer
 
 _FEWEST_ROWS, _MOST_ROWS = 64, 1024
 _MOST_VALUES = 2**22  # of all nodes together, over the rows that are looked at
+_FEWEST_ROWS_IF_LARGE, _MOST_VALUES_IF_LARGE = 8, 2**25  # Such rows have many positions each.
 
 _DEAD_SHARE = 0.5  # of a layer's units; sound networks often lose a third
 _DEAD_SHARE_IF_WIDE, _WIDE = 0.8, 128  # and a layer of more units than this, two thirds
@@ -35,9 +36,12 @@ def diagnose(model: ModelState, data: Dataset) -> list[str]:
     require_rows(data)
     rows = sample(model, data)
     # For one small batch, the interpreter has finished before machine code would be ready.
-    twin = _twin(model, jit=False)
-    stuck = dict(_stuck_layers(twin, rows, model.graph.shapes))
-    if stuck and rows.rows < min(data.rows, _MOST_ROWS):  # A unit may wake on other rows.
+    is_large = rows.rows * _row_values(model, data) > 2 * _MOST_VALUES
+    twin = _twin(model, jit=is_large and model.backend.jit)
+    graph = model.graph  # A node that only `train.freeze` holds is pretrained, and as it should be.
+    judged = (node.name for node in graph.nodes if node.frozen or not graph.is_frozen(node.name))
+    stuck = dict(_stuck_layers(twin, rows, judged))
+    if stuck and not is_large and rows.rows < min(data.rows, _MOST_ROWS):  # Units may yet wake.
         stuck = dict(_stuck_layers(_twin(model, model.backend.jit), _some(data, _MOST_ROWS), stuck))
     norms = gradient_norms(Trainer(twin), rows) if rows.rows >= model.min_rows else {}
     others = {name: norm for name, norm in norms.items() if name not in stuck}
@@ -45,8 +49,13 @@ def diagnose(model: ModelState, data: Dataset) -> list[str]:
 
 
 def sample(model: ModelState, data: Dataset) -> Dataset:
-    values = int(np.mean(value_of(sum(map(prod, model.graph.shapes.values())), data.sizes)))
-    return _some(data, max(min(_MOST_VALUES // values, _MOST_ROWS), _FEWEST_ROWS, model.min_rows))
+    values = _row_values(model, data)
+    fewest = min(_FEWEST_ROWS, max(_MOST_VALUES_IF_LARGE // values, _FEWEST_ROWS_IF_LARGE))
+    return _some(data, max(min(_MOST_VALUES // values, _MOST_ROWS), fewest, model.min_rows))
+
+
+def _row_values(model: ModelState, data: Dataset) -> int:
+    return int(np.mean(value_of(sum(map(prod, model.graph.shapes.values())), data.sizes)))
 
 
 def gradient_norms(trainer: Trainer, batch: Dataset) -> dict[str, float]:

@@ -28,12 +28,11 @@ def main_program(trainer: Trainer, batch: Dataset) -> Compiled:
 
 
 def gradients(trainer: Trainer, batch: Dataset) -> tuple[float, Values]:
-    """The loss, and the gradient of each trainable array."""
+    """The loss, and the gradient of each array that is trained."""
     model, executable = trainer.model, _run(trainer, lower_gradients, batch)
     return float(executable.result("loss")), {
         name: model.backend.to_numpy(executable.result(f"gradient/{name}"))
-        for name, array in model.graph.arrays.items()
-        if array.trainable
+        for name in model.graph.trained_arrays
     }
 
 

@@ -5,10 +5,12 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from graphnet.data.images import PRETRAINED_CROP, channel_axis
 from graphnet.errors import ModelFileError, SpecError
 from graphnet.files import PathName
-from graphnet.graph import build_graph
+from graphnet.graph import Graph, build_graph
 from graphnet.runtime import Backend
+from graphnet.spec import DataSpec
 from graphnet.state.model_state import ModelState
 
 PerChannel = float | Sequence[float] | None
@@ -46,4 +48,13 @@ def import_onnx(
         graph = build_graph(spec)
     except SpecError as error:
         raise ModelFileError(f"cannot import {path}: {error}") from error
+    if _takes_photographs(graph):
+        graph = build_graph(spec.replace(data=DataSpec(crop=PRETRAINED_CROP)))
     return ModelState(graph, backend, arrays)
+
+
+def _takes_photographs(graph: Graph) -> bool:
+    """A model that gives an image back, as a U-Net does, must see all of the one that it gets."""
+    first, *others = (graph.shapes[name] for name in graph.inputs)
+    gives_images = any(len(graph.shapes[name]) == 3 for name in graph.outputs)
+    return channel_axis(first) is not None and not (others or gives_images)

@@ -1,0 +1,92 @@
+"""Cuts a graph's last layer off, and puts one in its place whose size the data will give."""
+
+from typing import Any
+
+from graphnet.data.texts import MASK
+from graphnet.graph import Graph
+from graphnet.graph.losses import RESHAPING, last_op
+from graphnet.ir import Dims
+from graphnet.spec import Node, Spec
+
+_SQUASHING = ("softmax", "log_softmax", "sigmoid")
+# What may stand between a last layer and the output.
+_AFTER_HEAD = (*RESHAPING, *_SQUASHING, "transpose", "scale", "dropout", "global_avg_pool")
+_SMALL = {"name": "normal", "std": 1e-3}  # so that the first steps do not unsettle the trunk
+
+
+class Trunk:
+    """What a graph's first output is computed from, without its last layer.
+
+    A graph that ends in features, as an encoder does, has no such layer and is all trunk.
+    """
+
+    def __init__(self, graph: Graph, is_trained: bool):
+        """`is_trained` says that the output has been fitted to a target, and so is no feature."""
+        self._graph = graph
+        output = graph.spec.target_losses[0].input if graph.spec.target_losses else graph.outputs[0]
+        self._mean = graph[output] if graph[output].op == "ensemble_mean" else None
+        last = self._behind(self._mean.inputs[0] if self._mean else output, _AFTER_HEAD)
+        is_layer = last not in graph.inputs and graph[last].op in (
+            "dense",
+            "ensemble_dense",
+            "conv2d",
+        )
+        is_head = is_layer and (is_trained or _gives_scores(graph[last]))
+        self._old = graph[last] if is_head else None
+        moves = ("identity", "transpose")  # An imported output has its channels moved to the front.
+        self.features = self._old.inputs[0] if self._old else self._behind(output, moves)
+        self.head = self._old.name if self._old else graph.free_name("head")
+        self.nodes = self._ancestors(self.features)
+
+    @property
+    def positions(self) -> Dims:
+        """The axes of the features before their channels."""
+        return () if self._mean else self._graph.shapes[self.features][:-1]
+
+    def with_head(self, for_each_position: bool) -> Spec:
+        """The head's units and the loss are "auto"."""
+        nodes, source = list(self.nodes), self.features
+        if self.positions and not for_each_position:
+            nodes += self._pooling()
+            source = nodes[-1].name
+        keys: dict[str, Any] = {"op": "dense", "init": _SMALL}
+        if self._old and self._mean:  # Its members must differ from the start.
+            keys = {"op": self._old.op, "init": self._old.init}
+        nodes.append(Node(name=self.head, inputs=[source], units="auto", **keys))
+        nodes += [self._mean.replace(inputs=[self.head], activation=None)] if self._mean else []
+        return self._graph.spec.replace(nodes=nodes, outputs=None, loss="auto")
+
+    def _pooling(self) -> list[Node]:
+        """The mean over the positions; where a mask marks padding, over the real ones."""
+        graph, nodes = self._graph, list[Node]()
+
+        def add(name: str, op: str, *inputs: str, **options: Any) -> str:
+            name = graph.free_name(f"{self.head}.{name}")
+            nodes.append(Node(name=name, op=op, inputs=inputs, **options))
+            return name
+
+        if MASK not in graph.inputs or graph.shapes[MASK] != self.positions:
+            add("mean", "global_avg_pool", self.features)
+            return nodes
+        mask = add("mask", "reshape", add("real", "cast", MASK, to="float"), shape=[-1, 1])
+        total = add("total", "global_avg_pool", add("masked", "mul", self.features, mask))
+        add("mean", "div", total, add("share", "global_avg_pool", mask))
+        return nodes
+
+    def _behind(self, name: str, ops: tuple[str, ...]) -> str:
+        while name not in self._graph.inputs and self._graph[name].op in ops:
+            if self._graph[name].activation and last_op(self._graph[name]) not in ops:
+                break
+            name = self._graph[name].inputs[0]
+        return name
+
+    def _ancestors(self, name: str) -> list[Node]:
+        needed = {name}
+        for node in reversed(self._graph.nodes):
+            needed.update(node.inputs if node.name in needed else ())
+        return [node for node in self._graph.nodes if node.name in needed]
+
+
+def _gives_scores(layer: Node) -> bool:
+    """A layer with another activation, such as BERT's pooler, gives features."""
+    return layer.activation is None or last_op(layer) in _SQUASHING
