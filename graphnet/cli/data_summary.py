@@ -9,6 +9,23 @@ def show_data_summary(model: gn.Model, remarks: dict[str, str], is_chosen: bool)
     """`is_chosen` says that the data, not the user, has decided between classes and numbers."""
     encoding = model.encoding or gn.Encoding()
     rules = {rule.name: rule for rule in encoding.features}
+    if series := encoding.series:
+        rows = [
+            [
+                rule.name,
+                "target" if at < series.targets else "input",
+                rule.describe(),
+                remarks.get(rule.name, ""),
+            ]
+            for at, rule in enumerate(series.variables)
+        ]
+        rows += [[name, "left out", why, ""] for name, why in encoding.left_out.items()]
+        show_table(["column", "read as", "how", "cells"], rows, err=True)
+        order = f"by {series.time.name!r}" if series.time else "in the table's order"
+        note(
+            f"A row is {series.window:,} steps {order}, and its target the next {series.horizon:,}."
+        )
+        return
     if encoding.tokenizer:
         whose = "learned from the training rows" if encoding.tokenizer.is_learned else "as given"
         texts = " and ".join(map(repr, encoding.texts))

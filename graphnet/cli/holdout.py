@@ -140,7 +140,9 @@ def _split(model: gn.Model, examples: gn.Dataset, files: DataFiles) -> Holdout:
         return Holdout(examples, held_out)
     saved = model.validation_split
     parts = Holdout(*model.split(examples, validation))
-    if (data := model.spec.data) and data.split_columns:
+    if (data := model.spec.data) and data.window:
+        note("Holding out the latest steps.")
+    elif data and data.split_columns:
         kind = f"{'the latest' if data.time else 'whole'} {'groups' if data.group else 'rows'}"
         note(f"Holding out {kind}, by {' and '.join(map(repr, data.split_columns))}.")
     if model.train_state.step and model.validation_split != saved:

@@ -118,15 +118,21 @@ def predict(
     json: Json = False,
     plugin: Plugins = None,
 ) -> None:
-    """Print a CSV line for each row: the answer, then the probability of each class."""
+    """Print a CSV line for each row: the answer, then the probability of each class.
+
+    A model that forecasts prints a line for each step after the table's last.
+    """
     model = gn.load(model_file, backend=backend, threads=threads)
     if out:
         check_result_path(out, [model_file, data], force=True)
     source = model.open_data(data, part="test", with_targets=False)
     source.text_names = tuple(text or ())
-    kept, rows = _kept(source, keep or [], data), model.input_data(source)
-    rows.check_finite()
-    columns = _with_distinct_names([*kept, *_answers(model, rows)])
+    if model.encoding and model.encoding.series and isinstance(source.x, gn.Table):
+        columns = _future(model, source, keep)
+    else:
+        kept, rows = _kept(source, keep or [], data), model.input_data(source)
+        rows.check_finite()
+        columns = _with_distinct_names([*kept, *_answers(model, rows)])
     write = _write_json if json else _write_csv
     if not out:
         write(columns, sys.stdout)
@@ -137,7 +143,7 @@ def predict(
     with atomic_write(out) as file:
         write(columns, stream := TextIOWrapper(file, encoding="utf-8", newline=""))
         stream.detach()
-    note(f"Wrote {counted(rows.rows, 'row')} to {out}.")
+    note(f"Wrote {counted(len(next(iter(columns.values()))), 'row')} to {out}.")
 
 
 def _test_data(
@@ -148,6 +154,17 @@ def _test_data(
     examples = model.dataset(source, part="test")
     examples.check_finite()
     return examples
+
+
+def _future(model: gn.Model, source: gn.Source, keep: list[str] | None) -> dict[str, Array]:
+    if keep:
+        raise gn.DataError("a forecast is of steps after the table, so there is nothing to --keep.")
+    columns = model.forecast(source)
+    for name, values in columns.items():
+        if values.dtype.kind == "M":
+            are_days = (values == values.astype("datetime64[D]")).all()
+            columns[name] = np.datetime_as_string(values, "D" if are_days else "s")
+    return columns
 
 
 def _kept(source: gn.Source, names: list[str], path: Path) -> list[Column]:

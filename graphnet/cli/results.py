@@ -9,6 +9,8 @@ from graphnet.cli.display import show_json, show_table
 from graphnet.cli.holdout import Holdout
 from graphnet.text import is_main_metric, metric_text
 
+_MOST_METRICS = 9
+
 
 class Result(NamedTuple):
     """A saved model, and how well it does."""
@@ -41,6 +43,11 @@ def show_results(
         )
         return
     names = [name for name in last.metrics if is_main_metric(name)]
+    if len(names) > _MOST_METRICS:  # Those of many columns are left to `evaluate`.
+        columns = (
+            tuple(f"{name}_" for name in model.encoding.target_names) if model.encoding else ()
+        )
+        names = [name for name in names if not name.startswith(columns)]
     rows = [
         [each.stage, *_cells(each.metrics, names), f"{each.parameters:,}", str(each.file)]
         for each in results

@@ -60,6 +60,12 @@ def train(
     validation: Validation = None,
     time: TimeColumn = None,
     group: GroupColumn = None,
+    window: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="To forecast: the steps to read.")
+    ] = None,
+    horizon: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="To forecast: the steps to predict.")
+    ] = None,
     row_weights: RowWeights = None,
     new_head: Annotated[
         bool, typer.Option("--new-head", help="Replace a model's last layer to suit the data.")
@@ -113,6 +119,9 @@ def train(
     spec = tuned.spec if tuned else _with_flags(gn.load_spec(source), ignore, epochs, seed)
     spec = spec if tuned else with_train_keys(spec, globs, lr)
     spec = with_data_keys(spec, time=time, group=group, positive=positive, text=text or None)
+    if (window or horizon) and not gn.auto_keys(spec):
+        raise gn.SpecError('--window and --horizon are for a spec whose sizes are "auto".')
+    spec = with_data_keys(spec, window=window, horizon=horizon)
     if (data := data or spec.data_path) is None:
         raise gn.DataError(f"there is no data to train on. Name it: graphnet train {source} DATA")
     files = DataFiles(data, target, parse_validation(validation), row_weights)

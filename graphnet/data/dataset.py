@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from graphnet.data.arrays import Array, Rows
 from graphnet.data.sequences import Sizes, flat_values
-from graphnet.data.splitting import Split, SplitKeys, held_out
+from graphnet.data.splitting import Split, SplitKeys, held_out, trained_on
 from graphnet.data.storage import require_finite, taken
 from graphnet.ir import Dims
 from graphnet.ir.ragged import LENGTHS, Ragged
@@ -54,7 +54,8 @@ class Dataset:
     def split(self, share: float, seed: int) -> tuple["Dataset", "Dataset"]:
         """The rows to train on, and a `share` held out: by `split_keys`, or else at random."""
         held = held_out(self.strata(), Split(share, seed), self.split_keys)
-        return self.take(np.flatnonzero(~held)), self.take(np.flatnonzero(held))
+        kept = trained_on(held, self.split_keys)
+        return self.take(np.flatnonzero(kept)), self.take(np.flatnonzero(held))
 
     def strata(self) -> Array:
         """Each row's class in the first target that has classes; else all 0."""

@@ -13,6 +13,7 @@ from graphnet.data.arrays import Array, Place, shaped
 from graphnet.data.categories import Category
 from graphnet.data.measures import Boolean, Date, Number, Time
 from graphnet.data.scaling import Scale
+from graphnet.data.series import Series
 from graphnet.data.tables import Table
 from graphnet.data.tables.dates import DAY
 from graphnet.data.tokenizer import Tokenizer
@@ -41,6 +42,7 @@ class Encoding(Options):
     raw_pixels: bool = False
     tokenizer: Tokenizer | None = None  # With one, text fills the inputs in place of features.
     texts: tuple[str, ...] = ()  # the column that the tokenizer reads, or a pair
+    series: Series | None = None  # With one, windows fill the input in place of features.
 
     @property
     def feature_names(self) -> list[str]:
@@ -49,7 +51,7 @@ class Encoding(Options):
     @property
     def input_names(self) -> list[str]:
         """The columns that a table must have."""
-        return [*self.feature_names, *self.texts]
+        return [*self.feature_names, *self.texts, *(self.series.names if self.series else ())]
 
     @property
     def target_names(self) -> list[str]:
@@ -128,7 +130,7 @@ class Encoding(Options):
     def names_by_position(self, table: Table) -> list[str]:
         """What to call the columns of a table that has no header."""
         used = {*self.input_names, *self.target_names}
-        others = set(self.columns) - set(self.target_names)
+        others = set(self.columns) - set(() if self.series else self.target_names)
         for kept in (set(self.columns), others, set(self.input_names), used):
             if len(names := [name for name in self.columns if name in kept]) == len(table.names):
                 return names

@@ -14,6 +14,7 @@ from graphnet.data.column_types import ColumnTypes, Rule
 from graphnet.data.dataset import strata_of
 from graphnet.data.encoding import Encoding
 from graphnet.data.features import TrainingRows
+from graphnet.data.fitting_series import fit_series, refit_series
 from graphnet.data.measures import Number
 from graphnet.data.scaling import Scale
 from graphnet.data.sequences import as_ragged, flat_values
@@ -29,10 +30,10 @@ from graphnet.ir import Dims, Size
 from graphnet.spec import DataSpec, Spec
 from graphnet.spec.auto import (
     auto_keys,
-    auto_vocabularies,
+    auto_nodes,
     filled_in,
     reconstructed_input,
-    with_vocabulary,
+    with_option,
 )
 
 _MOST_CLASSES = 20  # More are suspect, if most rows have a label of their own.
@@ -46,11 +47,15 @@ def fit_encoding(
     tokenizer: Tokenizer | None = None,
 ) -> tuple[Graph, Encoding | None]:
     """Fits to the rows that `split` keeps. With no `graph`, builds one by filling in "auto"."""
+    if spec.data and spec.data.window:
+        return fit_series(spec, source, split, graph)
     return _Fit(spec, source, split, graph).graph_and_encoding(tokenizer)
 
 
 def refit_encoding(graph: Graph, source: Source, split: Split | None, old: Encoding) -> Encoding:
     """With the statistics of other rows, for the same graph."""
+    if old.series:
+        return refit_series(graph, source, split, old)
     fit, features = _Fit(graph.spec, source, split, graph), old.features
     if old.tokenizer and old.tokenizer.is_learned:
         old = old.model_copy(
@@ -171,8 +176,8 @@ class _Fit:
                 "node before it; for images, start from `graphnet new images`."
             )
         spec = self._spec
-        if auto_vocabularies(spec):
-            spec = with_vocabulary(spec, self._vocabulary(encoding))
+        if auto_nodes(spec, "vocabulary"):
+            spec = with_option(spec, "vocabulary", self._vocabulary(encoding))
         rows = max(len(self._rows[self._kept]), 1)
         return build_graph(filled_in(spec, shapes, units, task, rows))
 

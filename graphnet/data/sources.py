@@ -58,6 +58,10 @@ class Opener:
                 raise DataError(f"there is no file {x!r:.200}. For one text, put it in a list.")
             with _reading(x) as path:
                 return self._open_path(path, y, part)
+        is_array = hasattr(x, "__array__") and not is_frame(x)
+        if self._forecasts and is_array and (steps := as_array(x, "x")).ndim < 3:
+            x = steps if steps.dtype.names else steps.reshape(len(steps), -1)
+            return self._open_table(x, y)
         has_fields = isinstance(x, np.ndarray) and x.dtype.names
         if is_frame(x) or is_records(x) or has_fields or self._is_dict_of_columns(x, y):
             return self._open_table(x, y)
@@ -68,6 +72,10 @@ class Opener:
         return self.spec.data.target if self.spec.data and self.targets else None
 
     @property
+    def _forecasts(self) -> bool:
+        return bool(self.spec.data and self.spec.data.window)
+
+    @property
     def _reads_text(self) -> bool:
         return bool(self.encoding and self.encoding.tokenizer) or takes_tokens(self.spec)
 
@@ -76,6 +84,8 @@ class Opener:
             return False
         if self._reads_text and any(isinstance(v, str) or are_texts(v) for v in x.values()):
             return True
+        if self._forecasts:
+            return not all(name in self.spec.inputs and np.ndim(x[name]) == 3 for name in x)
         features = self.encoding.feature_names if self.encoding else []
         if x.keys() == self.spec.inputs.keys():  # A lone column may be named like the input.
             return bool(self.encoding and self.encoding.changes_inputs) and list(x) == features
@@ -132,6 +142,8 @@ class Opener:
         if isinstance(y, str | PathLike) and str(y).lower().endswith(".npy"):
             y = read_npy(Path(y))
         is_table = _are_names(y, ()) or bool(self.encoding and self.encoding.features)
+        if self._forecasts and x.ndim < 3:
+            return self.open(x, y)
         if x.dtype.names or (is_table and x.ndim == 2):
             return self._open_table(x, y)
         if self.targets and (y is None or isinstance(y, str)):
@@ -156,7 +168,7 @@ class Opener:
         table = Table(source, expected, options.encoding)
         if fitted and not table.has_header:
             table.rename(fitted.names_by_position(table))
-        if self.targets and y is None:
+        if self.targets and y is None and not self._forecasts:
             raise DataError(
                 f"name the column of {table.title} to predict, with --target, data.target or y. "
                 f"Its first column is {table.names[0]!r} and its last is {table.names[-1]!r}."

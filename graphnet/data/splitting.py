@@ -22,6 +22,7 @@ class SplitKeys(NamedTuple):
 
     times: Array | None = None
     groups: Array | None = None
+    last_times: Array | None = None  # of a forecast, whose target spans from `times` to these
 
     def take(self, rows: NDArray[np.integer] | slice) -> "SplitKeys":
         return SplitKeys(*(None if keys is None else keys[rows] for keys in self))
@@ -49,10 +50,22 @@ def held_out(strata: Array, split: Split, keys: SplitKeys | None = None) -> NDAr
     return held
 
 
+def trained_on(held: NDArray[np.bool_], keys: SplitKeys | None) -> NDArray[np.bool_]:
+    """The other rows, but none whose target shares a step with that of a row which is held out."""
+    if keys is None or keys.times is None or keys.last_times is None:
+        return ~held
+    if not (kept := keys.last_times < keys.times[held].min()).any():
+        raise DataError(
+            "no window is left to train on, before the steps that are held out. Give a longer "
+            "series, or hold out less."
+        )
+    return np.asarray(kept)
+
+
 def folds_of(strata: Array, count: int, seed: int, keys: SplitKeys | None = None) -> Array:
     """Each row's fold of `count`: whole groups, spans of time, or else evenly from each stratum."""
     rows, rng = len(strata), np.random.default_rng(seed)
-    times, groups = keys or SplitKeys()
+    times, groups, _ = keys or SplitKeys()
     if groups is not None and (numbers := np.unique(groups, return_inverse=True)[1]).any():
         places = _stratified_places(numbers, strata, rng).argsort().argsort()
         return np.asarray(places[numbers] * count // len(places), np.int32)

@@ -18,7 +18,7 @@ from graphnet.graph.requirements import greatest_size
 from graphnet.ir import is_named
 from graphnet.ir.ragged import Ragged
 from graphnet.spec import DataSpec, Spec
-from graphnet.spec.auto import auto_vocabularies
+from graphnet.spec.auto import auto_nodes
 
 IDS, MASK, TYPES, POSITIONS = "input_ids", "attention_mask", "token_type_ids", "position_ids"
 
@@ -79,7 +79,7 @@ def are_texts(x: Any) -> bool:
 
 def takes_tokens(spec: Spec) -> bool:
     """Whether a table can only be text to this spec, since it names some or takes rows of ids."""
-    if (spec.data and spec.data.text) or auto_vocabularies(spec):
+    if (spec.data and spec.data.text) or auto_nodes(spec, "vocabulary"):
         return True
     first, *others = spec.inputs.values()
     is_sequence = first.shape != "auto" and len(first.shape) == 1 and is_named(first.dims)

@@ -29,6 +29,7 @@ from graphnet.data.idx import Part
 from graphnet.data.measures import Number
 from graphnet.data.records import RowEncoder
 from graphnet.data.sequences import Sizes, flat_values, named_input, sizes_of
+from graphnet.data.series import Steps
 from graphnet.data.shortcut import Shortcut
 from graphnet.data.sources import Opener, Source
 from graphnet.data.tables import Table
@@ -70,9 +71,12 @@ class Intake:
     def adopt(self, encoding: Encoding | None) -> None:
         self.encoding = encoding
         self._needs_table = bool(encoding and encoding.changes_inputs)
+        self._series = encoding and encoding.series
         self.shortcut: Shortcut | None = None
         self._row_encoder: RowEncoder | None = None  # made once a single row has passed every check
-        is_plain = len(self._inputs) == 1 and not (self._needs_table or self.checks_values)
+        is_plain = len(self._inputs) == 1 and not (
+            self._needs_table or self._series or self.checks_values
+        )
         self._plain_input, dims = next(iter(self._inputs.items()))
         self._plain_dims = dims if is_plain and dims else None
 
@@ -89,6 +93,9 @@ class Intake:
         if not isinstance(table := source.x, Table):
             inputs = self._array_inputs(source.x)
             return Dataset(inputs, sizes=self._sizes(inputs))
+        if self._series:
+            steps = self._steps(source)
+            return Dataset(self._windows(steps, steps.starts(with_targets=False)))
         encoding = self._encoding_for(source, table, "test")
         inputs = self._table_inputs(source, table, encoding, "test")
         data = Dataset(inputs, sizes=self._sizes(inputs))
@@ -109,10 +116,20 @@ class Intake:
                 raise DataError("a Dataset holds its own targets and row weights. Pass it alone.")
             return self._narrowed(x)
         source = self.open(x, y, part)
+        if isinstance(source.x, Table) and self._series:
+            return self._series_examples(source, row_weights, part)
         if isinstance(source.x, Table):
             return self._table_examples(source, source.x, row_weights, part)
         inputs, given = self._array_inputs(source.x), self._array_targets(source.y)
         return self._assemble(inputs, given, row_weights, self.encoding, part, bool(source.files))
+
+    def last_windows(self, x: object) -> tuple[Dataset, dict[str, Array]]:
+        """The window that ends each series of a table, and columns for the steps after those."""
+        source = self.open(x, part="test", with_targets=False)
+        if not (self._series and isinstance(source.x, Table)):
+            raise DataError("a forecast needs a table, and a model trained with data.window.")
+        starts = (steps := self._steps(source)).last_starts()
+        return Dataset(self._windows(steps, starts)), steps.future(starts)
 
     def open(
         self, x: object, y: object = None, part: Part = "train", with_targets: bool = True
@@ -174,12 +191,50 @@ class Intake:
             if is_named(dims := self._inputs[name]):
                 inputs[name] = named_input(value, dims, what, self._for_gpu)
             else:
-                array = self._picked(name, as_numbers(value, what, self._for_gpu))
+                array = self._picked(name, self._numbers(value, what))
                 inputs[name] = shaped(array, dims, what)
             self._check_indices(name, *flat_values(inputs[name], what))
         if len(inputs) > 1:
             _require_equal_rows({f"input {name!r}": array for name, array in inputs.items()})
         return inputs
+
+    def _numbers(self, value: object, what: str) -> Array:
+        """Windows that the user has cut are in their own units, as those of a table are."""
+        if not (series := self._series):
+            return as_numbers(value, what, self._for_gpu)
+        dims = series.window, len(series.variables)
+        return series.standardised(shaped(as_numbers(value, what), dims, what))
+
+    def _steps(self, source: Source) -> Steps:
+        assert self._series and isinstance(source.x, Table)
+        steps = self._series.steps(source.x)
+        if source.remarks is not None:
+            source.remarks |= steps.remarks()
+        elif remarks := "; ".join(f"{name!r} has {t}" for name, t in steps.remarks().items()):
+            self._warn_once(remarks, f"in {source.x.title}, {remarks:.1000}.")
+        return steps
+
+    def _windows(self, steps: Steps, starts: Array) -> dict[str, Rows]:
+        [(name, dims)] = self._inputs.items()
+        return {name: shaped(self._picked(name, steps.inputs(starts)), dims, "a window")}
+
+    def _series_examples(self, source: Source, row_weights: object, part: Part) -> Dataset:
+        """A row's weight counts for the window whose target starts there."""
+        steps, [name] = self._steps(source), self._targets
+        series, own = steps.series, steps.series.names[: steps.series.targets]
+        if source.y is not None or set(source.target_names) - set(map(steps.table.find, own)):
+            raise DataError(f"the model forecasts the columns {own!s:.200}. Leave out the target.")
+        starts, remark = steps.example_starts(part == "train")
+        self._warn_once(remark, remark)
+        if row_weights is not None:
+            weights = _checked_weights(row_weights)
+            _require_equal_rows({steps.table.title: steps.rows, "row_weights": weights})
+            row_weights = weights[steps.rows[starts + series.window]]
+        given = {name: Targets(steps.targets(starts), steps.place_of_targets(starts))}
+        inputs = self._windows(steps, starts)
+        data = self._assemble(inputs, given, row_weights, self.encoding, part, are_codes=False)
+        data.split_keys = steps.split_keys(starts)
+        return data
 
     @cached_property
     def _token_inputs(self) -> TokenInputs:

@@ -5,7 +5,7 @@ from graphnet.graph.graph import Graph
 from graphnet.graph.passes import build_graph
 from graphnet.ir import Dims
 from graphnet.spec import Spec, SpecLike, load_spec
-from graphnet.spec.auto import auto_keys, filled_in, reconstructed_input, with_vocabulary
+from graphnet.spec.auto import auto_keys, filled_in, reconstructed_input, with_option
 
 # Pairs of stand-ins for a row of a table, an image and a sequence.
 _SHAPES: list[tuple[Dims, Dims]] = [
@@ -31,7 +31,7 @@ def sketch(source: SpecLike) -> tuple[Graph, Graph]:
 
 
 def _with_stand_ins(spec: Spec, shape: Dims, units: int) -> Graph:
-    spec = with_vocabulary(spec, 1000 * units)
+    spec = with_option(spec, "vocabulary", 1000 * units)
     shapes: dict[str, Dims] = {}
     for name, each in spec.inputs.items():
         channels = [len(v) for v in (each.divide, each.mean, each.std) if isinstance(v, tuple)]

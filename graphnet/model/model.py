@@ -174,6 +174,18 @@ class Model:
         predictor = self._current_predictor()
         return self._read(predictor.model, predictor.predict, x)
 
+    def forecast(self, x: object) -> dict[str, NDArray[Any]]:
+        """The steps that follow the last rows of a table, as a dict of columns.
+
+        Those are the series, if there are several; the time, if its steps are even; the number of
+        the step, from 1; and each target. The model must have been trained with `data.window`.
+        """
+        windows, columns = self._state.intake.last_windows(x)
+        names = self.encoding.target_names if self.encoding else []
+        values = self.predict(windows)
+        values = values[self.heads[0].node] if isinstance(values, dict) else values
+        return columns | dict(zip(names, values.reshape(-1, len(names)).T, strict=True))
+
     def predict_proba(self, x: object) -> Any:
         """[rows, classes], in the order of `classes`."""
         return _sole(

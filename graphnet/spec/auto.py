@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from math import ceil, sqrt
 
 from graphnet.ir import Dims, is_named
+from graphnet.spec.nodes import AUTO_OPTIONS
 from graphnet.spec.problems import InvalidSpec, JsonPath, Problem
 from graphnet.spec.spec import Spec
 
@@ -15,20 +16,20 @@ def auto_keys(spec: Spec) -> list[JsonPath]:
     paths: list[JsonPath] = [
         ("inputs", name, "shape") for name, each in spec.inputs.items() if each.shape == "auto"
     ]
-    paths += [("nodes", at, "units") for at, node in enumerate(spec.nodes) if node.has_auto_units]
-    paths += [("nodes", at, "vocabulary") for at in auto_vocabularies(spec)]
+    paths += [("nodes", at, key) for key in AUTO_OPTIONS for at in auto_nodes(spec, key)]
     paths += [("loss",)] if spec.loss == "auto" else []
     return paths + [("train", key) for key in _auto_train_keys(spec)]
 
 
-def auto_vocabularies(spec: Spec) -> list[int]:
-    """The numbers of the nodes whose vocabulary is that of the data."""
-    return [at for at, node in enumerate(spec.nodes) if node.options.get("vocabulary") == "auto"]
+def auto_nodes(spec: Spec, option: str) -> list[int]:
+    """The numbers of the nodes whose `option` is "auto"."""
+    return [at for at, node in enumerate(spec.nodes) if node.options.get(option) == "auto"]
 
 
-def with_vocabulary(spec: Spec, size: int) -> Spec:
-    auto = auto_vocabularies(spec)
-    nodes = [n.replace(vocabulary=size) if at in auto else n for at, n in enumerate(spec.nodes)]
+def with_option(spec: Spec, option: str, value: int) -> Spec:
+    """With `value` wherever a node's `option` is "auto"."""
+    auto = auto_nodes(spec, option)
+    nodes = [n.replace(**{option: value}) if at in auto else n for at, n in enumerate(spec.nodes)]
     return spec.replace(nodes=nodes) if auto else spec
 
 
@@ -51,6 +52,11 @@ def filled_in(
     """`units` counts the classes, or the numbers to predict; None if there is no target."""
     if keys := _auto_train_keys(spec):
         spec = spec.replace(train=spec.train.replace(**{key: _run_for(rows)[key] for key in keys}))
+    if spec.data and spec.data.horizon:
+        spec = with_option(spec, "horizon", spec.data.horizon)
+    for at in auto_nodes(spec, "horizon"):
+        message = '"auto" is taken from data.horizon, which is not given.'
+        raise InvalidSpec([Problem(("nodes", at, "horizon"), message)], spec.file)
     if units is None and (paths := [path for path in auto_keys(spec) if path[0] != "inputs"]):
         message = '"auto" is taken from the target, so the data must have exactly one.'
         raise InvalidSpec([Problem(paths[0], message)], spec.file)
@@ -70,9 +76,7 @@ def filled_in(
     spec = spec.replace(inputs=inputs, loss=loss)
     if units == 2 and task == "classes" and spec.target_losses[0].plugin.task != "classes":
         units = 1  # A binary or margin loss tells two classes apart by one value.
-    return spec.replace(
-        nodes=[node.replace(units=units) if node.has_auto_units else node for node in spec.nodes]
-    )
+    return with_option(spec, "units", units or 0)
 
 
 def _auto_train_keys(spec: Spec) -> list[str]:

@@ -23,6 +23,7 @@ from graphnet.spec.base import Entry, Name, Section, configure, keys_of, plain
 from graphnet.spec.placeholders import PLACEHOLDER, has_placeholder
 from graphnet.spec.problems import Problem
 
+AUTO_OPTIONS = ("units", "vocabulary", "horizon")  # which a node may leave to the data
 # Keys of a layer that a block may also have as parameters.
 _LAYER_KEYS = ("activation", "init", "mask", "lr_scale")
 
@@ -191,7 +192,7 @@ class Node(Entry[Op]):
 
     @classmethod
     def _problems(cls, keys: Mapping[str, Any], of_fields: list[Problem]) -> list[Problem]:
-        for key in ("units", "vocabulary"):
+        for key in AUTO_OPTIONS:
             if isinstance(keys.get(key), str) and keys[key] == "auto":
                 keys = {**keys, key: 1}  # Any number will do to check the other options.
         problems = super()._problems(keys, of_fields) if keys.get("op") else of_fields

@@ -6,6 +6,7 @@ from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
 from graphnet.plugin import Initializer, Loss, Op, Optimizer, Pass, Plugin, registered
+from graphnet.spec.nodes import AUTO_OPTIONS
 from graphnet.spec.placeholders import PLACEHOLDER
 from graphnet.spec.spec import Spec
 
@@ -53,7 +54,7 @@ def _options(kind: type[Plugin], model: Schema) -> Schema:
     options = {key: model[key] for key in model if key not in ("additionalProperties", "title")}
     if kind in (Op, Initializer):
         options["properties"] = {key: _deferred(each) for key, each in model["properties"].items()}
-    for key in ("units", "vocabulary") if kind is Op else ():
+    for key in AUTO_OPTIONS if kind is Op else ():
         if key in options["properties"]:
             options["properties"][key]["anyOf"].append({"const": "auto"})
     return options

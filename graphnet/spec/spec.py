@@ -2,7 +2,7 @@
 
 import json
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -80,6 +80,12 @@ class DataSpec(Section):
         default=None,
         description="A column whose rows of one value are held out together. It is no feature.",
     )
+    window: Count | None = Field(
+        default=None, description="To forecast: a row is this many steps of the table."
+    )
+    horizon: Count | None = Field(
+        default=None, description="To forecast: a row's target is this many steps after those."
+    )
     task: Literal["classes", "numbers"] | None = Field(
         default=None, description="What the target holds. Left out, the loss or the data tells."
     )
@@ -113,6 +119,10 @@ class DataSpec(Section):
     image_size: Count | None = Field(
         default=None, description="The side at which image files fill an input with named sizes."
     )
+
+    def _conflicts(self) -> Iterator[Problem]:
+        if (self.window is None) != (self.horizon is None):
+            yield Problem((), "'window' and 'horizon' go together. Give both, or neither.")
 
     @property
     def split_columns(self) -> list[str]:

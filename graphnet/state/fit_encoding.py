@@ -21,7 +21,7 @@ from graphnet.data.texts import TokenInputs, are_texts
 from graphnet.errors import DataError
 from graphnet.graph import Graph, build_graph
 from graphnet.spec import DataSpec, Spec
-from graphnet.spec.auto import auto_keys, reconstructed_input, with_vocabulary
+from graphnet.spec.auto import auto_keys, reconstructed_input, with_option
 from graphnet.state.model_state import ModelState
 
 
@@ -48,7 +48,7 @@ def graph_for(
 ) -> tuple[Graph, Encoding | None]:
     """With no `data`, the spec's own is read only if its "auto" needs that."""
     if data is None and tokenizer:
-        spec = with_vocabulary(spec, tokenizer.size)
+        spec = with_option(spec, "vocabulary", tokenizer.size)
     if data is None and auto_keys(spec):
         data = spec.data_path
     if data is None:

@@ -53,6 +53,8 @@ class ModelState:
                 "to hold rows out by data.time or data.group, the data must be a table with "
                 f"{' and '.join(map(repr, self.spec.data.split_columns))}."
             )
+        if self.spec.data and self.spec.data.window and not data.split_keys:
+            raise DataError("to hold out the end of a series, give its table, and not its windows.")
         split = self.split_for(share)
         parts = data.split(*split)
         self.split = split

@@ -12,6 +12,7 @@ TEMPLATES = {
     "linear": "linear or logistic regression, as a baseline",
     "images": "a convolutional network for a folder of images or IDX files",
     "text": "reads a column of text, or a pair, for classes or numbers",
+    "forecast": "predicts the next steps of a table in time order, from the steps before",
     "autoencoder": "maps each row of a table to two numbers; needs no target",
 }
 

@@ -7,6 +7,7 @@ from typing import NoReturn
 import numpy as np
 
 from graphnet.data import Dataset
+from graphnet.data.series import Series
 from graphnet.errors import DataError, SpecError, suggest
 from graphnet.state.answers import in_units, positive_class, true_values
 from graphnet.state.heads import Head
@@ -128,7 +129,11 @@ class _Judge:
         for head, truth in true_values(self._model, chunk, self.heads).items():
             each = head.weights_by_position(chunk)
             kept = slice(None) if each.all() else each > 0
-            self._metrics[head].add(values[head][kept], truth[kept], each[kept])
+            found, truth, each = values[head][kept], truth[kept], each[kept]
+            if series := _series(self._model):  # Each step of a forecast counts as a row.
+                found, truth = (x.reshape(-1, series.targets) for x in (found, truth))
+                each = each.repeat(series.horizon)
+            self._metrics[head].add(found, truth, each)
         self._weight += float(weights.sum())
 
     def results(self, unseen: float) -> Results:
@@ -170,12 +175,19 @@ def _prefixes(model: ModelState) -> dict[Head, str]:
 
 def _column_names(model: ModelState, head: Head) -> list[str]:
     """Those of a numeric target with several columns, each of which gets metrics of its own."""
+    if series := _series(model):
+        return series.names[: series.targets] if series.targets > 1 else []
     if head.target not in model.graph.targets or len(head.dims) != 1 or head.dims[0] == 1:
         return []
     [width], encoding = head.dims, model.intake.encoding
     if encoding and len(encoding.target_names) == width:
         return encoding.target_names
     return [f"y{at}" for at in range(width)] if width <= _MOST_UNNAMED_COLUMNS else []
+
+
+def _series(model: ModelState) -> Series | None:
+    encoding = model.intake.encoding
+    return encoding.series if encoding and len(model.heads) == 1 else None
 
 
 def _weights(chunk: Dataset) -> Array:

@@ -46,5 +46,29 @@ def test_images_train_from_their_template_and_are_answered_by_file(run):
     assert (Path(answer["file"]).name, answer["out"]) == ("0.png", "light")
 
 
+def test_text_trains_from_its_template(run):
+    lines = [
+        f"{n}\ta {word} film, take {n}\t{word}\n" for n in range(30) for word in ("good", "bad")
+    ]
+    Path("t.tsv").write_text("id\treview\tverdict\n" + "".join(lines))
+    Path("new.json").write_text(run("new text").out)
+    assert "The text is 'review'" in run("train new.json t.tsv --target verdict").err
+    assert run("evaluate new.safetensors t.tsv --json").json["accuracy"] == 1
+    Path("other.csv").write_text("remark\nsuch a bad film\n")
+    assert run("predict new.safetensors other.csv").refused("--text names another")
+    [answer] = run("predict new.safetensors other.csv --text remark --json").json
+    assert answer["verdict"] == "bad"
+
+
+def test_a_forecast_goes_on_from_the_last_rows(run):
+    days = np.arange("2020-01-01", "2021-01-01", dtype="datetime64[D]")
+    Path("t.csv").write_text("day,sales\n" + "".join(f"{d},{n % 7}\n" for n, d in enumerate(days)))
+    Path("new.json").write_text(run("new forecast").out)
+    assert "the latest steps" in run("train new.json t.csv --window 14 --horizon 2").err
+    future = run("predict new.safetensors t.csv --json").json
+    assert [row["day"] for row in future] == ["2021-01-01", "2021-01-02"]
+    assert [row["sales"] for row in future] == pytest.approx([366 % 7, 367 % 7], abs=0.2)
+
+
 def test_an_unknown_template_names_the_nearest(run):
     assert run("new tabluar").refused("Did you mean 'tabular'")

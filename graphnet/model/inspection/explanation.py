@@ -76,6 +76,11 @@ def _columns(model: ModelState) -> Iterator[tuple[str | int, str, Any]]:
             numbers = np.unravel_index(span, shapes[name] or (1,))[: len(shapes[name])]
             yield column, name, (slice(None), *numbers)
         return
+    if encoding and encoding.series and not encoding.picks:
+        [name], width = shapes, len(encoding.series.names)
+        for at, column in enumerate(encoding.series.names):
+            yield column, name, (..., slice(at, None, width))
+        return
     for name, dims in shapes.items():
         if not dims:
             yield name, name, slice(None)

@@ -51,8 +51,15 @@ def _encoding_faults(graph: Graph, encoding: Encoding) -> Iterator[str]:
     for name, target in graph.targets.items():
         if name in encoding.classes and len(encoding.classes[name]) != class_count(target):
             yield f"its labels for {name!r} are not as many as the classes"
-        if name in encoding.scales and (len(encoding.scales[name]),) not in ((1,), target.dims):
+        if name in encoding.scales and (len(encoding.scales[name]),) not in (
+            (1,),
+            target.dims[-1:],
+        ):
             yield f"its scales for {name!r} are not as many as the values"
+    if (series := encoding.series) and (
+        series.targets > len(series.variables) or (len(graph.inputs), len(graph.targets)) != (1, 1)
+    ):
+        yield "its series does not fit its inputs and targets"
     for name in encoding.picks.keys() & graph.inputs.keys():
         width = graph.shapes[name][-1:]
         for wider, positions in sorted(encoding.picks[name].items()):

@@ -10,12 +10,13 @@ import onnx
 from onnx import helper, numpy_helper
 
 from graphnet.data import Encoding
+from graphnet.data.series import Series
 from graphnet.errors import ModelFileError
 from graphnet.files import PathName, atomic_write
 from graphnet.graph import Graph
 from graphnet.graph.sharing import ArrayTable
 from graphnet.graph.tracing import forward, scaled_input
-from graphnet.ir import Tensor, ancestors, apply
+from graphnet.ir import Dims, Tensor, ancestors, apply
 from graphnet.onnx.views import Array, Operand, View
 from graphnet.onnx.writing import recurrent  # noqa: F401 (it adds to RULES)
 from graphnet.onnx.writing.builder import Builder, exported_type
@@ -107,7 +108,8 @@ def _model(
         for name, output in zip(outputs, model.graph.output, strict=True)
         if targets.get(name) in encoding.classes
     }
-    for key, value in ("classes", classes), ("columns", encoding.feature_names):
+    columns = encoding.series.names if encoding.series else encoding.feature_names
+    for key, value in ("classes", classes), ("columns", columns):
         if value:
             model.metadata_props.add(key=key, value=json.dumps(value, ensure_ascii=False))
     return model, builder.arrays
@@ -126,7 +128,18 @@ def _inputs(builder: Builder, graph: Graph, encoding: Encoding) -> dict[str, Vie
         inputs[name] = builder.cast(
             replace(View.of(source, shapes[name]), dtype=dtype), exported_type(given.dtype)
         )
+        if encoding.series:
+            inputs[name] = _standardised(builder, inputs[name], encoding.series, shapes[name])
     return inputs
+
+
+def _standardised(builder: Builder, x: View, series: Series, dims: Dims) -> View:
+    """As `Series.standardised`. A flat window has the variables once for each step."""
+    by_position = np.tile(series.statistics, dims[-1] // len(series.variables))
+    values = builder.plain(x)
+    for op, numbers in zip(("Max", "Min", "Sub", "Div"), by_position, strict=True):
+        values = builder.add(op, values, numbers)
+    return View.of(values, dims)
 
 
 @dataclass(frozen=True)
