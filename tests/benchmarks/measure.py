@@ -71,6 +71,10 @@ def last_loss() -> float:
 def peak_bytes(contender: str, workload: Workload, weights: Weights) -> int:
     """The most that this process has held, libraries included, after an epoch."""
     load(CONTENDERS[contender])(workload, weights).epoch(*workload.data())()
+    return peak_so_far()
+
+
+def peak_so_far() -> int:
     # Not `getrusage`, which counts what the parent process held too.
     return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
 

@@ -16,6 +16,7 @@ LIBRARIES = (
     "torch",
     "jax",
     "onnxruntime",
+    "openvino",
     "backpack-for-pytorch",
 )
 MISSING = "–"
