@@ -36,6 +36,7 @@ def compile(
     threads: int | None = None,
     tf32: bool = False,
     comm: object = None,
+    precision: str | None = None,
 ) -> Model:
     """Checks a spec and runs its graph passes. Machine code is made when it is first needed.
 
@@ -43,8 +44,9 @@ def compile(
     but the share `validation`. `fit` with no arguments then trains on it, if it is a path.
     `tokenizer`, a tokenizer.json or a Hugging Face tokenizer, turns text into the inputs.
     The ranks of `comm`, an mpi4py communicator, share the rows of each batch.
+    `precision="bfloat16"` lets products round their factors, where the processor is faster so.
     """
-    chosen = Backend(backend, jit, dtype, threads, tf32, comm)
+    chosen = Backend(backend, jit, dtype, threads, tf32, comm, precision)
     spec = with_data(load_spec(spec), data, target)
     split = Split(float(validation), spec.train.seed) if validation else None
     given = _tokenizer(tokenizer)
@@ -65,16 +67,19 @@ def load(
     threads: int | None = None,
     tf32: bool = False,
     comm: object = None,
+    precision: str | None = None,
 ) -> Model:
     """A saved model, in the float type that it had unless `dtype` is given.
 
-    `tokenizer` is as for `compile`, for a model that was saved without one.
+    `precision` is as for `compile`, and so is `tokenizer`, for a model saved without one.
     """
     contents = ranks_of(comm).from_first("load a model", lambda: files.read(path))
     asked = dtype
 
     def backend_for(dtype: str) -> Backend:
-        return Backend(backend, jit, dtype if asked is None else asked, threads, tf32, comm)
+        return Backend(
+            backend, jit, dtype if asked is None else asked, threads, tf32, comm, precision
+        )
 
     trainer = saved.unpack(contents, str(path), backend_for)
     hold_tokenizer(trainer.model, _tokenizer(tokenizer))
@@ -94,6 +99,7 @@ def from_onnx(
     jit: bool = True,
     dtype: DTypeLike = "float32",
     threads: int | None = None,
+    precision: str | None = None,
 ) -> Model:
     """A model that takes the file's inputs, laid out as they are there.
 
@@ -103,7 +109,9 @@ def from_onnx(
     """
     scaling = {"divide": divide, "mean": mean, "std": std}
     given = _tokenizer(tokenizer)
-    model = import_onnx(path, scaling, loss, sizes or {}, Backend(backend, jit, dtype, threads))
+    model = import_onnx(
+        path, scaling, loss, sizes or {}, Backend(backend, jit, dtype, threads, precision=precision)
+    )
     hold_tokenizer(model, given)
     return Model(Trainer(model))
 

@@ -554,7 +554,14 @@ class Model:
         backend = self.backend
         with self._lock:
             contents = saved.pack(self._trainer)
-        on = partial(Backend, backend.name, backend.jit, threads=backend.threads, tf32=backend.tf32)
+        on = partial(
+            Backend,
+            backend.name,
+            backend.jit,
+            threads=backend.threads,
+            tf32=backend.tf32,
+            precision=backend.precision,
+        )
         return _unpickle, (contents, on)
 
     def __repr__(self) -> str:

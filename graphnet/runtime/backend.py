@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from graphnet.codegen.llvm.target import host_target
 from graphnet.errors import BackendError, suggest
 from graphnet.ir import Array
 from graphnet.runtime import gpu
@@ -31,6 +32,7 @@ class Backend:
     threads: int
     tf32: bool  # whether cuBLAS may round the factors of a product to 10 bits
     ranks: Ranks
+    precision: str  # "bfloat16" if products may round their factors to that, or else the dtype
 
     def __init__(
         self,
@@ -40,6 +42,7 @@ class Backend:
         threads: int | None = None,
         tf32: bool = False,
         comm: object = None,
+        precision: str | None = None,
     ):
         ranks = ranks_of(comm)
         if name not in _NAMES:
@@ -52,6 +55,17 @@ class Backend:
             raise BackendError(f"threads must be from 1 to {MAX_THREADS}, not {threads!r}")
         if tf32 and not (name == "cupy" and jit and np.dtype(dtype) == np.float32):
             raise BackendError("tf32 needs backend='cupy', jit=True and dtype='float32'")
+        if precision not in (None, np.dtype(dtype).name, "bfloat16"):
+            advice = ' For int8, use model.apply("quantize", x).' * (precision == "int8")
+            raise BackendError(
+                f"precision must be {np.dtype(dtype).name!r} or 'bfloat16', not {precision!r}.{advice}"
+            )
+        if precision == "bfloat16" and np.dtype(dtype) != np.float32:
+            raise BackendError("precision='bfloat16' needs dtype='float32'")
+        gains = (
+            precision == "bfloat16" and jit and (name == "cupy" or host_target().gains_by_bfloat16)
+        )
+        vars(self).update(precision="bfloat16" if gains else np.dtype(dtype).name)
         if name == "cupy":
             gpu.load_cupy()  # to fail now, and not at the first step
             ranks.take_gpu()
@@ -59,7 +73,8 @@ class Backend:
         vars(self).update(threads=int(threads), tf32=bool(tf32), ranks=ranks)
 
     def __str__(self) -> str:
-        return f"{self.name} ({'generated code' if self.jit else 'interpreter'})"
+        rounding = ", bfloat16" * (self.precision == "bfloat16")
+        return f"{self.name} ({'generated code' if self.jit else 'interpreter'}{rounding})"
 
     @property
     def is_native(self) -> bool:

@@ -18,6 +18,7 @@ from graphnet.schedule.kernel import Kernel, Phase
 from graphnet.schedule.legalize import legalize
 from graphnet.schedule.storage import assign_storage
 from graphnet.text import format_table, shortened
+from graphnet.transforms.bfloat16 import with_bfloat16_products
 from graphnet.transforms.binding import Binding, with_exact_sizes
 from graphnet.transforms.data_parallel import with_all_reduces
 from graphnet.transforms.integer_products import with_integer_products
@@ -105,11 +106,13 @@ def build_schedule(
     shares_rows: bool = False,
     binding: Binding | None = None,
     native: bool = False,
+    bfloat16_rows: int = 0,
 ) -> Schedule:
     """`shares_rows` says that other ranks hold the rest of each batch.
 
     A program with named sizes needs a `binding` for them. A `native` schedule is for the CPU's
-    generated code, which alone has kernels for attention and for sparse updates.
+    generated code, which alone has kernels for attention and for sparse updates. With
+    `bfloat16_rows`, those products round their factors that gain by it at that batch size.
     """
     dtype, binding = np.dtype(dtype), binding or Binding()
     program = with_integer_products(program, dtype)
@@ -124,6 +127,8 @@ def build_schedule(
         program = simplify(with_capacities(program, binding), dtype)
     if native and not shares_rows and (sparse := with_sparse_updates(program)) is not program:
         program = simplify(sparse, dtype)
+    if bfloat16_rows:
+        program = with_bfloat16_products(program, bfloat16_rows, has_winograd=native)
     program = legalize(with_all_reduces(program) if shares_rows else program)
     verify(program.tensors, program.roots)
     whole = needed_whole(program)

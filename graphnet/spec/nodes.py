@@ -125,6 +125,9 @@ class Int8(Section):
     range_of: str | None = Field(
         default=None, description="Another int8 array, whose input's range this one shares."
     )
+    signed_input: bool = Field(
+        default=True, description="Whether calibration saw negative inputs. Only exports use it."
+    )
     output_range: tuple[float, float] | None = Field(
         default=None, description="Of a convolution's result, for runtimes that round that too."
     )

@@ -85,7 +85,8 @@ class Compiled:
     def _schedule(self, binding: Binding) -> Schedule:
         if binding not in self._schedules:
             dtype, native = self._backend.dtype, self._backend.is_native
-            schedule = build_schedule(self.program, dtype, self._shares_rows, binding, native)
+            rows = self.batch_size if self._backend.precision == "bfloat16" else 0
+            schedule = build_schedule(self.program, dtype, self._shares_rows, binding, native, rows)
             self._schedules.setdefault(binding, schedule)  # Threads keep the first that is made.
         return self._schedules[binding]
 

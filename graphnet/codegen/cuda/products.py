@@ -38,6 +38,7 @@ class Gemm(NamedTuple):
     result: Matrices
     sizes: Dims  # of the batch, M, N and K
     by_rows: int | None  # which of those is to be multiplied by the rows
+    precision: str = "float"  # or "bfloat16", to which cuBLAS may round the factors
 
     @property
     def reads(self) -> list[Argument]:
@@ -100,7 +101,8 @@ class _Divider:
         groups = [batch, m, n, k]
         sizes = tuple(size_of(self._extents, group) for group in groups)
         by_rows = next((at for at, group in enumerate(groups) if self._rows in group), None)
-        return Division(self._copies, Gemm(*sides, result, sizes, by_rows), rest, self._arguments)
+        gemm = Gemm(*sides, result, sizes, by_rows, self._product.precision)
+        return Division(self._copies, gemm, rest, self._arguments)
 
     def _side(self, name: str, side: Access, batch: _Axes, down: _Axes, across: _Axes) -> Matrices:
         if in_place := self._matrices(side, batch, down, across):

@@ -24,6 +24,11 @@ class Target(NamedTuple):
     def is_x86(self) -> bool:
         return self.triple.startswith("x86_64")
 
+    @property
+    def gains_by_bfloat16(self) -> bool:
+        """Intel's and Arm's instructions for it are no faster than float32's. SSE4a means AMD."""
+        return self.has("avx512bf16") and self.has("sse4a")
+
     def has(self, feature: str) -> bool:
         return f"+{feature}" in self.features.split(",")
 

@@ -16,6 +16,7 @@ from graphnet.onnx.reading.draft import Draft, Entries, Entry, Origin, refuse
 from graphnet.onnx.reading.files import open_model
 from graphnet.onnx.reading.inputs import Inputs, Scaling
 from graphnet.onnx.reading.naming import spec_nodes
+from graphnet.onnx.reading.qdq import remove_qdq, with_int8_weights
 from graphnet.onnx.reading.tidying import tidy
 from graphnet.onnx.reading.walk import Walk, blamed_on
 from graphnet.onnx.views import Array, Axis, DifferentSizes, View, holds_values
@@ -31,6 +32,7 @@ def read_onnx(
     """
     try:
         model, weights = open_model(path)
+        is_quantized = remove_qdq(model, weights)
         inputs = Inputs(model.graph, weights, sizes, scaling)
         draft, outputs = _translated(model, weights, inputs)
     except ModelFileError as error:
@@ -49,7 +51,8 @@ def read_onnx(
     if not used:
         raise ModelFileError(f"cannot import {path}: no output depends on an input's values.")
     spec = {"name": Path(path).stem, "inputs": used, "nodes": nodes, "outputs": list(outputs)}
-    return load_spec(spec | {"loss": loss}), arrays
+    loaded = load_spec(spec | {"loss": loss})
+    return (with_int8_weights(loaded, arrays) if is_quantized else loaded), arrays
 
 
 def _translated(

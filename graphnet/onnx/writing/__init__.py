@@ -23,6 +23,7 @@ from graphnet.onnx.writing.builder import Builder, exported_type
 from graphnet.onnx.writing.columns import encoded_inputs
 from graphnet.onnx.writing.layers import RULES, Use
 from graphnet.onnx.writing.primitives import translate
+from graphnet.onnx.writing.qdq import in_floats, insert_qdq
 from graphnet.ops import functions, layers, shaping
 from graphnet.plugin import Context, Declaration, Op
 
@@ -35,7 +36,10 @@ def write_onnx(
     path: PathName, graph: Graph, weights: Mapping[str, Array], encoding: Encoding | None
 ) -> None:
     """If the arrays are too many for one file, they go into NAME.data beside it."""
+    graph, weights, int8_weights = in_floats(graph, weights)
     model, arrays = _model(graph, weights, encoding or Encoding())
+    if int8_weights:
+        insert_qdq(model, arrays, int8_weights)
     try:
         if sum(array.nbytes for array in arrays.values()) <= MOST_BYTES:
             model.graph.initializer.extend(

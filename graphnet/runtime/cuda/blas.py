@@ -14,6 +14,7 @@ from graphnet.system import Lock
 
 # Without a workspace of ours, cuBLAS would allocate during capture. This size suits an H100.
 _WORKSPACE_BYTES = 32 * 2**20
+_CUDA_R_32F = 0  # of cudaDataType
 
 _handle_lock = Lock()
 
@@ -63,12 +64,18 @@ class Blas:
             a, b, m, n = b, a, n, m
         operation = self._cublas.Operation
         operations = [operation.N if x.transposed == c.transposed else operation.T for x in (a, b)]
-        is_batched = batch > 1
+        is_batched, cublas = batch > 1, self._cublas
+        name, types, how = self._name + "_strided_batched" * is_batched, [], []
+        if gemm.precision == "bfloat16":
+            name, types = f"gemm{'_strided_batched' * is_batched}_ex", [_CUDA_R_32F]
+            how = [cublas.ComputeType.COMPUTE_32F_FAST_16BF, cublas.GemmAlgo.DEFAULT]
 
         def place(matrices: Matrices) -> list[int]:
-            return [address(matrices.buffer), matrices.leading] + [matrices.stride] * is_batched
+            return [address(matrices.buffer), *types, matrices.leading] + [
+                matrices.stride
+            ] * is_batched
 
-        call = getattr(self._cublas, self._name + "_strided_batched" * is_batched)
+        call = getattr(cublas, name)
         product = [self._one.ctypes.data, *place(a), *place(b)]
         result = [self._zero.ctypes.data, *place(c)]
-        call(self._handle, *operations, m, n, depth, *product, *result, *[batch] * is_batched)
+        call(self._handle, *operations, m, n, depth, *product, *result, *[batch] * is_batched, *how)

@@ -60,8 +60,12 @@ def quantize_readers(
             each.set_matrices(levels, compensated(each.matrices(exact), factors[key]))
         error = max(_error(each, weight, ranges, levels * scale / ranges) for each in uses)
         is_static = static and uses[0].use.is_convolution
-        form = {"scale_axes": _others(axes, weight), "input_axis": axis}
-        form |= {"input": "static" if is_static else "dynamic"}  # type: ignore[dict-item]
+        form = {
+            "scale_axes": _others(axes, weight),
+            "input": "static" if is_static else "dynamic",
+            "input_axis": axis,
+            "signed_input": any(bool(each.sample.min() < 0) for each in uses),
+        }
         yield Int8Array(name, levels, scale, form, error, input_range)
 
 

@@ -11,12 +11,14 @@ from pydantic import Field
 import graphnet as gn
 from graphnet_passes.progress import with_progress
 from graphnet_passes.quantize.layers import Int8Array, quantize_readers, stored_only, summed_axes
-from graphnet_passes.statistics import Array, Values, activations_in_pieces
+from graphnet_passes.statistics import Array, Values
 
 _FEWEST_WEIGHTS = 256  # A smaller array saves less than its scales and roundings cost.
 _SPARSE_SHARE = 0.1  # With fewer weights left, the sparse float kernel is faster than int8.
 _MOST_TERMS = 16384  # The covariance of more would take gigabytes.
 _FLOPS_TO_CALIBRATE = 2**39
+_ROWS_AT_ONCE = 16
+_KEPT_BY = {"relu": (0.0, np.inf), "relu6": (0.0, 6.0)}  # activations that only clamp
 _FEWEST_ROWS, _MOST_ROWS, _ROWS_TO_CHECK = 64, 4096, 1024
 
 
@@ -136,17 +138,21 @@ def _with_int8(model: gn.Model, arrays: Collection[Int8Array]) -> gn.Model:
 
 def _add_output_ranges(model: gn.Model, arrays: Collection[Int8Array], rows: gn.Dataset) -> None:
     """ONNX runtimes have int8 convolutions only with int8 results, so the export needs these."""
+    graph = model.layers
     convolutions = {use.array: use.node for use in model.weight_uses if use.is_convolution}
     if not (nodes := list(dict.fromkeys(convolutions.values()))):
         return
     ranges = dict.fromkeys(nodes, (0.0, 0.0))
-    for _, piece in activations_in_pieces(model, rows, nodes, np.arange(rows.rows)):
+    for start in range(0, rows.rows, _ROWS_AT_ONCE):
+        piece = model.activations(rows.take(slice(start, start + _ROWS_AT_ONCE)), nodes, True)
         for node, (low, high) in ranges.items():
             values = _flat(piece[node])
             ranges[node] = min(low, float(values.min())), max(high, float(values.max()))
     for array in arrays:
         if array.name in convolutions and array.input_range is not None:
-            array.form["output_range"] = ranges[convolutions[array.name]]
+            node = convolutions[array.name]
+            low, high = _KEPT_BY.get(str(graph[node].activation), (-np.inf, np.inf))
+            array.form["output_range"] = max(low, ranges[node][0]), min(high, ranges[node][1])
 
 
 def _outputs(model: gn.Model, rows: gn.Dataset) -> Values:

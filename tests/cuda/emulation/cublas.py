@@ -8,6 +8,7 @@ from operator import index
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from graphnet.ir.dtypes import bfloat16_bits, bfloat16_values
 from tests.cuda.emulation.compiler import runtime
 from tests.cuda.emulation.machine import Stream, is_capturing, machine, refuse_in_capture
 
@@ -24,6 +25,14 @@ class Operation(IntEnum):
 class Math(IntEnum):
     DEFAULT_MATH = 0
     TF32_TENSOR_OP_MATH = 3
+
+
+class ComputeType(IntEnum):
+    COMPUTE_32F_FAST_16BF = 75
+
+
+class GemmAlgo(IntEnum):
+    DEFAULT = -1
 
 
 @dataclass
@@ -57,7 +66,7 @@ def set_math_mode(handle, mode):
     _handles[handle].mode = Math(mode)
 
 
-def _functions(dtype):
+def _functions(dtype, rounded=np.asarray):
     def gemm(handle, transa, transb, m, n, k, alpha, a, lda, b, ldb, beta, c, ldc):
         batched(handle, transa, transb, m, n, k, alpha, a, lda, 0, b, ldb, 0, beta, c, ldc, 0, 1)
 
@@ -85,7 +94,9 @@ def _functions(dtype):
             _require(not any(np.may_share_memory(result, x) for x in (left, right)), "in place")
             _require(batch_count == 1 or _are_apart(result), "the results overlap")
             with np.errstate(all="ignore"):
-                result[...] = factor * (left @ right) + (kept * result if kept else 0)
+                result[...] = factor * (rounded(left) @ rounded(right)) + (
+                    kept * result if kept else 0
+                )
 
         Stream.at(state.stream).queue(run)
 
@@ -94,6 +105,31 @@ def _functions(dtype):
 
 sgemm, sgemm_strided_batched = _functions(np.dtype(np.float32))
 dgemm, dgemm_strided_batched = _functions(np.dtype(np.float64))
+_, _in_bfloat16 = _functions(
+    np.dtype(np.float32), lambda x: bfloat16_values(np, bfloat16_bits(np, x))
+)
+
+
+def gemm_ex(
+    handle, transa, transb, m, n, k, alpha, a, atype, lda, b, btype, ldb, beta, c, ctype, ldc,
+    compute_type, algo,
+):  # fmt: skip
+    gemm_strided_batched_ex(
+        handle, transa, transb, m, n, k, alpha, a, atype, lda, 0, b, btype, ldb, 0, beta, c, ctype,
+        ldc, 0, 1, compute_type, algo,
+    )  # fmt: skip
+
+
+def gemm_strided_batched_ex(
+    handle, transa, transb, m, n, k, alpha, a, atype, lda, stride_a, b, btype, ldb, stride_b, beta,
+    c, ctype, ldc, stride_c, batch_count, compute_type, algo,
+):  # fmt: skip
+    _require(atype == btype == ctype == 0, "only float32 matrices are emulated")
+    ComputeType(compute_type), GemmAlgo(algo)
+    _in_bfloat16(
+        handle, transa, transb, m, n, k, alpha, a, lda, stride_a, b, ldb, stride_b, beta, c, ldc,
+        stride_c, batch_count,
+    )  # fmt: skip
 
 
 def _matrices(address, operation, shape, leading, stride, dtype):
