@@ -80,10 +80,11 @@ def compile_on(
     tokenizer: Path | None,
     backend: str,
     threads: int | None,
+    precision: str | None,
 ) -> tuple[gn.Model, Holdout]:
     """A new model, which has learnt its encoding from the rows that it is to train on."""
     # What is wrong apart from the data is found before that is read.
-    gn.Backend(backend, threads=threads)
+    gn.Backend(backend, threads=threads, precision=precision)
     if spec.loss is None:
         gn.summary(spec)  # Any other fault of the spec comes first.
         raise gn.SpecError('the spec has no loss to train on. Add one, such as "loss": "auto".')
@@ -102,6 +103,7 @@ def compile_on(
         backend=backend,
         threads=threads,
         comm=ranks,
+        precision=precision,
     )
     examples = _read(model, files, files.data, source)
     show_data_summary(model, source.remarks, is_chosen=spec.loss == "auto" and not task)

@@ -30,17 +30,19 @@ def require_model(path: Path) -> Path:
     return require_spec_or_model(path)
 
 
-def model_of(source: Path, threads: int | None = None, comm: object = None) -> gn.Model:
+def model_of(
+    source: Path, threads: int | None = None, comm: object = None, precision: str | None = None
+) -> gn.Model:
     """For the commands that read no data."""
     if gn.is_model_file(source):
-        return gn.load(source, threads=threads, comm=comm)
+        return gn.load(source, threads=threads, precision=precision, comm=comm)
     spec = gn.load_spec(source)
     if gn.auto_keys(spec):
         raise gn.GraphnetError(
             f'{source} takes what is "auto" from the data. '
             "Train it, and give the model in its place; or state those values."
         )
-    return gn.compile(spec, threads=threads, comm=comm)
+    return gn.compile(spec, threads=threads, precision=precision, comm=comm)
 
 
 def _foreign_suffix(path: Path) -> str | None:

@@ -9,7 +9,7 @@ import graphnet as gn
 from graphnet.cli.display import show_heading, show_json, show_table
 from graphnet.cli.inputs import model_of
 from graphnet.cli.mpi import model_to_show
-from graphnet.cli.options import Json, Mpi, Plugins, Source, Threads
+from graphnet.cli.options import Json, Mpi, Plugins, Precision, Source, Threads
 from graphnet.text import counted, shortened
 
 _PHASES = ("prepare", "forward", "reverse", "update")
@@ -88,12 +88,13 @@ def profile(
     source: Source,
     rows: Annotated[int | None, typer.Option(help="The batch size; by default the spec's.")] = None,
     predict: Annotated[bool, typer.Option("--predict", help="Time prediction.")] = False,
+    precision: Precision = None,
     threads: Threads = None,
     json: Json = False,
     plugin: Plugins = None,
 ) -> None:
     """Time each step of the schedule, on random data."""
-    report = gn.profile(model_of(source, threads), rows, predict)
+    report = gn.profile(model_of(source, threads, precision=precision), rows, predict)
     if json:
         show_json(report.summary | {"steps": report.rows})
     else:

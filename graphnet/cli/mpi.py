@@ -38,10 +38,19 @@ def leave_to_first_rank() -> None:
 
 
 def load_on_ranks(
-    file: Path, backend: str, threads: int | None, tokenizer: Path | None = None
+    file: Path,
+    backend: str,
+    threads: int | None,
+    tokenizer: Path | None = None,
+    precision: str | None = None,
 ) -> gn.Model:
     return gn.load(
-        file, tokenizer=tokenizer, backend=backend, threads=threads, comm=gn.launched_ranks()
+        file,
+        tokenizer=tokenizer,
+        backend=backend,
+        threads=threads,
+        comm=gn.launched_ranks(),
+        precision=precision,
     )
 
 

@@ -82,6 +82,10 @@ BackendName = Annotated[str, Option(metavar="NAME", help="numpy for the CPU, or 
 Threads = Annotated[
     int | None, Option(min=1, metavar="N", help="The most to use. Left out, the usable cores.")
 ]
+Precision = Annotated[
+    str | None,
+    Option(metavar="TYPE", help="bfloat16 lets products round their factors, if that is faster."),
+]
 Mpi = Annotated[bool, Option("--mpi", help="The schedule under MPI, with its all-reduces.")]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Plugins = Annotated[

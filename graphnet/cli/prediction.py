@@ -23,6 +23,7 @@ from graphnet.cli.options import (
     Json,
     ModelFile,
     Plugins,
+    Precision,
     Target,
     TextColumns,
     Threads,
@@ -48,12 +49,13 @@ def evaluate(
     target: Target = None,
     text: TextColumns = None,
     backend: BackendName = "numpy",
+    precision: Precision = None,
     threads: Threads = None,
     json: Json = False,
     plugin: Plugins = None,
 ) -> None:
     """Measure a model on data, beside a baseline that ignores the inputs."""
-    model = load_on_ranks(model_file, backend, threads)
+    model = load_on_ranks(model_file, backend, threads, precision=precision)
     examples = _test_data(model, data, target, text)
     metrics, baseline = model.evaluate(examples), model.baseline(examples)
     if json:
@@ -78,12 +80,13 @@ def explain(
         int, typer.Option(min=2, metavar="N", help="Of more rows, a sample of this many is used.")
     ] = 10_000,
     backend: BackendName = "numpy",
+    precision: Precision = None,
     threads: Threads = None,
     json: Json = False,
     plugin: Plugins = None,
 ) -> None:
     """Rank the columns by how much the loss rises when one is shuffled."""
-    model = load_on_ranks(model_file, backend, threads)
+    model = load_on_ranks(model_file, backend, threads, precision=precision)
     examples = _test_data(model, data, target)
     rises = model.importance(examples, repeats=repeats, max_rows=max_rows)
     ranking = sorted(rises.items(), key=lambda pair: -pair[1])
@@ -114,6 +117,7 @@ def predict(
     ] = None,
     force: Force = False,
     backend: BackendName = "numpy",
+    precision: Precision = None,
     threads: Threads = None,
     json: Json = False,
     plugin: Plugins = None,
@@ -122,7 +126,7 @@ def predict(
 
     A model that forecasts prints a line for each step after the table's last.
     """
-    model = gn.load(model_file, backend=backend, threads=threads)
+    model = gn.load(model_file, backend=backend, threads=threads, precision=precision)
     if out:
         check_result_path(out, [model_file, data], force=True)
     source = model.open_data(data, part="test", with_targets=False)

@@ -28,6 +28,7 @@ from graphnet.cli.options import (
     ModelOut,
     OptionalData,
     Plugins,
+    Precision,
     Resume,
     RowWeights,
     Source,
@@ -95,6 +96,7 @@ def train(
         int | None, typer.Option(min=0, metavar="N", help="In place of the spec's.")
     ] = None,
     backend: BackendName = "numpy",
+    precision: Precision = None,
     threads: Threads = None,
     json: Json = False,
     plugin: Plugins = None,
@@ -107,7 +109,7 @@ def train(
     if new_head and not (data and gn.is_model_file(source)):
         raise gn.GraphnetError("--new-head needs a saved model and its new data: MODEL DATA.")
     if gn.is_model_file(source):
-        tuned = load_on_ranks(source, backend, threads, tokenizer)
+        tuned = load_on_ranks(source, backend, threads, tokenizer, precision)
         if new_head and data and not (resume and (out is None or out == source)):
             new = DataFiles(data, target, parse_validation(validation), row_weights)
             keys = {"ignore": ignore or None, "text": text or None}
@@ -142,11 +144,12 @@ def train(
         spec, checkpoints.resume = resumed(spec, paths, has_length=epochs is not None)
 
     if tuned:
+        tuned.layers.require_floats()
         tuned.layers.require_loss()
         model = tuned.rebuild(spec)
         parts = hold_out(model, files)
     else:
-        model, parts = compile_on(spec, files, task, tokenizer, backend, threads)
+        model, parts = compile_on(spec, files, task, tokenizer, backend, threads, precision)
         if checkpoints.restore_encoding(model):
             parts = hold_out(model, files)
     name = model.spec.name or source.stem

@@ -231,7 +231,8 @@ def _to_bfloat16(x: _Term) -> _Term:
 def _saturated(x: _Term, dtype: str) -> _Term:
     """Truncates a float to an integer. What is out of range takes the nearest end, and NaN 0."""
     limits = np.iinfo(dtype)
-    x = x.where(x.apply("equal", x), 0)
+    if limits.min:  # Otherwise the next line takes NaN to 0.
+        x = x.where(x.apply("equal", x), 0)
     x = x.where(x > limits.min, limits.min)
     if limits.bits == 8:
         return x.where(x < limits.max, limits.max).convert(dtype)

@@ -58,7 +58,7 @@ class Backend:
         if precision not in (None, np.dtype(dtype).name, "bfloat16"):
             advice = ' For int8, use model.apply("quantize", x).' * (precision == "int8")
             raise BackendError(
-                f"precision must be {np.dtype(dtype).name!r} or 'bfloat16', not {precision!r}.{advice}"
+                f"precision must be '{np.dtype(dtype)}' or 'bfloat16', not {precision!r}.{advice}"
             )
         if precision == "bfloat16" and np.dtype(dtype) != np.float32:
             raise BackendError("precision='bfloat16' needs dtype='float32'")

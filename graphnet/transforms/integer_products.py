@@ -11,12 +11,25 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphnet.ir import Kind, Tensor, apply, attributed_to, elementwise
+from graphnet.ir import Tensor, apply, attributed_to, constant, elementwise
+from graphnet.math import clip
+from graphnet.transforms.bounds import Bounds, bounds_of, zero_padded_image
 from graphnet.transforms.program import Program
 from graphnet.transforms.weight_products import WeightProduct, behind_views, rearranged, replayed
 
 _MOST_TERMS = 2**31 // (255 * 128)  # of a sum that cannot overflow
 _LEAST_STEP = 1e-30  # so that a vector of equal values is not divided by 0
+# The odd polynomial that is nearest to erf up to the limit, where it is 1. Highest power first.
+_ERF_LIMIT = 2.7
+_ERF_TERMS = (
+    6.4531696e-6,
+    -2.017543e-4,
+    2.7141661e-3,
+    -0.020954033,
+    0.10517493,
+    -0.37158775,
+    1.1275893,
+)
 
 
 class _Rounded(NamedTuple):
@@ -44,19 +57,27 @@ class _Rewriter:
         self._sums_in_floats = sums_in_floats  # float64 holds every such sum exactly
         # For each row, how far the first static products before a tensor went beyond their range.
         self._stretches: dict[Tensor, tuple[Tensor, ...]] = {}
-        self._bounds: dict[Tensor, tuple[float, float]] = {}
+        self._bounds: dict[Tensor, Bounds] = {}
+        self._inexact: set[Tensor] = set()  # what follows from an int8 product
 
     def add(self, tensor: Tensor) -> None:
         inherited = (each for x in tensor.operands for each in self._stretches.get(x, ()))
         self._stretches[tensor] = tuple(dict.fromkeys(inherited))
-        self._bounds[tensor] = _bounds_of(tensor, [self._bounds[x] for x in tensor.operands])
+        self._bounds[tensor] = bounds_of(tensor, self._bounds)
+        if not self._inexact.isdisjoint(tensor.operands):
+            self._inexact.add(tensor)
         self.new[tensor] = self._rewritten(tensor)
 
     def _rewritten(self, tensor: Tensor) -> Tensor:
         if tensor.op == "dequantize":
             return _dequantized(*tensor.operands)
         if (product := WeightProduct.of(tensor, "dequantize")) and _suits_integers(product):
-            return self._product(tensor, product)
+            self._inexact.add(tensor)
+            return self._product(tensor, product).with_dims(tensor.dims)
+        if tensor.op == "erf" and tensor in self._inexact:
+            return _rough_erf(self.new[tensor.operands[0]])
+        if (image := zero_padded_image(tensor, self._bounds)) is not None:
+            return replayed(self.new[image], [tensor.operands[0], tensor])
         operands = tuple(self.new[x] for x in tensor.operands)
         if (
             tensor.op == "take"
@@ -69,8 +90,16 @@ class _Rewriter:
 
     def _product(self, tensor: Tensor, product: WeightProduct) -> Tensor:
         levels, scale, input_range = product.leaf.operands
+        product = product.without_lone_outputs()
         (source, steps), result = product.source, product.result_letters
-        x = self.new[source] * (1 / input_range.with_dims((input_range.row_size,)))
+        factor = 1 / input_range.with_dims((input_range.row_size,))
+        if steps and source.op == "transpose":  # It is rounded as it lies, and moved as bytes.
+            axes, rank = source.attrs["axes"], len(source.dims)
+            factor = factor.with_dims(
+                tuple(factor.row_size if a == axes[-1] else 1 for a in range(rank))
+            )
+            source, steps = source.operands[0], (source, *steps)
+        x = self.new[source] * factor
         if steps:
             stretch = self._stretch(tensor, product, x)
             rounded = _round_image(x, steps, stretch, is_signed=self._bounds[source][0] < 0)
@@ -140,32 +169,19 @@ def _round_image(x: Tensor, steps: Sequence[Tensor], stretch: Tensor, is_signed:
     """One step serves a whole image, since its windows overlap. Zero is one of the levels."""
     top = 127 if is_signed else 255
     x, step = x * (top / stretch), stretch * (1 / top)
-    pads = [each for each in steps if each.op == "pad"]
+    pads = [each for each in steps if each.op in ("transpose", "pad")]
     if not is_signed:
         return _Rounded(replayed((x + 0.5).astype("uint8"), steps), step)
-    if not pads:
+    if all(each.op != "pad" for each in pads):
         return _Rounded(replayed((x + 128.5).astype("uint8"), steps), step, 128)
     padded = replayed(apply("round", x).astype("int8"), pads)
     return _Rounded(replayed((padded + 128).astype("uint8"), steps[len(pads) :]), step, 128)
 
 
-def _bounds_of(tensor: Tensor, operands: list[tuple[float, float]]) -> tuple[float, float]:
-    """Limits that hold for any data. They tell which tensors are never negative, as after ReLU."""
-    lows, highs = [low for low, _ in operands], [high for _, high in operands]
-    match tensor.op:
-        case "constant":
-            return tensor.attrs["value"], tensor.attrs["value"]
-        case "maximum":
-            return max(lows), max(highs)
-        case "negate":
-            return -highs[0], -lows[0]
-        case "pad":
-            return min(lows[0], 0), max(highs[0], 0)
-        case "where":
-            return min(lows[1:]), max(highs[1:])
-        case "add" | "multiply" | "divide" | "sum" if min(lows) >= 0:
-            return 0, np.inf
-        case "abs" | "exp":
-            return 0, np.inf
-    is_selection = tensor.kind is Kind.VIEW or tensor.op in ("max", "copy", "with_derivative")
-    return operands[0] if is_selection else (-np.inf, np.inf)
+def _rough_erf(x: Tensor) -> Tensor:
+    """Off by at most 1.4e-4, far below the error of the int8 product before it."""
+    x = clip(x, -_ERF_LIMIT, _ERF_LIMIT)
+    square = x * x
+    return x * reduce(
+        lambda total, term: total * square + term, _ERF_TERMS[1:], constant(_ERF_TERMS[0])
+    )

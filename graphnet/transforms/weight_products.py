@@ -1,7 +1,7 @@
 """Finds the products that multiply a model's activations by one of its arrays, in any op."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 
 from graphnet.ir import Dims, Layout, Tensor, apply, is_named
@@ -82,6 +82,20 @@ class WeightProduct:
         (letter, size), channels = long[-1], source.dims[-1]
         is_kept = all(step.dims[-1] == channels for step in steps if step.op != "reshape")
         return letter if letter in self.weight_letters and is_kept and size == channels else None
+
+    def without_lone_outputs(self) -> "WeightProduct":
+        """Without output axes of length 1, whose reshape would cut a depthwise layer's kernel."""
+        letters = "".join(
+            c for c in self.weight_letters if c not in self.outputs or self.sizes(c) != (1,)
+        )
+        if letters == self.weight_letters:
+            return self
+        weight = self.weight.with_dims(self.sizes(letters))
+        result = "".join(c for c in self.result_letters if c in self.x_letters + letters)
+        views = (*self.views, weight)
+        return replace(
+            self, weight=weight, views=views, weight_letters=letters, result_letters=result
+        )
 
     def layout_of(self, dims: Dims) -> Layout | None:
         """Where the weight's elements lie in an array of `dims` that is broadcast to the leaf."""

@@ -1,21 +1,9 @@
 """The least time that a network's products could take here, by the direct method."""
 
-import ctypes
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import reduce
 from math import prod
-from operator import add
 
-import numpy as np
-
-from graphnet.codegen.llvm.kernel import KernelBuilder, Setting
-from graphnet.codegen.llvm.library import Recipe, compiled
-from graphnet.codegen.llvm.target import host_target
 from graphnet.graph import build_graph
-from graphnet.system import usable_cores
-
-from .measure import seconds
 
 
 @dataclass(frozen=True)
@@ -55,32 +43,3 @@ def work(spec: dict) -> Work:
         backward += 0 if node.inputs[0] == "x" else count
     values = sum(prod(shape) for shape in shapes.values())
     return Work(forward, backward, values, sum(prod(array.dims) for array in arrays.values()))
-
-
-@dataclass(frozen=True)
-class MultiplyAdds:
-    """A kernel of independent multiply-adds in registers, which no product can outrun."""
-
-    sums: int = 12
-    iterations: int = 2**21
-
-    def generate(self, setting: Setting) -> KernelBuilder:
-        code = KernelBuilder(setting)
-        vector, memory = code.real.wide(setting.lanes), code.argument(0)
-        starts = [memory.at(code.real, n).load(vector) for n in range(self.sums)]
-        with code.loop(0, self.iterations, carried=starts) as loop:
-            loop.carried = [starts[0].intrinsic("fmuladd", starts[1], x) for x in loop.carried]
-        memory.store(reduce(add, loop.carried))
-        return code.done()
-
-
-def peak_rate(laps: int = 200) -> float:
-    """The float32 multiply-adds a second of all cores together, in the quickest of many laps."""
-    work, setting, cores = MultiplyAdds(), Setting(host_target(), 4, 1), usable_cores()
-    [code] = compiled([Recipe(work, setting)]).values()
-    kernel = ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.c_void_p)(code.address)
-    memory = np.zeros((cores, 64), np.float32)
-    addresses = [row.ctypes.data for row in memory]
-    with ThreadPoolExecutor(cores) as pool:
-        lap = min(seconds(lambda: list(pool.map(kernel, addresses))) for _ in range(laps))
-    return cores * work.iterations * work.sums * setting.lanes / lap

@@ -4,7 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
-from .floor import peak_rate
+from graphnet.runtime.cpu.peak import peak_rate
+from graphnet.system import usable_cores
+
 from .workloads import Workload
 
 
@@ -27,7 +29,7 @@ class Settings:
 
     @cached_property
     def _rate(self) -> float:
-        rate = peak_rate()
+        rate = peak_rate("float32", usable_cores(), laps=400)
         print(
             f"\nIndependent multiply-adds on all cores ran at {2 * rate / 1e9:.0f} GFLOP/s. A "
             "floor is the time at that rate for the multiply-adds of the direct method, and "

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import graphnet as gn
+from graphnet.ir.dtypes import bfloat16_bits, bfloat16_values
 from graphnet.model.inspection.costs import Costs
 from graphnet.runtime import Backend, available_backends, gpu
 from graphnet.runtime.cuda import blas, feeding
@@ -198,6 +199,21 @@ def test_an_epoch_is_one_graph_a_step_with_no_waits_and_no_copies_of_the_data(ma
     assert counts["kernel launches"] == counts["products"] == counts["captures"] == 0
     assert counts["waits"] <= 6
     assert counts["bytes to the device"] + counts["bytes to the host"] < x.nbytes / 10
+
+
+@on_any_gpu
+def test_an_int8_model_gives_the_answers_of_the_cpu(machine):
+    model = INTERPRETER.compile(SPEC).apply("quantize", X)
+    on_gpu = machine.compile(SPEC).rebuild(model.spec, model.weights)
+    np.testing.assert_allclose(on_gpu.predict(X), model.predict(X), atol=1e-5)
+
+
+@on(EMULATED)
+def test_bfloat16_goes_through_cublas(machine):
+    spec = {"inputs": SPEC["inputs"], "nodes": [{"name": "out", "op": "dense", "units": 30}]}
+    model = machine.compile(spec, precision="bfloat16")
+    x, w = (bfloat16_values(np, bfloat16_bits(np, v)) for v in (X, model.weights["out.weight"]))
+    np.testing.assert_allclose(model.predict(X), x @ w, atol=1e-5)
 
 
 @on(EMULATED)

@@ -20,6 +20,15 @@ NETWORKS = {
         [9, 7, 3],
         [conv(32, activation="relu"), conv(32, groups=32), conv(20, groups=4, stride=2), POOL, OUT],
     ),
+    "channels first": (
+        [3, 8, 7],
+        [
+            {"op": "transpose", "axes": [1, 2, 0]},
+            conv(12, activation="relu"),
+            {"op": "max_pool", "size": 3, "stride": 2, "padding": 1},
+            conv(7),
+        ],
+    ),
     "attention": (
         ["time", 24],
         [{"op": "attention", "heads": 3}, {"op": "dense", "units": 21}, POOL, OUT],

@@ -8,10 +8,12 @@ import numpy as np
 
 from graphnet.errors import BackendError
 from graphnet.ir import ROWS, Dims, Kind, Tensor, describe
-from graphnet.ir.primitives.products import term_count
+from graphnet.ir.dtypes import numpy_dtype
+from graphnet.ir.primitives.products import precision_of, term_count
 from graphnet.ir.runtime_params import RuntimeParams
 from graphnet.model.inspection.preview import main_program
 from graphnet.runtime import capacity_for
+from graphnet.runtime.cpu.peak import peak_rate
 from graphnet.schedule import Kernel, attention
 from graphnet.schedule.kernel import index_space
 from graphnet.state.dummy_batch import random_batch
@@ -32,7 +34,7 @@ def profile_steps(trainer: Trainer, rows: int, predicting: bool, seconds: float)
     compiled = (
         model.programs.prediction(model.outputs) if predicting else main_program(trainer, batch)
     )
-    arrays = {name: backend.allocate(array) for name, array in compiled.arrays.items()}
+    arrays = {name: backend.allocate(array, array.dtype) for name, array in compiled.arrays.items()}
     schedule = compiled.schedule(batch, is_steady=True)
     executable = backend.build(schedule, arrays, capacity_for(rows, compiled.batch_size))
     steps, params = schedule.each_run, RuntimeParams(rows, rows)
@@ -51,15 +53,30 @@ def profile_steps(trainer: Trainer, rows: int, predicting: bool, seconds: float)
     times = [max(median - overhead, 0) for median in medians]
 
     first = len(schedule.prepare)
+    types = [_type_of(step, backend.dtype) for step in steps]
+    peaks = {name: 2 * peak_rate(name, backend.threads) for name in dict.fromkeys(types)}
     records = [
-        {"step": number} | _record(step, rows, backend.dtype.itemsize, time, sum(times))
+        {"step": number} | _record(step, rows, backend.dtype, time, sum(times), peaks)
         for number, (step, time) in enumerate(zip(steps, times, strict=True), first)
     ]
-    summary = {"rows": rows, "threads": backend.threads, "µs": round(sum(times) * 1e6, 1)}
+    summary: dict[str, Any] = {
+        "rows": rows,
+        "threads": backend.threads,
+        "µs": round(sum(times) * 1e6, 1),
+    }
+    summary["peak GFLOP/s"] = {name: round(peak / 1e9) for name, peak in peaks.items()}
     return Report(title="Time by step", summary=summary, rows=records)
 
 
-def _record(step: Kernel, rows: int, itemsize: int, time: float, total: float) -> dict[str, Any]:
+def _type_of(step: Kernel, real: np.dtype[Any]) -> str:
+    """That of its product's factors."""
+    precisions = {precision_of(x) for x in step.tensors if x.kind is Kind.PRODUCT} - {"float"}
+    return precisions.pop() if precisions else real.name
+
+
+def _record(
+    step: Kernel, rows: int, real: np.dtype[Any], time: float, total: float, peaks: dict[str, float]
+) -> dict[str, Any]:
     moved = (*step.reads, *step.stores, *step.writes.values())
     turns = step.loop.length if step.loop else 1
     operations = turns * sum(_operations(tensor, rows) for tensor in step.tensors)
@@ -67,10 +84,12 @@ def _record(step: Kernel, rows: int, itemsize: int, time: float, total: float) -
         "phase": str(step.phase),
         "nodes": step.nodes,
         "shape": describe(step.shape),
+        "type": (name := _type_of(step, real)),
         "µs": round(time * 1e6, 1),
         "%": round(100 * time / total, 1) if total else 0.0,
         "GFLOP/s": round(operations / time / 1e9, 1) if time > 1e-7 else None,
-        "bytes": itemsize * sum(_size(tensor.shape, rows) for tensor in moved),
+        "% of peak": round(100 * operations / time / peaks[name]) if time > 1e-7 else None,
+        "bytes": sum(numpy_dtype(x.dtype, real).itemsize * _size(x.shape, rows) for x in moved),
     }
 
 

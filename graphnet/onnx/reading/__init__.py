@@ -32,7 +32,7 @@ def read_onnx(
     """
     try:
         model, weights = open_model(path)
-        is_quantized = remove_qdq(model, weights)
+        int8_scales = remove_qdq(model, weights)
         inputs = Inputs(model.graph, weights, sizes, scaling)
         draft, outputs = _translated(model, weights, inputs)
     except ModelFileError as error:
@@ -52,7 +52,7 @@ def read_onnx(
         raise ModelFileError(f"cannot import {path}: no output depends on an input's values.")
     spec = {"name": Path(path).stem, "inputs": used, "nodes": nodes, "outputs": list(outputs)}
     loaded = load_spec(spec | {"loss": loss})
-    return (with_int8_weights(loaded, arrays) if is_quantized else loaded), arrays
+    return (with_int8_weights(loaded, arrays, int8_scales) if int8_scales else loaded), arrays
 
 
 def _translated(

@@ -4,6 +4,9 @@ The model keeps the file's integer weights and the limits of its activations. It
 activations by its own dynamic ranges, which are no coarser than the file's.
 """
 
+from collections.abc import Sequence
+from itertools import chain
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -20,11 +23,11 @@ from graphnet.transforms.input_moments import weight_uses
 _WITH_CLIP_INPUTS = 11  # the opset
 
 
-def remove_qdq(model: onnx.ModelProto, arrays: dict[str, Array]) -> bool:
-    """In place. Returns whether any activation was quantized."""
+def remove_qdq(model: onnx.ModelProto, arrays: dict[str, Array]) -> list[Array]:
+    """In place. If any activation was quantized, returns the scales of the weights."""
     graph, rounds_activations = model.graph, False
     if all(node.op_type != "DequantizeLinear" for node in graph.node):
-        return False
+        return []
     known = dict(arrays) | {
         node.output[0]: onnx.numpy_helper.to_array(node.attribute[0].t)
         for node in graph.node
@@ -47,7 +50,8 @@ def remove_qdq(model: onnx.ModelProto, arrays: dict[str, Array]) -> bool:
         nodes.append(onnx.NodeProto.FromString(node.SerializeToString()))
     del graph.node[:]
     graph.node.extend(nodes)  # A quantizer that nothing reads any more is skipped.
-    return rounds_activations
+    scales = (known.get(node.input[1]) for node in nodes if node.op_type == "DequantizeLinear")
+    return [x for x in scales if x is not None and (x > 0).all()] if rounds_activations else []
 
 
 def _limits(
@@ -55,7 +59,7 @@ def _limits(
 ) -> tuple[Array, Array] | None:
     """None unless the two undo each other, on an activation, with one constant scale."""
     parameters = [[known.get(name) for name in node.input[1:]] for node in (quantize, dequantize)]
-    if quantize.input[0] in known or any(x is None or x.size != 1 for x in sum(parameters, [])):
+    if quantize.input[0] in known or any(x is None or x.size != 1 for x in chain(*parameters)):
         return None
     first, second = ([x.item() for x in each if x is not None] for each in parameters)
     scale, zero = [*first, 0][:2]
@@ -70,7 +74,7 @@ def _ends(dtype: np.dtype[Any]) -> tuple[int, int]:
     return np.iinfo(dtype).min, np.iinfo(dtype).max
 
 
-def with_int8_weights(spec: Spec, arrays: dict[str, Array]) -> Spec:
+def with_int8_weights(spec: Spec, arrays: dict[str, Array], scales: Sequence[Array]) -> Spec:
     """Each product's weight that is exactly int8 levels times a scale by output becomes those."""
     graph = build_graph(spec)
     uses, _ = weight_uses(graph)
@@ -78,7 +82,7 @@ def with_int8_weights(spec: Spec, arrays: dict[str, Array]) -> Spec:
     for use in uses:
         summed.setdefault(use.array, set()).update(use.summed_axes)
     for name, axes in summed.items():
-        if not axes or (found := _levels_and_scale(arrays[name], tuple(axes))) is None:
+        if not axes or (found := _levels_and_scale(arrays[name], axes, scales)) is None:
             continue
         arrays[name], arrays[name + SCALE] = found
         arrays[name + INPUT_RANGE] = np.ones(1, np.float32)
@@ -89,17 +93,18 @@ def with_int8_weights(spec: Spec, arrays: dict[str, Array]) -> Spec:
     return graph.spec
 
 
-def _levels_and_scale(weight: Array, axes: tuple[int, ...]) -> tuple[Array, Array] | None:
-    """A quantizer takes the peak of each output, or of the whole, to 127 or 128."""
-    sizes = np.abs(weight)
-    peaks = sizes.max(axes, keepdims=True)
-    least = np.where(sizes > 0, sizes, np.inf).min(axes, keepdims=True)
-    scale = np.where(peaks == 0, 1, np.nan).astype(np.float32)
-    for guess in peaks / 127, peaks.max() / 127, peaks / 128, peaks.max() / 128, least, least.min():
-        with np.errstate(all="ignore"):
-            levels = weight / guess
-            is_exact = abs(levels - np.rint(levels).clip(-128, 127)).max(axes, keepdims=True) < 1e-3
-        scale = np.where(np.isnan(scale) & is_exact, guess, scale)
-        if not np.isnan(scale).any():
+def _levels_and_scale(
+    weight: Array, axes: set[int], scales: Sequence[Array]
+) -> tuple[Array, Array] | None:
+    """By the first of the file's scales that gives whole levels."""
+    dims = [1 if axis in axes else size for axis, size in enumerate(weight.shape)]
+    corner = weight[tuple(slice(2 if axis in axes else None) for axis in range(weight.ndim))]
+    for given in (x for x in scales if x.size in (1, prod(dims))):
+        scale = np.broadcast_to(given.ravel(), prod(dims)).reshape(dims).astype(np.float32)
+        if _are_levels(corner / scale) and _are_levels(weight / scale):
             return np.rint(weight / scale).astype(np.int8), scale
     return None
+
+
+def _are_levels(x: Array) -> bool:
+    return bool(abs(x - np.rint(x).clip(-128, 127)).max() < 1e-3)

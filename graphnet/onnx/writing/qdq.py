@@ -115,10 +115,16 @@ class _Inserter:
             return True
 
         step = self._round_input(node, input_range, weight.form.signed_input, view.ndim - 2)
+        if node.op_type == "Gemm":  # ONNX Runtime would fuse it with its activation, in floats.
+            product = self._add("MatMul", node, *node.input[:2])
+            for bias in node.input[2:]:  # An Add would make it a Gemm again.
+                self._add("Sub", node, product, -self._arrays[bias])
+            self.nodes[-1].output[0] = node.output[0]
+            return True
         if len(node.input) > 2 and node.input[2] in self._arrays:
-            bias = np.rint(self._arrays[node.input[2]] / (step * scale).astype(np.float64))
-            if bias.shape == scale.shape and abs(bias).max() < 2**30:
-                parts = bias.astype(np.int32), step * scale, zeros.astype(np.int32)
+            sums = np.rint(self._arrays[node.input[2]] / (step * scale).astype(np.float64))
+            if sums.shape == scale.shape and abs(sums).max() < 2**30:
+                parts = sums.astype(np.int32), step * scale, zeros.astype(np.int32)
                 node.input[2] = self._add("DequantizeLinear", node, *parts, axis=0)
         self.nodes.append(node)
         if node.op_type == "Conv" and weight.form.output_range:

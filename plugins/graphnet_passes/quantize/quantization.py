@@ -14,6 +14,7 @@ from graphnet_passes.quantize.layers import Int8Array, quantize_readers, stored_
 from graphnet_passes.statistics import Array, Values
 
 _FEWEST_WEIGHTS = 256  # A smaller array saves less than its scales and roundings cost.
+_LEAST_TABLE_SHARE = 0.002  # of all weights. A smaller table saves too little for its error.
 _SPARSE_SHARE = 0.1  # With fewer weights left, the sparse float kernel is faster than int8.
 _MOST_TERMS = 16384  # The covariance of more would take gigabytes.
 _FLOPS_TO_CALIBRATE = 2**39
@@ -97,8 +98,10 @@ class Quantize(gn.Pass):
         for moments in model.input_moments(rows, wanted.keys() - too_long.keys()):
             uses[moments.use.array].append(moments)
 
-        for name in (name for name in model.tables if name in wanted and name not in uses):
-            yield stored_only(name, wanted[name], tuple(range(1, wanted[name].ndim)))
+        least = _LEAST_TABLE_SHARE * sum(weight.size for weight in wanted.values())
+        for name in model.tables:
+            if name in wanted and name not in {*uses, *too_long} and wanted[name].size >= least:
+                yield stored_only(name, wanted[name], tuple(range(1, wanted[name].ndim)))
         for name, axes in too_long.items():
             yield stored_only(name, wanted[name], axes)
         by_input: defaultdict[frozenset[int], dict[str, Any]] = defaultdict(dict)

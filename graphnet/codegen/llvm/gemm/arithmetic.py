@@ -24,11 +24,18 @@ class Arithmetic(NamedTuple):
     shifts_a: bool = False  # whether `dot` takes a constant from A, which a row of zeros reveals
 
 
+def arithmetic_of(precision: str, real: Type, target: Target) -> Arithmetic:
+    """For a product's `precision`, in a model whose float type is `real`."""
+    if precision == "float":
+        return in_floats(real)
+    return _in_bytes(target) if precision == "int8" else _in_bfloat16(target)
+
+
 def in_floats(real: Type) -> Arithmetic:
     return Arithmetic(real, real, lambda a, b, total: a.intrinsic("fmuladd", b, total))
 
 
-def in_bytes(target: Target) -> Arithmetic:
+def _in_bytes(target: Target) -> Arithmetic:
     """uint8 times int8. Every form gives the exact sum."""
     bits = 8 * target.vector_bytes
     if target.has("avx512vnni") or (target.has("avxvnni") and bits < 512):
@@ -40,7 +47,7 @@ def in_bytes(target: Target) -> Arithmetic:
     return Arithmetic(I32, I8, dot, spare_registers=target.registers // 4 + 1)
 
 
-def in_bfloat16(target: Target) -> Arithmetic:
+def _in_bfloat16(target: Target) -> Arithmetic:
     name = f"llvm.x86.avx512bf16.dpbf16ps.{8 * target.vector_bytes}"
     dot = partial(_instruction, name, BF16) if target.has("avx512bf16") else _plain_pair_dot
     return Arithmetic(F32, F32, dot)

@@ -15,7 +15,7 @@ from math import ceil, gcd, prod
 from typing import Literal
 
 from graphnet.codegen.llvm.code import POINTER, Integer, Value
-from graphnet.codegen.llvm.gemm.arithmetic import in_floats
+from graphnet.codegen.llvm.gemm.arithmetic import arithmetic_of
 from graphnet.codegen.llvm.gemm.division import (
     Division,
     Range,
@@ -69,7 +69,7 @@ class DenseKernel:
         assert plan.nest.product is not None
         code = self._code = KernelBuilder(setting)
         self._plan, self._product = plan, plan.nest.product
-        self._arithmetic = in_floats(code.real)
+        self._arithmetic = arithmetic_of(self._product.precision, code.real, setting.target)
         self._share = ThreadShare(code, plan.nest, plan.division)
         self._b, self._a, self._c = code.scratch_parts(plan.sizes)
         if plan.packs_b == "ahead":

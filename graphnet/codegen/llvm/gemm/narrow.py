@@ -8,8 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from math import prod
 
-from graphnet.codegen.llvm.code import I32, Integer, Value
-from graphnet.codegen.llvm.gemm.arithmetic import Arithmetic, in_bfloat16, in_bytes
+from graphnet.codegen.llvm.code import F32, I32, Integer, Value
+from graphnet.codegen.llvm.gemm.arithmetic import arithmetic_of
 from graphnet.codegen.llvm.gemm.blocking import plan_dense
 from graphnet.codegen.llvm.gemm.dense import Dense, DenseKernel
 from graphnet.codegen.llvm.gemm.division import Range, m_axes
@@ -51,7 +51,7 @@ def plan_narrow(
     last = last._replace(left_stride=last.left_stride * words.terms)
     nest = nest._replace(product=source._replace(depths=(*outer, last)))
 
-    arithmetic, target = _arithmetic(source, setting), setting.target
+    arithmetic, target = arithmetic_of(source.precision, F32, setting.target), setting.target
     target = target._replace(registers=target.registers - arithmetic.spare_registers)
     fixed = fixed and fixed._replace(matrix=Matrix.right_of(nest))
     plan = plan_dense(nest, setting._replace(target=target), capacity, fixed, split_k)
@@ -62,10 +62,6 @@ def plan_narrow(
     prefetched = tuple(access for access in plan.prefetched if access.dtype == "float")
     plan = replace(plan, prefetches_a=False, prefetched=prefetched)
     return Narrow(**vars(plan), source=source, words=words)
-
-
-def _arithmetic(product: Product, setting: Setting) -> Arithmetic:
-    return (in_bytes if product.precision == "int8" else in_bfloat16)(setting.target)
 
 
 def _words_in_block(plan: Dense, capacity: int) -> int:
@@ -80,7 +76,6 @@ class _NarrowKernel(DenseKernel):
         self._first_term: Integer = 0
         self._length: Integer = plan.source.depths[-1].extent
         super().__init__(plan, setting)
-        self._arithmetic = _arithmetic(plan.source, setting)
         left = plan.source.left
         is_along_m = [left.strides[axis] for axis in m_axes(plan.nest)] == [1]
         self._a_is_transposed = is_along_m and plan.source.depths[-1].left_stride != 1
