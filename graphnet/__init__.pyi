@@ -69,7 +69,11 @@ from .plugin import (
     register as register,
     registered as registered,
 )
-from .report import gradient_recorder as gradient_recorder, write_report as write_report
+from .report import (
+    gradient_recorder as gradient_recorder,
+    write_pass_report as write_pass_report,
+    write_report as write_report,
+)
 from .runtime import Backend as Backend
 from .runtime.mpi import launched_ranks as launched_ranks
 from .runtime.ranks import Ranks as Ranks

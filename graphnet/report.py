@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from graphnet.data import Dataset
+from graphnet.errors import GraphnetError
 from graphnet.files import PathName
 from graphnet.graph.losses import last_op
 from graphnet.ir.sizes import value_of
@@ -76,6 +77,15 @@ def write_report(
     scores = _scores(model, metrics, model.baseline(judged))
     html = page(title or model.spec.name or "model", lead, scores, sections)
     write_picture(Path(path), html.encode(errors="backslashreplace"))
+
+
+def write_pass_report(path: PathName, model: Model) -> None:
+    """Writes one HTML page with the report of the pass that made `model`, and its charts."""
+    if model.report is None:
+        raise GraphnetError("this model has no report: no pass has made one for it.")
+    if model.backend.ranks.is_first:
+        html = page(model.spec.name or "model", "", [], list(_pass_report(model)))
+        write_picture(Path(path), html.encode(errors="backslashreplace"))
 
 
 def _settings(model: Model, history: History, data: Dataset) -> str:

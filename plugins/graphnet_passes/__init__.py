@@ -3,6 +3,7 @@
 from graphnet_passes import (
     batch_norm,
     clip,
+    compress,
     dropout,
     fold,
     members,
@@ -15,6 +16,7 @@ from graphnet_passes import (
 __all__ = [
     "batch_norm",
     "clip",
+    "compress",
     "dropout",
     "fold",
     "members",

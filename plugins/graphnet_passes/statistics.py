@@ -26,6 +26,11 @@ def activations_in_pieces(
         yield rows, model.activations(data.take(rows), nodes)
 
 
+def end_to_end(values: Array | list[Array]) -> Array:
+    """Rows of different lengths become one array of all their positions."""
+    return np.concatenate(values) if isinstance(values, list) else values
+
+
 @dataclass
 class Moments:
     """Of each channel. Pieces are centred before they are squared, and then merged."""
@@ -35,7 +40,7 @@ class Moments:
     squares: NDArray[np.float64] | float = 0.0
 
     def add(self, values: Array | list[Array]) -> None:
-        values = np.concatenate(values) if isinstance(values, list) else values
+        values = end_to_end(values)
         columns = values.reshape(-1, values.shape[-1]).astype(np.float64)
         shift = columns.mean(0) - self.mean
         share = len(columns) / (self.count + len(columns))

@@ -50,8 +50,10 @@ class Reporter:
         self, model: gn.Model, level: Level, rounds: Sequence[Round], saliency: Values
     ) -> None:
         """Gives `model` its report."""
-        before = _costs(self._original) | {"latency_ms": latency_ms(self._original, self._timed)}
-        after = _costs(model) | {"latency_ms": latency_ms(model, level.narrow(self._timed))}
+        before = size_costs(self._original) | {
+            "latency_ms": latency_ms(self._original, self._timed)
+        }
+        after = size_costs(model) | {"latency_ms": latency_ms(model, level.narrow(self._timed))}
         profiles = _profiles(model, saliency)
         model.report = self._report(model, level, rounds, [before, after], profiles, self._scores)
         # The file holds the report too. Stating that size can only add a digit.
@@ -74,7 +76,7 @@ class Reporter:
             name: {"sum": _WIDEST, "powers": [-100, -99], "counts": [weights[name].size] * _BINS}
             for name in model.prunable
         }
-        costs = _costs(model) | {"latency_ms": _WIDEST}
+        costs = size_costs(model) | {"latency_ms": _WIDEST}
         scores = {name: dict.fromkeys(each, _WIDEST) for name, each in self._scores.items()}
         draft = self._report(model, self._level, [row], [costs, costs], profiles, scores)
         # A file holds the report as JSON within JSON.
@@ -114,9 +116,9 @@ class Reporter:
         }
         return gn.Report(
             title="Optimal Brain Damage",
-            summary=_rounded(summary | {key: value for key, value in extras.items() if value}),
-            rows=_rounded([_row(number, each) for number, each in enumerate(rounds)]),
-            details=_rounded({"saliency": profiles}),
+            summary=rounded(summary | {key: value for key, value in extras.items() if value}),
+            rows=rounded([_row(number, each) for number, each in enumerate(rounds)]),
+            details=rounded({"saliency": profiles}),
         )
 
 
@@ -166,7 +168,7 @@ def watched_metrics(names: Iterable[str], metric: str | None = None) -> list[str
     return [name for name in names if re.search(pattern, name)]
 
 
-def _costs(model: gn.Model) -> dict[str, float]:
+def size_costs(model: gn.Model) -> dict[str, float]:
     return {name: getattr(model.costs, name) for name in BUDGETS.values()}
 
 
@@ -190,13 +192,13 @@ def _profiles(model: gn.Model, saliency: Values) -> dict[str, object]:
     }
 
 
-def _rounded(value: Any) -> Any:
+def rounded(value: Any) -> Any:
     """Five digits are plenty, and the report is a good part of a small model's file."""
     match value:
         case float():
             return float(f"{value:.5g}")
         case list():
-            return list(map(_rounded, value))
+            return list(map(rounded, value))
         case dict():
-            return {key: _rounded(entry) for key, entry in value.items()}
+            return {key: rounded(entry) for key, entry in value.items()}
     return value

@@ -99,11 +99,11 @@ class Retraining:
     def _answers(self, node: str) -> NDArray[Any] | list[NDArray[Any]]:
         found = self._teacher.predict_proba(self._train)
         found = found[node] if isinstance(found, dict) else found
-        return list(map(_softened, found)) if isinstance(found, list) else _softened(found)
+        return list(map(softened, found)) if isinstance(found, list) else softened(found)
 
 
-def _softened(probabilities: NDArray[Any]) -> NDArray[Any]:
-    powers = probabilities ** (1 / _TEMPERATURE)
+def softened(probabilities: NDArray[Any], temperature: float = _TEMPERATURE) -> NDArray[Any]:
+    powers = probabilities ** (1 / temperature)
     return np.asarray(powers / powers.sum(-1, keepdims=True))
 
 

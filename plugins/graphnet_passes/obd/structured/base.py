@@ -79,8 +79,7 @@ class StructuredLevel(ABC):
         return {name: [first[at] for at in self.positions[name]] for name, first in firsts}
 
     def removable(self, model: gn.Model, units: gn.UnitMap) -> Array:
-        held = [each for _, each in _holds(model.layers, units, self.positions)]
-        return ~np.isin(np.arange(units.count), np.concatenate([[], *held]))
+        return unheld(model.layers, units, self.positions)
 
     def keeping(self, stays: Values) -> Self:
         left = {name: np.compress(stays[name], at).tolist() for name, at in self.positions.items()}
@@ -98,6 +97,12 @@ class StructuredLevel(ABC):
     @abstractmethod
     def encoding(self, model: gn.Model, stays: Values) -> gn.Encoding | None:
         """That of `model`, for the indices that stay. This level has lost the others already."""
+
+
+def unheld(graph: gn.Graph, units: gn.UnitMap, chosen: Collection[str]) -> Array:
+    """For each unit, whether the user's wishes let it go. `chosen` names layers or inputs."""
+    held = [each for _, each in _holds(graph, units, chosen)]
+    return ~np.isin(np.arange(units.count), np.concatenate([[], *held]))
 
 
 def _stopped_by(graph: gn.Graph, name: str) -> str:
