@@ -147,8 +147,8 @@ class Steps:
         starts, ends = self.starts(with_targets=False), np.unique(self._ends)
         for end in ends[~np.isin(ends - self.series.window, starts)][:1]:
             raise DataError(
-                f"in {self.table.title}, the series {str(self.group_names(end - 1))!r} is shorter than "
-                f"the model's window of {self.series.window:,} rows."
+                f"in {self.table.title}, the series {str(self.group_names(end - 1))!r} is shorter "
+                f"than the model's window of {self.series.window:,} rows."
             )
         return np.asarray(ends - self.series.window)
 
@@ -239,7 +239,7 @@ def _times_after(clock: Clock, last: float, gap: Array, ahead: Array) -> Array:
         return np.asarray(last + gap * ahead)
     moment = np.datetime64(round(last * DAY), "s")
     if not (months := round(float(gap) / _MONTH)) or abs(gap / _MONTH - months) > 0.06:
-        return moment + np.round(gap * ahead * DAY).astype("timedelta64[s]")
+        return np.asarray(moment + np.round(gap * ahead * DAY).astype("timedelta64[s]"))
     month, day = moment.astype("datetime64[M]"), np.timedelta64(1, "D")
     firsts = month + months * ahead.astype("timedelta64[M]")
     at_ends = (firsts + 1) - day + (moment - moment.astype("datetime64[D]"))

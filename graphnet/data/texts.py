@@ -22,6 +22,7 @@ from graphnet.spec.auto import auto_nodes
 
 IDS, MASK, TYPES, POSITIONS = "input_ids", "attention_mask", "token_type_ids", "position_ids"
 
+_FIRST_POSITION = 2  # the number that RoBERTa, MPNet, BART and OPT give a row's first token
 _PROSE_WORDS = 3  # in the mean cell of a column that holds sentences
 
 
@@ -139,7 +140,17 @@ class TokenInputs:
 
     @cached_property
     def most_tokens(self) -> int | None:
-        return greatest_size(self._length, self._graph.requirements)
+        limits = greatest_size(self._length, self._graph.requirements), *self._position_limits()
+        return min(filter(None, limits), default=None)
+
+    def _position_limits(self) -> Iterator[int]:
+        """Of the embeddings that look up positions which the graph counts, as RoBERTa's does."""
+        graph = self._graph
+        for node in (node for node in graph.nodes if node.op == "embedding"):
+            [source] = node.inputs
+            is_computed = source not in graph.inputs and graph.shapes[source] == (self._length,)
+            if is_computed and is_named([self._length]) and _counts_positions(graph, source):
+                yield node.options["vocabulary"] - _FIRST_POSITION
 
     def require_fitting(self, tokenizer: Tokenizer) -> None:
         if self.vocabulary and (size := tokenizer.size) > self.vocabulary:
@@ -169,6 +180,19 @@ class TokenInputs:
             f"{is_cut.sum():,} of {len(is_cut):,} texts are longer than the model takes, and are "
             f"cut to {ids.lengths[first]:,} tokens. The first is at {texts.place(first)}."
         )
+
+
+def _counts_positions(graph: Graph, name: str) -> bool:
+    """Whether a node's values are worked out from a running count, with no look-up between."""
+    waiting, seen = [name], {name, *graph.inputs}
+    while waiting:
+        node = graph[waiting.pop()]
+        if node.op in ("cumsum", "range"):
+            return True
+        sources = set() if node.op in ("take", "embedding") else set(node.inputs) - seen
+        waiting += sources
+        seen |= sources
+    return False
 
 
 def _padded(rows: Ragged, length: int, pad: int) -> Array:

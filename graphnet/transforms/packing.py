@@ -78,7 +78,7 @@ class _Forms:
         return next((name for name, count in unused if not is_named([count]) and count >= 0), None)
 
     def _is_short(self, y: Tensor) -> bool:
-        return y.dims[0] not in map(Size.named, self._names)
+        return all(y.dims[0] != Size.named(name) for name in self._names)
 
     def _reader(self, name: str, per_token: bool) -> Reader:
         lengths = self.padder.lengths[name]

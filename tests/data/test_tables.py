@@ -220,6 +220,8 @@ def test_a_cell_may_be_megabytes_long(csv):
 def test_quotes_between_tabs_may_be_plain_characters(csv):
     read = table.Table(csv('text\tn\nso "so\t1\n"quite right\t2\nand "so" on\t3\n'))
     assert read.text("n").tolist() == ["1", "2", "3"]
+    read = table.Table(csv('text\tn\n" it opens\t1\nit goes on\t2\nit ends "\t3\n"a\nb"\t4\n'))
+    assert read.text("n").tolist() == ["1", "2", "3", "4"]
 
 
 def test_a_label_spelt_like_its_column_is_no_header(csv):

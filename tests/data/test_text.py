@@ -103,6 +103,18 @@ def test_text_is_cut_to_the_models_length_and_counted():
         assert rows(model, TEXTS)["x"] == [[2, 7, 4, 3], [2, 5, 3], [2, 7, 8, 3], [2, 4, 4, 3]]
 
 
+def test_text_is_cut_to_an_embedding_of_counted_positions():
+    spec = bag()
+    spec["nodes"][1:1] = [
+        {"name": "numbers", "op": "range", "inputs": [], "start": 2, "stop": "time + 2"},
+        {"name": "places", "op": "embedding", "vocabulary": 6, "units": 4},
+        {"name": "placed", "op": "add", "inputs": ["words", "places"]},
+    ]
+    model = compiled(spec, tokenizer=word_tokenizer())
+    with pytest.warns(UserWarning, match="cut to 4 tokens"):
+        assert model.predict(TEXTS).shape == (4, 2)
+
+
 def test_a_table_trains_and_the_file_holds_the_tokenizer(tmp_path):
     word_tokenizer().save(str(tmp_path / "tokenizer.json"))
     table = tmp_path / "reviews.tsv"

@@ -71,6 +71,9 @@ class TextFile:
                         'whole cell, and one within it is written "".'
                     ) from error
                 records = [text.split("\t") for text in lines]
+            if self.delimiter == "\t" and len(lines) > 1 < len(cells):
+                plain = [text.split("\t") for text in lines]  # Each may be a whole record.
+                records = plain if all(len(each) == len(cells) for each in plain) else records
             for at, record in enumerate(records):
                 yield line + at, [cell.strip() for cell in record]
             line += len(lines)
