@@ -106,13 +106,19 @@ class Database:
                 load(file.path, file.delimiter, skipped=layout.first_line - 1)
             elif file.delimiter != " ":
                 load(_copy_text(file, layout.first_line, copy), file.delimiter)
-        if not self.rows:  # The layout mends each irregular row, or names it.
+        # The layout mends each irregular row, or names it.
+        if not self.rows or (file.delimiter == "\t" and self._has_tabs()):
             load(copy, ",", longest=_copy_rows(layout, copy))
         for used in self._folder.glob("*.csv"):
             used.unlink()
         if len(ids) > 1:
             self._drop_other_rows(ids, layout)
         return [StoredColumn(self, at) for at in range(len(ids))]
+
+    def _has_tabs(self) -> bool:
+        """A cell with a tab may be several lines, which plain quotes have joined."""
+        [found] = self.query("SELECT count(*) FROM cells WHERE chr(9) IN concat(*COLUMNS(*))")
+        return bool(found[0])
 
     def query(self, query: str, *parameters: object) -> list[Array]:
         with self._explained():
