@@ -22,7 +22,7 @@ from graphnet.ir import (
     describe,
     elementwise,
 )
-from graphnet.ir.dtypes import FLOATS, as_dtype
+from graphnet.ir.dtypes import FLOATS, INTEGERS, as_dtype
 from graphnet.ir.primitives.attention import attend, decomposed
 from graphnet.ir.shapes import Axes, split_axes, split_rows
 from graphnet.ir.sizes import can_match, is_named, typical
@@ -71,6 +71,9 @@ def maximum(a: Operand, b: Operand) -> Tensor:
 
 
 def minimum(a: Operand, b: Operand) -> Tensor:
+    """Passes NaN on. At a tie the gradient goes to `b`."""
+    if maximum(a, b).dtype in INTEGERS:  # The least integer has no negative.
+        return where(elementwise("less", a, b), a, b)
     return -maximum(*(-x if isinstance(x, int) else -as_tensor(x) for x in (a, b)))
 
 
@@ -287,6 +290,12 @@ def scan(
         raise ShapeError(
             f"a scan's body must give a carry like the one it takes: {taken}, not {given}"
         )
+    for x, old in zip(nexts, carries, strict=True):
+        if old.dtype in INTEGERS and x.dtype in FLOATS:
+            raise ShapeError(
+                f"a scan's carry starts as {old.dtype}, which would cut off the fractions that its "
+                "body gives. Start it with astype(float), or give it back with astype"
+            )
     nexts = [x.astype(old.dtype) for x, old in zip(nexts, carries, strict=True)]
     whole = apply("loop", *carries, *nexts, of=loop)
     finals = [apply("final", x, whole, of=loop) for x in carries]

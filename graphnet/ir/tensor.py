@@ -227,6 +227,8 @@ class Tensor:
         return self._reduce("max", axis, keepdims)
 
     def min(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        if self.dtype in INTEGERS:  # The least integer has no negative, but -1 - x always fits.
+            return -1 - (-1 - self).max(axis, keepdims)
         return -(-self).max(axis, keepdims)
 
     def mean(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
@@ -313,10 +315,16 @@ def elementwise(op: str, *operands: Operand) -> Tensor:
 
 
 def _types(operands: Iterable[Operand]) -> list[DType]:
-    """A Python int suits any type, and a Python float any float type."""
+    """A Python float suits any float type, and a Python int any type that can hold it."""
     types = [as_tensor(x).dtype for x in operands if isinstance(x, Tensor | Size)]
     has_fractions = any(not isinstance(x, Tensor | Size | int | np.integer) for x in operands)
-    return [*types, "float"] if has_fractions and set(types).isdisjoint(FLOATS) else types
+    if not set(types).isdisjoint(FLOATS):
+        return types
+    wholes = [int(x) for x in operands if isinstance(x, int | np.integer)]
+    bits = max((max(n, -1 - n).bit_length() for n in wholes), default=0)
+    if has_fractions or bits > 63:
+        return [*types, "float"]
+    return [*types, "int64"] if bits > 31 and not set(types).isdisjoint(INTEGERS) else types
 
 
 def _broadcasting(op: str, *tensors: Tensor) -> Tensor:

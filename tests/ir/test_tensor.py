@@ -7,6 +7,7 @@ from graphnet import ShapeError, math
 from graphnet.ir import ROWS, apply
 from graphnet.transforms import Program
 from tests.schedule.random_programs import Builder, evaluate
+from tests.transforms.support import BACKENDS, run
 
 X = apply("input", name="x", dims=(4, 6), batched=True)
 MATRIX = np.arange(12.0).reshape(6, 2)
@@ -67,3 +68,21 @@ def test_what_cannot_be_is_refused(expression, message):
 def test_run_time_values_cannot_be_read_early(misuse):
     with pytest.raises(TypeError):
         misuse()
+
+
+@pytest.mark.parametrize("backend", BACKENDS, ids=str)
+def test_integers_are_exact_at_the_ends_of_their_range(backend):
+    ids = apply("input", name="ids", dims=(2,), batched=True, dtype="int32")
+    results = {
+        "below": ids < 2**31,
+        "scaled": ids * 2**31,
+        "minimum": math.minimum(ids, 3),
+        "min": ids.min(1),
+    }
+    found = run(Program(results), {"ids": np.array([[5, -(2**31)]], np.int32)}, {}, backend)
+    assert {name: x[0].tolist() for name, x in found.items()} == {
+        "below": [True, True],
+        "scaled": [5 * 2**31, -(2**62)],
+        "minimum": [3, -(2**31)],
+        "min": -(2**31),
+    }

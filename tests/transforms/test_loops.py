@@ -112,3 +112,8 @@ def test_the_verifier_refuses_a_body_that_mixes_rows_or_leaks():
     math.scan(lambda c, x: (leaked.append(x) or c, None), START, X)
     with pytest.raises(PluginError, match="used outside"):
         build_schedule(Program({"y": leaked[0] + 1}), "float32")
+
+
+def test_a_carry_of_integers_does_not_cut_off_fractions():
+    with pytest.raises(ShapeError, match="starts as int32"):
+        math.scan(lambda c, x: (c / 2, None), X[:, 0].astype("int32"), X)
