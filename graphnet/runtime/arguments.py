@@ -21,7 +21,7 @@ class ArgumentTable:
         self.values = np.zeros((threads, len(arguments)), np.int64)
         self.strides = np.zeros(len(arguments), np.int64)  # for each iteration of a loop
         self._addresses: dict[Block, int] = {}
-        self._columns: defaultdict[Block, list[int]] = defaultdict(list)
+        self._uses: defaultdict[Block, list[tuple[int, int]]] = defaultdict(list)  # column, offset
 
         def resolved(address: Address) -> int:
             if address.block not in self._addresses:
@@ -34,13 +34,14 @@ class ArgumentTable:
             elif isinstance(argument, Address):
                 self.values[:, column] = resolved(argument)
                 self.strides[column] = argument.stride
-                self._columns[argument.block].append(column)
+                self._uses[argument.block].append((column, argument.offset))
             else:
                 self.values[:, column] = argument
 
     def move(self, block: Block, address: int) -> None:
         """Has the calls find an input or a data set somewhere else."""
-        if distance := address - self._addresses.get(block, address):
+        if address != self._addresses.get(block, address):
+            self._addresses[block] = -1  # A move that Ctrl-C cuts short is then made again.
+            for column, offset in self._uses[block]:
+                self.values[:, column] = address + offset
             self._addresses[block] = address
-            for column in self._columns[block]:
-                self.values[:, column] += distance

@@ -153,12 +153,13 @@ class Executable(ABC):
         if not 0 <= rows <= self.capacity:
             raise ValueError(f"{rows} rows do not fit a capacity of {self.capacity}")
         value = self.memory.value
-        self._rows = rows
+        self._rows = -1  # until the views are complete, since Ctrl-C may come between
         self._input_buffers = [(name, value(x, rows)) for name, x in self._inputs.items()]
         self._results = {
             name: value(x, rows) if x.batched else value(x, rows).reshape(x.dims)
             for name, x in self.schedule.results.items()
         }
+        self._rows = rows
 
 
 class GeneratedExecutable(Executable):

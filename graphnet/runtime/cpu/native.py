@@ -61,6 +61,7 @@ class NativeExecutable(GeneratedExecutable):
         self.load(inputs, params.rows, self._borrows if self._large_inputs else None)
         if job := self._only_job:  # A tiny model would notice each further call of Python's.
             if params is not self._written:
+                self._written = None  # Ctrl-C may come between the next two lines.
                 _write_params(self._step_bytes, 0, *params)
                 self._written = params
             return job.run() > 0
@@ -88,8 +89,8 @@ class NativeExecutable(GeneratedExecutable):
         return self._run_segments(self._segments or self._bound_segments(), params)
 
     def _run_segments(self, segments: Sequence[Job | Interpreted], params: RuntimeParams) -> bool:
+        self._written = None
         _write_params(self._step_bytes, 0, *params)
-        self._written = params
         if self._count_names:
             self._counts[:] = [self.memory.counts.get(name, 0) for name in self._count_names]
         for segment in segments:
