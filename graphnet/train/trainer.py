@@ -156,7 +156,8 @@ class Trainer:
         state = self.state
         state.epoch += 1
         state.epoch_rows, state.row, state.loss_sum = state.row, 0, 0.0
-        self._cut_rate_on_plateau(held_out_loss(figures) or figures["loss"])
+        held_out = held_out_loss(figures)
+        self._cut_rate_on_plateau(figures["loss"] if held_out is None else held_out)
         self._change_optimizer_on_stall(figures["loss"])
         return self.keep_if_best(figures)
 

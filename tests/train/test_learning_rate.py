@@ -50,6 +50,12 @@ def test_plateau_watches_the_validation_loss():
     assert slope(model) == pytest.approx(2 + 2 + 0.2)
 
 
+def test_plateau_watches_a_validation_loss_of_zero():
+    model = model_with({"name": "plateau", "patience": 1, "min_delta": 0})
+    model.fit(X, Y, validation=(0 * X, 0 * Y), epochs=3)
+    assert slope(model) == pytest.approx(2 + 2 + 0.2)
+
+
 def test_step_follows_a_cosine_over_steps():
     model = model_with({"name": "cosine"}, steps=4)
     assert rates(model, 3, lambda: model.step(X, Y)) == cosine([0, 0.25, 0.5])
