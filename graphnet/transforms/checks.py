@@ -1,6 +1,6 @@
 """Makes an index that the network computes out of range fail the guard, under its node's name."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from math import nan
 
@@ -12,9 +12,14 @@ from graphnet.ir.dtypes import FLOATS
 from graphnet.transforms.program import FAULT, Program
 
 
-def with_index_checks(program: Program, traced: Trace) -> Program:
-    """Adds a result for each check, which counts the bad indices and is named by its message."""
-    tensors = ancestors(program.forward.values())
+def with_index_checks(
+    program: Program, traced: Trace, differentiated: Iterable[Tensor] = ()
+) -> Program:
+    """Adds a result for each check, which counts the bad indices and is named by its message.
+
+    It checks the look-ups behind the forward results, and behind the `differentiated` values.
+    """
+    tensors = ancestors([*program.forward.values(), *differentiated])
     loops = {x.attrs["of"]: x for x in tensors if x.op == "loop"}
     counts: dict[str, Tensor] = {}
     for node, indices, size, must_be_whole in _limits(tensors, traced):
@@ -35,15 +40,16 @@ def with_index_checks(program: Program, traced: Trace) -> Program:
 
 
 def _limits(tensors: list[Tensor], traced: Trace) -> Iterator[tuple[str, Tensor, int, bool]]:
-    """What ops have asked for, and the range of every other look-up."""
+    """Each check: its node, the indices, their bound, and whether they must be whole.
+
+    First come those that ops have asked for, and then one for every other look-up.
+    """
     needed, asked = set(tensors), set()
     for node, ctx in traced.contexts.items():
         for indices, size in ctx.index_limits:
             asked.add((indices, size))
-            if (
-                indices in ctx.signed_indices
-            ):  # Its look-up is checked, once it counts from the start.
-                continue
+            if indices in ctx.signed_indices:
+                continue  # Its look-up is checked below, after negative indices have been wrapped.
             if indices in needed and not is_checked_in_data(indices):
                 yield node, indices, size, True
     for take in (tensor for tensor in tensors if tensor.op == "take"):

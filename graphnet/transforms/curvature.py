@@ -6,14 +6,16 @@ r of R. Each Jᵀ·r is an ordinary reverse pass that keeps the rows' gradients 
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 
 from graphnet import math
 from graphnet.errors import PluginError
-from graphnet.graph import Graph, trace
-from graphnet.ir import Kind, Tensor, apply, attributed_to, constant, is_named
+from graphnet.graph import Graph, Trace, trace
+from graphnet.ir import Dims, Kind, Tensor, apply, attributed_to, constant, is_named
 from graphnet.ir.sizes import typical
 from graphnet.plugin import blamed_on
 from graphnet.transforms.autodiff import backpropagate, dependents
+from graphnet.transforms.checks import with_index_checks
 from graphnet.transforms.objective import LOSS, Feed, Term, loss_terms
 from graphnet.transforms.program import Program
 
@@ -23,17 +25,20 @@ _COLUMNS_A_SWEEP = 16  # each column is a reverse pass of its own, so this bound
 def lower_curvature(graph: Graph, feed: Feed) -> Program:
     def unit_vectors(term: Term, _: int) -> Iterable[Tensor]:
         first = apply("runtime", name="step", dtype="int64") * _COLUMNS_A_SWEEP
-        position = apply("iota", dims=term.prediction.dims, dtype="int32")
+        position = _row_major_positions(term.prediction.dims)
         for column in range(min(typical(term.prediction.row_size), _COLUMNS_A_SWEEP)):
             yield math.equal(position, first + column).astype(float)
 
-    terms, diagonal = _diagonal(graph, feed, unit_vectors, in_chunks=True)
-    return Program(
-        forward={},
-        reverse={f"curvature/{name}": value for name, value in diagonal.items()},
-        sweeps=(_most_columns(terms) - 1) // _COLUMNS_A_SWEEP + 1,
-        fixes_arrays=True,
-    )
+    terms, program = _program(graph, feed, unit_vectors)
+    return replace(program, sweeps=(_most_columns(terms) - 1) // _COLUMNS_A_SWEEP + 1)
+
+
+def _row_major_positions(dims: Dims) -> Tensor:
+    """Unlike an `iota` of all the axes, it does not count the padding of a later named axis."""
+    positions = constant(0, (), "int32")
+    for size in dims:
+        positions = positions.with_dims((*positions.dims, 1)) * size + math.arange(size, "int32")
+    return positions
 
 
 def _most_columns(terms: list[Term]) -> int:
@@ -43,13 +48,22 @@ def _most_columns(terms: list[Term]) -> int:
 
 
 def lower_sampled_curvature(graph: Graph, feed: Feed) -> Program:
-    estimates = sampled_curvature(graph, feed, in_chunks=True).items()
-    return Program({}, {f"curvature/{name}": value for name, value in estimates}, fixes_arrays=True)
+    return _program(graph, feed, random_signs)[1]
 
 
-def sampled_curvature(graph: Graph, feed: Feed, in_chunks: bool = False) -> dict[str, Tensor]:
+def _program(
+    graph: Graph, feed: Feed, vectors: Callable[[Term, int], Iterable[Tensor]]
+) -> tuple[list[Term], Program]:
+    traced = trace(graph, training=False)
+    terms, diagonal = _diagonal(graph, traced, feed, vectors, in_chunks=True)
+    results = {f"curvature/{name}": value for name, value in diagonal.items()}
+    program = Program({}, results, fixes_arrays=True)
+    return terms, with_index_checks(program, traced, [term.values for term in terms])
+
+
+def sampled_curvature(graph: Graph, feed: Feed) -> dict[str, Tensor]:
     """An unbiased estimate from one reverse pass: the columns, summed with random signs."""
-    return _diagonal(graph, feed, random_signs, in_chunks)[1]
+    return _diagonal(graph, trace(graph, training=False), feed, random_signs, in_chunks=False)[1]
 
 
 def random_signs(term: Term, number: int) -> list[Tensor]:
@@ -74,10 +88,13 @@ def root_columns(
 
 
 def _diagonal(
-    graph: Graph, feed: Feed, vectors: Callable[[Term, int], Iterable[Tensor]], in_chunks: bool
+    graph: Graph,
+    traced: Trace,
+    feed: Feed,
+    vectors: Callable[[Term, int], Iterable[Tensor]],
+    in_chunks: bool,
 ) -> tuple[list[Term], dict[str, Tensor]]:
     """With `in_chunks`, the batch is a part of a data set, and gives its share of the mean."""
-    traced = trace(graph, training=False)
     weights = {value: name for name, value in traced.arrays.items() if graph.arrays[name].trainable}
     # A penalty is linear in its node, so it adds nothing to the Gauss-Newton matrix.
     terms = [term for term in loss_terms(graph, traced, feed) if term.loss.task != "penalty"]

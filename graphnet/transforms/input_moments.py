@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from graphnet.graph import Graph
 from graphnet.ir import Layout, Tensor, apply, attributed_to, constant, is_named
-from graphnet.transforms.program import Program
+from graphnet.transforms.program import FAULT, Program
 from graphnet.transforms.programs import lower_prediction
 from graphnet.transforms.weight_products import WeightProduct, behind_views, rearranged
 
@@ -62,7 +62,8 @@ def lower_input_moments(graph: Graph, numbers: tuple[int, ...]) -> Program:
                 "peak": abs(source).max(tuple(range(source.ndim - bool(product.channel)))),
             }
         results |= {f"{number}/{name}": value for name, value in statistics.items()}
-    return Program(results, fixes_arrays=True)
+    checks = {name: x for name, x in prediction.forward.items() if name.startswith(FAULT)}
+    return Program(results | checks, guard=prediction.guard, fixes_arrays=True)
 
 
 def _products(tensors: list[Tensor]) -> list[tuple[str, WeightProduct]]:

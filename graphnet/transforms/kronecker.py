@@ -13,6 +13,7 @@ from graphnet import math
 from graphnet.graph import Graph, trace
 from graphnet.ir import Tensor, ancestors, apply, attributed_to, constant
 from graphnet.transforms.autodiff import backpropagate
+from graphnet.transforms.checks import with_index_checks
 from graphnet.transforms.curvature import random_signs, root_columns
 from graphnet.transforms.input_moments import WeightUse, input_vectors, on_grid, use_of
 from graphnet.transforms.objective import Feed, loss_terms
@@ -69,7 +70,7 @@ def lower_kronecker_factors(
     uses = [
         use_of(product, y.origin, number) for number, (y, product) in enumerate(products.items())
     ]
-    return uses, Program({}, results, fixes_arrays=True)
+    return uses, with_index_checks(Program({}, results, fixes_arrays=True), traced, ends)
 
 
 def _moments(x: Tensor, weights: Tensor) -> Iterator[tuple[str, Tensor]]:

@@ -7,7 +7,7 @@ rows counts as real up to the longest row.
 
 from collections.abc import Iterable, Mapping
 from functools import cache, reduce
-from itertools import pairwise
+from itertools import pairwise, product
 from math import inf, prod
 from operator import and_
 
@@ -73,11 +73,12 @@ class Padder:
     def _capacity(self, size: int) -> int:
         if not isinstance(size, Size):
             return size
-        # A size with a remainder in it may be largest below the capacity.
-        shorter = np.arange(min(self._capacities.values()))
-        return max(
-            1, int(size.evaluate({n: c - shorter for n, c in self._capacities.items()}).max())
-        )
+        # A remainder is largest a little below a name's capacity, and a difference where one of
+        # its names is least. So each name is tried near both ends of its range.
+        names, near = sorted(size.names), np.arange(min(self._capacities.values()))
+        corners = product(*((1 + near, self._capacities[name] - near) for name in names))
+        values = (size.evaluate(dict(zip(names, corner, strict=True))) for corner in corners)
+        return max(1, *(int(each.max()) for each in values))
 
     def _count(self, size: Size) -> str:
         self.counts[name := f"longest/{size}"] = size

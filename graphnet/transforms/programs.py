@@ -9,7 +9,14 @@ from graphnet.math import broadcast_to, overflow_shield
 from graphnet.plugin import Optimizer
 from graphnet.transforms.autodiff import backpropagate
 from graphnet.transforms.checks import with_index_checks
-from graphnet.transforms.objective import LOSS, Feed, loss_terms, mean_loss, share_of_mean_loss
+from graphnet.transforms.objective import (
+    LOSS,
+    Feed,
+    Term,
+    loss_terms,
+    mean_loss,
+    share_of_mean_loss,
+)
 from graphnet.transforms.program import Program
 from graphnet.transforms.update import (
     Update,
@@ -47,19 +54,20 @@ def lower_input_gradients(graph: Graph, node: str) -> Program:
     inputs = {x.origin: x for x in leaves if x.op == "input"}
     found = backpropagate({value: direction}, set(inputs.values()))
     gradients = {name: found.get(x, broadcast_to(0, x.shape)) for name, x in inputs.items()}
-    return with_index_checks(Program({}, _named("gradient", gradients), fixes_arrays=True), traced)
+    program = Program({}, _named("gradient", gradients), fixes_arrays=True)
+    return with_index_checks(program, traced, [value])
 
 
 def lower_gradients(
     graph: Graph, feed: Feed, masked: frozenset[str], optimizer: Optimizer
 ) -> Program:
-    traced, loss = _training_loss(graph, feed, optimizer)
+    traced, loss, _ = _training_loss(graph, feed, optimizer)
     gradients = without_pruned(_gradients(loss, _trainable(graph, traced)), masked)
     return with_index_checks(Program({"loss": loss}, _named("gradient", gradients)), traced)
 
 
 def lower_trace(graph: Graph, feed: Feed, masked: frozenset[str], optimizer: Optimizer) -> Program:
-    traced, loss = _training_loss(graph, feed, optimizer, distinct=True)
+    traced, loss, _ = _training_loss(graph, feed, optimizer, distinct=True)
     values = {"loss": loss, **_values(traced.values, traced.values)}
     gradients = _named("gradient", _gradients(loss, traced.values))
     return with_index_checks(Program(values, gradients), traced)
@@ -69,16 +77,15 @@ def lower_trace(graph: Graph, feed: Feed, masked: frozenset[str], optimizer: Opt
 def lower_training(
     graph: Graph, feed: Feed, masked: frozenset[str], optimizer: Optimizer
 ) -> Program:
-    traced, loss = _training_loss(graph, feed, optimizer)
+    """One step: the loss, the guard, and each array's next value. `masked` names pruned arrays."""
+    traced, loss, terms = _training_loss(graph, feed, optimizer)
     weights = _trainable(graph, traced)
     gradients = without_pruned(_gradients(loss, weights), masked)
     update = Update(graph, feed, optimizer, masked)
-    for name, gradient in edited_gradients(graph, update.accumulated(gradients), weights).items():
-        uses = (
-            lookup_counts(weights[name], traced.values.values())
-            if graph.arrays[name].sparse
-            else None
-        )
+    means = update.accumulated(gradients, terms)
+    for name, gradient in edited_gradients(graph, means, weights).items():
+        is_sparse = graph.arrays[name].sparse
+        uses = lookup_counts(weights[name], traced.values.values()) if is_sparse else None
         update.add(name, weights[name], gradient, uses)
     guard = _guard([*gradients.values(), loss, *traced.updates.values(), *update.estimates])
     updates = traced.updates | update.values
@@ -88,15 +95,16 @@ def lower_training(
 
 def _training_loss(
     graph: Graph, feed: Feed, optimizer: Optimizer, distinct: bool = False
-) -> tuple[Trace, Tensor]:
+) -> tuple[Trace, Tensor, list[Term]]:
     graph.require_floats()
     traced = trace(graph, training=True, distinct=distinct)
-    loss = mean_loss(loss_terms(graph, traced, feed))
+    terms = loss_terms(graph, traced, feed)
+    loss = mean_loss(terms)
     with attributed_to(LOSS):
         weights = [
             x for name, x in _trainable(graph, traced).items() if graph.arrays[name].is_weight
         ]
-        return traced, sum((penalty(weight, optimizer) for weight in weights), loss)
+        return traced, sum((penalty(weight, optimizer) for weight in weights), loss), terms
 
 
 def _trainable(graph: Graph, traced: Trace) -> dict[str, Tensor]:
@@ -113,7 +121,7 @@ def _gradients(loss: Tensor, wanted: Mapping[str, Tensor]) -> dict[str, Tensor]:
 
 
 def _guard(tensors: list[Tensor]) -> Tensor:
-    """0 if all are finite, else NaN. A norm takes the same sums, so clipping gets them free."""
+    """0 if all are finite, else NaN. `math.norm` makes the same sums, so clipping shares them."""
     with attributed_to("(guard)"):
         shrunken = (tensor * overflow_shield() for tensor in tensors)
         return sum(((x * x).sum() for x in shrunken), constant(0)) * 0

@@ -7,11 +7,20 @@ from typing import Protocol, runtime_checkable
 
 from graphnet.errors import PluginError, SpecError
 from graphnet.graph import Graph
-from graphnet.ir import Operand, Tensor, ancestors, apply, as_tensor, attributed_to, constant
+from graphnet.ir import (
+    Operand,
+    Tensor,
+    ancestors,
+    apply,
+    as_tensor,
+    attributed_to,
+    constant,
+    is_named,
+)
 from graphnet.math import broadcast_to, where
 from graphnet.plugin import Declaration, Optimizer, UpdateContext, blamed_on
 from graphnet.transforms.curvature import sampled_curvature
-from graphnet.transforms.objective import Feed
+from graphnet.transforms.objective import Feed, Term
 
 ACCUMULATED = "(accumulated)"  # ends the names of the sums that `train.accumulate` keeps
 
@@ -93,18 +102,23 @@ class Update:
         # With `train.accumulate`: 0 on a batch that only adds its gradients to the sums.
         self._is_update: Tensor | None = None
 
-    def accumulated(self, gradients: dict[str, Tensor]) -> dict[str, Tensor]:
-        """The mean gradients over all the rows since the last update."""
+    def accumulated(self, gradients: dict[str, Tensor], terms: list[Term]) -> dict[str, Tensor]:
+        """The mean gradients since the last update.
+
+        A batch counts by its rows, or by its positions if every loss is a mean over positions.
+        """
         if self._graph.spec.train.accumulate == 1:
             return gradients
         with attributed_to("(accumulate)"):
             self._is_update = apply("runtime", name="optimizer_step") > 0
-            rows = apply("runtime", name="global_rows")
-            all_rows = self._summed("(rows)", rows)
+            count = apply("runtime", name="global_rows")
+            if all(is_named(term.values.dims) for term in terms):
+                count = terms[0].values.count()
+            total = self._summed("(rows)", count)
         means = {}
         for name, gradient in gradients.items():
             with attributed_to(self._graph.arrays[name].node):
-                means[name] = self._summed(name, gradient * rows) / all_rows
+                means[name] = self._summed(name, gradient * count) / total
         return means
 
     def add(self, name: str, weight: Tensor, gradient: Tensor, uses: Tensor | None) -> None:

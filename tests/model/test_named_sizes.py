@@ -208,3 +208,39 @@ def test_integer_inputs_are_exact():
     assert model.predict(np.array([2**53 + 1])).tolist() == [2**54 + 2]
     with pytest.raises(gn.DataError, match=r"row 0: 1\.5 is not a whole number"):
         model.predict(np.array([1.5]))
+
+
+@pytest.mark.parametrize(
+    "measure",
+    [
+        lambda model, x: model.input_gradients(x),
+        lambda model, x: model.input_moments(x),
+        lambda model, x: model.curvature(x, x),
+        lambda model, x: model.curvature(x, x, sampled=True),
+    ],
+)
+def test_what_measures_a_model_also_refuses_an_index_out_of_range(measure):
+    nodes = node("shifted", "scale", factor=1), node("table", "embedding", vocabulary=10, units=2)
+    model = model_of(*nodes, node("y", "dense", units=1), shape=[])
+    measure(model, np.array([3.0, 9.0]))
+    with pytest.raises(gn.DataError, match="node 'table' got an index"):
+        measure(model, np.array([3.0, 10.0]))
+
+
+def test_accumulated_batches_count_by_their_positions():
+    x, y = rows_of([1, 2, 9, 7], 3), rows_of([1, 2, 9, 7], 1, seed=1)
+    small, large = (
+        model_of(node("y", "dense", units=1), train={"optimizer": {"name": "sgd"}, "accumulate": n})
+        for n in (2, 1)
+    )
+    small.step(x[:2], y[:2])
+    small.step(x[2:], y[2:])
+    large.step(x, y)
+    np.testing.assert_allclose(small.weights["y.weight"], large.weights["y.weight"], 1e-12)
+
+
+def test_curvature_covers_a_named_axis_that_is_not_the_first():
+    nodes = node("h", "dense", units=2), node("y", "transpose", axes=[1, 0])
+    x, y = np.stack(rows_of([5, 5], 3)), np.zeros((2, 2, 5))
+    named, fixed = (model_of(*nodes, shape=(n, 3)).curvature(x, y) for n in ("time", 5))
+    np.testing.assert_allclose(named["h.weight"], fixed["h.weight"], 1e-12)

@@ -166,3 +166,12 @@ def test_sizes_have_one_normal_form():
 def test_what_needs_the_number_is_refused(misuse):
     with pytest.raises(ShapeError, match="named size"):
         misuse()
+
+
+@pytest.mark.parametrize("packs", [False, True])
+def test_a_difference_of_two_sizes_has_room_for_the_longest_row(packs):
+    rows, skipped = [np.ones((6, 4)), np.ones((4, 4))], np.array([2, 1])
+    program, batch = Program({"y": X[:, Size.named("prefix") :].sum((1, 2))}), Ragged.of(rows)
+    inputs = {"x": batch, LENGTHS + "time": batch.lengths, LENGTHS + "prefix": skipped}
+    binding = Binding(capacities=(("prefix", 16), ("time", 16)), packs=packs)
+    assert run(program, inputs, {}, BACKENDS[0], binding)["y"].tolist() == [16, 12]
