@@ -20,6 +20,7 @@ from graphnet.schedule.storage import assign_storage
 from graphnet.text import format_table, shortened
 from graphnet.transforms.bfloat16 import with_bfloat16_products
 from graphnet.transforms.binding import Binding, with_exact_sizes
+from graphnet.transforms.convolution import with_slopes_from_padding
 from graphnet.transforms.data_parallel import with_all_reduces
 from graphnet.transforms.integer_products import with_integer_products
 from graphnet.transforms.packing import with_capacities
@@ -129,6 +130,7 @@ def build_schedule(
         program = simplify(sparse, dtype)
     if bfloat16_rows:
         program = with_bfloat16_products(program, bfloat16_rows, has_winograd=native)
+    program = with_slopes_from_padding(program) if native else program
     program = legalize(with_all_reduces(program) if shares_rows else program)
     verify(program.tensors, program.roots)
     whole = needed_whole(program)

@@ -20,6 +20,7 @@ from graphnet.transforms.binding import Binding
 
 _CACHE_BYTES = 2**21  # for each thread
 _GPU_CHUNK_BYTES = 2**28
+_LARGE_STEP_BYTES = 2**27
 _ROOM_IF_PACKED = 4  # Rows that lie end to end touch only a part of the memory that is planned.
 _NO_SIZES = Binding()
 
@@ -47,6 +48,7 @@ class Compiled:
         self._lengths = self._first_sizes - size_names(size for dims in images for size in dims)
         self._schedules: dict[Binding, Schedule] = {}
         self._chunk_rows: dict[Binding, int] = {}
+        self._capacities: dict[tuple[int, Binding], int] = {}
         self._executables: dict[tuple[int | None, int, Binding], Executable] = {}
 
     def schedule(self, data: Dataset, is_steady: bool = False) -> Schedule:
@@ -66,13 +68,26 @@ class Compiled:
     def executable(self, data: Dataset, rows: int, is_steady: bool = False) -> Executable:
         """One with room for any `rows` rows of `data`. No other thread uses it meanwhile."""
         parameters, binding = self._parameters, self._binding(data, is_steady)
-        key = parameters.lock.slot(), capacity_for(rows, self.batch_size), binding
+        key = parameters.lock.slot(), self._capacity(rows, binding), binding
         if (executable := self._executables.get(key)) is None:
             executable = self._backend.build(
                 self._schedule(binding), self.arrays, key[1], parameters.prepared
             )
             self._executables[key] = executable
         return executable
+
+    def _capacity(self, rows: int, binding: Binding) -> int:
+        """A training step that needs much memory gets no more room than the next power of 2."""
+        usual, tight = capacity_for(rows, self.batch_size), 1 << (rows - 1).bit_length()
+        if tight >= usual - 1 or not self.program.updates:
+            return usual
+        if (rows, binding) not in self._capacities:
+            is_large = plan_memory(self._schedule(binding), usual).size > _LARGE_STEP_BYTES
+            made = (
+                n for _, n, other in self._executables if other == binding and tight <= n <= usual
+            )
+            self._capacities[rows, binding] = min(made, default=tight) if is_large else usual
+        return self._capacities[rows, binding]
 
     def _binding(self, data: Dataset, is_steady: bool = False) -> Binding:
         """Sequences share a compilation among many lengths, and each image size gets its own."""

@@ -9,8 +9,11 @@ from math import prod
 
 from graphnet.ir import Dims, Tensor, apply, is_named
 from graphnet.math import contract, pad, windows
+from graphnet.transforms.program import Program
+from graphnet.transforms.rewrite import rewrite
 
 _MAX_WASTE = 1.35  # the new form also multiplies the padding
+_LARGE_ROW = 2**15  # values
 
 
 def add_windows_by_group(tensor: Tensor) -> Tensor | None:
@@ -59,3 +62,29 @@ def _flipped(image: Tensor, starts: Dims, dims: Dims) -> Tensor | None:
     padded = pad(gradient, list(zip(before, after, strict=True)))
     rule = f"{places}{taps}{filters},{right}->{places}{channel}"
     return contract(rule, windows(padded, size, stride, dilation), flipped)
+
+
+def with_slopes_from_padding(program: Program) -> Program:
+    """A ReLU's slope is read from the padded copy that the next layer takes, to store no other."""
+    pads = {
+        x.operands[0]: x
+        for x in program.tensors
+        if x.op == "pad" and set(x.attrs["steps"]) == {1} and _is_large_activation(x.operands[0])
+    }
+
+    def from_padding(test: Tensor) -> Tensor | None:
+        if test.op != "less" or (pad := pads.get(y := test.operands[1])) is None:
+            return None
+        return apply("less", test.operands[0], apply("slice", pad, **pad.attrs | {"dims": y.dims}))
+
+    return rewrite(program, [from_padding]) if pads and program.updates else program
+
+
+def _is_large_activation(y: Tensor) -> bool:
+    """Straight after a product. After a norm, the reverse pass computes it again anyway."""
+
+    def follows_product(x: Tensor) -> bool:
+        return x.op == "contract" or (x.op == "add" and any(map(follows_product, x.operands)))
+
+    is_large = y.batched and not y.loop and y.row_size >= _LARGE_ROW
+    return y.op == "maximum" and is_large and follows_product(y.operands[0])

@@ -17,6 +17,8 @@ from graphnet.schedule.plan import Address, PerThread
 
 Operand = Pointer | Buffer  # a part of a tensor or an array, or a buffer that the plan has added
 
+_WORTH_A_BARRIER = 2**20  # bytes of a partial sum
+
 
 class Partition(Enum):
     """Which threads run a call, and on what."""
@@ -33,6 +35,7 @@ class Arguments:
     def __init__(self, memory: MemoryPlan, threads: int):
         self._memory, self._threads = memory, threads
         self._names = count()
+        self._reused: dict[Hashable, list[Buffer]] = {}
         # The first thread's replica is the one in the arena; these are those of all the others.
         self.replicas: dict[Tensor, list[Buffer]] = {}
 
@@ -55,9 +58,16 @@ class Arguments:
         call.touches.append(Touch(buffer, writes, owner))
         call.arguments.append(_addresses(copies, operand.offset, operand.stride))
 
-    def give_partials(self, call: Call, size: int, dtype: np.dtype[Any]) -> list[Buffer]:
-        """Makes a new buffer of `size` elements for each thread the call's next argument."""
+    def give_partials(
+        self, call: Call, size: int, dtype: np.dtype[Any], may_reuse: bool = False
+    ) -> list[Buffer]:
+        """Makes a buffer of `size` elements for each thread the call's next argument.
+
+        With `may_reuse`, large ones of one size take turns in the same bytes.
+        """
         partials = self._reserve(self._threads, size * dtype.itemsize, dtype)
+        if may_reuse and size * dtype.itemsize >= _WORTH_A_BARRIER:
+            partials = self._reused.setdefault((size, dtype), partials)
         call.touches.append(Touch(Buffer.whole(*partials[0].block, dtype), writes=True))
         call.arguments.append(_addresses(partials))
         return partials

@@ -50,6 +50,7 @@ WORK_TO_SHARE = 30_000  # in a kernel that has no rows
 # Barriers grow with the kernels, and each wastes more work on wider vectors. Past this product of
 # kernels and lanes, a thread needs more than WORK_A_THREAD.
 _KERNEL_LANES = 160
+_LARGE_TABLE = 2**20  # values, of an embedding's gradient
 _WEIGHT_FETCH = 3  # what it costs to bring a weight from memory
 
 _Argument = Operand | int
@@ -230,7 +231,7 @@ class CpuPlan(Plan[Call, Rounds]):
         plan = plan_product(product, self._setting, capacity, None, split_k=True)
         call = self._call(plan, self._setting, Partition.ANY, arguments)
         size = prod(nest.extents) * (capacity if nest.batched else 1)
-        partials = self._arguments.give_partials(call, size, self._dtype)
+        partials = self._arguments.give_partials(call, size, self._dtype, may_reuse=True)
         call.followers.append(self._nest_call(rest, [*arguments, *partials]))
         return call
 
@@ -240,6 +241,9 @@ class CpuPlan(Plan[Call, Rounds]):
         return with_long_sums_marked(nest, self._capacities[nest.lead], self._setting.lanes)
 
     def _partition(self, nest: Nest, arguments: Sequence[_Argument]) -> Partition:
+        largest = max((x.row_size for x in nest.accumulators if not x.batched), default=0)
+        if largest > max(self._work(nest), _LARGE_TABLE):
+            return Partition.FIRST  # To clear and merge a copy for each thread would cost more.
         if nest.batched or self._work(nest) >= WORK_TO_SHARE:
             return Partition.ANY
         targets = (arguments[output.access.argument or 0] for output in nest.outputs)
