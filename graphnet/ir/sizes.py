@@ -103,7 +103,13 @@ class Size(_Number):
             return self._exact_quotient(divisor)
         whole = _normal((factors, n // divisor) for factors, n in self._terms.items())
         rest = _normal((factors, n % divisor) for factors, n in self._terms.items())
-        return whole + Size({(_Quotient(rest, divisor),): 1}) if isinstance(rest, Size) else whole
+        if not isinstance(rest, Size):
+            return whole
+        for (inner, *others), n in (term for term in rest._terms.items() if term[0]):
+            if isinstance(inner, _Quotient) and not others and n == 1:  # a // b // c is a // (b · c)
+                beside = rest - Size({(inner,): 1})
+                return whole + (inner.dividend + beside * inner.divisor) // (inner.divisor * divisor)
+        return whole + Size({(_Quotient(rest, divisor),): 1})
 
     def __mod__(self, divisor: int) -> int:
         return self - self // divisor * divisor

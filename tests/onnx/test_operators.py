@@ -1,5 +1,7 @@
 """Corners of ONNX's specification that its node cases and PyTorch's exports do not reach."""
 
+import math
+
 import numpy as np
 import onnx
 import pytest
@@ -200,6 +202,24 @@ def test_only_the_right_formula_is_taken_for_an_activation(root, expected, file)
     numbers = {"root": np.float32(root), "one": np.float32(1), "half": np.float32(0.5)}
 
     assert expected in ops(agree(write(file, VECTOR + body, **numbers), noise(3, 4)))
+
+
+def test_tensorflows_causal_mask_and_gelu(file):
+    """Its exporter numbers a flattened square by a running sum of ones, and writes `Erfc`."""
+    graph = """(float[N, T, T] x) => (float[N, T, T] y) {
+        t = Shape <start = 2> (x) square = Shape <start = 1> (x) area = Mul (t, t)
+        ones = Expand (one, area) flat = CumSum <exclusive = 1> (ones, zero)
+        numbers = Reshape (flat, square) row = Div (numbers, t) column = Mod (numbers, t)
+        hidden = Greater (column, row) kept = Where (hidden, nothing, x)
+        minus = Mul (kept, slope) tail = Erfc (minus) part = Mul (kept, half) y = Mul (part, tail)
+    }"""
+    floats = {"nothing": 0, "slope": -(0.5**0.5), "half": 0.5}
+    write(file, graph, one=1, zero=0, **{name: np.float32(n) for name, n in floats.items()})
+    model, x = gn.from_onnx(file, jit=False), noise(2, 5, 5)
+
+    expected = np.tril(x * (1 + np.vectorize(math.erf)(x * 0.5**0.5)) / 2)
+    np.testing.assert_allclose(model.predict(x), expected, atol=1e-6)
+    assert ops(model).endswith("where gelu")
 
 
 def test_a_recurrent_layers_states_share_its_weights_and_get_the_batch_first(file):

@@ -11,7 +11,7 @@ import onnx
 from graphnet.onnx.reading.call import Call, reads
 from graphnet.onnx.reading.draft import Draft, graphnet_type, refuse, type_of
 from graphnet.onnx.reading.shaping import row_numbers
-from graphnet.onnx.views import MIXES_ROWS, Operand, View
+from graphnet.onnx.views import MIXES_ROWS, Operand, View, dims_of
 
 # Each operator's op, and for each option the attribute that gives it, with its default.
 _OPS: dict[str, tuple[str, dict[str, tuple[str, float]]]] = {
@@ -196,12 +196,7 @@ def _prelu(call: Call) -> View:
 @reads("Add", "Sub", "Mul", "Div", "Sum", "Mean")
 def _arithmetic(call: Call) -> View:
     op = "add" if call.op in ("Sum", "Mean") else call.op.lower()
-    views = call.views()
-    if op == "add" and call.dtype.kind == "i" and any(x.batch_axis is not None for x in views):
-        rank = max(x.ndim for x in views)
-        axes = {at - rank for x in views if (at := x.widened(rank).batch_axis) is not None}
-        views = [counting_rows(call, x, axes) for x in call.given]
-    total = reduce(partial(combined, call.draft, op), views)
+    total = reduce(partial(combined, call.draft, op), call.views())
     if call.op == "Mean":
         return call.draft.elementwise("scale", total, factor=1 / len(call.given))
     return total
@@ -214,6 +209,13 @@ def _remainder(call: Call) -> View:
         refuse("it is supported on integers only")
     quotient = combined(draft, "div", a, b) if truncates else draft.elementwise("floor_div", a, b)
     return combined(draft, "sub", a, combined(draft, "mul", quotient, b))
+
+
+def find_row_numbers(call: Call) -> None:
+    """Reads the constants that meet a batch of integers as `counting_rows`."""
+    views = [x for x in call.given if isinstance(x, View) and x.dtype.kind == "i"]
+    if axes := {at - x.ndim for x in views if (at := x.batch_axis) is not None}:
+        call.operands = [counting_rows(call, x, axes) if 0 not in dims_of(x) else x for x in call.given]
 
 
 def counting_rows(call: Call, x: Operand, axes: Collection[int] | None = None) -> View:

@@ -4,17 +4,19 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count
-from math import isfinite
+from math import isfinite, prod
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from graphnet.errors import ModelFileError, ShapeError
+from graphnet.graph.sharing import check_size
 from graphnet.graph.tracing import forward
-from graphnet.ir import Dims, DType, Size, Tensor, apply
+from graphnet.ir import Dims, DType, Size, Tensor, apply, is_named
 from graphnet.onnx.views import MIXES_ROWS, Arranger, Array, Operand, View, compact, size_of
 from graphnet.ops.axes import size_from
 from graphnet.plugin import Context, Declaration
+from graphnet.runtime.memory_limit import require_room
 from graphnet.spec import Node
 from graphnet.spec.limits import MAX_NODES, TOO_MANY_NODES
 
@@ -54,6 +56,13 @@ class Entry:
 
 
 Entries = dict[str, Entry]
+
+
+def require_modest_row(dims: Dims) -> None:
+    """To reorder a weight or to test a formula, the importer makes arrays as large as a row."""
+    check_size("a row", dims)
+    if not is_named(dims):
+        require_room(3 * np.intp().itemsize * prod(dims), f"a row of shape {list(dims)}")
 
 
 def uses_of(entries: Entries) -> Counter[str]:
@@ -112,6 +121,7 @@ class Draft(Arranger):
         sources = map(self.entries.__getitem__, inputs)
         traced = (apply("input", dims=x.dims, dtype=x.dtype, batched=True) for x in sources)
         y = forward(plugin := node.plugin, Context(op, False, declare), *traced)
+        require_modest_row(y.dims if op != "parameter" else ())
         changed = plugin.model_dump(mode="json", exclude_defaults=True)
         changed |= {"frozen": True} if node.frozen else {}
         return Entry(op, list(inputs), changed, dict(arrays), y.dims, y.dtype, self.origin)

@@ -12,12 +12,18 @@ import numpy as np
 import onnx
 
 from graphnet.errors import SpecError, suggest
-from graphnet.graph.sharing import check_size
 from graphnet.ir import Size
 from graphnet.ir.sizes import typical, value_of
 from graphnet.onnx.graphs import names_read
 from graphnet.onnx.reading.arithmetic import combined
-from graphnet.onnx.reading.draft import BATCH_SIZE, Draft, Entry, graphnet_type, refuse
+from graphnet.onnx.reading.draft import (
+    BATCH_SIZE,
+    Draft,
+    Entry,
+    graphnet_type,
+    refuse,
+    require_modest_row,
+)
 from graphnet.onnx.reading.walk import blamed_on, needed_nodes
 from graphnet.onnx.views import BATCH, Factor, View
 from graphnet.spec import Input
@@ -102,7 +108,7 @@ class Inputs:
             dtype = "float" if self._scaling else graphnet_type(self._types[name])
             spec = Input(shape=tuple(shape)).replace(dtype=None if dtype == "float" else dtype)
             with blamed_on(f"the input {name!r}"):
-                check_size("a row", spec.dims)
+                require_modest_row(spec.dims)
             held_as = "float" if dtype == "bool" else dtype
             draft.entries[name] = Entry("input", [], {}, {}, spec.dims, held_as)
             rows = () if self.batch == 1 else (Factor(self.batch, BATCH),)

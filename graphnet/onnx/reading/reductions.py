@@ -1,6 +1,7 @@
 """Reads the operators that work along axes: reductions, softmax and running sums."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial, reduce
 from math import inf, prod
 
@@ -9,6 +10,7 @@ import numpy as np
 from graphnet.onnx.reading.arithmetic import combined
 from graphnet.onnx.reading.call import Call, reads
 from graphnet.onnx.reading.draft import Draft, refuse
+from graphnet.onnx.reading.shaping import positions
 from graphnet.onnx.reading.slicing import padded, sliced
 from graphnet.onnx.views import View
 
@@ -109,9 +111,16 @@ def _softmax(call: Call) -> View:
 @reads("CumSum")
 def _running_sum(call: Call) -> View:
     draft, axis = call.draft, call.axis(call.scalar("axis", 1))
+    reverse, exclusive = (bool(call.attribute(key, 0)) for key in ("reverse", "exclusive"))
+    if call.dtype.kind == "i" and draft.number(x := call.x) == 1 and not reverse:
+        # This is how TensorFlow's exporter numbers positions.
+        places = positions(draft, x.dims[axis])
+        places = places.with_axes([*places.axes, *[()] * (x.ndim - axis - 1)])
+        counts = combined(draft, "add", places, np.array(int(not exclusive)))
+        return replace(counts.expanded(x.dims), dtype=x.dtype)
     x = draft.isolated(call.x, [axis])
-    options = {key: bool(call.attribute(key, 0)) for key in ("reverse", "exclusive")}
-    return draft.layer("cumsum", x, axis=x.position(axis) - len(x.stored), **options)
+    at = x.position(axis) - len(x.stored)
+    return draft.layer("cumsum", x, axis=at, reverse=reverse, exclusive=exclusive)
 
 
 @reads("LpNormalization")

@@ -10,7 +10,7 @@ import numpy as np
 from graphnet.ir import Size, is_named
 from graphnet.ir.sizes import typical
 from graphnet.onnx.reading.call import Call, reads
-from graphnet.onnx.reading.draft import Draft, refuse
+from graphnet.onnx.reading.draft import Draft, refuse, require_modest_row
 from graphnet.onnx.reading.indexing import looked_up
 from graphnet.onnx.reading.windows import channels_last
 from graphnet.onnx.views import Array, View
@@ -45,6 +45,7 @@ def _resize(call: Call) -> View:
             "resize", x, scale=scales[0] if len(set(scales)) == 1 else scales, **options
         )
     for axis, (size, scale) in changes.items():
+        require_modest_row((4, int(size)))
         x = _interpolated(
             draft, x, axis, *_taps(method, int(x.dims[axis]), int(size), float(scale))
         )

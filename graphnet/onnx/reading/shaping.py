@@ -57,17 +57,19 @@ def _range(call: Call) -> View:
         return call.draft.range(stop, start, step)
     if stop == call.batch:
         return row_numbers(call.draft, call.batch)
-    for name in sorted(size_names([stop])):
-        if isinstance(inner := exact_quotient(stop, Size.named(name)), Size):
-            return _numbered_grid(call.draft, Size.named(name), inner)
-    return call.draft.range(stop)
+    return positions(call.draft, stop)
 
 
-def _numbered_grid(draft: Draft, rows: int, columns: int) -> View:
-    """range(rows · columns), with both axes stored: two named sizes cannot be parted again."""
-    starts = draft.elementwise("mul", with_new_axis(draft.range(rows), 1), np.array(columns))
-    grid = draft.elementwise("add", starts, draft.range(columns))
-    return grid.with_axes([tuple(grid.factors)])
+def positions(draft: Draft, size: int) -> View:
+    """range(size). A product of named sizes is stored with both axes, or it could not be parted."""
+    for rows in map(Size.named, sorted(size_names([size]))):
+        if isinstance(columns := exact_quotient(size, rows), Size):
+            starts = draft.elementwise(
+                "mul", with_new_axis(draft.range(rows), 1), np.array(columns)
+            )
+            grid = draft.elementwise("add", starts, draft.range(columns))
+            return grid.with_axes([tuple(grid.factors)])
+    return draft.range(size)
 
 
 def row_numbers(draft: Draft, batch: int) -> View:

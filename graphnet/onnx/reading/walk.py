@@ -48,6 +48,7 @@ _LAYERS = {"MatMul", "Gemm", "LayerNormalization", "Gather", "Resize"}
 _KEEP_ROW_STEPS = {"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Expand"}
 _KEEP_ROW_STEPS |= {"Transpose", "Add", "Mul", "Concat"}
 _TAKE_ROW_STEPS = {"Gather", "GatherND", "ScatterND"}  # in their indices
+_TAKE_SEQUENCES = {"Identity", "Loop", *(name for name in RULES if "Sequence" in name)}
 _MOST_NESTED = 32
 
 # What a faulty file can make NumPy or the onnx package raise.
@@ -124,6 +125,8 @@ class Walk:
                 isinstance(table, np.ndarray) and table.ndim > 1 and table.dtype.kind == "f"
             )
         call = Call(node, operands, learned, self.draft, self._opset, self._batch)
+        if any(isinstance(x, list) for x in operands) and call.op not in _TAKE_SEQUENCES:
+            refuse("it is not supported on a sequence")
         if call.op in CONTROL:
             return CONTROL[call.op](call, lambda graph, own: self.run(graph, ChainMap(own, scope)))
         if call.op in EXPANDED or (call.op == "LayerNormalization" and any(node.output[1:])):
@@ -192,6 +195,8 @@ def _by_rule(call: Call) -> Result:
     """
     if call.op not in RULES:
         refuse("it is supported on constants only")
+    if call.op in ("Add", "Concat"):
+        arithmetic.find_row_numbers(call)
     steps = [x.row_step if isinstance(x, View) else 0 for x in call.operands]
     if call.op in _TAKE_ROW_STEPS and steps[1] != ACROSS_ROWS:
         del steps[1]
