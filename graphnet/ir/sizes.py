@@ -106,9 +106,13 @@ class Size(_Number):
         if not isinstance(rest, Size):
             return whole
         for (inner, *others), n in (term for term in rest._terms.items() if term[0]):
-            if isinstance(inner, _Quotient) and not others and n == 1:  # a // b // c is a // (b · c)
+            if (
+                isinstance(inner, _Quotient) and not others and n == 1
+            ):  # a // b // c is a // (b · c)
                 beside = rest - Size({(inner,): 1})
-                return whole + (inner.dividend + beside * inner.divisor) // (inner.divisor * divisor)
+                return whole + (inner.dividend + beside * inner.divisor) // (
+                    inner.divisor * divisor
+                )
         return whole + Size({(_Quotient(rest, divisor),): 1})
 
     def __mod__(self, divisor: int) -> int:

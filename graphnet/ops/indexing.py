@@ -56,7 +56,7 @@ class Range(Op):
 class Cast(Op):
     """x in another type. A float is cut toward 0, and "bool" gives 1 for all but 0."""
 
-    to: _Type = Field(description="The new type.")
+    to: Literal[_Type, "bfloat16"] = Field(description='The new type. "bfloat16" only rounds.')
 
     def forward(self, ctx: Context, x: Tensor) -> Tensor:
         return x.astype(self.to)

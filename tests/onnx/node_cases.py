@@ -59,13 +59,9 @@ def outcome(case, file):
         values = found.values() if isinstance(found, dict) else [found]
         for value, expected in zip(values, wanted, strict=True):
             assert value.shape == expected.shape, case.name
-            # Half floats are computed in float32, so they differ by their own rounding.
-            rtol, atol = _HALF_TOLERANCES.get(expected.dtype.name, (case.rtol, case.atol))
-            np.testing.assert_allclose(value, expected.astype(float), rtol, atol, err_msg=case.name)
+            expected = expected.astype(float)
+            np.testing.assert_allclose(value, expected, case.rtol, case.atol, err_msg=case.name)
     return None if None in reasons else reasons[0]
-
-
-_HALF_TOLERANCES = {"float16": (2**-9, 2**-9), "bfloat16": (2**-6, 2**-6)}
 
 
 def as_array(value):

@@ -133,6 +133,7 @@ FORWARDS = {
     "look-up": lambda ctx, x: math.take(x, math.floor(x[:, 0, 0] * 9) % 4),
     "table": lambda ctx, x: math.take(ctx.param("weight", [3, 2]), math.floor(x * 9) % 3),
     "integers": lambda ctx, x: (x * 9).astype("int32") // -4 % 3 + ((x > 0) & ~(x > 1)),
+    "narrow types": lambda ctx, x: (x * 200).astype("int8") + x.astype("bfloat16") * 1000,
     "scan": lambda ctx, x: math.scan(lambda h, e: (h * e + 1, h - e), x[:, 0], x, True)[1],
     "last carry": lambda ctx, x: math.scan(lambda h, e: (math.tanh(h + e), None), x[:, 0], x)[0],
     "one hot": lambda ctx, x: math.one_hot(math.floor(x), 2),

@@ -74,6 +74,25 @@ def test_slices_of_a_named_or_fixed_axis(start, end, step, sizes, file):
     agree(file, noise(2, 6, 4), *[noise(1, 9, 4)] * (not sizes), sizes=sizes)
 
 
+def test_a_length_is_taken_to_be_within_a_cap_only_if_the_model_requires_that(file):
+    body = """{
+        t = Shape <start = 1, end = 2> (x) n = Min (t, cap) part = Slice (w, zero, n)
+        y = Add (x, part)
+    }"""
+    model = agree(write(file, SERIES + body, w=noise(8, 4), cap=[8], zero=[0]), noise(2, 5, 4))
+
+    with pytest.raises(gn.DataError):
+        model.predict(noise(1, 9, 4))
+    with pytest.raises(gn.ModelFileError, match="--size T=N"):
+        gn.from_onnx(write(file, SERIES + body, w=noise(20, 4), cap=[8], zero=[0]))
+
+
+def test_reshaped_probabilities_still_get_a_loss(file):
+    graph = "(float[N, 2, 3] x) => (float[N, 6] y) { p = Softmax (x) y = Flatten (p) }"
+
+    assert agree(write(file, graph), noise(2, 2, 3)).spec.loss.op == "mse"
+
+
 def test_a_table_may_be_cut_around_its_middle_by_a_named_size(file):
     body = """{
         t = Shape <start = 1, end = 2> (x) a = Sub (middle, t) part = Slice (w, a, middle)

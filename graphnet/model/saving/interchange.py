@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from graphnet.data.images import PRETRAINED_CROP, channel_axis
-from graphnet.errors import ModelFileError, SpecError
 from graphnet.files import PathName
 from graphnet.graph import Graph, build_graph
 from graphnet.runtime import Backend
@@ -40,16 +39,9 @@ def import_onnx(
     from graphnet.onnx import read_onnx
 
     given = {key: np.asarray(value).tolist() for key, value in scaling.items() if value is not None}
-    spec, arrays = read_onnx(path, given, loss, sizes)
-    for name, array in arrays.items():
-        if np.isnan(array.max()):
-            raise ModelFileError(f"cannot import {path}: the values for {name!r} hold NaN.")
-    try:
-        graph = build_graph(spec)
-    except SpecError as error:
-        raise ModelFileError(f"cannot import {path}: {error}") from error
+    graph, arrays = read_onnx(path, given, loss, sizes)
     if _takes_photographs(graph):
-        graph = build_graph(spec.replace(data=DataSpec(crop=PRETRAINED_CROP)))
+        graph = build_graph(graph.spec.replace(data=DataSpec(crop=PRETRAINED_CROP)))
     return ModelState(graph, backend, arrays)
 
 

@@ -1,14 +1,17 @@
-"""Reads an ONNX file as a spec and its arrays."""
+"""Reads an ONNX file as a graph and its arrays."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx
 
-from graphnet.errors import ModelFileError, ShapeError
+from graphnet.errors import ModelFileError, ShapeError, SpecError
+from graphnet.graph import Graph, build_graph
 from graphnet.graph.losses import RESHAPING
 from graphnet.ir import is_named
 from graphnet.onnx.reading.call import Value
@@ -20,12 +23,11 @@ from graphnet.onnx.reading.qdq import remove_qdq, with_int8_weights
 from graphnet.onnx.reading.tidying import tidy
 from graphnet.onnx.reading.walk import Walk, blamed_on
 from graphnet.onnx.views import Array, Axis, DifferentSizes, View, holds_values
-from graphnet.spec import Spec, load_spec
 
 
 def read_onnx(
     path: str | PathLike[str], scaling: Scaling, loss: object, sizes: Mapping[str, int]
-) -> tuple[Spec, dict[str, Array]]:
+) -> tuple[Graph, dict[str, Array]]:
     """`loss` is as in a spec, or a loss's name; None chooses one for each output.
 
     `sizes` gives numbers for sizes that the file names.
@@ -35,24 +37,50 @@ def read_onnx(
         int8_scales = remove_qdq(model, weights)
         inputs = Inputs(model.graph, weights, sizes, scaling)
         draft, outputs = _translated(model, weights, inputs)
+        with blamed_on("its layers"):
+            tidy(draft, outputs.values())
+            nodes, arrays = spec_nodes(draft.entries, outputs)
+        used = {name: x.to_dict() for name, x in inputs.specs.items() if name in draft.entries}
+        if not used:
+            refuse("no output depends on an input's values")
+        for name in (name for name, array in arrays.items() if np.isnan(array.max())):
+            refuse(f"the values for {name!r} hold NaN")
+        spec = {"name": Path(path).stem, "inputs": used, "nodes": nodes, "outputs": list(outputs)}
+        graph = _with_loss(spec, loss, draft.entries, outputs)
+        _require_caps(graph, draft.caps)
     except ModelFileError as error:
         raise ModelFileError(f"cannot import {path}: {error}.") from error
-    tidy(draft, outputs.values())
-    if loss is None or isinstance(loss, str):
-        judged = [name for name, y in outputs.items() if draft.entries[y].dtype == "float"]
+    if int8_scales:
+        graph = build_graph(with_int8_weights(graph.spec, arrays, int8_scales))
+    return graph, arrays
+
+
+def _with_loss(
+    spec: dict[str, Any], loss: object, entries: Entries, outputs: Mapping[str, str]
+) -> Graph:
+    def built(ops: Callable[[str], object]) -> Graph:
+        judged = [name for name, y in outputs.items() if entries[y].dtype == "float"]
         losses = [
-            {"op": loss or _suitable_loss(draft.entries, outputs[name])}
-            | ({"input": name} if len(outputs) > 1 else {})
-            for name in judged
+            {"op": ops(name)} | ({"input": name} if len(outputs) > 1 else {}) for name in judged
         ]
-        loss = losses if len(losses) > 1 else next(iter(losses), None)
-    nodes, arrays = spec_nodes(draft.entries, outputs)
-    used = {name: each.to_dict() for name, each in inputs.specs.items() if name in draft.entries}
-    if not used:
-        raise ModelFileError(f"cannot import {path}: no output depends on an input's values.")
-    spec = {"name": Path(path).stem, "inputs": used, "nodes": nodes, "outputs": list(outputs)}
-    loaded = load_spec(spec | {"loss": loss})
-    return (with_int8_weights(loaded, arrays, int8_scales) if int8_scales else loaded), arrays
+        return build_graph(spec | {"loss": losses if len(losses) > 1 else next(iter(losses), None)})
+
+    if loss is not None:
+        return (
+            built(lambda _: loss) if isinstance(loss, str) else build_graph(spec | {"loss": loss})
+        )
+    with suppress(SpecError):  # A log-loss refuses probabilities that have been joined or reshaped.
+        return built(lambda name: _suitable_loss(entries, outputs[name]))
+    with blamed_on("its layers"):
+        return built(lambda _: "mse")
+
+
+def _require_caps(graph: Graph, caps: Collection[tuple[str, int]]) -> None:
+    """The model must refuse the data for which a shape was worked out wrongly."""
+    for name, cap in caps:
+        limits = (x for x in graph.requirements if x.may_exceed and x.size.names == {name})
+        if all(x.is_met({name: cap + 1}) or x.is_met({name: 2**31}) for x in limits):
+            refuse(f"a shape has the smaller of {name} and {cap}. Choose one: --size {name}=N")
 
 
 def _translated(

@@ -100,6 +100,8 @@ def _cast(call: Call) -> View:
         refuse(f"a cast from {x.dtype.name} to {to.name} is not supported")
     if x.row_step != 0:
         return replace(x, dtype=to)
+    if to.name == "bfloat16" != x.dtype.name:
+        return replace(call.draft.elementwise("cast", x, to="bfloat16"), dtype=to)
     return call.draft.cast(x, to)
 
 
@@ -215,7 +217,9 @@ def find_row_numbers(call: Call) -> None:
     """Reads the constants that meet a batch of integers as `counting_rows`."""
     views = [x for x in call.given if isinstance(x, View) and x.dtype.kind == "i"]
     if axes := {at - x.ndim for x in views if (at := x.batch_axis) is not None}:
-        call.operands = [counting_rows(call, x, axes) if 0 not in dims_of(x) else x for x in call.given]
+        call.operands = [
+            counting_rows(call, x, axes) if 0 not in dims_of(x) else x for x in call.given
+        ]
 
 
 def counting_rows(call: Call, x: Operand, axes: Collection[int] | None = None) -> View:

@@ -17,7 +17,7 @@ from graphnet.errors import ShapeError
 from graphnet.ir import Size, is_named
 from graphnet.ir.sizes import typical
 from graphnet.onnx.reading.call import Call
-from graphnet.onnx.reading.draft import refuse
+from graphnet.onnx.reading.draft import Draft, refuse
 from graphnet.onnx.views import Array, exact_quotient
 
 # These only move the elements of their first input, or of all their inputs.
@@ -84,6 +84,8 @@ def _on_sizes(call: Call, arrays: list[Array], allowed: int) -> _Folded | None:
         numbers = [part.reshape(each.shape) for part, each in zip(parts, data, strict=True)]
         picks = _evaluated(call, numbers + arrays[len(data) :], allowed)
         return tuple(shape_array(elements[each]) for each in picks)
+    if call.op == "Min" and (name := _capped_name(call.draft, arrays)) is not None:
+        return name
     if call.op == "Cast" and call.unread["to"] in _WIDE_INTEGERS:
         return x
     if call.op == "ReduceProd" and x.ndim == 1 and not call.unread.get("noop_with_empty_axes"):
@@ -100,6 +102,17 @@ def _on_sizes(call: Call, arrays: list[Array], allowed: int) -> _Folded | None:
     if any(result is None for result in results.flat):
         return None
     return results.astype(bool) if call.op in _COMPARISONS else shape_array(results)
+
+
+def _capped_name(draft: Draft, arrays: list[Array]) -> Array | None:
+    """min(time, 512) is taken to be time. PyTorch writes it after it has cut a table of 512."""
+    if len(arrays) != 2 or any(x.size != 1 for x in arrays):
+        return None
+    size, cap = sorted((x.item() for x in arrays), key=lambda each: isinstance(each, int))
+    if not (isinstance(cap, int) and cap > 1 and str(size).isidentifier()):
+        return None
+    draft.caps.add((str(size), cap))
+    return shape_array(size).reshape(np.broadcast_shapes(*(x.shape for x in arrays)))
 
 
 def _at_least(a: int, b: int) -> bool | None:

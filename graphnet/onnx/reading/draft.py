@@ -78,6 +78,7 @@ class Draft(Arranger):
         super().__init__()
         self.entries: Entries = {}  # An input is an entry too, under its own name.
         self.origin = Origin()  # of the nodes that are being added
+        self.caps: set[tuple[str, int]] = set()  # named sizes that were taken to stay within these
         self._numbers = count()
         self._scores: set[str] = set()  # products, also scaled or masked
         self._known: dict[str, str] = {}  # the nodes with no arrays, so that each is added once

@@ -97,9 +97,12 @@ def _reshape(call: Call) -> View:
 def _rest(whole: int, known: int) -> int:
     if not isinstance(known, Size):
         return whole // known
-    if (quotient := exact_quotient(whole, known)) is None:
+    if (quotient := exact_quotient(whole, known)) is not None:
+        return quotient
+    number = known.evaluate(dict.fromkeys(known.names, 1))  # as the 3 of batch · 3
+    if number < 2 or (quotient := exact_quotient(whole * number, known)) is None:
         raise DifferentSizes(whole, known)
-    return quotient
+    return quotient // int(number)
 
 
 @reads("Squeeze")

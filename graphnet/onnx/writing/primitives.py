@@ -5,10 +5,10 @@ from dataclasses import replace
 from math import inf, prod
 
 import numpy as np
-from onnx import ValueInfoProto, helper
+from onnx import TensorProto, ValueInfoProto, helper
 
 from graphnet.errors import ModelFileError
-from graphnet.ir import Dims, Kind, Size, Tensor, ancestors, is_named
+from graphnet.ir import Dims, DType, Kind, Size, Tensor, ancestors, is_named
 from graphnet.ir.sizes import typical
 from graphnet.ir.tensor import literal_values
 from graphnet.onnx.views import REPEATED, Array, Factor, Operand, View
@@ -62,7 +62,7 @@ def _translated(builder: Builder, y: Tensor, known: Known, weights: Mapping[str,
     if y.kind is Kind.GENERATED:
         return _generated(builder, y)
     if y.op == "cast":
-        return builder.cast(builder.view(operands[0]), exported_type(y.dtype))
+        return _cast(builder, builder.view(operands[0]), y.dtype)
     if y.kind is Kind.ELEMENTWISE:
         value = _elementwise(builder, y, operands)
     elif y.op == "contract":
@@ -91,6 +91,16 @@ def _evaluate(y: Tensor, arrays: list[Array], weights: Mapping[str, Array]) -> A
     with np.errstate(all="ignore"):
         values = np.asarray(y.primitive.compute(np, *rows, **y.attrs))[0, ...]
         return values.astype(exported_type(y.dtype), copy=False)
+
+
+def _cast(builder: Builder, x: View, dtype: DType) -> View:
+    """The narrow types round or saturate here, and are then held in a wide one."""
+    if dtype in ("int8", "uint8") and x.dtype.kind == "f":
+        limits = np.iinfo(dtype)
+        x = x.in_place_of(builder.add("Clip", x.name, float(limits.min), float(limits.max)))
+    if dtype in ("int8", "uint8", "bfloat16"):
+        x = builder.cast(x, helper.tensor_dtype_to_np_dtype(getattr(TensorProto, dtype.upper())))
+    return builder.cast(x, exported_type(dtype))
 
 
 def _generated(builder: Builder, y: Tensor) -> View:
