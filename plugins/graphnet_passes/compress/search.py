@@ -18,7 +18,7 @@ from graphnet_passes.compress.teacher import Teacher
 # Shares of the time limit.
 _FOR_ANSWERS, _FOR_A_RANKING, _FOR_JUDGING, _FOR_A_ROUND = 0.15, 0.08, 0.03, 0.12
 _RANKING_COST = 3  # of a row, in predictions
-_RANKED_ROWS, _JUDGED_ROWS = (256, 4096), (1000, 20_000)  # the fewest and the most
+_RANKED_ROWS, _JUDGED_ROWS = (256, 4096), (500, 20_000)  # the fewest and the most
 _HELD_OUT = 0.1
 _FEWEST_ROWS = 10
 _QUANTIZED_ROWS = 512, 32  # to calibrate a result on, and a model that is only timed
@@ -34,7 +34,8 @@ _SECONDS_A_MARK = 10
 class Notes:
     """With the student, all that a resumed run needs."""
 
-    lessons: int
+    lessons: int  # the rows that the teacher has answered
+    ranked: int
     judged: int
     spent: float = 0.0
     cuts: int = 0  # that the student has had
@@ -56,15 +57,19 @@ class Search:
         train, held_out = _parts(model, data)
         clock.announce("running the original")
         self._teacher = teacher = Teacher(model, train, clock)
-        affordable = teacher.rows_a_second * clock.limit
-        self._ranked = int(np.clip(affordable * _FOR_A_RANKING / _RANKING_COST, *_RANKED_ROWS))
         if marked := data.bookmark.last():
             self._student, self._notes = marked[0], Notes(**marked[1])
+            self._lessons = teacher.lessons(self._notes.lessons, 0)
         else:
-            lessons = max(int(affordable * _FOR_ANSWERS), self._ranked)
+            start = clock.spent
+            self._lessons = teacher.lessons(_RANKED_ROWS[0], start + clock.limit * _FOR_ANSWERS)
+            affordable = clock.limit * self._lessons.rows / max(clock.spent - start, 1e-6)
+            ranked = int(np.clip(affordable * _FOR_A_RANKING / _RANKING_COST, *_RANKED_ROWS))
             judged = int(np.clip(affordable * _FOR_JUDGING, *_JUDGED_ROWS))
-            self._student, self._notes = teacher.student(), Notes(lessons, judged)
-        self._lessons = teacher.lessons(self._notes.lessons)
+            self._student, self._notes = (
+                teacher.student(),
+                Notes(self._lessons.rows, ranked, judged),
+            )
         order = np.random.default_rng(0).permutation(held_out.rows)
         self._judge = Judge(model, held_out.take(order[: self._notes.judged]))
         if marked:
@@ -158,7 +163,7 @@ class Search:
 
     def _rank(self) -> Cuts:
         self._clock.announce("ranking")
-        return Cuts(self._student, self._lessons.take(slice(self._ranked)), self._chosen)
+        return Cuts(self._student, self._lessons.take(slice(self._notes.ranked)), self._chosen)
 
     @property
     def _epochs(self) -> float:

@@ -15,7 +15,7 @@ from graphnet_passes.statistics import Array, end_to_end
 
 _TEMPERATURE = 3.0
 _MOST_ANSWERS = 2**28  # numbers that are kept
-_TIMED_ROWS = 64
+_FIRST_ROWS = 64
 _LARGE_TABLE = 2**20  # numbers; to update more would take longer than the rest of a step
 _BATCH = 32
 _RATE_BY_WIDTH, _MOST_RATE = 0.07, 3e-3  # Adam's rate is the first over a typical layer's width.
@@ -43,26 +43,32 @@ class Teacher:
         self._order = np.random.default_rng(model.spec.train.seed).permutation(
             np.flatnonzero(weights)
         )
-        self._train, first = train, train.take(self._order[:_TIMED_ROWS])
-        self._answers = model.activations(first, self._nodes)  # This also compiles.
-        start = clock.spent
-        model.activations(first, self._nodes)
-        self.rows_a_second = first.rows / max(clock.spent - start, 1e-6)
+        self._train = train
+        self._answers = model.activations(train.take(self._order[:_FIRST_ROWS]), self._nodes)
         arrays = model.layers.arrays
         widths = [arrays[use.array].dims[-1] for use in model.weight_uses]
         self._rate = min(_RATE_BY_WIDTH / float(np.median(widths or [1])), _MOST_RATE)
 
-    def lessons(self, rows: int) -> gn.Dataset:
-        """Up to that many training rows, in random order, with its answers as their targets."""
+    def lessons(self, least: int, until: float) -> gn.Dataset:
+        """Training rows in random order, with its answers as their targets.
+
+        It answers `least` rows, and more until the clock has spent `until`.
+        """
         shapes = self._model.layers.shapes
         size = sum(prod(self._train.longest(shapes[node])) for node in self._nodes)
-        data = self._train.take(self._order[: min(rows, max(_MOST_ANSWERS // size, 1))])
-        targets = {}
-        for node, values in self._model.activations(data, self._nodes).items():
-            form = _lesson(self._nodes[node])[1]
-            targets[_key(node)] = (
-                list(map(form, values)) if isinstance(values, list) else form(values)
-            )
+        order, pieces, done = self._order[: max(_MOST_ANSWERS // size, 1)], [], 0
+        while done < len(order) and (done < least or self._clock.spent < until):
+            self._clock.announce(f"running the original, {done:,} rows so far")
+            rows = order[done : done + max(_FIRST_ROWS, done // 8)]
+            pieces.append(self._model.activations(self._train.take(rows), self._nodes))
+            done += len(rows)
+        data, targets = self._train.take(order[:done]), dict[str, Any]()
+        for node, head in self._nodes.items():
+            form, parts = _lesson(head)[1], [piece[node] for piece in pieces]
+            if isinstance(parts[0], list):
+                targets[_key(node)] = [form(row) for part in parts for row in part]
+            else:
+                targets[_key(node)] = form(np.concatenate(parts))
         data = replace(data, targets=targets, labels=frozenset(), unseen=0.0, folds=None)
         return self._model.input_data(data)
 

@@ -153,3 +153,12 @@ def test_only_so_many_features_are_measured_one_by_one(blind, monkeypatch):
         gn.Model, "evaluate", lambda *given, **keys: calls.append(1) or evaluate(*given)
     )
     assert evaluations(5) - evaluations(2) == 2 * 3  # before the first cut, and in its round
+
+
+def test_the_ranking_shows_what_the_model_leans_on_even_if_another_feature_says_the_same():
+    model, x = build([dense("y", units=1)], shape=[4]), rows(500, 4)
+    x[:, 1] = x[:, 0] + 0.01 * rows(500, seed=1)
+    model.set_weights({"y.weight": [[3], [2], [1], [0.5]]})
+    summary = cut(model, x, model.predict(x), 0.25).report.summary
+    assert [row["feature"] for row in summary["ranking"]] == ["0", "1", "2", "3"]
+    assert summary["survivors"] in ({"x": [0, 2, 3]}, {"x": [1, 2, 3]})

@@ -22,25 +22,29 @@ _MOST_FEATURES = 1024
 
 def raised_to_measured(
     model: gn.Model, units: gn.UnitMap, saliency: Values, sample: gn.Dataset
-) -> Values:
-    """A feature's saliencies keep their proportions, and add up to at least its measured rise."""
-    predicted = summed(units, saliency)
+) -> tuple[Values, dict[int, float]]:
+    """Saliencies that add up to at least each feature's measured rise, and those rises.
+
+    A feature's saliencies keep their proportions.
+    """
+    predicted, rises = summed(units, saliency), {}
     scales = np.ones(units.count + 1)  # The last is for -1, which is no unit.
     measured = np.argsort(-predicted, kind="stable")[:_MOST_FEATURES]
-    for unit, rise in _rises(model, units, measured, sample):
-        if rise > predicted[unit] > 0:
-            scales[unit] = rise / predicted[unit]
+    for unit, rise, to_mean_square in _rises(model, units, measured, sample):
+        rises[unit] = max(rise, 0.0)
+        if rise * to_mean_square > predicted[unit] > 0:
+            scales[unit] = rise * to_mean_square / predicted[unit]
     raised = dict(saliency)
     for name in saliency:
         for owners in np.ix_(*units.along(name)):
             raised[name] = raised[name] * scales[owners]
-    return raised
+    return raised, rises
 
 
 def _rises(
     model: gn.Model, units: gn.UnitMap, measured: Array, sample: gn.Dataset
-) -> Iterator[tuple[int, float]]:
-    """Scaled from a feature's variance to its mean square, which is what saliency counts."""
+) -> Iterator[tuple[int, float, float]]:
+    """Each feature, its rise, and its mean square, which saliency counts, over its variance."""
     rows = max(_ROWS_IN_ALL // units.count, _LEAST_ROWS)
     sample = sample.take(slice(None, None, ceil(sample.rows / rows)))
     loss = model.evaluate(sample, metrics=())["loss"]
@@ -58,4 +62,4 @@ def _rises(
             held[..., own] = means[own]
             rise = model.evaluate(ablated, metrics=())["loss"] - loss
             held[..., own] = given[..., own]
-            yield unit, rise * squares[own].sum() / variances[own].sum()
+            yield unit, rise, squares[own].sum() / variances[own].sum()

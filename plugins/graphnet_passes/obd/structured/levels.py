@@ -56,9 +56,13 @@ class Features(StructuredLevel):
     def rank(
         self, model: gn.Model, saliency: Values, sample: gn.Dataset | None, method: Method
     ) -> Ranking:
+        rises: dict[int, float] = {}
         if method.is_loss and sample:
-            saliency = raised_to_measured(model, self.unit_map(model), saliency, sample)
-        return super().rank(model, saliency, sample, method)
+            saliency, rises = raised_to_measured(model, self.unit_map(model), saliency, sample)
+        ranking = super().rank(model, saliency, sample, method)
+        # After a refit, two features that say the same would both seem to count for nothing.
+        ranking.by_unit[list(rises)] = list(rises.values())
+        return ranking
 
     def encoding(self, model: gn.Model, stays: Values) -> gn.Encoding:
         gone = [

@@ -52,7 +52,7 @@ class Ranking:
         saliencies = UnitSaliency(
             units, saliency, model.weights, self._regressions if method.is_loss else []
         )
-        self._scores = saliencies.by_unit.copy()
+        self.by_unit = saliencies.by_unit.copy()  # what `scores` reports; it does not decide cuts
         savings = _savings(model, units, level.goal)
         steps = cheapest_first(units, self._removable, saliencies, savings, few_at_a_time)
         self._rest = _one_by_one(steps)
@@ -73,7 +73,7 @@ class Ranking:
         layers = self._units.layers
         return {
             name: {
-                str(label): float(self._scores[unit])
+                str(label): float(self.by_unit[unit])
                 for label, unit in zip(labels, layers[name], strict=True)
                 if unit >= 0
             }
