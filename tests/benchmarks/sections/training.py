@@ -15,18 +15,18 @@ from ..settings import Settings
 STEP_PEERS = ["torch", "torch-compile", "jax"]
 PEERS = {"step": STEP_PEERS, "fit": [*STEP_PEERS, "jax-scan"]}
 TARGETS = {
+    "online": 3,
+    "tabular": 6,
+    "lenet300": 2,
+    "deep": 4,
+    "lenet5": 3.5,
+    "resnet": 2.2,
+    "wide": 1.6,
+    "gpt": 3,
+    "gpt-long": 3,
     "lstm": 3,
     "gru": 4,
     "recommender": 3,
-    "online": 2,
-    "tabular": 4,
-    "lenet300": 3,
-    "deep": 4,
-    "lenet5": 3,
-    "resnet": 2,
-    "wide": 1.5,
-    "gpt": 3,
-    "gpt-long": 3,
 }
 
 
