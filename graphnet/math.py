@@ -53,6 +53,7 @@ def tensor(value: Operand, dtype: object = float) -> Tensor:
 
 
 def arange(size: int, dtype: object = float) -> Tensor:
+    """0, 1 and so on, to `size - 1`. The size may be named."""
     return apply("iota", dims=(size,), dtype=as_dtype(dtype))
 
 
@@ -62,6 +63,7 @@ def equal(a: Operand, b: Operand) -> Tensor:
 
 
 def where(condition: Operand, yes: Operand, no: Operand) -> Tensor:
+    """`yes` where the condition is not 0, and `no` elsewhere. All three are broadcast."""
     return elementwise("where", condition, yes, no)
 
 
@@ -78,16 +80,19 @@ def minimum(a: Operand, b: Operand) -> Tensor:
 
 
 def clip(x: Operand, low: Operand, high: Operand) -> Tensor:
+    """`x`, raised to `low` and then lowered to `high`."""
     return minimum(maximum(x, low), high)
 
 
 def sign(x: Tensor) -> Tensor:
+    """-1, 0 or 1."""
     return (x > 0) - (x < 0)
 
 
 def sigmoid(x: Tensor) -> Tensor:
+    """1 / (1 + e⁻ˣ)."""
     y = 1 / (1 + exp(-x))
-    # Derived, the slope would be 0 · ∞ where the exponential overflows.
+    # Automatic differentiation would give 0 · ∞ where the exponential overflows.
     return with_derivative(y, [x], lambda g: [g * (y * (1 - y))])
 
 
@@ -97,12 +102,14 @@ def softplus(x: Tensor) -> Tensor:
 
 
 def softmax(x: Tensor, axis: int = -1) -> Tensor:
+    """eˣ over its sum along `axis`, without overflow."""
     powers = exp(_below_max(x, axis))
     y = powers / powers.sum(axis, keepdims=True)
     return with_derivative(y, [x], lambda g: [y * (g - (g * y).sum(axis, keepdims=True))])
 
 
 def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
+    """The logarithm of `softmax`, without underflow."""
     shifted = _below_max(x, axis)
     # With the largest term's 1 kept out of the sum, a near-certain class keeps its digits.
     peaks = equal(shifted, 0)
@@ -137,10 +144,12 @@ def overflow_shield() -> Tensor:
 
 
 def one_hot(labels: Tensor, classes: int) -> Tensor:
+    """Adds a last axis of `classes`, with 1 at each label and 0 elsewhere."""
     return equal(labels[..., None], arange(classes))
 
 
 def broadcast_to(x: Operand, shape: Sequence[int]) -> Tensor:
+    """As in NumPy. The shape of a batch starts with `gn.ROWS`."""
     batched, dims = split_rows(shape)
     result = as_tensor(x).expanded(dims)
     if result.batched and not batched:
@@ -165,6 +174,7 @@ def pad(x: Tensor, widths: Sequence[tuple[int, int]], value: float = 0.0) -> Ten
 
 
 def concat(tensors: Sequence[Tensor], axis: int = -1) -> Tensor:
+    """Joins tensors along any axis but the rows. They must agree on the other axes."""
     over_rows, axes = split_axes(tensors[0].shape, axis)
     if over_rows:
         raise ShapeError("rows cannot be concatenated")
@@ -324,4 +334,5 @@ def with_derivative(
 
 
 def stop_gradient(x: Tensor) -> Tensor:
+    """`x`, through which no gradient flows."""
     return with_derivative(x, [], lambda g: [])

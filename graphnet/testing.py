@@ -73,12 +73,12 @@ class _Case:
         op: Op,
         inputs: Sequence[_Given],
         training: bool,
-        frame: RuntimeParams,
+        params: RuntimeParams,
     ):
         mode = "training" if training else "inference"
         self.title = f"op {op.registered_as or type(op).__name__!r} in {mode} mode"
-        self.frame = frame
-        self.rng = np.random.default_rng(frame.seed)
+        self.params = params
+        self.rng = np.random.default_rng(params.seed)
         self.inputs: Values = {}
         self.arrays: Values = {}
         self.dims: dict[str, Dims] = {}  # of each input
@@ -108,7 +108,7 @@ class _Case:
             dims = tuple(Size.named(size) if isinstance(size, str) else size for size in given)
             lengths = dict.fromkeys(size_names(dims), _LENGTH)
             given = self.rng.standard_normal(
-                (self.frame.rows, *(value_of(n, lengths) for n in dims))
+                (self.params.rows, *(value_of(n, lengths) for n in dims))
             )
         self.inputs[name], self.dims[name] = np.array(given, np.float64), dims
         return apply("input", name=name, dims=dims, batched=True)
@@ -117,7 +117,7 @@ class _Case:
         name = f"array {array.name!r}"
         tensor = apply("array", name=name, dims=array.dims)
         # Starting values such as 0 and 1 would hide mistakes.
-        start = initial_array(array, self.frame.seed)
+        start = initial_array(array, self.params.seed)
         self.arrays[name] = np.array(start + self.rng.uniform(0.05, 0.3, array.dims))
         if array.trainable:
             self.variables[name] = tensor
@@ -142,20 +142,20 @@ class _Runner:
         self._arrays = {name: backend.allocate(values) for name, values in case.arrays.items()}
         binding = binding or Binding(tuple(case.sizes.items()))
         schedule = build_schedule(program, backend.dtype, binding=binding, native=backend.is_native)
-        self._executable = backend.build(schedule, self._arrays, case.frame.rows)
+        self._executable = backend.build(schedule, self._arrays, case.params.rows)
 
     def results(self) -> Values:
         """For the values that the case has now."""
         for name, array in self._arrays.items():
             assign(array, self._case.arrays[name])
         executable = self._executable
-        executable.run(self._case.inputs, self._case.frame)
+        executable.run(self._case.inputs, self._case.params)
         names = executable.schedule.results
         return {name: self._backend.to_numpy(executable.result(name)) for name in names}
 
     def rows(self, inputs: Mapping[str, Any]) -> list[NDArray[Any]]:
         """The result for other inputs, row by row."""
-        self._executable.run(inputs, self._case.frame)
+        self._executable.run(inputs, self._case.params)
         return [on_host(row).copy() for row in self._executable.result("the result")]
 
 
@@ -215,7 +215,7 @@ def _check_lengths(case: _Case) -> None:
         return
     program = Program({"the result": case.program.forward["the result"]})
     is_cut = {name: bool(size_names(dims[:1]) & set(ragged)) for name, dims in case.dims.items()}
-    lengths = np.where(np.arange(case.frame.rows) % 2, _LENGTH // 2, _LENGTH)
+    lengths = np.where(np.arange(case.params.rows) % 2, _LENGTH // 2, _LENGTH)
     interpreter, alone = Backend(jit=False, dtype="float64"), {}
     for length in set(lengths):
         binding = Binding(tuple((case.sizes | dict.fromkeys(ragged, int(length))).items()))

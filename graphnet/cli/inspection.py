@@ -93,7 +93,7 @@ def profile(
     json: Json = False,
     plugin: Plugins = None,
 ) -> None:
-    """Time each step of the schedule, on random data."""
+    """Time each kernel of the schedule, on random data."""
     report = gn.profile(model_of(source, threads, precision=precision), rows, predict)
     if json:
         show_json(report.summary | {"steps": report.rows})
@@ -124,9 +124,9 @@ def _show_schedule(model: gn.Model, json: bool) -> None:
             typer.echo(nl=rows[0]["step"] > 0)
             show_heading(f"{phase}: {counted(len(rows), 'step')}", "cyan")
             header = ["step", "nodes", "shape", "after", "computes"]
-            show_table(header, map(_step_cells, rows), right=["step"])
+            show_table(header, map(_kernel_cells, rows), right=["step"])
 
 
-def _step_cells(row: dict[str, Any]) -> list[str]:
+def _kernel_cells(row: dict[str, Any]) -> list[str]:
     nodes, after = shortened(row["nodes"], 3), shortened(row["after"], 3)
     return [str(row["step"]), nodes, row["shape"], after, row["computes"]]

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from graphnet.errors import DataError
-from graphnet.ir import Dims
+from graphnet.ir import ROWS, Dims, describe
 from graphnet.runtime import as_cupy, is_on_gpu, on_host
 
 Array = NDArray[Any]
@@ -60,7 +60,7 @@ def shaped(array: Array, dims: Dims, what: str) -> Array:
 
 
 def with_rows(dims: Dims) -> str:
-    return f"[{', '.join(['rows', *map(str, dims)])}]"
+    return describe((ROWS, *dims))
 
 
 def place_in(what: str) -> Place:

@@ -108,7 +108,7 @@ class ColumnTypes:
         return self._guesses[name]
 
     def _strays(self, rule: Measure) -> int | None:
-        """How many cells are not of the rule's kind; None if those are no mere slips."""
+        """How many cells are not of the rule's kind; None if they are too many to be typos."""
         column = self._table[rule.name]
         if not _is_likely(rule, column):
             return None
@@ -143,7 +143,7 @@ class ColumnTypes:
             for at in cells.proven([rule.readings(text)]):
                 return rule.model_copy(update={"decimal": ".,"[at]})
         if _is_likely(rule, column):
-            column.split("")  # No cell with a mark is plain, so that each is evidence.
+            column.split("")  # Cells with a mark are then parsed one by one, as evidence.
         return rule
 
     def _proven_marks(self, rule: Number) -> set[Literal[".", ","]]:
@@ -158,7 +158,7 @@ class ColumnTypes:
         return marks.pop() if len(marks) == 1 else None
 
     def _mark_by_size(self, rule: Number) -> Literal[".", ","] | None:
-        """Beside 950, 1.250 is over a thousand: who writes no 950.000 would write 1.25."""
+        """Beside 950, 1.250 is over a thousand: with a decimal point, 950 would be 950.000."""
         split, readings = self._table[rule.name].split(rule.form), rule.other_readings(self._table)
         pairs = zip(split.cells.values, readings, strict=True)
         doubtful = {c: min(abs(a), abs(b)) for c, (a, b) in pairs if a and b and abs(a - b) > 0}
@@ -212,9 +212,7 @@ class ColumnTypes:
             bounded = self.boolean(name).model_copy(update={"low": 0.0, "high": 1.0})
             return bounded if is_bare and not rule.marks else rule
         if 2 < count == high - low + 1 <= _MOST_CODES and rows >= 10 * count:
-            return self.category(
-                name
-            )  # A position for each code loses nothing, and assumes no order.
+            return self.category(name)  # One-hot codes lose nothing, and assume no order.
         # Measurements that lie as close together as these would sometimes be equal.
         is_dense = rows > 0.9 * (high - low) or (rows >= 200 and rows**2 > 40 * (high - low))
         is_counter = count == rows > _FEW and is_dense
@@ -236,9 +234,8 @@ class ColumnTypes:
         if len(distinct) > (_FEW if len(distinct) < len(sample) else 4):
             filled = self._table.rows * len(sample) / len(column.sample)
             if 2 * len(distinct) > len(sample) and 2 * column.distinct_count() > filled:
-                return (
-                    "free text" if 2 * sum(" " in key for key in distinct) > len(distinct) else "id"
-                )
+                has_spaces = 2 * sum(" " in key for key in distinct) > len(distinct)
+                return "free text" if has_spaces else "id"
         rule = self.category(name)
         keys = {key_of(text_of(cell)) for cell in column.cells.values} - rule.missing_keys
         is_boolean = {cells.TRUTHS.get(key) for key in keys} == {0, 1}

@@ -15,10 +15,10 @@ from graphnet.data.tables.cells import text_of
 from graphnet.data.tables.column import Cells
 from graphnet.data.tables.dates import DAY
 
-_FEW_VALUES = 20  # Of so few, even one that a single row holds gets a position.
-_MOST_VALUES = 100
-_COMMONEST = 32  # of more than that
-_LEAST_COUNT = 3
+_FEW_VALUES = 20  # With so few values, each gets a position, however rare it is.
+_MOST_VALUES = 100  # that can each have a position
+_COMMONEST = 32  # that keep a position where there are more
+_LEAST_COUNT = 3  # of rows, for a value to get a position or an effect
 _MOST_EFFECTS = 8
 _PRIOR_ROWS = 10  # An effect shrinks as if this many more rows had shown none.
 _FOLDS = 5
@@ -99,7 +99,7 @@ class TrainingRows:
     def _with_effects(
         self, rule: Category, numbers: Array, values: list[str], width: int | None = None
     ) -> Category:
-        """With no `width`, none if they hardly exceed chance: the network would learn noise."""
+        """Adds target encoding. With no `width`, not if the effects hardly exceed chance."""
         if self.outcomes is None:
             return rule
         columns = self.outcomes[:, None]

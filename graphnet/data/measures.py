@@ -89,7 +89,7 @@ class Measure(Scale):
         return found
 
     def other_readings(self, table: Table) -> list[Readings]:
-        """Of the column's distinct cells that are not plain."""
+        """The readings of the column's distinct cells that could not be converted in bulk."""
         split = table[self.name].split(self.form)
         key = tuple(getattr(self, each, None) for each in ("kind", "missing", "unit", "first_year"))
         if key not in split.readings:
@@ -109,10 +109,9 @@ class Measure(Scale):
                     table.refuse(self.name, cell, _MIXED)
         if values:
             split.values[split.rows] = np.array(values)[split.cells.codes]
-        marks = self.marks
-        return (
-            np.where(np.isin(split.values, marks), np.nan, split.values) if marks else split.values
-        )
+        if marks := self.marks:
+            return np.where(np.isin(split.values, marks), np.nan, split.values)
+        return split.values
 
     def read(self, table: Table, is_training: bool = False) -> Reading:
         values, (low, high), remarks = self.values(table), self.bounds, {}
@@ -128,11 +127,9 @@ class Measure(Scale):
             remarks["clipped"] = f"{clipped:,} far from the usual values, clipped to {ends}"
 
         def write(rows: slice, out: Array) -> None:
-            v = (
-                np.where(np.isnan(values[rows]), self.fill or 0, values[rows])
-                if missing
-                else values[rows]
-            )
+            v = values[rows]
+            if missing:
+                v = np.where(np.isnan(v), self.fill or 0, v)
             out[:, 0] = ((v.clip(low, high) if clipped else v) - self.mean) / self.std
             for at, period in enumerate(self.periods):
                 angle = v % period * (math.tau / period)
@@ -143,13 +140,8 @@ class Measure(Scale):
         return Reading(write, remarks)
 
     def cell_writer(self, at: int) -> CellWriter:
-        mean, std, fill, marks, (low, high) = (
-            self.mean,
-            self.std,
-            self.fill,
-            self.marks,
-            self.bounds,
-        )
+        mean, std, fill, marks = self.mean, self.std, self.fill, self.marks
+        low, high = self.bounds
         periods = [(at + 1 + 2 * k, period) for k, period in enumerate(self.periods)]
         flag_at = at + self.width - 1 if self.flag else None
         plain = (float, int, np.float64) if isinstance(self, Number) else ()

@@ -49,9 +49,9 @@ class Scale(Options):
 def usual_range(values: Array, most_outliers: float = 0.5) -> tuple[float, float]:
     """The least and the greatest value that is no outlier.
 
-    Only distinct values count, so a sentinel is one outlier however many rows hold it. Their core
-    is the middle 80%. Outliers begin where a value is 25 times the core's width from the median,
-    or three times as far as both that width and the value before it. Where more than the share
+    Only distinct values count, so a sentinel is one outlier however many rows hold it. Outliers
+    begin where a value lies 25 times the width of the middle 80% from the median, or three times
+    as far as both that width and the value before it. Where more than the share
     `most_outliers` of the rows lie there, as the zeros of a rare amount do, they are usual after
     all, unless they are nines such as -999.
     """

@@ -21,7 +21,7 @@ def is_list_of_rows(value: object, dims: Dims) -> bool:
 
 
 def as_ragged(rows: object, what: str) -> Ragged:
-    """Of any dtype."""
+    """A list of rows, laid end to end. They may have any dtype, and differ in their first axis."""
     if isinstance(rows, Ragged):
         return rows
     arrays = [as_array(row, f"{what}, row {number}") for number, row in enumerate(rows)]  # type: ignore[arg-type, var-annotated]
@@ -70,10 +70,8 @@ def sizes_of(graph: Graph, inputs: Mapping[str, Rows]) -> Sizes:
         for axis, size in enumerate(graph.shapes[name]):
             if isinstance(size, Size):
                 found = _sizes_along(rows, axis)
-                known, source = (
-                    sizes.setdefault(str(size), found),
-                    sources.setdefault(str(size), name),
-                )
+                known = sizes.setdefault(str(size), found)
+                source = sources.setdefault(str(size), name)
                 for row in np.flatnonzero(known != found)[:1]:
                     raise DataError(
                         f"row {row} has {size} = {known[row]} in input {source!r}, but "

@@ -41,7 +41,7 @@ def mapped(array: np.memmap[Any, Any]) -> Array:
 
 
 def chunks(shape: Dims) -> Iterator[slice]:
-    """A sweep does not keep what it has passed, so an MPI rank holds only the rows it trains on."""
+    """Slices of rows. Mapped pages are released on the way, so a sweep takes little memory."""
     rows, step = shape[0], max(1, CHUNK_VALUES // max(1, prod(shape[1:])))
     for number, start in enumerate(range(0, rows, step), 1):
         yield slice(start, min(start + step, rows))
@@ -71,7 +71,7 @@ def _from_row(start: int, place: Place) -> Place:
 
 
 def _reserve(descriptor: int, size: int) -> None:
-    """A mapped file that outgrows its disk would end the process without a word."""
+    """Claims the disk space now: a mapped file that outgrows its disk would kill the process."""
     try:
         if hasattr(os, "posix_fallocate"):
             os.posix_fallocate(descriptor, 0, size)

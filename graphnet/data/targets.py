@@ -141,14 +141,11 @@ class Targets:
         numbers = np.asarray(np.array(found, np.int64)[given.values])
         if -1 not in found:
             return numbers, ""
-        label, hint = (
-            labels[given.values[first_false(numbers >= 0)]],
-            f"Its labels are {list(classes)}.",
-        )
+        first = first_false(numbers >= 0)
+        label, hint = labels[given.values[first]], f"Its labels are {list(classes)}."
         if isinstance(label, str) and isinstance(classes[0], str):
             hint = suggest(label, map(str, classes))
-        place = self.place(first_false(numbers >= 0))
-        return numbers, f"{place}: the model does not know the label {label!r}. {hint}"
+        return numbers, f"{self.place(first)}: the model does not know the label {label!r}. {hint}"
 
 
 def target_rule(types: ColumnTypes, name: str, is_numeric: bool) -> Rule:

@@ -27,10 +27,10 @@ from graphnet.data.dataset import Dataset
 from graphnet.data.encoding import Encoding
 from graphnet.data.idx import Part
 from graphnet.data.measures import Number
+from graphnet.data.quick_check import QuickCheck
 from graphnet.data.records import RowEncoder
 from graphnet.data.sequences import Sizes, flat_values, named_input, sizes_of
 from graphnet.data.series import Steps
-from graphnet.data.shortcut import Shortcut
 from graphnet.data.sources import Opener, Source
 from graphnet.data.tables import Table
 from graphnet.data.targets import (
@@ -72,7 +72,7 @@ class Intake:
         self.encoding = encoding
         self._needs_table = bool(encoding and encoding.changes_inputs)
         self._series = encoding and encoding.series
-        self.shortcut: Shortcut | None = None
+        self.quick_check: QuickCheck | None = None
         self._row_encoder: RowEncoder | None = None  # made once a single row has passed every check
         is_plain = len(self._inputs) == 1 and not (
             self._needs_table or self._series or self.checks_values
@@ -109,8 +109,8 @@ class Intake:
     ) -> Dataset:
         """Inputs with their targets. With a file, `y` may name the targets' columns or arrays."""
         if type(x) is np.ndarray and type(y) is np.ndarray and row_weights is None:
-            known = self.shortcut and self.shortcut.examples(x, y)
-            return known or self._learn_shortcut(x, y, part)
+            known = self.quick_check and self.quick_check.examples(x, y)
+            return known or self._learn_quick_check(x, y, part)
         if isinstance(x, Dataset):
             if y is not None or row_weights is not None:
                 raise DataError("a Dataset holds its own targets and row weights. Pass it alone.")
@@ -158,13 +158,13 @@ class Intake:
     def _picked(self, name: str, array: Array) -> Array:
         return self.encoding.picked(name, array, self._inputs[name]) if self.encoding else array
 
-    def _learn_shortcut(self, x: Array, y: Array, part: Part) -> Dataset:
+    def _learn_quick_check(self, x: Array, y: Array, part: Part) -> Dataset:
         data = self.examples(Source(x, y), part=part)
         encoding = self.encoding
         translates = encoding and (encoding.classes or encoding.scales or encoding.picks)
         if not (translates or self._is_typed or self._has_sizes):
             [target], bounds = self._targets.values(), self._index_bounds.get(self._plain_input)
-            self.shortcut = Shortcut.learn(x, y, data, target, bounds)
+            self.quick_check = QuickCheck.learn(x, y, data, target, bounds)
         return data
 
     def _array_targets(self, y: object) -> dict[str, Targets]:

@@ -10,8 +10,8 @@ class RuntimeParams(NamedTuple):
     global_rows: int  # in the whole batch: the divisor of a mean over rows
     row_offset: int = 0  # where this process's rows start in the whole batch
     seed: int = 0
-    step: int = 0  # updates made so far
-    optimizer_step: int = 1  # which update of the present optimizer this is, counted from 1
+    step: int = 0  # batches so far, which keys the random numbers; or the number of a sweep
+    optimizer_step: int = 1  # the present optimizer's update, from 1; 0 only accumulates
     lr: float = 0.0
 
 

@@ -124,7 +124,7 @@ class Size(_Number):
         return quotient if quotient * divisor == self else self._refuse()
 
     def _with_other(self, other: object) -> Any:
-        """A tensor takes a size as an operand, and a float cannot."""
+        """Leaves the operation to `other` if that is a tensor, and refuses a float."""
         return self._refuse() if isinstance(other, float) else NotImplemented
 
     def _refuse(self, *_: object) -> NoReturn:

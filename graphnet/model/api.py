@@ -10,7 +10,7 @@ from graphnet.data import Split, Tokenizer
 from graphnet.errors import GraphnetError
 from graphnet.files import PathName
 from graphnet.model.inspection.comparison import Comparison, compare_backends
-from graphnet.model.inspection.profile import profile_steps
+from graphnet.model.inspection.profile import profile_kernels
 from graphnet.model.model import Model
 from graphnet.model.saving import files, saved
 from graphnet.model.saving.interchange import PerChannel, import_onnx
@@ -157,11 +157,11 @@ def compare(
 def profile(
     subject: Model | SpecLike, rows: int | None = None, predict: bool = False, seconds: float = 1.0
 ) -> Report:
-    """Time, GFLOP/s and bytes for each step of a training step, or of `predict`."""
+    """Time, GFLOP/s and bytes for each kernel of a training step, or of `predict`."""
     trainer = _own_trainer(subject)
     if rows is not None and rows < 1:
         raise GraphnetError(f"rows must be at least 1, not {rows}.")
-    return profile_steps(trainer, rows or trainer.model.train.batch_size, predict, seconds)
+    return profile_kernels(trainer, rows or trainer.model.train.batch_size, predict, seconds)
 
 
 def _tokenizer(given: object) -> Tokenizer | None:

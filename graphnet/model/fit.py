@@ -30,7 +30,7 @@ from graphnet.train.trainer import Trainer
 
 @dataclass(kw_only=True)
 class Fit:
-    """Its fields are the arguments of `Model.fit`. It decides what runs, and `Loop` trains."""
+    """Decides what `Model.fit` runs, and has `Loop` train. Its fields are the arguments."""
 
     model: ModelHandle
     epochs: int | None
@@ -66,7 +66,7 @@ class Fit:
 
     @property
     def _trainer(self) -> Trainer:
-        """A pass, or resuming, gives the model another."""
+        """Looked up each time, since a pass or resuming gives the model a new trainer."""
         return self.model._trainer
 
     @property
@@ -156,7 +156,7 @@ class Fit:
         return self._end_of_run()
 
     def _end_of_run(self) -> Goal:
-        """Where `spec.train` ends; or, once past that, where it next would."""
+        """The end of the run in `spec.train`; once past it, the next multiple of its length."""
         state, (epochs, steps) = self._trainer.state, run_length(self._trainer.model.train)
         return Goal(
             state.epoch + epochs - state.run_epochs % epochs,
@@ -176,7 +176,7 @@ class Fit:
         return Goal(state.first_epoch + epochs, state.first_step + steps)
 
     def _finish_cut_off_epoch(self, goal: Goal) -> None:
-        """For a run that was interrupted after its last step, but before that was measured."""
+        """Measures the last epoch of a run that was interrupted just after its last step."""
         state = self._trainer.state
         if self._waiting_passes and self._has_finished:
             goal = Goal(step=state.step)

@@ -24,24 +24,24 @@ _KEPT = {"style": "dashed", "color": "#aab2be", "arrowsize": "0.5", "constraint"
 
 
 def schedule_dot(graph: Graph, schedule: Schedule) -> str:
-    """The forward steps run down on the left, and the reverse steps back up on the right."""
+    """The forward kernels run down on the left, and the reverse kernels back up on the right."""
     forward, reverse = schedule.forward, schedule.reverse
-    numbers = {step: number for number, step in enumerate(schedule.kernels)}
-    ids = {step: f"s{number}" for step, number in numbers.items()}
+    numbers = {kernel: number for number, kernel in enumerate(schedule.kernels)}
+    ids = {kernel: f"s{number}" for kernel, number in numbers.items()}
     dot = new_dot(graph.spec.name or "", _summary(schedule), **_LAYOUT)
     dot.node_attr.update(width=_WIDTH)
     columns = {Phase.FORWARD: forward} | ({Phase.REVERSE: reverse[::-1]} if reverse else {})
     _add_grid(dot, columns, ids)
     places = {name: place for place, name in enumerate(graph.shapes)}
-    for step in forward + reverse:
-        is_fused = len(_primitives(step)) > 1
-        look = _STYLES[step.phase] | ({} if is_fused else {"fillcolor": "white"})
-        look |= _ALL_REDUCE if step.all_reduces else {}
-        dot.node(ids[step], _step_card(step, numbers[step], places), **look)
-    makers = {x: step for step in forward for x in step.stores if x.batched}
-    for step in reverse:
-        for maker in dict.fromkeys(makers[x] for x in step.reads if x in makers):
-            dot.edge(f"{ids[maker]}:e", f"{ids[step]}:w", **_KEPT)
+    for kernel in forward + reverse:
+        is_fused = len(_primitives(kernel)) > 1
+        look = _STYLES[kernel.phase] | ({} if is_fused else {"fillcolor": "white"})
+        look |= _ALL_REDUCE if kernel.all_reduces else {}
+        dot.node(ids[kernel], _kernel_card(kernel, numbers[kernel], places), **look)
+    makers = {x: kernel for kernel in forward for x in kernel.stores if x.batched}
+    for kernel in reverse:
+        for maker in dict.fromkeys(makers[x] for x in kernel.reads if x in makers):
+            dot.edge(f"{ids[maker]}:e", f"{ids[kernel]}:w", **_KEPT)
     return str(dot.source)
 
 
@@ -49,12 +49,12 @@ def _add_grid(dot: Any, columns: dict[Phase, list[Kernel]], ids: dict[Kernel, st
     """The columns end level, where the loss turns one into the other. The shorter is spread."""
     height = max(map(len, columns.values()))
     rows: list[list[str]] = [[] for _ in range(height + 1)]
-    for phase, steps in columns.items():
-        heading = card(str(phase), "", counted(len(steps), "step"))
+    for phase, kernels in columns.items():
+        heading = card(str(phase), "", counted(len(kernels), "kernel"))
         dot.node(str(phase), heading, shape="plaintext", style="", group=str(phase))
         places = [(str(phase), 0)] + [
-            (ids[step], 1 + round(number * (height - 1) / max(len(steps) - 1, 1)))
-            for number, step in enumerate(steps)
+            (ids[kernel], 1 + round(number * (height - 1) / max(len(kernels) - 1, 1)))
+            for number, kernel in enumerate(kernels)
         ]
         for name, row in places:
             dot.node(name, group=str(phase))
@@ -69,21 +69,21 @@ def _add_grid(dot: Any, columns: dict[Phase, list[Kernel]], ids: dict[Kernel, st
 
 
 def _summary(schedule: Schedule) -> str:
-    steps = schedule.forward + schedule.reverse
-    primitives = counted(sum(len(_primitives(step)) for step in steps), "primitive")
-    summary = f"{primitives} in {counted(len(steps), 'kernel')}. Filled boxes are fused groups"
+    kernels = schedule.forward + schedule.reverse
+    primitives = counted(sum(len(_primitives(kernel)) for kernel in kernels), "primitive")
+    summary = f"{primitives} in {counted(len(kernels), 'kernel')}. Filled boxes are fused groups"
     if not schedule.reverse:
         return f"{summary}."
     return f"{summary}; dashes carry rows that are kept for the reverse pass."
 
 
-def _step_card(step: Kernel, number: int, places: dict[str, int]) -> str:
-    nodes = sorted(step.nodes, key=lambda name: places.get(name, len(places)))
-    counts = Counter(_primitives(step))
+def _kernel_card(kernel: Kernel, number: int, places: dict[str, int]) -> str:
+    nodes = sorted(kernel.nodes, key=lambda name: places.get(name, len(places)))
+    counts = Counter(_primitives(kernel))
     work = ", ".join(op + f"\xa0×{count}" * (count > 1) for op, count in counts.items())
-    shape = shape_text("rows" if size is ROWS else size for size in step.shape)
+    shape = shape_text("rows" if size is ROWS else size for size in kernel.shape)
     return card(f"{number}.  {shortened(nodes, 3)}", "", f"{shape}:  {work or 'copy'}")
 
 
-def _primitives(step: Kernel) -> list[str]:
-    return [tensor.op for tensor in step.tensors if tensor.op != "copy"]
+def _primitives(kernel: Kernel) -> list[str]:
+    return [tensor.op for tensor in kernel.tensors if tensor.op != "copy"]

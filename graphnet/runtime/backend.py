@@ -26,6 +26,8 @@ _FLOAT_TYPES = ("float32", "float64", np.float32, np.float64)
 
 @dataclass(frozen=True, init=False)
 class Backend:
+    """Where and how schedules run: on "numpy" or "cupy", as generated code or interpreted."""
+
     name: str
     jit: bool
     dtype: np.dtype[Any]

@@ -1,4 +1,4 @@
-"""Replays a schedule kernel by kernel, to find where it overflows or where backends part."""
+"""Replays a schedule kernel by kernel, to find where it overflows or where backends differ."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence, Set
@@ -12,7 +12,7 @@ from graphnet.ir.runtime_params import RuntimeParams
 from graphnet.runtime.backend import Backend
 from graphnet.runtime.executable import Executable, Inputs, Interpreter
 from graphnet.runtime.gpu import is_on_gpu, on_host
-from graphnet.runtime.interpreter import in_turn, interpret
+from graphnet.runtime.interpreter import in_execution_order, interpret
 from graphnet.runtime.memory import Memory, assign
 from graphnet.schedule import Kernel, Phase, Schedule
 from graphnet.schedule.kernel import read_operands
@@ -43,15 +43,15 @@ class _Sighting(NamedTuple):
 def first_non_finite(
     schedule: Schedule, arrays: Mapping[str, Array], inputs: Inputs, params: RuntimeParams
 ) -> Fault | None:
-    """The earliest value that led to a failed guard. An overflow that did no harm is passed by."""
+    """The earliest value that led to a failed guard. A harmless overflow is ignored."""
     arrays, inputs = _all_on_host(arrays), _all_on_host(inputs)
     replay = Interpreter(schedule, Memory(schedule, arrays, max(params.rows, 1)))
     replay.load(inputs, params.rows)
     bad: dict[Tensor, _Sighting] = {}
-    last_turn = wave = 0
-    for turn, kernel in in_turn(schedule.forward + schedule.reverse, replay.memory):
-        wave, last_turn = wave + (turn != last_turn), turn
-        for tensor, value in interpret(kernel, replay.memory, params, turn).items():
+    last_iteration = wave = 0
+    for iteration, kernel in in_execution_order(schedule.forward + schedule.reverse, replay.memory):
+        wave, last_iteration = wave + (iteration != last_iteration), iteration
+        for tensor, value in interpret(kernel, replay.memory, params, iteration).items():
             if tensor.kind is not Kind.GENERATED and not np.isfinite(value).all():
                 bad.setdefault(tensor, _Sighting(kernel.phase, wave, tensor.serial, kernel))
     if schedule.guard is None or schedule.guard not in bad:
@@ -100,9 +100,9 @@ def compare_kernels(
     reference = prepared(Backend(jit=False, dtype=schedule.dtype)).memory
     others = [prepared(backend) for backend in backends]
     found = []
-    for turn, kernel in in_turn(schedule.kernels, reference):
-        if turn != 0:
-            interpret(kernel, reference, params, turn)
+    for iteration, kernel in in_execution_order(schedule.kernels, reference):
+        if iteration != 0:
+            interpret(kernel, reference, params, iteration)
             continue
         used = kernel.reads + kernel.stores
         for other in others:

@@ -66,8 +66,8 @@ class Executable(ABC):
                 raise DataError(f"{name.removeprefix(FAULT)}.")
 
     def load(self, inputs: Inputs, rows: int, borrows: Borrower | None = None) -> None:
-        """Copies each input to its buffer, unless `borrows` arranges to do without."""
-        if self._prepared and self._prepared.version != self._version:  # saves a call
+        """Copies each input to its buffer, unless `borrows` has the kernels read it in place."""
+        if self._prepared and self._prepared.version != self._version:  # inlined, for speed
             self._keep_prepared()
         if self._converts_inputs:
             inputs = self._converted(inputs, rows)
@@ -79,7 +79,7 @@ class Executable(ABC):
                 raise ValueError(f"{name} has shape {given.shape}, not {buffer.shape}")
             if borrows and borrows(name, given, buffer):
                 continue
-            if self._is_on_host:  # This also saves a call.
+            if self._is_on_host:  # `assign`, inlined for speed
                 buffer[...] = given
             else:
                 assign(buffer, given)
@@ -112,7 +112,7 @@ class Executable(ABC):
         """Runs one kernel alone, on what is in memory after `load`. Its loop's index is 0."""
 
     def runner(self, kernel: Kernel | None, params: RuntimeParams) -> Callable[[], object]:
-        """A function that runs one kernel, in each turn of its loop, and does little else."""
+        """A function that runs one kernel, in each iteration of its loop, and does little else."""
         return partial(interpret_all, [kernel] if kernel else [], self.memory, params)
 
     @abstractmethod
@@ -121,8 +121,8 @@ class Executable(ABC):
     def _run_prepare_phase(self) -> None:
         interpret_all(self.schedule.prepare, self.memory, NO_ROWS)
 
-    def _pack_weights(self, version: int) -> None:  # noqa: B027  Only the CPU's kernels do.
-        """Follows the prepare phase."""
+    def _pack_weights(self, version: int) -> None:  # noqa: B027  Only the CPU needs it.
+        """Lays out the weights as the kernels read them, after the prepare phase."""
 
     def _keep_prepared(self) -> None:
         """The first executable to see new arrays prepares for all, and the others wait for it."""
@@ -203,7 +203,7 @@ class GeneratedExecutable(Executable):
 
     @abstractmethod
     def _compile(self, data: Inputs | None) -> object:
-        """The step that gathers from `data`, or else the segments."""
+        """Compiles the step that gathers its batch from `data`; with no data, what `run` needs."""
 
     @abstractmethod
     def _staged(self, data: Inputs) -> Inputs: ...
@@ -215,7 +215,7 @@ class GeneratedExecutable(Executable):
     def _packed_steps(
         self, data: Inputs, order: Order, rows: NDArray[np.int64]
     ) -> tuple[Inputs, Order, Records]:
-        """The rows that `order` names, in turn; their new order; and records with their counts."""
+        """The rows that `order` names, packed; their new order; and each step's record."""
         batch = RaggedBatch(self.schedule, {name: data[name][order] for name in data})
         (inputs, counts), names = batch.in_steps(self._inputs, rows), count_names(self.schedule)
         lengths = batch.counts | {"rows": len(order)}
@@ -233,7 +233,7 @@ class GeneratedExecutable(Executable):
         }
 
     def _check_rows(self, data: Inputs, order: Order) -> None:
-        """Generated code checks no bounds."""
+        """Refuses rows that `data` lacks, since generated code checks no bounds."""
         first, last = order.min(initial=0), order.max(initial=-1)
         for name, tensor in self._inputs.items():
             if data[name].shape[1:] != tensor.dims or first < 0 or last >= len(data[name]):

@@ -18,12 +18,12 @@ from graphnet.schedule.views import buffer_of
 
 
 def interpret(
-    kernel: Kernel, memory: Memory, params: RuntimeParams, turn: int = 0
+    kernel: Kernel, memory: Memory, params: RuntimeParams, iteration: int = 0
 ) -> dict[Tensor, Array]:
-    """Runs one kernel, and returns every value that it saw. `turn` is its loop's index."""
+    """Runs one kernel, and returns every value that it saw. `iteration` is its loop's index."""
     if kernel.all_reduces:
         return run_all_reduce(kernel, memory)
-    evaluation = _Evaluation(kernel, memory, params, turn)
+    evaluation = _Evaluation(kernel, memory, params, iteration)
     with np.errstate(all="ignore"):  # The guard deals with what is not finite.
         for tensor in kernel.tensors:
             evaluation.value(tensor)
@@ -34,22 +34,22 @@ def interpret(
     return evaluation.values
 
 
-def in_turn(kernels: Iterable[Kernel], memory: Memory) -> Iterator[tuple[int, Kernel]]:
+def in_execution_order(kernels: Iterable[Kernel], memory: Memory) -> Iterator[tuple[int, Kernel]]:
     """Each kernel with its loop's index, as often as it runs."""
     for loop, group in groupby(kernels, lambda kernel: kernel.loop):
-        yield from product(memory.turns(loop), list(group))
+        yield from product(memory.iterations(loop), list(group))
 
 
 def interpret_all(kernels: Iterable[Kernel], memory: Memory, params: RuntimeParams) -> None:
-    for turn, kernel in in_turn(kernels, memory):
-        interpret(kernel, memory, params, turn)
+    for iteration, kernel in in_execution_order(kernels, memory):
+        interpret(kernel, memory, params, iteration)
 
 
 class _Evaluation:
     """Every array has a leading axis: the count of its tensor's lead, or else 1."""
 
-    def __init__(self, kernel: Kernel, memory: Memory, params: RuntimeParams, turn: int = 0):
-        self._memory, self._params, self._turn = memory, params, turn
+    def __init__(self, kernel: Kernel, memory: Memory, params: RuntimeParams, iteration: int = 0):
+        self._memory, self._params, self._iteration = memory, params, iteration
         self.values: dict[Tensor, Array] = {}
         for tensor in kernel.reads:
             value = memory.value(tensor, params.rows)
@@ -72,14 +72,14 @@ class _Evaluation:
         elif tensor.op == "place":
             dims = tensor.operands[0].dims
             rows, *within = slices(tensor.attrs["starts"], tensor.attrs["steps"], dims)
-            where = (rows, *[self._turn] * (len(dims) < len(tensor.dims)), *within)
+            where = (rows, *[self._iteration] * (len(dims) < len(tensor.dims)), *within)
         buffer[where] = (
             bfloat16_bits(self._memory.xp, value) if tensor.dtype == "bfloat16" else value
         )
 
     def _computed(self, tensor: Tensor, *operands: Array) -> Array:
         if tensor.op == "element":
-            return operands[0][:, self._turn]
+            return operands[0][:, self._iteration]
         if tensor.op in ("place", "put", "with_derivative"):
             return operands[0]
         if tensor.kind is Kind.ATTENTION:

@@ -78,7 +78,7 @@ class Memory:
     def count(self, lead: str | None, rows: int) -> int:
         return 1 if lead is None else rows if lead == "rows" else self.counts.get(lead, 0)
 
-    def turns(self, loop: Loop | None) -> range:
+    def iterations(self, loop: Loop | None) -> range:
         """A loop's indices for the present batch, in the order in which they are visited."""
         if loop is None:
             return range(1)
@@ -125,7 +125,7 @@ class Memory:
         return memory
 
     def _check_array(self, buffer: Buffer) -> None:
-        """Generated code checks nothing, so this does."""
+        """Refuses an array of another size or type, since generated code checks neither."""
         name, dtype = str(buffer.block.name), buffer.dtype
         array = self.arrays[name]
         if array.nbytes != buffer.size or array.dtype != dtype or not array.flags.c_contiguous:

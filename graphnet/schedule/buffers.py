@@ -72,7 +72,7 @@ def _joined_sum(terms: list[Tensor], is_fixed: bool) -> Tensor | None:
 def _without_overlap(
     places: Sequence[tuple[Dims, Dims, Dims]], dims: Dims
 ) -> list[list[tuple[Dims, Dims, Dims]]]:
-    """Deals the places into as few groups as it can, in none of which two overlap."""
+    """Sorts the places into few groups, within each of which no two overlap."""
     layers: list[tuple[list[tuple[Dims, Dims, Dims]], np.ndarray]] = []
     for place in places:
         region = slices(*place)
@@ -115,7 +115,7 @@ def _carry(tensor: Tensor, start: Tensor) -> Tensor:
 
 
 def _loop(tensor: Tensor, *operands: Tensor) -> Tensor:
-    """A next value that only shows another tensor is copied, since that one may be a carry."""
+    """Writes each next value into its carry. A view is copied first, as it may show a carry."""
     loop, half = tensor.attrs["of"], len(carries_and_nexts(tensor)[0])
     writes = [
         _place(apply("copy", x) if x.kind is Kind.VIEW else x, carry.operands[0], loop)

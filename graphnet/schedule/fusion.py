@@ -32,6 +32,7 @@ _LONG = 100  # tensors; the time to compile a kernel grows faster than its lengt
 
 
 def fuse(program: Program, whole: set[Tensor]) -> list[Kernel]:
+    """The kernels, phase by phase. `whole` is from `needed_whole`."""
     roots = {
         Phase.PREPARE: list(whole & program.fixed),
         Phase.FORWARD: list(program.forward.values()),
@@ -68,7 +69,8 @@ def _unstreamed_operands(tensor: Tensor) -> list[Tensor]:
 class _Fuser:
     def __init__(self, program: Program, whole: set[Tensor]) -> None:
         self.kernels: list[Kernel] = []
-        self.home: dict[Tensor, int] = {}  # for an `empty`, the last kernel that writes to it
+        # The number of each tensor's kernel; for an `empty`, of the last that writes to it.
+        self.home: dict[Tensor, int] = {}
         self._updates = set(program.updates.values())
         self._needed = whole | self._updates
         self._starts: dict[Phase, int] = {}
@@ -89,7 +91,7 @@ class _Fuser:
             if tensor.loop and tensor.loop in self._bodies:
                 self._add_loop(self._bodies.pop(tensor.loop), phase)
             elif not tensor.loop:
-                # Only writes must follow the guard: a norm is taken as its gradient is made.
+                # Only writes must follow the guard, so clipping's norm can join the reverse phase.
                 first_phase = phase if tensor in self._updates else min(phase, Phase.REVERSE)
                 self._add(tensor, phase, self._starts[first_phase])
 
@@ -130,7 +132,7 @@ class _Fuser:
         options = makers + [self._last_reader[x] for x in aligned if x in self._last_reader]
         alone = Kernel(phase, index_space(root), swept_lead(root), root.loop)
         if root.op == "place" and self.kernels and _can_share(self.kernels[-1], alone):
-            options.append(len(self.kernels) - 1)  # Copies share nothing but their loops.
+            options.append(len(self.kernels) - 1)  # Copies into buffers can share loops.
         open_kernels = (n for n in options if len(self.kernels[n].tensors) < _LONG)
         chosen = min((kernel for kernel in open_kernels if kernel >= earliest), default=None)
         if chosen is not None and root.kind is Kind.REDUCE and _is_int8(self.kernels[chosen]):

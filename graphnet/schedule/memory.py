@@ -148,7 +148,7 @@ class _Arena:
 
 
 def _kind_of(tensor: Tensor) -> Hashable:
-    """Only buffers of one kind take turns in the same bytes."""
+    """Only buffers of one kind may reuse each other's bytes."""
     if tensor.op == "pad":  # The arena starts as zeros, so no kernel need ever write the padding.
         return tensor.type, tensor.operands[0].dims, tensor.attrs["starts"], tensor.attrs["steps"]
     if tensor.attrs.get("gaps"):

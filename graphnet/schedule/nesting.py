@@ -9,7 +9,7 @@ from graphnet.ir import Dims, Kind, Layout, Tensor
 from graphnet.ir.primitives.products import precision_of
 from graphnet.schedule.kernel import ACCUMULATED, Kernel
 from graphnet.schedule.nest import Access, Depth, Instruction, Lookup, Nest, Output, Product
-from graphnet.schedule.views import base_of, buffer_of, layout_of, stride_per_turn
+from graphnet.schedule.views import base_of, buffer_of, layout_of, stride_per_iteration
 
 
 class Pointer(NamedTuple):
@@ -23,6 +23,7 @@ class Pointer(NamedTuple):
 
 Argument = Pointer | int
 _UNCHECKED = 2**31 - 1  # the size of a look-up whose indices are trusted
+_OVERWRITING = ("pad", "place", "put")  # These store some elements, and leave the others alone.
 _Axis = tuple[int, Dims]  # an extent, and each access's stride along it
 
 
@@ -109,11 +110,7 @@ class _Builder:
     def _output(self, buffer: Tensor | str, tensor: Tensor) -> Output:
         combine: Literal["store", "add", "maximum"] = "store"
         layout: Layout | None = Layout.dense(tensor.dims)
-        if tensor.kind in ACCUMULATED and tensor.op not in (
-            "pad",
-            "place",
-            "put",
-        ):  # These leave gaps.
+        if tensor.kind in ACCUMULATED and tensor.op not in _OVERWRITING:
             combine = "maximum" if tensor.attrs.get("combine", tensor.op) == "max" else "add"
         if tensor.primitive.layout is not None:
             layout = tensor.primitive.layout(tensor.operands[0].dims, **tensor.attrs)
@@ -157,7 +154,7 @@ class _Builder:
     def _access(self, tensor: Tensor, across_rows: bool = False) -> Access:
         """Over the rows and the axes of `tensor` itself."""
         base, layout = base_of(tensor), _layout(tensor)
-        pointer = Pointer(base, layout.offset, stride_per_turn(tensor), across_rows)
+        pointer = Pointer(base, layout.offset, stride_per_iteration(tensor), across_rows)
         strides = (base.row_size * base.batched, *layout.strides)
         return self._through(pointer, strides, base)
 

@@ -84,13 +84,13 @@ class Plan(ABC, Generic[Call, Segment]):
         calls = [call for call in self._each_run if not isinstance(call, Kernel)]
         return self._arrange(calls, gathers)
 
-    def alone(self, kernel: Kernel | None, all_turns: bool = False) -> Segment:
+    def alone(self, kernel: Kernel | None, all_iterations: bool = False) -> Segment:
         """One kernel's calls, or none, for profiles and comparisons.
 
         A kernel in a loop runs for each of its iterations, or else only for the index 0.
         """
         calls = self.calls[kernel] if kernel else []
-        loop = kernel.loop if kernel and all_turns else None
+        loop = kernel.loop if kernel and all_iterations else None
         return self._arrange(self._loop(loop, calls) if loop else calls)
 
     def buffer(self, pointer: Pointer) -> Buffer:

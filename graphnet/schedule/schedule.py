@@ -31,6 +31,8 @@ from graphnet.transforms.sparse_updates import with_sparse_updates
 
 @dataclass(frozen=True, eq=False)
 class Schedule:
+    """A program as kernels in order. It has no capacity yet, and no memory."""
+
     kernels: list[Kernel]
     dependencies: dict[Kernel, set[Kernel]]  # the kernels that must precede each
     results: dict[str, Tensor]
@@ -109,8 +111,9 @@ def build_schedule(
     native: bool = False,
     bfloat16_rows: int = 0,
 ) -> Schedule:
-    """`shares_rows` says that other ranks hold the rest of each batch.
+    """Simplifies a program, binds its sizes and fuses it into kernels.
 
+    `shares_rows` says that other ranks hold the rest of each batch.
     A program with named sizes needs a `binding` for them. A `native` schedule is for the CPU's
     generated code, which alone has kernels for attention and for sparse updates. With
     `bfloat16_rows`, those products round their factors that gain by it at that batch size.

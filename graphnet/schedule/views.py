@@ -14,7 +14,7 @@ def buffer_of(tensor: Tensor) -> Tensor:
     return tensor.operands[1] if tensor.op == "place" else tensor
 
 
-def stride_per_turn(tensor: Tensor) -> int:
+def stride_per_iteration(tensor: Tensor) -> int:
     """How far a view of a loop's entry moves through its base in each iteration."""
     while tensor.kind is Kind.VIEW and tensor.op != "element":
         tensor = tensor.operands[0]

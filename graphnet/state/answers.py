@@ -75,7 +75,7 @@ def answers(model: ModelState, data: Dataset, heads: list[Head]) -> list[Answer]
 
 
 def class_answers(predictor: Predictor, data: Dataset) -> dict[str, Answer]:
-    """By node, those of the heads that have classes."""
+    """By node, the answers of the heads that have classes."""
     model = predictor.model
     heads = [head for head in model.heads if head.classifies]
     if not heads:

@@ -36,7 +36,7 @@ class _Call:
 
 
 class Predictor:
-    """Remembers the last run of each reader of one model."""
+    """Remembers the last run of each reader slot of one model. See `ReadWriteLock`."""
 
     def __init__(self, model: ModelState):
         self.model = model
@@ -90,7 +90,7 @@ class Predictor:
         return _Call(nodes, compiled.executable(data, rows), params)
 
     def _skip_checks_for(self, x: NDArray[Any], checked: Dataset) -> None:
-        """Only if the array went into the program as it was, whatever its values."""
+        """Lets arrays like `x` skip the checks, if it was fed unchanged and any values will do."""
         model, last = self.model, self._last[self.model.parameters.lock.slot()]
         (name, fed), *others = checked.feeds().items()
         if last and fed is x and not (others or model.outputs[1:] or model.intake.checks_values):

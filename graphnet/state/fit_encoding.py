@@ -116,7 +116,7 @@ def _starts_at_random(graph: Graph) -> bool:
 
 
 def _is_untouched(model: ModelState) -> bool:
-    """Weights that came from elsewhere expect the inputs that they had there."""
+    """Whether the weights are still the random start. Any others expect their old encoding."""
     weights = model.parameters.read_weights()
     starts = model.graph.initial_values(model.train.seed)
     return _starts_at_random(model.graph) and all(

@@ -36,7 +36,7 @@ class ReadWriteLock:
         return bool(self._slots)
 
     def slot(self) -> int | None:
-        """That of this thread; None outside `read`."""
+        """This thread's slot; None outside `read`."""
         return self._slots.get(get_ident())
 
     def read(self, function: Callable[[*Args], T], *arguments: *Args) -> T:

@@ -41,9 +41,7 @@ class Parameters:
         }
         self.masks: dict[str, Array] = {}  # 0 or 1, in the model's float type
         self.masked: frozenset[str] = frozenset()  # the keys of `masks`
-        self.prepared = (
-            Prepared()
-        )  # what executables derive from the arrays, such as packed weights
+        self.prepared = Prepared()  # what is derived from the arrays, such as packed weights
         self.lock = ReadWriteLock(on_write=self.prepared.expire)
         self.set_masks(graph.fixed_masks)
 

@@ -52,7 +52,7 @@ class Compiled:
         self._executables: dict[tuple[int | None, int, Binding], Executable] = {}
 
     def schedule(self, data: Dataset, is_steady: bool = False) -> Schedule:
-        """`is_steady` says that no other sizes than those of `data` are to be expected."""
+        """`is_steady` says that later data has the same sizes, which can then be compiled in."""
         return self._schedule(self._binding(data, is_steady))
 
     def chunk_rows(self, data: Dataset) -> int:
@@ -66,7 +66,7 @@ class Compiled:
         return self._chunk_rows[binding]
 
     def executable(self, data: Dataset, rows: int, is_steady: bool = False) -> Executable:
-        """One with room for any `rows` rows of `data`. No other thread uses it meanwhile."""
+        """An executable with room for any `rows` rows of `data`, for the calling thread alone."""
         parameters, binding = self._parameters, self._binding(data, is_steady)
         key = parameters.lock.slot(), self._capacity(rows, binding), binding
         if (executable := self._executables.get(key)) is None:

@@ -12,7 +12,7 @@ from graphnet.train.step_programs import require_batch_rows
 from graphnet.train.trainer import Refusal, Trainer
 
 CALL_SECONDS = 0.1  # between returns to Python, for the progress bar and Ctrl-C
-_SHORTER_FOR_READERS = 20  # times, while other threads wait to predict
+_SHORTER_FOR_READERS = 20  # Calls are this many times shorter while other threads wait to predict.
 
 
 class Batches:
@@ -27,6 +27,7 @@ class Batches:
         self._order = np.arange(data.rows)
 
     def open_epoch(self) -> None:
+        """Shuffles by the seed and the epoch's number, so a resumed run gets the same order."""
         trainer = self._trainer
         trainer.open_epoch(self._data.rows)
         if self._shuffle:
@@ -40,12 +41,12 @@ class Batches:
     def is_exhausted(self) -> bool:
         return self._trainer.state.row >= self._data.rows
 
-    def prepare(self) -> None:
+    def compile(self) -> None:
         """Compiles what the next batches need."""
         # One capacity for the whole fit, so that no result depends on how steps are grouped.
         largest_batch = min(self._batch_size + self._trainer.model.min_rows - 1, self._data.rows)
         executable = self._trainer.executable(self._data, largest_batch, is_steady=True)
-        if executable is not self._executable:  # Another optimizer or other masks need another.
+        if executable is not self._executable:  # It changes with the optimizer or the masks.
             self._staged = self._staged or executable.stage(self._data.feeds())
             executable.compile(self._staged)
             self._executable = executable
@@ -54,8 +55,8 @@ class Batches:
         """Trains on as many batches as fill a native call, up to `most_steps` updates."""
         trainer, executable = self._trainer, self._executable
         assert executable is not None
-        fitting = trainer.programs.batches_a_call.get(self._batch_size, 1)
-        sizes = self._next_sizes(min(trainer.most_batches(most_steps), fitting))
+        per_call = trainer.programs.batches_per_call.get(self._batch_size, 1)
+        sizes = self._next_sizes(min(trainer.most_batches(most_steps), per_call))
         order, started = self._order[trainer.state.row :], time.perf_counter()
         refusal = trainer.train_batches(
             executable, self._data, self._staged, order, sizes, self._batch_size
@@ -66,7 +67,7 @@ class Batches:
         return refusal
 
     def _next_sizes(self, most_batches: int) -> NDArray[np.int64]:
-        """Rows left over that are too few for the graph join the batch before them."""
+        """The rows in each batch. A last one that the graph cannot take joins the one before."""
         left = self._data.rows - self._trainer.state.row
         full, rest = divmod(left, self._batch_size)
         batches = max(1, full + (rest >= self._trainer.model.min_rows))
@@ -76,9 +77,10 @@ class Batches:
         return sizes
 
     def _pace(self, batches: int, seconds: float) -> None:
+        """From the time of the last call, sets how many batches fill `CALL_SECONDS`."""
         model = self._trainer.model
         if model.parameters.lock.has_readers:
             seconds *= _SHORTER_FOR_READERS
-        seconds = model.backend.ranks.largest("train", seconds)  # All must group steps alike.
-        fitting = int(CALL_SECONDS * batches / max(seconds, 1e-6))
-        self._trainer.programs.batches_a_call[self._batch_size] = max(1, fitting)
+        seconds = model.backend.ranks.largest("train", seconds)  # Ranks must cut calls alike.
+        per_call = int(CALL_SECONDS * batches / max(seconds, 1e-6))
+        self._trainer.programs.batches_per_call[self._batch_size] = max(1, per_call)

@@ -12,7 +12,7 @@ from graphnet.errors import GraphnetError, SpecError
 from graphnet.files import PathName, atomic_write, require_writable
 from graphnet.train.history import History
 
-# Of the model and the history. It stops the run by returning True.
+# A function of the model and the history. It stops the run by returning True.
 Hook: TypeAlias = Callable[[Any, History], object]
 
 

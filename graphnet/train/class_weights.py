@@ -43,7 +43,7 @@ def _balanced(model: ModelState, loss: LossSpec, data: Dataset) -> list[float]:
     head = next(x for x in model.heads if (x.node, x.target) == (loss.input, loss.target))
     truth = head.true_classes(head.by_position(data.targets[head.target]))
     counts = head.class_totals(truth, head.weights_by_position(data))
-    counts = counts.reshape(len(counts), -1).sum(axis=1)  # Several questions count together.
+    counts = counts.reshape(len(counts), -1).sum(axis=1)  # Multi-label outputs count together.
     present = counts > 0
     weights = np.ones(len(counts))
     weights[present] = counts.sum() / (present.sum() * counts[present])

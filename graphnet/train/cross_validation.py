@@ -19,11 +19,11 @@ _MEASURED_ROWS = 20_000
 # A few rows that are all answered rightly must not make a model certain. So a temperature below 1
 # is charged for one more row, whose logits are wrong by this much.
 _UNSEEN_MISTAKE = 2.0
-_STANDARD_ERRORS = 3  # A member that is worse by more is stuck, and is left out of the mean.
+_STANDARD_ERRORS = 3  # A member this far above the median loss is left out of the mean.
 
 
 class CrossValidation:
-    """`data` is the training data, with each row's fold. The same rows and seed give the same."""
+    """`data` is the training data, with each row's fold. Folds follow from the rows and seed."""
 
     def __init__(self, model: ModelState, data: Dataset):
         self._model = model

@@ -103,7 +103,7 @@ def require_monitor(model: ModelState, validation: Dataset) -> None:
     if name not in found | found.undefined:
         advice = suggest(name, ["loss", *found, *found.undefined])
         raise SpecError(f"early_stopping.monitor: this model has no metric {name!r}. {advice}")
-    # Precision alone is undefined for what the model says, and not for what the data holds.
+    # Whether precision is defined depends on the model's answers, so the baseline cannot tell.
     is_precision = name in (prefix + "precision" for prefix in _prefixes(model).values())
     if name in found.undefined and not is_precision:
         raise DataError(
@@ -163,7 +163,7 @@ def _names(head: Head) -> tuple[str, ...]:
 
 
 def _prefixes(model: ModelState) -> dict[Head, str]:
-    """Of several heads, each has its node's name first, and its target's if the node has more."""
+    """What starts each head's metric names: its node, and its target if the node has several."""
     if len(model.heads) == 1:
         return {model.heads[0]: ""}
     uses = Counter(head.node for head in model.heads)
@@ -174,7 +174,7 @@ def _prefixes(model: ModelState) -> dict[Head, str]:
 
 
 def _column_names(model: ModelState, head: Head) -> list[str]:
-    """Those of a numeric target with several columns, each of which gets metrics of its own."""
+    """The names of a numeric target's columns, if each is to get metrics of its own."""
     if series := _series(model):
         return series.names[: series.targets] if series.targets > 1 else []
     if head.target not in model.graph.targets or len(head.dims) != 1 or head.dims[0] == 1:

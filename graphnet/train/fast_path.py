@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphnet.data import Dataset
-from graphnet.data.shortcut import Shortcut
+from graphnet.data.quick_check import QuickCheck
 from graphnet.runtime import Executable
 from graphnet.train.step_programs import StepPrograms
 from graphnet.train.trainer import Trainer
@@ -19,8 +19,8 @@ from graphnet.train.trainer import Trainer
 class _Call:
     """A step that can be repeated on other arrays of the same shapes and types."""
 
-    forms: tuple[object, ...]
-    shortcut: Shortcut
+    forms: tuple[object, ...]  # the shapes and dtypes of x and y
+    quick_check: QuickCheck
     programs: StepPrograms
     masked: frozenset[str]
     executable: Executable
@@ -46,10 +46,10 @@ class Stepper:
             if (
                 last
                 and forms == last.forms
-                and model.intake.shortcut is last.shortcut
+                and model.intake.quick_check is last.quick_check
                 and trainer.programs is last.programs
                 and model.parameters.masked is last.masked
-                and last.shortcut.allows(x, y)
+                and last.quick_check.allows(x, y)
             ):
                 feeds = {
                     last.input: x if x.shape == last.input_shape else x.reshape(last.input_shape),
@@ -67,11 +67,11 @@ class Stepper:
         return loss
 
     def _repeatable(self, forms: tuple[object, ...], batch: Dataset) -> _Call | None:
-        """The intake has a shortcut only for arrays that go into the program as they are."""
+        """None unless the intake has a quick check, so that x and y are fed as they are."""
         trainer, model, feeds = self.trainer, self.trainer.model, batch.feeds()
-        if (shortcut := model.intake.shortcut) is None or len(feeds) != 2:
+        if (quick_check := model.intake.quick_check) is None or len(feeds) != 2:
             return None
         executable = trainer.executable(batch, batch.rows)
         (x_name, x), (y_name, y) = feeds.items()
-        facts = forms, shortcut, trainer.programs, model.parameters.masked, executable
+        facts = forms, quick_check, trainer.programs, model.parameters.masked, executable
         return _Call(*facts, x_name, x.shape, y_name, y.shape)

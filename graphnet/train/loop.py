@@ -77,7 +77,7 @@ class Loop:
         """Trains to the end of the epoch, or as much of it as the goal and the rules allow."""
         state, history = self._state, self._history
         self._source.open_epoch()
-        called_off = self._make_steps(draw)
+        told_to_stop = self._make_steps(draw)
         figures, is_whole = self._measure(), self._source.is_exhausted
         with self._shield:
             history.record(figures)
@@ -88,14 +88,14 @@ class Loop:
                 history.stopped_by = "settle" if state.settled else "early_stopping"
                 self._trainer.stop()
         if is_whole:
-            called_off |= self._says_stop([each.on_epoch for each in self._callbacks])
-        return history.stopped_by or ("callback" if called_off else None)
+            told_to_stop |= self._says_stop([each.on_epoch for each in self._callbacks])
+        return history.stopped_by or ("callback" if told_to_stop else None)
 
     def _make_steps(self, draw: Callable[[], None]) -> bool:
-        """Says whether a callback has asked to stop."""
+        """Makes native calls until the epoch or the run ends. True if a callback says to stop."""
         state, source = self._state, self._source
         while not state.settled and state.step < self._goal.step and source.has_more():
-            source.prepare()  # Outside the shield, so that Ctrl-C need not wait for the compiler.
+            source.compile()  # Outside the shield, so that Ctrl-C need not wait for the compiler.
             before, most_steps = state.step, self._goal.step - state.step
             for every, _ in self._periodic:
                 most_steps = min(most_steps, every - state.run_steps % every)

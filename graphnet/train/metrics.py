@@ -18,7 +18,7 @@ RANKING_METRICS = ("auc", "average_precision")
 CLASS_METRICS = ("accuracy", "balanced_accuracy", *RANKING_METRICS, "f1", "precision", "recall")
 NUMBER_METRICS = ("rmse", "r2", "mae")
 
-MOST_SCORES = 2**24  # that are kept and sorted for the ranking metrics
+MOST_SCORES = 2**24  # The ranking metrics keep and sort at most this many.
 
 
 def as_loss(name: str, value: float) -> float:
@@ -74,7 +74,7 @@ class ClassMetrics(ABC):
         self._weight = self._right = 0.0
         # By class: the weight of the rows that have it, that were given it, and both.
         self._actual, self._predicted, self._hits = np.zeros((3, len(subjects)))
-        self._ranks = not set(wanted).isdisjoint(RANKING_METRICS)
+        self._wants_ranking = not set(wanted).isdisjoint(RANKING_METRICS)
         self._score_count = 0
         self._chunks: list[tuple[Array, Array, Array]] = []  # scores, membership and weights
 
@@ -93,7 +93,7 @@ class ClassMetrics(ABC):
         return {
             "accuracy": self._right / self._weight,
             "balanced_accuracy": self._balanced_accuracy(),
-            **(self._ranking_results() if self._ranks else {}),
+            **(self._ranking_results() if self._wants_ranking else {}),
             "f1": _macro(2 * hits, actual + predicted, f"no row has or is given {subject}"),
             "precision": _macro(hits, predicted, f"the model gives no row {subject}"),
             "recall": _macro(hits, actual, f"no row has {subject}"),
@@ -107,7 +107,7 @@ class ClassMetrics(ABC):
         self._score_count += count
         if self._score_count > MOST_SCORES:
             self._chunks.clear()
-        return self._ranks and self._score_count <= MOST_SCORES
+        return self._wants_ranking and self._score_count <= MOST_SCORES
 
     def _ranking_results(self) -> Results:
         if not self._actual.all():
@@ -138,7 +138,8 @@ class BinaryMetrics(ClassMetrics):
             subjects = [f"a yes for output {at}" for at in range(int(np.prod(head.dims)))]
         super().__init__(head, subjects, wanted)
         self._positive = positive
-        self._negatives, self._rejected = np.zeros((2, len(subjects)))  # and those rightly so
+        # By question: the weight of the negative rows, and of the true negatives.
+        self._negatives, self._rejected = np.zeros((2, len(subjects)))
 
     def add(self, values: Array, truth: Array, weights: Array) -> None:
         width = len(self._subjects)
@@ -168,11 +169,8 @@ class MulticlassMetrics(ClassMetrics):
         super().__init__(head, [f"the class {label!r}" for label in classes], wanted)
 
     def add(self, values: Array, truth: Array, weights: Array) -> None:
-        count, given, truth = (
-            len(self._subjects),
-            self._head.likeliest(values).ravel(),
-            truth.ravel(),
-        )
+        count = len(self._subjects)
+        given, truth = self._head.likeliest(values).ravel(), truth.ravel()
         weights = np.repeat(weights, len(truth) // len(weights))  # for each position of a row
 
         def by_class(numbers: Array) -> Array:

@@ -16,17 +16,17 @@ Lowering: TypeAlias = Callable[[Graph, Feed, frozenset[str], Optimizer], Program
 
 
 class StepPrograms:
-    """Those of one optimizer. An array of its state is made when a program first needs it."""
+    """The compiled programs of one optimizer, and its state, which is made on first use."""
 
     def __init__(self, model: ModelState, optimizer: Optimizer, saved_state: Values):
         self._model, self.optimizer = model, optimizer
         self.optimizer_state = {name: model.backend.allocate(x) for name, x in saved_state.items()}
-        self.batches_a_call: dict[int, int] = {}  # that fill a native call, by batch size
+        self.batches_per_call: dict[int, int] = {}  # by batch size; `Batches` measures it
         self._compiled: dict[Hashable, Compiled] = {}
         self._masked = model.parameters.masked
 
     def get(self, lower: Lowering, data: Dataset) -> Compiled:
-        """The program for data whose targets have the form that those of `data` have."""
+        """The program that `lower` builds, for batches with targets in the form of `data`'s."""
         if self._masked != self._model.parameters.masked:
             self._masked, self._compiled = self._model.parameters.masked, {}
         key = lower, feed_of(data)

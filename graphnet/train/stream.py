@@ -63,7 +63,7 @@ class Stream:
         """Never takes from an iterator a batch that would then go unused."""
         return self._ran_out if isinstance(self._items, Iterator) else not self.has_more()
 
-    def prepare(self) -> None:
+    def compile(self) -> None:
         """Compiles what the next batch needs."""
         assert self._next is not None
         self._executable = self._trainer.executable(self._next, self._next.rows)

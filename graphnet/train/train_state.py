@@ -18,7 +18,7 @@ class Patience:
     waited: NonNegativeInt = 0
 
     def observe(self, loss: float, min_delta: float, *, relative: bool) -> bool:
-        """Whether `loss` is the new best."""
+        """Counts one epoch. Says whether `loss` is the new best."""
         if self.best is None:
             improved = loss < float("inf")
         else:
@@ -46,7 +46,7 @@ class TrainState:
     stepped_rows: NonNegativeInt = 0  # rows given to `step` since the last fit
     accumulated: NonNegativeInt = 0  # batches whose gradients wait for the next update
 
-    optimizer: NonNegativeInt = 0  # which of the list
+    optimizer: NonNegativeInt = 0  # its place in the spec's list of optimizers
     optimizer_steps: NonNegativeInt = 0
     stall: Patience = field(default_factory=Patience)
     plateau: Patience = field(default_factory=Patience)

@@ -48,7 +48,7 @@ class Trainer:
     ):
         self.model = model
         self.state = state or TrainState()
-        self.best_weights = best_weights or {}  # While `state.showing_best`, the latest instead.
+        self.best_weights = best_weights or {}  # or the latest, while `state.showing_best`
         self._train, self._accumulate = model.train, model.train.accumulate
         self._learning_rate = LearningRate(model.train)
         self._lacks_class_weights = lacks_class_weights(model.graph)
@@ -91,7 +91,8 @@ class Trainer:
         """Trains on the next batches of the epoch, in one native call.
 
         `order` lists the rows of `data` that the epoch has left, and `sizes` cuts it into batches.
-        `staged` is the data as `executable.stage` gave it.
+        `staged` is the data as `executable.stage` gave it. If the guard refuses a batch, those
+        before it count, and the result explains that one.
         """
         ends_epoch = self._accumulate > 1 and np.cumsum(sizes) == len(order)
         fields = self.next_params(sizes, np.arange(len(sizes)), batch_size, ends_epoch)
@@ -99,15 +100,15 @@ class Trainer:
         for name, values in fields._asdict().items():
             params[name] = values
         losses = self.model.parameters.lock.write(executable.run_batches, staged, order, params)
-        if made := len(losses):
+        if completed := len(losses):
             self._count_until(
-                RuntimeParams._make(params[made - 1].item()), data.row_weights is not None
+                RuntimeParams._make(params[completed - 1].item()), data.row_weights is not None
             )
-            self._add_to_epoch(losses, losses * sizes[:made], int(sizes[:made].sum()))
-        if made == len(sizes):
+            self._add_to_epoch(losses, losses * sizes[:completed], int(sizes[:completed].sum()))
+        if completed == len(sizes):
             return None
-        refused = data.take(order[sizes[:made].sum() :][: sizes[made]])
-        its_params = RuntimeParams._make(params[made].item())
+        refused = data.take(order[sizes[:completed].sum() :][: sizes[completed]])
+        its_params = RuntimeParams._make(params[completed].item())
         return partial(self._explain_refusal, executable, refused, its_params)
 
     def next_params(
@@ -115,7 +116,8 @@ class Trainer:
     ) -> RuntimeParams:
         """The run-time values for the next batch, or for one `ahead` batches of `batch_size` on.
 
-        Arrays in place of numbers give arrays. An `optimizer_step` of 0 only accumulates.
+        Arrays in place of numbers give arrays. With `train.accumulate`, a group of batches makes
+        one update: all but its last get the `optimizer_step` 0, and only add to the sums.
         """
         state, group, size = self.state, self._accumulate, batch_size or rows
         steps, earlier = divmod(state.accumulated + ahead, group) if group > 1 else (ahead, 0)
@@ -126,7 +128,7 @@ class Trainer:
         return RuntimeParams(rows, rows, 0, self._train.seed, batch_number, optimizer_step, lr)
 
     def most_batches(self, steps: int) -> int:
-        """How many batches can run in `steps` updates, before the rule `settle` must look."""
+        """How many batches can run in `steps` updates, without passing a window of `settle`."""
         state, group, settle = self.state, self._accumulate, self._train.settle
         in_window = max(settle.window * group - state.window_steps, 1) if settle else NEVER
         return min(steps * group - state.accumulated, in_window)
@@ -173,13 +175,13 @@ class Trainer:
             self._swap_best()
 
     def forget_row_weights(self) -> None:
-        """Lets passes go without row weights, though training had them."""
+        """Allows passes to run without row weights, though training had them."""
         self.state.row_weighted = False
 
     # New trainers
 
     def copy(self, graph: Graph | None = None, state: TrainState | None = None) -> "Trainer":
-        """An independent twin, under another spec with the same arrays or at another state.
+        """An independent trainer, at `state` and for `graph`, which must have the same arrays.
 
         The optimizer's state carries over if it still applies.
         """
@@ -212,7 +214,7 @@ class Trainer:
         return self.copy(graph, state)
 
     def rebuild(self, graph: Graph) -> "Trainer":
-        """For another graph, at the start of a new run and with a fresh optimizer."""
+        """A trainer for another graph, at the start of a new run and with a fresh optimizer."""
         return Trainer(self.model.rebuild(graph), self.state.for_new_run())
 
     def read_optimizer_state(self) -> Values:

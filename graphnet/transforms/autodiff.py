@@ -64,7 +64,7 @@ def _dependents(tensors: list[Tensor], sources: Collection[Tensor]) -> list[Tens
 def _pull_back_body(
     varying: set[Tensor], seeds: list[tuple[Tensor, Tensor]]
 ) -> dict[Tensor, list[Tensor]]:
-    """One turn of a loop in reverse. A carry varies, whatever it starts from."""
+    """One iteration of a loop in reverse. A carry varies, whatever it starts from."""
     shares: defaultdict[Tensor, list[Tensor]] = defaultdict(list)
     for tensor, seed in seeds:
         shares[tensor].append(seed)

@@ -29,14 +29,14 @@ def add_windows_by_group(tensor: Tensor) -> Tensor | None:
 
 
 def flip_cropped_convolution(tensor: Tensor) -> Tensor | None:
-    """The usual case, where the image was padded and only its middle needs a gradient."""
+    """For an image that was padded, so that only its middle needs a gradient."""
     if tensor.op != "slice" or any(step != 1 for step in tensor.attrs["steps"]):
         return None
     return _flipped(tensor.operands[0], tensor.attrs["starts"], tensor.dims)
 
 
 def flip_convolution(tensor: Tensor) -> Tensor | None:
-    """The whole image. It waits for legalization, so that a crop has had its turn first."""
+    """For a whole image. It runs in legalization, so that the rule for crops is tried first."""
     return _flipped(tensor, (0,) * len(tensor.dims), tensor.dims)
 
 

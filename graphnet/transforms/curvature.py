@@ -19,18 +19,18 @@ from graphnet.transforms.checks import with_index_checks
 from graphnet.transforms.objective import LOSS, Feed, Term, loss_terms
 from graphnet.transforms.program import Program
 
-_COLUMNS_A_SWEEP = 16  # each column is a reverse pass of its own, so this bounds the program
+_COLUMNS_PER_SWEEP = 16  # each column is a reverse pass of its own, so this bounds the program
 
 
 def lower_curvature(graph: Graph, feed: Feed) -> Program:
     def unit_vectors(term: Term, _: int) -> Iterable[Tensor]:
-        first = apply("runtime", name="step", dtype="int64") * _COLUMNS_A_SWEEP
+        first = apply("runtime", name="step", dtype="int64") * _COLUMNS_PER_SWEEP
         position = _row_major_positions(term.prediction.dims)
-        for column in range(min(typical(term.prediction.row_size), _COLUMNS_A_SWEEP)):
+        for column in range(min(typical(term.prediction.row_size), _COLUMNS_PER_SWEEP)):
             yield math.equal(position, first + column).astype(float)
 
     terms, program = _program(graph, feed, unit_vectors)
-    return replace(program, sweeps=(_most_columns(terms) - 1) // _COLUMNS_A_SWEEP + 1)
+    return replace(program, sweeps=(_most_columns(terms) - 1) // _COLUMNS_PER_SWEEP + 1)
 
 
 def _row_major_positions(dims: Dims) -> Tensor:
@@ -42,7 +42,7 @@ def _row_major_positions(dims: Dims) -> Tensor:
 
 
 def _most_columns(terms: list[Term]) -> int:
-    """A named size, if a prediction has one. It is then a bound, and extra columns are zero."""
+    """The columns of the widest R. With named sizes it is a bound, and extra columns are 0."""
     sizes = [term.prediction.row_size for term in terms]
     return sum(set(sizes)) if is_named(sizes) else max(sizes, default=1)
 
@@ -124,7 +124,7 @@ def _hessian_root(term: Term) -> Callable[[Tensor], Tensor]:
 
 
 def _elementwise_root(term: Term) -> Tensor:
-    """A loss made of straight pieces has no curvature, so squared error's stands in."""
+    """The root of the second derivative. A piecewise linear loss takes that of squared error."""
     prediction, derivative = term.prediction, term.values
     between = dependents([derivative], [prediction])
     if any(tensor.kind is not Kind.ELEMENTWISE for tensor in between if tensor is not prediction):

@@ -1,8 +1,8 @@
 """Lets ranks share a batch: whatever combines rows is followed by an all-reduce.
 
-Each rank's result of such a reduction is a *part*. A part travels as late as it can, in one buffer
-with all others of that round. So there are only as many rounds as the longest chain of parts has
-links, and the gradients, on which no other part waits, all go in the last.
+Each rank's result of such a reduction is a *part*. Parts are all-reduced in rounds, with one
+buffer a round, and each as late as it can be. So the rounds are as few as the longest chain of
+parts allows, and the gradients, on which no other part depends, all go in the last.
 """
 
 from collections import defaultdict
@@ -21,18 +21,18 @@ def with_all_reduces(program: Program) -> Program:
     rounds = _rounds(tensors)
     own: dict[Tensor, Tensor] = {}  # each part, as this rank computes it
     whole: dict[Tensor, Tensor] = {}
-    travellers = defaultdict(list)
+    buckets = defaultdict(list)
     for number, stage in enumerate(_stages(tensors, rounds)):
         for tensor in stage:
             with attributed_to(tensor.origin):
                 made = apply(tensor.op, *(whole[x] for x in tensor.operands), **tensor.attrs)
             if tensor in rounds:
                 own[tensor] = made
-                travellers[rounds[tensor], "max" if tensor.op == "max" else "sum"].append(tensor)
+                buckets[rounds[tensor], "max" if tensor.op == "max" else "sum"].append(tensor)
             else:
                 whole[tensor] = made
         for combine in ("sum", "max"):
-            if parts := travellers[number, combine]:
+            if parts := buckets[number, combine]:
                 # In this order, as many as possible start on a vector's boundary.
                 parts.sort(key=lambda part: -gcd(part.row_size, _WIDEST_VECTOR))
                 whole.update(zip(parts, _bucket([own[x] for x in parts], combine), strict=True))
@@ -40,7 +40,7 @@ def with_all_reduces(program: Program) -> Program:
     shared = program.mapped(whole.__getitem__, whole.__getitem__)
     if not (program.reverse or program.guards):
         return shared
-    # The loss travels with the gradients, so the forward phase now ends with its parts.
+    # The loss is all-reduced with the gradients, so the forward phase now ends with its parts.
     last = max(rounds.values(), default=0)
     ends = [own[x] for x in ancestors(program.forward.values()) if rounds.get(x) == last]
     forward = {f"part/{number}": part for number, part in enumerate(ends)}
@@ -48,7 +48,7 @@ def with_all_reduces(program: Program) -> Program:
 
 
 def _rounds(tensors: list[Tensor]) -> dict[Tensor, int]:
-    """For each part, the last round in which it can travel."""
+    """For each part, the last round in which it can be all-reduced."""
     waiting: defaultdict[Tensor, int] = defaultdict(int)  # the longest chain of parts after it
     for tensor in reversed(tensors):
         for operand in tensor.operands:

@@ -45,13 +45,16 @@ def lower_input_moments(graph: Graph, numbers: tuple[int, ...]) -> Program:
     loops = {x.attrs["of"]: x for x in prediction.tensors if x.op == "loop"}
     products, results = _products(prediction.tensors), {}
 
-    def all_turns(x: Tensor) -> Tensor:
+    def all_iterations(x: Tensor) -> Tensor:
         return apply("stack", x, loops[x.loop], of=x.loop) if x.loop else x
 
     for number in numbers:
         node, product = products[number]
         with attributed_to(node):
-            vectors, source = all_turns(input_vectors(product)), all_turns(product.source[0])
+            vectors, source = (
+                all_iterations(input_vectors(product)),
+                all_iterations(product.source[0]),
+            )
             places = ascii_lowercase[3 : len(vectors.dims) + 1]
             axes = f"{places}ab", f"{places}ac", "abc"
             statistics = {

@@ -14,7 +14,7 @@ from graphnet.ir.sizes import typical
 # From the cotangents of some tensors of a body: the shares of its carries and of what it reads.
 BodyPullback = Callable[[list[tuple[Tensor, Tensor]]], Mapping[Tensor, list[Tensor]]]
 
-_FEW_TERMS = 32  # A shorter sum is made in the loop sooner than it is stored and read again.
+_FEW_TERMS = 32  # A shorter sum costs less in the loop than storing and reading it would.
 
 # The reverse loop computes these again. It reads all else from what the forward loop stacked.
 _RECOMPUTED = {"add", "subtract", "negate", "multiply", "maximum", "abs", "where", "cast", "copy"}
@@ -73,7 +73,7 @@ def _zeros_like(carry: Tensor) -> Tensor:
 
 
 def _summed_over_time(share: Tensor, stacked: Callable[[Tensor], Tensor]) -> Tensor:
-    """A weight's gradient is one large product after the loop, and not a small one in each turn."""
+    """A weight's gradient is one large product after the loop, and not one in each iteration."""
     if share.kind is Kind.PRODUCT:
         left, right, result = share.attrs["axes"]
         time = _free_letter(share)
@@ -132,12 +132,12 @@ def body_of(root: Tensor, known: Mapping[Tensor, object]) -> list[Tensor]:
 
 
 def hoist_product(tensor: Tensor) -> Tensor | None:
-    """A product that does not depend on a carry is made before the loop, for all turns at once."""
+    """A product that depends on no carry is made before the loop, for all iterations at once."""
     if not (tensor.loop and _is_worth_hoisting(tensor)):
         return None
     lifted: dict[Tensor, Tensor] = {}
     for part in body_of(tensor, {}):
-        if (whole := _for_all_turns(part, lifted)) is None:
+        if (whole := _for_all_iterations(part, lifted)) is None:
             return None
         lifted[part] = whole
     return apply("element", lifted[tensor], loop=tensor.loop)
@@ -180,7 +180,7 @@ def narrow_product(tensor: Tensor) -> Tensor | None:
 
 
 def sink_product(tensor: Tensor) -> Tensor | None:
-    """A stacked product on which no carry depends is made after the loop, for all turns at once."""
+    """A stacked product on which no carry depends is made once, after the loop."""
     if tensor.op != "stack":
         return None
     (value, node), loop = tensor.operands, tensor.attrs["of"]
@@ -192,7 +192,7 @@ def sink_product(tensor: Tensor) -> Tensor | None:
         return None
     lifted = {x: apply("stack", x, node, of=loop) for part in rest for x in part.operands if x.loop}
     for part in rest:
-        if (whole := _for_all_turns(part, lifted)) is None:
+        if (whole := _for_all_iterations(part, lifted)) is None:
             return None
         lifted[part] = whole
     return lifted[value]
@@ -200,10 +200,11 @@ def sink_product(tensor: Tensor) -> Tensor | None:
 
 @lru_cache(maxsize=1)
 def _recurrence(node: Tensor) -> frozenset[Tensor]:
+    """The tensors of a loop's body on which a carry depends."""
     return frozenset(ancestors(node.operands, lambda tensor: tensor.loop is not None))
 
 
-def _for_all_turns(tensor: Tensor, lifted: Mapping[Tensor, Tensor]) -> Tensor | None:
+def _for_all_iterations(tensor: Tensor, lifted: Mapping[Tensor, Tensor]) -> Tensor | None:
     """`tensor` with the loop's axis in front, given its operands so. None if no rule says how."""
     assert tensor.loop is not None
     operands = [lifted.get(x, x) for x in tensor.operands]

@@ -43,7 +43,7 @@ class _Forms:
     def __init__(self, binding: Binding):
         self.padder = Padder(dict(binding.capacities), binding.packs)
         self.padded: dict[Tensor, Tensor] = {}
-        # Without the named axis. One that is the same for every token has no lead.
+        # A packed form lacks the named axis. If it is the same for every token, it has no lead.
         self._packed: dict[Tensor, Tensor] = {}
         self._gathered_ones: set[Tensor] = set()  # whose packed form is a copy of the padded one
         self._names = [name for name, _ in binding.capacities if binding.packs]
@@ -72,12 +72,14 @@ class _Forms:
         return self._tokens(y) if is_whole else self.padded[y]
 
     def _packed_axis(self, y: Tensor) -> str | None:
+        """The name of the size whose tokens `y` can be packed along, if there is one."""
         if y.loop or not is_named(y.dims[:1]) or is_named(y.dims[1:]):
             return None
         unused = ((name, Size.named(name) - y.dims[0]) for name in self._names)
         return next((name for name, count in unused if not is_named([count]) and count >= 0), None)
 
     def _is_short(self, y: Tensor) -> bool:
+        """Whether its first axis, such as time - 2, leaves some of a row's tokens unused."""
         return all(y.dims[0] != Size.named(name) for name in self._names)
 
     def _reader(self, name: str, per_token: bool) -> Reader:
@@ -163,7 +165,7 @@ class _Forms:
             case "slice" if not is_named(y.dims):
                 return self._moved(y, reader, arange(y.dims[0], "int32"))
             case "element" if x not in self._gathered_ones:
-                return reader.read(x, self.padder.turn(y.attrs["loop"]))
+                return reader.read(x, self.padder.position_in(y.attrs["loop"]))
         return None
 
     def _attention(self, y: Tensor) -> Tensor:
@@ -240,6 +242,7 @@ class _Forms:
         return apply("scatter_add", tokens, token_positions(name), size=size, over_rows=True)
 
     def _gathered(self, padded: Tensor, name: str) -> Tensor:
+        """The packed form, copied from the padded one."""
         positions = token_positions(name)
         if not padded.batched:
             return apply("take", padded, positions)
@@ -247,7 +250,7 @@ class _Forms:
         return apply("take_rows", padded, places, merged=1)
 
     def _unpacked(self, packed: Tensor, name: str, capacity: int) -> Tensor:
-        """The padding repeats a row's last token."""
+        """The padded form, copied from the packed one. Its padding repeats a row's last token."""
         if not packed.batched:
             return packed.expanded((capacity, *packed.dims)).with_rows()
         positions = minimum(arange(capacity, "int32"), self.padder.lengths[name] - 1)

@@ -24,8 +24,8 @@ from graphnet.transforms.loops import carries_and_nexts
 class Padder:
     """Gives each tensor's padded form, from those of its operands."""
 
-    def __init__(self, capacities: Mapping[str, int], counts_turns: bool):
-        """With `counts_turns`, a loop stops at the longest row, and not at the capacity."""
+    def __init__(self, capacities: Mapping[str, int], counts_iterations: bool):
+        """With `counts_iterations`, a loop stops at the longest row, and not at the capacity."""
         self._capacities = capacities
         self.counts: dict[str, Size] = {}  # the size whose largest value each loop's count is
         self.lengths = {
@@ -34,10 +34,11 @@ class Padder:
         }
         self.capacity = cache(self._capacity)
         self._bind = attribute_binder(
-            self.capacity, self._count if counts_turns else lambda _: None
+            self.capacity, self._count if counts_iterations else lambda _: None
         )
 
     def padded(self, y: Tensor, operands: list[Tensor]) -> Tensor:
+        """The padded form of `y`, given those of its operands."""
         match y.op:
             case "size":
                 return self._length(y.attrs["size"], per_row=True)
@@ -65,7 +66,7 @@ class Padder:
                 operands = self._without_padding(y, operands)
         return apply(y.op, *operands, **self._bind(y.attrs))
 
-    def turn(self, loop: Loop) -> Tensor:
+    def position_in(self, loop: Loop) -> Tensor:
         """In the body of `loop`, each row's present position, or else its last."""
         bound, last = self._bind({"loop": loop})["loop"], self._length(loop.length - 1, True)
         return apply("element", minimum(arange(bound.length, "int32"), last), loop=bound)
@@ -91,6 +92,7 @@ class Padder:
         return _resized(x, self._dims(dims))
 
     def _length(self, size: int, per_row: bool) -> Tensor:
+        """Each row's value of `size`, or else the largest of the batch."""
         if not isinstance(size, Size):
             return constant(size, (), "int32")
         lengths: Tensor = size.evaluate(self.lengths)
@@ -120,7 +122,7 @@ class Padder:
         return masked + operands[len(masked) :]
 
     def _held_past_the_end(self, node: Tensor, operands: list[Tensor]) -> list[Tensor]:
-        """A row's carries stay as they are in the turns that it has no entry for."""
+        """A row's carries stay as they are in the iterations that it has no entry for."""
         half, loop = len(carries_and_nexts(node)[0]), self._bind(node.attrs)["of"]
         reals = arange(loop.length, "int32") < self._length(node.attrs["of"].length, per_row=True)
         is_real = apply("element", reals, loop=loop)
@@ -128,11 +130,8 @@ class Padder:
         return carries + [selected(is_real, *pair) for pair in zip(nexts, carries, strict=True)]
 
     def _sliced(self, y: Tensor, x: Tensor, axis: int) -> Tensor:
-        start, step, size = (
-            y.attrs["starts"][axis],
-            y.attrs["steps"][axis],
-            self._dims(y.dims)[axis],
-        )
+        start, step = y.attrs["starts"][axis], y.attrs["steps"][axis]
+        size = self.capacity(y.dims[axis])
         last = start + step * (size - 1)
         if isinstance(start, Size) or last < 0:
             return _taken(x, self._length(start, True) + step * arange(size, "int32"), axis)
@@ -174,6 +173,7 @@ class Padder:
 
 
 def selected(condition: Tensor, yes: Tensor, no: Tensor) -> Tensor:
+    """As `where`, but a narrow type such as bool is kept."""
     return where(condition, yes, no).astype(yes.dtype)
 
 

@@ -57,7 +57,7 @@ def _drop_neutral(tensor: Tensor) -> Tensor | None:
 
 
 def _drop_casts(tensor: Tensor) -> Tensor | None:
-    """Above all, a condition that was made a number only to be tested again."""
+    """Drops a cast to the same type, and one that made a condition a number on its way."""
     if tensor.op != "cast":
         return None
     [source] = tensor.operands
@@ -123,7 +123,7 @@ def _squeeze_product(tensor: Tensor) -> Tensor | None:
 
 
 def _merge_sums(tensor: Tensor) -> Tensor | None:
-    """Above all, the sum of each row's outer product becomes one matrix product."""
+    """Merges nested reductions. A sum of each row's outer product becomes one matrix product."""
     if tensor.kind is not Kind.REDUCE:
         return None
     [inner], axes, over_rows = tensor.operands, tensor.attrs["axes"], tensor.attrs["over_rows"]

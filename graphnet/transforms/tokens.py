@@ -11,7 +11,7 @@ from graphnet.ir.ragged import POSITIONS, ROW_NUMBERS, STARTS
 from graphnet.math import arange, maximum, minimum
 from graphnet.transforms.padding import selected
 
-_FILL_DEPTH = 2  # of the elementwise work around a margin, by which `math.pad` gives it a value
+_FILL_DEPTH = 2  # elementwise ops to read through: as many as `math.pad` needs to fill a margin
 
 
 def row_starts(name: str) -> Tensor:
@@ -28,7 +28,7 @@ def token_positions(name: str) -> Tensor:
 
 
 def reduced_by_row(op: str, tokens: Tensor, name: str) -> Tensor:
-    """Each row's sum or max. It builds up among the first tokens, since no row is empty."""
+    """Each row's sum or max. Row r's is kept at token r, which exists since no row is empty."""
     totals = apply("scatter_rows", tokens, token_rows(name), combine=op)
     rows = apply("take_rows", token_rows(name), row_starts(name), merged=0)
     return apply("take_rows", totals, rows, merged=0)

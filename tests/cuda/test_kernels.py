@@ -25,7 +25,7 @@ def builder_for(rows):
 def assert_runs_right(machine, builder, values):
     """The second run is a graph's, and on the emulated GPU takes the threads in another order."""
     case = builder.case(Program({str(number): x for number, x in enumerate(values)}))
-    schedule, capacity = build_schedule(case.program, "float64"), case.frame.rows + 3
+    schedule, capacity = build_schedule(case.program, "float64"), case.params.rows + 3
     executable = machine.build(schedule, case.arrays, capacity)
     first = outcome(executable, case)
     assert_agree(first, outcome(INTERPRETER.build(schedule, case.arrays, capacity), case), 1e-12)

@@ -5,8 +5,10 @@ from graphnet.ir import PRIMITIVES
 from graphnet.ir.runtime_params import RuntimeParams
 
 
-def draw(stream=7, **frame):
-    return PRIMITIVES["uniform"].compute(np, RuntimeParams(300, 300, **frame), (400,), stream, True)
+def draw(stream=7, **params):
+    return PRIMITIVES["uniform"].compute(
+        np, RuntimeParams(300, 300, **params), (400,), stream, True
+    )
 
 
 def correlation(a, b):

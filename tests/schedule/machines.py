@@ -87,6 +87,6 @@ def on(*machines):
 
 def outcome(executable, case):
     """Every result and array after one run."""
-    assert executable.run(case.inputs, case.frame)
+    assert executable.run(case.inputs, case.params)
     results = {f"result {name}": executable.result(name) for name in executable.schedule.results}
     return {name: on_host(x).copy() for name, x in (results | executable.memory.arrays).items()}

@@ -48,7 +48,7 @@ class Case:
     program: Program
     inputs: dict
     arrays: dict
-    frame: RuntimeParams
+    params: RuntimeParams
 
 
 class Builder:
@@ -192,8 +192,8 @@ class Builder:
         return self.pool
 
     def case(self, program):
-        frame = RuntimeParams(self.rows, self.rows + 2, row_offset=1, seed=5, step=3, lr=0.1)
-        return Case(program, self.inputs, self.arrays, frame)
+        params = RuntimeParams(self.rows, self.rows + 2, row_offset=1, seed=5, step=3, lr=0.1)
+        return Case(program, self.inputs, self.arrays, params)
 
 
 def training_case(seed, kinks=True, steps=10):
@@ -226,8 +226,8 @@ def evaluate(tensors, case, **changed_arrays):
             value = given[x.attrs["name"]]
         else:
             with np.errstate(all="ignore"):
-                value = x.primitive.compute(np, *operands or [case.frame], **x.attrs)
-        shape = (case.frame.rows if x.batched else 1, *x.dims)
+                value = x.primitive.compute(np, *operands or [case.params], **x.attrs)
+        shape = (case.params.rows if x.batched else 1, *x.dims)
         values[x] = np.broadcast_to(
             np.asarray(value, np.float64 if x.dtype == "float" else x.dtype), shape
         )

@@ -55,7 +55,7 @@ def test_the_interpreter_runs_on_cupy(machine, seed):
 def assert_changes_no_value(machine, seed):
     case = training_case(seed)
     interpreter = machine.build(
-        build_schedule(case.program, "float64"), case.arrays, case.frame.rows
+        build_schedule(case.program, "float64"), case.arrays, case.params.rows
     )
     assert_agree(outcome(interpreter, case), expected_outcome(case), 1e-10)
 
@@ -67,7 +67,7 @@ def test_generated_code_agrees_with_the_interpreter(machine, dtype, tolerance, s
     # In float32, rounding could put the two on different sides of a kink.
     case = training_case(seed + crc32(machine.name.encode()), kinks=dtype == "float64")
     schedule = build_schedule(case.program, dtype)
-    capacity, threads = case.frame.rows + seed % 3 * 9, 1 + seed % 4
+    capacity, threads = case.params.rows + seed % 3 * 9, 1 + seed % 4
     native = machine.with_threads(threads).build(schedule, case.arrays, capacity)
     expected = outcome(INTERPRETER.build(schedule, case.arrays, capacity), case)
     assert_agree(outcome(native, case), expected, tolerance)
@@ -80,9 +80,9 @@ def test_one_compilation_serves_any_number_of_rows(machine, seed):
     case = training_case(seed, kinks=False)
     schedule = build_schedule(replace(case.program, guard=None, updates={}), "float64")
     native = machine.build(schedule, case.arrays, 300 if machine.is_emulated else 3000)
-    for rows in (case.frame.rows, 0, 1):
+    for rows in (case.params.rows, 0, 1):
         inputs = {name: values[:rows] for name, values in case.inputs.items()}
-        fewer = replace(case, inputs=inputs, frame=case.frame._replace(rows=rows))
+        fewer = replace(case, inputs=inputs, params=case.params._replace(rows=rows))
         expected = outcome(INTERPRETER.build(schedule, case.arrays, 20), fewer)
         assert_agree(outcome(native, fewer), expected, 1e-10)
 
@@ -92,7 +92,7 @@ def test_one_compilation_serves_any_number_of_rows(machine, seed):
 def test_threads_give_the_same_bits_each_time(machine, seed):
     case = training_case(seed)
     schedule = build_schedule(replace(case.program, updates={}), "float32")
-    native = machine.build(schedule, case.arrays, case.frame.rows)
+    native = machine.build(schedule, case.arrays, case.params.rows)
     first = outcome(native, case)
     for _ in range(3 if machine.is_emulated else 50):
         np.testing.assert_equal(outcome(native, case), first)

@@ -35,7 +35,7 @@ def in_all_directions(*sizes, **window):
 
 def assert_runs_right(case, machine, spare_rows=1):
     schedule = build_schedule(case.program, "float32")
-    native = machine.build(schedule, case.arrays, case.frame.rows + spare_rows)
+    native = machine.build(schedule, case.arrays, case.params.rows + spare_rows)
     expected = evaluate({f"result {k}": x for k, x in case.program.results.items()}, case)
     assert_agree(outcome(native, case), expected, 1e-5)
     return native
@@ -150,7 +150,7 @@ def test_the_sparse_kernel_hides_no_nan_behind_a_zero(rows, machine):
     weight[0, :50], weight[5] = 1, 0
     x[0, 0], x[1:2, 5], x[66:, :2] = np.inf, np.nan, -np.inf
     native = machine.build(build_schedule(case.program, "float32"), case.arrays, rows)
-    native.run(case.inputs, case.frame)
+    native.run(case.inputs, case.params)
     assert kernels_of(native) == {"Sparse"}
     with np.errstate(invalid="ignore"):
         np.testing.assert_allclose(native.result("y"), (x[..., None] * weight).sum(1), atol=1e-5)

@@ -40,7 +40,7 @@ _SHARE_BITS = MAX_THREADS.bit_length()
 # A claim is the round for which that slot's share is free, or one of these.
 CLOSED, _ASLEEP, _TAKEN = -1, -2, -3
 
-# In turns of the waiting loop, each of some tens of nanoseconds until it starts to yield its core.
+# Iterations of the waiting loop. Until it yields its core, each takes tens of nanoseconds.
 _UNTIL_STEALING = 32
 _UNTIL_YIELDING = 4096
 _UNTIL_SLEEPING = 5120
@@ -153,9 +153,9 @@ def _run_job(target: Target) -> Function:
 
 def _run_on_pool(pool: Value, job: Value, threads: Value, rounds: Value) -> None:
     code, end = pool.code, _post(pool, job, threads, rounds)
-    with code.loop(0, _FOREVER, carried=[code.integer(0)]) as turn:
-        turn.carried = [code.call(I64, "poll", pool, code.integer(0), *turn.carried)]
-        turn.stop_if(_load_shared(pool) >> _SHARE_BITS >= _load_shared(end))
+    with code.loop(0, _FOREVER, carried=[code.integer(0)]) as iteration:
+        iteration.carried = [code.call(I64, "poll", pool, code.integer(0), *iteration.carried)]
+        iteration.stop_if(_load_shared(pool) >> _SHARE_BITS >= _load_shared(end))
 
 
 def _post(pool: Value, job: Value, threads: Value, rounds: Value) -> Value:
@@ -179,13 +179,13 @@ def _work(target: Target) -> Function:
     claim = _claim(pool, thread)
     with (
         _flushing_subnormals(code, target),
-        code.loop(0, _FOREVER, carried=[code.integer(0)]) as turn,
+        code.loop(0, _FOREVER, carried=[code.integer(0)]) as iteration,
     ):
-        idle = code.call(I64, "poll", pool, thread, *turn.carried)
+        idle = code.call(I64, "poll", pool, thread, *iteration.carried)
         with code.when(idle >= _UNTIL_SLEEPING), code.when(_swap(claim, CLOSED, _ASLEEP)):
             lock = _field(claim, SLOT, "lock").load(POINTER)
             code.call(I32, "PyThread_acquire_lock", lock, code.constant(I32, 1))
-        turn.carried = [(idle >= _UNTIL_SLEEPING).select(_UNTIL_YIELDING, idle)]
+        iteration.carried = [(idle >= _UNTIL_SLEEPING).select(_UNTIL_YIELDING, idle)]
     code.finish(code.integer(0))
     return code
 

@@ -19,7 +19,7 @@ from graphnet.data.tables.text import open_text
 from graphnet.errors import DataError, nearest_name, suggest
 from graphnet.ir import Dims
 
-SMALL_FILE = 2**18  # bytes. Up to here Python splits a file sooner than DuckDB answers queries.
+SMALL_FILE = 2**18  # bytes. Python splits a smaller file faster than DuckDB reads it.
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 
 

@@ -50,8 +50,8 @@ define(
     compute=_scatter_add,
     derivative=lambda g, y, values, indices, **_: [apply("take", g, indices), None],
 )
-# Moves between rows that are padded and rows that lie end to end. The indices count through all
-# the table's rows, and through the first `merged` axes of each. They are trusted.
+# Moves values between padded rows and packed ones. The indices count through all the table's rows,
+# and through the first `merged` axes of each. Only transforms make them, so they are not clamped.
 define(
     "take_rows",
     Kind.GATHER,

@@ -77,7 +77,7 @@ _define("multiply", lambda g, y, a, b: [g * b, g * a])
 _define("divide", lambda g, y, a, b: [g / b, -(g / b) * y])
 _define("floor_divide", compute=lambda xp, a, b: xp.where(b != 0, a // xp.where(b != 0, b, 1), 0))
 _define("power", _power_derivative)
-# A tie goes to `b`, so that ReLU's slope at 0 is 0. Reading `y` spares keeping `a` in memory.
+# A tie goes to `b`, so that ReLU's slope at 0 is 0. It reads `y`, so `a` need not be stored.
 _define("maximum", lambda g, y, a, b: _route(g, y > b))
 
 for _name in ("less", "less_equal", "equal", "logical_and", "logical_or"):

@@ -1,4 +1,4 @@
-"""Runs one schedule on each backend, and finds the first step on which they part."""
+"""Runs one schedule on each backend, and finds the first kernel on which they differ."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,14 +12,14 @@ from graphnet.schedule import build_schedule
 from graphnet.text import format_records
 from graphnet.train.trainer import Trainer
 
-# Of a step's largest value: room for the rounding of long sums that are added in another order.
+# Of a kernel's largest value: room for the rounding of long sums that are added in another order.
 TOLERANCES = {"float32": 1e-4, "float64": 1e-11}
 
 
 @dataclass(frozen=True, repr=False)
 class Comparison:
     backends: list[str]  # each is compared with the interpreter
-    steps: list[KernelDifference]
+    kernels: list[KernelDifference]
     tolerance: float
 
     @property
@@ -28,23 +28,23 @@ class Comparison:
 
     @property
     def first_disagreement(self) -> str | None:
-        for number, (step, scale, differences) in enumerate(self.steps):
+        for number, (kernel, scale, differences) in enumerate(self.kernels):
             for backend, difference in zip(self.backends, differences, strict=True):
                 if difference > self.tolerance * scale:
                     return (
-                        f"step {number} ({step.phase}, for {', '.join(step.nodes)}): {backend} "
+                        f"step {number} ({kernel.phase}, for {', '.join(kernel.nodes)}): {backend} "
                         f"differs from the interpreter by {difference:.3g}, where rounding "
                         f"explains {self.tolerance * scale:.3g}"
                     )
         return None
 
     def rows(self) -> list[dict[str, Any]]:
-        """One record a step, with the largest difference under each backend's name."""
+        """One record a kernel, with the largest difference under each backend's name."""
         return [
-            {"step": number, "phase": str(step.phase), "nodes": step.nodes}
+            {"step": number, "phase": str(kernel.phase), "nodes": kernel.nodes}
             | {"allowed": self.tolerance * scale}
             | dict(zip(self.backends, differences, strict=True))
-            for number, (step, scale, differences) in enumerate(self.steps)
+            for number, (kernel, scale, differences) in enumerate(self.kernels)
         ]
 
     def __str__(self) -> str:
@@ -65,5 +65,5 @@ def compare_backends(trainer: Trainer, batch: Dataset, backends: Sequence[Backen
     if any(backend.name != "numpy" for backend in backends):  # The GPU lacks some CPU kernels.
         padded = schedule.binding._replace(packs=False)
         schedule = build_schedule(compiled.program, schedule.dtype, binding=padded)
-    steps = compare_kernels(schedule, backends, arrays, batch.feeds(), params)
-    return Comparison(list(map(str, backends)), steps, TOLERANCES[model.backend.dtype.name])
+    kernels = compare_kernels(schedule, backends, arrays, batch.feeds(), params)
+    return Comparison(list(map(str, backends)), kernels, TOLERANCES[model.backend.dtype.name])

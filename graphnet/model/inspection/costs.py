@@ -43,7 +43,7 @@ class Costs:
             return float(shares.get(base.attrs["name"], 1)) if base.op == "array" else 1
 
         def operations(product: Tensor) -> int:
-            terms = value_of(term_count(product) * _turns(product), sizes)
+            terms = value_of(term_count(product) * _iteration_count(product), sizes)
             return round(2 * int(terms) * prod(map(share_left, product.operands)))
 
         program = narrow_positions(lower_prediction(self._model.graph))
@@ -63,5 +63,5 @@ class Costs:
         )
 
 
-def _turns(tensor: Tensor) -> int:
+def _iteration_count(tensor: Tensor) -> int:
     return tensor.loop.length if tensor.loop else 1

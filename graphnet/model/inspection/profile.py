@@ -1,4 +1,4 @@
-"""Times each step of a schedule, in its place among the others."""
+"""Times each kernel of a schedule, in its place among the others."""
 
 from math import prod
 from time import perf_counter
@@ -23,7 +23,7 @@ from graphnet.train.trainer import Trainer
 _MIN_RUNS = 5
 
 
-def profile_steps(trainer: Trainer, rows: int, predicting: bool, seconds: float) -> Report:
+def profile_kernels(trainer: Trainer, rows: int, predicting: bool, seconds: float) -> Report:
     """On random data and copies of the arrays. A time is a median, less the cost of timing."""
     model = trainer.model
     backend, batch = model.backend, random_batch(model, rows)
@@ -37,8 +37,8 @@ def profile_steps(trainer: Trainer, rows: int, predicting: bool, seconds: float)
     arrays = {name: backend.allocate(array, array.dtype) for name, array in compiled.arrays.items()}
     schedule = compiled.schedule(batch, is_steady=True)
     executable = backend.build(schedule, arrays, capacity_for(rows, compiled.batch_size))
-    steps, params = schedule.each_run, RuntimeParams(rows, rows)
-    runners = [executable.runner(step, params) for step in (None, *steps)]
+    kernels, params = schedule.each_run, RuntimeParams(rows, rows)
+    runners = [executable.runner(kernel, params) for kernel in (None, *kernels)]
 
     samples: list[list[float]] = []
     end = perf_counter() + seconds
@@ -53,11 +53,11 @@ def profile_steps(trainer: Trainer, rows: int, predicting: bool, seconds: float)
     times = [max(median - overhead, 0) for median in medians]
 
     first = len(schedule.prepare)
-    types = [_type_of(step, backend.dtype) for step in steps]
+    types = [_type_of(kernel, backend.dtype) for kernel in kernels]
     peaks = {name: 2 * peak_rate(name, backend.threads) for name in dict.fromkeys(types)}
     records = [
-        {"step": number} | _record(step, rows, backend.dtype, time, sum(times), peaks)
-        for number, (step, time) in enumerate(zip(steps, times, strict=True), first)
+        {"step": number} | _record(kernel, rows, backend.dtype, time, sum(times), peaks)
+        for number, (kernel, time) in enumerate(zip(kernels, times, strict=True), first)
     ]
     summary: dict[str, Any] = {
         "rows": rows,
@@ -68,23 +68,28 @@ def profile_steps(trainer: Trainer, rows: int, predicting: bool, seconds: float)
     return Report(title="Time by step", summary=summary, rows=records)
 
 
-def _type_of(step: Kernel, real: np.dtype[Any]) -> str:
+def _type_of(kernel: Kernel, real: np.dtype[Any]) -> str:
     """That of its product's factors."""
-    precisions = {precision_of(x) for x in step.tensors if x.kind is Kind.PRODUCT} - {"float"}
+    precisions = {precision_of(x) for x in kernel.tensors if x.kind is Kind.PRODUCT} - {"float"}
     return precisions.pop() if precisions else real.name
 
 
 def _record(
-    step: Kernel, rows: int, real: np.dtype[Any], time: float, total: float, peaks: dict[str, float]
+    kernel: Kernel,
+    rows: int,
+    real: np.dtype[Any],
+    time: float,
+    total: float,
+    peaks: dict[str, float],
 ) -> dict[str, Any]:
-    moved = (*step.reads, *step.stores, *step.writes.values())
-    turns = step.loop.length if step.loop else 1
-    operations = turns * sum(_operations(tensor, rows) for tensor in step.tensors)
+    moved = (*kernel.reads, *kernel.stores, *kernel.writes.values())
+    iterations = kernel.loop.length if kernel.loop else 1
+    operations = iterations * sum(_operations(tensor, rows) for tensor in kernel.tensors)
     return {
-        "phase": str(step.phase),
-        "nodes": step.nodes,
-        "shape": describe(step.shape),
-        "type": (name := _type_of(step, real)),
+        "phase": str(kernel.phase),
+        "nodes": kernel.nodes,
+        "shape": describe(kernel.shape),
+        "type": (name := _type_of(kernel, real)),
         "µs": round(time * 1e6, 1),
         "%": round(100 * time / total, 1) if total else 0.0,
         "GFLOP/s": round(operations / time / 1e9, 1) if time > 1e-7 else None,

@@ -1,4 +1,4 @@
-"""Reads branches and loops. A spec has neither, so a loop is written out, turn by turn."""
+"""Reads branches and loops. A spec has neither, so a loop is unrolled."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
@@ -39,21 +39,23 @@ def _if(call: Call, run: Run) -> Result:
 def _loop(call: Call, run: Run) -> Result:
     body, limit = call.attribute("body"), call.scalar("M", 0)
     goes_on, carried = call.operands[1] if call.has(1) else np.array(True), call.operands[2:]
-    turns: list[list[Any]] = []
-    while len(turns) != limit:
+    iterations: list[list[Any]] = []
+    while len(iterations) != limit:
         if isinstance(limit, Size):
-            raise ShapeError(f"it makes {limit} turns, and a loop needs a fixed number")
+            raise ShapeError(f"it makes {limit} iterations, and a loop needs a fixed number")
         if not isinstance(goes_on, np.ndarray):
-            refuse("the number of its turns depends on the data")
+            refuse("the number of its iterations depends on the data")
         if not goes_on.item():
             break
-        condition, *results = run(body, _bound(body, [np.array(len(turns)), goes_on, *carried]))
+        condition, *results = run(
+            body, _bound(body, [np.array(len(iterations)), goes_on, *carried])
+        )
         goes_on = condition if call.has(1) else goes_on
-        turns.append(results[len(carried) :])
+        iterations.append(results[len(carried) :])
         carried = results[: len(carried)]
-    if not turns and len(call.node.output) > len(carried):
-        refuse("it makes no turn, so its result is empty")
-    return (*carried, *(stacked(call.draft, each, 0) for each in zip(*turns, strict=True)))
+    if not iterations and len(call.node.output) > len(carried):
+        refuse("it makes no iteration, so its result is empty")
+    return (*carried, *(stacked(call.draft, each, 0) for each in zip(*iterations, strict=True)))
 
 
 def _scan(call: Call, run: Run) -> Result:
@@ -64,18 +66,18 @@ def _scan(call: Call, run: Run) -> Result:
     made = len(body.output) - len(carried)
     axes = call.attribute("scan_input_axes", [0] * count)
     backward = call.attribute("scan_input_directions", [0] * count)
-    turns, length = [], int(sequences[0].dims[axes[0]])
-    for turn in range(length):
+    iterations, length = [], int(sequences[0].dims[axes[0]])
+    for iteration in range(length):
         entries = [
-            entry_at(draft, x, axis % x.ndim, length - 1 - turn if is_backward else turn)
+            entry_at(draft, x, axis % x.ndim, length - 1 - iteration if is_backward else iteration)
             for x, axis, is_backward in zip(sequences, axes, backward, strict=True)
         ]
         results = run(body, _bound(body, [*carried, *entries]))
-        turns.append(results[len(carried) :])
+        iterations.append(results[len(carried) :])
         carried = results[: len(carried)]
     places = call.attribute("scan_output_axes", [0] * made)
     prepends = call.attribute("scan_output_directions", [0] * made)
-    outputs = zip(zip(*turns, strict=True), places, prepends, strict=True)
+    outputs = zip(zip(*iterations, strict=True), places, prepends, strict=True)
     return (*carried, *(stacked(draft, ys[::-1] if back else ys, at) for ys, at, back in outputs))
 
 

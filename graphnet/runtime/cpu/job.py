@@ -22,7 +22,7 @@ class Job:
     def __init__(
         self, rounds: Rounds, memory: Memory, scratch: NDArray[Any], steps: NDArray[np.void]
     ):
-        """`scratch` has a row for each thread."""
+        """Compiles the kernels of `rounds`. `scratch` has a row for each thread."""
         self._scratch, threads = scratch, len(scratch)
         calls = [call for each in rounds for call in each]
         self._kernels = compiled(recipe for call in calls for recipe in call.recipes)

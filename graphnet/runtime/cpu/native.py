@@ -27,13 +27,15 @@ _write_params = struct.Struct(
     "".join(RUNTIME_PARAMS[name].char for name in RuntimeParams._fields)
 ).pack_into
 
-_WORTH_BORROWING = 48 * 1024  # bytes; a smaller input is copied sooner than its address is found
-_SAMPLE = 4096  # weights, by which a dense matrix is told without reading it all
+_WORTH_BORROWING = 48 * 1024  # bytes; to copy a smaller input is faster than to find its address
+_SAMPLE = 4096  # weights that are looked at, to tell a dense matrix without reading it all
 _DENSE_SHARE = 0.75  # of nonzero weights, far above any at which the sparse kernel pays
 
 
 @final
 class NativeExecutable(GeneratedExecutable):
+    """Runs a `CpuPlan`. Each of its segments becomes a `Job`, which is one native call."""
+
     def __init__(
         self, schedule: Schedule, memory: Memory, threads: int, target: Target | None = None
     ):
@@ -59,7 +61,7 @@ class NativeExecutable(GeneratedExecutable):
 
     def run(self, inputs: Inputs, params: RuntimeParams) -> bool:
         self.load(inputs, params.rows, self._borrows if self._large_inputs else None)
-        if job := self._only_job:  # A tiny model would notice each further call of Python's.
+        if job := self._only_job:  # `_run`, inlined: a tiny model would notice the calls.
             if params is not self._written:
                 self._written = None  # Ctrl-C may come between the next two lines.
                 _write_params(self._step_bytes, 0, *params)
@@ -82,7 +84,7 @@ class NativeExecutable(GeneratedExecutable):
             return super().runner(kernel, params)
         self._keep_prepared()
         self._run_segments([], params)  # only to set the step's record
-        job = self._job_alone(self.plan.alone(kernel, all_turns=True))
+        job = self._job_alone(self.plan.alone(kernel, all_iterations=True))
         return lambda: job.run()  # `job.run` alone would not keep the job alive.
 
     def _run(self, params: RuntimeParams) -> bool:

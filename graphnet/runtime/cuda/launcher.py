@@ -27,7 +27,7 @@ _MOST_GRAPHS = 8  # for one replay
 
 
 class Launcher:
-    """A graph keeps nothing alive, so this and its replays hold all that they point to."""
+    """Binds launches to memory. It holds all that they point to, since a CUDA graph does not."""
 
     def __init__(self, plan: CudaPlan, memory: Memory, tf32: bool):
         self.cupy, self._plan, self._memory = memory.xp, plan, memory
@@ -54,13 +54,15 @@ class Launcher:
         return rows, *self._memory.counts.values()
 
     def _bound(
-        self, launches: Launches, source: Source, module: Any, turns: int = 1
+        self, launches: Launches, source: Source, module: Any, iterations: int = 1
     ) -> tuple[list[Call], ArgumentTable, Array]:
-        """The calls, and their arguments: on the device, a row of them for each of `turns`."""
+        """The calls, and their arguments: on the device, a row of them for each of `iterations`."""
         kernels = {at: source.add(x) for at, x in enumerate(launches) if isinstance(x, list)}
         arguments = [self._plan.resolved(x) for each in kernels.values() for x in each.arguments]
         table = ArgumentTable(arguments, self._memory.address)
-        rest = on_device = self.cupy.asarray(table.values + np.outer(range(turns), table.strides))
+        rest = on_device = self.cupy.asarray(
+            table.values + np.outer(range(iterations), table.strides)
+        )
         calls: list[Call] = []
         for at, launch in enumerate(launches):
             if isinstance(launch, Repeat):
@@ -77,25 +79,25 @@ class Launcher:
 
     def _kernel_call(self, module: Any, kernel: GlobalFunction, table: Array) -> Call:
         function, grid, state = module.get_function(kernel.name), (kernel.blocks,), self.state
-        return lambda rows, turn: function(grid, (THREADS,), (table[turn], state))
+        return lambda rows, iteration: function(grid, (THREADS,), (table[iteration], state))
 
     def _repeat(self, loop: Loop, body: Sequence[Call], rows: int, _: int) -> None:
-        for turn in self._memory.turns(loop):
+        for iteration in self._memory.iterations(loop):
             for call in body:
-                call(rows, turn)
+                call(rows, iteration)
 
-    def _multiply(self, gemm: Gemm, rows: int, turn: int) -> None:
+    def _multiply(self, gemm: Gemm, rows: int, iteration: int) -> None:
         sizes = [size * rows if at == gemm.by_rows else size for at, size in enumerate(gemm.sizes)]
         if all(sizes):
             assert self._blas is not None
-            self._blas.multiply(gemm, sizes, partial(self._address, turn))
+            self._blas.multiply(gemm, sizes, partial(self._address, iteration))
         elif all(sizes[:-1]):  # A sum of no terms, for which cuBLAS promises nothing.
             self._memory.elements(self._plan.buffer_of(gemm.result.buffer)).fill(0)
 
-    def _address(self, turn: int, argument: Argument) -> int:
+    def _address(self, iteration: int, argument: Argument) -> int:
         found = self._plan.resolved(argument)
         assert isinstance(found, Address)
-        return self._memory.address(found.block) + found.offset + turn * found.stride
+        return self._memory.address(found.block) + found.offset + iteration * found.stride
 
 
 class Replay:

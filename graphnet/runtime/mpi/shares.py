@@ -11,7 +11,7 @@ from graphnet.runtime.mpi.communicator import MpiRanks
 
 Rows = NDArray[np.int64]
 
-LARGEST_REPLICATED = 2**28  # bytes of a data set from all of which every rank reads
+LARGEST_REPLICATED = 2**28  # bytes. A larger data set is sharded: each rank reads its own block.
 CHUNK_BYTES = 2**23  # that a rank receives at a time, of a larger one
 
 

@@ -1,4 +1,4 @@
-"""A quick check for batch after batch of one kind: the full one outlasts a small step."""
+"""A quick check for batch after batch of one kind: the full one is slower than a small step."""
 
 from dataclasses import dataclass
 
@@ -13,8 +13,8 @@ _FEW = 64  # Up to this many values, Python's min and max are faster than NumPy'
 
 
 @dataclass(frozen=True, slots=True)
-class Shortcut:
-    """Made from two arrays that passed the full check, to which any unlike them go."""
+class QuickCheck:
+    """Checks arrays like a pair that passed the full check. Any others need the full one."""
 
     kinds: tuple[object, ...]
     input: str
@@ -28,14 +28,12 @@ class Shortcut:
     @classmethod
     def learn(
         cls, x: Array, y: Array, checked: Dataset, target: Target, bounds: Array | None
-    ) -> "Shortcut | None":
+    ) -> "QuickCheck | None":
         """`bounds` are those of the input's indices, if it has any."""
         if bounds is not None and (x.dtype.kind not in "iu" or np.isinf(bounds).any()):
             return None
-        [(x_name, x_checked)], [(y_name, y_checked)] = (
-            checked.inputs.items(),
-            checked.targets.items(),
-        )
+        [(x_name, x_checked)] = checked.inputs.items()
+        [(y_name, y_checked)] = checked.targets.items()
         if target.task == "numbers":
             limit = None
         elif y.dtype.kind in "iub" and (checked.labels or target.task != "classes"):
@@ -45,16 +43,8 @@ class Shortcut:
         if np.dtype(object) in (x.dtype, y.dtype):
             return None
         x_dims, y_dims = x_checked.shape[1:], y_checked.shape[1:]
-        return cls(
-            _kinds(x, y),
-            x_name,
-            x_dims,
-            y_name,
-            y_dims,
-            checked.labels,
-            limit,
-            None if bounds is None else int(bounds.min()),
-        )
+        input_limit = None if bounds is None else int(bounds.min())
+        return cls(_kinds(x, y), x_name, x_dims, y_name, y_dims, checked.labels, limit, input_limit)
 
     def allows(self, x: Array, y: Array) -> bool:
         """Whether the values of arrays of the same types are in range."""
@@ -63,9 +53,7 @@ class Shortcut:
         return not self.limit or _lie_below(y, self.limit)
 
     def examples(self, x: Array, y: Array) -> Dataset | None:
-        if _kinds(x, y) != self.kinds or not 0 < len(x) == len(y):
-            return None
-        if not self.allows(x, y):
+        if _kinds(x, y) != self.kinds or not 0 < len(x) == len(y) or not self.allows(x, y):
             return None
         return Dataset(
             {self.input: x.reshape(len(x), *self.input_dims)},
