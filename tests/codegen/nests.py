@@ -47,7 +47,7 @@ def on_cuda(nest, arguments, **parameters):
     with emulated_gpu():
         runtime, source, state = compiler.runtime(), Source(np.dtype("f4")), np.zeros(1, STATE)
         for name, value in parameters.items():
-            state["frame"][name] = value
+            state["params"][name] = value
         buffers = list(arguments)
 
         def scratch(size):
