@@ -47,12 +47,13 @@ class EnsembleMean(Op):
     )
 
     def forward(self, ctx: Context, x: Tensor) -> Tensor:
-        members, _ = _members_and_channels(x)
+        members, outputs = _members_and_channels(x)
         if self.cross_validate and members < 2:
             raise ShapeError("`cross_validate` needs two or more members")
         temperature = ctx.state("temperature", [], 1.0)
+        offset = ctx.state("offset", [outputs], 0.0)
         shares = ctx.state("shares", [members], 1.0)
-        return (x * (shares / (shares.sum() * temperature))[:, None]).sum(-2)
+        return (x * (shares / (shares.sum() * temperature))[:, None]).sum(-2) + offset
 
 
 def _members_and_channels(x: Tensor) -> tuple[int, int]:

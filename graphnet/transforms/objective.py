@@ -75,8 +75,9 @@ def _term(graph: Graph, trace: Trace, feed: Feed, spec: LossSpec) -> Term:
     # Trained through their mean, the members would be one wide network, and no ensemble.
     votes = trace.values[ensemble.inputs[0]]
     if not (feed.folds and ensemble.name in cross_validated(graph)):
-        temperature = trace.arrays[trace.table.source(ensemble.name, "temperature").full_name]
-        return loss_term(graph, trace, feed, spec, votes / temperature)
+        sources = (trace.table.source(ensemble.name, name) for name in ("temperature", "offset"))
+        temperature, offset = (trace.arrays[source.full_name] for source in sources)
+        return loss_term(graph, trace, feed, spec, votes / temperature + offset)
     # Here the temperature is fitted after each epoch, and the members must not make up for it.
     term = loss_term(graph, trace, feed, spec, votes, ensemble.options.get("smoothing", 0.0))
     members, *rest = term.values.dims

@@ -118,6 +118,18 @@ def test_a_member_that_is_stuck_is_left_out():
     np.testing.assert_allclose(model.predict(x), votes[:, is_free].mean(axis=1), atol=1e-5)
 
 
+@pytest.mark.parametrize("rare", [0, 1])
+def test_a_rare_class_gets_back_what_the_mean_of_logits_takes_from_it(rare):
+    x, _ = noisy(2000)
+    is_rare = np.random.default_rng(1).random(2000) < 0.02
+    model = gn.compile(ensemble(steps=1, optimizer={"name": "adam", "lr": 0}), jit=False)
+    bias = np.outer([-6, -5, -4], np.arange(2) == rare)
+    model.set_weights({"votes.weight": np.zeros((3, 32, 2)), "votes.bias": bias})
+    model.fit(x, np.where(is_rare, rare, 1 - rare))
+    members = 1 / (1 + np.exp(-bias[:, rare] / model.weights["out.temperature"]))
+    assert model.predict_proba(x)[0, rare] == pytest.approx(members.mean(), rel=0.02)
+
+
 def test_numbers_have_no_temperature():
     model, (x, y) = gn.compile(ensemble(units=1, loss="mse", epochs=5), jit=False), noisy()
     model.fit(x, y + x[:, 1])
