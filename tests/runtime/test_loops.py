@@ -17,7 +17,7 @@ from tests.transforms.support import assert_close, random_arrays, run
 
 THREADS = HOST.with_threads(3)
 REFERENCE = Backend(jit=False, dtype="float64")
-ROWS = {"x": np.random.default_rng(0).normal(size=(7, 4, 3))}
+ROWS = {"x": np.random.default_rng(0).normal(size=(7, 4, loops.WIDTH))}
 
 
 def backend_of(machine):
