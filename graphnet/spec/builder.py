@@ -83,7 +83,8 @@ class Builder:
     def input(self, name: str, shape: Sequence[int | str] | Literal["auto"], **keys: Any) -> Value:
         """Adds an input. `shape` is a row's, and `keys` are `divide`, `mean` and `std`."""
         self._require_free(name)
-        self._inputs[name] = Input(**{"shape": shape} | keys)
+        keys["shape"] = shape
+        self._inputs[name] = Input(**keys)
         return Value(name, self)
 
     def node(self, op: str, /, *inputs: object, name: str | None = None, **keys: Any) -> Value:
