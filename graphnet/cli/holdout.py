@@ -1,6 +1,7 @@
 """Reads the data of `train` or a pass's command, and sets the validation rows apart."""
 
 import warnings
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -116,15 +117,17 @@ def hold_out(model: gn.Model, files: DataFiles) -> Holdout:
 
 def hold_out_if_labelled(model: gn.Model, files: DataFiles) -> Holdout:
     """For a pass that can do without targets. Of data without them, no share is held out."""
-    if files.target:
+    if files.target or files.row_weights:
         return hold_out(model, files)
-    try:
-        examples = _read(model, files, files.data)
-    except (gn.DataError, gn.SpecError):  # If the inputs are at fault, reading them alone says so.
-        train, *held_out = (model.input_data(path) for path in files.paths)
-        note(f"Using only the inputs of {files.data}, since it has no targets for this model.")
-        return Holdout(train, next(iter(held_out), None))
-    return _split(model, examples, files)
+    source = None
+    with suppress(gn.DataError):  # If the inputs are at fault, reading them alone says so.
+        source = model.open_data(files.data)
+    graph = model.layers
+    if graph.losses and source is not None and (source.has_targets or not graph.targets):
+        return _split(model, _read(model, files, files.data, source), files)
+    train, *held_out = (model.input_data(path) for path in files.paths)
+    note(f"Using only the inputs of {files.data}, since it has no targets for this model.")
+    return Holdout(train, next(iter(held_out), None))
 
 
 def _split(model: gn.Model, examples: gn.Dataset, files: DataFiles) -> Holdout:

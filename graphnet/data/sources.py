@@ -36,6 +36,10 @@ class Source:
     text_names: tuple[str, ...] = ()  # of a Table, in place of the columns that the model knows
 
     @property
+    def has_targets(self) -> bool:
+        return self.y is not None or bool(self.target_names)
+
+    @property
     def rows(self) -> int:
         x = next(iter(self.x.values())) if isinstance(self.x, Mapping) else self.x
         if isinstance(x, list | tuple | Ragged):  # The rows may differ in length.

@@ -5,8 +5,6 @@ from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Any
 
-import numpy as np
-
 from graphnet.data import Dataset
 from graphnet.errors import DataError
 from graphnet.spec import PassSpec
@@ -86,7 +84,8 @@ def examples_for_pass(
             validation = _with_any_targets(trainer, validation)
     data = gather_examples(trainer, x, y, row_weights, validation, progress)
     lacks_weights = data.train is not None and data.train.row_weights is None
-    if lacks_weights and entry.plugin.needs_targets and trainer.state.row_weighted:
+    fits_targets = entry.plugin.needs_targets or entry.plugin.fits_targets
+    if lacks_weights and fits_targets and trainer.state.row_weighted:
         raise DataError(
             f"the model was trained with row weights, and without them {entry.name!r} would fit "
             "it to another loss. Pass row_weights: the same ones, or ones for equal rows."
@@ -95,13 +94,18 @@ def examples_for_pass(
 
 
 def _with_any_targets(trainer: Trainer, x: object, row_weights: object = None) -> Dataset:
-    """A file or a table may hold targets, and need not."""
-    if trainer.model.graph.targets and not isinstance(x, np.ndarray):
+    """A file or a table may hold targets, and need not. Any that it holds must be sound."""
+    model, source = trainer.model, None
+    if isinstance(x, Dataset):
+        return model.intake.examples(x, None, row_weights)
+    if model.graph.targets:
         with suppress(DataError):  # If the inputs are at fault, reading them alone says so.
-            return training_examples(
-                trainer.model, x, None, row_weights, None, trainer.state.step > 0
-            )
-    return trainer.model.intake.inputs(x)
+            source = model.intake.open(x)
+    if source is not None and source.has_targets:
+        return training_examples(model, source, None, row_weights, None, trainer.state.step > 0)
+    if row_weights is not None:
+        raise DataError("row_weights go with targets, and this data has none.")
+    return model.intake.inputs(x)
 
 
 def narrowed_for(model: ModelState, data: Examples) -> Examples:

@@ -102,6 +102,7 @@ class Pass(Plugin):
     reserved_keys = frozenset({"pass"})
     stages: ClassVar = ("edit_graph", "edit_gradients", "prepare_model", "edit_model")
     needs_targets: ClassVar[bool] = True  # If not, `apply` takes an array of inputs alone.
+    fits_targets: ClassVar[bool] = False  # whether it trains on any that it is given all the same
     outcome: ClassVar[str] = "edited"  # what the commands call its result, as in NAME.unedited
 
     nodes: tuple[str, ...] | None = Field(None, description="Names or globs to narrow it to.")

@@ -2,7 +2,8 @@
 
 For a product y = x · W, that matrix is Σ (x xᵀ) ⊗ (g gᵀ) over rows and positions, with g a root of
 the loss's Hessian, pulled back to y. It is taken as H ⊗ S, where S is Σ g gᵀ, and H is the mean of
-x xᵀ with each x weighted by its |g|².
+x xᵀ with each x weighted by its √|g|. By |g|², as the sum itself suggests, a classifier's few
+doubtful rows would be the whole sample.
 """
 
 from collections.abc import Collection, Iterator
@@ -62,7 +63,7 @@ def lower_kronecker_factors(
                 squares = g * g
                 is_wide = g.dims[-1] > MOST_TERMS
                 results[f"{number}/outputs"] = _total(squares) if is_wide else _gram(g, g)
-                weights = on_grid(squares.sum(-1, keepdims=True), product)
+                weights = math.sqrt(math.sqrt(on_grid(squares.sum(-1, keepdims=True), product)))
             else:
                 ones = constant(1, (*x.dims[:-1], 1)).with_rows()
                 weights = ones if row_weights is None else ones * row_weights

@@ -1,6 +1,7 @@
 """Times `predict` for a pass's report, briefly, since the pass's user is waiting."""
 
 import time
+from collections.abc import Sequence
 
 import graphnet as gn
 
@@ -8,11 +9,19 @@ _MOST_ROWS = 256
 _MOST_FLOPS = 2**31  # in one call, which is a few hundredths of a second
 _FEWEST_CALLS, _MOST_CALLS = 2, 7  # The first call also compiles.
 _ENOUGH_SECONDS = 0.1
+_TURNS = 3
 
 
 def timed_rows(model: gn.Model, data: gn.Dataset) -> gn.Dataset:
     """The first rows of `data`: the larger the model, the fewer."""
     return data.take(slice(min(max(_MOST_FLOPS // max(model.costs.flops, 1), 1), _MOST_ROWS)))
+
+
+def latencies_ms(pairs: Sequence[tuple[gn.Model, gn.Dataset]]) -> list[float]:
+    """Models take turns, so that a busy moment misleads less. All ranks get the same figures."""
+    turns = [[latency_ms(*pair) for pair in pairs] for _ in range(_TURNS)]
+    ranks = pairs[0][0].backend.ranks
+    return [ranks.largest("a latency", min(each)) for each in zip(*turns, strict=True)]
 
 
 def latency_ms(model: gn.Model, rows: gn.Dataset) -> float:

@@ -10,7 +10,8 @@ import pytest
 
 import graphnet as gn
 from graphnet.cli import main
-from graphnet_passes.compress import judge, search
+from graphnet_passes import latency
+from graphnet_passes.compress import search
 from graphnet_passes.compress.cuts import Cuts
 from graphnet_passes.compress.search import Search
 from tests.passes.nets import build, dense, node, rows, scrambled
@@ -18,10 +19,10 @@ from tests.passes.nets import build, dense, node, rows, scrambled
 
 @pytest.fixture(autouse=True)
 def steady_and_short(monkeypatch):
-    def latency(model, rows):
+    def milliseconds(model, rows):
         return (model.costs.flops + 200) / (2000 if model.layers.is_quantized else 1000)
 
-    monkeypatch.setattr(judge, "latency_ms", latency)
+    monkeypatch.setattr(latency, "latency_ms", milliseconds)
     monkeypatch.setattr(search, "_LEAST_STEPS", 1)
     monkeypatch.setattr(search, "_EPOCHS", 4)
 
@@ -163,3 +164,14 @@ def test_the_command_saves_the_model_and_a_page(trained, tmp_path, monkeypatch, 
     assert gn.load("model.compressed.safetensors").costs.flops < trained.costs.flops
     page = (tmp_path / "page.html").read_text()
     assert "<svg" in page and "was met" in page
+
+
+@pytest.mark.parametrize("goal", [{"speedup": 8}, {"max_drop": 0.1}])
+def test_an_ensemble_is_first_thinned_to_one_member(goal):
+    nodes = [node("all", "ensemble", members=3), node("h", "ensemble_dense", units=32)]
+    nodes += [node("votes", "ensemble_dense", units=2), node("y", "ensemble_mean")]
+    x = examples()[0]
+    model = build(nodes, shape=[6], dtype="float32", loss={"op": "cross_entropy"})
+    model.fit(x, x[:, 0] > 0, epochs=3, progress=False)
+    small = model.apply("compress", x, x[:, 0] > 0, **goal)
+    assert small.layers["all"].options["members"] == 1 and small.report.summary["drop"] <= 0.1

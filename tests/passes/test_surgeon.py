@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 
 import graphnet as gn
+from graphnet_passes import latency
 from tests.passes.nets import build, dense, node, rows, scrambled
 
 
 @pytest.mark.parametrize("jit", [False, True])
-def test_the_factors_weigh_real_positions_by_their_squared_gradient(jit):
+def test_the_factors_weigh_real_positions_by_their_gradient(jit):
     nodes = [dense("h", units=3), node("mean", "global_avg_pool"), dense("y", units=1)]
     spec = {"inputs": {"x": {"shape": ["time", 2]}}, "nodes": nodes, "loss": {"op": "mse"}}
     model, rng = gn.compile(spec, jit=jit), np.random.default_rng(0)
@@ -20,8 +21,8 @@ def test_the_factors_weigh_real_positions_by_their_squared_gradient(jit):
     lengths = np.array(list(map(len, x)))
     weights, points = np.repeat(data.row_weights / lengths**2, lengths), np.concatenate(x)
     last = model.weights["y.weight"]
-    np.testing.assert_allclose(found.mean, np.average(points, 0, weights), rtol=1e-5)
-    expected = np.cov(points.T, aweights=weights, bias=True)
+    np.testing.assert_allclose(found.mean, np.average(points, 0, weights**0.25), rtol=1e-5)
+    expected = np.cov(points.T, aweights=weights**0.25, bias=True)
     np.testing.assert_allclose(found.covariance, expected, atol=2e-3)
     np.testing.assert_allclose(found.outputs, 2 * last @ last.T * weights.sum() / len(x), rtol=1e-3)
 
@@ -44,3 +45,38 @@ def test_the_rise_that_is_predicted_for_units_is_the_real_one():
     options = {"level": "unit", "nodes": ["h"], "retrain_epochs": 0, "criterion": "obs"}
     row = model.apply("obd", x, model.predict(x), remove=0.7, **options).report.rows[1]
     assert row["predicted_rise"] == pytest.approx(row["rise"], rel=0.05)
+
+
+@pytest.mark.parametrize(("loss", "units"), [("cross_entropy", 3), ("binary_cross_entropy", 1)])
+def test_without_labels_the_models_own_answers_stand_in(loss, units):
+    nodes = [dense("h", units=20, activation="tanh"), dense("y", units=units)]
+    model, x = scrambled(build(nodes, loss={"op": loss})), rows(300, 4)
+    small = model.apply("obd", x, level="unit", criterion="obs", retrain_epochs=2)
+    first, *_, last = small.report.rows
+    same = np.mean(small.predict_label(x) == model.predict_label(x))
+    assert first["accuracy"] == 1 and last["accuracy"] == pytest.approx(same, abs=1e-4)
+    assert same > 0.85
+
+
+def test_a_speedup_becomes_the_operations_that_are_timed_as_enough(monkeypatch):
+    monkeypatch.setattr(latency, "latency_ms", lambda model, rows: model.costs.flops + 160)
+    model, x = scrambled(build([dense("h", units=50), dense("y")])), rows(100, 4)
+    small = model.apply("obd", x, level="unit", speedup=2, retrain_epochs=0)
+    assert small.layers.shapes["h"] == (18,)  # 960 / (16 · 18 + 160) is 2.14
+    with pytest.raises(gn.SpecError, match=r"out of reach.* 5\.45 times"):
+        model.apply("obd", x, level="unit", speedup=6)
+
+
+def test_a_table_may_lack_its_labels_but_not_hold_wrong_ones(tmp_path):
+    def table(name, *last):
+        lines = zip(["a", "1", "2", "3", "4"], ["b", "4", "1", "0", "2"], *last, strict=True)
+        (tmp_path / name).write_text("\n".join(map(",".join, lines)))
+        return tmp_path / name
+
+    model = build([dense("h"), dense("y", units=1)], shape=[2])
+    model.fit(table("good.csv", ["size", "5", "7", "6", "9"]), "size", epochs=1, progress=False)
+    assert model.apply("obd", table("bare.csv"), retrain_epochs=0).report.rows[0]["loss"] < 1e-20
+    with pytest.raises(gn.DataError, match="size"):
+        model.apply(
+            "obd", table("bad.csv", ["size", "big", "small", "big", "big"]), retrain_epochs=0
+        )

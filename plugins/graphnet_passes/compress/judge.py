@@ -6,12 +6,11 @@ import numpy as np
 
 import graphnet as gn
 from graphnet_passes.compress.teacher import taught_nodes
-from graphnet_passes.latency import latency_ms, timed_rows
+from graphnet_passes.latency import latencies_ms, timed_rows
 from graphnet_passes.obd.report import largest_fall, watched_metrics
 from graphnet_passes.statistics import Array, Values, end_to_end
 
 _FEWEST_TIMED_ROWS = 16
-_TURNS = 3  # that the two models take at being timed, so that a busy moment misleads less
 
 
 class Score(NamedTuple):
@@ -32,9 +31,7 @@ class Judge:
 
     def speed(self, model: gn.Model) -> tuple[float, float]:
         """The speed-up, and the milliseconds of one call."""
-        pair, ranks = (self._original, model), model.backend.ranks
-        turns = [[latency_ms(each, self.timed) for each in pair] for _ in range(_TURNS)]
-        before, after = (ranks.largest("a latency", float(x)) for x in np.min(turns, axis=0))
+        before, after = latencies_ms([(self._original, self.timed), (model, self.timed)])
         return before / after, after
 
     def score(self, model: gn.Model, speed: tuple[float, float]) -> Score:

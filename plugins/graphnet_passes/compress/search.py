@@ -17,6 +17,7 @@ from graphnet_passes.compress.teacher import Teacher
 
 # Shares of the time limit.
 _FOR_ANSWERS, _FOR_A_RANKING, _FOR_JUDGING, _FOR_A_ROUND = 0.15, 0.08, 0.03, 0.12
+_FOR_A_SECOND_RANKING = 0.15  # the most, of the time that is left
 _RANKING_COST = 3  # of a row, in predictions
 _RANKED_ROWS, _JUDGED_ROWS = (256, 4096), (500, 20_000)  # the fewest and the most
 _HELD_OUT = 0.1
@@ -25,6 +26,7 @@ _QUANTIZED_ROWS = 512, 32  # to calibrate a result on, and a model that is only 
 _EPOCHS, _LEAST_STEPS = 20, 2000  # of one retraining; small models end there, before their time
 _INT8_GAIN = 2.5  # a first guess, which timings correct
 _DEEP = 0.3  # A smaller share is reached in two cuts, with retraining between.
+_LEAST_FOR_ONE_MEMBER = 2  # A smaller speed-up leaves an ensemble its members.
 _MARGIN, _NEAR = 1.04, 1.15  # A cut is taken if its speed-up is between these, times the goal.
 _MOST_TIMINGS, _MOST_FAILURES = 6, 3
 _SECONDS_A_MARK = 10
@@ -88,14 +90,19 @@ class Search:
     def _to_speedup(self, goal: float) -> Candidate:
         clock, notes = self._clock, self._notes
         share = min((_INT8_GAIN if self._options.quantize else 1) / goal, 1)
-        if not notes.cuts and share < _DEEP:
-            cuts = self._rank()
-            cut = cuts.after(cuts.steps_to(sqrt(share)))
-            del cuts  # Its matrices take much memory.
-            self._student, notes.cuts = self._distil(cut, clock.limit * _FOR_A_ROUND), 1
+        if not notes.cuts and goal >= _LEAST_FOR_ONE_MEMBER and (member := self._one_member()):
+            self._student, notes.cuts = self._distil(member, clock.limit * _FOR_A_ROUND), 1
             self._mark(self._student)
+        cuts = None
+        if not notes.cuts and share < _DEEP:
+            start, cuts = clock.spent, self._rank()
+            if clock.spent - start < clock.left * _FOR_A_SECOND_RANKING:
+                cut, cuts = cuts.after(cuts.steps_to(sqrt(share))), None
+                self._student, notes.cuts = self._distil(cut, clock.limit * _FOR_A_ROUND), 1
+                self._mark(self._student)
         if not notes.is_cut:
-            self._student = self._cut_to_speedup(goal, sqrt(share) if notes.cuts else share)
+            share = sqrt(share) if notes.cuts else share
+            self._student, cuts = self._cut_to_speedup(cuts or self._rank(), goal, share), None
             notes.is_cut = True
             self._mark(self._student)
         if notes.cuts:
@@ -107,9 +114,9 @@ class Search:
         enough = [each for each in forms if each.score.speedup >= goal]
         return max(enough or forms, key=lambda each: each.score.speedup)
 
-    def _cut_to_speedup(self, goal: float, share: float) -> gn.Model:
+    def _cut_to_speedup(self, cuts: Cuts, goal: float, share: float) -> gn.Model:
         """The mildest cut that is timed as fast enough; failing that, as nearly the fastest."""
-        cuts, clock = self._rank(), self._clock
+        clock = self._clock
         tried: dict[int, tuple[float, gn.Model]] = {}
         while len(tried) < _MOST_TIMINGS and (steps := cuts.steps_to(share)) not in tried:
             clock.announce("timing a cut")
@@ -124,8 +131,7 @@ class Search:
             times = {cuts.shares[each]: 1 / speedup for each, (speedup, _) in tried.items()}
             share = _share_for(times, 2 / ((_MARGIN + _NEAR) * goal))
         fastest = max(speedup for speedup, _ in tried.values())
-        least = _MARGIN * goal if fastest >= _MARGIN * goal else min(goal, fastest / _NEAR)
-        least = goal if _MARGIN * goal > fastest >= goal else least
+        least = next(each for each in (_MARGIN * goal, goal, fastest / _NEAR) if each <= fastest)
         steps = min(each for each, (speedup, _) in tried.items() if speedup >= least)
         self._notes.cuts += steps > 0
         return tried[steps][1]
@@ -140,10 +146,13 @@ class Search:
         found = passing(self._student, "resumed") if notes.cuts else []
         cuts, overhead = None, 0.0  # the seconds of a round, but for its retraining
         while notes.failures < _MOST_FAILURES and (clock.left > 1.5 * overhead or not notes.rows):
-            start, cuts = clock.spent, cuts or self._rank()
-            if not (steps := cuts.steps_to(0.5 ** (0.5**notes.failures))):
-                break
-            cut, begun = cuts.after(steps), clock.spent
+            start = clock.spent
+            if notes.rows or not (cut := self._one_member()):
+                cuts = cuts or self._rank()
+                if not (steps := cuts.steps_to(0.5 ** (0.5**notes.failures))):
+                    break
+                cut = cuts.after(steps)
+            begun = clock.spent
             student = self._distil(cut, min(clock.limit * _FOR_A_ROUND, clock.left - notes.reserve))
             ended = clock.spent
             if passed := passing(student, f"round {notes.cuts + notes.failures + 1}"):
@@ -160,6 +169,14 @@ class Search:
             return best
         original = self._original.copy()
         return Candidate(original, self._judge.score(original, (1, self._judge.speed(original)[1])))
+
+    def _one_member(self) -> gn.Model | None:
+        """Of an ensemble, the member that answers most like the whole."""
+        nodes = self._student.spec.nodes
+        ends = [node for node in nodes if node.op in ("ensemble", "ensemble_mean")]
+        if [node.op for node in ends] != ["ensemble", "ensemble_mean"] or self._options.nodes:
+            return None
+        return self._student.apply("keep_members", self._lessons, progress=False)
 
     def _rank(self) -> Cuts:
         self._clock.announce("ranking")

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from math import ceil, prod
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 
 import graphnet as gn
 from graphnet_passes.compress.clock import Clock
-from graphnet_passes.obd.retraining import softened
+from graphnet_passes.obd.retraining import as_target, softened
 from graphnet_passes.statistics import Array, end_to_end
 
 _TEMPERATURE = 3.0
@@ -92,6 +93,7 @@ class Teacher:
             if node.name not in graph or (old := graph[node.name]).op != node.op:
                 return node
             settings = {"frozen": old.frozen, "lr_scale": old.lr_scale, **old.options}
+            settings.pop("cross_validate", None)  # The student has seen the rows of every fold.
             return node.replace(**{key: settings.get(key) for key in self._for_student(old)})
 
         nodes = list(map(restored, student.spec.nodes))
@@ -166,9 +168,7 @@ def _lesson(head: gn.Head | None) -> tuple[dict[str, Any], Callable[[Array], Arr
         keys = {"op": "distillation", "temperature": _TEMPERATURE}
         return keys, lambda values: softened(head.probabilities(values), _TEMPERATURE)
     if head and head.task == "binary":
-        return {"op": "binary_cross_entropy"}, lambda values: head.chance_of(
-            1, values.reshape(-1, *head.dims)
-        ).reshape(values.shape)
+        return {"op": "binary_cross_entropy"}, partial(as_target, head)
     return {"op": "mse"}, np.asarray
 
 

@@ -3,12 +3,17 @@
 from bisect import bisect_right
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
 
 import graphnet as gn
+from graphnet_passes.latency import latencies_ms
 from graphnet_passes.obd.level import Ranking
 from graphnet_passes.obd.options import BUDGETS
 
 _ROUGH_COUNTS = 128  # to choose among, where the count need not be exact
+_MARGIN = 1.05  # on a speed-up, since timings vary
 
 
 @dataclass(frozen=True)
@@ -35,3 +40,24 @@ class Budget:
                 f"{self.option} {self.limit:,} is out of reach: the least that this level can "
                 f"leave is {least:,} {BUDGETS[self.option]}. Allow more, or try another level."
             )
+
+
+def flops_for_speedup(
+    model: gn.Model, ranking: Ranking, present: int, rows: gn.Dataset, speedup: float
+) -> int:
+    """The operations of the mildest trial cut that is timed as that much faster."""
+
+    @cache
+    def trial(keep: int) -> tuple[float, int]:
+        cut = ranking.cut(keep, trial=True)
+        before, after = latencies_ms([(model, rows), (cut.model, cut.level.narrow(rows))])
+        return before / after, cut.model.costs.flops
+
+    counts = np.unique(np.geomspace(1, present, _ROUGH_COUNTS).round().astype(int)).tolist()
+    enough = bisect_right(counts, -_MARGIN * speedup, key=lambda keep: -trial(keep)[0])
+    if not enough:
+        raise gn.SpecError(
+            f"speedup {speedup:g} is out of reach: the least that this level can leave is "
+            f"{trial(1)[0]:.3g} times as fast. Ask for less, or try another level, or `compress`."
+        )
+    return trial(counts[enough - 1])[1]

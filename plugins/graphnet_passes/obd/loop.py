@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 import graphnet as gn
-from graphnet_passes.obd.budget import Budget
+from graphnet_passes.latency import timed_rows
+from graphnet_passes.obd.budget import Budget, flops_for_speedup
 from graphnet_passes.obd.level import Level, Method, Ranking
 from graphnet_passes.obd.options import BUDGETS, Options
 from graphnet_passes.obd.ranking import Ranker
@@ -42,9 +43,19 @@ class Pruning:
     cannot succeed. With `dry_run` that is all it is for, and the model need not be trained.
     """
 
-    def __init__(self, options: Options, model: gn.Model, data: gn.Examples, dry_run: bool = False):
+    def __init__(
+        self,
+        options: Options,
+        model: gn.Model,
+        data: gn.Examples,
+        dry_run: bool = False,
+        timed_flops: int | None = None,
+    ):
+        """`timed_flops` are those of the run that is being resumed."""
         self._options, self._original, self._train = options, model, data.require()
         self._goal, self._asked = options.goal
+        if self._goal == "speedup":  # Trial cuts will tell how many operations that leaves.
+            self._goal, self._asked = "max_flops", timed_flops or model.costs.flops
         self._dry_run = dry_run
         if self._goal == "max_drop" and not data.validation:
             raise gn.DataError(
@@ -62,6 +73,12 @@ class Pruning:
         scores = self._first_ranking.scores() if options.level == "feature" else {}
         self._reporter = Reporter(options, model, self._level, scores, data, self._sample)
 
+        if options.speedup and not (timed_flops or dry_run):
+            rows = timed_rows(model, self._sample)
+            self._asked = flops_for_speedup(
+                model, self._first_ranking, self._present, rows, options.speedup
+            )
+        self.timed_flops = int(self._asked) if options.speedup else None
         self._share_left = self._first_share()
         self.plan = self._plan()
         if self._goal in BUDGETS:

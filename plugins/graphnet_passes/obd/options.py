@@ -7,7 +7,7 @@ from pydantic import Field, field_validator, model_validator
 import graphnet as gn
 
 BUDGETS = {"max_params": "parameters", "max_flops": "flops", "max_bytes": "bytes"}
-_GOALS = ("remove", "max_drop", *BUDGETS)
+_GOALS = ("remove", "max_drop", "speedup", *BUDGETS)
 _USUAL_SHARES = {"weight": 0.8, "unit": 0.5, "feature": 0.5}
 
 ERRORS = ("loss", "rmse", "mae")  # the metrics of which less is better
@@ -47,6 +47,9 @@ class Options(gn.Pass):
     max_params: gn.Count | None = Field(None, description="Or: the most parameters to leave.")
     max_flops: gn.Count | None = Field(None, description="Or: the most operations for one row.")
     max_bytes: gn.Count | None = Field(None, description="Or: the largest model file.")
+    speedup: float | None = Field(
+        None, gt=1, description="Or: how many times faster `predict` is to be."
+    )
     rounds: gn.Count | None = Field(
         None, description="The number of cuts. Left out, it grows with the depth of the cut."
     )

@@ -102,7 +102,7 @@ class Reporter:
             "measured_on": self._measured_on,
             "goal": goal,
             "asked": asked,
-            "reached": _reached(self._options, rounds, after),
+            "reached": _reached(self._options, rounds, before, after),
             "costs": [{"model": "before", **before}, {"model": "after", **after}],
             "timed_rows": self._timed.rows,
             "layers": [
@@ -138,13 +138,20 @@ def _row(number: int, each: Round) -> dict[str, Any]:
     return row | {"rise": each.rise, **each.metrics} | ({"undone": True} if each.undone else {})
 
 
-def _reached(options: Options, rounds: Sequence[Round], after: Mapping[str, float]) -> float:
+def _reached(
+    options: Options,
+    rounds: Sequence[Round],
+    before: Mapping[str, float],
+    after: Mapping[str, float],
+) -> float:
     """In the terms of the goal."""
     first, last, (goal, _) = rounds[0], last_kept(rounds), options.goal
     if goal == "remove":
         return 1 - last.left / first.left
     if goal == "max_drop":
         return largest_fall(first.metrics, last.metrics, options.metric)
+    if goal == "speedup":
+        return before["latency_ms"] / after["latency_ms"]
     return after[BUDGETS[goal]]
 
 

@@ -102,6 +102,18 @@ class Retraining:
         return list(map(softened, found)) if isinstance(found, list) else softened(found)
 
 
+def as_target(head: gn.Head, values: NDArray[Any]) -> NDArray[Any]:
+    """The target for which a head's values are the best answer."""
+    match head.task:
+        case "classes":
+            return head.probabilities(values)
+        case "binary":
+            return head.chance_of(1, values.reshape(-1, *head.dims)).reshape(values.shape)
+        case "margin":
+            return np.where(values > 0, 1.0, -1.0)
+    return values
+
+
 def softened(probabilities: NDArray[Any], temperature: float = _TEMPERATURE) -> NDArray[Any]:
     powers = probabilities ** (1 / temperature)
     return np.asarray(powers / powers.sum(-1, keepdims=True))
