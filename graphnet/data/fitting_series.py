@@ -105,7 +105,7 @@ def _scaled(steps: Steps, split: Split | None) -> tuple[Series, int]:
 
 
 def _with_scale(rule: Variable, values: Array) -> Variable:
-    """As a target's: a trend may leave the range that it had, so only outliers set a bound."""
+    """Scales it as a target: a trend may leave its past range, so only outliers set a bound."""
     present = values[values == values]
     return rule.model_copy(
         update=dict(Scale.of(present, is_target=True) if len(present) else Scale())

@@ -117,11 +117,10 @@ class Steps:
     def remarks(self) -> dict[str, str]:
         """By column, on its missing and its clipped values."""
         low, high, *_ = self.series.statistics
+        is_clipped = (self.values < low) | (self.values > high)
         counts = {
             "missing, read as the value before": np.isnan(self.values).sum(0),
-            "far from the usual values, clipped": ((self.values < low) | (self.values > high)).sum(
-                0
-            ),
+            "far from the usual values, clipped": is_clipped.sum(0),
         }
         found = {
             name: "; ".join(f"{each[at]:,} {what}" for what, each in counts.items() if each[at])
@@ -130,7 +129,7 @@ class Steps:
         return {name: text for name, text in found.items() if text}
 
     def starts(self, with_targets: bool) -> Array:
-        """Of the windows that lie within one series, and so do their targets if asked."""
+        """The starts of the windows that lie within one series, with their targets if asked."""
         series = self.series
         length = series.window + series.horizon * with_targets
         starts = np.flatnonzero(np.arange(len(self.rows)) + length <= self._ends)
@@ -143,7 +142,7 @@ class Steps:
         return starts
 
     def last_starts(self) -> Array:
-        """Of the window that ends each series."""
+        """The start of the window that ends each series."""
         starts, ends = self.starts(with_targets=False), np.unique(self._ends)
         for end in ends[~np.isin(ends - self.series.window, starts)][:1]:
             raise DataError(
@@ -153,7 +152,7 @@ class Steps:
         return np.asarray(ends - self.series.window)
 
     def example_starts(self, is_training: bool) -> tuple[Array, str]:
-        """Of the windows with a target, and a sentence on the others.
+        """The starts of the windows that have a target, and a sentence on the others.
 
         A model is judged only on values that were there. A few that are filled in can train it.
         """
@@ -224,7 +223,7 @@ class Steps:
 
 
 def _are_uneven(gaps: Array) -> Array:
-    """Months and years differ by less than this."""
+    """Which gaps differ from the usual one by more than months or years do among themselves."""
     usual = np.median(gaps)
     return np.asarray(abs(gaps - usual) > usual / 4)
 

@@ -276,14 +276,14 @@ class Arranger(ABC):
 
     def joined(self, views: Sequence[View], axis: int) -> tuple[View, list[str]]:
         """The operands of a concatenation, and how its result is stored but for the axis's size."""
-        frame, operands = self.aligned(views, [axis])
-        at, names = frame.position(axis), []
+        result_view, operands = self.aligned(views, [axis])
+        at, names = result_view.position(axis), []
         for x in operands:
-            dims = (*frame.stored[:at], x.stored[at], *frame.stored[at + 1 :])
+            dims = (*result_view.stored[:at], x.stored[at], *result_view.stored[at + 1 :])
             names.append(
                 x.name if dims == x.stored else self._move("broadcast", x.name, x.stored, dims)
             )
-        return frame, names
+        return result_view, names
 
     def _cut(self, view: View, cuts: Sequence[Sequence[int | None]]) -> View:
         dims = (

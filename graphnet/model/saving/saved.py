@@ -29,7 +29,7 @@ from graphnet.train.trainer import Trainer
 
 BackendFor: TypeAlias = Callable[..., Backend]
 
-BEST = "shelf/"  # early stopping's second set of weights
+BEST = "shelf/"  # early stopping's second set of weights, under format 1's name
 KEPT = "kept/"
 MARKED = "(marked)/"  # in a checkpoint: the arrays of the model that a pass is working on
 

@@ -139,16 +139,20 @@ class Draft(Arranger):
         typed = [x for x in operands[op == "where" :] if isinstance(x, View | np.ndarray)]
         dtype = np.dtype(bool) if op in _GIVE_CONDITIONS else type_of([*typed, operands[-1]][0])
         views = [self.view(x) for x in operands]
-        frame, stored = self._operands_of_one_shape(views)
+        result_view, stored = self._operands_of_one_shape(views)
         numbers = list(map(self.number, stored))
         if op == "less_equal" and numbers[0] == 0 and self._counts_from_zero(stored[1].name):
-            return self.view(np.array(True)).expanded(frame.dims)  # as Hugging Face's masks start
+            return self.view(np.array(True)).expanded(
+                result_view.dims
+            )  # as Hugging Face's masks start
         if op == "where" and numbers[0] is not None:
-            return replace(views[1 if numbers[0] else 2].expanded(frame.dims), dtype=dtype)
+            return replace(views[1 if numbers[0] else 2].expanded(result_view.dims), dtype=dtype)
         for x, number in zip(stored, numbers[::-1], strict=True) if op in _NEUTRAL else ():
-            if x.dims == frame.stored and number == _NEUTRAL[op]:
-                return replace(frame, name=x.name, dtype=dtype)
-        return replace(frame, name=self.add(op, *(x.name for x in stored), **keys), dtype=dtype)
+            if x.dims == result_view.stored and number == _NEUTRAL[op]:
+                return replace(result_view, name=x.name, dtype=dtype)
+        return replace(
+            result_view, name=self.add(op, *(x.name for x in stored), **keys), dtype=dtype
+        )
 
     def _operands_of_one_shape(self, views: Sequence[View]) -> tuple[View, list[View]]:
         """As `aligned`, but with no reshape if the operands broadcast as they are stored."""
@@ -171,9 +175,9 @@ class Draft(Arranger):
         )
 
     def concat(self, operands: Sequence[Operand], axis: int) -> View:
-        frame, names = self.joined([self.view(x) for x in operands], axis)
-        name = self.add("concat", *names, axis=frame.position(axis) - len(frame.stored))
-        return frame.through(self.stored(name))
+        result_view, names = self.joined([self.view(x) for x in operands], axis)
+        name = self.add("concat", *names, axis=result_view.position(axis) - len(result_view.stored))
+        return result_view.through(self.stored(name))
 
     def range(self, stop: int, start: int = 0, step: int = 1) -> View:
         name = self.add("range", start=start, stop=stop, step=step)

@@ -154,9 +154,9 @@ def looked_up(draft: Draft, table: View, indices: View) -> View:
             refuse(MIXES_ROWS)
         table = table.with_axes([*table.axes[:-1], tuple(within)])
     padded = replace(indices, axes=(*indices.axes, ()), row_step=0)
-    frame, operands = draft.aligned([table, padded], [-1], last=True)
+    result_view, operands = draft.aligned([table, padded], [-1], last=True)
     source, picks = (draft.unmoved(x.name) for x in operands)
-    rank, size = len(frame.stored) - 1, source.dims[-1]
+    rank, size = len(result_view.stored) - 1, source.dims[-1]
     shared = [at for at in range(rank) if 1 not in (source.dims[at], picks.dims[at])]
     bounds = _range_of(draft, picks)
     if not shared and (bounds or (size == 1 == prod(picks.dims) and draft.number(picks) == 0)):
@@ -168,7 +168,7 @@ def looked_up(draft: Draft, table: View, indices: View) -> View:
         inner = _selected(draft, source, replace(picks, dtype=indices.dtype))
     else:
         inner = _taken(draft, source, replace(picks, dtype=indices.dtype), shared)
-    y = frame.through(inner.with_axes([*inner.axes, ()]))
+    y = result_view.through(inner.with_axes([*inner.axes, ()]))
     return replace(y, axes=y.axes[:-1], dtype=table.dtype)
 
 

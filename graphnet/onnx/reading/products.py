@@ -67,11 +67,11 @@ def matrix_product(draft: Draft, left: Operand, right: Operand) -> View:
         )
     if a.dims[-1] != b.dims[-2]:
         b = draft.reshaped(b, (*b.dims[:-2], a.dims[-1], b.dims[-1]))
-    frame, (p, q) = draft.aligned([a, b], [-2, -1], last=True)
+    result_view, (p, q) = draft.aligned([a, b], [-2, -1], last=True)
     if mixed := attended(draft, p, q):
-        return frame.through(mixed)
-    names = (draft.plain(x.expanded((*frame.stored[:-2], *x.dims[-2:]))) for x in (p, q))
-    return frame.through(draft.stored(draft.add("matmul", *names)))
+        return result_view.through(mixed)
+    names = (draft.plain(x.expanded((*result_view.stored[:-2], *x.dims[-2:]))) for x in (p, q))
+    return result_view.through(draft.stored(draft.add("matmul", *names)))
 
 
 def _swapped(x: View) -> View:

@@ -256,10 +256,12 @@ def _cumsum(op: functions.Cumsum, use: Use) -> View:
 
 @writes(shaping.Concat)
 def _concat(op: shaping.Concat, use: Use) -> View:
-    frame, names = use.builder.joined([use.builder.cast(x, use.dtype) for x in use.inputs], op.axis)
-    at, stored = frame.position(op.axis), frame.stored
+    result_view, names = use.builder.joined(
+        [use.builder.cast(x, use.dtype) for x in use.inputs], op.axis
+    )
+    at, stored = result_view.position(op.axis), result_view.stored
     name = use.builder.add("Concat", *names, axis=at + 1)
-    return frame.through(View.of(name, (*stored[:at], use.dims[op.axis], *stored[at + 1 :])))
+    return result_view.through(View.of(name, (*stored[:at], use.dims[op.axis], *stored[at + 1 :])))
 
 
 @writes(shaping.Pad)
@@ -274,8 +276,8 @@ def _prelu(op: Op, use: Use) -> View:
 
 
 def _with_array(builder: Builder, op: str, x: View, array: Array) -> View:
-    frame, operands = builder.aligned([x, builder.view(array)])
-    return frame.in_place_of(builder.add(op, *(each.name for each in operands)))
+    result_view, operands = builder.aligned([x, builder.view(array)])
+    return result_view.in_place_of(builder.add(op, *(each.name for each in operands)))
 
 
 @writes(activations.Gelu)

@@ -126,8 +126,8 @@ def _elementwise(builder: Builder, y: Tensor, operands: Sequence[Operand]) -> Vi
         views[0] = with_batch_axis(builder, views[0])
     if len(views) == 1:
         return views[0].in_place_of(_spell(builder, y.op, views[0].name))
-    frame, stored = builder.aligned(views)
-    return frame.in_place_of(_spell(builder, y.op, *(x.name for x in stored)))
+    result_view, stored = builder.aligned(views)
+    return result_view.in_place_of(_spell(builder, y.op, *(x.name for x in stored)))
 
 
 def _spell(builder: Builder, op: str, x: str, *others: str) -> str:

@@ -58,8 +58,8 @@ class Blas:
 
     def multiply(self, gemm: Gemm, sizes: list[int], address: Callable[[Argument], int]) -> None:
         """cuBLAS reads by columns, so to it each matrix is the transpose: Cᵀ = Bᵀ · Aᵀ."""
-        batch, lines, columns, depth = sizes
-        a, b, c, m, n = gemm.right, gemm.left, gemm.result, columns, lines
+        batch, rows, columns, k = sizes
+        a, b, c, m, n = gemm.right, gemm.left, gemm.result, columns, rows
         if c.transposed:
             a, b, m, n = b, a, n, m
         operation = self._cublas.Operation
@@ -78,4 +78,4 @@ class Blas:
         call = getattr(cublas, name)
         product = [self._one.ctypes.data, *place(a), *place(b)]
         result = [self._zero.ctypes.data, *place(c)]
-        call(self._handle, *operations, m, n, depth, *product, *result, *[batch] * is_batched, *how)
+        call(self._handle, *operations, m, n, k, *product, *result, *[batch] * is_batched, *how)
