@@ -48,6 +48,7 @@ def test_the_spec_is_readable(zoo):
             {"name": "scores", "op": "dense", "inputs": ["flatten1"], "units": 2},
         ],
         "outputs": ["scores"],
+        "data": {"crop": 0.875},
         "loss": {"op": "cross_entropy", "input": "scores", "target": "scores"},
     }
     assert_same(model, zoo, noise(1, 3, 6, 6))

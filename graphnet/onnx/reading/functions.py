@@ -26,7 +26,7 @@ def definition(call: Call) -> onnx.FunctionProto:
         body = schema.get_function_with_opset_version(version)
     if not body:
         refuse("the onnx package cannot spell it in other operators")
-    function = onnx.FunctionProto.FromString(body)
+    function: onnx.FunctionProto = onnx.FunctionProto.FromString(body)
     function.attribute_proto.extend(each.default_value for each in schema.attributes.values())
     return function
 
