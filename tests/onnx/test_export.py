@@ -41,10 +41,14 @@ def test_every_example_predicts_the_same(path, file):
 
     onnx.checker.check_model(file, full_check=True)
     limits, rng = model.layers.index_limits, np.random.default_rng(0)
+    shapes = {
+        name: [16 if isinstance(size, str) else size for size in given.shape]
+        for name, given in spec.inputs.items()
+    }
     inputs = [
-        rng.integers(limits[name], size=(3, *given.shape))
+        rng.integers(limits[name], size=(3, *shapes[name]))
         if name in limits
-        else noise(3, *given.shape) * np.float32(given.divide or 1)
+        else noise(3, *shapes[name]) * np.float32(given.divide or 1)
         for name, given in spec.inputs.items()
     ]
     assert_same(model, file, *inputs)
