@@ -17,6 +17,15 @@ PathName: TypeAlias = str | os.PathLike[str]
 # In each picture and report, so that a command knows which files it may make again.
 SIGNATURE = "Made by graphnet"
 
+# The suffixes of a native library, and the system that each is for.
+LIBRARY_SYSTEMS = {
+    ".o": None,
+    ".so": "linux",
+    ".dylib": "macos",
+    ".dll": "windows",
+    ".wasm": "wasm",
+}
+
 _SIGNED_BYTES = 256  # at either end of a file
 _PROCESS_START = time.time()
 

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import shlex
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -9,6 +10,8 @@ from contextlib import AbstractContextManager, suppress
 from math import ceil
 from pathlib import Path, PurePosixPath
 from weakref import WeakSet
+
+SYSTEM = {"win32": "windows", "darwin": "macos"}.get(sys.platform, "linux")
 
 # The C function with which a thread offers its core to another.
 YIELD_FUNCTION = "SwitchToThread" if sys.platform == "win32" else "sched_yield"
@@ -99,6 +102,11 @@ def symbol_address(name: str) -> int | None:
         libraries += [ctypes.cdll.ucrtbase, ctypes.windll.kernel32]
     found = (getattr(library, name) for library in libraries if hasattr(library, name))
     return ctypes.cast(next(found, None) or 0, ctypes.c_void_p).value
+
+
+def command_words(command: str) -> list[str]:
+    """As the shell would split it. On Windows a backslash is part of a path."""
+    return shlex.split(command.replace("\\", "\\\\") if sys.platform == "win32" else command)
 
 
 def is_private(folder: Path) -> bool:

@@ -1,4 +1,4 @@
-"""The commands for ONNX files: export and import."""
+"""The commands export and import, for ONNX files and native libraries."""
 
 from pathlib import Path
 from typing import Annotated
@@ -9,6 +9,7 @@ import graphnet as gn
 from graphnet.cli.display import note, show_json
 from graphnet.cli.options import Force, Json, ModelFile, ModelOut, Plugins, TokenizerFile
 from graphnet.cli.outputs import check_result_path, model_paths
+from graphnet.files import LIBRARY_SYSTEMS
 from graphnet.text import counted
 
 _NUMBERS = "N[,N...]"
@@ -17,20 +18,52 @@ _NUMBERS = "N[,N...]"
 def export(
     model_file: ModelFile,
     out: Annotated[
-        Path | None, typer.Option(metavar="FILE.onnx", help="Left out, the model's own name.")
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help="A native library if it ends in .so, .dylib, .dll, .wasm or .o, and else ONNX. "
+            "Left out, the model's own name with .onnx.",
+        ),
+    ] = None,
+    target: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="A library's processor and system, such as x86-64-v3 or arm64-linux.",
+        ),
+    ] = None,
+    size: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=N", help="Fix a library's named size. Repeatable."),
+    ] = None,
+    max_size: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=N", help="Limit a library's named size. Repeatable."),
     ] = None,
     force: Force = False,
     json: Json = False,
     plugin: Plugins = None,
 ) -> None:
-    """Write a model as ONNX, for other runtimes."""
+    """Write a model as ONNX, or as a native library with a C header."""
     out = out or Path(f"{model_file.stem}.onnx")
     check_result_path(out, [model_file], force)
-    gn.load(model_file).to_onnx(out)
-    if json:
-        show_json({"file": out, "bytes": out.stat().st_size})
+    written = {"file": out}
+    if out.suffix.lower() in LIBRARY_SYSTEMS:
+        written["header"] = out.with_suffix(".h")
+        check_result_path(written["header"], [model_file], force)
+        sizes, limits = _sizes("--size", size), _sizes("--max-size", max_size)
+        gn.load(model_file).to_library(out, target, sizes=sizes, max_sizes=limits)
+    elif target or size or max_size:
+        raise gn.GraphnetError(
+            "--target, --size and --max-size are for a native library, whose --out ends in "
+            f"{', '.join(LIBRARY_SYSTEMS)}."
+        )
     else:
-        note(f"Wrote {out}.")
+        gn.load(model_file).to_onnx(out)
+    if json:
+        show_json({**written, "bytes": out.stat().st_size})
+    else:
+        note(f"Wrote {' and '.join(map(str, written.values()))}.")
 
 
 def import_(
@@ -62,7 +95,7 @@ def import_(
         mean=_numbers("--mean", mean),
         std=_numbers("--std", std),
         loss=loss,
-        sizes=dict(map(_size, size or ())),
+        sizes=_sizes("--size", size),
         tokenizer=tokenizer,
     )
     model.save(path, optimizer=False)
@@ -77,11 +110,16 @@ def import_(
     note(f"Wrote {path}, with {counted(parameters, 'parameter')}.")
 
 
-def _size(text: str) -> tuple[str, int]:
-    name, _, number = text.rpartition("=")
-    if not (name and number.strip().isdecimal()):
-        raise gn.GraphnetError(f"--size needs a name and a number, as in time=128, not {text!r}.")
-    return name.strip(), int(number)
+def _sizes(flag: str, texts: list[str] | None) -> dict[str, int]:
+    sizes = {}
+    for text in texts or ():
+        name, _, number = text.rpartition("=")
+        if not (name and number.strip().isdecimal()):
+            raise gn.GraphnetError(
+                f"{flag} needs a name and a number, as in time=128, not {text!r}."
+            )
+        sizes[name.strip()] = int(number)
+    return sizes
 
 
 def _numbers(flag: str, text: str | None) -> float | list[float] | None:

@@ -78,6 +78,17 @@ class Category(Options):
     def vocabulary(self) -> Vocabulary:
         return Vocabulary(self.known, self.missing_keys, self.by_number)
 
+    def listed_spellings(self) -> dict[str, int]:
+        """For exports, which compare text exactly: training's spellings and the usual ones.
+
+        Each has its number among `rows`.
+        """
+        words = {*self.known, *self.spellings, *self.missing_keys, *self.missing, "NaN", "NaT"}
+        words |= {f"{key_of(word)}.0" for word in words if word.isdecimal()}
+        cases = (str, str.lower, str.upper, str.title, str.capitalize, key_of)
+        index, count = self.vocabulary().index, len(self.known) + 1
+        return {text: index(text) % count for text in sorted({f(x) for x in words for f in cases})}
+
     def rows(self, effects: dict[str, tuple[float, ...]]) -> Array:
         """The inputs for each known value, and last for any other."""
         known, count = self.known, len(self.values)

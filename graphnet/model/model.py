@@ -550,6 +550,25 @@ class Model:
             with self._lock:
                 export_onnx(self._state, path)
 
+    def to_library(
+        self,
+        path: PathName,
+        target: str | None = None,
+        *,
+        sizes: Mapping[str, int] | None = None,
+        max_sizes: Mapping[str, int] | None = None,
+    ) -> None:
+        """Writes `predict` as a native library, and its C header as NAME.h beside it.
+
+        `path` ends in .so, .dylib, .dll, .wasm or .o. `target` names a processor and a system
+        other than these. `sizes` fixes named sizes, and `max_sizes` limits them.
+        """
+        from graphnet.native import write_library
+
+        if self.backend.ranks.is_first:
+            with self._lock:
+                write_library(self._state, path, target, sizes or {}, max_sizes or {})
+
     def __reduce__(self) -> tuple[Callable[..., Model], tuple[object, ...]]:
         backend = self.backend
         with self._lock:

@@ -147,6 +147,11 @@ class _Arena:
         return {x: starts[_kind_of(x)] + span.start for x, span in self._spans.items()}, size
 
 
+def keeps_zeros(tensor: Tensor) -> bool:
+    """Whether parts of its buffer are never written, and must stay as the arena starts."""
+    return tensor.op == "pad" or bool(tensor.attrs.get("gaps"))
+
+
 def _kind_of(tensor: Tensor) -> Hashable:
     """Only buffers of one kind may reuse each other's bytes."""
     if tensor.op == "pad":  # The arena starts as zeros, so no kernel need ever write the padding.

@@ -53,7 +53,7 @@ class Compiled:
 
     def schedule(self, data: Dataset, is_steady: bool = False) -> Schedule:
         """`is_steady` says that later data has the same sizes, which can then be compiled in."""
-        return self._schedule(self._binding(data, is_steady))
+        return self.schedule_for(self._binding(data, is_steady))
 
     def chunk_rows(self, data: Dataset) -> int:
         """How many rows of a data set to run at a time.
@@ -62,7 +62,7 @@ class Compiled:
         """
         binding = self._binding(data)
         if binding not in self._chunk_rows:
-            self._chunk_rows[binding] = self._rows_that_fit(self._schedule(binding))
+            self._chunk_rows[binding] = self.rows_that_fit(self.schedule_for(binding))
         return self._chunk_rows[binding]
 
     def executable(self, data: Dataset, rows: int, is_steady: bool = False) -> Executable:
@@ -71,7 +71,7 @@ class Compiled:
         key = parameters.lock.slot(), self._capacity(rows, binding), binding
         if (executable := self._executables.get(key)) is None:
             executable = self._backend.build(
-                self._schedule(binding), self.arrays, key[1], parameters.prepared
+                self.schedule_for(binding), self.arrays, key[1], parameters.prepared
             )
             self._executables[key] = executable
         return executable
@@ -82,7 +82,7 @@ class Compiled:
         if tight >= usual - 1 or not self.program.updates:
             return usual
         if (rows, binding) not in self._capacities:
-            is_large = plan_memory(self._schedule(binding), usual).size > _LARGE_STEP_BYTES
+            is_large = plan_memory(self.schedule_for(binding), usual).size > _LARGE_STEP_BYTES
             made = (
                 n for _, n, other in self._executables if other == binding and tight <= n <= usual
             )
@@ -97,7 +97,7 @@ class Compiled:
         ragged = self._first_sizes if data.has_lists else () if is_steady else self._lengths
         return Binding.of(longest, ragged, packs=self._backend.name == "numpy")
 
-    def _schedule(self, binding: Binding) -> Schedule:
+    def schedule_for(self, binding: Binding) -> Schedule:
         if binding not in self._schedules:
             dtype, native = self._backend.dtype, self._backend.is_native
             rows = self.batch_size if self._backend.precision == "bfloat16" else 0
@@ -105,7 +105,7 @@ class Compiled:
             self._schedules.setdefault(binding, schedule)  # Threads keep the first that is made.
         return self._schedules[binding]
 
-    def _rows_that_fit(self, schedule: Schedule) -> int:
+    def rows_that_fit(self, schedule: Schedule) -> int:
         backend = self._backend
         few, more = (plan_memory(schedule, rows).size for rows in (16, 32))
         on_cpu = _CACHE_BYTES * backend.threads + 2 * sum(x.nbytes for x in self.arrays.values())

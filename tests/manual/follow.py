@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from contextlib import redirect_stderr, redirect_stdout
@@ -20,9 +21,13 @@ _PLAIN = re.compile(r"graphnet ([^|&;<>$*`#\\~]*?)(?: > (\S+))?(?: +#.*)?")
 
 def follow(page):
     namespace, printed = {"__name__": "__main__"}, StringIO()
+    is_skipped = False
     for block in blocks_of(page):
         print(block.place, flush=True)
-        if "needs" in block.flags:
+        tools = block.flags.get("tools", "").split(",")
+        is_skipped = is_skipped and "output" in block.flags
+        is_skipped |= not all(map(shutil.which, filter(None, tools)))
+        if is_skipped or "needs" in block.flags:
             continue
         if "file" in block.flags:
             Path(block.flags["file"]).write_text(block.text, encoding="utf-8")

@@ -4,10 +4,11 @@
 | --- | --- |
 | `sh`, `python` | runs it; a page's blocks share a folder, and its Python one namespace |
 | `json` | builds it as a spec |
-| `text`, `toml` | nothing: output, or a fragment |
+| `text`, `toml`, `c`, `js` | nothing: output, or a fragment |
 | `text output` | finds its lines, in order, in what the last block printed; `…` is any text |
 | any, with `file=NAME` | writes it to that file; such code is left for a later block to run |
 | any, with `needs=WHY` | skips it |
+| any, with `tools=A,B` | skips it, and its output, unless those programs are installed |
 """
 
 import re

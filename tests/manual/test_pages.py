@@ -18,8 +18,8 @@ each_page = pytest.mark.parametrize("page", PAGES)
 @each_page
 def test_every_block_says_what_it_is(page):
     for block in blocks_of(page):
-        assert block.language in ("sh", "python", "json", "text", "toml"), block.place
-        assert block.flags.keys() <= {"file", "needs", "output"}, block.place
+        assert block.language in ("sh", "python", "json", "text", "toml", "c", "js"), block.place
+        assert block.flags.keys() <= {"file", "needs", "output", "tools"}, block.place
         assert block.flags.get("needs") in (None, "download", "gpu", "cluster", "time"), block.place
 
 

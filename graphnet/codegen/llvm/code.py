@@ -224,8 +224,10 @@ class Function:
         self._lines = ["entry:"]
         self._block = "entry"
 
-    def text(self, name: str) -> str:
-        header = f"define {self._returns} @{name}({', '.join(map(str, self.parameters))}) #0 {{"
+    def text(self, name: str, linkage: str = "", attributes: str = "#0") -> str:
+        start = f"define {linkage}".rstrip()
+        parameters = ", ".join(map(str, self.parameters))
+        header = f"{start} {self._returns} @{name}({parameters}) {attributes} {{"
         return "\n".join([header, *self._lines, "}"])
 
     def do(self, instruction: str) -> None:
@@ -313,6 +315,13 @@ class Function:
 
     def finish(self, value: Value) -> None:
         self.do(f"ret {value}")
+
+    def return_if(self, condition: Value, value: Value) -> None:
+        leave, after = self._labels("return", "endif")
+        self.do(f"br {condition}, label %{leave}, label %{after}")
+        self._enter(leave)
+        self.finish(value)
+        self._enter(after)
 
     @contextmanager
     def loop(

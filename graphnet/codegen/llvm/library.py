@@ -28,6 +28,16 @@ class Recipe(NamedTuple):
         return self.description.generate(self.setting)
 
 
+@dataclass(frozen=True)
+class Foreign:
+    """A kernel that lays data out for another processor, to be run on this one."""
+
+    recipe: Recipe
+
+    def generate(self, setting: Setting) -> KernelBuilder:
+        return self.recipe.generate()
+
+
 @dataclass(frozen=True, eq=False)
 class Compiled:
     address: int

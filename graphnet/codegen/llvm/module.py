@@ -19,15 +19,18 @@ class ObjectCode(NamedTuple):
     code: bytes
 
 
-def module_text(functions: Functions, target: Target) -> str:
+def vector_attributes(target: Target) -> str:
+    """Unless told, LLVM splits 512-bit vectors in two on some processors that have them."""
     bits = target.vector_bytes * 8
-    # Unless told, LLVM splits 512-bit vectors in two on some processors that have them.
-    widths = f'"prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}"'
+    return f'noinline nounwind "prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}"'
+
+
+def module_text(functions: Functions, target: Target) -> str:
     parts = [
         f'target triple = "{target.triple}"',
         *(function.text(name) for name, function in functions.items()),
-        *_declarations(functions).values(),
-        f"attributes #0 = {{ noinline nounwind {widths} }}",
+        *declarations(functions).values(),
+        f"attributes #0 = {{ {vector_attributes(target)} }}",
     ]
     return "\n\n".join(parts) + "\n"
 
@@ -46,15 +49,15 @@ def object_code(key: str, generate: Callable[[], Functions], target: Target) -> 
     """What the cache holds under `key`. If it holds nothing, this generates and compiles it."""
     if (entry := disk.read(key)) is None:
         functions = generate()
-        imports = (name for name in _declarations(functions) if not name.startswith("llvm."))
-        entry = " ".join(imports).encode() + b"\n" + _compile(functions, target)
+        imports = (name for name in declarations(functions) if not name.startswith("llvm."))
+        code = emit_object(module_text(functions, target), _compiling_machine(target))
+        entry = " ".join(imports).encode() + b"\n" + code
         disk.write(key, entry)
     names, _, code = entry.partition(b"\n")
     return ObjectCode(names.decode().split(), code)
 
 
-def _compile(functions: Functions, target: Target) -> bytes:
-    machine, text = _compiling_machine(target), module_text(functions, target)
+def emit_object(text: str, machine: Any) -> bytes:
     # A context of its own, since the global one never frees what a module put in it.
     with (
         using_llvm() as llvm,
@@ -86,7 +89,7 @@ def _close(engine: Any) -> None:
         engine.close()
 
 
-def _declarations(functions: Functions) -> dict[str, str]:
+def declarations(functions: Functions) -> dict[str, str]:
     called = (item for function in functions.values() for item in function.declarations.items())
     return {name: text for name, text in called if name not in functions}
 

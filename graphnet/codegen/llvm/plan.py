@@ -216,6 +216,10 @@ class CpuPlan(Plan[Call, Rounds]):
         if is_fixed := right.buffer in self.schedule.fixed:
             block = Block(Space.PREPARED, (self.address(right), packing), size)
             self.packings[block] = packer
+            # The call now needs only the packed copy, so a native library holds no other.
+            source = plan.nest.sides[1].argument or 0
+            if sum(access.argument == source for access in plan.nest.accesses) == 1:
+                call.arguments[source] = 0
         else:
             block = self._arguments.new_block(size)
         for each in (packer, call):

@@ -30,7 +30,7 @@ class Gather:
 
     def generate(self, setting: Setting) -> KernelBuilder:
         code, size = KernelBuilder(setting), self.row_size
-        stored, wanted = _type_of(self.source), _type_of(self.target)
+        stored, wanted = type_in_memory(self.source), type_in_memory(self.target)
         batch, data, order = (code.argument(number).load(POINTER) for number in range(3))
         order = order.at(I64, code.rows(self.start) if self.start else code.runtime("start"))
         with code.loop(*code.own_rows(self.lead)) as row:
@@ -93,7 +93,7 @@ class Repeat:
         return code.done()
 
 
-def _type_of(dtype: np.dtype[Any]) -> Type:
+def type_in_memory(dtype: np.dtype[Any]) -> Type:
     if dtype.kind == "f":
         return F32 if dtype.itemsize == 4 else F64
     return Type(f"i{dtype.itemsize * 8}", unsigned=dtype.kind != "i")

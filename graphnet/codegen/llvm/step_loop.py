@@ -133,7 +133,7 @@ def _run_job(target: Target) -> Function:
     count, is_busy = (_field(callers, _CALLERS, name) for name in ("count", "is_busy"))
     completed.store(steps)
     is_alone, wants_pool = code.variable(code.constant(BOOL, True)), (threads > 1) & (steps > 0)
-    with _flushing_subnormals(code, target):
+    with flushing_subnormals(code, target):
         with code.when(wants_pool):
             # Where other callers fill half the cores, the workers would only crowd them.
             has_room = code.emit(I64, f"atomicrmw add {count}, i64 1 acq_rel") * 2 < threads
@@ -178,7 +178,7 @@ def _work(target: Target) -> Function:
     pool, thread = code.parameters
     claim = _claim(pool, thread)
     with (
-        _flushing_subnormals(code, target),
+        flushing_subnormals(code, target),
         code.loop(0, _FOREVER, carried=[code.integer(0)]) as iteration,
     ):
         idle = code.call(I64, "poll", pool, thread, *iteration.carried)
@@ -191,7 +191,7 @@ def _work(target: Target) -> Function:
 
 
 @contextmanager
-def _flushing_subnormals(code: Function, target: Target) -> Iterator[None]:
+def flushing_subnormals(code: Function, target: Target) -> Iterator[None]:
     """The moments of a dead unit decay into subnormals, on which arithmetic is very slow."""
     if target.is_x86:
         before, during = (code.variable(code.constant(I32, 0)) for _ in range(2))
@@ -200,11 +200,13 @@ def _flushing_subnormals(code: Function, target: Target) -> Iterator[None]:
         code.call(VOID, "llvm.x86.sse.ldmxcsr", during)
         yield
         code.call(VOID, "llvm.x86.sse.ldmxcsr", before)
-    else:
+    elif target.is_arm:
         before = code.call(I64, "llvm.aarch64.get.fpcr")
         code.call(VOID, "llvm.aarch64.set.fpcr", before | 1 << 24)
         yield
         code.call(VOID, "llvm.aarch64.set.fpcr", before)
+    else:  # WebAssembly has no such mode.
+        yield
 
 
 def _record(table: Value, layout: np.dtype[np.void], number: Value) -> Value:

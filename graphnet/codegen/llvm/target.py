@@ -20,9 +20,23 @@ class Target(NamedTuple):
     vector_bytes: int
     registers: int  # of that width
 
+    @classmethod
+    def of(cls, triple: str, cpu: str, features: str) -> "Target":
+        # WebAssembly runs on either kind of processor, so it counts on the fewer registers.
+        target = cls(triple, cpu, features, 16, 16)
+        if target.has("avx512f"):
+            return target._replace(vector_bytes=64, registers=32)
+        if target.has("avx"):
+            return target._replace(vector_bytes=32)
+        return target._replace(registers=32) if target.is_arm else target
+
     @property
     def is_x86(self) -> bool:
         return self.triple.startswith("x86_64")
+
+    @property
+    def is_arm(self) -> bool:
+        return self.triple.startswith(("aarch64", "arm64"))
 
     @property
     def gains_by_bfloat16(self) -> bool:
@@ -50,10 +64,4 @@ def host_target() -> Target:
         llvm.initialize_native_asmprinter()
         triple, cpu = llvm.get_process_triple(), llvm.get_host_cpu_name()
         features = llvm.get_host_cpu_features()
-    if features.get("avx512f"):
-        vector_bytes, registers = 64, 32
-    elif features.get("avx"):
-        vector_bytes, registers = 32, 16
-    else:
-        vector_bytes, registers = 16, 16 if triple.startswith("x86_64") else 32
-    return Target(triple, cpu, features.flatten(), vector_bytes, registers)
+    return Target.of(triple, cpu, features.flatten())

@@ -10,7 +10,6 @@ import onnx
 from graphnet.data import Encoding
 from graphnet.data.categories import Category
 from graphnet.data.measures import Measure
-from graphnet.data.tables.cells import key_of
 from graphnet.ir import Dims
 from graphnet.onnx.views import View
 from graphnet.onnx.writing.builder import FLOAT, Builder
@@ -59,18 +58,13 @@ def _measure(builder: Builder, column: Measure) -> list[str]:
 
 
 def _category(builder: Builder, column: Category) -> str:
-    """ONNX only compares text exactly, so training's spellings and the usual ones are listed."""
-    words = {*column.known, *column.spellings, *column.missing_keys, *column.missing, "NaN", "NaT"}
-    words |= {f"{key_of(word)}.0" for word in words if word.isdecimal()}
-    cases = (str, str.lower, str.upper, str.title, str.capitalize, key_of)
-    spellings = sorted({case(word) for word in words for case in cases})
-    rows, index = column.rows(column.effects), column.vocabulary().index
+    rows, spellings = column.rows(column.effects), column.listed_spellings()
     number = builder.add(
         "LabelEncoder",
         builder.input(column.name, onnx.TensorProto.STRING, ()),
         domain="ai.onnx.ml",
-        keys_strings=spellings,
-        values_int64s=[index(spelling) % len(rows) for spelling in spellings],
+        keys_strings=list(spellings),
+        values_int64s=list(spellings.values()),
         default_int64=len(rows) - 1,
     )
     return builder.add("Gather", rows, number)

@@ -2,14 +2,17 @@
 
 import mmap
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, final
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
-from graphnet.codegen.llvm.calls import Rounds
+from graphnet.codegen.llvm.calls import Call, Rounds
+from graphnet.codegen.llvm.kernel import Setting
+from graphnet.codegen.llvm.library import Foreign, Recipe
 from graphnet.codegen.llvm.plan import CpuPlan, Weights
 from graphnet.codegen.llvm.service import Gather
 from graphnet.codegen.llvm.target import Target, host_target
@@ -87,6 +90,18 @@ class NativeExecutable(GeneratedExecutable):
         job = self._job_alone(self.plan.alone(kernel, all_iterations=True))
         return lambda: job.run()  # `job.run` alone would not keep the job alive.
 
+    def prepared_plan(self, target: Target) -> CpuPlan:
+        """The Plan for one thread of any processor, with its prepared blocks filled in `memory`."""
+        self._run_prepare_phase()
+        plan = CpuPlan(self.schedule, self.memory.plan, 1, target, self._nonzero_counts())
+        here = Setting(self._target, self.schedule.dtype.itemsize, team=1)
+        packers = {
+            block: replace(call, recipe=Recipe(Foreign(call.recipe), here))
+            for block, call in plan.packings.items()
+        }
+        self._fill(packers, self.memory.prepared.version)
+        return plan
+
     def _run(self, params: RuntimeParams) -> bool:
         return self._run_segments(self._segments or self._bound_segments(), params)
 
@@ -132,22 +147,27 @@ class NativeExecutable(GeneratedExecutable):
         """Weights that have thinned out or filled up may call for other kernels."""
         shared, memory = self._shared_plan, self.memory
         if shared.version != version:
-            counts = {weights: self._count_nonzero(weights) for weights in self.plan.weights}
-            nonzero = {weights: count for weights, count in counts.items() if count is not None}
-            if nonzero != shared.value.nonzero:
+            if (nonzero := self._nonzero_counts()) != shared.value.nonzero:
                 shared.value = self._new_plan(nonzero)
             shared.version = version
         if shared.value is not self.plan:
             for block in self.plan.packings.keys() - shared.value.packings.keys():
                 memory.release(block)
             self._bind(shared.value)
-        stale = [block for block in self.plan.packings if memory.shared(block).version != version]
+        self._fill(self.plan.packings, version)
+
+    def _fill(self, packings: Mapping[Block, Call], version: int) -> None:
+        stale = [block for block in packings if self.memory.shared(block).version != version]
         if stale:
             # Kept, so that its kernels stay loaded for the next change.
-            self._packing = self._job([[self.plan.packings[block] for block in stale]])
+            self._packing = self._job([[packings[block] for block in stale]])
             self._packing.run()
         for block in stale:
-            memory.shared(block).version = version
+            self.memory.shared(block).version = version
+
+    def _nonzero_counts(self) -> dict[Weights, int]:
+        counts = {weights: self._count_nonzero(weights) for weights in self.plan.weights}
+        return {weights: count for weights, count in counts.items() if count is not None}
 
     def _count_nonzero(self, weights: Weights) -> int | None:
         """None for a matrix that is plainly dense."""
