@@ -142,9 +142,8 @@ class Draft(Arranger):
         result_view, stored = self._operands_of_one_shape(views)
         numbers = list(map(self.number, stored))
         if op == "less_equal" and numbers[0] == 0 and self._counts_from_zero(stored[1].name):
-            return self.view(np.array(True)).expanded(
-                result_view.dims
-            )  # as Hugging Face's masks start
+            # Hugging Face builds its masks from such a constant.
+            return self.view(np.array(True)).expanded(result_view.dims)
         if op == "where" and numbers[0] is not None:
             return replace(views[1 if numbers[0] else 2].expanded(result_view.dims), dtype=dtype)
         for x, number in zip(stored, numbers[::-1], strict=True) if op in _NEUTRAL else ():
