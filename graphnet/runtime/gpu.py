@@ -89,4 +89,5 @@ def copy_to_gpu(array: NDArray[Any], dtype: DTypeLike) -> Array:
 
 def on_host(array: Array) -> NDArray[Any]:
     """A NumPy array as it is, or a copy of a CuPy one."""
-    return array.get() if hasattr(array, "get") else array
+    values: NDArray[Any] = array.get() if hasattr(array, "get") else array
+    return values

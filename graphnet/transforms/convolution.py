@@ -75,7 +75,8 @@ def with_slopes_from_padding(program: Program) -> Program:
     def from_padding(test: Tensor) -> Tensor | None:
         if test.op != "less" or (pad := pads.get(y := test.operands[1])) is None:
             return None
-        return apply("less", test.operands[0], apply("slice", pad, **pad.attrs | {"dims": y.dims}))
+        attrs = {**pad.attrs, "dims": y.dims}
+        return apply("less", test.operands[0], apply("slice", pad, **attrs))
 
     return rewrite(program, [from_padding]) if pads and program.updates else program
 

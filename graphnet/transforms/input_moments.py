@@ -43,7 +43,8 @@ def lower_input_moments(graph: Graph, numbers: tuple[int, ...]) -> Program:
     """For those of the `weight_uses`: results named `NUMBER/STATISTIC`."""
     prediction = lower_prediction(graph)
     loops = {x.attrs["of"]: x for x in prediction.tensors if x.op == "loop"}
-    products, results = _products(prediction.tensors), {}
+    products = _products(prediction.tensors)
+    results: dict[str, Tensor] = {}
 
     def all_iterations(x: Tensor) -> Tensor:
         return apply("stack", x, loops[x.loop], of=x.loop) if x.loop else x

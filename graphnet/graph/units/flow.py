@@ -227,7 +227,9 @@ def _head_reshapes(tensors: Iterable[Tensor]) -> set[Tensor]:
             in_heads = [operands_of(y)[role] for role in ("query", "key", "value")]
             near = ancestors(in_heads, lambda x: len(x.dims) > 2 and x.batched)
             found |= {x for x in near if len(x.dims) == 3 and _is_split(x, x.operands)}
-        elif y.op == "reshape" and y.operands[0].op == "attention" and _is_split(*y.operands, [y]):
+        elif (
+            y.op == "reshape" and y.operands[0].op == "attention" and _is_split(y.operands[0], [y])
+        ):
             found.add(y)
     return {x for x in found if x.op == "reshape"}
 
