@@ -39,19 +39,19 @@ class Foreign:
 
 
 @dataclass(frozen=True, eq=False)
-class Compiled:
+class LoadedKernel:
     address: int
     module: Module  # keeps the code alive
 
 
-_in_use: WeakValueDictionary[Recipe, Compiled] = WeakValueDictionary()
+_in_use: WeakValueDictionary[Recipe, LoadedKernel] = WeakValueDictionary()
 
 
 def named(recipes: Iterable[Recipe]) -> dict[str, Recipe]:
     return {f"{recipe.kind}{n}": recipe for n, recipe in enumerate(dict.fromkeys(recipes))}
 
 
-def compiled(recipes: Iterable[Recipe]) -> dict[Recipe, Compiled]:
+def compiled(recipes: Iterable[Recipe]) -> dict[Recipe, LoadedKernel]:
     """Kernels are compiled one at a time, so Ctrl-C and a fork wait for one at most."""
     known = {recipe: _in_use.get(recipe) for recipe in recipes}
     found = {recipe: kernel for recipe, kernel in known.items() if kernel}
@@ -60,7 +60,7 @@ def compiled(recipes: Iterable[Recipe]) -> dict[Recipe, Compiled]:
         objects = dict(missing.values())
         module = Module(objects.values(), objects, target)
         for recipe, (symbol, _) in missing.items():
-            found[recipe] = _in_use[recipe] = Compiled(module.addresses[symbol], module)
+            found[recipe] = _in_use[recipe] = LoadedKernel(module.addresses[symbol], module)
     return found
 
 
