@@ -106,8 +106,8 @@ class NarrowTrial:
                 return (3, k), (n, k), ("tk", "nk", "tn"), None
             case "groups":
                 return (3, k), (k, 3, n), ("gk", "kgn", "gn"), None
-            case "gradient":
-                return (k,), (n,), ("k", "n", "kn"), None
+            case "gradient":  # A wide one has several blocks of N.
+                return (k,), (n * self._choose.choice([1, 11]),), ("k", "n", "kn"), None
             case "kernel gradient":
                 window = (3, 2), (2, 1), (1, 1)
                 return (7, 6, channels), (3, 5, n), ("yxijc", "yxn", "ijcn"), window

@@ -5,20 +5,23 @@ A bfloat16 product finds floats in memory, and rounds them as it packs A and B.
 """
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from math import prod
 
 from graphnet.codegen.llvm.code import F32, I32, Integer, Value
 from graphnet.codegen.llvm.gemm.arithmetic import arithmetic_of
 from graphnet.codegen.llvm.gemm.blocking import plan_dense
-from graphnet.codegen.llvm.gemm.dense import Dense, DenseKernel
-from graphnet.codegen.llvm.gemm.division import Range, m_axes
+from graphnet.codegen.llvm.gemm.dense import APacking, Dense, DenseKernel
+from graphnet.codegen.llvm.gemm.division import Range, divide, m_axes, m_size
 from graphnet.codegen.llvm.gemm.fixed import FixedSide, Matrix
 from graphnet.codegen.llvm.gemm.microkernel import Prefetch
 from graphnet.codegen.llvm.gemm.tile import KRange
 from graphnet.codegen.llvm.gemm.words import WordPacker, WordPanels, Words
 from graphnet.codegen.llvm.kernel import KernelBuilder, Setting
 from graphnet.schedule.nest import Nest, Product
+
+_MOST_KEPT_BYTES = 2**23  # of a packed A that serves all blocks of N
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,7 @@ class Narrow(Dense):
 
     source: Product
     words: Words
+    pitch: int  # the words in scratch for each row of A
 
     def generate(self, setting: Setting) -> KernelBuilder:
         return _NarrowKernel(self, setting).generate()
@@ -55,24 +59,30 @@ def plan_narrow(
     target = target._replace(registers=target.registers - arithmetic.spare_registers)
     fixed = fixed and fixed._replace(matrix=Matrix.right_of(nest))
     plan = plan_dense(nest, setting._replace(target=target), capacity, fixed, split_k)
-    mr, k = plan.tile.mr, _words_in_block(plan, capacity)
-    packed_a = (setting.staggered(k) + 1) * mr + setting.lanes
-    sizes = 0 if fixed else k * plan.nc, packed_a * (words.dtype == "float"), plan.sizes[2]
-    plan = replace(plan, packs_b="ahead" if fixed else "each run", packs_a=None, sizes=sizes)
-    prefetched = tuple(access for access in plan.prefetched if access.dtype == "float")
-    plan = replace(plan, prefetches_a=False, prefetched=prefetched)
-    return Narrow(**vars(plan), source=source, words=words)
+    first, *others = (depth.extent for depth in (*outer, last))
+    k = first * (capacity if source.over_rows else 1) * prod(others)
+    block = plan.kc * prod(others) if plan.kc else k
 
-
-def _words_in_block(plan: Dense, capacity: int) -> int:
-    assert plan.nest.product is not None
-    first, *others = (depth.extent for depth in plan.nest.product.depths)
-    return (plan.kc or first * (capacity if plan.nest.product.over_rows else 1)) * prod(others)
+    m = m_size(nest, capacity) if split_k else divide(nest, setting, capacity)[1]
+    has_blocks = plan.nc * plan.division.grid[1] < nest.extents[-1]
+    keeps_a = has_blocks and 4 * m * k <= _MOST_KEPT_BYTES
+    packs_a: APacking = None if words.dtype == "int8" else "all" if keeps_a else "a strip"
+    pitch = setting.staggered((k if keeps_a else block) + setting.lanes)
+    rows = {"all": m + 2 * plan.tile.mr, "a strip": plan.tile.mr, None: 0}[packs_a]
+    plan = replace(
+        plan,
+        packs_a=packs_a,
+        packs_b="ahead" if fixed else "each run",
+        prefetches_a=False,
+        prefetched=tuple(access for access in plan.prefetched if access.dtype == "float"),
+        sizes=(0 if fixed else block * plan.nc, rows * pitch, plan.sizes[2]),
+    )
+    return Narrow(**vars(plan), source=source, words=words, pitch=pitch)
 
 
 class _NarrowKernel(DenseKernel):
     def __init__(self, plan: Narrow, setting: Setting):
-        self._source, self._words = plan.source, plan.words
+        self._source, self._words, self._pitch = plan.source, plan.words, plan.pitch
         self._first_term: Integer = 0
         self._length: Integer = plan.source.depths[-1].extent
         super().__init__(plan, setting)
@@ -95,14 +105,23 @@ class _NarrowKernel(DenseKernel):
         code, mr, k_ranges = self._code, self._plan.tile.mr, self._a_ranges()
         strides = [depth.left_stride for depth in self._source.depths]
         packer, skipped = self._packer(strides, [each.a_stride for each in k_ranges])
-        strip = self._a.at(I32, self._k_block[0] * -k_ranges[0].a_stride)
-        if self._a_is_transposed:
-            source = self._share.start(self._source.left, self._share.indices(m))
-            packer.panel(source.at(code.real, skipped), strip, mr, 1)
-            return [strip.at(I32, row) for row in range(mr)]
-        pitch = (self._plan.sizes[1] - code.setting.lanes) // mr - 1
-        rows = [strip.at(I32, row * pitch) for row in range(mr)]
-        packer.rows([x.at(code.real, skipped) for x in super()._a_rows(m, indices_of)], rows)
+        is_kept = self._plan.packs_a == "all"
+        before = (m - self._m[0]) * self._pitch if is_kept else 0
+        first_k, _ = self._k if is_kept else self._k_block
+        strip = self._a.at(I32, before - first_k * k_ranges[0].a_stride)
+        rows = [
+            strip.at(I32, row * (1 if self._a_is_transposed else self._pitch)) for row in range(mr)
+        ]
+        is_first_block = code.integer(self._n_block[0]).equals(self._n[0])
+        with code.when(is_first_block) if is_kept else nullcontext():
+            sources = [
+                self._share.start(self._source.left, indices_of(row)).at(code.real, skipped)
+                for row in range(1 if self._a_is_transposed else mr)
+            ]
+            if self._a_is_transposed:
+                packer.panel(sources[0], strip, mr, 1)
+            else:
+                packer.rows(sources, rows)
         return rows
 
     def _a_ranges(self) -> list[KRange]:
