@@ -132,7 +132,7 @@ def build_schedule(
     if native and not shares_rows and (sparse := with_sparse_updates(program)) is not program:
         program = simplify(sparse, dtype)
     if bfloat16_rows:
-        program = with_bfloat16_products(program, bfloat16_rows, has_winograd=native)
+        program = with_bfloat16_products(program, bfloat16_rows, on_cpu=native)
     program = with_slopes_from_padding(program) if native else program
     program = legalize(with_all_reduces(program) if shares_rows else program)
     verify(program.tensors, program.roots)

@@ -12,16 +12,16 @@ from graphnet.transforms.rewrite import rewrite
 from graphnet.transforms.weight_products import behind_views
 
 _LEAST_SIDE = 24  # of M, N and K. Below it, rounding the factors takes longer than it saves.
-_LEAST_WINOGRAD_CHANNELS = 16
+_FEWEST_CHANNELS = 16
 
 
-def with_bfloat16_products(program: Program, rows: int, has_winograd: bool) -> Program:
+def with_bfloat16_products(program: Program, rows: int, on_cpu: bool) -> Program:
     """`rows` is the usual size of a batch."""
 
     def mark(tensor: Tensor) -> Tensor | None:
         if tensor.op != "contract" or "precision" in tensor.attrs or tensor.dtype != "float":
             return None
-        if has_winograd and any(map(_suits_winograd, tensor.operands)):
+        if on_cpu and any(map(_is_faster_in_floats, tensor.operands)):
             return None
         m, n, k = _sizes(tensor, rows)
         # Fixed weights are rounded once, and then half as many bytes stream from memory.
@@ -50,9 +50,12 @@ def _sizes(product: Tensor, rows: int) -> tuple[int, int, int]:
     return (m * rows, n, k) if a.batched else (n * rows, m, k)
 
 
-def _suits_winograd(x: Tensor) -> bool:
-    """That kernel saves more than bfloat16 would, and would magnify its rounding errors."""
+def _is_faster_in_floats(x: Tensor) -> bool:
+    """Windows of few channels are slow to pack, and Winograd's kernel saves more than bfloat16."""
     x, _ = behind_views(x, ["reshape"])
-    if x.op != "windows" or x.dims[-1] < _LEAST_WINOGRAD_CHANNELS:
+    if x.op != "windows":
         return False
-    return [x.attrs[key] for key in ("size", "stride", "dilation")] == [(3, 3), (1, 1), (1, 1)]
+    window = [x.attrs[key] for key in ("size", "stride", "dilation")]
+    if x.dims[-1] < _FEWEST_CHANNELS:
+        return bool(x.dims[-1] * x.attrs["size"][-1] < _FEWEST_CHANNELS)
+    return window == [(3, 3), (1, 1), (1, 1)]

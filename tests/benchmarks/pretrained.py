@@ -15,6 +15,7 @@ from itertools import cycle
 from pathlib import Path
 
 from . import measure, zoo
+from .quantizers import quantized
 from .race import TOLERANCE, VoidRaceError, call, fresh_process, fresh_processes
 from .report import durations, machine, print_table, speedup, times
 
@@ -24,10 +25,10 @@ BATCHES = 4  # that take turns, so that no call repeats the one before
 _predict = None  # of this process's contender
 
 
-def with_graphnet(path, example):
+def with_graphnet(path, example, precision=None):
     import graphnet as gn
 
-    model = gn.from_onnx(path)
+    model = (gn.load if gn.is_model_file(path) else gn.from_onnx)(path, precision=precision)
 
     def predict(x):
         y = model.predict(x)
@@ -58,10 +59,21 @@ def with_openvino(path, example, precision="f32"):
 
     core = openvino.Core()
     model = core.read_model(path)
-    model.reshape({name: list(x.shape) for name, x in example.items()})
+    if example:
+        model.reshape({name: list(x.shape) for name, x in example.items()})
     settings = {"INFERENCE_PRECISION_HINT": precision, "PERFORMANCE_HINT": "LATENCY"}
     request = core.compile_model(model, "CPU", settings).create_infer_request()
     return lambda x: request.infer(x, share_inputs=True)[0]
+
+
+def in_int8(quantizer, contender, **options):
+    """`contender` on the quantizer's model. One that is not there yet calibrates on random rows."""
+
+    def make(path, example):
+        batches = [zoo.batch(list(example), 1, seed) for seed in range(32)]
+        return contender(quantized(quantizer, path, batches), example, **options)
+
+    return make
 
 
 # By precision and name: what makes a function that predicts, from a file and a batch.
@@ -72,8 +84,19 @@ CONTENDERS = {
         "ONNX Runtime, fused": partial(with_onnxruntime, fuses_transformers=True),
         "OpenVINO": with_openvino,
     },
+    "int8": {
+        "graphnet": in_int8("graphnet", with_graphnet),
+        "ONNX Runtime": in_int8("ONNX Runtime", with_onnxruntime),
+        "OpenVINO": in_int8("OpenVINO", with_openvino),
+        "OpenVINO, with bfloat16": in_int8("OpenVINO", with_openvino, precision="bf16"),
+    },
+    "bfloat16": {
+        "graphnet": partial(with_graphnet, precision="bfloat16"),
+        "OpenVINO": partial(with_openvino, precision="bf16"),
+    },
 }
-TOLERANCES = {"float32": TOLERANCE}  # as shares of the largest value
+# As shares of the largest value. For int8 this only catches a broken model: see `int8_accuracy`.
+TOLERANCES = {"float32": TOLERANCE, "bfloat16": 0.1, "int8": 0.6}
 
 
 def input_names(path):

@@ -29,7 +29,7 @@ class Settings:
 
     @cached_property
     def _rate(self) -> float:
-        rate = peak_rate("float32", usable_cores(), laps=400)
+        rate = peak_rate("float32", usable_cores(), laps=2000)
         print(
             f"\nIndependent multiply-adds on all cores ran at {2 * rate / 1e9:.0f} GFLOP/s. A "
             "floor is the time at that rate for the multiply-adds of the direct method, and "

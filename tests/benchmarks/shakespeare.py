@@ -87,13 +87,13 @@ def recipe(spec):
     return spec
 
 
-def with_graphnet(train, held_out, symbols, edit=dict):
+def with_graphnet(train, held_out, symbols, edit=dict, precision=None):
     import graphnet as gn
 
     spec, compile = edit(json.loads(SPEC.read_bytes())), gn.compile
     spec["nodes"][0]["vocabulary"] = spec["nodes"][-1]["units"] = symbols
     start = perf_counter()
-    model = compile(spec)
+    model = compile(spec, precision=precision)
     model.fit(train[:, :-1], train[:, 1:], shuffle=False, progress=False)
     return perf_counter() - start, model.evaluate(held_out[:, :-1], held_out[:, 1:])["loss"]
 
@@ -113,6 +113,7 @@ RUNS = {
     "torch": (with_torch, STEPS),
     "graphnet": (with_graphnet, STEPS, recipe),
     "example": (with_graphnet, EXAMPLE_STEPS),
+    "bfloat16": (with_graphnet, EXAMPLE_STEPS, dict, "bfloat16"),
 }
 
 

@@ -14,7 +14,7 @@ from graphnet.codegen.llvm.kernel import KernelBuilder, Setting
 from graphnet.codegen.llvm.library import Recipe, compiled
 from graphnet.codegen.llvm.target import host_target
 
-_ITERATIONS = 2**19
+_ITERATIONS = 2**17
 
 
 @dataclass(frozen=True)
@@ -39,18 +39,21 @@ def _sums(setting: Setting) -> int:
     return setting.target.registers * 3 // 4
 
 
-def peak_rate(dtype: str, threads: int, laps: int = 25) -> float:
-    """Multiply-adds a second of so many threads together, in the quickest lap."""
+def peak_rate(dtype: str, threads: int, laps: int = 50) -> float:
+    """Multiply-adds a second of so many threads together, each in its median lap."""
     itemsize = {"int8": 1, "bfloat16": 2, "float32": 4, "float64": 8}[dtype]
     setting = Setting(host_target(), max(itemsize, 4), 1)
     [code] = compiled([Recipe(MultiplyAdds(dtype if itemsize < 4 else "float"), setting)]).values()
     kernel = ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.c_void_p)(code.address)
-    memory, times = np.zeros((threads, 64)), []
-    with ThreadPoolExecutor(threads) as pool:
+
+    def usual_lap(_: int) -> float:
+        memory, times = np.zeros(64), []
         for _ in range(laps):
             start = perf_counter()
-            list(pool.map(kernel, [row.ctypes.data for row in memory]))
+            kernel(memory.ctypes.data)
             times.append(perf_counter() - start)
-    return (
-        threads * _ITERATIONS * _sums(setting) * setting.target.vector_bytes / itemsize / min(times)
-    )
+        return float(np.median(times))
+
+    work = _ITERATIONS * _sums(setting) * setting.target.vector_bytes / itemsize
+    with ThreadPoolExecutor(threads) as pool:
+        return sum(work / seconds for seconds in pool.map(usual_lap, range(threads)))

@@ -19,7 +19,6 @@ _SPARSE_SHARE = 0.1  # With fewer weights left, the sparse float kernel is faste
 _MOST_TERMS = 16384  # The covariance of more would take gigabytes.
 _FLOPS_TO_CALIBRATE = 2**39
 _ROWS_AT_ONCE = 16
-_KEPT_BY = {"relu": (0.0, np.inf), "relu6": (0.0, 6.0)}  # activations that only clamp
 _FEWEST_ROWS, _MOST_ROWS, _ROWS_TO_CHECK = 64, 4096, 1024
 
 
@@ -154,8 +153,18 @@ def _add_output_ranges(model: gn.Model, arrays: Collection[Int8Array], rows: gn.
     for array in arrays:
         if array.name in convolutions and array.input_range is not None:
             node = convolutions[array.name]
-            low, high = _KEPT_BY.get(str(graph[node].activation), (-np.inf, np.inf))
+            low, high = _passed_by(graph[node].activation)
             array.form["output_range"] = max(low, ranges[node][0]), min(high, ranges[node][1])
+
+
+def _passed_by(activation: object) -> tuple[float, float]:
+    """For an activation that only clamps: the values that it leaves, and 0."""
+    match activation:
+        case "relu":
+            return 0.0, np.inf
+        case {"op": "clamp", **limits}:
+            return min(limits.get("min", -np.inf), 0), max(limits.get("max", np.inf), 0)
+    return -np.inf, np.inf
 
 
 def _outputs(model: gn.Model, rows: gn.Dataset) -> Values:
