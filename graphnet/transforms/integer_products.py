@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphnet.ir import Tensor, apply, attributed_to, constant, elementwise
-from graphnet.math import clip
+from graphnet.ir import Tensor, apply, attributed_to, constant
+from graphnet.math import clip, maximum
 from graphnet.transforms.bounds import Bounds, bounds_of, zero_padded_image
 from graphnet.transforms.program import Program
+from graphnet.transforms.stretches import Stretches
 from graphnet.transforms.weight_products import WeightProduct, behind_views, rearranged, replayed
 
 _MOST_TERMS = 2**31 // (255 * 128)  # of a sum that cannot overflow
@@ -55,15 +56,13 @@ class _Rewriter:
     def __init__(self, sums_in_floats: bool):
         self.new: dict[Tensor, Tensor] = {}
         self._sums_in_floats = sums_in_floats  # float64 holds every such sum exactly
-        # For each row, how far the first static products before a tensor went beyond their range.
-        self._stretches: dict[Tensor, tuple[Tensor, ...]] = {}
+        self._stretches = Stretches()
         self._bounds: dict[Tensor, Bounds] = {}
         self._inexact: set[Tensor] = set()  # what follows from an int8 product
 
     def add(self, tensor: Tensor) -> None:
-        inherited = (each for x in tensor.operands for each in self._stretches.get(x, ()))
-        self._stretches[tensor] = tuple(dict.fromkeys(inherited))
         self._bounds[tensor] = bounds_of(tensor, self._bounds)
+        self._stretches.follow(tensor, self._bounds[tensor])
         if not self._inexact.isdisjoint(tensor.operands):
             self._inexact.add(tensor)
         self.new[tensor] = self._rewritten(tensor)
@@ -101,7 +100,11 @@ class _Rewriter:
             source, steps = source.operands[0], (source, *steps)
         x = self.new[source] * factor
         if steps:
-            stretch = self._stretch(tensor, product, x)
+            peak = abs(x).max(tuple(range(1, x.ndim)))
+            if product.leaf.attrs["input"] == "dynamic" or x.loop:
+                stretch = maximum(peak, _LEAST_STEP)
+            else:
+                stretch = self._stretches.of(tensor, peak)
             rounded = _round_image(x, steps, stretch, is_signed=self._bounds[source][0] < 0)
         else:
             rounded = _round_vectors(x, product)
@@ -114,26 +117,12 @@ class _Rewriter:
 
         summed = tuple(axis for axis, c in enumerate(letters) if c in product.terms)
         totals = rearranged(weight.sum(summed, keepdims=True), letters, result)
-        value = (sums - totals * rounded.zero if rounded.zero else sums).astype(
-            float
-        ) * rounded.step
+        sums = sums - totals * rounded.zero if rounded.zero else sums
+        value = sums.astype(float) * rounded.step
         value = value if rounded.low is None else value + rounded.low * totals.astype(float)
         first = tuple(slice(1 if axis in summed else None) for axis in range(len(letters)))
         scales = replayed(scale.expanded(levels.dims), product.views)[first]
         return value * rearranged(scales, letters, result)
-
-    def _stretch(self, tensor: Tensor, product: WeightProduct, x: Tensor) -> Tensor:
-        """For each row, what the calibrated range of a convolution's input is multiplied by.
-
-        Measuring it costs a pass over the image in floats. So with static ranges only the first
-        convolution does, and those after it take their own inputs to have grown alike.
-        """
-        peak = abs(x).max(tuple(range(1, x.ndim)))
-        if product.leaf.attrs["input"] == "dynamic" or x.loop:
-            return elementwise("maximum", peak, _LEAST_STEP)
-        if not self._stretches[tensor]:
-            self._stretches[tensor] = (elementwise("maximum", peak, 1),)
-        return reduce(lambda a, b: elementwise("maximum", a, b), self._stretches[tensor])
 
 
 def _dequantized(levels: Tensor, scale: Tensor, input_range: Tensor | None = None) -> Tensor:
@@ -160,7 +149,7 @@ def _round_vectors(x: Tensor, product: WeightProduct) -> _Rounded:
     letters, result = product.x_letters, product.result_letters
     axes = tuple(1 + letters.index(c) for c in product.terms)
     low, high = x.min(axes, keepdims=True), x.max(axes, keepdims=True)
-    step = elementwise("maximum", (high - low) * (1 / 255), _LEAST_STEP)
+    step = maximum((high - low) * (1 / 255), _LEAST_STEP)
     levels = ((x - low) * (1 / step) + 0.5).astype("uint8")
     return _Rounded(levels, rearranged(step, letters, result), 0, rearranged(low, letters, result))
 

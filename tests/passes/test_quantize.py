@@ -29,6 +29,16 @@ NETWORKS = {
             conv(7),
         ],
     ),
+    "normalized": (
+        ["time", 6],
+        [
+            {"op": "conv1d", "filters": 16, "kernel": 3, "padding": "same"},
+            {"op": "layer_norm"},
+            {"op": "conv1d", "filters": 16, "kernel": 3, "padding": "same", "activation": "tanh"},
+            {"op": "conv1d", "filters": 16, "kernel": 3, "padding": "same"},
+            POOL,
+        ],
+    ),
     "attention": (
         ["time", 24],
         [{"op": "attention", "heads": 3}, {"op": "dense", "units": 21}, POOL, OUT],
@@ -100,11 +110,12 @@ def test_a_table_and_the_head_that_is_tied_to_it():
     assert 1e-4 < change(small.predict(x), model.predict(x)) < 0.02
 
 
-@pytest.mark.parametrize("name", ["dense", "convolutions"])
+@pytest.mark.parametrize("name", ["dense", "convolutions", "normalized"])
 def test_inputs_far_beyond_the_calibrated_range(name):
     shape, nodes = NETWORKS[name]
     model = gn.compile(spec_of(shape, nodes))
-    small, x = model.apply("quantize", abs(rows_of(shape))), 100 * rows_of(shape, 5, seed=1)
+    small = model.apply("quantize", [abs(row) for row in rows_of(shape)])
+    x = [100 * row for row in rows_of(shape, 5, seed=1)]
     assert change(small.predict(x), model.predict(x)) < 0.05
 
 

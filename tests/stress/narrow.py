@@ -1,11 +1,13 @@
 """Runs random int8 and bfloat16 products between guard pages, against exact arithmetic."""
 
 import random
+from contextlib import ExitStack
 from math import prod
 from unittest.mock import patch
 
 import numpy as np
 
+import graphnet as gn
 from graphnet.codegen.llvm import plan as cpu_plan
 from graphnet.codegen.llvm.target import host_target
 from graphnet.ir import apply
@@ -16,7 +18,9 @@ from graphnet.runtime import Backend
 from graphnet.runtime.cpu import native
 from graphnet.schedule import build_schedule
 from graphnet.transforms import Program
+from tests.stress.graphs import OPS, fitting_lengths, small_spec
 from tests.stress.guards import guarded
+from tests.stress.trials import Trial
 
 # By the instruction that they leave: vector bytes, registers, and the features taken away.
 PATHS = {
@@ -123,3 +127,32 @@ class NarrowTrial:
                 np.array([-128, -128, 127], "i1"), w_shape
             )
         return rng.integers(0, 256, x_shape, "u1"), rng.integers(-128, 128, w_shape, "i1")
+
+
+class QuantizedTrial(Trial):
+    """A random graph around each op in turn, quantized, against the interpreter and its floats."""
+
+    def __init__(self, seed):
+        super().__init__(seed * 35)  # for its threads, vectors and guards
+        self.spec = small_spec(random.Random(seed), OPS[seed % len(OPS)])
+        self.reached = {f"op {OPS[seed % len(OPS)]}"}
+
+    def run(self):
+        model, rng = gn.compile(self.spec, jit=False), np.random.default_rng(self.seed)
+        x, _ = self._data(model, rng, 9, rng.choice(fitting_lengths(model.layers)))
+        if not (model.weight_uses or model.tables):
+            return
+        small = model.apply("quantize", x)
+        self.reached |= {f"products {row['products']}" for row in small.report.rows}
+        with guarded(self.at_start, self.splits_arena), ExitStack() as patches:
+            for module, name, value in self._settings():
+                patches.enter_context(patch.object(module, name, value))
+            native_twin = gn.compile(self.spec, threads=self.threads)
+            found = native_twin.rebuild(small.spec, small.weights).predict(x)
+        expected = small.predict(x)
+        # Now and then an activation rounds the other way.
+        assert np.linalg.norm(found - expected) <= 0.01 * np.linalg.norm(expected) + 1e-6
+        assert (
+            small.report.summary["int8 arrays"]
+            or max(row["error"] for row in small.report.rows) > 0.02
+        )

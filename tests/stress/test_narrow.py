@@ -1,6 +1,10 @@
 from tests.stress.isolation import failures
-from tests.stress.narrow import NarrowTrial
+from tests.stress.narrow import NarrowTrial, QuantizedTrial
 
 
 def test_narrow_products_are_exact_and_keep_within_their_buffers():
     assert not failures(NarrowTrial, range(48))
+
+
+def test_random_graphs_in_int8():
+    assert not failures(QuantizedTrial, range(0, 100, 9))

@@ -13,7 +13,7 @@ from graphnet_passes.progress import with_progress
 from graphnet_passes.quantize.layers import Int8Array, quantize_readers, stored_only, summed_axes
 from graphnet_passes.statistics import Array, Values
 
-_FEWEST_WEIGHTS = 256  # A smaller array saves less than its scales and roundings cost.
+_FEWEST_WEIGHTS = 256  # Beside larger arrays, a smaller one saves too little for its error.
 _LEAST_TABLE_SHARE = 0.002  # of all weights. A smaller table saves too little for its error.
 _SPARSE_SHARE = 0.1  # With fewer weights left, the sparse float kernel is faster than int8.
 _MOST_TERMS = 16384  # The covariance of more would take gigabytes.
@@ -55,7 +55,7 @@ class Quantize(gn.Pass):
         arrays = {array.name: array for array in self._rounded(model, calibration, data)}
         if not arrays:
             raise gn.SpecError(
-                f"there is no weight of {_FEWEST_WEIGHTS} or more numbers to quantize."
+                "there is nothing to quantize: no product or look-up reads a weight."
             )
         _add_output_ranges(model, arrays.values(), check)
         chosen = sorted(arrays.values(), key=lambda array: array.error)
@@ -86,8 +86,11 @@ class Quantize(gn.Pass):
         wanted = {
             name: np.asarray(weights[name], np.float32)
             for name, array in graph.arrays.items()
-            if array.node in nodes and len(array.dims) > 1 and weights[name].size >= _FEWEST_WEIGHTS
+            if array.node in nodes and len(array.dims) > 1
         }
+        largest = max((weight.size for weight in wanted.values()), default=0)
+        fewest = min(_FEWEST_WEIGHTS, largest // 4)
+        wanted = {name: weight for name, weight in wanted.items() if weight.size >= fewest}
         for name, weight in wanted.items():
             if not np.isfinite(weight).all():
                 raise gn.DataError(f"{name!r} holds values that are not finite.")
