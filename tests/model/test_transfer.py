@@ -99,6 +99,16 @@ def test_an_encoder_gets_a_mean_over_its_real_positions():
     np.testing.assert_allclose(new.predict(padded), new.predict(x), atol=1e-8, rtol=1e-4)
 
 
+def test_a_decoder_goes_on_classifying_by_one_position():
+    score = dense("score", 2, inputs=["x"])
+    last = {"name": "last", "op": "take", "inputs": ["score", "at"]}
+    old = net(score, last, inputs={"x": {"shape": [5, 4]}, "at": {"shape": [], "dtype": "int64"}})
+    x = {"x": RNG.normal(size=(90, 5, 4)), "at": RNG.integers(0, 5, 90)}
+    new = old.with_head(x, LABELS)
+    expected = x["x"][np.arange(90), x["at"]] @ new.weights["score.weight"]
+    np.testing.assert_allclose(new.predict(x), expected, atol=1e-8, rtol=1e-4)
+
+
 @pytest.mark.parametrize("lengths", [[4] * 12, [2, 3, 5] * 4])
 def test_a_target_for_each_position_keeps_the_positions(lengths):
     ids = [RNG.integers(1, 9, length) for length in lengths]

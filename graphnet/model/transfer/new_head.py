@@ -45,6 +45,8 @@ class Transfer:
     def run(self, trainer: Trainer, data: object, target: object) -> Trainer:
         old, is_trained = trainer.model, trainer.state.step > 0
         old.graph.require_floats("given a new head")
+        if old.intake.encoding and old.intake.encoding.series:
+            raise SpecError("a forecast cannot get a new head, since its targets are its inputs.")
         if isinstance(data, tuple) and len(data) == 2 and target is None:
             data, target = data
         source = Opener(old.spec, ["y"], old.intake.encoding, reads_images=False).open(data, target)

@@ -9,6 +9,7 @@ from graphnet.spec import Spec, Train
 
 _TABLES = ("embedding", "position_embedding", "parameter")  # Their arrays are not summed over.
 _RATE_BY_INPUTS, _LOWEST_RATE, _HIGHEST_RATE = 0.04, 3e-5, 2e-3
+_HIGHEST_CONVOLUTIONAL_RATE = 5e-5  # An export has folded away the norms that would steady it.
 _SCORE_STEP = 0.5  # the most that one update of the head may move a score
 _MOST_HEAD_SCALE = 10  # over a rate that the user has given
 _SMALL = 10**6  # parameters, up to which a run is as long as one from scratch
@@ -31,7 +32,9 @@ def fine_tuning_rate(graph: Graph) -> float:
         return _HIGHEST_RATE
     inputs, counts = [prod(dims[:-1]) for dims in shapes], list(map(prod, shapes))
     median = np.quantile(inputs, 0.5, weights=counts, method="inverted_cdf")
-    return _rounded(min(max(_RATE_BY_INPUTS / median, _LOWEST_RATE), _HIGHEST_RATE))
+    is_delicate = sum(counts) > _SMALL and any(node.op == "conv2d" for node in graph.nodes)
+    highest = _HIGHEST_CONVOLUTIONAL_RATE if is_delicate else _HIGHEST_RATE
+    return _rounded(min(max(_RATE_BY_INPUTS / median, _LOWEST_RATE), highest))
 
 
 def training_for(graph: Graph, rows: int) -> Train:

@@ -11,6 +11,7 @@ from graphnet.spec import Node, Spec
 _SQUASHING = ("softmax", "log_softmax", "sigmoid")
 # What may stand between a last layer and the output.
 _AFTER_HEAD = (*RESHAPING, *_SQUASHING, "transpose", "scale", "dropout", "global_avg_pool")
+_AFTER_HEAD += ("div", "tanh")  # a temperature, or a soft cap
 _SMALL = {"name": "normal", "std": 1e-3}  # so that the first steps do not unsettle the trunk
 
 
@@ -26,6 +27,10 @@ class Trunk:
         output = graph.spec.target_losses[0].input if graph.spec.target_losses else graph.outputs[0]
         self._mean = graph[output] if graph[output].op == "ensemble_mean" else None
         last = self._behind(self._mean.inputs[0] if self._mean else output, _AFTER_HEAD)
+        # A decoder that classifies scores every position, and then takes the last real one.
+        pick = graph[last] if last not in graph.inputs and graph[last].op == "take" else None
+        pick = pick if pick and graph.shapes[last] == graph.shapes[pick.inputs[0]][-1:] else None
+        last = pick.inputs[0] if pick else last
         is_layer = last not in graph.inputs and graph[last].op in (
             "dense",
             "ensemble_dense",
@@ -36,12 +41,15 @@ class Trunk:
         moves = ("identity", "transpose")  # An imported output has its channels moved to the front.
         self.features = self._old.inputs[0] if self._old else self._behind(output, moves)
         self.head = self._old.name if self._old else graph.free_name("head")
-        self.nodes = self._ancestors(self.features)
-
-    @property
-    def positions(self) -> Dims:
-        """The axes of the features before their channels."""
-        return () if self._mean else self._graph.shapes[self.features][:-1]
+        # The axes of the features before their channels.
+        self.positions: Dims = () if self._mean else graph.shapes[self.features][:-1]
+        if pick and self._old:
+            inputs = [self.features, *pick.inputs[1:]]
+            pick = pick.replace(name=graph.free_name(f"{self.head}.position"), inputs=inputs)
+            self.nodes = [*self._ancestors(*inputs), pick]
+            self.features, self.positions = pick.name, ()
+        else:
+            self.nodes = self._ancestors(self.features)
 
     def with_head(self, for_each_position: bool) -> Spec:
         """The head's units and the loss are "auto"."""
@@ -75,13 +83,16 @@ class Trunk:
 
     def _behind(self, name: str, ops: tuple[str, ...]) -> str:
         while name not in self._graph.inputs and self._graph[name].op in ops:
-            if self._graph[name].activation and last_op(self._graph[name]) not in ops:
+            node = self._graph[name]
+            if node.activation and last_op(node) not in ops:
                 break
-            name = self._graph[name].inputs[0]
+            if any(self._graph.shapes[other] for other in node.inputs[1:]):  # not by one number
+                break
+            name = node.inputs[0]
         return name
 
-    def _ancestors(self, name: str) -> list[Node]:
-        needed = {name}
+    def _ancestors(self, *names: str) -> list[Node]:
+        needed = set(names)
         for node in reversed(self._graph.nodes):
             needed.update(node.inputs if node.name in needed else ())
         return [node for node in self._graph.nodes if node.name in needed]
