@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass
 from enum import Enum, auto
-from itertools import accumulate
+from itertools import accumulate, count
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ from graphnet.ir.dtypes import numpy_dtype
 from graphnet.schedule.schedule import Schedule
 
 ALIGNMENT = 64  # a cache line, and the widest vector
+_WORTH_REPACKING = 2**26  # bytes
 _SMALL = 2048  # elements
 
 
@@ -131,20 +132,49 @@ class _Arena:
     def __init__(self) -> None:
         self._regions: defaultdict[Hashable, _Region] = defaultdict(_Region)
         self._spans: dict[Tensor, range] = {}
+        self._clock = count()  # of the calls to `allocate` and `free`
+        self._taken: dict[Tensor, int] = {}
+        self._freed: dict[Tensor, int] = {}
 
     def allocate(self, tensor: Tensor, size: int) -> None:
         if tensor not in self._spans:  # Several kernels may write parts of one buffer.
             self._spans[tensor] = self._regions[_kind_of(tensor)].take(size + -size % ALIGNMENT)
+            self._taken[tensor] = next(self._clock)
 
     def free(self, tensor: Tensor) -> None:
         if tensor in self._spans:
             self._regions[_kind_of(tensor)].give_back(self._spans[tensor])
+            self._freed[tensor] = next(self._clock)
 
     def layout(self) -> tuple[dict[Tensor, int], int]:
         """Where each tensor starts once the regions lie end to end, and their total size."""
+        if None in self._regions and self._regions[None].size > _WORTH_REPACKING:
+            self._repack(self._regions[None], [x for x in self._spans if _kind_of(x) is None])
         *bounds, size = accumulate((region.size for region in self._regions.values()), initial=0)
         starts = dict(zip(self._regions, bounds, strict=True))
         return {x: starts[_kind_of(x)] + span.start for x, span in self._spans.items()}, size
+
+    def _repack(self, region: "_Region", tensors: list[Tensor]) -> None:
+        """Places the largest first, if that takes less room.
+
+        In the order of time, a small buffer that lasts can keep a large one out of a wide gap.
+        """
+        tensors, end = sorted(tensors, key=lambda x: -len(self._spans[x])), next(self._clock)
+        facts = [(len(self._spans[x]), self._taken[x], self._freed.get(x, end)) for x in tensors]
+        sizes, taken, freed = np.array(facts, np.int64).T
+        starts = np.zeros_like(sizes)
+        for n in range(1, len(tensors)):
+            rivals = np.flatnonzero((taken[:n] < freed[n]) & (taken[n] < freed[:n]))
+            rivals = rivals[np.argsort(starts[rivals])]
+            gap_starts = np.maximum.accumulate(np.append(0, starts[rivals] + sizes[rivals]))
+            fits = np.append(starts[rivals] - gap_starts[:-1] >= sizes[n], True)
+            starts[n] = gap_starts[fits.argmax()]
+        if (size := int((starts + sizes).max())) < region.size:
+            region.size = size
+            self._spans |= {
+                x: range(at, at + len(self._spans[x]))
+                for x, at in zip(tensors, starts.tolist(), strict=True)
+            }
 
 
 def keeps_zeros(tensor: Tensor) -> bool:

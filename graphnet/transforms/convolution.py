@@ -1,4 +1,4 @@
-"""Faster forms of the gradient of a convolution's input.
+"""Faster and leaner forms of the gradient of a convolution's input.
 
 As derived, it multiplies and then adds overlapping windows into the image. With stride 1 the same
 sums come from sliding the flipped kernel over the padded gradient. That form can be fused with

@@ -87,7 +87,7 @@ def prepare(workload, file):
 
 
 def enter(contender, workload, file):
-    """The first losses, and by how many bytes the model and its steps raised the peak memory."""
+    """The first losses, and the peak memory in bytes: after the imports, and in the end."""
     global _step
     inputs, rng = zoo.inputs_of(WORKLOADS[workload][0]), np.random.default_rng(0)
     batches = [(zoo.batch(inputs, ROWS, n), rng.integers(0, 2, ROWS)) for n in range(CHECKED_STEPS)]
@@ -95,7 +95,7 @@ def enter(contender, workload, file):
     next(stages)
     before, step = measure.peak_so_far(), next(stages)
     _step = lambda: step(*next(turns))  # noqa: E731
-    return np.array([_step() for _ in batches]), measure.peak_so_far() - before
+    return np.array([_step() for _ in batches]), before, measure.peak_so_far()
 
 
 def lap():
@@ -116,8 +116,8 @@ def row_for(workload, file, racing, rounds):
     row["speed-up"] = times(speedup(seconds, "graphnet", racing[1:]))
     for each in racing[:2]:
         with fresh_process(allocator={}) as process:  # One that keeps no freed memory.
-            peak = call(process, enter, each, workload, file)[1]
-        row[f"{each}'s memory"] = f"{peak / 1e6:,.0f} MB"
+            _, before, peak = call(process, enter, each, workload, file)
+        row[f"{each}'s memory"] = f"{peak / 1e6:,.0f} MB ({(peak - before) / 1e6:,.0f})"
     return row
 
 
@@ -134,7 +134,7 @@ def main():
         with fresh_process() as process:
             list(process.map(prepare, files, files.values()))
         print_table(
-            f"A step of fine-tuning on {ROWS} rows. Memory is the rise in the peak, after imports.",
+            f"A step of fine-tuning on {ROWS} rows. Memory: the peak (and its rise after imports).",
             (row_for(name, file, racing, options.rounds) for name, file in files.items()),
         )
 

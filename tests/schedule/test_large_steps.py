@@ -6,6 +6,7 @@ import pytest
 import graphnet as gn
 from graphnet.codegen.llvm.plan import CpuPlan
 from graphnet.codegen.llvm.target import host_target
+from graphnet.schedule import memory
 from graphnet.schedule.memory import Space, plan_memory
 
 RNG = np.random.default_rng(0)
@@ -40,6 +41,19 @@ def test_a_relu_is_stored_only_in_its_padded_form():
     net = spec({"shape": [64, 64, 1]}, conv | {"filters": 8}, pool, {"op": "global_avg_pool"})
     model = assert_steps_agree(net, RNG.normal(size=(2, 64, 64, 1)), RNG.normal(size=(2, 8)))
     assert not any(x.op == "maximum" for kernel in model.schedule.kernels for x in kernel.stores)
+
+
+def test_a_large_arena_is_packed_tighter_and_no_live_buffers_overlap(monkeypatch):
+    conv = {"op": "conv2d", "kernel": 3, "padding": "same", "stride": 2}
+    norm = {"op": "batch_norm", "activation": "relu"}
+    layers = [each for filters in (8, 16, 32) for each in (conv | {"filters": filters}, norm)]
+    net = spec({"shape": [16, 16, 3]}, *layers, {"op": "global_avg_pool"})
+    schedule, sizes = gn.compile(net).schedule, []
+    for threshold in (2**40, 0):
+        monkeypatch.setattr(memory, "_WORTH_REPACKING", threshold)
+        sizes.append(plan_memory(schedule, 4).size)
+    assert sizes[1] < sizes[0]
+    assert_steps_agree(net, RNG.normal(size=(4, 16, 16, 3)), RNG.normal(size=(4, 32)))
 
 
 def test_pooling_behind_a_relu_pads_as_if_with_nothing():

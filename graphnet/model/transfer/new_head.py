@@ -177,7 +177,7 @@ def _has_positions(source: Source, positions: Dims) -> bool:
         return True
     given = np.shape(y)[1 : 1 + len(positions)]
     if not is_named(positions) or len(given) < len(positions):
-        return given == positions
+        return bool(given == positions)
     first = next(iter(x.values())) if isinstance(x, Mapping) else x
     return not isinstance(first, Table) and set(given) <= set(np.shape(first[0]))  # type: ignore[index]
 

@@ -1,5 +1,6 @@
 """Cuts a graph's last layer off, and puts one in its place whose size the data will give."""
 
+from collections.abc import Collection
 from typing import Any
 
 from graphnet.data.texts import MASK
@@ -10,8 +11,8 @@ from graphnet.spec import Node, Spec
 
 _SQUASHING = ("softmax", "log_softmax", "sigmoid")
 # What may stand between a last layer and the output.
-_AFTER_HEAD = (*RESHAPING, *_SQUASHING, "transpose", "scale", "dropout", "global_avg_pool")
-_AFTER_HEAD += ("div", "tanh")  # a temperature, or a soft cap
+_AFTER_HEAD = {*RESHAPING, *_SQUASHING, "transpose", "scale", "dropout", "global_avg_pool"}
+_AFTER_HEAD |= {"div", "tanh"}  # a temperature, or a soft cap
 _SMALL = {"name": "normal", "std": 1e-3}  # so that the first steps do not unsettle the trunk
 
 
@@ -81,7 +82,7 @@ class Trunk:
         add("mean", "div", total, add("share", "global_avg_pool", mask))
         return nodes
 
-    def _behind(self, name: str, ops: tuple[str, ...]) -> str:
+    def _behind(self, name: str, ops: Collection[str]) -> str:
         while name not in self._graph.inputs and self._graph[name].op in ops:
             node = self._graph[name]
             if node.activation and last_op(node) not in ops:
