@@ -36,9 +36,8 @@ class Draw(random.Random):
         self.batch = self.size(1, 4096)
         self.activation = self.choice([*ACTIVATIONS, PLUGIN_OP, PLUGIN_OP])
         self.dropout = self.choice([0, 0, 0.1, 0.3])
-        kind = self.choice(
-            [self.dense, self.dense, self.image, self.image, self.bag, self.attention]
-        )
+        sequences = [self.bag, self.attention, self.recurrent]
+        kind = self.choice([self.dense, self.dense, self.image, self.image, *sequences])
         loss, optimizer = self.choice(LOSSES), self.choice(list(LEARNING_RATES))
         outputs = self.size(2 if loss == "cross_entropy" else 1, 100)
         rate, clip = LEARNING_RATES[optimizer], self.random() < 0.5
@@ -105,6 +104,11 @@ class Draw(random.Random):
         if not causal:
             net.add("global_avg_pool")
         return net
+
+    def recurrent(self) -> Network:
+        net = Network(self.size(4, 300), self.size(1, 128))
+        net.add(self.choice(["lstm", "gru"]), units=self.size(8, 384))
+        return self.hidden(net, self.randint(0, 1))
 
     def hidden(self, net: Network, layers: int) -> Network:
         norm = self.choice([None, "layer_norm", "batch_norm" if self.batch >= 8 else None])
