@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import graphnet as gn
 from graphnet import math
 from graphnet.codegen.cuda import sweep
 from graphnet.ir import apply, constant
@@ -87,3 +88,14 @@ def test_a_scatter_to_one_entry(machine):
 def test_a_sum_on_a_gpu_too_busy_to_split_it(machine, monkeypatch):
     monkeypatch.setattr(sweep, "_BUSY_BLOCKS", 1)
     assert_exact(machine, lambda x, _: x.sum(0), (2**17, 32), terms=2**17)
+
+
+@pytest.mark.parametrize("rows", [1, 32])
+def test_a_large_first_term_does_not_round_all_the_terms_of_a_logit(rows):
+    """Each small term is lost if it is added to the large one, so only the first block's may be."""
+    node = {"name": "logits", "op": "dense", "units": 9000, "bias": False}
+    model = gn.compile({"inputs": {"x": {"shape": [1024]}}, "nodes": [node]})
+    model.set_weights({"logits.weight": np.ones((1024, 9000), "f4")})
+    x = np.full((rows, 1024), 3e-6, "f4")
+    x[:, 0] = 100
+    np.testing.assert_allclose(model.predict(x), 100 + 1023 * 3e-6, rtol=0, atol=300 * 3e-6)

@@ -16,6 +16,7 @@ _WHOLE_BYTES = 256 * 1024  # Up to here one block is better, since the epilogue 
 _SHARED_BYTES = 2**20  # A larger fixed B has one panel width, so all capacities share its copy.
 _ALIASING_BYTES = 512  # addresses a multiple of this apart crowd into a few cache sets
 _MOST_PREFETCHED = 3  # buffers of an epilogue; each takes a register and a load in the microkernel
+_VOCABULARY = 8192  # A layer with more outputs than this gives a language model's logits.
 _TAIL_WORK = 2**18  # multiply-adds, to be worth the time that a second microkernel takes to compile
 
 
@@ -31,7 +32,8 @@ def plan_dense(
     tile = _tile(nest, m, n, setting, fixed)
     nr, strips = tile.vectors * setting.lanes, ceil(m / tile.mr)
 
-    kc = _kc(product, capacity, split_k and product.over_rows, reuses_b=strips > 1)
+    gives_logits = fixed is not None and fixed.matrix.n > _VOCABULARY
+    kc = _kc(product, capacity, split_k and product.over_rows, strips > 1, gives_logits)
     first = kc or product.depths[0].extent * (capacity if product.over_rows else 1)
     if split_k and not (kc or product.over_rows):
         first = ceil(first / setting.team) + setting.padded(1)
@@ -82,16 +84,22 @@ def _b_packing(product: Product, n: int, nr: int, strips: int, setting: Setting)
     return "never" if is_compact and product.right.strides[-1] == 1 else "each run"
 
 
-def _kc(product: Product, capacity: int, runs_down_rows: bool, reuses_b: bool) -> int | None:
+def _kc(
+    product: Product, capacity: int, runs_down_rows: bool, reuses_b: bool, gives_logits: bool
+) -> int | None:
     """A long sum is cut so that a strip of A stays in the first-level cache.
 
     A sum over rows needs a shorter kc, since each of its terms lies on a cache line of its own.
     Any very long sum is cut so that it does not drift, in blocks no shorter than they are many.
+    A language model's logits are near 100, where each added term rounds by 4e-6, so their blocks
+    are short too.
     """
     longest, terms = (384, 192) if runs_down_rows else (2048, 512)
     first, *others = (depth.extent for depth in product.depths)
     k = first * prod(others) * (capacity if product.over_rows else 1)
-    if not reuses_b:
+    if gives_logits:
+        longest = terms = 256
+    elif not reuses_b:
         longest = terms = LONGEST_CHAIN
     return max(max(terms, isqrt(k)) // prod(others), 1) if k > longest else None
 
