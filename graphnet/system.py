@@ -1,6 +1,7 @@
-"""All that differs by operating system: cores, memory, forks, C symbols and private folders."""
+"""All that differs by operating system: cores, caches, memory, forks, C symbols and folders."""
 
 import ctypes
+import mmap
 import os
 import shlex
 import sys
@@ -47,6 +48,33 @@ def usable_memory(root: Path = _ROOT) -> int:
     """The bytes installed, or fewer under the limit of a container."""
     limits = _cgroup_numbers(root, "memory", ["memory.max", "memory.limit_in_bytes"])
     return min([_installed_memory(), *(limit for (limit,) in limits)])
+
+
+def second_level_cache(root: Path = _ROOT) -> int | None:
+    """The first core's share of it, in bytes; None where the system does not say."""
+    if sys.platform == "darwin":
+        size, cores = (_sysctl(f"hw.perflevel0.{name}") for name in ("l2cachesize", "cpusperl2"))
+        return size // cores if cores else None
+    for folder in (root / "sys/devices/system/cpu/cpu0/cache").glob("index*"):
+        level, kilobytes = _text(folder / "level").strip(), _text(folder / "size").strip("K\n")
+        if level == "2" and kilobytes.isdigit():
+            mask = _text(folder / "shared_cpu_map").replace(",", "") or "1"
+            return 1024 * int(kilobytes) // max(int(mask, 16).bit_count(), 1)
+    return None
+
+
+def _sysctl(name: str) -> int:
+    """0 if there is no such number."""
+    value, size = ctypes.c_int64(), ctypes.c_size_t(8)
+    nothing = None, ctypes.c_size_t(0)
+    ctypes.CDLL(None).sysctlbyname(name.encode(), ctypes.byref(value), ctypes.byref(size), *nothing)
+    return value.value
+
+
+def release_pages(mapping: mmap.mmap) -> None:
+    """Lets go of a mapped file's pages, which the file keeps. Windows decides that by itself."""
+    if sys.platform != "win32":
+        mapping.madvise(mmap.MADV_DONTNEED)
 
 
 def address_space_limit() -> int | None:

@@ -1,4 +1,5 @@
 import os
+import sys
 import tempfile
 
 import pytest
@@ -8,6 +9,13 @@ from graphnet.codegen.cuda import products, sweep
 from graphnet.codegen.llvm import plan
 from graphnet.plugin import registered, registry
 from graphnet.spec.spec import Preview
+
+collect_ignore = ["mpi", "stress"] if sys.platform == "win32" else []
+
+
+def pytest_runtest_setup(item):
+    if sys.platform == "win32" and item.get_closest_marker("posix"):
+        pytest.skip("Windows lacks what this test needs")
 
 
 def pytest_configure(config):

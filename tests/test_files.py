@@ -17,6 +17,7 @@ def test_a_write_that_is_cut_short_leaves_the_old_file_and_nothing_else(tmp_path
     assert list(tmp_path.iterdir()) == [path] and path.read_bytes() == b"old"
 
 
+@pytest.mark.posix
 def test_a_link_stays_a_link_and_a_private_file_private(tmp_path):
     real, link = tmp_path / "real", tmp_path / "link"
     real.touch(0o600)
@@ -27,6 +28,7 @@ def test_a_link_stays_a_link_and_a_private_file_private(tmp_path):
     assert stat.S_IMODE(real.stat().st_mode) == 0o600
 
 
+@pytest.mark.posix
 def test_what_cannot_be_written_is_known_beforehand(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     for path in tmp_path, tmp_path / "pipe", tmp_path / "absent" / "file":

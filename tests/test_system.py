@@ -68,3 +68,13 @@ def test_a_lock_that_another_thread_holds_is_free_in_a_forked_child():
 def test_a_symbol_that_is_not_loaded_has_no_address():
     assert system.symbol_address(system.YIELD_FUNCTION)
     assert system.symbol_address("no_such_function") is None
+
+
+def test_cores_that_share_a_cache_each_count_a_part(tmp_path):
+    assert system.second_level_cache(tmp_path) is None
+    for number, (level, size, mask) in enumerate([(1, "32K", "01"), (2, "1024K", "00,0f")]):
+        folder = tmp_path / f"sys/devices/system/cpu/cpu0/cache/index{number}"
+        folder.mkdir(parents=True)
+        for name, value in ("level", level), ("size", size), ("shared_cpu_map", mask):
+            (folder / name).write_text(f"{value}\n")
+    assert system.second_level_cache(tmp_path) == 256 * 1024

@@ -1,9 +1,11 @@
 """Reads arrays from .npy and .npz files. Nothing is ever unpickled."""
 
+import shutil
 import tempfile
 import zipfile
 from collections.abc import Collection
 from pathlib import Path
+from typing import IO, Literal
 
 import numpy as np
 
@@ -48,14 +50,29 @@ def _stored_names(path: Path) -> list[str]:
         raise DataError(f"{path} is damaged, or was not written by np.savez: {error}.") from error
 
 
+def _mapped_copy(source: IO[bytes]) -> Array:
+    """In a temporary file with no name, since Windows cannot delete one that is mapped."""
+    format = np.lib.format
+    is_first_version = format.read_magic(source) == (1, 0)
+    read_header = format.read_array_header_1_0 if is_first_version else format.read_array_header_2_0
+    shape, is_fortran, dtype = read_header(source)
+    if dtype.hasobject:
+        raise ValueError("it holds Python objects")
+    with tempfile.TemporaryFile() as file:
+        shutil.copyfileobj(source, file)
+        file.flush()
+        order: Literal["C", "F"] = "F" if is_fortran else "C"
+        return storage.mapped(np.memmap(file, dtype, "r", shape=shape, order=order))
+
+
 def _read(path: Path, key: str) -> Array:
     try:
         with np.load(path, allow_pickle=False) as archive:
             member = archive.zip.NameToInfo.get(f"{key}.npy")
             if not member or member.file_size <= storage.LARGEST_IN_MEMORY:
                 return np.asarray(archive[key])
-            with tempfile.TemporaryDirectory() as folder:  # The mapping outlives the file's name.
-                return read_npy(Path(archive.zip.extract(member, folder)))
+            with archive.zip.open(member) as file:
+                return _mapped_copy(file)
     except Exception as error:  # zipfile, zlib and NumPy's header parser each raise their own
         raise DataError(
             f"{path}: the array {key!r} cannot be read ({error}). "

@@ -15,6 +15,7 @@ from numpy.typing import DTypeLike, NDArray
 from graphnet.data.arrays import Array, Place, require
 from graphnet.errors import DataError
 from graphnet.ir import Dims
+from graphnet.system import release_pages
 
 LARGEST_IN_MEMORY = 2**28  # bytes
 CHUNK_VALUES = 2**19
@@ -46,7 +47,7 @@ def chunks(shape: Dims) -> Iterator[slice]:
     for number, start in enumerate(range(0, rows, step), 1):
         yield slice(start, min(start + step, rows))
         for mapping in list(_mappings) if number % _CHUNKS_HELD == 0 else ():
-            mapping.madvise(mmap.MADV_DONTNEED)  # The file, or the system's cache, has the values.
+            release_pages(mapping)
 
 
 def taken(array: Array, rows: NDArray[np.integer] | slice) -> Array:

@@ -36,7 +36,8 @@ _TRIPLES = {
 }
 _USUAL = {"linux": "x86-64-v3", "macos": "arm64", "windows": "x86-64-v3", "wasm": "wasm32"}
 # Other tools' words for the same things, and the parts of their triples that say nothing here.
-_SYNONYMS = {"aarch64": "arm64", "amd64": "x86-64", "darwin": "macos", "mingw32": "windows"}
+_SYNONYMS = {"aarch64": "arm64", "amd64": "x86-64", "avx2": "x86-64-v3", "avx512": "x86-64-v4"}
+_SYNONYMS |= {"darwin": "macos", "macosx": "macos", "mingw32": "windows", "msvc": "windows"}
 _FILLERS = {"unknown", "pc", "w64", "apple", "gnu", "musl"}
 _WORD = re.compile(r"x86-64(?:-v\d)?|[^-]+")
 
@@ -46,9 +47,10 @@ class Platform(NamedTuple):
     system: str
     options: tuple[str, ...] = ()
     tuning: str = "generic"  # the processor whose timings LLVM goes by
+    is_msvc: bool = False  # An object for Microsoft's linker probes the stack by another routine.
 
     def __str__(self) -> str:
-        system = f"-{self.system}" * (self.system != "wasm")
+        system = f"-{self.system}" * (self.system != "wasm") + "-msvc" * self.is_msvc
         return "+".join([self.processor + system, *self.options])
 
     @property
@@ -67,8 +69,9 @@ class Platform(NamedTuple):
     @property
     def target(self) -> Target:
         is_x86 = self.architecture == "x86_64"
+        system = "pc-windows-msvc" if self.is_msvc else _TRIPLES[self.system]
         return Target.of(
-            f"{self.architecture}-{_TRIPLES[self.system]}",
+            f"{self.architecture}-{system}",
             "x86-64" if is_x86 else "generic",
             ",".join(f"+{feature}" for feature in self.features),
         )
@@ -97,8 +100,9 @@ def platform_for(suffix: str, target: str | None) -> Platform:
         raise ModelFileError(
             f"{suffix} is for {implied}. For {target}, end the name in {' or '.join(suffixes)}."
         )
+    is_msvc = suffix == ".o" and "msvc" in (target or "").lower()
     if not (processor or options) and system == SYSTEM:
-        return host_platform()
+        return host_platform()._replace(is_msvc=is_msvc)
     processor = processor or _USUAL[system]
     if (processor == "wasm32") != (system == "wasm"):
         raise ModelFileError(f"there is no {processor} library for {system}.")
@@ -106,7 +110,7 @@ def platform_for(suffix: str, target: str | None) -> Platform:
         raise ModelFileError(f"{processor} has no option {option!r}. {suggest(option, known)}")
     if (processor, system) == ("arm64", "macos"):
         options = ("dotprod",)  # All of Apple's processors have it.
-    return Platform(processor, system, options)
+    return Platform(processor, system, options, is_msvc=is_msvc)
 
 
 def _parsed(target: str) -> tuple[str | None, str | None, tuple[str, ...]]:

@@ -56,6 +56,7 @@ def drafts():
     return list(Path().glob(".*.tmp"))
 
 
+@pytest.mark.posix
 def test_a_run_outlasts_signals_kills_and_a_full_disk(run):
     settings = {"optimizer": {"name": "nadam"}, "batch_size": 8}
     nodes = [SPEC["nodes"][0] | {"units": 300}, SPEC["nodes"][1]]  # far larger than the data

@@ -59,6 +59,7 @@ def test_a_file_is_replaced_only_by_force(run):
     assert gn.load("net.safetensors").classes == ["cat", "dog"]
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize("out", ["net.json", "pets.csv", "link.csv"])
 def test_an_input_is_never_overwritten(run, out):
     Path("link.csv").symlink_to("pets.csv")

@@ -44,8 +44,8 @@ def folder(tmp_path, monkeypatch):
 @pytest.fixture
 def compilations(monkeypatch):
     """A function that checks an answer with no kernel loaded, and counts what it compiled."""
-    compile_, done = module._compile, []
-    monkeypatch.setattr(module, "_compile", lambda *given: done.append(1) or compile_(*given))
+    compile_, done = module.emit_object, []
+    monkeypatch.setattr(module, "emit_object", lambda *given: done.append(1) or compile_(*given))
 
     def count(**options):
         gc.collect()
@@ -113,6 +113,7 @@ def test_a_read_only_folder_is_still_read(folder, compilations, monkeypatch):
     assert (compilations(), compilations(factor=2.5), compilations(factor=2.5)) == (0, 1, 1)
 
 
+@pytest.mark.posix
 @posix_only
 def test_the_folder_is_private_and_one_that_others_can_write_is_not_used(folder, compilations):
     first = compilations()
@@ -132,6 +133,7 @@ def test_the_entries_used_longest_ago_make_room(folder, monkeypatch):
     assert [cache.read(key) is not None for key in keys] == [True, False, True, True]
 
 
+@pytest.mark.posix
 def test_ten_processes_fill_it_at_once(folder, compilations):
     script = f"""
 import multiprocessing

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 import graphnet as gn
-from graphnet.data import storage
+from graphnet.data import npz, storage
 from tests.data.helpers import auto_model, encoded, intake_for
 
 ROWS = 30
@@ -146,3 +146,13 @@ def test_a_frames_own_types_are_kept_for_one_row_and_for_many():
     assert model.classes == [0, 10, 20, 30, 40]
     rows = [encoded(model, frame[at : at + 1]) for at in range(4)]
     np.testing.assert_allclose(np.concatenate(rows), encoded(model, frame)[:4], atol=1e-7)
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_a_large_member_of_an_archive_is_mapped(order, tmp_path, monkeypatch):
+    values = np.arange(6, dtype=np.float32).reshape(2, 3).copy(order)
+    np.savez_compressed(tmp_path / "data.npz", x=values)
+    monkeypatch.setattr(storage, "LARGEST_IN_MEMORY", 0)
+    found = npz._read(tmp_path / "data.npz", "x")
+    assert isinstance(found.base, np.memmap)
+    np.testing.assert_array_equal(found, values)

@@ -101,6 +101,7 @@ def test_two_folders_for_one_split_are_refused(tmp_path):
         find_images(tmp_path, "train")
 
 
+@pytest.mark.posix
 def test_links_are_followed_but_not_in_circles(tmp_path):
     lay_out(tmp_path, "pets/cat", "elsewhere")
     (tmp_path / "pets/owl").symlink_to(tmp_path / "elsewhere")

@@ -82,6 +82,7 @@ def test_a_save_that_dies_leaves_the_old_file(model, path, monkeypatch):
     assert list(path.parent.iterdir()) == [path]
 
 
+@pytest.mark.posix
 def test_saving_again_keeps_permissions_and_links(model, path):
     path.chmod(0o600)
     (link := path.with_name("link")).symlink_to(path)

@@ -50,15 +50,15 @@ def tokens(*shape):
 
 
 @cache
-def pruned_lenet():
-    model, rng = gn.compile(SPECS / "lenet300.json"), np.random.default_rng(0)
+def pruned_lenet(**options):
+    model, rng = gn.compile(SPECS / "lenet300.json", **options), np.random.default_rng(0)
     weights = {name: x for name, x in model.weights.items() if x.ndim == 2}
     model.set_masks({name: rng.random(x.shape) < 0.04 for name, x in weights.items()})
     return Case(model, [Call([100 * abs(normal(rows, 784))]) for rows in (1, 7, 40)])
 
 
 @cache
-def int8_transformer():
+def int8_transformer(**options):
     model = chain(
         ["time"],
         {"op": "embedding", "vocabulary": 50, "units": 24},
@@ -69,6 +69,7 @@ def int8_transformer():
         POOL,
         OUT,
         dtype="int32",
+        **options,
     ).apply("quantize", tokens(32, 12))
     return Case(model, [Call([tokens(*shape)], shape[1:]) for shape in [(1, 5), (3, 32), (2, 37)]])
 

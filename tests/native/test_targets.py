@@ -104,6 +104,7 @@ def test_webassembly(make, tmp_path):
         ("arm64-macos", "cffaedfe0c000001"),
         ("x86-64-v3-macos", "cffaedfe07000001"),
         ("x86-64-v2-windows", "6486"),
+        ("x86_64-pc-windows-msvc", "6486"),
         ("arm64-windows", "64aa"),
         ("wasm32", "0061736d"),
     ],

@@ -64,6 +64,7 @@ def test_idle_workers_go_to_sleep_and_wake_again():
     assert threaded_total(5) == 5
 
 
+@pytest.mark.posix
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_forked_child_gets_workers_of_its_own():
     threaded_total()
@@ -92,6 +93,7 @@ def test_a_caller_that_finds_the_pool_busy_gets_the_same_bits():
     assert pool()._lines["claim"][0] == clock
 
 
+@pytest.mark.posix
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_child_forked_while_others_compile_and_run_can_do_both():
     stop, factors = threading.Event(), count(100)

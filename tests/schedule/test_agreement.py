@@ -1,16 +1,21 @@
 """Generated code, the interpreter and plain evaluation give the same values."""
 
+import re
 from dataclasses import replace
 from zlib import crc32
 
 import numpy as np
 import pytest
 
+from graphnet import load_spec
 from graphnet.codegen.llvm.module import module_text, target_machine
 from graphnet.codegen.llvm.step_loop import runtime_functions
+from graphnet.graph import build_graph
 from graphnet.ir import PRIMITIVES
 from graphnet.runtime import emit_llvm
 from graphnet.schedule import build_schedule
+from graphnet.system import YIELD_FUNCTION
+from graphnet.transforms import lower_prediction
 from tests.schedule.agreement import assert_agree
 from tests.schedule.machines import (
     AVX512,
@@ -110,7 +115,14 @@ def assembly(text, target):
 
 @pytest.mark.parametrize(("target", "register"), [(NEON, ".4s"), (AVX512, "%zmm")])
 def test_code_for_other_processors_compiles_to_their_vectors(eager_threads, target, register):
-    assert "sched_yield" in assembly(module_text(runtime_functions(target), target), target)
+    assert YIELD_FUNCTION in assembly(module_text(runtime_functions(target), target), target)
     schedules = (build_schedule(training_case(seed).program, "float32") for seed in range(5))
     listings = [assembly(emit_llvm(schedule, 16, 2, target), target) for schedule in schedules]
     assert any(register in listing for listing in listings)
+
+
+def test_on_arm_one_load_of_a_row_serves_four_terms():
+    spec = {"inputs": {"x": {"shape": [64]}}, "nodes": [{"name": "y", "op": "dense", "units": 48}]}
+    schedule = build_schedule(lower_prediction(build_graph(load_spec(spec))), "float32")
+    listing = assembly(emit_llvm(schedule, 64, 1, NEON), NEON)
+    assert set(re.findall(r"fmla.*\.s\[(\d)\]", listing)) == set("0123")

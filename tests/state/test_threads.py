@@ -78,6 +78,7 @@ def test_predictions_during_a_fit_see_whole_steps_and_change_nothing():
     assert bits(model) == bits(alone)
 
 
+@pytest.mark.posix
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_child_forked_during_a_prediction_can_predict_and_change_the_model():

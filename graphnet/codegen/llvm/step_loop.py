@@ -4,6 +4,11 @@ A job is a run of steps and a table of kernel calls, cut into rounds at its barr
 has one share for each thread. A thread claims its own share; then, if another is late, because it
 was asleep or lost its core, it steals that one's too. Shares are fixed, so no result depends on
 who ran them. For the same reason a caller that finds the pool busy can run every share itself.
+
+Arm may reorder what x86 does not, so plain memory passes between threads only along three edges,
+each a release that an acquire reads: a job by its slots' claims, a round's results by the clock,
+and the pool by `is_busy`. Every write to the clock is an addition, so a thread that sees a new
+round has acquired all the shares of the last one.
 """
 
 from collections.abc import Iterator
@@ -12,11 +17,11 @@ from contextlib import contextmanager
 import numpy as np
 
 from graphnet.codegen.llvm.code import BOOL, I32, I64, POINTER, VOID, Function, Type, Value
-from graphnet.codegen.llvm.kernel import CACHE_LINE
 from graphnet.codegen.llvm.target import Target
 from graphnet.system import YIELD_FUNCTION
 
 MAX_THREADS = 256
+_LINE = 128  # bytes in Apple's cache line, and in the pair of lines that x86 fetches together
 
 
 def _words(*names: str, size: int = 0) -> np.dtype[np.void]:
@@ -30,10 +35,10 @@ JOB = _words(
     *("arguments", "argument_count", "scratch", "scratch_bytes", "threads", "pool"),
 )
 # A pool is a row of cache lines: the clock, the present job, the callers, and each thread's slot.
-SLOT = _words("claim", "lock", size=CACHE_LINE)
+SLOT = _words("claim", "lock", size=_LINE)
 FIRST_SLOT = 3
-_PRESENT = _words("job", "threads", "start", "end", size=CACHE_LINE)
-_CALLERS = _words("count", "is_busy", size=CACHE_LINE)
+_PRESENT = _words("job", "threads", "start", "end", size=_LINE)
+_CALLERS = _words("count", "is_busy", size=_LINE)
 
 # The clock's high bits count rounds, for ever. A round's shares add up to one carry into them.
 _SHARE_BITS = MAX_THREADS.bit_length()

@@ -7,7 +7,7 @@ from threading import RLock
 from typing import Any, NamedTuple
 
 from graphnet.collector import collector_paused
-from graphnet.system import hold_across_fork
+from graphnet.system import SYSTEM, hold_across_fork, second_level_cache
 
 _llvm_lock = RLock()
 hold_across_fork(_llvm_lock)
@@ -19,6 +19,7 @@ class Target(NamedTuple):
     features: str
     vector_bytes: int
     registers: int  # of that width
+    cache_bytes: int = 2**20  # of a core's second level
 
     @classmethod
     def of(cls, triple: str, cpu: str, features: str) -> "Target":
@@ -64,4 +65,10 @@ def host_target() -> Target:
         llvm.initialize_native_asmprinter()
         triple, cpu = llvm.get_process_triple(), llvm.get_host_cpu_name()
         features = llvm.get_host_cpu_features()
-    return Target.of(triple, cpu, features.flatten())
+    target = Target.of(triple, cpu, features.flatten())
+    if not target.is_arm:
+        return target
+    if SYSTEM == "macos" and not target.has("dotprod"):  # LLVM may go by the name alone there.
+        target = target._replace(features="+neon,+dotprod")
+    # Arm's cores differ far more in their caches than those of x86, for which blocks are tuned.
+    return target._replace(cache_bytes=min(max(second_level_cache() or 2**20, 2**18), 2**21))

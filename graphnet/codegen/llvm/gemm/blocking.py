@@ -11,8 +11,8 @@ from graphnet.ir import Layout
 from graphnet.ir.primitives.reductions import LONGEST_CHAIN
 from graphnet.schedule.nest import Access, Nest, Product
 
-_BLOCK_BYTES = 200 * 1024  # of B, to stay in the second-level cache
-_WHOLE_BYTES = 256 * 1024  # Up to here one block is better, since the epilogue sweeps whole rows.
+_BLOCK_SHARE = 200 / 1024  # of the second-level cache, for a block of B to stay in it
+_WHOLE_SHARE = 1 / 4  # Up to here one block is better, since the epilogue sweeps whole rows.
 _SHARED_BYTES = 2**20  # A larger fixed B has one panel width, so all capacities share its copy.
 _ALIASING_BYTES = 512  # addresses a multiple of this apart crowd into a few cache sets
 _MOST_PREFETCHED = 3  # buffers of an epilogue; each takes a register and a load in the microkernel
@@ -39,8 +39,10 @@ def plan_dense(
         first = ceil(first / setting.team) + setting.padded(1)
     k = first * prod(axis.extent for axis in product.depths[1:])
     panels = ceil(n / nr)
-    is_whole = k * n * setting.itemsize <= _WHOLE_BYTES
-    blocks = 1 if is_whole else ceil(panels / max(_BLOCK_BYTES // (k * nr * setting.itemsize), 1))
+    cache = setting.target.cache_bytes
+    block_bytes, whole_bytes = int(cache * _BLOCK_SHARE), int(cache * _WHOLE_SHARE)
+    is_whole = k * n * setting.itemsize <= whole_bytes
+    blocks = 1 if is_whole else ceil(panels / max(block_bytes // (k * nr * setting.itemsize), 1))
     nc = ceil(panels / blocks) * nr
 
     packs_b = "ahead" if fixed else _b_packing(product, n, nr, strips, setting)
@@ -58,9 +60,9 @@ def plan_dense(
         k * {"all": padded_m, "a strip": tile.mr, None: 0}[packs_a] + setting.lanes,
         nc * (padded_m if kc else tile.mr),
     )
-    prefetches_a = _a_is_transposed(nest) and m * k * setting.itemsize > _BLOCK_BYTES
+    prefetches_a = _a_is_transposed(nest) and m * k * setting.itemsize > block_bytes
     has_whole_rows = blocks == division.grid[1] == 1 and not kc and not product.over_rows
-    is_large = m * n * setting.itemsize > 2 * _WHOLE_BYTES
+    is_large = m * n * setting.itemsize > 2 * whole_bytes
     prefetched = _dense_accesses(nest)[:_MOST_PREFETCHED] if has_whole_rows and is_large else ()
     packing = packs_b, packs_a, prefetching, prefetches_a, prefetched
     return Dense(nest, division, split_k, tile, tail, nc, kc, *packing, sizes)

@@ -97,6 +97,10 @@ class _Microkernel:
         self._fold = self._k_fold * self._m_fold
         self._whole = ceil(columns / self._lanes) - (self._fold > 1)  # vectors in a row
         self._folded_rows = a_rows[:: self._m_fold] if self._fold > 1 else []
+        # NEON multiplies by one lane of a register, so one load of A serves a vector of terms.
+        target, mr = code.setting.target, len(a_rows)
+        has_room = (mr + 1) * self._whole + mr <= target.registers
+        self._by_lane = target.is_arm and folds_k and self._fold == 1 and has_room
 
     def sums(self) -> list[list[Value]]:
         """The vectors of each row of C."""
@@ -143,8 +147,9 @@ class _Microkernel:
                 )
                 k.carried = [total for one_set in each for total in one_set]
             start, totals = end, [reduce(add, k.carried[i::count]) for i in range(count)]
-        whole = stop - (stop - start) % fold if fold > 1 else stop
-        for first, last, step in [(start, whole, fold), (whole, stop, 1)][: 1 + (fold > 1)]:
+        group = self._lanes if self._by_lane else fold
+        whole = stop - (stop - start) % group if group > 1 else stop
+        for first, last, step in [(start, whole, group), (whole, stop, 1)][: 1 + (group > 1)]:
             with code.loop(first, last, step, totals) as k:
                 k.carried = terms(k.index, step, k.carried)
             totals = k.carried
@@ -167,9 +172,12 @@ class _Microkernel:
         b_rows = [self._b.at(real, at.b + j * b_stride) for j in range(count)]
         wholes = (len(a_rows) + shifts_a) * self._whole
         totals, folded = totals[:wholes], totals[wholes:]
+        runs = [x.load(real.wide(lanes)) for x in a_rows] if self._by_lane and count > 1 else []
         for j, b_row in enumerate(b_rows if wholes else ()):
             row = [b_row.at(real, n * lanes).load(real.wide(lanes)) for n in range(self._whole)]
-            factors = [self._word(each.at(element, j * a_stride)).splat(lanes) for each in a_rows]
+            factors = [run.shuffle(run, [j] * lanes) for run in runs] or [
+                self._word(each.at(element, j * a_stride)).splat(lanes) for each in a_rows
+            ]
             factors += [self._code.constant(real.wide(lanes), 0)] * shifts_a
             pairs = zip(((a, b) for a in factors for b in row), totals, strict=True)
             totals = [self._dot(a, b, total) for (a, b), total in pairs]

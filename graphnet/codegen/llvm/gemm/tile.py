@@ -67,7 +67,8 @@ def choose_tile(
         return (m / tile.mr + 0.5 if m > 48 else ceil(m / tile.mr)) * per_strip
 
     def fits(down: int, across: int) -> bool:
-        registers = sums(down, across, across == vectors) + (across if down > 1 else 0) + 1
+        of_a = down if folds_k and setting.target.is_arm else 1  # Arm keeps a vector for each row.
+        registers = sums(down, across, across == vectors) + (across if down > 1 else 0) + of_a
         return registers <= setting.target.registers
 
     tiles = [
