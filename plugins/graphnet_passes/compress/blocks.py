@@ -46,7 +46,7 @@ def without_blocks(model: gn.Model, blocks: Sequence[Block], rows: gn.Dataset) -
         name: gn.Node(name=name, op="parameter", inputs=(), shape=graph.shapes[name][-1:])
         for name in means
     }
-    needed, nodes = set[str](), []
+    needed, nodes = set[str](), list[gn.Node]()
     for node in (constants.get(node.name, node) for node in reversed(graph.nodes)):
         if node.name in needed or graph.is_output(node.name):
             needed.update(node.inputs)

@@ -55,8 +55,8 @@ class Judge:
 
 def _agreement(head: gn.Head | None, expected: Array, found: Array) -> float:
     if head and head.classifies:
-        before, after = (head.likeliest(head.by_position(x)) for x in (expected, found))
-        return float(np.mean(before == after))
+        classes = [head.likeliest(head.by_position(x)) for x in (expected, found)]
+        return float(np.mean(classes[0] == classes[1]))
     before, after = (end_to_end(x).astype(np.float64) for x in (expected, found))
     missed = np.nan_to_num(np.square(after - before).mean(), nan=np.inf)
     return float(1 - missed / (before.var(0).mean() or 1))

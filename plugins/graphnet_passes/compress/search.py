@@ -126,7 +126,8 @@ class Search:
             self._notes.reserve = 1.5 * (clock.spent - start)
             tried[steps] = speed[0], cut
             is_enough = any(each >= _MARGIN * goal for each, _ in tried.values())
-            if _MARGIN <= speed[0] / goal <= _NEAR or (is_enough and clock.left < clock.limit / 2):
+            spared = clock.limit / 2 if is_enough else self._notes.reserve
+            if _MARGIN <= speed[0] / goal <= _NEAR or clock.left < spared:
                 break
             times = {cuts.shares[each]: 1 / speedup for each, (speedup, _) in tried.items()}
             share = _share_for(times, 2 / ((_MARGIN + _NEAR) * goal))
