@@ -19,6 +19,7 @@ from graphnet.state.model_state import ModelState
 from graphnet.transforms.binding import Binding
 
 _BYTE = np.dtype(np.uint8)
+_SHARED_BYTES = 2**16  # Larger weights are packed in one form for all capacities, for a small file.
 
 
 class Variant(NamedTuple):
@@ -63,10 +64,12 @@ def variants(model: ModelState, signature: Signature, target: Target) -> Iterato
     for least_size, binding in _bindings(signature):
         schedule = compiled.schedule_for(binding)
         chunk, least_rows = compiled.rows_that_fit(schedule), 0
-        # Each capacity may pack the weights in a form of its own, so they are few.
-        for capacity in sorted({1, chunk if signature.sizes else min(16, chunk), chunk}):
+        few = (1,) if signature.sizes else (1, 4, 16)  # A sequence fills a tile by itself.
+        for capacity in [*(rows for rows in few if rows < chunk), chunk]:
             memory = Memory(schedule, compiled.arrays, capacity, prepared=model.parameters.prepared)
-            plan = NativeExecutable(schedule, memory, threads=1).prepared_plan(target)
+            plan = NativeExecutable(schedule, memory, threads=1).prepared_plan(
+                target, _SHARED_BYTES
+            )
             yield Variant(plan, memory, least_rows, least_size)
             least_rows = capacity + 1
 

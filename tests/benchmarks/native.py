@@ -78,8 +78,8 @@ def main(folder):
         print(
             f"{name}: {size / 1e3:,.0f} kB in {export:.1f} s; a process takes {start * 1e3:.1f} ms"
         )
-        for rows in 1, 4, 16, 40, 256:
-            x, calls = inputs(rows), max(10, 400 // rows)
+        for rows in 1, 3, 4, 16, 40, 256:
+            x, calls = inputs(rows), max(10, 1000 // rows)
             ours, library = best_time(model.predict, x, calls=calls), from_c(program, x, calls)
             print(f"{rows:5} rows: {library * 1e6:8.1f} µs, {library / ours:.2f} of predict's time")
 

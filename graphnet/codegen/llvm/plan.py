@@ -25,7 +25,7 @@ from graphnet.codegen.llvm.gemm import (
     plan_product,
     splits_k,
 )
-from graphnet.codegen.llvm.gemm.fixed import Matrix
+from graphnet.codegen.llvm.gemm.fixed import SHARED_BYTES, Matrix
 from graphnet.codegen.llvm.kernel import Setting
 from graphnet.codegen.llvm.library import Recipe, named
 from graphnet.codegen.llvm.loops import Loops
@@ -74,7 +74,9 @@ class CpuPlan(Plan[Call, Rounds]):
         threads: int,
         target: Target,
         nonzero: Mapping[Weights, int] | None = None,
+        shared_bytes: int = SHARED_BYTES,
     ):
+        self._shared_bytes = shared_bytes
         self._dtype = schedule.dtype
         # Code knows a count by its number, so that the user's name for it is no part of a kernel.
         self._counts = {name: str(number) for number, name in enumerate(count_names(schedule))}
@@ -263,7 +265,8 @@ class CpuPlan(Plan[Call, Rounds]):
         if right is None or right.stride or right.buffer not in self.schedule.fixed:
             return None
         self.weights.add(weights := Weights(right, Matrix.right_of(nest)))
-        return FixedSide(weights.matrix, self.nonzero.get(weights, weights.matrix.size))
+        nonzero = self.nonzero.get(weights, weights.matrix.size)
+        return FixedSide(weights.matrix, nonzero, self._shared_bytes)
 
     def _call(
         self,

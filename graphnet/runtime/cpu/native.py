@@ -90,10 +90,12 @@ class NativeExecutable(GeneratedExecutable):
         job = self._job_alone(self.plan.alone(kernel, all_iterations=True))
         return lambda: job.run()  # `job.run` alone would not keep the job alive.
 
-    def prepared_plan(self, target: Target) -> CpuPlan:
+    def prepared_plan(self, target: Target, shared_bytes: int) -> CpuPlan:
         """The Plan for one thread of any processor, with its prepared blocks filled in `memory`."""
         self._run_prepare_phase()
-        plan = CpuPlan(self.schedule, self.memory.plan, 1, target, self._nonzero_counts())
+        plan = CpuPlan(
+            self.schedule, self.memory.plan, 1, target, self._nonzero_counts(), shared_bytes
+        )
         here = Setting(self._target, self.schedule.dtype.itemsize, team=1)
         packers = {
             block: replace(call, recipe=Recipe(Foreign(call.recipe), here))

@@ -13,7 +13,6 @@ from graphnet.schedule.nest import Access, Nest, Product
 
 _BLOCK_SHARE = 200 / 1024  # of the second-level cache, for a block of B to stay in it
 _WHOLE_SHARE = 1 / 4  # Up to here one block is better, since the epilogue sweeps whole rows.
-_SHARED_BYTES = 2**20  # A larger fixed B has one panel width, so all capacities share its copy.
 _ALIASING_BYTES = 512  # addresses a multiple of this apart crowd into a few cache sets
 _MOST_PREFETCHED = 3  # buffers of an epilogue; each takes a register and a load in the microkernel
 _VOCABULARY = 8192  # A layer with more outputs than this gives a language model's logits.
@@ -69,7 +68,7 @@ def plan_dense(
 
 
 def _tile(nest: Nest, m: int, n: int, setting: Setting, fixed: FixedSide | None) -> Tile:
-    if fixed and fixed.matrix.size * setting.itemsize > _SHARED_BYTES:
+    if fixed and fixed.matrix.size * setting.itemsize > fixed.shared_bytes:
         # The best width for a few rows is about as good as any for many.
         return choose_tile(m, n, setting, choose_tile(32, fixed.matrix.n, setting).vectors)
     assert nest.product is not None

@@ -16,6 +16,8 @@ from graphnet.codegen.llvm.kernel import CACHE_LINE, KernelBuilder, Setting
 from graphnet.ir import Dims
 from graphnet.schedule.nest import Nest
 
+SHARED_BYTES = 2**20  # A larger fixed B has one panel width, so all capacities share its copy.
+
 
 class Matrix(NamedTuple):
     """The layout of B, in a product that has no outer loops: the axes of K, and then N."""
@@ -54,6 +56,7 @@ class Matrix(NamedTuple):
 class FixedSide(NamedTuple):
     matrix: Matrix
     nonzero: int  # at most so many of its values
+    shared_bytes: int = SHARED_BYTES
 
 
 @dataclass(frozen=True)
