@@ -33,7 +33,7 @@ class Strided(NamedTuple):
 
 
 def product(sizes: Sequence[Integer]) -> Integer:
-    return prod(sizes)  # type: ignore[arg-type]
+    return prod(sizes)
 
 
 def fail_if(condition: Value, status: Status) -> None:

@@ -66,7 +66,8 @@ class Main:
         self._module, self._model, self._signature = module, model, signature
         self._plan, self._memory, self._encode = variant.plan, variant.memory, encode
         self._schedule, self._buffers = variant.plan.schedule, variant.plan.memory.buffers
-        self._calls = [x for rounds in self._plan.segments for calls in rounds for x in calls]
+        segments = (rounds for rounds in self._plan.segments if isinstance(rounds, list))
+        self._calls = [call for rounds in segments for calls in rounds for call in calls]
         self._starts: dict[Block, int] = {}  # in the workspace
         self._parts, self._constants = variant.constants(), dict[Buffer, int]()
         self._size = 0
@@ -273,6 +274,7 @@ class Main:
     def _store_output(self, output: Parameter, target: Strided, rows: Value) -> None:
         tensor, encoding = self._schedule.results[f"value/{output.name}"], self._signature.encoding
         source = self._own(tensor, self._pointer(self._buffers[tensor]), target.room)
+        convert: arrays.Conversion | None
         convert = arrays.from_bfloat16 if tensor.dtype == "bfloat16" else None
         if (name := self._signature.targets.get(output.name)) in encoding.scales:
             convert = arrays.rescaling(encoding.moments(name), self._module.constants)
