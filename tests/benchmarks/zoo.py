@@ -39,10 +39,11 @@ def batch(inputs, rows, seed=0):
         "attention_mask": np.ones(shape, np.int64),
         "token_type_ids": np.zeros(shape, np.int64),
     }
-    return {
-        name: texts[name] if name in texts else rng.standard_normal((rows, 3, SIDE, SIDE), "f4")
-        for name in inputs
-    }
+    # Patches of colour, since white noise lies far outside the ranges of an int8 model.
+    images = (
+        rng.uniform(-1, 1, (rows, 3, 7, 7)).astype("f4").repeat(SIDE // 7, 2).repeat(SIDE // 7, 3)
+    )
+    return {name: texts.get(name, images) for name in inputs}
 
 
 def module(name, folded=False):
