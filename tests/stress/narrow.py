@@ -135,6 +135,7 @@ class QuantizedTrial(Trial):
     def __init__(self, seed):
         super().__init__(seed * 35)  # for its threads, vectors and guards
         self.spec = small_spec(random.Random(seed), OPS[seed % len(OPS)])
+        self.ops = {node["op"] for node in self.spec["nodes"]}
         self.reached = {f"op {OPS[seed % len(OPS)]}"}
 
     def run(self):
