@@ -91,7 +91,8 @@ def _best_range(readers: Mapping[str, Uses], weights: Mapping[str, Array]) -> Ar
             for each in uses
         )
 
-    return min(((largest * shares**power).astype(np.float32) for power in _POWERS), key=loss)
+    candidates: list[Array] = [(largest * shares**power).astype(np.float32) for power in _POWERS]
+    return min(candidates, key=loss)
 
 
 def _error(
