@@ -37,8 +37,9 @@ _ON_FIRST_RANK_ONLY = _COMMANDS.keys() - {"train", "evaluate", "explain"}
 
 
 def run(arguments: Sequence[str]) -> None:
-    if isinstance(sys.stdout, TextIOWrapper):  # A pipe's own encoding may lack users' letters.
-        sys.stdout.reconfigure(encoding="utf-8")
+    for stream in sys.stdout, sys.stderr:
+        if isinstance(stream, TextIOWrapper):  # A pipe's own encoding may lack users' letters.
+            stream.reconfigure(encoding="utf-8", errors=stream.errors)
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_: announce("warning", str(message))
         try:
