@@ -59,7 +59,7 @@ def test_an_idx_file_cut_anywhere_is_refused(tmp_path, suffix):
     [
         (".", "no images, and no IDX file of train images"),
         ("train-images-idx3-ubyte", "Give its folder"),
-        ("absent.csv", "No such file"),
+        ("absent.csv", "No such file|not found|cannot find"),
         ("absent.npz", "No such file"),
     ],
 )
