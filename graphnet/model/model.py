@@ -370,6 +370,13 @@ class Model:
             return preview.main_program(self._trainer, batch).schedule(batch)
 
     @property
+    def gpu_schedule(self) -> Schedule:
+        """The `schedule` that it would have on a GPU."""
+        with self._lock:
+            batch = random_batch(self._state, 1)
+            return preview.main_program(self._trainer, batch).gpu_schedule(batch)
+
+    @property
     def backend(self) -> Backend:
         """How it runs."""
         return self._state.backend

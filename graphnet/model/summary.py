@@ -31,7 +31,7 @@ def summary(subject: Model | SpecLike) -> dict[str, Any]:
 
 
 def emit(model: Model, language: str = "llvm") -> str:
-    """The code of `model.schedule` for one batch, as "llvm" IR or as "cuda" C."""
+    """The code of the model's schedule for one batch, as "llvm" IR or as "cuda" C."""
     from graphnet.codegen.cuda.plan import emit_cuda
     from graphnet.codegen.llvm.plan import emit_llvm
 
@@ -40,7 +40,7 @@ def emit(model: Model, language: str = "llvm") -> str:
     if language == "llvm":
         return emit_llvm(model.schedule, capacity, model.backend.threads)
     if language == "cuda":
-        return emit_cuda(model.schedule, capacity)
+        return emit_cuda(model.gpu_schedule, capacity)
     raise GraphnetError(f'the language is "llvm" or "cuda", not {language!r}.')
 
 

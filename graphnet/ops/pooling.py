@@ -16,15 +16,6 @@ def _before_channels(x: Tensor) -> Dims:
     return tuple(range(-1 - len(positions(x)), -1))
 
 
-def _is_rectified(x: Tensor) -> bool:
-    if x.op != "maximum":
-        return False
-    floor = x.operands[1]
-    while floor.op in ("broadcast", "repeat"):
-        [floor] = floor.operands
-    return floor.op == "constant" and floor.attrs["value"] == 0
-
-
 class Pool(Op):
     size: Sizes = Field(2, description="The size of a window: one number, or one for each axis.")
     stride: Sizes | None = Field(None, description="The distance between windows; default: size.")
@@ -48,9 +39,7 @@ class MaxPool(Pool):
     """The largest value in each window, for each channel."""
 
     def forward(self, ctx: Context, x: Tensor) -> Tensor:
-        # Zeros pad for free. Behind a ReLU they change no maximum, and its slope at 0 is 0.
-        fill = 0 if self.dilation == 1 and _is_rectified(x) else -inf
-        return self.windows(x, fill).max(_before_channels(x))
+        return self.windows(x, -inf).max(_before_channels(x))
 
 
 @register("avg_pool")

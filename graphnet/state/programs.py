@@ -55,6 +55,11 @@ class Compiled:
         """`is_steady` says that later data has the same sizes, which can then be compiled in."""
         return self.schedule_for(self._binding(data, is_steady))
 
+    def gpu_schedule(self, data: Dataset) -> Schedule:
+        """As `schedule`, but without what only the CPU's generator takes, whatever the backend."""
+        binding = self._binding(data)._replace(packs=False)
+        return build_schedule(self.program, self._backend.dtype, self._shares_rows, binding)
+
     def chunk_rows(self, data: Dataset) -> int:
         """How many rows of a data set to run at a time.
 

@@ -11,10 +11,12 @@ from graphnet.codegen.cuda.plan import emit_cuda
 from graphnet.codegen.cuda.service import gather_task, params_task
 from graphnet.codegen.cuda.source import Source
 from graphnet.ir import apply
-from graphnet.runtime import capacity_for
+from graphnet.ir.sizes import size_names
+from graphnet.model.summary import emit
 from graphnet.schedule import build_schedule
 from graphnet.schedule.plan import ORDER
 from graphnet.transforms import Program, lower_prediction
+from graphnet.transforms.packing import Binding
 from tests.cuda.nvrtc import compiled
 from tests.schedule.random_programs import BINARY, KINKED, SMOOTH, Builder, training_case
 
@@ -24,8 +26,7 @@ QUICKLY = "--Ofast-compile=max"
 
 
 def training_source(model):
-    batch_size = model.spec.train.batch_size
-    return emit_cuda(model.schedule, capacity_for(batch_size, batch_size))
+    return emit(model, "cuda")
 
 
 def source_of(capacity, dtype="float32", **results):
@@ -48,7 +49,10 @@ def test_every_example_compiles_for_sm_90(path, tmp_path):
         data.write_text("".join(f"{n % 2} {f'{n % 3 + 1} ' * 6}data_{n}\n" for n in range(24)))
     model = gn.compile(path, data=data, jit=False)
     compiled(training_source(model), QUICKLY)
-    compiled(emit_cuda(build_schedule(lower_prediction(model.layers), "float32"), 256), QUICKLY)
+    sizes = size_names(size for name in model.spec.inputs for size in model.layers.shapes[name])
+    binding = Binding.of(dict.fromkeys(sizes, 16), ragged=(), packs=False)
+    prediction = build_schedule(lower_prediction(model.layers), "float32", binding=binding)
+    compiled(emit_cuda(prediction, 256), QUICKLY)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

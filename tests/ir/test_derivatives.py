@@ -73,7 +73,8 @@ def assert_gradients_match_differences(loss, gradients, case):
 
 
 def test_every_primitive_with_a_derivative_is_covered():
-    assert FUNCTIONS.keys() == {
+    """Attention has its own tests, against PyTorch."""
+    assert FUNCTIONS.keys() | {"attention"} == {
         op for op, p in PRIMITIVES.items() if p.derivative and p.kind is not Kind.HOST
     }
 

@@ -129,5 +129,6 @@ def test_loss(entry, target, reference):
 
 
 def test_no_loss_is_left_out():
+    """`penalty` has no target, and is tested with the options of training."""
     built_in = {n for n, c in registered(gn.Loss).items() if c.__module__.startswith("graphnet.")}
-    assert {entry["op"] for entry, *_ in SMOOTH_LOSSES + STRAIGHT_LOSSES} == built_in
+    assert {entry["op"] for entry, *_ in SMOOTH_LOSSES + STRAIGHT_LOSSES} == built_in - {"penalty"}

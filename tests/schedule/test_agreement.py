@@ -41,9 +41,10 @@ def expected_outcome(case):
 def test_random_programs_use_every_primitive():
     used = {x.op for seed in range(60) for x in training_case(seed).program.tensors}
     loops = {"element", "carry", "loop", "stack", "final"}
+    tested_apart = {"attention", "attention_gradient", "dequantize"}
     made_later = {"all_reduce", "copy", "empty", "place", "after", "take_rows", "uniform_at"}
     made_later |= {"numbering", "put", "scatter_rows"}
-    assert PRIMITIVES.keys() - used == {"host_call", "size", *loops, *made_later}
+    assert PRIMITIVES.keys() - used == {"host_call", "size", *tested_apart, *loops, *made_later}
 
 
 @for_seeds(40)

@@ -111,7 +111,9 @@ def test_what_is_no_spec_file(file):
 
 def test_the_specs_in_the_manual_build():
     page = (Path(__file__).parents[2] / "docs" / "spec.md").read_text("utf-8")
-    graphs = [build_graph(json.loads(text)) for text in re.findall(r"```json(.*?)```", page, re.S)]
+    graphs = [
+        build_graph(json.loads(text)) for text in re.findall(r"```json\n(.*?)```", page, re.S)
+    ]
     assert [sum(name.endswith(".weight") for name in g.arrays) for g in graphs] == [3, 50, 2]
 
 
