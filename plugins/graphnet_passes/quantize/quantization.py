@@ -183,7 +183,7 @@ def _flat(values: Array | list[Array]) -> Array:
 def _change(expected: Values, found: Values) -> float:
     """The norm of the change over that of the values, for the output where it is largest."""
     norms = ((np.linalg.norm(found[node] - x), np.linalg.norm(x)) for node, x in expected.items())
-    return float(np.max([change / max(size, 1e-30) for change, size in norms]))
+    return float(np.max([float(change) / max(float(size), 1e-30) for change, size in norms]))
 
 
 def _agreement(model: gn.Model, expected: Values, found: Values) -> dict[str, float]:
