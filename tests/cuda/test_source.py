@@ -47,7 +47,12 @@ def test_every_example_compiles_for_sm_90(path, tmp_path):
     if path.stem == "monks":  # It takes its sizes from a table that the user supplies.
         data = tmp_path / "monks.train"
         data.write_text("".join(f"{n % 2} {f'{n % 3 + 1} ' * 6}data_{n}\n" for n in range(24)))
-    model = gn.compile(path, data=data, jit=False)
+    if path.stem == "bilstm":
+        data = tmp_path / "texts.csv"
+        data.write_text("text,label\n" + "a good film,yes\nnot one to see again,no\n" * 12)
+    model = gn.compile(
+        path, data=data, target="label" if path.stem == "bilstm" else None, jit=False
+    )
     compiled(training_source(model), QUICKLY)
     sizes = size_names(size for name in model.spec.inputs for size in model.layers.shapes[name])
     binding = Binding.of(dict.fromkeys(sizes, 16), ragged=(), packs=False)
