@@ -118,7 +118,8 @@ def _is_alike(old: Tensor, new: Tensor, kept: Kept) -> bool:
             at if at is None or axis.all() else axis.cumsum()[at[axis[at]]] - 1
             for axis, at in zip(whole, places(old), strict=True)
         )
-        return all(map(np.array_equal, moved, places(new)))
+        pairs = zip(moved, places(new), strict=False)
+        return all(a is b if a is None or b is None else np.array_equal(a, b) for a, b in pairs)
     return _settings(old.attrs) == _settings(new.attrs)
 
 

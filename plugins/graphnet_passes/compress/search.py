@@ -177,7 +177,8 @@ class Search:
         ends = [node for node in nodes if node.op in ("ensemble", "ensemble_mean")]
         if [node.op for node in ends] != ["ensemble", "ensemble_mean"] or self._options.nodes:
             return None
-        return self._student.apply("keep_members", self._lessons, progress=False)
+        member: gn.Model = self._student.apply("keep_members", self._lessons, progress=False)
+        return member
 
     def _rank(self) -> Cuts:
         self._clock.announce("ranking")
