@@ -124,7 +124,8 @@ class QuantizeCommand(gn.Command):
 
 
 def _with_int8(model: gn.Model, arrays: Collection[Int8Array]) -> gn.Model:
-    graph, values = model.layers, {}
+    graph = model.layers
+    values: Values = {}
     forms: defaultdict[str, dict[str, Any]] = defaultdict(dict)
     owners: dict[int, str] = {}  # of each range
     for array in arrays:
@@ -160,14 +161,12 @@ def _add_output_ranges(model: gn.Model, arrays: Collection[Int8Array], rows: gn.
             array.form["output_range"] = max(low, ranges[node][0]), min(high, ranges[node][1])
 
 
-def _passed_by(activation: object) -> tuple[float, float]:
+def _passed_by(activation: str | dict[str, Any] | None) -> tuple[float, float]:
     """For an activation that only clamps: the values that it leaves, and 0."""
-    match activation:
-        case "relu":
-            return 0.0, np.inf
-        case {"op": "clamp", **limits}:
-            return min(limits.get("min", -np.inf), 0), max(limits.get("max", np.inf), 0)
-    return -np.inf, np.inf
+    if isinstance(activation, dict) and activation["op"] == "clamp":
+        low, high = activation.get("min"), activation.get("max")
+        return -np.inf if low is None else min(low, 0), np.inf if high is None else max(high, 0)
+    return 0.0 if activation == "relu" else -np.inf, np.inf
 
 
 def _outputs(model: gn.Model, rows: gn.Dataset) -> Values:
