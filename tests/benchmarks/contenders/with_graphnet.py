@@ -1,10 +1,19 @@
 """graphnet, as a user would call it: NumPy arrays in, default settings."""
 
+from importlib import import_module
+from pkgutil import walk_packages
+
 import numpy as np
 
 import graphnet as gn
 
 from .. import plugin  # noqa: F401
+
+# Start-up leaves out every contender's imports, and graphnet's would wait for their first use.
+for package in map(import_module, ["graphnet.model", "graphnet.ops", "graphnet.codegen.llvm"]):
+    for module in walk_packages(package.__path__, f"{package.__name__}."):
+        import_module(module.name)
+import_module("graphnet_passes")
 
 
 def starting_weights(workload):
