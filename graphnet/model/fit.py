@@ -110,10 +110,14 @@ class Fit:
             raise SpecError("checkpoints must be a gn.Checkpoints(path).")
         rule = model.train.early_stopping
         if rule and not rule.needs_validation and not cross_validated(model.graph):
-            raise SpecError(
+            problem = (
                 f"early_stopping.monitor: {rule.monitor!r} needs a node 'ensemble_mean' with "
                 '"cross_validate": true. Watch "loss" instead, on validation data.'
             )
+            if any(node.op == "ensemble_mean" for node in model.graph.nodes):
+                raise SpecError(problem)
+            # The template's `train` is often copied to a single network.
+            warnings.warn(f"this run will not stop early. {problem}", stacklevel=1)
         if rule and rule.needs_validation and validation is None:
             raise DataError(
                 "train.early_stopping needs validation data: pass validation=(x, y), or a share "

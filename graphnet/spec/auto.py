@@ -33,6 +33,12 @@ def with_option(spec: Spec, option: str, value: int) -> Spec:
     return spec.replace(nodes=nodes) if auto else spec
 
 
+def with_default_run(spec: Spec) -> Spec:
+    """With the default `batch_size` and `epochs` for "auto", since there are no rows to count."""
+    defaults = {key: type(spec.train).model_fields[key].default for key in _auto_train_keys(spec)}
+    return spec.replace(train=spec.train.replace(**defaults)) if defaults else spec
+
+
 def require_filled_in(spec: Spec) -> None:
     if paths := auto_keys(spec):
         advice = "Give the data, as in gn.compile(spec, data=..., target=...), or state the value."

@@ -21,7 +21,7 @@ from graphnet.data.texts import TokenInputs, are_texts
 from graphnet.errors import DataError
 from graphnet.graph import Graph, build_graph
 from graphnet.spec import DataSpec, Spec
-from graphnet.spec.auto import auto_keys, reconstructed_input, with_option
+from graphnet.spec.auto import auto_keys, reconstructed_input, with_default_run, with_option
 from graphnet.state.model_state import ModelState
 
 
@@ -52,7 +52,7 @@ def graph_for(
     if data is None and auto_keys(spec):
         data = spec.data_path
     if data is None:
-        return build_graph(spec), None
+        return build_graph(with_default_run(spec)), None
     if isinstance(data, tuple) and len(data) != 2:
         raise DataError("data must be a file, a folder, a data frame or a pair (x, y).")
     source = open_data(spec, *data) if isinstance(data, tuple) else open_data(spec, data)

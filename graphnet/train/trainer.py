@@ -288,7 +288,7 @@ class Trainer:
     def keep_if_best(self, figures: Mapping[str, float]) -> bool:
         """Keeps a copy of the weights if they are the best so far. Says whether to stop early."""
         state, rule = self.state, self._train.early_stopping
-        if rule is None:
+        if rule is None or not (rule.needs_validation or CV_LOSS in figures):
             return False
         watched = as_loss(rule.series, figures.get(rule.series, nan))
         if state.early.observe(watched, rule.min_delta, relative=False):

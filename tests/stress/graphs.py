@@ -152,7 +152,11 @@ def _imported_nodes(node, other, dims, choose):
         keys = {"inputs": ["x", other, "x"][:reads]} | ({"to": "int32"} if op == "cast" else {})
         return multiplied(*[bound] * (reads > 1), node | keys)
     match op:
-        case "log" | "log1p" | "pow" | "maximum" | "minimum":
+        case "pow":  # A larger exponent could overflow.
+            base = {"name": other, "op": "sigmoid", "inputs": [last]}
+            exponent = {"name": f"{other}_exponent", "op": "tanh", "inputs": [last]}
+            return [base, exponent, node | {"inputs": [other, exponent["name"]]}]
+        case "log" | "log1p" | "maximum" | "minimum":
             inputs = [other] if "log" in op else [other, last]
             return [{"name": other, "op": "sigmoid", "inputs": [last]}, node | {"inputs": inputs}]
         case "cumsum":

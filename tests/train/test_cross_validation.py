@@ -184,3 +184,15 @@ def test_what_cannot_be_cross_validated_is_refused(options, words):
 def test_a_stream_has_no_folds():
     with pytest.raises(gn.DataError, match="a stream has no folds"):
         gn.compile(ensemble(early_stopping=WATCH), jit=False).fit(iter([noisy()]))
+
+
+def test_the_templates_train_also_trains_a_single_network_that_was_compiled_without_data():
+    net = gn.Builder()
+    net.dense(net.input("x", [4]), units=2)
+    train = gn.template("tabular").train
+    train = train.replace(early_stopping=train.early_stopping.replace(patience=1))
+    model = gn.compile(net.spec(loss="cross_entropy", train=train), jit=False)
+    with pytest.warns(UserWarning, match="will not stop early"):
+        history = model.fit(*noisy())
+    assert (history.stopped_by, len(history.loss)) == ("epochs", 10)
+    assert history.loss[-1] < history.loss[0]
