@@ -31,7 +31,7 @@ def print_table(caption: str, rows: Iterable[Row]) -> None:
 
 
 def line(cells: Iterable[str]) -> str:
-    return f"| {' | '.join(cells)} |"
+    return f"| {' | '.join(map(str, cells))} |"
 
 
 def duration(seconds: float) -> str:

@@ -95,7 +95,9 @@ def with_graphnet(train, held_out, symbols, edit=dict, precision=None):
     start = perf_counter()
     model = compile(spec, precision=precision)
     model.fit(train[:, :-1], train[:, 1:], shuffle=False, progress=False)
-    return perf_counter() - start, model.evaluate(held_out[:, :-1], held_out[:, 1:])["loss"]
+    return perf_counter() - start, model.evaluate(held_out[:, :-1], held_out[:, 1:], metrics=[])[
+        "loss"
+    ]
 
 
 def pieces_of(text):
