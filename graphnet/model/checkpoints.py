@@ -26,7 +26,7 @@ from graphnet.model.saving.files import Contents
 from graphnet.spec import PassSpec, Train
 from graphnet.state.parameters import Values
 from graphnet.train.history import History
-from graphnet.train.interrupts import INTERRUPTIONS, orderly_exit
+from graphnet.train.interrupts import orderly_exit
 from graphnet.train.train_state import TrainState
 from graphnet.train.trainer import Trainer
 
@@ -123,15 +123,14 @@ class Checkpoints(Bookmark):
     @contextmanager
     def saving(self) -> Iterator[None]:
         """After any other error, such as divergence, the last checkpoint is the better one."""
-        with orderly_exit():
-            try:
-                yield
-                if not self._applied:
-                    self.save()
-            except INTERRUPTIONS:
-                if self._progress if self._applied else self._model._trainer.state.run_steps:
-                    self.save()
-                raise
+        with orderly_exit(self._save_if_begun):
+            yield
+            if not self._applied:
+                self.save()
+
+    def _save_if_begun(self) -> None:
+        if self._progress if self._applied else self._model._trainer.state.run_steps:
+            self.save()
 
     def save_if_due(self) -> None:
         """A disk that is full for now does not end the run."""

@@ -9,6 +9,7 @@ from functools import partial
 from types import FrameType
 from typing import Any
 
+from graphnet.errors import GraphnetError
 from graphnet.runtime.ranks import ALONE, Ranks
 
 INTERRUPTIONS = (KeyboardInterrupt, SystemExit)
@@ -57,19 +58,37 @@ def shielded() -> Iterator[None]:
 
 
 @contextmanager
-def orderly_exit() -> Iterator[None]:
-    """SIGTERM raises SystemExit, and no second signal cuts short the response to the first."""
+def orderly_exit(respond: Callable[[], None]) -> Iterator[None]:
+    """Calls `respond` after a signal, which no second one cuts short. SIGTERM raises SystemExit.
+
+    A library may turn the signal's exception into an error of its own, as pydantic's serializers
+    do. Such an error counts as the signal.
+    """
     earlier = sys.exception()
+    raised: list[BaseException] = []
 
     def intercept(handler: Any, number: int, frame: FrameType | None) -> None:
         if isinstance(sys.exception(), INTERRUPTIONS) and sys.exception() is not earlier:
             return
-        if handler is signal.SIG_DFL:
-            sys.exit(128 + number)  # What a shell reports of a process that the signal ended.
-        handler(number, frame)
+        try:
+            if handler is signal.SIG_DFL:
+                sys.exit(128 + number)  # What a shell reports of a process that the signal ended.
+            handler(number, frame)
+        except INTERRUPTIONS as interruption:
+            raised.append(interruption)
+            raise
 
     with _intercepted(intercept, lambda handler: callable(handler) or handler is signal.SIG_DFL):
-        yield
+        try:
+            try:
+                yield
+            except Exception as error:
+                if raised and not isinstance(error, GraphnetError):
+                    raise raised[-1] from None
+                raise
+        except INTERRUPTIONS:
+            respond()
+            raise
 
 
 @contextmanager

@@ -116,3 +116,22 @@ def test_changed_data_or_nodes_are_refused(run, change):
         write_spec(nodes=[SPEC["nodes"][0] | {"units": 5}, SPEC["nodes"][1]])
     result = run(f"{LINE} --resume")
     assert result.status == 1 and f"the {change} has changed" in result.err
+
+
+def test_a_signal_that_a_library_turns_into_its_own_error_still_saves_the_run(tmp_path):
+    def disguise(model, history):
+        try:
+            signal.raise_signal(signal.SIGINT)
+        except KeyboardInterrupt as error:
+            raise RuntimeError("the library's own words") from error
+
+    net = gn.Builder()
+    net.dense(net.input("x", [1]), units=1)
+    model, path = gn.compile(net.spec(loss="mse"), jit=False), tmp_path / "run.safetensors"
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            model.fit([[1.0]], [[2.0]], callbacks=[disguise], checkpoints=gn.Checkpoints(path))
+    finally:
+        signal.signal(signal.SIGINT, before)
+    assert gn.load(path).train_state.step == 1
