@@ -58,7 +58,7 @@ class Category(Options):
     missing: tuple[str, ...] = ()  # marks beside those of MISSING
     not_missing: tuple[str, ...] = ()  # those of MISSING that are values here
     by_number: bool = False  # whether 012 finds 12, and 1.10 finds 1.1
-    # Where there are too many values for a position each: how each shifts the target's mean.
+    # Target encoding, for too many categories to one-hot: each one's shift of the target's mean.
     effects: dict[str, tuple[float, ...]] = Field(default_factory=dict)
     # For each fold, the effects in the others. Training row i is in fold i mod their number.
     cross_fitted: tuple[dict[str, tuple[float, ...]], ...] = ()

@@ -68,7 +68,7 @@ class Walk:
     ):
         self.draft, self._batch, self._opset = draft, batch, opset_of(model)
         self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
-        # The name of the weight that a constant is, by the constant's identity.
+        # Maps a constant's identity to the name of the weight that was made from it.
         self._weights = {id(x): (x, parameter_name(name)) for name, x in arrays.items()}
         self._names_weights = model.producer_name in ("pytorch", "graphnet")
         # What folded constants may hold in all, so that a few bytes cannot ask for all memory.

@@ -216,7 +216,7 @@ def plan_winograd(
         image = Image(height, width, channels, (apart, down, across), m)
         count = ceil(pixels / (height * width) * prod(image.patches))
         tile = choose_tile(min(count, _LONGEST_STRIP), filters, setting, vectors)
-        # A strip is long enough to make up for fetching the kernels, and else short, for the cache.
+        # A strip is as short as repays fetching the kernels, so that it stays in the cache.
         strips = ceil(count / min(max(channels * filters // 256, 2 * tile.mr), _LONGEST_STRIP))
         strip, pitch = ceil(count / strips / tile.mr) * tile.mr, filters + -filters % lanes
         kernels = TransformedKernels(m, channels, filters, strides, vectors)
