@@ -11,7 +11,7 @@ from graphnet.transforms import Program
 from graphnet.transforms.autodiff import backpropagate
 from graphnet.transforms.binding import Binding
 from tests.ops import torch_layers
-from tests.transforms.support import BACKENDS, assert_close, random_arrays, run, weight
+from tests.transforms.support import BACKENDS, assert_close, each_alone, random_arrays, run, weight
 
 TIME = Size.named("time")
 LAYOUTS = [(BACKENDS[0], False), *((each, each.name == "numpy") for each in BACKENDS)]
@@ -87,12 +87,5 @@ def test_values_and_gradients_are_those_of_pytorch(op, options, backend, packs):
 def test_a_row_gets_what_it_would_get_alone(op, options, backend, packs):
     program, rows = program_of(op, options), random_rows([5, 2, 11, 6])
     arrays = random_arrays(program)
-    alone = [
-        run(program, {"x": x[None]}, arrays, BACKENDS[0], Binding((("time", len(x)),)), number)
-        for number, x in enumerate(rows)
-    ]
-    expected = {
-        name: [each[name][0] for each in alone] if x.batched else sum(each[name] for each in alone)
-        for name, x in program.results.items()
-    }
+    expected = each_alone(program, rows, arrays)
     assert_close(together(program, rows, arrays, backend, packs), expected)

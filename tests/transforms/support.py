@@ -7,6 +7,7 @@ from graphnet.ir.ragged import Ragged
 from graphnet.ir.runtime_params import RuntimeParams
 from graphnet.runtime import Backend, available_backends
 from graphnet.schedule import build_schedule
+from graphnet.transforms.packing import Binding
 
 BACKENDS = [Backend(jit=False, dtype="float64"), *available_backends("float64")[1:]]
 
@@ -42,3 +43,15 @@ def assert_close(actual, expected):
         )
         for got, wanted in pairs:
             np.testing.assert_allclose(got, wanted, 1e-9, 1e-11, err_msg=name, strict=True)
+
+
+def each_alone(program, rows, arrays):
+    """The results of running each row by itself on the interpreter, joined as in a batch."""
+    alone = [
+        run(program, {"x": x[None]}, arrays, BACKENDS[0], Binding((("time", len(x)),)), number)
+        for number, x in enumerate(rows)
+    ]
+    return {
+        name: [each[name][0] for each in alone] if x.batched else sum(each[name] for each in alone)
+        for name, x in program.results.items()
+    }

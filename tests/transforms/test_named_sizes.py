@@ -13,7 +13,7 @@ from graphnet.schedule import build_schedule
 from graphnet.transforms import Program
 from graphnet.transforms.autodiff import backpropagate
 from graphnet.transforms.binding import Binding
-from tests.transforms.support import BACKENDS, assert_close, random_arrays, run, weight
+from tests.transforms.support import BACKENDS, assert_close, each_alone, random_arrays, run, weight
 
 TIME = Size.named("time")
 X = apply("input", name="x", dims=(TIME, 4), batched=True)
@@ -105,14 +105,7 @@ def layouts():
 def test_a_row_gets_what_it_would_get_alone(case, backend, packs):
     rng, program = np.random.default_rng(0), program_of(CASES[case])
     rows, arrays = [rng.normal(size=(n, 4)) for n in (5, 2, 11, 4)], random_arrays(program)
-    alone = [
-        run(program, {"x": x[None]}, arrays, BACKENDS[0], Binding((("time", len(x)),)), number)
-        for number, x in enumerate(rows)
-    ]
-    expected = {
-        name: [each[name][0] for each in alone] if x.batched else sum(each[name] for each in alone)
-        for name, x in program.results.items()
-    }
+    expected = each_alone(program, rows, arrays)
     assert_close(together(program, rows, arrays, backend, packs), expected)
 
 
