@@ -4,20 +4,20 @@ from graphnet.data.dataset import Dataset
 from graphnet.data.encoding import Encoding, Label
 from graphnet.data.fitting import fit_encoding, refit_encoding
 from graphnet.data.migration import migrate_encoding
-from graphnet.data.sources import Opener, Source
+from graphnet.data.preprocessor import Preprocessor
+from graphnet.data.sources import Source, SourceReader
 from graphnet.data.splitting import Split
 from graphnet.data.tables import Table
 from graphnet.data.targets import class_count
 from graphnet.data.tokenizer import Tokenizer
-from graphnet.data.validation import Intake
 
 __all__ = [
     "Dataset",
     "Encoding",
-    "Intake",
     "Label",
-    "Opener",
+    "Preprocessor",
     "Source",
+    "SourceReader",
     "Split",
     "Table",
     "Tokenizer",

@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import Field
 
 from graphnet.data.arrays import Array
-from graphnet.data.measures import CellWriter, Reading
+from graphnet.data.numeric import CellWriter, EncodedColumn
 from graphnet.data.tables import Table, cells
 from graphnet.data.tables.cells import key_of, keys_of, native, text_of, tidy
 from graphnet.data.tables.column import Cells
@@ -97,7 +97,7 @@ class Category(Options):
         rows[:, count:] = [*(effects.get(value, nothing) for value in known), nothing]
         return rows
 
-    def read(self, table: Table, is_training: bool = False) -> Reading:
+    def read(self, table: Table, is_training: bool = False) -> EncodedColumn:
         found = table[self.name].cells
         numbers = np.array(list(map(self.vocabulary().index, found.values)), int)
         folds = np.stack(list(map(self.rows, is_training * self.cross_fitted or [self.effects])))
@@ -107,10 +107,10 @@ class Category(Options):
             out[:] = folds[fold, numbers[found.codes[rows]]]
 
         if (numbers >= 0).all():
-            return Reading(write, {})
+            return EncodedColumn(write, {})
         count, example = found.counts[numbers < 0].sum(), text_of(found.values[numbers.argmin()])
         remark = f"{count:,} unseen or rare ({tidy(example)!r:.30}), read as no category"
-        return Reading(write, {"unseen": remark})
+        return EncodedColumn(write, {"unseen": remark})
 
     def cell_writer(self, at: int) -> CellWriter:
         vocabulary, rows = self.vocabulary(), self.rows(self.effects)

@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 
 from graphnet.data.categories import Category, merge_spellings
-from graphnet.data.measures import AMBIGUOUS_NUMBER, Boolean, Date, Measure, Number, Time
+from graphnet.data.numeric import AMBIGUOUS_NUMBER, Boolean, Date, Number, NumericRule, Time
 from graphnet.data.splitting import SplitKeys
 from graphnet.data.tables import Table, cells
 from graphnet.data.tables.cells import key_of, keys_of, text_of, tidy
@@ -32,7 +32,7 @@ class ColumnTypes:
     def __init__(self, table: Table, options: DataSpec):
         self._table, self._options = table, options
         self._stated = {table.find(name): kind for name, kind in options.columns.items()}
-        self._guesses: dict[str, Measure | None] = {}
+        self._guesses: dict[str, NumericRule | None] = {}
 
     def feature(self, name: str) -> Rule | str:
         """The column's rule, or the reason to leave it out."""
@@ -40,12 +40,12 @@ class ColumnTypes:
             makers: dict[str, Callable[[str], Rule]] = {"date": self._date, "time": self._time}
             makers |= {"number": self.number, "boolean": self.boolean, "category": self.category}
             return makers[kind](name)
-        rule = self.measure(name)
+        rule = self.numeric(name)
         if isinstance(rule, Number):
             return self._of_numbers(rule)
         return rule or self._of_words(name)
 
-    def measure(self, name: str) -> Number | Date | Time | None:
+    def numeric(self, name: str) -> Number | Date | Time | None:
         """None for a column of words or codes."""
         guess = self._guess(name)
         if isinstance(guess, Number):
@@ -84,8 +84,8 @@ class ColumnTypes:
         if time:
             [name] = self._table.require([time])
             rules = (rule for rule in features if self._table.find(rule.name) == name)
-            rule = next((rule for rule in rules if isinstance(rule, Measure)), None)
-            if not (rule := rule or self.measure(name)):
+            rule = next((rule for rule in rules if isinstance(rule, NumericRule)), None)
+            if not (rule := rule or self.numeric(name)):
                 raise DataError(f"data.time is {time!r}, which holds neither dates nor numbers.")
             times = rule.values(self._table)
         if group:
@@ -94,7 +94,7 @@ class ColumnTypes:
             groups = np.where(np.array(values)[numbers] == "", np.nan, numbers)
         return SplitKeys(times, groups) if time or group else None
 
-    def _guess(self, name: str) -> Measure | None:
+    def _guess(self, name: str) -> NumericRule | None:
         """The kind of value that most cells are. A few stray words are refused later, by place."""
         if name not in self._guesses:
             missing = self._options.missing
@@ -107,16 +107,16 @@ class ColumnTypes:
             self._guesses[name] = kinds[min(strays, key=strays.__getitem__)] if strays else None
         return self._guesses[name]
 
-    def _strays(self, rule: Measure) -> int | None:
+    def _strays(self, rule: NumericRule) -> int | None:
         """How many cells are not of the rule's kind; None if they are too many to be typos."""
         column = self._table[rule.name]
         if not _is_likely(rule, column):
             return None
-        split, readings = column.split(rule.form), rule.other_readings(self._table)
+        bulk, readings = column.parse_in_bulk(rule.form), rule.other_readings(self._table)
         words = keys_of(self._options.not_missing)
-        strays, marks, values = [], [], self._table.rows - int(np.isnan(split.values).sum())
-        values -= int((~np.isnan(split.values[split.rows])).sum())
-        for cell, each, times in zip(split.cells.values, readings, split.cells.counts, strict=True):
+        strays, marks, values = [], [], self._table.rows - int(np.isnan(bulk.values).sum())
+        values -= int((~np.isnan(bulk.values[bulk.rows])).sum())
+        for cell, each, times in zip(bulk.cells.values, readings, bulk.cells.counts, strict=True):
             if each == (None, None):
                 strays.append(times)
             elif each[0] == each[0]:
@@ -143,7 +143,7 @@ class ColumnTypes:
             for at in cells.proven([rule.readings(text)]):
                 return rule.model_copy(update={"decimal": ".,"[at]})
         if _is_likely(rule, column):
-            column.split("")  # Cells with a mark are then parsed one by one, as evidence.
+            column.parse_in_bulk("")  # Cells with a mark are then parsed one by one, as evidence.
         return rule
 
     def _proven_marks(self, rule: Number) -> set[Literal[".", ","]]:
@@ -159,12 +159,15 @@ class ColumnTypes:
 
     def _mark_by_size(self, rule: Number) -> Literal[".", ","] | None:
         """Beside 950, 1.250 is over a thousand: with a decimal point, 950 would be 950.000."""
-        split, readings = self._table[rule.name].split(rule.form), rule.other_readings(self._table)
-        pairs = zip(split.cells.values, readings, strict=True)
+        bulk, readings = (
+            self._table[rule.name].parse_in_bulk(rule.form),
+            rule.other_readings(self._table),
+        )
+        pairs = zip(bulk.cells.values, readings, strict=True)
         doubtful = {c: min(abs(a), abs(b)) for c, (a, b) in pairs if a and b and abs(a - b) > 0}
         if not doubtful:
             return None
-        first, plain = next(iter(doubtful)), np.abs(np.delete(split.values, split.rows))
+        first, plain = next(iter(doubtful)), np.abs(np.delete(bulk.values, bulk.rows))
         are_smaller = len(np.unique(plain[(plain > max(doubtful.values())) & (plain < 1000)])) > 2
         has_zero = any(re.search(r"[.,]\d\d0", cell) for cell in doubtful)
         if (are_smaller and has_zero) or re.search(r"[$£¥₹].*,", first):
@@ -176,18 +179,16 @@ class ColumnTypes:
     def _are_codes(self, rule: Number) -> bool:
         """Such as 02134, 012 beside 12, 1.10 beside 1.1, and whole numbers too long for a float."""
         column = self._table[rule.name]
-        split = column.split(rule.form)
-        texts = [
-            text_of(cell).strip() for cell in split.cells.values if not isinstance(cell, float)
-        ]
+        bulk = column.parse_in_bulk(rule.form)
+        texts = [text_of(cell).strip() for cell in bulk.cells.values if not isinstance(cell, float)]
         padded = [text for text in texts if re.fullmatch("0[0-9]+", text)]
-        plain = np.delete(split.values, split.rows) if padded else np.empty(0)
+        plain = np.delete(bulk.values, bulk.rows) if padded else np.empty(0)
         if any(len(text) > 3 for text in padded) or np.isin(list(map(float, padded)), plain).any():
             return True
         long = sum(
             text.lstrip("-").isdecimal() and abs(float(text)) >= EXACT_BELOW for text in texts
         )
-        if long > 1 and 2 * len(split.rows) > np.count_nonzero(split.values == split.values):
+        if long > 1 and 2 * len(bulk.rows) > np.count_nonzero(bulk.values == bulk.values):
             return True
         sample = {cell for cell in column.sample if isinstance(cell, str)}
         has_marks = any("." in text or "," in text for text in sample)
@@ -264,7 +265,7 @@ class ColumnTypes:
         return rule.model_copy(update={"minutes_first": is_mixed and max(short, default=0) > 86400})
 
 
-def _is_likely(rule: Measure, column: Column) -> bool:
+def _is_likely(rule: NumericRule, column: Column) -> bool:
     """Whether enough of a few cells suit the rule for it to be tried on all."""
     found = [rule.readings(cell) for cell in column.sample[:: max(1, len(column.sample) // 12)]]
     filled = [each for each in found if each[0] == each[0]]

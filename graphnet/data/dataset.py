@@ -16,7 +16,7 @@ from graphnet.ir.sizes import value_of
 
 @dataclass(slots=True, eq=False)  # Not frozen: that would cost each `step` a microsecond.
 class Dataset:
-    """Shapes are exact, and labels and indices are in range. `Intake` makes these."""
+    """Shapes are exact, and labels and indices are in range. `Preprocessor` makes these."""
 
     inputs: dict[str, Rows]
     targets: dict[str, Rows] = field(default_factory=dict)

@@ -11,7 +11,7 @@ from pydantic import Field
 from graphnet.data import storage
 from graphnet.data.arrays import Array, Place, shaped
 from graphnet.data.categories import Category
-from graphnet.data.measures import Boolean, Date, Number, Time
+from graphnet.data.numeric import Boolean, Date, Number, Time
 from graphnet.data.scaling import Scale
 from graphnet.data.series import Series
 from graphnet.data.tables import Table
@@ -109,7 +109,7 @@ class Encoding(Options):
                 array = shaped(array, wide, f"input {name!r}").take(positions, axis=-1)
         return array
 
-    def knowing(self, target: str, classes: tuple[Label, ...]) -> "Encoding":
+    def with_classes(self, target: str, classes: tuple[Label, ...]) -> "Encoding":
         return self.model_copy(update={"classes": self.classes | {target: classes}})
 
     def in_units(self, target: str, values: Array) -> Array:

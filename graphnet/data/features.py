@@ -8,7 +8,7 @@ import numpy as np
 from graphnet.data.arrays import Array
 from graphnet.data.categories import Category, merge_spellings
 from graphnet.data.column_types import Rule
-from graphnet.data.measures import CYCLES, Boolean, Date, Time
+from graphnet.data.numeric import CYCLES, Boolean, Date, Time
 from graphnet.data.scaling import Scale, usual_range
 from graphnet.data.tables import Table
 from graphnet.data.tables.cells import text_of

@@ -15,7 +15,7 @@ from graphnet.data.dataset import strata_of
 from graphnet.data.encoding import Encoding
 from graphnet.data.features import TrainingRows
 from graphnet.data.fitting_series import fit_series, refit_series
-from graphnet.data.measures import Number
+from graphnet.data.numeric import Number
 from graphnet.data.scaling import Scale
 from graphnet.data.sequences import as_ragged, flat_values
 from graphnet.data.sources import Source
@@ -117,7 +117,7 @@ class _Fit:
         if sole and is_auto and len(graph.targets) == 1 and sole.labels is not None:
             [(name, target)] = graph.targets.items()
             sole.classes_for(target, True)
-            encoding = encoding.knowing(name, tuple(sole.labels))
+            encoding = encoding.with_classes(name, tuple(sole.labels))
         if is_auto or (self._table and not self._is_verbatim(graph)):
             numeric = (name for name, target in graph.targets.items() if target.task == "numbers")
             names = [name for name in numeric if _is_unbounded(graph, graph.targets[name].node)]
@@ -276,13 +276,13 @@ class _Fit:
         rules = {name: types.feature(name) for name in names}
         [shape] = (each.shape for each in self._spec.inputs.values())
         if shape == "auto" and list(rules.values()) == ["id"]:  # y against 1 to n
-            rules = {name: types.measure(name) or "id" for name in names}
+            rules = {name: types.numeric(name) or "id" for name in names}
         for name, rule in rules.items():
             rules[name] = rule if isinstance(rule, str) else rows.fitted(rule, name in stated)
         width = sum(rule.width for rule in rules.values() if not isinstance(rule, str))
         if shape != (len(names),) or shape == (width,):
             return rules
-        numbers = [each for each in map(types.measure, names) if isinstance(each, Number)]
+        numbers = [each for each in map(types.numeric, names) if isinstance(each, Number)]
         if len(numbers) < len(names):
             return rules
         binary = (np.isin(rule.values(table), (0, 1)).all() for rule in numbers)

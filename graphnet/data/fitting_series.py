@@ -8,7 +8,7 @@ import numpy as np
 from graphnet.data.arrays import Array
 from graphnet.data.column_types import ColumnTypes
 from graphnet.data.encoding import Encoding
-from graphnet.data.measures import Boolean, Date, Number
+from graphnet.data.numeric import Boolean, Date, Number
 from graphnet.data.scaling import Scale
 from graphnet.data.series import Series, Steps, Variable
 from graphnet.data.sources import Source
@@ -60,10 +60,10 @@ def _columns(
     targets = targets or tuple(table.require(options.target_names))
     unused = {*table.require([*options.left_out, *options.split_columns]), *targets}
     others = [name for name in table.names if name not in unused]
-    time = types.measure(table.require([options.time])[0]) if options.time else None
+    time = types.numeric(table.require([options.time])[0]) if options.time else None
     if options.time and not time:
         raise DataError(f"data.time is {options.time!r}, which holds neither dates nor numbers.")
-    time = time or next((r for r in map(types.measure, others) if isinstance(r, Date)), None)
+    time = time or next((r for r in map(types.numeric, others) if isinstance(r, Date)), None)
     found = {name: _variable(types, name) for name in others if not (time and name == time.name)}
     variables = [_variable(types, name, is_target=True) for name in targets]
     variables += [rule for rule in found.values() if not isinstance(rule, str)]
@@ -87,7 +87,7 @@ def _variable(types: ColumnTypes, name: str, is_target: bool = False) -> Variabl
         return types.number(name)
     if isinstance(rule, str):
         return rule
-    measure = types.measure(name)  # A few whole numbers are amounts here, and no category.
+    measure = types.numeric(name)  # A few whole numbers are amounts here, and no category.
     return measure if isinstance(measure, Number) else "not a number"
 
 

@@ -13,7 +13,7 @@ from graphnet.data import storage
 from graphnet.data.arrays import Array, Place
 from graphnet.data.categories import merge_spellings
 from graphnet.data.column_types import ColumnTypes
-from graphnet.data.measures import Boolean, Date, Number, Time
+from graphnet.data.numeric import Boolean, Date, Number, Time
 from graphnet.data.splitting import SplitKeys
 from graphnet.data.tables import Table
 from graphnet.data.tables.dates import DAY

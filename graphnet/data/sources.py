@@ -48,7 +48,7 @@ class Source:
 
 
 @dataclass(frozen=True)
-class Opener:
+class SourceReader:
     spec: Spec
     targets: Collection[str]  # those that are wanted: none, to predict
     encoding: Encoding | None = None

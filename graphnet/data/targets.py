@@ -21,7 +21,7 @@ from graphnet.data.arrays import (
 from graphnet.data.categories import Category, Vocabulary, merge_spellings
 from graphnet.data.column_types import ColumnTypes, Rule
 from graphnet.data.encoding import Label
-from graphnet.data.measures import Boolean, Date
+from graphnet.data.numeric import Boolean, Date
 from graphnet.data.sequences import (
     Sizes,
     as_ragged,
@@ -150,7 +150,7 @@ class Targets:
 
 def target_rule(types: ColumnTypes, name: str, is_numeric: bool) -> Rule:
     """How to parse a column to predict. `is_numeric` says that it cannot hold labels."""
-    rule = types.measure(name)
+    rule = types.numeric(name)
     if rule and not isinstance(rule, Date):
         return rule
     if not is_numeric:

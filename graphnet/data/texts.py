@@ -93,7 +93,7 @@ def text_columns(table: Table, options: DataSpec, targets: Collection[str]) -> l
         return table.require(options.text_names)
     unused = set(map(table.find, [*targets, *options.left_out, *options.split_columns]))
     types, names = ColumnTypes(table, options), [n for n in table.names if n not in unused]
-    words = [name for name in names if len(names) == 1 or not _is_measure(types, name)]
+    words = [name for name in names if len(names) == 1 or not _is_numeric(types, name)]
     prose = [name for name in words if _mean_words(table, name) >= _PROSE_WORDS]
     varied = [name for name in words if types.feature(name) == "free text"]
     chosen = [name for name in words if name in (*prose, *varied)]
@@ -106,9 +106,9 @@ def text_columns(table: Table, options: DataSpec, targets: Collection[str]) -> l
     )
 
 
-def _is_measure(types: ColumnTypes, name: str) -> bool:
+def _is_numeric(types: ColumnTypes, name: str) -> bool:
     try:
-        return types.measure(name) is not None
+        return types.numeric(name) is not None
     except DataError:  # Its numbers or dates are ambiguous, which does not matter here.
         return True
 

@@ -146,7 +146,7 @@ def compare(
     trainer = _own_trainer(subject)
     model = trainer.model
     rows = max(model.train.batch_size, model.min_rows)
-    data = random_batch(model, rows) if x is None else model.intake.examples(x, y)
+    data = random_batch(model, rows) if x is None else model.preprocessor.examples(x, y)
     backends = backends or available_backends(model.backend.dtype, model.backend.threads)[1:]
     comparison = compare_backends(trainer, data.take(slice(rows)), backends)
     if show:

@@ -85,12 +85,12 @@ class Checkpoints(Bookmark):
             return False
         contents, record = self._read(trainer)
         begun = self._unpacked(contents, trainer).model if record.keeps_encoding else None
-        if begun is None or begun.intake.encoding == trainer.model.intake.encoding:
+        if begun is None or begun.preprocessor.encoding == trainer.model.preprocessor.encoding:
             return False
         model._trainer = trainer.rebuild(
             Graph(trainer.model.spec.replace(inputs=begun.spec.inputs))
         )
-        model._trainer.model.intake.adopt(begun.intake.encoding)
+        model._trainer.model.preprocessor.set_encoding(begun.preprocessor.encoding)
         model._trainer.model.split = begun.split
         return True
 

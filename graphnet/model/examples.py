@@ -61,7 +61,7 @@ def gather_examples(
             )
         return Examples(*model.split_data(train, float(validation)), progress)
     try:
-        held_out = _checked(model.intake.examples(*_parts(model, validation, y)))
+        held_out = _checked(model.preprocessor.examples(*_parts(model, validation, y)))
     except DataError as error:
         raise DataError(f"in the validation data: {error}") from error
     return Examples(train, held_out, progress)
@@ -97,25 +97,27 @@ def _with_any_targets(trainer: Trainer, x: object, row_weights: object = None) -
     """A file or a table may hold targets, and need not. Any that it holds must be sound."""
     model, source = trainer.model, None
     if isinstance(x, Dataset):
-        return model.intake.examples(x, None, row_weights)
+        return model.preprocessor.examples(x, None, row_weights)
     if model.graph.targets:
         with suppress(DataError):  # If the inputs are at fault, reading them alone says so.
-            source = model.intake.open(x)
+            source = model.preprocessor.open(x)
     if source is not None and source.has_targets:
         return training_examples(model, source, None, row_weights, None, trainer.state.step > 0)
     if row_weights is not None:
         raise DataError("row_weights go with targets, and this data has none.")
-    return model.intake.inputs(x)
+    return model.preprocessor.inputs(x)
 
 
 def narrowed_for(model: ModelState, data: Examples) -> Examples:
     """Without the features that a pass has removed since the data was read."""
-    train, validation = (x and model.intake.examples(x) for x in (data.train, data.validation))
+    train, validation = (
+        x and model.preprocessor.examples(x) for x in (data.train, data.validation)
+    )
     return replace(data, train=train, validation=validation)
 
 
 def _parts(model: ModelState, validation: object, y: object) -> list[object]:
-    """The arguments of `Intake.examples`. A file has its target under the name that `x` has."""
+    """The arguments of `Preprocessor.examples`. A file's target has the same name as in `x`."""
     if isinstance(validation, tuple) or (isinstance(validation, list) and model.graph.targets):
         if not 1 <= len(validation) <= 3:
             raise DataError("it must be (x, y), (x, y, row_weights), a file or a share.")

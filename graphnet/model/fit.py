@@ -241,7 +241,7 @@ class Fit:
     def _diagnose(self) -> None:
         if self.diagnose and (rows := self._data.train or self._data.validation):
             model = self._trainer.model
-            self._history.findings = health.diagnose(model, model.intake.examples(rows))
+            self._history.findings = health.diagnose(model, model.preprocessor.examples(rows))
             for finding in self._history.findings:
                 warnings.warn(finding, stacklevel=1)
 

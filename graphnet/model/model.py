@@ -141,13 +141,13 @@ class Model:
 
     def input_data(self, x: object) -> Dataset:
         """As `dataset`, for inputs alone."""
-        return self._state.intake.inputs(x)
+        return self._state.preprocessor.inputs(x)
 
     def open_data(
         self, x: object, y: object = None, *, part: Part = "train", with_targets: bool = True
     ) -> Source:
         """Opens a file or a folder as this model reads it, but encodes nothing yet."""
-        return self._state.intake.open(x, y, part, with_targets)
+        return self._state.preprocessor.open(x, y, part, with_targets)
 
     def split(self, data: Dataset, share: float | None = None) -> tuple[Dataset, Dataset]:
         """Rows to train on and rows held out: the saved split again, unless `share` is new."""
@@ -180,7 +180,7 @@ class Model:
         Those are the series, if there are several; the time, if its steps are even; the number of
         the step, from 1; and each target. The model must have been trained with `data.window`.
         """
-        windows, columns = self._state.intake.last_windows(x)
+        windows, columns = self._state.preprocessor.last_windows(x)
         names = self.encoding.target_names if self.encoding else []
         values = self.predict(windows)
         values = values[self.heads[0].node] if isinstance(values, dict) else values
@@ -203,7 +203,7 @@ class Model:
     def answers(self, data: Dataset) -> list[Answer]:
         """For each head: its values, probabilities and labels, and the truth if `data` has it."""
         state = self._state
-        return self._read(state, answers, state, state.intake.inputs(data), state.heads)
+        return self._read(state, answers, state, state.preprocessor.inputs(data), state.heads)
 
     def evaluate(
         self,
@@ -244,7 +244,7 @@ class Model:
         state, names = self._state, (nodes,) if isinstance(nodes, str) else tuple(nodes)
         for name in set(names) - state.graph.shapes.keys():
             raise SpecError(f"there is no node {name!r}. {suggest(name, state.graph.shapes)}")
-        data = state.intake.inputs(x)
+        data = state.preprocessor.inputs(x)
         values = self._read(state, inference.node_values, state, data, names, before_activation)
         return {name: as_given(rows) for name, rows in values.items()}
 
@@ -256,7 +256,7 @@ class Model:
         It runs in inference mode. Several inputs give a dict.
         """
         state = self._state
-        data = state.intake.inputs(x)
+        data = state.preprocessor.inputs(x)
         return _sole(self._read(state, explanation.input_gradients, state, data, output))
 
     def importance(
@@ -307,7 +307,7 @@ class Model:
         Compiled code sums them a chunk at a time, in inference mode and over real positions only.
         """
         state = self._state
-        return self._read(state, input_moments, state, state.intake.inputs(x), arrays)
+        return self._read(state, input_moments, state, state.preprocessor.inputs(x), arrays)
 
     def kronecker_factors(
         self, data: Dataset, arrays: Collection[str], by_gradient: bool = True
@@ -399,7 +399,7 @@ class Model:
     @property
     def encoding(self) -> Encoding | None:
         """How it reads a table's columns and the user's labels."""
-        return self._state.intake.encoding
+        return self._state.preprocessor.encoding
 
     @property
     def tokenizer(self) -> Any:
@@ -509,7 +509,7 @@ class Model:
         with self._lock:
             model = Model(self._trainer.rebuild(graph))
         if encoding:
-            model._state.intake.adopt(encoding)
+            model._state.preprocessor.set_encoding(encoding)
         model.set_weights(weights or {})
         return model
 
@@ -614,7 +614,7 @@ class Model:
 
     def _class_answers(self, x: object) -> dict[str, Answer]:
         state = (predictor := self._current_predictor()).model
-        return self._read(state, class_answers, predictor, state.intake.inputs(x))
+        return self._read(state, class_answers, predictor, state.preprocessor.inputs(x))
 
     def _current_predictor(self) -> Predictor:
         if (predictor := self._predictor).model is not self._trainer.model:
@@ -629,7 +629,7 @@ def _examples(
     state: ModelState, x: object, y: object, row_weights: object, part: Part = "train"
 ) -> Dataset:
     state.graph.require_loss()
-    return state.intake.examples(x, y, row_weights, part=part)
+    return state.preprocessor.examples(x, y, row_weights, part=part)
 
 
 def _sole(values: Values) -> NDArray[Any] | Values:

@@ -160,7 +160,7 @@ def _recipe_digest(spec: Spec) -> str:
 
 def _data_digest(model: ModelState, data: Examples) -> str:
     """Of the rows as they are fed, and of what the encoding has taken out of them."""
-    encoding = model.intake.encoding
+    encoding = model.preprocessor.encoding
     text = encoding.model_dump_json(exclude=_NOT_DIGESTED) if encoding else ""
     return _digest(text.encode(), data)
 

@@ -122,7 +122,7 @@ def _entry(code: Function, constants: Constants, table: NDArray[Any], at: Intege
 
 
 def check_input(graph: Graph, name: str, given: Strided, rows: Value, constants: Constants) -> None:
-    """As `Intake` does: indices must be in range, and whole numbers must fit their type."""
+    """As `Preprocessor` does: indices must be in range, and whole numbers must fit their type."""
     code, dtype = rows.code, graph.inputs[name].dtype
     bounds, is_whole = graph.index_bounds.get(name), dtype in _RANGES
     if bounds is None and not is_whole:

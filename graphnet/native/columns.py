@@ -10,7 +10,7 @@ from graphnet.codegen.llvm import polynomials
 from graphnet.codegen.llvm.code import BOOL, F32, F64, I32, I64, POINTER, Function, Type, Value
 from graphnet.data import Encoding
 from graphnet.data.categories import Category
-from graphnet.data.measures import Boolean, Measure
+from graphnet.data.numeric import Boolean, NumericRule
 from graphnet.data.tables.cells import tidy
 from graphnet.native.arrays import BYTE, clipped, copy_bytes, fail_if
 from graphnet.native.objects import LibraryModule
@@ -38,7 +38,7 @@ def encoder(module: LibraryModule, encoding: Encoding) -> Function:
     return code
 
 
-def _measure(rule: Measure, given: Value, out: Value) -> None:
+def _measure(rule: NumericRule, given: Value, out: Value) -> None:
     is_missing = given.differs(given)
     for mark in sorted(set(rule.marks)):
         is_missing |= given.equals(mark)

@@ -59,7 +59,7 @@ class Signature:
     ):
         graph, self._taken = model.graph, set[str]()
         self.name = re.sub(r"^(?![A-Za-z])_?", "model_", _c_word(stem)).rstrip("_")
-        self.encoding = model.intake.encoding or Encoding()
+        self.encoding = model.preprocessor.encoding or Encoding()
         self.columns = self.encoding.features if self.encoding.changes_inputs else ()
         self.inputs = [
             self._parameter("in", x.name, TEXT if isinstance(x, Category) else np.float64, ())

@@ -110,7 +110,7 @@ def true_values(model: ModelState, data: Dataset, heads: list[Head]) -> dict[Hea
 
 def in_units(model: ModelState, head: Head, values: NDArray[Any]) -> NDArray[Any]:
     """Undoes the standardisation of the head's target, if it has one."""
-    encoding = model.intake.encoding
+    encoding = model.preprocessor.encoding
     return encoding.in_units(head.target, values) if encoding else values
 
 

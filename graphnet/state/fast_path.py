@@ -50,11 +50,11 @@ class Predictor:
             and type(x) is np.ndarray
             and x.shape == last.shape
             and x.dtype is last.dtype
-            and model.intake.encoding is last.encoding
+            and model.preprocessor.encoding is last.encoding
             and last.executable.run({last.input: x}, last.params)
         ):
             return last.executable.result(last.result).copy()
-        data, encoding = model.intake.inputs(x), model.intake.encoding
+        data, encoding = model.preprocessor.inputs(x), model.preprocessor.encoding
         values = self.node_values(data, model.outputs)
         if encoding and encoding.scales:
             targets = {head.node: head.target for head in reversed(model.heads)}
@@ -93,6 +93,10 @@ class Predictor:
         """Lets arrays like `x` skip the checks, if it was fed unchanged and any values will do."""
         model, last = self.model, self._last[self.model.parameters.lock.slot()]
         (name, fed), *others = checked.feeds().items()
-        if last and fed is x and not (others or model.outputs[1:] or model.intake.checks_values):
-            last.shape, last.dtype, last.encoding = x.shape, x.dtype, model.intake.encoding
+        if (
+            last
+            and fed is x
+            and not (others or model.outputs[1:] or model.preprocessor.checks_values)
+        ):
+            last.shape, last.dtype, last.encoding = x.shape, x.dtype, model.preprocessor.encoding
             last.input, last.result = name, "value/" + model.outputs[0]

@@ -9,8 +9,8 @@ import numpy as np
 from graphnet.data import (
     Dataset,
     Encoding,
-    Opener,
     Source,
+    SourceReader,
     Split,
     Table,
     Tokenizer,
@@ -33,7 +33,7 @@ def open_data(spec: Spec, x: object, y: object = None) -> Source:
         targets = ["y"] if spec.loss and not reconstructed_input(spec) else []
     else:
         targets = list(build_graph(spec).targets)
-    return Opener(spec, targets).open(x, y)
+    return SourceReader(spec, targets).open(x, y)
 
 
 def with_data(spec: Spec, data: object, target: str | Sequence[str] | None) -> Spec:
@@ -66,14 +66,14 @@ def graph_for(
 
 def hold_tokenizer(model: ModelState, tokenizer: Tokenizer | None) -> None:
     """Gives a model its tokenizer. One that it has cannot be swapped: its weights expect that."""
-    encoding = model.intake.encoding or Encoding()
+    encoding = model.preprocessor.encoding or Encoding()
     if tokenizer is None:
         return
     if encoding.features:
         raise DataError("the model takes a table's numbers and categories, so no tokenizer.")
     TokenInputs(model.graph).require_fitting(tokenizer)
     if not encoding.tokenizer:
-        model.intake.adopt(encoding.model_copy(update={"tokenizer": tokenizer}))
+        model.preprocessor.set_encoding(encoding.model_copy(update={"tokenizer": tokenizer}))
     elif encoding.tokenizer.definition != tokenizer.definition:
         raise DataError("the model already holds another tokenizer, whose ids its weights expect.")
 
@@ -87,19 +87,19 @@ def training_examples(
     is_trained: bool,
 ) -> Dataset:
     """A model that has learnt nothing yet fits its encoding to the rows that `split` keeps."""
-    intake, before = model.intake, model.intake.encoding
+    preprocessor, before = model.preprocessor, model.preprocessor.encoding
     if is_trained or isinstance(x, Dataset):
-        return intake.examples(x, y, row_weights)
-    source = intake.open(x, y)
+        return preprocessor.examples(x, y, row_weights)
+    source = preprocessor.open(x, y)
     if before and (before.features or before.scales or _has_learned_tokens(before)):
         if split and split != model.split and _is_untouched(model):
-            intake.adopt(refit_encoding(model.graph, source, split, before))
+            preprocessor.set_encoding(refit_encoding(model.graph, source, split, before))
     elif _needs_encoding(model.graph, source) and not before and _is_untouched(model):
-        intake.adopt(fit_encoding(model.spec, source, split, model.graph)[1])
+        preprocessor.set_encoding(fit_encoding(model.spec, source, split, model.graph)[1])
     try:
-        return intake.examples(source, None, row_weights)
+        return preprocessor.examples(source, None, row_weights)
     except BaseException:
-        intake.adopt(before)
+        preprocessor.set_encoding(before)
         raise
 
 

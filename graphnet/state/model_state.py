@@ -2,7 +2,7 @@
 
 from math import prod
 
-from graphnet.data import Dataset, Encoding, Intake, Label, Split
+from graphnet.data import Dataset, Encoding, Label, Preprocessor, Split
 from graphnet.errors import DataError
 from graphnet.graph import Graph
 from graphnet.runtime import Backend
@@ -28,7 +28,7 @@ class ModelState:
         self.outputs = tuple(graph.outputs)
         self.heads = find_heads(graph)
         self.min_rows = max(graph.min_rows.values(), default=1)
-        self.intake = Intake(graph, encoding, for_gpu=backend.name == "cupy")
+        self.preprocessor = Preprocessor(graph, encoding, for_gpu=backend.name == "cupy")
         self.parameters = Parameters(graph, backend, weights)
         self.programs = Programs(graph, backend, self.parameters)
         self.split: Split | None = None  # by which validation rows were held out
@@ -36,7 +36,7 @@ class ModelState:
 
     def classes(self, head: Head) -> list[Label]:
         """The user's labels, in the order of their class numbers."""
-        encoding = self.intake.encoding
+        encoding = self.preprocessor.encoding
         if encoding and head.target in encoding.classes:
             return list(encoding.classes[head.target])
         return list(range(head.dims[-1] if head.task == "classes" else 2))
@@ -69,7 +69,7 @@ class ModelState:
         }
         if weights.keys() != graph.arrays.keys():
             weights = initial_weights(graph) | weights
-        rebuilt = ModelState(graph, backend or self.backend, weights, self.intake.encoding)
+        rebuilt = ModelState(graph, backend or self.backend, weights, self.preprocessor.encoding)
         rebuilt.parameters.set_masks(_fitting(self.parameters.read_masks(), graph))
         rebuilt.split = self.split
         return rebuilt

@@ -179,14 +179,14 @@ def _column_names(model: ModelState, head: Head) -> list[str]:
         return series.names[: series.targets] if series.targets > 1 else []
     if head.target not in model.graph.targets or len(head.dims) != 1 or head.dims[0] == 1:
         return []
-    [width], encoding = head.dims, model.intake.encoding
+    [width], encoding = head.dims, model.preprocessor.encoding
     if encoding and len(encoding.target_names) == width:
         return encoding.target_names
     return [f"y{at}" for at in range(width)] if width <= _MOST_UNNAMED_COLUMNS else []
 
 
 def _series(model: ModelState) -> Series | None:
-    encoding = model.intake.encoding
+    encoding = model.preprocessor.encoding
     return encoding.series if encoding and len(model.heads) == 1 else None
 
 

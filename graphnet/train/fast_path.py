@@ -46,7 +46,7 @@ class Stepper:
             if (
                 last
                 and forms == last.forms
-                and model.intake.quick_check is last.quick_check
+                and model.preprocessor.quick_check is last.quick_check
                 and trainer.programs is last.programs
                 and model.parameters.masked is last.masked
                 and last.quick_check.allows(x, y)
@@ -61,15 +61,15 @@ class Stepper:
                 if (loss := trainer.repeat_step(last.executable, feeds, len(x))) is not None:
                     return loss
         model.graph.require_loss()
-        batch = model.intake.examples(x, y, row_weights)
+        batch = model.preprocessor.examples(x, y, row_weights)
         loss = trainer.step(batch)
         self._last = self._repeatable(forms, batch) if forms else None
         return loss
 
     def _repeatable(self, forms: tuple[object, ...], batch: Dataset) -> _Call | None:
-        """None unless the intake has a quick check, so that x and y are fed as they are."""
+        """None unless the preprocessor has a quick check, so that x and y are fed as they are."""
         trainer, model, feeds = self.trainer, self.trainer.model, batch.feeds()
-        if (quick_check := model.intake.quick_check) is None or len(feeds) != 2:
+        if (quick_check := model.preprocessor.quick_check) is None or len(feeds) != 2:
             return None
         executable = trainer.executable(batch, batch.rows)
         (x_name, x), (y_name, y) = feeds.items()

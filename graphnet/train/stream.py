@@ -78,7 +78,7 @@ class Stream:
 
 def _as_batch(model: ModelState, item: object) -> Dataset:
     if isinstance(item, Dataset):
-        return model.intake.examples(item)
+        return model.preprocessor.examples(item)
     if not model.graph.targets and not isinstance(item, tuple):
         item = (item, None)
     if not isinstance(item, tuple | list) or len(item) not in (2, 3):
@@ -87,7 +87,7 @@ def _as_batch(model: ModelState, item: object) -> Dataset:
             f"(x, y, row_weights), not {item!r:.60}."
         )
     x, *rest = map(_with_row_axis, item) if _is_one_row(model, item[0]) else item
-    batch = model.intake.examples(x, *rest)
+    batch = model.preprocessor.examples(x, *rest)
     batch.check_finite()
     return batch
 
@@ -99,7 +99,7 @@ def _is_one_row(model: ModelState, x: object) -> bool:
     dims = model.graph.shapes[name]
     try:
         shape = np.shape(x.get(name) if isinstance(x, Mapping) else x)  # type: ignore[arg-type]
-    except ValueError:  # Ragged; the intake explains.
+    except ValueError:  # Ragged; the preprocessor explains.
         return False
     if is_named(dims):
         return len(shape) == len(dims)

@@ -3,16 +3,16 @@ import gzip
 import numpy as np
 
 import graphnet as gn
-from graphnet.data import Intake
+from graphnet.data import Preprocessor
 from graphnet.graph import Graph
 from graphnet.spec import load_spec
 
 
 def intake_of(spec, encoding=None):
-    return Intake(Graph(load_spec(spec)), encoding)
+    return Preprocessor(Graph(load_spec(spec)), encoding)
 
 
-def intake_for(shape=(2,), units=2, loss="cross_entropy", encoding=None, **keys):
+def preprocessor_for(shape=(2,), units=2, loss="cross_entropy", encoding=None, **keys):
     """For one dense layer, `out`, on one input, `x`."""
     nodes = [{"name": "flat", "op": "flatten"}, {"name": "out", "op": "dense", "units": units}]
     spec = {"inputs": {"x": {"shape": list(shape)}}, "nodes": nodes, "loss": {"op": loss}}
@@ -42,4 +42,4 @@ def auto_model(data, target="y", validation=None, **options):
 
 
 def encoded(model, table):
-    return model._state.intake.inputs(table).inputs["x"]
+    return model._state.preprocessor.inputs(table).inputs["x"]

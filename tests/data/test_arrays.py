@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from graphnet.errors import DataError
-from tests.data.helpers import intake_for, intake_of
+from tests.data.helpers import intake_of, preprocessor_for
 
 X = np.zeros((3, 2))
 PAIR = {
@@ -18,12 +18,12 @@ PAIR = {
 @pytest.mark.parametrize("dtype", ["?", "u1", "i8", "f2", ">f4", "f8"])
 def test_any_dtype_and_stride_is_taken_without_a_copy(dtype):
     x = np.asfortranarray(np.arange(24).reshape(6, 4).astype(dtype))[::-2, ::2]
-    assert intake_for().inputs(x).inputs["x"] is x
+    assert preprocessor_for().inputs(x).inputs["x"] is x
 
 
 @pytest.mark.parametrize("x", [[[1, 2.5]], np.array([[1, 2.5]], object), {"x": [(1, 2.5)]}])
 def test_lists_objects_and_dicts_are_taken(x):
-    assert intake_for().inputs(x).inputs["x"].tolist() == [[1, 2.5]]
+    assert preprocessor_for().inputs(x).inputs["x"].tolist() == [[1, 2.5]]
 
 
 @pytest.mark.parametrize(
@@ -38,7 +38,9 @@ def test_lists_objects_and_dicts_are_taken(x):
 )
 def test_rows_are_reshaped_when_the_layout_is_clear(given, wanted):
     x = np.random.default_rng(0).random((2, *given))
-    np.testing.assert_array_equal(intake_for(wanted).inputs(x).inputs["x"], x.reshape(2, *wanted))
+    np.testing.assert_array_equal(
+        preprocessor_for(wanted).inputs(x).inputs["x"], x.reshape(2, *wanted)
+    )
 
 
 @pytest.mark.parametrize(
@@ -53,7 +55,7 @@ def test_rows_are_reshaped_when_the_layout_is_clear(given, wanted):
 )
 def test_a_layout_that_would_be_misread_is_refused(shape, message):
     with pytest.raises(DataError, match=message):
-        intake_for((4, 5, 3)).inputs(np.zeros(shape))
+        preprocessor_for((4, 5, 3)).inputs(np.zeros(shape))
 
 
 @pytest.mark.parametrize(
@@ -70,7 +72,7 @@ def test_a_layout_that_would_be_misread_is_refused(shape, message):
 )
 def test_what_is_not_real_numbers_is_refused(x, message):
     with pytest.raises(DataError, match=message):
-        intake_for().inputs(x)
+        preprocessor_for().inputs(x)
 
 
 def test_several_inputs_need_a_dict_of_equal_lengths():
@@ -89,28 +91,31 @@ def test_embedding_indices_are_checked(index):
 @pytest.mark.parametrize("label", [3, -1, 0.5, np.nan, np.inf])
 def test_labels_are_checked(label):
     with pytest.raises(DataError, match=f"row 1: {label} is not a class .* 0 to 2"):
-        intake_for(units=3).examples(X, [0, label, 2])
+        preprocessor_for(units=3).examples(X, [0, label, 2])
 
 
 def test_byte_labels_suit_more_classes_than_a_byte_counts():
-    data = intake_for(units=300).examples(X, np.array([[0], [255], [7]], np.uint8))
+    data = preprocessor_for(units=300).examples(X, np.array([[0], [255], [7]], np.uint8))
     assert data.targets["out"].tolist() == [0, 255, 7]
     assert data.labels == {"out"}
 
 
 def test_probabilities_are_checked():
-    assert intake_for().examples(X, [[1, 0], [0.5, 0.5], [0, 1]]).labels == set()
+    assert preprocessor_for().examples(X, [[1, 0], [0.5, 0.5], [0, 1]]).labels == set()
     with pytest.raises(DataError, match=r"row 1: 1\.1 is the sum"):
-        intake_for().examples(X, [[1, 0], [0.5, 0.6], [0, 1]])
+        preprocessor_for().examples(X, [[1, 0], [0.5, 0.6], [0, 1]])
     with pytest.raises(DataError, match="row 2, column 0: -1 is not a probability"):
-        intake_for().examples(X, [[1, 0], [0, 1], [-1, 2]])
+        preprocessor_for().examples(X, [[1, 0], [0, 1], [-1, 2]])
 
 
 def test_a_flat_target_matches_one_output_and_never_broadcasts():
-    assert intake_for(units=1, loss="mse").examples(X, [1, 2, 3]).targets["out"].shape == (3, 1)
+    assert preprocessor_for(units=1, loss="mse").examples(X, [1, 2, 3]).targets["out"].shape == (
+        3,
+        1,
+    )
     for y in ([1, 2, 3], [[1], [2], [3]], [[1, 2, 3]]):
         with pytest.raises(DataError, match=r"shape|rows differ"):
-            intake_for(units=3, loss="mse").examples(X, y)
+            preprocessor_for(units=3, loss="mse").examples(X, y)
 
 
 @pytest.mark.parametrize(
@@ -124,47 +129,47 @@ def test_a_flat_target_matches_one_output_and_never_broadcasts():
 )
 def test_binary_targets_are_checked(loss, y, message):
     with pytest.raises(DataError, match=message):
-        intake_for(units=1, loss=loss).examples(X, y)
+        preprocessor_for(units=1, loss=loss).examples(X, y)
 
 
 def test_signs_are_remembered_as_labels():
-    intake = intake_for(units=1, loss="hinge")
-    assert intake.examples(X, [1, -1, 1]).targets["out"].tolist() == [[1], [0], [1]]
-    assert list(intake.encoding.classes["out"]) == [-1, 1]
+    preprocessor = preprocessor_for(units=1, loss="hinge")
+    assert preprocessor.examples(X, [1, -1, 1]).targets["out"].tolist() == [[1], [0], [1]]
+    assert list(preprocessor.encoding.classes["out"]) == [-1, 1]
 
 
 @pytest.mark.parametrize("dtype", [str, object, bytes, np.dtypes.StringDType()])
 def test_text_labels_are_numbered_once(dtype):
-    intake = intake_for()
-    first = intake.examples(X, np.array(["yes", "no", "yes"], dtype))
+    preprocessor = preprocessor_for()
+    first = preprocessor.examples(X, np.array(["yes", "no", "yes"], dtype))
     assert first.targets["out"].tolist() == [1, 0, 1]
-    assert intake.examples(X, ["yes"] * 3).targets["out"].tolist() == [1, 1, 1]
-    assert list(intake.encoding.classes["out"]) == ["no", "yes"]
+    assert preprocessor.examples(X, ["yes"] * 3).targets["out"].tolist() == [1, 1, 1]
+    assert list(preprocessor.encoding.classes["out"]) == ["no", "yes"]
 
 
 def test_a_missing_text_label_is_no_class():
     with pytest.raises(DataError, match="row 1: None stands among labels"):
-        intake_for().examples(X, ["yes", None, "yes"])
+        preprocessor_for().examples(X, ["yes", None, "yes"])
 
 
 def test_refused_data_leaves_no_encoding():
-    intake = intake_for()
+    preprocessor = preprocessor_for()
     with pytest.raises(DataError, match="rows differ"):
-        intake.examples(X, ["a", "b"])
-    assert intake.encoding is None
+        preprocessor.examples(X, ["a", "b"])
+    assert preprocessor.encoding is None
 
 
 def test_row_weights_are_checked():
-    feeds = intake_for().examples(X, [0, 1, 0], [1, 2, 0]).feeds()
+    feeds = preprocessor_for().examples(X, [0, 1, 0], [1, 2, 0]).feeds()
     assert list(feeds) == ["input/x", "target/out", "row_weights"]
     with pytest.raises(DataError, match="row_weights, row 1: -2"):
-        intake_for().examples(X, [0, 1, 0], [1, -2, 0])
+        preprocessor_for().examples(X, [0, 1, 0], [1, -2, 0])
 
 
 def test_no_rows_can_be_predicted_for_but_not_learnt_from():
-    assert intake_for().inputs(X[:0]).rows == 0
+    assert preprocessor_for().inputs(X[:0]).rows == 0
     with pytest.raises(DataError, match="no rows"):
-        intake_for().examples(X[:0], [])
+        preprocessor_for().examples(X[:0], [])
 
 
 @pytest.mark.parametrize("rows", [3, 100])
@@ -173,20 +178,24 @@ def test_no_rows_can_be_predicted_for_but_not_learnt_from():
     [(3, "cross_entropy", 3), (3, "cross_entropy", -1), (1, "hinge", 2), (1, "logistic", -2)],
 )
 def test_later_batches_are_checked_as_the_first(rows, units, loss, bad):
-    intake, x, y = intake_for(units=units, loss=loss), np.ones((rows, 2, 1)), np.arange(rows) % 2
-    first, second = intake.examples(x, y), intake.examples(x, y)
+    preprocessor, x, y = (
+        preprocessor_for(units=units, loss=loss),
+        np.ones((rows, 2, 1)),
+        np.arange(rows) % 2,
+    )
+    first, second = preprocessor.examples(x, y), preprocessor.examples(x, y)
     assert first.labels == second.labels
     for name, array in first.feeds().items():
         np.testing.assert_array_equal(second.feeds()[name], array, strict=True)
     with pytest.raises(DataError, match="rows differ"):
-        intake.examples(x, y[1:])
+        preprocessor.examples(x, y[1:])
     y[2] = bad
     with pytest.raises(DataError, match=f"row 2: {bad} is not"):
-        intake.examples(x, y)
+        preprocessor.examples(x, y)
 
 
 def test_a_dataset_takes_no_second_targets():
-    data = intake_for().examples(X, [0, 1, 0])
-    assert intake_for().examples(data) is data
+    data = preprocessor_for().examples(X, [0, 1, 0])
+    assert preprocessor_for().examples(data) is data
     with pytest.raises(DataError, match="Pass it alone"):
-        intake_for().examples(data, row_weights=[1, 1, 1])
+        preprocessor_for().examples(data, row_weights=[1, 1, 1])

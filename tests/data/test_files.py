@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from graphnet.errors import DataError
-from tests.data.helpers import intake_for, write_idx
+from tests.data.helpers import preprocessor_for, write_idx
 
 PIXELS = np.arange(232, 256).reshape(4, 2, 3)
 
@@ -25,11 +25,11 @@ def write_set(folder, name="{part}-{role}-idx{rank}-ubyte", test="t10k"):
 )
 def test_idx_pixels_arrive_as_stored(tmp_path, name, test):
     write_set(tmp_path, name, test)
-    train = intake_for((6,)).examples(tmp_path)
+    train = preprocessor_for((6,)).examples(tmp_path)
     assert train.inputs["x"].tolist() == PIXELS[:3].reshape(3, 6).tolist()
     assert train.targets["out"].tolist() == [0, 1, 0]
-    assert intake_for((6,)).examples(tmp_path, part="test").targets["out"].tolist() == [1]
-    assert intake_for((2, 3, 1)).inputs(tmp_path).inputs["x"].tolist() == [
+    assert preprocessor_for((6,)).examples(tmp_path, part="test").targets["out"].tolist() == [1]
+    assert preprocessor_for((2, 3, 1)).inputs(tmp_path).inputs["x"].tolist() == [
         PIXELS[3, ..., None].tolist()
     ]
 
@@ -37,10 +37,10 @@ def test_idx_pixels_arrive_as_stored(tmp_path, name, test):
 def test_an_archive_may_lie_beside_its_file_but_not_a_second_set(tmp_path):
     write_set(tmp_path)
     write_set(tmp_path, "{part}-{role}-idx{rank}-ubyte.gz")
-    assert intake_for((6,)).examples(tmp_path).rows == 3
+    assert preprocessor_for((6,)).examples(tmp_path).rows == 3
     write_set(tmp_path, "other-{part}-{role}-idx{rank}-ubyte")
     with pytest.raises(DataError, match="several data sets"):
-        intake_for((6,)).examples(tmp_path)
+        preprocessor_for((6,)).examples(tmp_path)
 
 
 @pytest.mark.parametrize("suffix", ["", ".gz"])
@@ -51,7 +51,7 @@ def test_an_idx_file_cut_anywhere_is_refused(tmp_path, suffix):
     for size in range(len(content)):
         path.write_bytes(content[:size])
         with pytest.raises(DataError, match=r"damaged|not an IDX file"):
-            intake_for((6,)).examples(tmp_path)
+            preprocessor_for((6,)).examples(tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -65,31 +65,31 @@ def test_an_idx_file_cut_anywhere_is_refused(tmp_path, suffix):
 )
 def test_a_wrong_path_is_explained(tmp_path, name, message):
     with pytest.raises(DataError, match=message):
-        intake_for().examples(tmp_path / name)
+        preprocessor_for().examples(tmp_path / name)
 
 
 @pytest.mark.parametrize("keys", [("x", "out"), ("X", "y"), ("x_train", "y_train")])
 def test_npz_arrays_are_found_by_name(tmp_path, keys):
     np.savez(tmp_path / "a.npz", **dict(zip(keys, ([[1, 2]], [1]), strict=True)))
-    data = intake_for().examples(tmp_path / "a.npz")
+    data = preprocessor_for().examples(tmp_path / "a.npz")
     assert (data.inputs["x"].tolist(), data.targets["out"].tolist()) == ([[1, 2]], [1])
 
 
 def test_npz_parts_and_a_named_target(tmp_path):
     np.savez(tmp_path / "a.npz", x_train=[[1, 2]], x_test=[[3, 4]], kind=[1])
-    assert intake_for().inputs(tmp_path / "a.npz").inputs["x"].tolist() == [[3, 4]]
-    assert intake_for().examples(tmp_path / "a.npz", "kind").targets["out"].tolist() == [1]
+    assert preprocessor_for().inputs(tmp_path / "a.npz").inputs["x"].tolist() == [[3, 4]]
+    assert preprocessor_for().examples(tmp_path / "a.npz", "kind").targets["out"].tolist() == [1]
     with pytest.raises(DataError, match=r"no array 'out' or 'y'\. It holds .*'kind'"):
-        intake_for().examples(tmp_path / "a.npz")
+        preprocessor_for().examples(tmp_path / "a.npz")
 
 
 def test_npz_is_never_unpickled(tmp_path):
     np.savez(tmp_path / "a.npz", x=np.array([[1, 2]], object))
     with pytest.raises(DataError, match="rather than Python objects"):
-        intake_for().inputs(tmp_path / "a.npz")
+        preprocessor_for().inputs(tmp_path / "a.npz")
 
 
 def test_a_damaged_npz_is_refused(tmp_path):
     (tmp_path / "a.npz").write_text("1,2")
     with pytest.raises(DataError, match="damaged"):
-        intake_for().inputs(tmp_path / "a.npz")
+        preprocessor_for().inputs(tmp_path / "a.npz")

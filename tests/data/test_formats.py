@@ -8,7 +8,7 @@ from PIL import Image
 
 import graphnet as gn
 from graphnet.data import npz, storage
-from tests.data.helpers import auto_model, encoded, intake_for
+from tests.data.helpers import auto_model, encoded, preprocessor_for
 
 ROWS = 30
 rng = np.random.default_rng(0)
@@ -79,20 +79,20 @@ def test_data_on_disk_gives_the_same_bits(monkeypatch):
 def test_npy_is_mapped_and_takes_its_targets_from_a_file_or_a_column(tmp_path):
     np.save(tmp_path / "x.npy", [[1.0, 2], [3, 0]])
     np.save(tmp_path / "y.npy", [1, 0])
-    data = intake_for().examples(tmp_path / "x.npy", str(tmp_path / "y.npy"))
+    data = preprocessor_for().examples(tmp_path / "x.npy", str(tmp_path / "y.npy"))
     assert isinstance(data.inputs["x"].base, np.memmap)
     assert data.targets["out"].tolist() == [1, 0]
-    data = intake_for((1,), 1, "mse").examples(tmp_path / "x.npy", "c1")
+    data = preprocessor_for((1,), 1, "mse").examples(tmp_path / "x.npy", "c1")
     assert (data.inputs["x"].tolist(), data.targets["out"].tolist()) == ([[2], [0]], [[1], [3]])
     with pytest.raises(gn.DataError, match="holds no targets"):
-        intake_for().examples(tmp_path / "x.npy")
+        preprocessor_for().examples(tmp_path / "x.npy")
 
 
 @pytest.mark.parametrize("name", ["a.npy", "a.xlsx", "a.parquet", "a.csv.gz", "a.png"])
 def test_a_damaged_file_is_refused(tmp_path, name):
     (tmp_path / name).write_bytes(b"\x1f\x8b\x08" if name.endswith("gz") else b"PAR1 and no more")
     with pytest.raises(gn.DataError, match=r"cannot be read|damaged"):
-        intake_for().inputs(tmp_path / name)
+        preprocessor_for().inputs(tmp_path / name)
 
 
 def test_a_folder_of_images_has_a_subfolder_for_each_class(tmp_path):
@@ -101,18 +101,18 @@ def test_a_folder_of_images_has_a_subfolder_for_each_class(tmp_path):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         Image.fromarray(image).save(tmp_path / name)
     (tmp_path / "cat/.DS_Store").touch()
-    intake = intake_for((2, 4, 3))
-    data = intake.examples(tmp_path)
+    preprocessor = preprocessor_for((2, 4, 3))
+    data = preprocessor.examples(tmp_path)
     np.testing.assert_array_equal(data.inputs["x"], pixels)
-    assert (data.targets["out"].tolist(), intake.encoding.classes["out"]) == (
+    assert (data.targets["out"].tolist(), preprocessor.encoding.classes["out"]) == (
         [0, 1, 1],
         ("cat", "dog"),
     )
     with pytest.warns(UserWarning, match="3 of 3 images were resized to 2×1"):
-        assert intake_for((1, 2, 1)).inputs(tmp_path).inputs["x"].shape == (3, 1, 2, 1)
+        assert preprocessor_for((1, 2, 1)).inputs(tmp_path).inputs["x"].shape == (3, 1, 2, 1)
     Image.fromarray(pixels[0]).save(tmp_path / "stray.png")
     with pytest.raises(gn.DataError, match=r"stray\.png has no class"):
-        intake.examples(tmp_path)
+        preprocessor.examples(tmp_path)
 
 
 def test_the_wrong_template_names_the_right_one():

@@ -6,7 +6,7 @@ import pytest
 from graphnet.data import Encoding
 from graphnet.data.tables import table
 from graphnet.errors import DataError, SpecError
-from tests.data.helpers import intake_for
+from tests.data.helpers import preprocessor_for
 
 PETS = "a,b,pet\n1,2.5,dog\n3,-4e1,cat\n5,6,dog\n"
 
@@ -20,10 +20,12 @@ def splitter(request, monkeypatch):
 
 @pytest.fixture
 def trained(csv):
-    """An intake that has seen PETS, as it is after saving and loading."""
-    intake = intake_for()
-    intake.examples(csv(PETS), "pet")
-    return intake_for(encoding=Encoding.model_validate_json(intake.encoding.model_dump_json()))
+    """An preprocessor that has seen PETS, as it is after saving and loading."""
+    preprocessor = preprocessor_for()
+    preprocessor.examples(csv(PETS), "pet")
+    return preprocessor_for(
+        encoding=Encoding.model_validate_json(preprocessor.encoding.model_dump_json())
+    )
 
 
 @pytest.mark.parametrize(
@@ -48,11 +50,14 @@ def trained(csv):
     ],
 )
 def test_each_way_to_save_a_table_reads_alike(csv, text, encoding):
-    intake = intake_for()
-    data = intake.examples(csv(text, encoding), "pet")
+    preprocessor = preprocessor_for()
+    data = preprocessor.examples(csv(text, encoding), "pet")
     assert data.inputs["x"].tolist() == [[1, 2.5], [3, -40], [5, 6]]
     assert data.targets["out"].tolist() == [1, 0, 1]
-    assert (tuple(intake.encoding.feature_names), list(intake.encoding.classes["out"])) == (
+    assert (
+        tuple(preprocessor.encoding.feature_names),
+        list(preprocessor.encoding.classes["out"]),
+    ) == (
         ("a", "b"),
         ["cat", "dog"],
     )
@@ -60,17 +65,19 @@ def test_each_way_to_save_a_table_reads_alike(csv, text, encoding):
 
 @pytest.mark.parametrize("label", ["Fuë Düdé-Soçsâsî", "航兰", "👨‍🎨 ✅", "№ 90"])
 def test_utf8_is_never_taken_for_another_encoding(csv, label):
-    intake = intake_for()
-    intake.examples(csv("a,b,pet\n" + f"2.39,4374.5,{label}\n1.5,900.1,Chinstrap\n" * 12), "pet")
-    assert label in intake.encoding.classes["out"]
+    preprocessor = preprocessor_for()
+    preprocessor.examples(
+        csv("a,b,pet\n" + f"2.39,4374.5,{label}\n1.5,900.1,Chinstrap\n" * 12), "pet"
+    )
+    assert label in preprocessor.encoding.classes["out"]
 
 
 @pytest.mark.parametrize(("label", "page"), [("São €", 1252), ("Моя собака", 1251), ("いぬ", 932)])
 def test_a_windows_encoding_is_read_with_a_warning(csv, label, page):
-    intake = intake_for()
+    preprocessor = preprocessor_for()
     with pytest.warns(UserWarning, match=f"Windows-{page}"):
-        intake.examples(csv(PETS.replace("dog", label), f"cp{page}"), "pet")
-    assert intake.encoding.classes["out"] == ("cat", label)
+        preprocessor.examples(csv(PETS.replace("dog", label), f"cp{page}"), "pet")
+    assert preprocessor.encoding.classes["out"] == ("cat", label)
 
 
 @pytest.mark.parametrize(
@@ -89,7 +96,7 @@ def test_a_windows_encoding_is_read_with_a_warning(csv, label, page):
 )
 def test_no_row_is_skipped_in_silence(csv, text, warning):
     with pytest.warns(UserWarning, match=warning):
-        data = intake_for().examples(csv(text), "pet")
+        data = preprocessor_for().examples(csv(text), "pet")
     assert data.inputs["x"].tolist() == [[1, 2.5], [3, -40], [5, 6]]
     assert data.targets["out"].tolist() == [1, 0, 1]
 
@@ -102,30 +109,33 @@ def test_columns_match_by_name(csv, trained):
 
 
 def test_with_no_header_the_first_row_is_data(csv):
-    intake = intake_for()
-    data = intake.examples(csv("dog,1,2\ncat,3,4\n"), "c1")
+    preprocessor = preprocessor_for()
+    data = preprocessor.examples(csv("dog,1,2\ncat,3,4\n"), "c1")
     assert data.inputs["x"].tolist() == [[1, 2], [3, 4]]
-    assert intake.inputs(csv("5,6\n")).inputs["x"].tolist() == [[5, 6]]
-    assert intake.inputs(csv("cat,5,6\n")).inputs["x"].tolist() == [[5, 6]]
+    assert preprocessor.inputs(csv("5,6\n")).inputs["x"].tolist() == [[5, 6]]
+    assert preprocessor.inputs(csv("cat,5,6\n")).inputs["x"].tolist() == [[5, 6]]
     with pytest.raises(DataError, match="matched by position"):
-        intake.inputs(csv("5,6,7,8\n"))
+        preprocessor.inputs(csv("5,6,7,8\n"))
 
 
 def test_a_bad_first_row_does_not_pass_for_a_header(csv):
     with pytest.raises(DataError, match=r"line 1, column 'c2': the value is missing"):
-        intake_for().examples(csv("1,?,cat\n3,4,dog\n5,6,cat\n"), "c3")
+        preprocessor_for().examples(csv("1,?,cat\n3,4,dog\n5,6,cat\n"), "c3")
 
 
 def test_a_header_may_be_numbers(csv):
-    intake = intake_for()
-    assert intake.examples(csv("0,1,pet\n3,4,dog\n5,6,cat\n"), "pet").rows == 2
-    assert intake.inputs(csv("1,0\n7,8\n")).inputs["x"].tolist() == [[8, 7]]
+    preprocessor = preprocessor_for()
+    assert preprocessor.examples(csv("0,1,pet\n3,4,dog\n5,6,cat\n"), "pet").rows == 2
+    assert preprocessor.inputs(csv("1,0\n7,8\n")).inputs["x"].tolist() == [[8, 7]]
 
 
 def test_names_and_labels_stay_text(csv):
-    intake = intake_for()
-    intake.examples(csv('"a"", b",{0},it\'s\n1,2,"x,""y"\n3,4,\'z\n'), "it's")
-    assert (tuple(intake.encoding.feature_names), list(intake.encoding.classes["out"])) == (
+    preprocessor = preprocessor_for()
+    preprocessor.examples(csv('"a"", b",{0},it\'s\n1,2,"x,""y"\n3,4,\'z\n'), "it's")
+    assert (
+        tuple(preprocessor.encoding.feature_names),
+        list(preprocessor.encoding.classes["out"]),
+    ) == (
         ('a", b', "{0}"),
         ["'z", 'x,"y'],
     )
@@ -141,7 +151,7 @@ def test_names_and_labels_stay_text(csv):
 def test_a_bad_cell_is_placed_by_line(csv, cell, problem):
     text = f'a,b,pet\n1,2,"two\nlines"\n\n{cell},4,dog\n'
     with pytest.raises(DataError, match=f"line 5, column 'a': {problem}"):
-        intake_for().examples(csv(text), "pet")
+        preprocessor_for().examples(csv(text), "pet")
 
 
 @pytest.mark.parametrize(
@@ -163,17 +173,17 @@ def test_a_bad_cell_is_placed_by_line(csv, cell, problem):
 )
 def test_a_faulty_table_is_refused(csv, text, message):
     with pytest.raises(DataError, match=message):
-        intake_for().examples(csv(text), "pet")
+        preprocessor_for().examples(csv(text), "pet")
 
 
 def test_the_target_is_never_guessed(csv):
     with pytest.raises(DataError, match="--target"):
-        intake_for().examples(csv(PETS))
+        preprocessor_for().examples(csv(PETS))
 
 
 def test_the_spec_names_the_target_and_what_to_ignore(csv):
-    intake = intake_for((1,), data={"path": "x", "target": "pet", "ignore": ["a"]})
-    assert intake.examples(csv(PETS)).inputs["x"].tolist() == [[2.5], [-40], [6]]
+    preprocessor = preprocessor_for((1,), data={"path": "x", "target": "pet", "ignore": ["a"]})
+    assert preprocessor.examples(csv(PETS)).inputs["x"].tolist() == [[2.5], [-40], [6]]
 
 
 def test_an_unseen_label_names_the_nearest(csv, trained):
@@ -185,19 +195,19 @@ def test_an_unseen_label_names_the_nearest(csv, trained):
 
 @pytest.mark.parametrize(("units", "loss"), [(2, "cross_entropy"), (1, "binary_cross_entropy")])
 def test_whole_numbers_may_be_labels(csv, units, loss):
-    intake = intake_for(units=units, loss=loss)
-    data = intake.examples(csv("a,b,y\n1,2,10\n3,4,2.0\n"), "y")
-    assert (data.targets["out"].ravel().tolist(), list(intake.encoding.classes["out"])) == (
+    preprocessor = preprocessor_for(units=units, loss=loss)
+    data = preprocessor.examples(csv("a,b,y\n1,2,10\n3,4,2.0\n"), "y")
+    assert (data.targets["out"].ravel().tolist(), list(preprocessor.encoding.classes["out"])) == (
         [1, 0],
         [2, 10],
     )
-    assert intake.examples(csv("a,b,y\n1,2,2\n")).targets["out"].ravel().tolist() == [0]
+    assert preprocessor.examples(csv("a,b,y\n1,2,2\n")).targets["out"].ravel().tolist() == [0]
 
 
 def test_a_numeric_target_is_taken_as_it_is(csv):
-    intake = intake_for(units=1, loss="mse")
-    assert intake.examples(csv("a,b,y\n1,2,0.1\n"), "y").targets["out"].tolist() == [[0.1]]
-    assert intake.encoding.classes == {}
+    preprocessor = preprocessor_for(units=1, loss="mse")
+    assert preprocessor.examples(csv("a,b,y\n1,2,0.1\n"), "y").targets["out"].tolist() == [[0.1]]
+    assert preprocessor.encoding.classes == {}
 
 
 def test_a_feature_cannot_become_the_target(csv, trained):
@@ -230,11 +240,11 @@ def test_a_label_spelt_like_its_column_is_no_header(csv):
 
 
 def test_the_spec_states_the_encoding(csv):
-    intake = intake_for(data={"encoding": "cp1250"})
-    intake.examples(csv(PETS.replace("dog", "Łódź"), "cp1250"), "pet")
-    assert intake.encoding.classes["out"] == ("cat", "Łódź")
+    preprocessor = preprocessor_for(data={"encoding": "cp1250"})
+    preprocessor.examples(csv(PETS.replace("dog", "Łódź"), "cp1250"), "pet")
+    assert preprocessor.encoding.classes["out"] == ("cat", "Łódź")
     with pytest.raises(SpecError, match="no text encoding"):
-        intake_for(data={"encoding": "rot13"})
+        preprocessor_for(data={"encoding": "rot13"})
 
 
 def test_a_cut_character_leaves_the_rest_utf8(csv):

@@ -12,7 +12,7 @@ import pytest
 
 import graphnet as gn
 from graphnet.model.saving import files
-from tests.data.helpers import intake_for
+from tests.data.helpers import preprocessor_for
 from tests.stress.isolation import cap_memory
 from tests.stress.test_format1 import FOLDER
 
@@ -86,7 +86,7 @@ def from_idx(shape):
     header = bytes([0, 0, 8, 3]) + np.array(shape, ">u4").tobytes()
     content = gzip.compress(header) + gzip.compress(bytes(10**7)) * 300
     Path("train-images-idx3-ubyte.gz").write_bytes(content)
-    return partial(intake_for().examples, ".")
+    return partial(preprocessor_for().examples, ".")
 
 
 def predicting(make):

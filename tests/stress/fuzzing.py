@@ -20,7 +20,7 @@ import pytest
 import graphnet as gn
 from graphnet.model.saving import files
 from graphnet.state.dummy_batch import random_batch
-from tests.data.helpers import intake_for, write_idx
+from tests.data.helpers import preprocessor_for, write_idx
 from tests.stress.graphs import OPS, small_spec
 from tests.stress.isolation import ROOT, cap_memory
 from tests.stress.mutations import BAIT, extreme, mutate_message, mutated_bytes, mutated_json
@@ -130,7 +130,7 @@ class IdxFolder(Mutant):
             path.write_bytes(pack(mutated_bytes(self.choose, path.read_bytes())))
 
     def read(self):
-        return intake_for((4, 4, 1), units=3).examples(".")
+        return preprocessor_for((4, 4, 1), units=3).examples(".")
 
     def use(self, data):
         assert data.inputs["x"].shape == (len(data.targets["out"]), 4, 4, 1)

@@ -54,7 +54,7 @@ class Cells(NamedTuple):
         return np.bincount(self.codes, minlength=len(self.values))
 
 
-class Split(NamedTuple):
+class BulkParse(NamedTuple):
     """A column's plain cells as numbers, and the others, which need a parser."""
 
     values: Array  # float64 for each row, NaN if empty. A parser fills in the other `rows`.
@@ -67,7 +67,7 @@ class Column:
     def __init__(self, data: Array | Cells, is_categorical: bool = False):
         self._data = data
         self.is_categorical = is_categorical  # whether the source says so
-        self._splits: dict[Form, Split] = {}
+        self._parses: dict[Form, BulkParse] = {}
 
     @cached_property
     def cells(self) -> Cells:
@@ -83,15 +83,15 @@ class Column:
     def distinct_count(self) -> int:
         return len(self.cells.values)
 
-    def split(self, form: Form) -> Split:
-        if "" in self._splits and form in (".", ","):  # Whole numbers are plain under any mark.
+    def parse_in_bulk(self, form: Form) -> BulkParse:
+        if "" in self._parses and form in (".", ","):  # Whole numbers are plain under any mark.
             form = ""
-        if form not in self._splits:
+        if form not in self._parses:
             values = self._plain(form)
             rows = np.flatnonzero(np.abs(values) >= EXACT_BELOW)
             values = values.copy() if len(rows) and values is self._data else values
-            self._splits = {form: Split(values, rows, self._cells_at(rows), {})}
-        return self._splits[form]
+            self._parses = {form: BulkParse(values, rows, self._cells_at(rows), {})}
+        return self._parses[form]
 
     def _plain(self, form: Form) -> Array:
         """inf for a cell that is not plain."""

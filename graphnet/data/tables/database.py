@@ -21,7 +21,7 @@ from graphnet.data import storage
 from graphnet.data.arrays import Array
 from graphnet.data.tables.column import Cells, Column, Form, column_of, sample_rows
 from graphnet.data.tables.layout import MARGIN, Layout
-from graphnet.data.tables.text import TextFile
+from graphnet.data.tables.text_file import TextFile
 from graphnet.errors import DataError
 from graphnet.system import own_cores
 

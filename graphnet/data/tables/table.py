@@ -15,7 +15,7 @@ from graphnet.data.tables.cells import name_key, text_of, tidy
 from graphnet.data.tables.column import Cells, Column, column_of
 from graphnet.data.tables.database import Database
 from graphnet.data.tables.layout import MARGIN, Layout, Records, find_layout
-from graphnet.data.tables.text import open_text
+from graphnet.data.tables.text_file import open_text
 from graphnet.errors import DataError, nearest_name, suggest
 from graphnet.ir import Dims
 

@@ -70,7 +70,7 @@ def importance(
 def _columns(model: ModelState) -> Iterator[tuple[str | int, str, Any]]:
     """Each column's name, the input that it fills, and its index there."""
     shapes = {name: model.graph.shapes[name] for name in model.graph.inputs}
-    encoding = model.intake.encoding
+    encoding = model.preprocessor.encoding
     if encoding and (positions := encoding.positions(shapes)):
         for column, (name, span) in positions.items():
             numbers = np.unravel_index(span, shapes[name] or (1,))[: len(shapes[name])]

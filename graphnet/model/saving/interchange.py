@@ -19,7 +19,7 @@ def export_onnx(model: ModelState, path: PathName) -> None:
     from graphnet.onnx import write_onnx
 
     weights = model.parameters.read_weights()
-    write_onnx(path, model.graph, weights, model.intake.encoding)
+    write_onnx(path, model.graph, weights, model.preprocessor.encoding)
     fixed, masks = model.graph.fixed_masks, model.parameters.read_masks()
     if pruned := sum(int((~mask & fixed.get(name, True)).sum()) for name, mask in masks.items()):
         warnings.warn(

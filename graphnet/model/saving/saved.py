@@ -64,7 +64,7 @@ def pack(trainer: Trainer, optimizer: bool = True) -> Contents:
         dtype="float32" if model.backend.dtype == np.float32 else "float64",
         plugins=origins(model.spec),
         counters=counters,
-        encoding=model.intake.encoding,
+        encoding=model.preprocessor.encoding,
         split=model.split,
         report=model.report,
     )

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from graphnet.data import Dataset, Encoding, Opener, Source, Split, Table
+from graphnet.data import Dataset, Encoding, Source, SourceReader, Split, Table
 from graphnet.data.arrays import Array, as_array
 from graphnet.data.column_types import ColumnTypes
 from graphnet.data.fitting import fit_head
@@ -45,11 +45,13 @@ class Transfer:
     def run(self, trainer: Trainer, data: object, target: object) -> Trainer:
         old, is_trained = trainer.model, trainer.state.step > 0
         old.graph.require_floats("given a new head")
-        if old.intake.encoding and old.intake.encoding.series:
+        if old.preprocessor.encoding and old.preprocessor.encoding.series:
             raise SpecError("a forecast cannot get a new head, since its targets are its inputs.")
         if isinstance(data, tuple) and len(data) == 2 and target is None:
             data, target = data
-        source = Opener(old.spec, ["y"], old.intake.encoding, reads_images=False).open(data, target)
+        source = SourceReader(old.spec, ["y"], old.preprocessor.encoding, reads_images=False).open(
+            data, target
+        )
         if source.y is None and not source.target_names:
             raise DataError("a new head needs targets: name their column, or pass a pair (x, y).")
         trunk = Trunk(self._with_input(old.graph, source, is_trained), is_trained)
@@ -63,16 +65,18 @@ class Transfer:
         spec = with_data(spec, data, None) if isinstance(data, str | PathLike) else spec
         was_regression = is_trained and not any(head.classifies for head in old.heads)
         spec = _with_task(spec, targets, self.task, was_regression)
-        inputs = _input_encoding(old.intake.encoding or Encoding(), spec, source)
+        inputs = _input_encoding(old.preprocessor.encoding or Encoding(), spec, source)
         graph, encoding = fit_head(spec, targets, split, inputs)
 
         model = _joined(old, self._for_training(graph, trunk), trunk, encoding)
         model.split = split
         if source.files:
             files = source.files[:: max(1, source.rows // _SAMPLED_ROWS)]
-            sample = model.intake.inputs(Opener(model.spec, (), encoding).pixels_of(files))
+            sample = model.preprocessor.inputs(
+                SourceReader(model.spec, (), encoding).pixels_of(files)
+            )
         else:
-            sample = model.intake.examples(source).take(slice(_SAMPLED_ROWS))
+            sample = model.preprocessor.examples(source).take(slice(_SAMPLED_ROWS))
         spec = with_rates(model.graph, trunk.head, _feature_sum(model, trunk.head, sample), self.lr)
         return Trainer(model.rebuild(Graph(spec)))
 

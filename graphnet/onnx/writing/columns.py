@@ -9,7 +9,7 @@ import onnx
 
 from graphnet.data import Encoding
 from graphnet.data.categories import Category
-from graphnet.data.measures import Measure
+from graphnet.data.numeric import NumericRule
 from graphnet.ir import Dims
 from graphnet.onnx.views import View
 from graphnet.onnx.writing.builder import FLOAT, Builder
@@ -34,7 +34,7 @@ def encoded_inputs(
     return inputs
 
 
-def _measure(builder: Builder, column: Measure) -> list[str]:
+def _measure(builder: Builder, column: NumericRule) -> list[str]:
     """In float64, as in graphnet: float32 would round a timestamp before its mean is taken off."""
     add = builder.add
 

@@ -26,12 +26,12 @@ from graphnet.data.column_types import ColumnTypes, Rule
 from graphnet.data.dataset import Dataset
 from graphnet.data.encoding import Encoding
 from graphnet.data.idx import Part
-from graphnet.data.measures import Number
+from graphnet.data.numeric import Number
 from graphnet.data.quick_check import QuickCheck
-from graphnet.data.records import RowEncoder
+from graphnet.data.row_encoder import RowEncoder
 from graphnet.data.sequences import Sizes, flat_values, named_input, sizes_of
 from graphnet.data.series import Steps
-from graphnet.data.sources import Opener, Source
+from graphnet.data.sources import Source, SourceReader
 from graphnet.data.tables import Table
 from graphnet.data.targets import (
     Targets,
@@ -51,7 +51,7 @@ from graphnet.spec import DataSpec
 _NO_TOKENIZER = "For text the model needs a tokenizer: --tokenizer, or tokenizer= in Python."
 
 
-class Intake:
+class Preprocessor:
     """Checks data against one graph. Training data adds its columns and labels to `encoding`."""
 
     def __init__(self, graph: Graph, encoding: Encoding | None = None, for_gpu: bool = False):
@@ -66,9 +66,9 @@ class Intake:
         self.checks_values = self._is_typed or bool(self._index_bounds)
         self._signed_inputs = graph.signed_inputs
         self._warned: set[object] = set()
-        self.adopt(encoding)
+        self.set_encoding(encoding)
 
-    def adopt(self, encoding: Encoding | None) -> None:
+    def set_encoding(self, encoding: Encoding | None) -> None:
         self.encoding = encoding
         self._needs_table = bool(encoding and encoding.changes_inputs)
         self._series = encoding and encoding.series
@@ -136,7 +136,7 @@ class Intake:
     ) -> Source:
         """A table's columns are named as the model knows them."""
         targets = self._targets if with_targets else ()
-        return Opener(self._spec, targets, self.encoding).open(x, y, part)
+        return SourceReader(self._spec, targets, self.encoding).open(x, y, part)
 
     def _narrowed(self, data: Dataset) -> Dataset:
         if self._has_sizes:  # A pass may have put in lists of rows, as `predict` gives them.
@@ -397,7 +397,9 @@ class Intake:
                     raise DataError(unknown)
                 self._warn_once(unknown, unknown and f"{unknown} Such rows count as wrong.")
                 values = values.clip(0)
-                encoding = encoding if known else (encoding or Encoding()).knowing(name, classes)
+                encoding = (
+                    encoding if known else (encoding or Encoding()).with_classes(name, classes)
+                )
             else:
                 values = as_numbers(each.as_numbers(what), what)
             targets[name] = checked_target(values, target, what, each.place)
@@ -405,7 +407,7 @@ class Intake:
                 targets[name] = self._standardised(name, targets[name], encoding, each.place, part)
             targets[name] = each.by_row(targets[name])
         if part == "train" and encoding is not self.encoding:  # Refused data leaves no trace.
-            self.adopt(encoding)
+            self.set_encoding(encoding)
         labels = (name for name, y in targets.items() if y.ndim == len(self._targets[name].dims))
         data = Dataset(inputs, targets, frozenset(labels), weights, sizes=sizes)
         if not is_known.all():

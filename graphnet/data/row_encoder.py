@@ -8,7 +8,7 @@ import numpy as np
 
 from graphnet.data.arrays import Array
 from graphnet.data.encoding import Encoding, spans_of
-from graphnet.data.measures import CellWriter
+from graphnet.data.numeric import CellWriter
 from graphnet.data.tables import Table, is_frame
 from graphnet.errors import DataError
 from graphnet.ir import Dims

@@ -39,14 +39,14 @@ _ADVICE = "Correct the cell, list it in data.missing, or set the column's type i
 CellWriter = Callable[[Any, Any], str | None]
 
 
-class Reading(NamedTuple):
+class EncodedColumn(NamedTuple):
     """One column of one table, under its rule."""
 
     write: Callable[[slice, Array], None]  # encodes these rows into zeros [rows, width]
     remarks: dict[str, str]  # by "missing", "clipped" or "unseen"
 
 
-class Measure(Scale):
+class NumericRule(Scale):
     """A cell is one value v. It gives v scaled, then sin and cos of 2πv / period for each cycle."""
 
     name: str
@@ -90,30 +90,30 @@ class Measure(Scale):
 
     def other_readings(self, table: Table) -> list[Readings]:
         """The readings of the column's distinct cells that could not be converted in bulk."""
-        split = table[self.name].split(self.form)
+        bulk = table[self.name].parse_in_bulk(self.form)
         key = tuple(getattr(self, each, None) for each in ("kind", "missing", "unit", "first_year"))
-        if key not in split.readings:
-            split.readings[key] = list(map(self.readings, split.cells.values))
-        return split.readings[key]
+        if key not in bulk.readings:
+            bulk.readings[key] = list(map(self.readings, bulk.cells.values))
+        return bulk.readings[key]
 
     def values(self, table: Table) -> Array:
         """v for each row; NaN where it is missing."""
         column, readings = table[self.name], self.other_readings(table)
-        split, values = column.split(self.form), list(map(self._chosen, readings))
+        bulk, values = column.parse_in_bulk(self.form), list(map(self._chosen, readings))
         if None in values:
             at = values.index(None)
-            table.refuse(self.name, split.cells.values[at], self._problem(readings[at]))
+            table.refuse(self.name, bulk.cells.values[at], self._problem(readings[at]))
         if cells.proven(readings) - {self.convention or 0}:
             for cell in column.cells.values:
                 if cells.is_ambiguous(self.readings(cell)):
                     table.refuse(self.name, cell, _MIXED)
         if values:
-            split.values[split.rows] = np.array(values)[split.cells.codes]
+            bulk.values[bulk.rows] = np.array(values)[bulk.cells.codes]
         if marks := self.marks:
-            return np.where(np.isin(split.values, marks), np.nan, split.values)
-        return split.values
+            return np.where(np.isin(bulk.values, marks), np.nan, bulk.values)
+        return bulk.values
 
-    def read(self, table: Table, is_training: bool = False) -> Reading:
+    def read(self, table: Table, is_training: bool = False) -> EncodedColumn:
         values, (low, high), remarks = self.values(table), self.bounds, {}
         if missing := np.count_nonzero(np.isnan(values)):
             if self.fill is None:
@@ -137,7 +137,7 @@ class Measure(Scale):
             if self.flag:
                 out[:, -1] = np.isnan(values[rows])
 
-        return Reading(write, remarks)
+        return EncodedColumn(write, remarks)
 
     def cell_writer(self, at: int) -> CellWriter:
         mean, std, fill, marks = self.mean, self.std, self.fill, self.marks
@@ -188,7 +188,7 @@ class Measure(Scale):
         return f"{value:.4g}"
 
 
-class Number(Measure):
+class Number(NumericRule):
     kind: Literal["number"] = "number"
     decimal: Literal[".", ","] | None = None  # If None, 1.234 has a point, and 1,234 is refused.
     unit: str = ""  # that a cell may end in. Any other is refused, since none is converted.
@@ -229,7 +229,7 @@ class Number(Measure):
         return f"is not a number{f' of {self.unit}' * bool(self.unit)}. {_ADVICE}"
 
 
-class Boolean(Measure):
+class Boolean(NumericRule):
     """Yes is 1 and no is 0; see `TRUTHS`.
 
     A column of the numbers 0 and 1 may be a count that was never higher in training. It has those
@@ -263,7 +263,7 @@ class Boolean(Measure):
         return "is neither yes nor no. Correct the cell."
 
 
-class Date(Measure):
+class Date(NumericRule):
     """v is in days since 1970, in UTC."""
 
     kind: Literal["date"] = "date"
@@ -298,7 +298,7 @@ class Date(Measure):
         return str(np.datetime64(int(np.clip(value, -1e9, 1e9)), "D"))
 
 
-class Time(Measure):
+class Time(NumericRule):
     """A time of day or a duration. v is in seconds."""
 
     kind: Literal["time"] = "time"
