@@ -1,10 +1,10 @@
 """The layer graph: blocks expanded, shapes and arrays found by tracing, and passes' edits."""
 
+from graphnet.graph.dummy_sizes import build_with_dummy_sizes
 from graphnet.graph.graph import Graph
 from graphnet.graph.inits import initial_array
 from graphnet.graph.losses import Target, loss_operand
 from graphnet.graph.passes import GraphPass, apply_graph_pass, build_graph
-from graphnet.graph.sketch import sketch
 from graphnet.graph.tracing import Trace, trace
 
 __all__ = [
@@ -14,8 +14,8 @@ __all__ = [
     "Trace",
     "apply_graph_pass",
     "build_graph",
+    "build_with_dummy_sizes",
     "initial_array",
     "loss_operand",
-    "sketch",
     "trace",
 ]

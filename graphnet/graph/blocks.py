@@ -5,13 +5,13 @@ of several repeats. The node that gives the last value takes the name `stage` it
 """
 
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
-from graphnet.errors import SpecError
-from graphnet.graph.outline import least_sizes, list_problems
-from graphnet.graph.signatures import input_counts
+from graphnet.errors import SpecError, suggest
+from graphnet.graph.topology import duplicate_name, input_counts, unknown_input
 from graphnet.spec import Block, InvalidSpec, Node, Problem, Spec
 from graphnet.spec.base import plain
 from graphnet.spec.limits import (
@@ -22,11 +22,12 @@ from graphnet.spec.limits import (
     require_modest,
     too_bulky,
 )
+from graphnet.spec.messages import suggest_key
 from graphnet.spec.placeholders import has_placeholder, substitute
 from graphnet.spec.problems import JsonPath, refuse
-from graphnet.spec.wording import suggest_key
 from graphnet.text import counted
 
+MAX_NESTING = 32
 _MOST_BULK = MAX_BULK // 2  # leaves room for what passes add, so that a saved model loads
 _MOST_BULK_OF_ARGUMENT = 2**20  # Blocks that pass one on could double it at each level.
 _LITERAL_KEYS = ("name", "block", "inputs", "inserted_by")  # in which "$" is only a character
@@ -56,8 +57,8 @@ class Expansion:
         self._renamed: dict[str, str] = {}
         self._problems: list[Problem] = []
         self._bulk = 0  # of all the nodes so far, block nodes included
-        refuse(list_problems(spec), spec.file)
-        self._least_sizes = least_sizes(spec)
+        refuse(_list_problems(spec), spec.file)
+        self._node_counts = _least_node_counts(spec)
         self._expand(_Scope(("nodes",), spec.nodes, {name: name for name in spec.inputs}))
         refuse(self._problems, spec.file)
         self.nodes = [_with_names(node, self.final_name) for node in self.nodes]
@@ -98,7 +99,7 @@ class Expansion:
         inputs = dict(zip(block.inputs, node.inputs, strict=True))
         # A block that has a parameter of that name applies it itself.
         lr_scale = 1.0 if "lr_scale" in (*block.params, *block.defaults) else node.lr_scale
-        nodes_each, bulk_each = self._least_sizes[node.block], 0  # then as in the last repeat
+        nodes_each, bulk_each = self._node_counts[node.block], 0  # then as in the last repeat
         for index in range(node.repeat):
             nodes_before, bulk_before, left = len(self.nodes), self._bulk, node.repeat - index
             _require_room(nodes_before + nodes_each * left, bulk_before + bulk_each * left)
@@ -195,3 +196,62 @@ def _argument_problems(node: Node, block: Block) -> Iterator[Problem]:
     if len(node.inputs) != len(block.inputs):
         takes = f"the block {node.block!r} takes {counted(len(block.inputs), 'input')}"
         yield Problem(("inputs",), f"{takes}, {list(block.inputs)}, but gets {list(node.inputs)}.")
+
+
+def _list_problems(spec: Spec) -> Iterator[Problem]:
+    """Names that are used twice, and names that stand for nothing."""
+    yield from (each.under("nodes") for each in _name_problems(spec.nodes, spec.inputs, spec))
+    for name, block in spec.blocks.items():
+        for problem in _name_problems(block.nodes, block.inputs, spec):
+            yield problem.under("blocks", name, "nodes")
+
+
+def _least_node_counts(spec: Spec) -> dict[str, int]:
+    """The fewest nodes that one repeat of each block can have. Refuses endless nesting."""
+    sizes: dict[str, int] = {}
+    for name in _innermost_first(spec):
+        sizes[name] = sum(
+            sizes.get(node.block, 1) * (node.repeat if isinstance(node.repeat, int) else 1)
+            for node in spec.blocks[name].nodes
+        )
+    return sizes
+
+
+def _name_problems(nodes: Sequence[Node], inputs: Collection[str], spec: Spec) -> Iterator[Problem]:
+    known = {*inputs, *(node.name for node in nodes)}
+    block_nodes = {node.name for node in nodes if node.block}
+    taken = set(inputs)
+    for position, node in enumerate(nodes):
+        if node.name in taken:
+            yield Problem((position, "name"), duplicate_name(node.name), node.name)
+        taken.add(node.name)
+        if node.block and node.block not in spec.blocks:
+            message = f"unknown block {node.block!r}. {suggest(node.block, spec.blocks)}"
+            yield Problem((position, "block"), message, node.name)
+        for place, name in enumerate(node.inputs):
+            # What lies inside a block is known only once that is expanded.
+            if name not in known and name.partition("/")[0] not in block_nodes:
+                message = unknown_input(name, known - {node.name})
+                yield Problem((position, "inputs", place), message, node.name)
+
+
+def _innermost_first(spec: Spec) -> list[str]:
+    """The blocks, each after those that it contains."""
+    uses = {
+        name: [node.block for node in block.nodes if node.block in spec.blocks]
+        for name, block in spec.blocks.items()
+    }
+    try:
+        order = list(TopologicalSorter(uses).static_order())
+    except CycleError as error:
+        loop = error.args[1][::-1]
+        message = f"the block contains itself: {' -> '.join(loop)}. Use 'repeat'."
+        raise InvalidSpec([Problem(("blocks", loop[0]), message)], spec.file) from None
+    depths: dict[str, int] = {}
+    for name in order:
+        depths[name] = 1 + max((depths[inner] for inner in uses[name]), default=0)
+    if (depth := max(depths.values(), default=0)) > MAX_NESTING:
+        message = f"blocks are nested {depth} deep here, and the limit is {MAX_NESTING}."
+        outermost = max(depths, key=depths.__getitem__)
+        raise InvalidSpec([Problem(("blocks", outermost), message)], spec.file)
+    return order

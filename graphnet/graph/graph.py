@@ -14,15 +14,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from graphnet.errors import SpecError, suggest
-from graphnet.graph import wiring
-from graphnet.graph.activations import acts_as_activation
 from graphnet.graph.analysis import Analysis, analyse
 from graphnet.graph.blocks import Expansion
 from graphnet.graph.inits import initial_array
 from graphnet.graph.losses import Target
-from graphnet.graph.outline import duplicate_name
+from graphnet.graph.outputs import check_outputs, find_outputs
 from graphnet.graph.requirements import Requirement, example_sizes
-from graphnet.graph.topology import Topology, matches
+from graphnet.graph.topology import Topology, duplicate_name, matches
+from graphnet.graph.tracing import acts_as_activation
 from graphnet.ir import Dims
 from graphnet.ir.sizes import value_of
 from graphnet.plugin import Declaration
@@ -49,7 +48,7 @@ class Graph(Topology):
         super().__init__(spec, expansion.nodes, expansion.places)
         self.editor = "edit"  # what new nodes give as `inserted_by`: the pass that is running
         self._known_shapes: dict[str, Dims] = {}  # as last traced
-        self.outputs, self.losses = wiring.find_ends(self, spec, expansion.final_name)
+        self.outputs, self.losses = find_outputs(self, spec, expansion.final_name)
         self.verify()
         self._drop_idle_shares()
 
@@ -254,7 +253,7 @@ class Graph(Topology):
 
     @cached_property
     def _analysis(self) -> Analysis:
-        wiring.check_ends(self)
+        check_outputs(self)
         return analyse(self)
 
     def _redirect(self, old: str, new: str) -> None:

@@ -9,7 +9,7 @@ from graphnet.graph.tracing import Trace
 from graphnet.ir import Dims, Tensor, apply, describe
 from graphnet.plugin import Loss, blamed_on, lookup
 from graphnet.spec import LossSpec, Node, Problem
-from graphnet.spec.wording import sentence
+from graphnet.spec.messages import sentence
 
 RESHAPING = ("identity", "linear", "reshape", "flatten")
 _LOGIT_LOSSES = ("binary_cross_entropy", "cross_entropy")

@@ -1,16 +1,18 @@
 """A graph's nodes and the links between them: all that is known before it is traced."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
-from functools import cached_property
+from functools import cache, cached_property
 from graphlib import CycleError
+from inspect import Parameter, signature
+from typing import NamedTuple
 
 from graphnet.errors import SpecError, suggest
-from graphnet.graph.outline import duplicate_name, unknown_input
-from graphnet.graph.signatures import input_counts
 from graphnet.ir.ordering import topological_order
+from graphnet.plugin import Op
 from graphnet.spec import LossSpec, Node, Problem, Spec
 from graphnet.spec.problems import JsonPath, refuse
+from graphnet.text import counted
 
 
 class Topology:
@@ -156,3 +158,40 @@ def _owners(node: Node) -> list[str]:
     if isinstance(node.share, dict):
         return [name.rpartition(".")[0] for key, name in node.share.items() if key != "transpose"]
     return [node.share] if isinstance(node.share, str) else []
+
+
+def unknown_input(name: str, known: Collection[str]) -> str:
+    return f"there is no input or node {name!r}. {suggest(name, known)}"
+
+
+def duplicate_name(name: str) -> str:
+    return f"the name {name!r} is already taken. Give each input and node its own."
+
+
+class InputCounts(NamedTuple):
+    least: int
+    most: int | None
+
+    def allows(self, count: int) -> bool:
+        return self.least <= count and (self.most is None or count <= self.most)
+
+    def __str__(self) -> str:
+        if self.most is None:
+            return f"{self.least} or more inputs"
+        most = counted(self.most, "input")
+        return most if self.least == self.most else f"{self.least} to {most}"
+
+
+def input_counts(op: Op) -> InputCounts:
+    return _counts(type(op))
+
+
+@cache
+def _counts(op: type[Op]) -> InputCounts:
+    parameters = signature(op.forward).parameters.values()
+    named = [each for each in parameters if each.kind <= Parameter.POSITIONAL_OR_KEYWORD]
+    inputs = named[2:]  # after self and ctx
+    required = sum(each.default is Parameter.empty for each in inputs)
+    if any(each.kind is Parameter.VAR_POSITIONAL for each in parameters):
+        return InputCounts(max(required, 1), None)
+    return InputCounts(required, len(inputs))

@@ -5,16 +5,18 @@ from dataclasses import dataclass, field
 from functools import reduce
 from operator import add
 
-from graphnet.errors import PluginError, SpecError
+from graphnet.errors import GraphnetError, PluginError, SpecError
 from graphnet.graph.sharing import ArrayTable, check_size
-from graphnet.graph.topology import Topology
-from graphnet.ir import ROWS, Tensor, apply, attributed_to, describe
+from graphnet.graph.topology import Topology, input_counts
+from graphnet.ir import ROWS, Dims, Kind, Tensor, ancestors, apply, attributed_to, describe
 from graphnet.ir.dtypes import INTEGERS
 from graphnet.math import broadcast_to
 from graphnet.plugin import Context, Op, blamed_on
 from graphnet.spec import Input, Node, Problem
+from graphnet.spec.messages import sentence
 from graphnet.spec.problems import refuse
-from graphnet.spec.wording import sentence
+
+_ALWAYS_LINEAR = frozenset({"add", "subtract", "negate", "copy", "with_derivative", "cast"})
 
 
 @dataclass
@@ -106,3 +108,37 @@ def _with_operands(message: str, graph: Topology, name: str, traced: Trace) -> s
     sources = () if name in graph.inputs else dict.fromkeys(graph[name].inputs)
     read = " and ".join(f"{each!r} {describe(traced.values[each].shape)}" for each in sources)
     return f"{sentence(message)} It reads {read}." if read else sentence(message)
+
+
+def acts_as_activation(op: Op, name: str, dims: Dims) -> bool:
+    """Whether, on one input of `dims`, the op is elementwise, non-linear and not random."""
+    if not input_counts(op).allows(1):
+        return False
+    x = apply("input", name=name, dims=dims, batched=True)
+    ctx = Context(name, True, lambda array: apply("array", name=array.name, dims=array.dims))
+    try:
+        tensors = ancestors([forward(op, ctx, x)])
+    except GraphnetError:
+        return False  # `dims` are those of its value, which an activation would accept
+    varying = {x}
+    for tensor in tensors:
+        if not varying.isdisjoint(tensor.operands):
+            varying.add(tensor)
+    steps = varying - {x}
+    return (
+        all(tensor.op != "uniform" for tensor in tensors)
+        and all(step.kind is Kind.ELEMENTWISE for step in steps)
+        and not all(_is_linear(step, varying) for step in steps)
+    )
+
+
+def _is_linear(step: Tensor, varying: set[Tensor]) -> bool:
+    varies = [operand in varying for operand in step.operands]
+    match step.op:
+        case "multiply":
+            return not all(varies)
+        case "divide":
+            return not varies[1]
+        case "where":
+            return not varies[0]
+    return step.op in _ALWAYS_LINEAR

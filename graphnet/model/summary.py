@@ -3,7 +3,7 @@
 from typing import Any
 
 from graphnet.errors import GraphnetError
-from graphnet.graph import Graph, sketch
+from graphnet.graph import Graph, build_with_dummy_sizes
 from graphnet.ir.sizes import Size
 from graphnet.model.model import Model
 from graphnet.runtime import capacity_for
@@ -16,7 +16,7 @@ def summary(subject: Model | SpecLike) -> dict[str, Any]:
         graph = twin = subject.layers
         knows_loss = True
     else:
-        graph, twin = sketch(subject)  # They have different stand-ins for "auto".
+        graph, twin = build_with_dummy_sizes(subject)  # They have different stand-ins for "auto".
         knows_loss = load_spec(subject).loss != "auto"
     nodes = list(map(_agreed, _nodes(graph), _nodes(twin)))
     counts = [node["parameters"] for node in nodes]

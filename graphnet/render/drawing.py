@@ -5,7 +5,7 @@ from os import PathLike
 from typing import TypeAlias
 
 from graphnet.errors import SpecError
-from graphnet.graph import Graph, sketch
+from graphnet.graph import Graph, build_with_dummy_sizes
 from graphnet.ir import Array
 from graphnet.plugin import Annotation, register
 from graphnet.render.diagram import Blocks, Diagram
@@ -59,4 +59,6 @@ class SvgPreview(Preview):
 def _diagram(subject: Graph | Spec, blocks: Blocks | None, masks: Mapping[str, Array]) -> Diagram:
     if isinstance(subject, Graph):
         return Diagram(subject, blocks=blocks, masks=masks)
-    return Diagram(*sketch(subject), blocks=blocks, knows_loss=subject.loss != "auto")
+    return Diagram(
+        *build_with_dummy_sizes(subject), blocks=blocks, knows_loss=subject.loss != "auto"
+    )

@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from graphnet.plugin import Initializer
 from graphnet.spec.base import configure, plain
+from graphnet.spec.messages import shown
 from graphnet.spec.placeholders import has_placeholder
 from graphnet.spec.problems import InvalidSpec, Problem, refuse
-from graphnet.spec.wording import shown
 
 
 def is_by_array(setting: object) -> bool:

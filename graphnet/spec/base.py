@@ -17,8 +17,8 @@ from pydantic_core import to_jsonable_python
 
 from graphnet.errors import SpecError
 from graphnet.plugin import Options, Plugin, blamed_on, lookup
+from graphnet.spec.messages import explain, shown
 from graphnet.spec.problems import InvalidSpec, Problem, refuse
-from graphnet.spec.wording import explain, shown
 
 P = TypeVar("P", bound=Plugin)
 

@@ -17,9 +17,9 @@ from graphnet.spec.limits import (
     require_modest,
     too_bulky,
 )
+from graphnet.spec.messages import shown
 from graphnet.spec.problems import InvalidSpec, JsonPath, Problem, refuse
 from graphnet.spec.spec import PassSpec, Spec
-from graphnet.spec.wording import shown
 
 SpecLike: TypeAlias = Spec | Mapping[str, Any] | str | PathLike[str]
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from graphnet.errors import SpecError, suggest
-from graphnet.spec.wording import shown
+from graphnet.spec.messages import shown
 
 PLACEHOLDER = re.compile(r"\$([A-Za-z_]\w*)")
 

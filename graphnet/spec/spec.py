@@ -11,10 +11,10 @@ from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr
 
 from graphnet.plugin import Count, Loss, Pass, Plugin, lookup
 from graphnet.spec.base import Entry, Name, Section
+from graphnet.spec.messages import shown
 from graphnet.spec.nodes import Block, Input, Node
 from graphnet.spec.problems import Problem
 from graphnet.spec.train import Train
-from graphnet.spec.wording import shown
 
 
 class LossSpec(Entry[Loss]):

@@ -1,9 +1,10 @@
 """A model's saved form: what goes into a model file or a pickle, and the way back."""
 
 import json
+import zlib
 from collections.abc import Callable
 from dataclasses import replace
-from math import prod
+from math import ceil, prod
 from typing import Annotated, Any, Literal, TypeAlias
 
 import numpy as np
@@ -14,10 +15,10 @@ from graphnet.collector import collector_paused
 from graphnet.data import Encoding, Split, migrate_encoding
 from graphnet.errors import DataError, ModelFileError, SpecError
 from graphnet.graph import Graph
+from graphnet.ir import Dims
 from graphnet.model.saving.consistency import faults
 from graphnet.model.saving.files import Contents
 from graphnet.model.saving.provenance import Origin, origins, require_installed
-from graphnet.model.saving.sparse_form import is_sparse, pack_mask, spread, unpack_mask
 from graphnet.runtime import Backend
 from graphnet.runtime.memory_limit import room_for
 from graphnet.spec import Spec, parse_spec
@@ -166,3 +167,33 @@ def under(prefix: str, values: Values) -> Values:
         for name, value in values.items()
         if name.startswith(prefix)
     }
+
+
+def pack_mask(mask: NDArray[np.bool_]) -> NDArray[np.uint8]:
+    return np.frombuffer(zlib.compress(np.packbits(mask).tobytes()), np.uint8)
+
+
+def unpack_mask(name: str, packed: NDArray[Any], dims: Dims) -> NDArray[np.bool_]:
+    size = ceil(prod(dims) / 8)
+    try:
+        bits = zlib.decompressobj().decompress(packed.tobytes(), size + 1)
+    except zlib.error:
+        bits = b""
+    if len(bits) != size:
+        raise DataError(f"the mask of {name!r} does not fit its shape {list(dims)}")
+    return (
+        np.unpackbits(np.frombuffer(bits, np.uint8), count=prod(dims)).reshape(dims).view(np.bool_)
+    )
+
+
+def is_sparse(values: NDArray[Any], mask: NDArray[np.bool_]) -> bool:
+    """Whether `values[mask]` loses nothing."""
+    return values.shape == mask.shape and not values[~mask].any()
+
+
+def spread(name: str, kept: NDArray[Any], mask: NDArray[np.bool_] | None) -> NDArray[Any]:
+    if mask is None or kept.shape != (mask.sum(),):
+        raise DataError(f"{name!r} has no mask that fits its {kept.size} values")
+    values = np.zeros(mask.shape, kept.dtype)
+    values[mask] = kept
+    return values

@@ -1,4 +1,4 @@
-"""`Model.with_head`: reads the new targets, and joins the old trunk to a head that suits them."""
+"""`Model.with_head`: reads the new targets, and joins the backbone to a head that suits them."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -18,9 +18,9 @@ from graphnet.data.texts import text_columns
 from graphnet.errors import DataError, SpecError
 from graphnet.graph import Graph, build_graph, initial_array
 from graphnet.ir import Dims, is_named
+from graphnet.model.transfer.backbone import Backbone
+from graphnet.model.transfer.defaults import training_for, with_rates
 from graphnet.model.transfer.images import with_image_size, with_pixel_scaling
-from graphnet.model.transfer.recipe import training_for, with_rates
-from graphnet.model.transfer.trunk import Trunk
 from graphnet.runtime import on_host
 from graphnet.spec import DataSpec, Spec
 from graphnet.state.fit_encoding import with_data
@@ -28,7 +28,7 @@ from graphnet.state.inference import node_values
 from graphnet.state.model_state import ModelState
 from graphnet.train.trainer import Trainer
 
-_SAMPLED_ROWS = 16  # that show how large the trunk's features are
+_SAMPLED_ROWS = 16  # that show how large the backbone's features are
 _FEW_VALUES = 20  # Whole numbers with no more are classes, whichever they are.
 
 
@@ -54,12 +54,12 @@ class Transfer:
         )
         if source.y is None and not source.target_names:
             raise DataError("a new head needs targets: name their column, or pass a pair (x, y).")
-        trunk = Trunk(self._with_input(old.graph, source, is_trained), is_trained)
+        backbone = Backbone(self._with_input(old.graph, source, is_trained), is_trained)
         split = Split(float(self.validation), old.train.seed) if self.validation else None
 
-        for_each_position = _has_positions(source, trunk.positions)
-        targets = _positions_as_rows(source, trunk.positions) if for_each_position else source
-        spec = trunk.with_head(for_each_position)
+        for_each_position = _has_positions(source, backbone.positions)
+        targets = _positions_as_rows(source, backbone.positions) if for_each_position else source
+        spec = backbone.with_head(for_each_position)
         train = training_for(old.graph, max(1, round(source.rows * (1 - (self.validation or 0)))))
         spec = spec.replace(data=_data_options(spec, source), train=train)
         spec = with_data(spec, data, None) if isinstance(data, str | PathLike) else spec
@@ -68,7 +68,7 @@ class Transfer:
         inputs = _input_encoding(old.preprocessor.encoding or Encoding(), spec, source)
         graph, encoding = fit_head(spec, targets, split, inputs)
 
-        model = _joined(old, self._for_training(graph, trunk), trunk, encoding)
+        model = _joined(old, self._for_training(graph, backbone), backbone, encoding)
         model.split = split
         if source.files:
             files = source.files[:: max(1, source.rows // _SAMPLED_ROWS)]
@@ -77,7 +77,9 @@ class Transfer:
             )
         else:
             sample = model.preprocessor.examples(source).take(slice(_SAMPLED_ROWS))
-        spec = with_rates(model.graph, trunk.head, _feature_sum(model, trunk.head, sample), self.lr)
+        spec = with_rates(
+            model.graph, backbone.head, _feature_sum(model, backbone.head, sample), self.lr
+        )
         return Trainer(model.rebuild(Graph(spec)))
 
     def _with_input(self, graph: Graph, source: Source, is_trained: bool) -> Graph:
@@ -91,23 +93,25 @@ class Transfer:
         except SpecError as error:
             raise SpecError(f"the model cannot take images of {self.image_size}: {error}") from None
 
-    def _for_training(self, graph: Graph, trunk: Trunk) -> Graph:
+    def _for_training(self, graph: Graph, backbone: Backbone) -> Graph:
         spec = graph.spec
         # A batch reads few of a vocabulary's vectors, so only those are updated.
         nodes = [
             node.replace(sparse=True) if node.op == "embedding" else node for node in spec.nodes
         ]
         # No glob freezes the new head.
-        new = [node.name for node in graph.nodes[graph.nodes.index(graph[trunk.head]) :]]
+        new = [node.name for node in graph.nodes[graph.nodes.index(graph[backbone.head]) :]]
         freeze = self.freeze and (*self.freeze, *(f"!{name}" for name in new))
         return build_graph(
             spec.replace(nodes=nodes, train=spec.train.replace(freeze=freeze or None))
         )
 
 
-def _joined(old: ModelState, graph: Graph, trunk: Trunk, encoding: Encoding | None) -> ModelState:
-    """The trunk's arrays and masks, and new arrays for the rest."""
-    kept = {node.name for node in trunk.nodes}
+def _joined(
+    old: ModelState, graph: Graph, backbone: Backbone, encoding: Encoding | None
+) -> ModelState:
+    """The backbone's arrays and masks, and new arrays for the rest."""
+    kept = {node.name for node in backbone.nodes}
     names = [n for n, x in graph.arrays.items() if x.node in kept and n in old.graph.arrays]
     for name in names:
         if (was := old.graph.arrays[name].dims) != (dims := graph.arrays[name].dims):
@@ -151,7 +155,7 @@ def _data_options(spec: Spec, source: Source) -> DataSpec:
 
 
 def _input_encoding(old: Encoding, spec: Spec, source: Source) -> Encoding:
-    """Features stay as the trunk knows them. Text may be in other columns."""
+    """Features stay as the backbone knows them. Text may be in other columns."""
     table = source.x
     if not isinstance(table, Table) or not (old.features or old.tokenizer):
         return old
@@ -164,7 +168,7 @@ def _input_encoding(old: Encoding, spec: Spec, source: Source) -> Encoding:
         )
     else:
         used = {*map(table.find, old.feature_names), *source.target_names}
-        changes["left_out"] = {n: "no input of the trunk" for n in table.names if n not in used}
+        changes["left_out"] = {n: "no input of the backbone" for n in table.names if n not in used}
     return old.model_copy(update=changes)
 
 

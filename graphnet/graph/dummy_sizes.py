@@ -15,7 +15,7 @@ _SHAPES: list[tuple[Dims, Dims]] = [
 ]
 
 
-def sketch(source: SpecLike) -> tuple[Graph, Graph]:
+def build_with_dummy_sizes(source: SpecLike) -> tuple[Graph, Graph]:
     """The graph with two different stand-ins for "auto". What they disagree on is not known."""
     spec = load_spec(source)
     if not auto_keys(spec):
@@ -24,13 +24,13 @@ def sketch(source: SpecLike) -> tuple[Graph, Graph]:
     errors = []
     for first, second in _SHAPES:
         try:
-            return _with_stand_ins(spec, first, 3), _with_stand_ins(spec, second, 5)
+            return _with_sizes(spec, first, 3), _with_sizes(spec, second, 5)
         except SpecError as error:
             errors.append(error)
     raise min(errors, key=lambda error: "It reads" in str(error))  # A fault of any shape first.
 
 
-def _with_stand_ins(spec: Spec, shape: Dims, units: int) -> Graph:
+def _with_sizes(spec: Spec, shape: Dims, units: int) -> Graph:
     spec = with_option(spec, "vocabulary", 1000 * units)
     shapes: dict[str, Dims] = {}
     for name, each in spec.inputs.items():

@@ -1,11 +1,45 @@
-"""Optimizers that scale each weight's step by the size of its past gradients."""
+"""The built-in optimizers. Each gives the update of one weight array, as its equations do."""
+
+from math import log
+from typing import Annotated
 
 from pydantic import Field
 
 from graphnet.ir import Tensor
-from graphnet.math import sqrt
-from graphnet.optimizers.averages import Decay, running_average, total_weight
+from graphnet.math import expm1, sqrt, tensor
 from graphnet.plugin import Optimizer, UpdateContext, register
+
+Decay = Annotated[float, Field(ge=0, lt=1)]
+
+
+@register("sgd")
+class Sgd(Optimizer):
+    """Steps against the gradient."""
+
+    def update(self, ctx: UpdateContext, weight: Tensor, gradient: Tensor) -> Tensor:
+        return weight - ctx.lr * gradient
+
+
+@register("momentum")
+class Momentum(Optimizer):
+    """Steps against a velocity, the decaying sum of past gradients."""
+
+    momentum: Decay = Field(0.9, description="The share of the velocity that each step keeps.")
+
+    def update(self, ctx: UpdateContext, weight: Tensor, gradient: Tensor) -> Tensor:
+        return weight - ctx.lr * self.velocity(ctx, gradient)
+
+    def velocity(self, ctx: UpdateContext, gradient: Tensor) -> Tensor:
+        velocity = ctx.state("velocity", gradient.shape)
+        return ctx.update(velocity, self.momentum * velocity + gradient)
+
+
+@register("nesterov")
+class Nesterov(Momentum):
+    """Momentum that looks one step ahead."""
+
+    def update(self, ctx: UpdateContext, weight: Tensor, gradient: Tensor) -> Tensor:
+        return weight - ctx.lr * (gradient + self.momentum * self.velocity(ctx, gradient))
 
 
 @register("adagrad")
@@ -88,3 +122,29 @@ class Nadam(Adam):
 
     def _momentum(self, step: Tensor) -> Tensor:
         return self.betas[0] * (1 - 0.5 * 0.96 ** (step * self.momentum_decay))
+
+
+@register("levenberg_marquardt")
+class LevenbergMarquardt(Optimizer):
+    """Steps by lr · gradient / (h + damping), with h a running Gauss-Newton diagonal."""
+
+    lr: float = Field(0.01, ge=0, description="The learning rate.")
+    damping: float = Field(0.02, gt=0, description="Limits the step where the loss is flat.")
+    decay: Decay = Field(0.95, description="The smoothing of the curvature.")
+
+    def update(self, ctx: UpdateContext, weight: Tensor, gradient: Tensor) -> Tensor:
+        average = running_average(ctx, "curvature", ctx.curvature(), self.decay)
+        curvature = average * (1 / total_weight(ctx, self.decay))
+        return weight - ctx.lr * gradient / (curvature + self.damping)
+
+
+def running_average(ctx: UpdateContext, name: str, value: Tensor, decay: float) -> Tensor:
+    """Moves the state array `name` toward `value`, and returns the new average."""
+    average = ctx.state(name, value.shape)
+    return ctx.update(average, decay * average + (1 - decay) * value)
+
+
+def total_weight(ctx: UpdateContext, decay: float) -> Tensor:
+    """1 − decayᵗ: dividing an average by it removes the bias toward the zero it began at."""
+    # In float32, subtracting 0.999 from 1 would lose three of seven digits.
+    return -expm1(ctx.step * log(decay)) if decay else tensor(1)

@@ -8,7 +8,7 @@ from graphnet.spec import LossSpec, Problem, Spec
 from graphnet.spec.problems import refuse
 
 
-def find_ends(
+def find_outputs(
     graph: Topology, spec: Spec, final_name: Callable[[str], str]
 ) -> tuple[list[str], list[LossSpec]]:
     """The outputs, and the losses with `input` and `target` filled in."""
@@ -22,8 +22,8 @@ def find_ends(
     return outputs, [loss.replace(target=loss.target or loss.input) for loss in losses]
 
 
-def check_ends(graph: Topology) -> None:
-    refuse(_end_problems(graph), graph.file)
+def check_outputs(graph: Topology) -> None:
+    refuse(_output_problems(graph), graph.file)
     refuse(_unused_problems(graph), graph.file)
 
 
@@ -44,7 +44,7 @@ def _unread_nodes(graph: Topology, losses: list[LossSpec]) -> list[str]:
     return unread
 
 
-def _end_problems(graph: Topology) -> Iterator[Problem]:
+def _output_problems(graph: Topology) -> Iterator[Problem]:
     """Outputs and losses that do not name a node."""
     names = {node.name for node in graph.nodes}
     for place, name in enumerate(graph.outputs):

@@ -13,13 +13,13 @@ _SQUASHING = ("softmax", "log_softmax", "sigmoid")
 # What may stand between a last layer and the output.
 _AFTER_HEAD = {*RESHAPING, *_SQUASHING, "transpose", "scale", "dropout", "global_avg_pool"}
 _AFTER_HEAD |= {"div", "tanh"}  # a temperature, or a soft cap
-_SMALL = {"name": "normal", "std": 1e-3}  # so that the first steps do not unsettle the trunk
+_SMALL = {"name": "normal", "std": 1e-3}  # so that the first steps do not unsettle the backbone
 
 
-class Trunk:
+class Backbone:
     """What a graph's first output is computed from, without its last layer.
 
-    A graph that ends in features, as an encoder does, has no such layer and is all trunk.
+    A graph that ends in features, as an encoder does, has no such layer and is all backbone.
     """
 
     def __init__(self, graph: Graph, is_trained: bool):

@@ -1,4 +1,4 @@
-"""How to train a pretrained trunk with a new head, when the user says nothing."""
+"""How to train a pretrained backbone with a new head, when the user says nothing."""
 
 from math import ceil, prod
 
@@ -56,7 +56,7 @@ def training_for(graph: Graph, rows: int) -> Train:
 
 
 def with_rates(graph: Graph, head: str, feature_sum: float, lr: float | None) -> Spec:
-    """The head starts from nothing, so it learns faster than the trunk.
+    """The head starts from nothing, so it learns faster than the backbone.
 
     `feature_sum` is the sum of the sizes of the head's inputs, in an average row.
     """

@@ -1,1 +1,0 @@
-"""The built-in optimizers. The registry imports each module when it needs it."""
