@@ -97,9 +97,9 @@ from .spec import (
 from .spec.auto import auto_keys as auto_keys
 from .spec.builder import Builder as Builder
 from .state.answers import Answer as Answer
-from .state.fit_encoding import open_data as open_data
 from .state.heads import Head as Head
 from .state.report import Report as Report
+from .state.training_data import open_data as open_data
 from .templates import template as template
 from .train.callbacks import Callback as Callback, CsvLog as CsvLog, Every as Every
 from .train.evaluation import Metrics as Metrics

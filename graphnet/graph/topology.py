@@ -8,7 +8,7 @@ from inspect import Parameter, signature
 from typing import NamedTuple
 
 from graphnet.errors import SpecError, suggest
-from graphnet.ir.ordering import topological_order
+from graphnet.graph.ordering import topological_order
 from graphnet.plugin import Op
 from graphnet.spec import LossSpec, Node, Problem, Spec
 from graphnet.spec.problems import JsonPath, refuse

@@ -17,9 +17,9 @@ from graphnet.model.saving.interchange import PerChannel, import_onnx
 from graphnet.runtime import Backend, available_backends, ranks_of
 from graphnet.spec import SpecLike, load_spec
 from graphnet.state.dummy_batch import random_batch
-from graphnet.state.fit_encoding import graph_for, hold_tokenizer, with_data
 from graphnet.state.model_state import ModelState, initial_weights
 from graphnet.state.report import Report
+from graphnet.state.training_data import attach_tokenizer, graph_for, with_data
 from graphnet.train.trainer import Trainer
 
 
@@ -53,7 +53,7 @@ def compile(
     graph, encoding = graph_for(spec, data, split, given)
     model = ModelState(graph, chosen, initial_weights(graph), encoding=encoding)
     model.split = split
-    hold_tokenizer(model, given)
+    attach_tokenizer(model, given)
     return Model(Trainer(model))
 
 
@@ -82,7 +82,7 @@ def load(
         )
 
     trainer = saved.unpack(contents, str(path), backend_for)
-    hold_tokenizer(trainer.model, _tokenizer(tokenizer))
+    attach_tokenizer(trainer.model, _tokenizer(tokenizer))
     return Model(trainer)
 
 
@@ -112,7 +112,7 @@ def from_onnx(
     model = import_onnx(
         path, scaling, loss, sizes or {}, Backend(backend, jit, dtype, threads, precision=precision)
     )
-    hold_tokenizer(model, given)
+    attach_tokenizer(model, given)
     return Model(Trainer(model))
 
 

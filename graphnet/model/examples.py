@@ -8,9 +8,9 @@ from typing import Any
 from graphnet.data import Dataset
 from graphnet.errors import DataError
 from graphnet.spec import PassSpec
-from graphnet.state.fit_encoding import training_examples
 from graphnet.state.inference import require_rows
 from graphnet.state.model_state import ModelState
+from graphnet.state.training_data import training_examples
 from graphnet.train.trainer import Trainer
 
 

@@ -36,18 +36,18 @@ from graphnet.spec import PassSpec, Spec, SpecLike
 from graphnet.state import inference
 from graphnet.state.answers import Answer, answers, class_answers
 from graphnet.state.dummy_batch import random_batch
-from graphnet.state.fast_path import Predictor
 from graphnet.state.heads import Head
 from graphnet.state.model_state import ModelState
 from graphnet.state.parameters import ReadOnlyWeights, Values
+from graphnet.state.predictor import Predictor
 from graphnet.state.report import Report
 from graphnet.system import Lock
 from graphnet.train import evaluation
 from graphnet.train.callbacks import Callback, as_callbacks
 from graphnet.train.evaluation import Metrics
-from graphnet.train.fast_path import Stepper
 from graphnet.train.history import History
-from graphnet.train.progress import is_watched
+from graphnet.train.progress import is_interactive
+from graphnet.train.stepper import Stepper
 from graphnet.train.train_state import TrainState
 from graphnet.train.trainer import Trainer
 from graphnet.transforms.input_moments import WeightUse, weight_uses
@@ -622,7 +622,7 @@ class Model:
         return predictor
 
     def _shows_progress(self, asked: bool | None) -> bool:
-        return self.backend.ranks.is_first and (is_watched() if asked is None else asked)
+        return self.backend.ranks.is_first and (is_interactive() if asked is None else asked)
 
 
 def _examples(

@@ -3,7 +3,12 @@
 from graphnet.ir.runtime_params import RUNTIME_PARAMS
 from graphnet.runtime.backend import Backend, available_backends, capacity_for, ranks_of
 from graphnet.runtime.cpu import emit_llvm
-from graphnet.runtime.diagnosis import Fault, KernelDifference, compare_kernels, first_non_finite
+from graphnet.runtime.diagnosis import (
+    KernelDifference,
+    NonFiniteValue,
+    compare_kernels,
+    first_non_finite,
+)
 from graphnet.runtime.executable import Executable
 from graphnet.runtime.gpu import as_cupy, empty_on_gpu, is_on_gpu, on_host
 from graphnet.runtime.memory import assign
@@ -13,8 +18,8 @@ __all__ = [
     "RUNTIME_PARAMS",
     "Backend",
     "Executable",
-    "Fault",
     "KernelDifference",
+    "NonFiniteValue",
     "Prepared",
     "as_cupy",
     "assign",

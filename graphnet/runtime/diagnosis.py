@@ -19,7 +19,7 @@ from graphnet.schedule.kernel import read_operands
 from graphnet.schedule.views import buffer_of
 
 
-class Fault(NamedTuple):
+class NonFiniteValue(NamedTuple):
     node: str
     phase: Phase
     source: str | None  # the input or array that was not finite to begin with, if one was
@@ -31,7 +31,7 @@ class KernelDifference(NamedTuple):
     differences: list[float]  # from the interpreter, for each backend
 
 
-class _Sighting(NamedTuple):
+class _FirstSeen(NamedTuple):
     """Where a tensor was first not finite. The earliest sorts first."""
 
     phase: Phase
@@ -42,23 +42,23 @@ class _Sighting(NamedTuple):
 
 def first_non_finite(
     schedule: Schedule, arrays: Mapping[str, Array], inputs: Inputs, params: RuntimeParams
-) -> Fault | None:
+) -> NonFiniteValue | None:
     """The earliest value that led to a failed guard. A harmless overflow is ignored."""
     arrays, inputs = _all_on_host(arrays), _all_on_host(inputs)
     replay = Interpreter(schedule, Memory(schedule, arrays, max(params.rows, 1)))
     replay.load(inputs, params.rows)
-    bad: dict[Tensor, _Sighting] = {}
+    bad: dict[Tensor, _FirstSeen] = {}
     last_iteration = wave = 0
     for iteration, kernel in in_execution_order(schedule.forward + schedule.reverse, replay.memory):
         wave, last_iteration = wave + (iteration != last_iteration), iteration
         for tensor, value in interpret(kernel, replay.memory, params, iteration).items():
             if tensor.kind is not Kind.GENERATED and not np.isfinite(value).all():
-                bad.setdefault(tensor, _Sighting(kernel.phase, wave, tensor.serial, kernel))
+                bad.setdefault(tensor, _FirstSeen(kernel.phase, wave, tensor.serial, kernel))
     if schedule.guard is None or schedule.guard not in bad:
         return None
     first = min(_causes(schedule.guard, bad.keys()), key=bad.__getitem__)
     source = first.attrs.get("name") if first.kind is Kind.BUFFER else None
-    return Fault(first.origin or bad[first].kernel.nodes[0], bad[first].phase, source)
+    return NonFiniteValue(first.origin or bad[first].kernel.nodes[0], bad[first].phase, source)
 
 
 def _causes(guard: Tensor, bad: Set[Tensor]) -> list[Tensor]:

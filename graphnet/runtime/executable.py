@@ -49,10 +49,6 @@ class Executable(ABC):
         self.load(inputs, params.rows)
         return self._run(params)
 
-    def refresh(self) -> None:
-        """Says that the arrays have changed, as `Prepared.expire` does."""
-        self.memory.prepared.expire()
-
     def result(self, name: str) -> Array:
         """A view, which the next run overwrites. Rows of different lengths come as `Ragged`."""
         if self._batch and name in self.schedule.named_results:

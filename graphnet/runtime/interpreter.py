@@ -10,7 +10,6 @@ from graphnet.ir.dtypes import bfloat16_bits, bfloat16_values, numpy_dtype
 from graphnet.ir.primitives.attention import ALONG_KEYS, attend, decomposed
 from graphnet.ir.primitives.views import slices
 from graphnet.ir.runtime_params import RuntimeParams
-from graphnet.runtime.all_reduce import run_all_reduce
 from graphnet.runtime.memory import Memory
 from graphnet.schedule import Kernel, Phase
 from graphnet.schedule.kernel import read_operands
@@ -22,7 +21,7 @@ def interpret(
 ) -> dict[Tensor, Array]:
     """Runs one kernel, and returns every value that it saw. `iteration` is its loop's index."""
     if kernel.all_reduces:
-        return run_all_reduce(kernel, memory)
+        return _all_reduce(kernel, memory)
     evaluation = _Evaluation(kernel, memory, params, iteration)
     with np.errstate(all="ignore"):  # The guard deals with what is not finite.
         for tensor in kernel.tensors:
@@ -43,6 +42,23 @@ def in_execution_order(kernels: Iterable[Kernel], memory: Memory) -> Iterator[tu
 def interpret_all(kernels: Iterable[Kernel], memory: Memory, params: RuntimeParams) -> None:
     for iteration, kernel in in_execution_order(kernels, memory):
         interpret(kernel, memory, params, iteration)
+
+
+def _all_reduce(kernel: Kernel, memory: Memory) -> dict[Tensor, Array]:
+    """Runs an all-reduce kernel, and returns the values that it read and made."""
+    [bucket], xp = kernel.tensors, memory.xp
+    values = {tensor: memory.buffer(tensor) for tensor in (*bucket.operands, bucket)}
+    buffer = values[bucket][0]
+    xp.concatenate([values[part].ravel() for part in bucket.operands], out=buffer)
+    if bucket.attrs["combine"] == "sum":
+        memory.ranks.all_reduce(buffer, "sum")
+        return values
+    # MPI's maximum may keep a NaN on one rank and lose it on another, so NaNs are sent as flags.
+    is_nan = buffer != buffer
+    both = xp.concatenate([xp.where(is_nan, -np.inf, buffer), is_nan.astype(memory.dtype)])
+    memory.ranks.all_reduce(both, "max")
+    buffer[...] = xp.where(both[len(buffer) :] > 0, np.nan, both[: len(buffer)])
+    return values
 
 
 class _Evaluation:

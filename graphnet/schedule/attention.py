@@ -5,7 +5,7 @@ from typing import NamedTuple
 from graphnet.ir import Tensor
 from graphnet.ir.primitives.attention import operands_of
 from graphnet.schedule.kernel import Kernel
-from graphnet.schedule.nesting import Argument, Pointer
+from graphnet.schedule.nest_builder import Argument, Pointer
 from graphnet.schedule.views import base_of, layout_of
 
 

@@ -32,7 +32,7 @@ _LONG = 100  # tensors; the time to compile a kernel grows faster than its lengt
 
 
 def fuse(program: Program, whole: set[Tensor]) -> list[Kernel]:
-    """The kernels, phase by phase. `whole` is from `needed_whole`."""
+    """The kernels, phase by phase. `whole` is from `must_be_stored`."""
     roots = {
         Phase.PREPARE: list(whole & program.fixed),
         Phase.FORWARD: list(program.forward.values()),
@@ -45,7 +45,7 @@ def fuse(program: Program, whole: set[Tensor]) -> list[Kernel]:
     return fuser.kernels
 
 
-def needed_whole(program: Program) -> set[Tensor]:
+def must_be_stored(program: Program) -> set[Tensor]:
     """The tensors that must be in memory however the program is grouped."""
     whole = {*program.results.values(), *program.guards}
     updates = set(program.updates.values())

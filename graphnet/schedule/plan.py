@@ -15,7 +15,7 @@ from graphnet.ir import Loop, Tensor
 from graphnet.ir.runtime_params import RUNTIME_PARAMS
 from graphnet.schedule.kernel import Kernel
 from graphnet.schedule.memory import Block, Buffer, MemoryPlan, Space
-from graphnet.schedule.nesting import Pointer
+from graphnet.schedule.nest_builder import Pointer
 from graphnet.schedule.schedule import Schedule
 
 # One step as generated code reads it. Its batch is the rows that ORDER names from `start` on,

@@ -13,7 +13,7 @@ from graphnet.collector import collector_paused
 from graphnet.ir import Dims, Kind, Size, Tensor, describe
 from graphnet.ir.primitives.attention import without_attention
 from graphnet.ir.verifier import verify
-from graphnet.schedule.fusion import fuse, needed_whole
+from graphnet.schedule.fusion import fuse, must_be_stored
 from graphnet.schedule.kernel import Kernel, Phase
 from graphnet.schedule.legalize import legalize
 from graphnet.schedule.storage import assign_storage
@@ -136,7 +136,7 @@ def build_schedule(
     program = with_slopes_from_padding(program) if native else program
     program = legalize(with_all_reduces(program) if shares_rows else program)
     verify(program.tensors, program.roots)
-    whole = needed_whole(program)
+    whole = must_be_stored(program)
     # Kernels run in the order in which they were made, so operands are still in cache.
     kernels = assign_storage(program, fuse(program, whole), whole)
     return Schedule(

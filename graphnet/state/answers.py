@@ -11,10 +11,10 @@ from graphnet.data import Dataset, Label
 from graphnet.errors import SpecError, suggest
 from graphnet.ir.ragged import by_row
 from graphnet.runtime import on_host
-from graphnet.state.fast_path import Predictor
 from graphnet.state.heads import Head
 from graphnet.state.inference import node_values
 from graphnet.state.model_state import ModelState
+from graphnet.state.predictor import Predictor
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from graphnet.ir.sizes import value_of
 from graphnet.runtime import Executable, empty_on_gpu, is_on_gpu, on_host
 from graphnet.state.model_state import ModelState
 from graphnet.state.parameters import Values
-from graphnet.state.programs import Compiled
+from graphnet.state.programs import CompiledProgram
 from graphnet.transforms import lower_curvature, lower_sampled_curvature
 
 
@@ -72,7 +72,7 @@ def curvature(model: ModelState, data: Dataset, sampled: bool) -> Values:
 
 def run_chunks(
     model: ModelState,
-    compiled: Compiled,
+    compiled: CompiledProgram,
     data: Dataset,
     sweep: int = 0,
     global_rows: int | None = None,

@@ -15,7 +15,7 @@ from graphnet.schedule import Schedule, build_schedule
 from graphnet.schedule.memory import plan_memory
 from graphnet.state.parameters import Parameters
 from graphnet.system import Lock
-from graphnet.transforms import Feed, Program
+from graphnet.transforms import BatchFormat, Program
 from graphnet.transforms.binding import Binding
 
 _CACHE_BYTES = 2**21  # for each thread
@@ -25,7 +25,7 @@ _ROOM_IF_PACKED = 4  # Rows that lie end to end touch only a part of the memory 
 _NO_SIZES = Binding()
 
 
-class Compiled:
+class CompiledProgram:
     """One program, bound to a model's arrays, and scheduled for each binding of its sizes."""
 
     def __init__(
@@ -51,9 +51,9 @@ class Compiled:
         self._capacities: dict[tuple[int, Binding], int] = {}
         self._executables: dict[tuple[int | None, int, Binding], Executable] = {}
 
-    def schedule(self, data: Dataset, is_steady: bool = False) -> Schedule:
-        """`is_steady` says that later data has the same sizes, which can then be compiled in."""
-        return self.schedule_for(self._binding(data, is_steady))
+    def schedule(self, data: Dataset, fixed_sizes: bool = False) -> Schedule:
+        """`fixed_sizes` says that later data has the same sizes, which can then be compiled in."""
+        return self.schedule_for(self._binding(data, fixed_sizes))
 
     def gpu_schedule(self, data: Dataset) -> Schedule:
         """As `schedule`, but without what only the CPU's generator takes, whatever the backend."""
@@ -70,9 +70,9 @@ class Compiled:
             self._chunk_rows[binding] = self.rows_that_fit(self.schedule_for(binding))
         return self._chunk_rows[binding]
 
-    def executable(self, data: Dataset, rows: int, is_steady: bool = False) -> Executable:
+    def executable(self, data: Dataset, rows: int, fixed_sizes: bool = False) -> Executable:
         """An executable with room for any `rows` rows of `data`, for the calling thread alone."""
-        parameters, binding = self._parameters, self._binding(data, is_steady)
+        parameters, binding = self._parameters, self._binding(data, fixed_sizes)
         key = parameters.lock.slot(), self._capacity(rows, binding), binding
         if (executable := self._executables.get(key)) is None:
             executable = self._backend.build(
@@ -94,12 +94,12 @@ class Compiled:
             self._capacities[rows, binding] = min(made, default=tight) if is_large else usual
         return self._capacities[rows, binding]
 
-    def _binding(self, data: Dataset, is_steady: bool = False) -> Binding:
+    def _binding(self, data: Dataset, fixed_sizes: bool = False) -> Binding:
         """Sequences share a compilation among many lengths, and each image size gets its own."""
         if not data.sizes:
             return _NO_SIZES
         longest = {name: int(each.max(initial=1)) for name, each in data.sizes.items()}
-        ragged = self._first_sizes if data.has_lists else () if is_steady else self._lengths
+        ragged = self._first_sizes if data.has_lists else () if fixed_sizes else self._lengths
         return Binding.of(longest, ragged, packs=self._backend.name == "numpy")
 
     def schedule_for(self, binding: Binding) -> Schedule:
@@ -126,20 +126,24 @@ class Programs:
 
     def __init__(self, graph: Graph, backend: Backend, parameters: Parameters):
         self._graph, self._backend, self._parameters = graph, backend, parameters
-        self._compiled: dict[Hashable, Compiled] = {}
+        self._compiled: dict[Hashable, CompiledProgram] = {}
         self._lock = Lock()  # Threads that need the same program compile it once.
 
-    def prediction(self, nodes: tuple[str, ...], before_activation: bool = False) -> Compiled:
+    def prediction(
+        self, nodes: tuple[str, ...], before_activation: bool = False
+    ) -> CompiledProgram:
         """The program that computes the values of `nodes` in inference mode."""
         return self.get(transforms.lower_prediction, nodes, before_activation)
 
-    def with_loss(self, lower: Callable[[Graph, Feed], Program], data: Dataset) -> Compiled:
+    def with_loss(
+        self, lower: Callable[[Graph, BatchFormat], Program], data: Dataset
+    ) -> CompiledProgram:
         """A program in inference mode, for data whose targets have the form of those of `data`."""
-        return self.get(lower, feed_of(data), shares_rows=self._backend.ranks.shares_rows)
+        return self.get(lower, batch_format_of(data), shares_rows=self._backend.ranks.shares_rows)
 
     def get(
         self, lower: Callable[..., Program], *arguments: Hashable, shares_rows: bool = False
-    ) -> Compiled:
+    ) -> CompiledProgram:
         """The program `lower(graph, *arguments)`."""
         key = lower, arguments
         if key not in self._compiled:
@@ -150,14 +154,16 @@ class Programs:
 
     def compile(
         self, program: Program, shares_rows: bool, other_arrays: Mapping[str, Array] = {}
-    ) -> Compiled:
+    ) -> CompiledProgram:
         """`other_arrays` are those that the program needs besides the parameters."""
         arrays = {**self._parameters.bindings(), **other_arrays}
-        return Compiled(program, arrays, self._parameters, self._backend, self._graph, shares_rows)
+        return CompiledProgram(
+            program, arrays, self._parameters, self._backend, self._graph, shares_rows
+        )
 
 
-def feed_of(data: Dataset) -> Feed:
-    return Feed(data.labels, data.row_weights is not None, data.folds is not None)
+def batch_format_of(data: Dataset) -> BatchFormat:
+    return BatchFormat(data.labels, data.row_weights is not None, data.folds is not None)
 
 
 def _require_exact_indices(program: Program, backend: Backend) -> None:

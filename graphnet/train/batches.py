@@ -9,7 +9,7 @@ from graphnet.data import Dataset
 from graphnet.runtime import Executable
 from graphnet.runtime.executable import Inputs
 from graphnet.train.step_programs import require_batch_rows
-from graphnet.train.trainer import Refusal, Trainer
+from graphnet.train.trainer import GuardFailure, Trainer
 
 CALL_SECONDS = 0.1  # between returns to Python, for the progress bar and Ctrl-C
 _SHORTER_FOR_READERS = 20  # Calls are this many times shorter while other threads wait to predict.
@@ -45,13 +45,13 @@ class Batches:
         """Compiles what the next batches need."""
         # One capacity for the whole fit, so that no result depends on how steps are grouped.
         largest_batch = min(self._batch_size + self._trainer.model.min_rows - 1, self._data.rows)
-        executable = self._trainer.executable(self._data, largest_batch, is_steady=True)
+        executable = self._trainer.executable(self._data, largest_batch, fixed_sizes=True)
         if executable is not self._executable:  # It changes with the optimizer or the masks.
             self._staged = self._staged or executable.stage(self._data.feeds())
             executable.compile(self._staged)
             self._executable = executable
 
-    def train(self, most_steps: int) -> Refusal | None:
+    def train(self, most_steps: int) -> GuardFailure | None:
         """Trains on as many batches as fill a native call, up to `most_steps` updates."""
         trainer, executable = self._trainer, self._executable
         assert executable is not None

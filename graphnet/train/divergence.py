@@ -5,10 +5,12 @@ from graphnet.errors import DataError, DivergedError
 from graphnet.ir.runtime_params import RuntimeParams
 from graphnet.runtime import first_non_finite
 from graphnet.schedule import Phase
-from graphnet.state.programs import Compiled
+from graphnet.state.programs import CompiledProgram
 
 
-def diverged(compiled: Compiled, batch: Dataset, params: RuntimeParams, step: int) -> DivergedError:
+def diverged(
+    compiled: CompiledProgram, batch: Dataset, params: RuntimeParams, step: int
+) -> DivergedError:
     """Replays the batch to find the node at fault. `step` counts the updates before it."""
     fault = first_non_finite(compiled.schedule(batch), compiled.arrays, batch.feeds(), params)
     if fault is None:  # Generated code and the replay round differently at the edge of the range.

@@ -56,21 +56,21 @@ def evaluate(model: ModelState, data: Dataset, metrics: Collection[str] = ALL_ME
     """The mean loss, and those of `metrics` that apply to each head."""
     compiled = model.programs.with_loss(lower_evaluation, data)
     require_rows(data)
-    judge, loss = _Judge(model, metrics), 0.0
+    head_metrics, loss = _HeadMetrics(model, metrics), 0.0
     for _, chunk, executable in run_chunks(model, compiled, data):
         loss += float(executable.result("loss")) * chunk.rows
         found = {
             head: head.by_position(node_result(model, chunk, executable, head.node))
-            for head in judge.heads
+            for head in head_metrics.heads
         }
-        judge.add(chunk, {head: in_units(model, head, x) for head, x in found.items()})
-    return Metrics({"loss": loss / data.rows} | judge.results(data.unseen))
+        head_metrics.add(chunk, {head: in_units(model, head, x) for head, x in found.items()})
+    return Metrics({"loss": loss / data.rows} | head_metrics.results(data.unseen))
 
 
 def baseline(model: ModelState, data: Dataset) -> Metrics:
     """The metrics of always giving the commonest class of `data`, or its mean."""
     require_rows(data)
-    judge, weights = _Judge(model, ALL_METRICS), dict.fromkeys(model.heads, 0.0)
+    head_metrics, weights = _HeadMetrics(model, ALL_METRICS), dict.fromkeys(model.heads, 0.0)
     sums = {head: np.zeros(()) for head in model.heads}
     for chunk in _chunks(model, data):
         for head, truth in true_values(model, chunk, model.heads).items():
@@ -81,8 +81,10 @@ def baseline(model: ModelState, data: Dataset) -> Metrics:
     }
     for chunk in _chunks(model, data):
         shapes = {head: (len(head.weights_by_position(chunk)), *head.dims) for head in constants}
-        judge.add(chunk, {head: np.broadcast_to(x, shapes[head]) for head, x in constants.items()})
-    return Metrics(judge.results(data.unseen))
+        head_metrics.add(
+            chunk, {head: np.broadcast_to(x, shapes[head]) for head, x in constants.items()}
+        )
+    return Metrics(head_metrics.results(data.unseen))
 
 
 def main_metrics(model: ModelState) -> list[str]:
@@ -112,7 +114,7 @@ def require_monitor(model: ModelState, validation: Dataset) -> None:
         )
 
 
-class _Judge:
+class _HeadMetrics:
     """The metrics of all of a model's heads, under their full names."""
 
     def __init__(self, model: ModelState, wanted: Collection[str]):

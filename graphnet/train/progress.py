@@ -8,7 +8,7 @@ from contextlib import contextmanager
 REFRESH_SECONDS = 0.1
 
 
-def is_watched() -> bool:
+def is_interactive() -> bool:
     """Whether a person would see a bar: on a terminal, or in a notebook."""
     return "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
 

@@ -9,10 +9,10 @@ from graphnet.graph import Graph, initial_array
 from graphnet.plugin import Optimizer
 from graphnet.state.model_state import ModelState
 from graphnet.state.parameters import Values
-from graphnet.state.programs import Compiled, feed_of
-from graphnet.transforms import Feed, Program
+from graphnet.state.programs import CompiledProgram, batch_format_of
+from graphnet.transforms import BatchFormat, Program
 
-Lowering: TypeAlias = Callable[[Graph, Feed, frozenset[str], Optimizer], Program]
+Lowering: TypeAlias = Callable[[Graph, BatchFormat, frozenset[str], Optimizer], Program]
 
 
 class StepPrograms:
@@ -22,20 +22,20 @@ class StepPrograms:
         self._model, self.optimizer = model, optimizer
         self.optimizer_state = {name: model.backend.allocate(x) for name, x in saved_state.items()}
         self.batches_per_call: dict[int, int] = {}  # by batch size; `Batches` measures it
-        self._compiled: dict[Hashable, Compiled] = {}
+        self._compiled: dict[Hashable, CompiledProgram] = {}
         self._masked = model.parameters.masked
 
-    def get(self, lower: Lowering, data: Dataset) -> Compiled:
+    def get(self, lower: Lowering, data: Dataset) -> CompiledProgram:
         """The program that `lower` builds, for batches with targets in the form of `data`'s."""
         if self._masked != self._model.parameters.masked:
             self._masked, self._compiled = self._model.parameters.masked, {}
-        key = lower, feed_of(data)
+        key = lower, batch_format_of(data)
         if (compiled := self._compiled.get(key)) is None:
             program = lower(self._model.graph, key[1], self._masked, self.optimizer)
             compiled = self._compiled[key] = self._compile(program)
         return compiled
 
-    def _compile(self, program: Program) -> Compiled:
+    def _compile(self, program: Program) -> CompiledProgram:
         model, state = self._model, self.optimizer_state
         for name, declaration in program.slots.items():
             if name not in state:

@@ -15,7 +15,7 @@ from graphnet.ir.ragged import joined
 from graphnet.runtime import Executable, as_cupy, is_on_gpu
 from graphnet.state.model_state import ModelState
 from graphnet.state.parameters import Values
-from graphnet.train.trainer import Refusal, Trainer
+from graphnet.train.trainer import GuardFailure, Trainer
 
 
 def is_stream(x: object, y: object, model: ModelState) -> TypeGuard[Iterable[object]]:
@@ -69,7 +69,7 @@ class Stream:
         self._executable = self._trainer.executable(self._next, self._next.rows)
         self._executable.compile()
 
-    def train(self, most_steps: int) -> Refusal | None:
+    def train(self, most_steps: int) -> GuardFailure | None:
         batch, self._next = self._next, None
         assert batch is not None
         self._trainer.train_batch(self._executable, batch)

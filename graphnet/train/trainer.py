@@ -29,7 +29,7 @@ from graphnet.transforms.update import ACCUMULATED
 
 Losses: TypeAlias = list[float] | NDArray[np.float64]
 # Explains a step that the guard refused. That takes a slow replay, so it is left to the caller.
-Refusal: TypeAlias = Callable[[], DivergedError]
+GuardFailure: TypeAlias = Callable[[], DivergedError]
 
 
 class Trainer:
@@ -56,10 +56,10 @@ class Trainer:
 
     # Steps
 
-    def executable(self, data: Dataset, rows: int, is_steady: bool = False) -> Executable:
+    def executable(self, data: Dataset, rows: int, fixed_sizes: bool = False) -> Executable:
         """The training step, for batches of up to `rows` rows of `data`."""
         require_batch_rows(self.model, rows)
-        return self.programs.get(lower_training, data).executable(data, rows, is_steady)
+        return self.programs.get(lower_training, data).executable(data, rows, fixed_sizes)
 
     def step(self, batch: Dataset) -> float:
         """Trains on a batch outside any epoch. Returns the loss before the update."""
@@ -87,7 +87,7 @@ class Trainer:
         order: NDArray[np.int64],
         sizes: NDArray[np.int64],
         batch_size: int,
-    ) -> Refusal | None:
+    ) -> GuardFailure | None:
         """Trains on the next batches of the epoch, in one native call.
 
         `order` lists the rows of `data` that the epoch has left, and `sizes` cuts it into batches.

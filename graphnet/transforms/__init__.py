@@ -1,9 +1,7 @@
 """Builds programs from a graph, and rewrites them: autodiff, curvature, simplification, MPI."""
 
 from graphnet.transforms.curvature import lower_curvature, lower_sampled_curvature
-from graphnet.transforms.objective import Feed
-from graphnet.transforms.program import Program
-from graphnet.transforms.programs import (
+from graphnet.transforms.lowering import (
     lower_evaluation,
     lower_gradients,
     lower_input_gradients,
@@ -11,9 +9,11 @@ from graphnet.transforms.programs import (
     lower_trace,
     lower_training,
 )
+from graphnet.transforms.objective import BatchFormat
+from graphnet.transforms.program import Program
 
 __all__ = [
-    "Feed",
+    "BatchFormat",
     "Program",
     "lower_curvature",
     "lower_evaluation",

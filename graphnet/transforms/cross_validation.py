@@ -7,14 +7,14 @@ from graphnet import math
 from graphnet.graph import Graph, trace
 from graphnet.graph.losses import cross_validated
 from graphnet.ir import ROWS, Tensor, attributed_to, constant
-from graphnet.transforms.checks import with_index_checks
-from graphnet.transforms.objective import LOSS, Feed, holds_out, loss_term
+from graphnet.transforms.index_checks import with_index_checks
+from graphnet.transforms.objective import LOSS, BatchFormat, holds_out, loss_term
 from graphnet.transforms.program import Program
 
 TEMPERATURES = 2 ** (np.arange(-20, 31) / 10)  # from 1/4 to 8
 
 
-def lower_cross_validation(graph: Graph, feed: Feed) -> Program:
+def lower_cross_validation(graph: Graph, batch_format: BatchFormat) -> Program:
     """For each cross-validated ensemble, sums over the rows of their held-out loss.
 
     `loss/NODE` has one for each of its `temperatures`. At temperature 1, `members/NODE` has one for
@@ -28,7 +28,7 @@ def lower_cross_validation(graph: Graph, feed: Feed) -> Program:
             is_held = holds_out(votes.dims[0])
             scaled = math.where(is_held[..., None], votes, 0).sum(1)[:, None] / choices[:, None]
             by_row = constant(0)
-            for term in (loss_term(graph, traced, feed, loss, scaled) for loss in losses):
+            for term in (loss_term(graph, traced, batch_format, loss, scaled) for loss in losses):
                 by_row += (term.values * term.weight).reshape(ROWS, len(choices), -1).mean(-1)
             plain = by_row[:, choices.tolist().index(1)]
             results[f"loss/{node}"] = by_row.sum(0)

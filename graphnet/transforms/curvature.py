@@ -15,21 +15,21 @@ from graphnet.ir import Dims, Kind, Tensor, apply, attributed_to, constant, is_n
 from graphnet.ir.sizes import typical
 from graphnet.plugin import blamed_on
 from graphnet.transforms.autodiff import backpropagate, dependents
-from graphnet.transforms.checks import with_index_checks
-from graphnet.transforms.objective import LOSS, Feed, Term, loss_terms
+from graphnet.transforms.index_checks import with_index_checks
+from graphnet.transforms.objective import LOSS, BatchFormat, LossTerm, loss_terms
 from graphnet.transforms.program import Program
 
 _COLUMNS_PER_SWEEP = 16  # each column is a reverse pass of its own, so this bounds the program
 
 
-def lower_curvature(graph: Graph, feed: Feed) -> Program:
-    def unit_vectors(term: Term, _: int) -> Iterable[Tensor]:
+def lower_curvature(graph: Graph, batch_format: BatchFormat) -> Program:
+    def unit_vectors(term: LossTerm, _: int) -> Iterable[Tensor]:
         first = apply("runtime", name="step", dtype="int64") * _COLUMNS_PER_SWEEP
         position = _row_major_positions(term.prediction.dims)
         for column in range(min(typical(term.prediction.row_size), _COLUMNS_PER_SWEEP)):
             yield math.equal(position, first + column).astype(float)
 
-    terms, program = _program(graph, feed, unit_vectors)
+    terms, program = _program(graph, batch_format, unit_vectors)
     return replace(program, sweeps=(_most_columns(terms) - 1) // _COLUMNS_PER_SWEEP + 1)
 
 
@@ -41,38 +41,40 @@ def _row_major_positions(dims: Dims) -> Tensor:
     return positions
 
 
-def _most_columns(terms: list[Term]) -> int:
+def _most_columns(terms: list[LossTerm]) -> int:
     """The columns of the widest R. With named sizes it is a bound, and extra columns are 0."""
     sizes = [term.prediction.row_size for term in terms]
     return sum(set(sizes)) if is_named(sizes) else max(sizes, default=1)
 
 
-def lower_sampled_curvature(graph: Graph, feed: Feed) -> Program:
-    return _program(graph, feed, random_signs)[1]
+def lower_sampled_curvature(graph: Graph, batch_format: BatchFormat) -> Program:
+    return _program(graph, batch_format, random_signs)[1]
 
 
 def _program(
-    graph: Graph, feed: Feed, vectors: Callable[[Term, int], Iterable[Tensor]]
-) -> tuple[list[Term], Program]:
+    graph: Graph, batch_format: BatchFormat, vectors: Callable[[LossTerm, int], Iterable[Tensor]]
+) -> tuple[list[LossTerm], Program]:
     traced = trace(graph, training=False)
-    terms, diagonal = _diagonal(graph, traced, feed, vectors, in_chunks=True)
+    terms, diagonal = _diagonal(graph, traced, batch_format, vectors, in_chunks=True)
     results = {f"curvature/{name}": value for name, value in diagonal.items()}
     program = Program({}, results, fixes_arrays=True)
     return terms, with_index_checks(program, traced, [term.values for term in terms])
 
 
-def sampled_curvature(graph: Graph, feed: Feed) -> dict[str, Tensor]:
+def sampled_curvature(graph: Graph, batch_format: BatchFormat) -> dict[str, Tensor]:
     """An unbiased estimate from one reverse pass: the columns, summed with random signs."""
-    return _diagonal(graph, trace(graph, training=False), feed, random_signs, in_chunks=False)[1]
+    return _diagonal(
+        graph, trace(graph, training=False), batch_format, random_signs, in_chunks=False
+    )[1]
 
 
-def random_signs(term: Term, number: int) -> list[Tensor]:
+def random_signs(term: LossTerm, number: int) -> list[Tensor]:
     draw = apply("uniform", dims=term.prediction.dims, stream=number, batched=True)
     return [math.where(draw < 0.5, -1, 1)]
 
 
 def root_columns(
-    terms: list[Term], vectors: Callable[[Term, int], Iterable[Tensor]], in_chunks: bool
+    terms: list[LossTerm], vectors: Callable[[LossTerm, int], Iterable[Tensor]], in_chunks: bool
 ) -> list[tuple[Tensor, Tensor]]:
     """For each loss and each of its `vectors`: the prediction, and R · vector for the mean loss."""
     columns = []
@@ -90,14 +92,16 @@ def root_columns(
 def _diagonal(
     graph: Graph,
     traced: Trace,
-    feed: Feed,
-    vectors: Callable[[Term, int], Iterable[Tensor]],
+    batch_format: BatchFormat,
+    vectors: Callable[[LossTerm, int], Iterable[Tensor]],
     in_chunks: bool,
-) -> tuple[list[Term], dict[str, Tensor]]:
+) -> tuple[list[LossTerm], dict[str, Tensor]]:
     """With `in_chunks`, the batch is a part of a data set, and gives its share of the mean."""
     weights = {value: name for name, value in traced.arrays.items() if graph.arrays[name].trainable}
     # A penalty is linear in its node, so it adds nothing to the Gauss-Newton matrix.
-    terms = [term for term in loss_terms(graph, traced, feed) if term.loss.task != "penalty"]
+    terms = [
+        term for term in loss_terms(graph, traced, batch_format) if term.loss.task != "penalty"
+    ]
     columns = defaultdict(list)
     for prediction, seed in root_columns(terms, vectors, in_chunks):
         with attributed_to(LOSS):
@@ -114,7 +118,7 @@ def _diagonal(
     return terms, diagonal
 
 
-def _hessian_root(term: Term) -> Callable[[Tensor], Tensor]:
+def _hessian_root(term: LossTerm) -> Callable[[Tensor], Tensor]:
     def times(vector: Tensor) -> Tensor:
         with blamed_on(f"loss {term.loss.registered_as!r}"):
             stated = term.loss.hessian_root(term.prediction, term.target, vector)
@@ -123,7 +127,7 @@ def _hessian_root(term: Term) -> Callable[[Tensor], Tensor]:
     return times
 
 
-def _elementwise_root(term: Term) -> Tensor:
+def _elementwise_root(term: LossTerm) -> Tensor:
     """The root of the second derivative. A piecewise linear loss takes that of squared error."""
     prediction, derivative = term.prediction, term.values
     between = dependents([derivative], [prediction])

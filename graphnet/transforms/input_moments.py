@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from graphnet.graph import Graph
 from graphnet.ir import Layout, Tensor, apply, attributed_to, constant, is_named
+from graphnet.transforms.lowering import lower_prediction
 from graphnet.transforms.program import FAULT, Program
-from graphnet.transforms.programs import lower_prediction
 from graphnet.transforms.weight_products import WeightProduct, behind_views, rearranged
 
 _MOST_PLACES = 8  # along each axis of an image, at which windows are taken

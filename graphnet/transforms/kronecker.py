@@ -14,10 +14,10 @@ from graphnet import math
 from graphnet.graph import Graph, trace
 from graphnet.ir import Tensor, ancestors, apply, attributed_to, constant
 from graphnet.transforms.autodiff import backpropagate
-from graphnet.transforms.checks import with_index_checks
 from graphnet.transforms.curvature import random_signs, root_columns
+from graphnet.transforms.index_checks import with_index_checks
 from graphnet.transforms.input_moments import WeightUse, input_vectors, on_grid, use_of
-from graphnet.transforms.objective import Feed, loss_terms
+from graphnet.transforms.objective import BatchFormat, loss_terms
 from graphnet.transforms.program import Program
 from graphnet.transforms.weight_products import WeightProduct, rearranged
 
@@ -31,14 +31,16 @@ def blocks(terms: int) -> list[slice]:
 
 
 def lower_kronecker_factors(
-    graph: Graph, feed: Feed, arrays: Collection[str], by_gradient: bool
+    graph: Graph, batch_format: BatchFormat, arrays: Collection[str], by_gradient: bool
 ) -> tuple[list[WeightUse], Program]:
     """The products outside loops that read `arrays`, and results named `NUMBER/STATISTIC`.
 
     Without `by_gradient` there is no reverse pass and no S, and x has the weight of its row.
     """
     traced = trace(graph, training=False)
-    terms = [term for term in loss_terms(graph, traced, feed) if term.loss.task != "penalty"]
+    terms = [
+        term for term in loss_terms(graph, traced, batch_format) if term.loss.task != "penalty"
+    ]
     ends = [value for name, value in traced.values.items() if graph.is_output(name)]
     products = {
         y: product
@@ -51,7 +53,9 @@ def lower_kronecker_factors(
         seeds[prediction] = seeds[prediction] + seed if prediction in seeds else seed
     gradients = backpropagate(seeds, products)
     row_weights = (
-        apply("input", name="row_weights", dims=(), batched=True) if feed.row_weights else None
+        apply("input", name="row_weights", dims=(), batched=True)
+        if batch_format.row_weights
+        else None
     )
 
     results = {}

@@ -49,7 +49,7 @@ def reverse_scan(
             seeds.append((following, carried[carry]))
 
     shares = pull_back(seeds)
-    moved = _Mover(node, loop)
+    moved = _ReverseBody(node, loop)
     nexts = [moved(reduce(add, shares.get(carry) or [_zeros_like(carry)])) for carry in carried]
     whole = apply("loop", *carried.values(), *nexts, of=loop)
 
@@ -84,7 +84,7 @@ def _summed_over_time(share: Tensor, stacked: Callable[[Tensor], Tensor]) -> Ten
     return stacked(share).sum(1)
 
 
-class _Mover:
+class _ReverseBody:
     """Restates a tensor that reads the forward loop's body as one of the reverse loop's."""
 
     def __init__(self, node: Tensor, loop: Loop):

@@ -13,7 +13,7 @@ from graphnet.spec import LossSpec
 LOSS = "(loss)"  # the origin of tensors that belong to no node
 
 
-class Feed(NamedTuple):
+class BatchFormat(NamedTuple):
     """The form in which targets arrive."""
 
     labels: frozenset[str] = frozenset()  # the targets that are class numbers
@@ -22,7 +22,7 @@ class Feed(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Term:
+class LossTerm:
     """One loss. It adds Σ values · weight / values.count() to the objective."""
 
     loss: Loss
@@ -40,17 +40,17 @@ class Term:
         return mean * apply("runtime", name="global_rows")
 
 
-def loss_terms(graph: Graph, trace: Trace, feed: Feed) -> list[Term]:
+def loss_terms(graph: Graph, trace: Trace, batch_format: BatchFormat) -> list[LossTerm]:
     with attributed_to(LOSS):
-        return [_term(graph, trace, feed, loss) for loss in graph.losses]
+        return [_term(graph, trace, batch_format, loss) for loss in graph.losses]
 
 
-def mean_loss(terms: list[Term]) -> Tensor:
+def mean_loss(terms: list[LossTerm]) -> Tensor:
     with attributed_to(LOSS):
         return sum(((term.values * term.weight).mean() for term in terms), constant(0))
 
 
-def share_of_mean_loss(terms: list[Term]) -> Tensor:
+def share_of_mean_loss(terms: list[LossTerm]) -> Tensor:
     """As `mean_loss`, for one chunk of a data set. Its rows' lengths do not change its weight."""
     with attributed_to(LOSS):
         shares = (
@@ -68,30 +68,37 @@ def holds_out(members: int) -> Tensor:
     return math.equal(fold % members, math.arange(members))
 
 
-def _term(graph: Graph, trace: Trace, feed: Feed, spec: LossSpec) -> Term:
+def _term(graph: Graph, trace: Trace, batch_format: BatchFormat, spec: LossSpec) -> LossTerm:
     ensemble = ensemble_of(graph, spec)
     if not (ensemble and trace.contexts[ensemble.name].training):
-        return loss_term(graph, trace, feed, spec, loss_operand(graph, trace, spec))
+        return loss_term(graph, trace, batch_format, spec, loss_operand(graph, trace, spec))
     # Trained through their mean, the members would be one wide network, and no ensemble.
     votes = trace.values[ensemble.inputs[0]]
-    if not (feed.folds and ensemble.name in cross_validated(graph)):
+    if not (batch_format.folds and ensemble.name in cross_validated(graph)):
         sources = (trace.table.source(ensemble.name, name) for name in ("temperature", "offset"))
         temperature, offset = (trace.arrays[source.full_name] for source in sources)
-        return loss_term(graph, trace, feed, spec, votes / temperature + offset)
+        return loss_term(graph, trace, batch_format, spec, votes / temperature + offset)
     # Here the temperature is fitted after each epoch, and the members must not make up for it.
-    term = loss_term(graph, trace, feed, spec, votes, ensemble.options.get("smoothing", 0.0))
+    term = loss_term(
+        graph, trace, batch_format, spec, votes, ensemble.options.get("smoothing", 0.0)
+    )
     members, *rest = term.values.dims
     shares = math.where(holds_out(members), 0, members / (members - 1))
     return replace(term, weight=term.weight * shares.with_dims((members, *[1] * len(rest))))
 
 
 def loss_term(
-    graph: Graph, trace: Trace, feed: Feed, spec: LossSpec, operand: Tensor, smoothing: float = 0.0
-) -> Term:
+    graph: Graph,
+    trace: Trace,
+    batch_format: BatchFormat,
+    spec: LossSpec,
+    operand: Tensor,
+    smoothing: float = 0.0,
+) -> LossTerm:
     """The loss of `operand`: a value for the loss's input, or several on a first axis."""
     loss, prediction = spec.plugin, operand.astype(float).with_rows()
-    target = _target(graph, trace, feed, str(spec.target), trace.values[spec.input].dims)
-    row_weights = _input("row_weights", ()) if feed.row_weights else constant(1)
+    target = _target(graph, trace, batch_format, str(spec.target), trace.values[spec.input].dims)
+    row_weights = _input("row_weights", ()) if batch_format.row_weights else constant(1)
     if smoothing and loss.task in ("classes", "binary"):
         # Toward the batch's shares and not equal ones, which would swamp a rare class.
         weights = row_weights.with_rows()
@@ -102,13 +109,13 @@ def loss_term(
         target = math.where(target > 0, 1, -1)
     with blamed_on(f"loss {loss.registered_as!r}"):
         values = loss.forward(prediction, target).astype(float)
-    return Term(loss, prediction, target, values, row_weights * spec.weight)
+    return LossTerm(loss, prediction, target, values, row_weights * spec.weight)
 
 
-def _target(graph: Graph, trace: Trace, feed: Feed, name: str, dims: Dims) -> Tensor:
+def _target(graph: Graph, trace: Trace, batch_format: BatchFormat, name: str, dims: Dims) -> Tensor:
     if name not in graph.targets:
         return math.stop_gradient(trace.values[name].astype(float)).with_dims(dims)
-    if name in feed.labels:
+    if name in batch_format.labels:
         return math.one_hot(_input(f"target/{name}", dims[:-1]), dims[-1])
     return _input(f"target/{name}", dims)
 

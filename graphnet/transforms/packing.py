@@ -20,7 +20,7 @@ from graphnet.transforms.binding import Binding
 from graphnet.transforms.padding import Padder
 from graphnet.transforms.program import Program
 from graphnet.transforms.tokens import (
-    Reader,
+    TokenReader,
     along_later_axes,
     reduced_by_row,
     row_starts,
@@ -30,7 +30,7 @@ from graphnet.transforms.tokens import (
 
 
 def with_capacities(program: Program, binding: Binding) -> Program:
-    forms = _Forms(binding)
+    forms = _Packer(binding)
     for tensor in program.tensors:
         with attributed_to(tensor.origin):
             forms.add(tensor)
@@ -39,7 +39,7 @@ def with_capacities(program: Program, binding: Binding) -> Program:
     return replace(bound, counts=forms.padder.counts, named_results=named)
 
 
-class _Forms:
+class _Packer:
     def __init__(self, binding: Binding):
         self.padder = Padder(dict(binding.capacities), binding.packs)
         self.padded: dict[Tensor, Tensor] = {}
@@ -82,9 +82,9 @@ class _Forms:
         """Whether its first axis, such as time - 2, leaves some of a row's tokens unused."""
         return all(y.dims[0] != Size.named(name) for name in self._names)
 
-    def _reader(self, name: str, per_token: bool) -> Reader:
+    def _reader(self, name: str, per_token: bool) -> TokenReader:
         lengths = self.padder.lengths[name]
-        return Reader(name, per_token, lengths, self._packed, self._tokens, self.padded)
+        return TokenReader(name, per_token, lengths, self._packed, self._tokens, self.padded)
 
     def _real_tokens(self, x: Tensor, fill: float = 0) -> Tensor:
         """With `fill` in the tokens that a short axis leaves unused."""
@@ -133,7 +133,7 @@ class _Forms:
             return None
         return self._same_for_each_token(y, [self._packed[x] for x in sources])
 
-    def _moved(self, y: Tensor, reader: Reader, positions: Tensor) -> Tensor | None:
+    def _moved(self, y: Tensor, reader: TokenReader, positions: Tensor) -> Tensor | None:
         """Its entries at `positions`, which come from other positions of its operand."""
         [x], attrs = y.operands, y.attrs
         if y.op in ("pad", "col2im"):

@@ -44,7 +44,7 @@ def along_later_axes(y: Tensor, entries: Tensor) -> Tensor:
     return apply(y.op, entries, starts=starts, steps=steps, dims=dims)
 
 
-class Reader:
+class TokenReader:
     """Reads tensors whose first axis is `name`, give or take a number, for each row or token."""
 
     def __init__(

@@ -20,7 +20,7 @@ from graphnet.ir import (
 from graphnet.math import broadcast_to, where
 from graphnet.plugin import Declaration, Optimizer, UpdateContext, blamed_on
 from graphnet.transforms.curvature import sampled_curvature
-from graphnet.transforms.objective import Feed, Term
+from graphnet.transforms.objective import BatchFormat, LossTerm
 
 ACCUMULATED = "(accumulated)"  # ends the names of the sums that `train.accumulate` keeps
 
@@ -94,15 +94,22 @@ def lookup_counts(table: Tensor, values: Iterable[Tensor]) -> Tensor | None:
 class Update:
     """Collects the next value of each weight and of the optimizer's state for it."""
 
-    def __init__(self, graph: Graph, feed: Feed, optimizer: Optimizer, masked: frozenset[str]):
-        self._graph, self._feed, self._optimizer, self._masked = graph, feed, optimizer, masked
+    def __init__(
+        self, graph: Graph, batch_format: BatchFormat, optimizer: Optimizer, masked: frozenset[str]
+    ):
+        self._graph, self._batch_format, self._optimizer, self._masked = (
+            graph,
+            batch_format,
+            optimizer,
+            masked,
+        )
         self.values: dict[str, Tensor] = {}
         self.slots: dict[str, Declaration] = {}
         self.estimates: list[Tensor] = []  # curvature that the optimizer used, for the guard
         # With `train.accumulate`: 0 on a batch that only adds its gradients to the sums.
         self._is_update: Tensor | None = None
 
-    def accumulated(self, gradients: dict[str, Tensor], terms: list[Term]) -> dict[str, Tensor]:
+    def accumulated(self, gradients: dict[str, Tensor], terms: list[LossTerm]) -> dict[str, Tensor]:
         """The mean gradients since the last update.
 
         A batch counts by its rows, or by its positions if every loss is a mean over positions.
@@ -163,7 +170,7 @@ class Update:
 
     @cached_property
     def _curvature(self) -> dict[str, Tensor]:
-        return sampled_curvature(self._graph, self._feed)
+        return sampled_curvature(self._graph, self._batch_format)
 
 
 def _like(weight: Tensor, returned: object, culprit: str) -> Tensor:

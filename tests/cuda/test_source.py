@@ -8,8 +8,8 @@ import pytest
 
 import graphnet as gn
 from graphnet.codegen.cuda.plan import emit_cuda
-from graphnet.codegen.cuda.service import gather_task, params_task
 from graphnet.codegen.cuda.source import Source
+from graphnet.codegen.cuda.step_tasks import gather_task, params_task
 from graphnet.ir import apply
 from graphnet.ir.sizes import size_names
 from graphnet.model.summary import emit

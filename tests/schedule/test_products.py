@@ -111,7 +111,7 @@ def test_fixed_weights_are_followed_as_they_thin_out_and_fill_up(sizes, machine)
     for share, kernel in [(0.01, "Sparse"), (0.005, "Sparse"), (0, "Sparse"), (0.9, "Dense")]:
         thinned = native.memory.arrays[name]
         thinned[...] = full * (builder.rng.random(full.shape) < share)
-        native.refresh()
+        native.memory.prepared.expire()
         expected = evaluate({"result y": case.program.forward["y"]}, case, **{name: thinned})
         assert_agree(outcome(native, case), expected, 1e-5)
         assert kernels_of(native) == {kernel}

@@ -4,7 +4,7 @@ import graphnet as gn
 from graphnet import math
 from graphnet.ir import apply
 from graphnet.schedule import build_schedule
-from graphnet.transforms import Feed, Program, lower_curvature
+from graphnet.transforms import BatchFormat, Program, lower_curvature
 
 X = apply("input", name="x", dims=(8,), batched=True)
 
@@ -61,7 +61,7 @@ def test_each_weight_is_updated_with_its_moments_in_one_step():
 
 def test_the_curvature_of_a_dense_layer_is_one_product():
     graph = model_of(dense(20, activation="tanh"), dense(3)).layers
-    steps = build_schedule(lower_curvature(graph, Feed()), "float32").kernels
+    steps = build_schedule(lower_curvature(graph, BatchFormat()), "float32").kernels
     assert products(steps).count((30, 20)) == 1
     assert not any(step.shape == (gn.ROWS, 30, 20) for step in steps)
 

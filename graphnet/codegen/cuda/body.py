@@ -8,7 +8,7 @@ from graphnet.codegen.cuda.elementwise import THREADS, literal, operation, type_
 from graphnet.codegen.cuda.task import HALTED, Argument, Task, size_of
 from graphnet.codegen.lowering import ancestors, lowered, varying_axes
 from graphnet.schedule.nest import Access, Instruction, Nest, Product
-from graphnet.schedule.nesting import Pointer
+from graphnet.schedule.nest_builder import Pointer
 
 _MOST_INT = 2**30  # leaves room for a loop's last stride; past it, indices take 64 bits
 

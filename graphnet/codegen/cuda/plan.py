@@ -8,16 +8,16 @@ import numpy as np
 
 from graphnet.codegen.cuda.outputs import nest_tasks
 from graphnet.codegen.cuda.packing import Launch, Repeat, Work, pack
-from graphnet.codegen.cuda.products import Gemm, divide, suits_cublas
-from graphnet.codegen.cuda.service import gather_task, guard_task, params_task
+from graphnet.codegen.cuda.products import Gemm, as_gemm, suits_cublas
 from graphnet.codegen.cuda.source import Source
+from graphnet.codegen.cuda.step_tasks import gather_task, guard_task, params_task
 from graphnet.codegen.cuda.task import Argument, Scratch, Task
 from graphnet.ir import Loop, Tensor
 from graphnet.schedule import Kernel, Schedule
 from graphnet.schedule.hazards import Touch
 from graphnet.schedule.memory import Block, Buffer, MemoryPlan, Space, plan_memory
 from graphnet.schedule.nest import Nest
-from graphnet.schedule.nesting import Pointer, nest_of
+from graphnet.schedule.nest_builder import Pointer, nest_of
 from graphnet.schedule.plan import Address, Interpreted, Plan
 
 Launches = list[Launch]
@@ -55,7 +55,7 @@ class CudaPlan(Plan[Work, Launches]):
         nest, given = nest_of(kernel)
         calls: list[Work]
         if suits_cublas(nest, self._capacity):
-            copies, gemm, rest, arguments = divide(nest, given, self._capacity)
+            copies, gemm, rest, arguments = as_gemm(nest, given, self._capacity)
             before = [task for copy in copies for task in self._tasks(copy, arguments)]
             calls = [*before, gemm, *self._tasks(rest, arguments)]
         else:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from graphnet.codegen.cuda.task import Argument, Scratch, size_of
 from graphnet.ir import Dims, Layout
 from graphnet.schedule.nest import Access, Instruction, Nest, Output
-from graphnet.schedule.nesting import Pointer, merged_axes
+from graphnet.schedule.nest_builder import Pointer, merged_axes
 
 # Within both limits, a loop in the kernel that needs the product costs less than a launch.
 SHALLOW_DEPTH = 64
@@ -49,7 +49,7 @@ class Gemm(NamedTuple):
         return [self.result.buffer]
 
 
-class Division(NamedTuple):
+class GemmWithCopies(NamedTuple):
     """What to run in place of a nest, in this order."""
 
     copies: list[Nest]
@@ -65,11 +65,11 @@ def suits_cublas(nest: Nest, capacity: int) -> bool:
     return depth > SHALLOW_DEPTH or depth * prod(nest.full_extents(capacity)) > _SMALL_WORK
 
 
-def divide(nest: Nest, arguments: Sequence[Argument], capacity: int) -> Division:
-    return _Divider(nest, arguments, capacity).divide()
+def as_gemm(nest: Nest, arguments: Sequence[Argument], capacity: int) -> GemmWithCopies:
+    return _GemmBuilder(nest, arguments, capacity).build()
 
 
-class _Divider:
+class _GemmBuilder:
     """Its axes are the nest's loops, followed by the product's depths."""
 
     def __init__(self, nest: Nest, arguments: Sequence[Argument], capacity: int):
@@ -83,7 +83,7 @@ class _Divider:
         )
         self._copies: list[Nest] = []
 
-    def divide(self) -> Division:
+    def build(self) -> GemmWithCopies:
         left, right, depths, *_ = self._product
         loops = range(len(self._nest.extents))
         batch = [axis for axis in loops if left.strides[axis] and right.strides[axis]]
@@ -102,7 +102,7 @@ class _Divider:
         sizes = tuple(size_of(self._extents, group) for group in groups)
         by_rows = next((at for at, group in enumerate(groups) if self._rows in group), None)
         gemm = Gemm(*sides, result, sizes, by_rows, self._product.precision)
-        return Division(self._copies, gemm, rest, self._arguments)
+        return GemmWithCopies(self._copies, gemm, rest, self._arguments)
 
     def _side(self, name: str, side: Access, batch: _Axes, down: _Axes, across: _Axes) -> Matrices:
         if in_place := self._matrices(side, batch, down, across):

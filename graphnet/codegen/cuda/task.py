@@ -5,7 +5,7 @@ from math import prod
 from typing import NamedTuple
 
 from graphnet.ir import Dims
-from graphnet.schedule.nesting import Pointer
+from graphnet.schedule.nest_builder import Pointer
 from graphnet.schedule.plan import Address
 
 

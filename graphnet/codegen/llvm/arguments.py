@@ -12,7 +12,7 @@ from graphnet.codegen.llvm.kernel import CACHE_LINE
 from graphnet.ir import Tensor
 from graphnet.schedule.hazards import Touch
 from graphnet.schedule.memory import Block, Buffer, MemoryPlan, Space
-from graphnet.schedule.nesting import Pointer
+from graphnet.schedule.nest_builder import Pointer
 from graphnet.schedule.plan import Address, PerThread
 
 Operand = Pointer | Buffer  # a part of a tensor or an array, or a buffer that the plan has added

@@ -41,7 +41,7 @@ from graphnet.schedule.attention import attention_nest_of, lengths_of, term_coun
 from graphnet.schedule.hazards import Touch
 from graphnet.schedule.memory import Block, Buffer, MemoryPlan, Space, plan_memory
 from graphnet.schedule.nest import Nest, Output
-from graphnet.schedule.nesting import Pointer, nest_of
+from graphnet.schedule.nest_builder import Pointer, nest_of
 from graphnet.schedule.plan import FIRST_TOKEN, ORDER, Address, Interpreted, Plan, count_names
 
 # Work is counted in scalar instructions; a product's multiply-add costs about half of one.

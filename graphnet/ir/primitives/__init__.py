@@ -1,31 +1,14 @@
-"""The primitives, by family. Importing a family defines it."""
+"""The primitives, by family. Importing a family adds it to `PRIMITIVES`."""
 
-from graphnet.ir.primitives import (
+from graphnet.ir.primitives import (  # noqa: F401
     attention,
     buffers,
-    collectives,
-    escapes,
+    host,
     indexing,
     leaves,
     loops,
     pointwise,
     products,
-    quantization,
     reductions,
     views,
 )
-
-__all__ = [
-    "attention",
-    "buffers",
-    "collectives",
-    "escapes",
-    "indexing",
-    "leaves",
-    "loops",
-    "pointwise",
-    "products",
-    "quantization",
-    "reductions",
-    "views",
-]

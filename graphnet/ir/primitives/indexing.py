@@ -1,7 +1,7 @@
 """Look-ups along the first axis of a row.
 
 An index out of range takes the nearest end, so that no kernel leaves its buffer. The checks that
-`transforms.checks` adds turn it into an error.
+`transforms.index_checks` adds turn it into an error.
 """
 
 from typing import Any

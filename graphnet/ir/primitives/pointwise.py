@@ -89,3 +89,17 @@ _define(
     lambda condition, a, b: a,
 )
 _define("cast", lambda g, y, x, dtype: [g.astype(x.dtype)], _cast)
+
+# A custom derivative. It has the value of its first operand, and `rule` maps its cotangent to those
+# of the other operands. Simplification removes it, so no backend sees one.
+define(
+    "with_derivative",
+    Kind.ELEMENTWISE,
+    shape=lambda dims, *_, rule: dims,
+    derivative=lambda g, y, value, *inputs, rule: [None, *rule(g)],
+)
+# The value of an array that is stored in int8: `levels · scale / input_range`, from those operands,
+# of which the last is optional. The scales have the array's rank, and length 1 where they do not
+# vary. The attribute `input` says how a product rounds its other factor.
+# `transforms.integer_products` removes it before scheduling.
+define("dequantize", Kind.ELEMENTWISE, shape=lambda dims, *_, **__: dims, dtype=lambda *_: "float")

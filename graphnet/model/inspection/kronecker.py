@@ -13,7 +13,7 @@ from graphnet.errors import DataError, SpecError, suggest
 from graphnet.runtime import on_host
 from graphnet.state.inference import require_rows, run_chunks
 from graphnet.state.model_state import ModelState
-from graphnet.state.programs import feed_of
+from graphnet.state.programs import batch_format_of
 from graphnet.transforms.input_moments import WeightUse
 from graphnet.transforms.kronecker import blocks, lower_kronecker_factors
 
@@ -45,7 +45,7 @@ def kronecker_factors(
     require_rows(data)
     for name in set(arrays) - model.graph.arrays.keys():
         raise SpecError(f"there is no array {name!r}. {suggest(name, model.graph.arrays)}")
-    uses, program = lower_kronecker_factors(model.graph, feed_of(data), arrays, by_gradient)
+    uses, program = lower_kronecker_factors(model.graph, batch_format_of(data), arrays, by_gradient)
     if not uses:
         return []
     # Not kept with the model's other programs, since its results take much memory.

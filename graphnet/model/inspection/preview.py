@@ -9,7 +9,7 @@ from graphnet.ir.ragged import as_given
 from graphnet.runtime import Executable
 from graphnet.state.inference import node_result
 from graphnet.state.parameters import Values
-from graphnet.state.programs import Compiled
+from graphnet.state.programs import CompiledProgram
 from graphnet.train.step_programs import Lowering, require_batch_rows
 from graphnet.train.trainer import Trainer
 from graphnet.transforms import lower_gradients, lower_trace, lower_training
@@ -20,7 +20,7 @@ class NodeTrace(NamedTuple):
     gradient: NDArray[Any]  # of the loss, with respect to that value
 
 
-def main_program(trainer: Trainer, batch: Dataset) -> Compiled:
+def main_program(trainer: Trainer, batch: Dataset) -> CompiledProgram:
     """The training step; with no loss, or in int8, prediction."""
     if trainer.model.graph.losses and not trainer.model.graph.is_quantized:
         return trainer.programs.get(lower_training, batch)

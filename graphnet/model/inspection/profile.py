@@ -35,7 +35,7 @@ def profile_kernels(trainer: Trainer, rows: int, predicting: bool, seconds: floa
         model.programs.prediction(model.outputs) if predicting else main_program(trainer, batch)
     )
     arrays = {name: backend.allocate(array, array.dtype) for name, array in compiled.arrays.items()}
-    schedule = compiled.schedule(batch, is_steady=True)
+    schedule = compiled.schedule(batch, fixed_sizes=True)
     executable = backend.build(schedule, arrays, capacity_for(rows, compiled.batch_size))
     kernels, params = schedule.each_run, RuntimeParams(rows, rows)
     runners = [executable.runner(kernel, params) for kernel in (None, *kernels)]

@@ -23,9 +23,9 @@ from graphnet.model.transfer.defaults import training_for, with_rates
 from graphnet.model.transfer.images import with_image_size, with_pixel_scaling
 from graphnet.runtime import on_host
 from graphnet.spec import DataSpec, Spec
-from graphnet.state.fit_encoding import with_data
 from graphnet.state.inference import node_values
 from graphnet.state.model_state import ModelState
+from graphnet.state.training_data import with_data
 from graphnet.train.trainer import Trainer
 
 _SAMPLED_ROWS = 16  # that show how large the backbone's features are

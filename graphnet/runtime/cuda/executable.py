@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from graphnet.codegen.cuda.plan import CudaPlan, Launches
 from graphnet.codegen.cuda.records import STATE
 from graphnet.ir.runtime_params import RuntimeParams
-from graphnet.runtime.cuda.feeding import Route, device_type, staged
+from graphnet.runtime.cuda.feeding import Chunks, device_type, staged
 from graphnet.runtime.cuda.launcher import Launcher, Replay
 from graphnet.runtime.executable import (
     NO_ROWS,
@@ -86,11 +86,11 @@ class CudaExecutable(GeneratedExecutable):
     def _run_steps(self, data: Inputs, order: Order, steps: Records) -> NDArray[np.float64]:
         """Queues every step, and only then waits. After a refused step the rest change nothing."""
         cupy, rows = self.memory.xp, steps["rows"]
-        route = Route(data, order, rows, self._input_types)
-        steps["start"] = route.starts
-        records, order = cupy.asarray(steps.view(np.int64)), cupy.asarray(route.order, np.int64)
+        chunks = Chunks(data, order, rows, self._input_types)
+        steps["start"] = chunks.starts
+        records, order = cupy.asarray(steps.view(np.int64)), cupy.asarray(chunks.order, np.int64)
         self._set_state(NO_ROWS, records.data.ptr)
-        for chunk in route:
+        for chunk in chunks:
             step = self._gathering_step(chunk.data)
             step.move({ORDER: order} | {Block(Space.DATA, k): x for k, x in chunk.data.items()})
             for count in rows[chunk.steps].tolist():

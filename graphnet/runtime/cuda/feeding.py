@@ -34,7 +34,7 @@ def staged(data: Inputs, types: InputTypes) -> Inputs:
     return _on_device(data, types)
 
 
-class Route:
+class Chunks:
     """Where each step finds its rows: at `order[start:]` in the data of its chunk.
 
     Data on the device is one chunk. Data on the host is gathered there, a chunk at a time,

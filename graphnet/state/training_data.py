@@ -64,7 +64,7 @@ def graph_for(
     return graph, None
 
 
-def hold_tokenizer(model: ModelState, tokenizer: Tokenizer | None) -> None:
+def attach_tokenizer(model: ModelState, tokenizer: Tokenizer | None) -> None:
     """Gives a model its tokenizer. One that it has cannot be swapped: its weights expect that."""
     encoding = model.preprocessor.encoding or Encoding()
     if tokenizer is None:

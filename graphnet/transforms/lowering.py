@@ -8,11 +8,11 @@ from graphnet.ir import ROWS, Tensor, ancestors, apply, attributed_to, constant
 from graphnet.math import broadcast_to, overflow_shield
 from graphnet.plugin import Optimizer
 from graphnet.transforms.autodiff import backpropagate
-from graphnet.transforms.checks import with_index_checks
+from graphnet.transforms.index_checks import with_index_checks
 from graphnet.transforms.objective import (
     LOSS,
-    Feed,
-    Term,
+    BatchFormat,
+    LossTerm,
     loss_terms,
     mean_loss,
     share_of_mean_loss,
@@ -36,10 +36,10 @@ def lower_prediction(
     return with_index_checks(Program(results, fixes_arrays=True), traced)
 
 
-def lower_evaluation(graph: Graph, feed: Feed) -> Program:
+def lower_evaluation(graph: Graph, batch_format: BatchFormat) -> Program:
     traced = trace(graph, training=False)
     read = [*graph.outputs, *(str(loss.input) for loss in graph.losses)]
-    loss = share_of_mean_loss(loss_terms(graph, traced, feed))
+    loss = share_of_mean_loss(loss_terms(graph, traced, batch_format))
     program = Program({"loss": loss, **_values(traced.values, read)}, fixes_arrays=True)
     return with_index_checks(program, traced)
 
@@ -59,15 +59,17 @@ def lower_input_gradients(graph: Graph, node: str) -> Program:
 
 
 def lower_gradients(
-    graph: Graph, feed: Feed, masked: frozenset[str], optimizer: Optimizer
+    graph: Graph, batch_format: BatchFormat, masked: frozenset[str], optimizer: Optimizer
 ) -> Program:
-    traced, loss, _ = _training_loss(graph, feed, optimizer)
+    traced, loss, _ = _training_loss(graph, batch_format, optimizer)
     gradients = without_pruned(_gradients(loss, _trainable(graph, traced)), masked)
     return with_index_checks(Program({"loss": loss}, _named("gradient", gradients)), traced)
 
 
-def lower_trace(graph: Graph, feed: Feed, masked: frozenset[str], optimizer: Optimizer) -> Program:
-    traced, loss, _ = _training_loss(graph, feed, optimizer, distinct=True)
+def lower_trace(
+    graph: Graph, batch_format: BatchFormat, masked: frozenset[str], optimizer: Optimizer
+) -> Program:
+    traced, loss, _ = _training_loss(graph, batch_format, optimizer, distinct=True)
     values = {"loss": loss, **_values(traced.values, traced.values)}
     gradients = _named("gradient", _gradients(loss, traced.values))
     return with_index_checks(Program(values, gradients), traced)
@@ -75,13 +77,13 @@ def lower_trace(graph: Graph, feed: Feed, masked: frozenset[str], optimizer: Opt
 
 @collector_paused()
 def lower_training(
-    graph: Graph, feed: Feed, masked: frozenset[str], optimizer: Optimizer
+    graph: Graph, batch_format: BatchFormat, masked: frozenset[str], optimizer: Optimizer
 ) -> Program:
     """One step: the loss, the guard, and each array's next value. `masked` names pruned arrays."""
-    traced, loss, terms = _training_loss(graph, feed, optimizer)
+    traced, loss, terms = _training_loss(graph, batch_format, optimizer)
     weights = _trainable(graph, traced)
     gradients = without_pruned(_gradients(loss, weights), masked)
-    update = Update(graph, feed, optimizer, masked)
+    update = Update(graph, batch_format, optimizer, masked)
     means = update.accumulated(gradients, terms)
     for name, gradient in edited_gradients(graph, means, weights).items():
         is_sparse = graph.arrays[name].sparse
@@ -94,11 +96,11 @@ def lower_training(
 
 
 def _training_loss(
-    graph: Graph, feed: Feed, optimizer: Optimizer, distinct: bool = False
-) -> tuple[Trace, Tensor, list[Term]]:
+    graph: Graph, batch_format: BatchFormat, optimizer: Optimizer, distinct: bool = False
+) -> tuple[Trace, Tensor, list[LossTerm]]:
     graph.require_floats()
     traced = trace(graph, training=True, distinct=distinct)
-    terms = loss_terms(graph, traced, feed)
+    terms = loss_terms(graph, traced, batch_format)
     loss = mean_loss(terms)
     with attributed_to(LOSS):
         weights = [

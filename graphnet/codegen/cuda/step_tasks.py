@@ -10,7 +10,7 @@ from graphnet.codegen.cuda.sweep import blocks_for
 from graphnet.codegen.cuda.task import HALTED, Argument, Task
 from graphnet.ir import Tensor
 from graphnet.schedule.memory import Block
-from graphnet.schedule.nesting import Pointer
+from graphnet.schedule.nest_builder import Pointer
 from graphnet.schedule.plan import ORDER, Address
 
 

@@ -1,20 +1,12 @@
-"""The two ways around what primitives can say: a stated derivative and a call to Python."""
+"""Primitives that return to Python: a plugin's array function, and MPI's all-reduce."""
 
 from collections.abc import Callable
+from math import prod
 from typing import Any
 
 from graphnet.errors import PluginError, blamed_on
 from graphnet.ir.layout import Dims
 from graphnet.ir.primitive import Array, Kind, define
-
-# The value of the first operand; the cotangent goes through `rule` to the other operands.
-# Simplification removes it, so no backend sees one.
-define(
-    "with_derivative",
-    Kind.ELEMENTWISE,
-    shape=lambda dims, *_, rule: dims,
-    derivative=lambda g, y, value, *inputs, rule: [None, *rule(g)],
-)
 
 
 def _call(xp: Any, *arrays: Array, function: Callable[..., Array], name: str, dims: Dims) -> Array:
@@ -41,3 +33,6 @@ define(
     compute=_call,
     derivative=_no_derivative,
 )
+# Concatenates its operands, which have no rows, and combines the result over all ranks by "sum" or
+# "max". It is added after differentiation, and only a backend knows the ranks.
+define("all_reduce", Kind.HOST, shape=lambda *dims, combine: (sum(map(prod, dims)),))

@@ -1,4 +1,4 @@
-"""The topological sort that orders a graph's nodes and a schedule's kernels."""
+"""The topological sort that orders a graph's nodes."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from graphlib import TopologicalSorter
