@@ -6,6 +6,7 @@ from . import (
     optimizers as optimizers,
     templates as templates,
     testing as testing,
+    timing as timing,
 )
 from .data import (
     Dataset as Dataset,

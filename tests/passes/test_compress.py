@@ -10,7 +10,6 @@ import pytest
 
 import graphnet as gn
 from graphnet.cli import main
-from graphnet_passes import latency
 from graphnet_passes.compress import search
 from graphnet_passes.compress.cuts import Cuts
 from graphnet_passes.compress.search import Search
@@ -22,7 +21,7 @@ def steady_and_short(monkeypatch):
     def milliseconds(model, rows):
         return (model.costs.flops + 200) / (2000 if model.layers.is_quantized else 1000)
 
-    monkeypatch.setattr(latency, "latency_ms", milliseconds)
+    monkeypatch.setattr(gn.timing, "latency_ms", milliseconds)
     monkeypatch.setattr(search, "_LEAST_STEPS", 1)
     monkeypatch.setattr(search, "_EPOCHS", 4)
 

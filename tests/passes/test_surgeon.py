@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import graphnet as gn
-from graphnet_passes import latency
 from tests.passes.nets import build, dense, node, rows, scrambled
 
 
@@ -59,7 +58,7 @@ def test_without_labels_the_models_own_answers_stand_in(loss, units):
 
 
 def test_a_speedup_becomes_the_operations_that_are_timed_as_enough(monkeypatch):
-    monkeypatch.setattr(latency, "latency_ms", lambda model, rows: model.costs.flops + 160)
+    monkeypatch.setattr(gn.timing, "latency_ms", lambda model, rows: model.costs.flops + 160)
     model, x = scrambled(build([dense("h", units=50), dense("y")])), rows(100, 4)
     small = model.apply("obd", x, level="unit", speedup=2, retrain_epochs=0)
     assert small.layers.shapes["h"] == (18,)  # 960 / (16 · 18 + 160) is 2.14

@@ -6,7 +6,6 @@ import numpy as np
 
 import graphnet as gn
 from graphnet_passes.compress.teacher import taught_nodes
-from graphnet_passes.latency import latencies_ms, timed_rows
 from graphnet_passes.obd.report import largest_fall, watched_metrics
 from graphnet_passes.statistics import Array, Values, end_to_end
 
@@ -24,14 +23,16 @@ class Score(NamedTuple):
 class Judge:
     def __init__(self, original: gn.Model, rows: gn.Dataset):
         self._original, self.rows, self._nodes = original, rows, taught_nodes(original)
-        self.timed = rows.take(slice(max(timed_rows(original, rows).rows, _FEWEST_TIMED_ROWS)))
+        self.timed = rows.take(
+            slice(max(gn.timing.timed_rows(original, rows).rows, _FEWEST_TIMED_ROWS))
+        )
         self._expected = self._outputs(original)
         self.metrics = self._metrics(original)
         self.has_labels = bool(watched_metrics(self.metrics))
 
     def speed(self, model: gn.Model) -> tuple[float, float]:
         """The speed-up, and the milliseconds of one call."""
-        before, after = latencies_ms([(self._original, self.timed), (model, self.timed)])
+        before, after = gn.timing.latencies_ms([(self._original, self.timed), (model, self.timed)])
         return before / after, after
 
     def score(self, model: gn.Model, speed: tuple[float, float]) -> Score:

@@ -8,7 +8,6 @@ from functools import cache
 import numpy as np
 
 import graphnet as gn
-from graphnet_passes.latency import latencies_ms
 from graphnet_passes.obd.level import Ranking
 from graphnet_passes.obd.options import BUDGETS
 
@@ -50,7 +49,7 @@ def flops_for_speedup(
     @cache
     def trial(keep: int) -> tuple[float, int]:
         cut = ranking.cut(keep, trial=True)
-        before, after = latencies_ms([(model, rows), (cut.model, cut.level.narrow(rows))])
+        before, after = gn.timing.latencies_ms([(model, rows), (cut.model, cut.level.narrow(rows))])
         return before / after, cut.model.costs.flops
 
     counts = np.unique(np.geomspace(1, present, _ROUGH_COUNTS).round().astype(int)).tolist()

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 import graphnet as gn
-from graphnet_passes.latency import timed_rows
 from graphnet_passes.obd.budget import Budget, flops_for_speedup
 from graphnet_passes.obd.level import Level, Method, Ranking
 from graphnet_passes.obd.options import BUDGETS, Options
@@ -74,7 +73,7 @@ class Pruning:
         self._reporter = Reporter(options, model, self._level, scores, data, self._sample)
 
         if options.speedup and not (timed_flops or dry_run):
-            rows = timed_rows(model, self._sample)
+            rows = gn.timing.timed_rows(model, self._sample)
             self._asked = flops_for_speedup(
                 model, self._first_ranking, self._present, rows, options.speedup
             )

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 import graphnet as gn
-from graphnet_passes.latency import latency_ms, timed_rows
 from graphnet_passes.obd.level import Level
 from graphnet_passes.obd.options import BUDGETS, ERRORS, Options
 from graphnet_passes.statistics import Values
@@ -44,16 +43,18 @@ class Reporter:
     ):
         self._options, self._original, self._level, self._scores = options, model, level, scores
         self._measured_on = "validation" if data.validation else "training"
-        self._timed = timed_rows(model, sample)
+        self._timed = gn.timing.timed_rows(model, sample)
 
     def attach(
         self, model: gn.Model, level: Level, rounds: Sequence[Round], saliency: Values
     ) -> None:
         """Gives `model` its report."""
         before = size_costs(self._original) | {
-            "latency_ms": latency_ms(self._original, self._timed)
+            "latency_ms": gn.timing.latency_ms(self._original, self._timed)
         }
-        after = size_costs(model) | {"latency_ms": latency_ms(model, level.narrow(self._timed))}
+        after = size_costs(model) | {
+            "latency_ms": gn.timing.latency_ms(model, level.narrow(self._timed))
+        }
         profiles = _profiles(model, saliency)
         model.report = self._report(model, level, rounds, [before, after], profiles, self._scores)
         # The file holds the report too. Stating that size can only add a digit.

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import graphnet as gn
-from graphnet_passes.latency import latency_ms
+from graphnet.timing import latency_ms
 
 N = np.arange(40)
 TABLE = {

@@ -1,9 +1,10 @@
-"""Times `predict` for a pass's report, briefly, since the pass's user is waiting."""
+"""Times `predict` for reports and results. It is brief, since a user is waiting."""
 
 import time
 from collections.abc import Sequence
 
-import graphnet as gn
+from graphnet.data import Dataset
+from graphnet.model import Model
 
 _MOST_ROWS = 256
 _MOST_FLOPS = 2**31  # in one call, which is a few hundredths of a second
@@ -12,19 +13,19 @@ _ENOUGH_SECONDS = 0.1
 _TURNS = 3
 
 
-def timed_rows(model: gn.Model, data: gn.Dataset) -> gn.Dataset:
+def timed_rows(model: Model, data: Dataset) -> Dataset:
     """The first rows of `data`: the larger the model, the fewer."""
     return data.take(slice(min(max(_MOST_FLOPS // max(model.costs.flops, 1), 1), _MOST_ROWS)))
 
 
-def latencies_ms(pairs: Sequence[tuple[gn.Model, gn.Dataset]]) -> list[float]:
+def latencies_ms(pairs: Sequence[tuple[Model, Dataset]]) -> list[float]:
     """Models take turns, so that a busy moment misleads less. All ranks get the same figures."""
     turns = [[latency_ms(*pair) for pair in pairs] for _ in range(_TURNS)]
     ranks = pairs[0][0].backend.ranks
     return [ranks.largest("a latency", min(each)) for each in zip(*turns, strict=True)]
 
 
-def latency_ms(model: gn.Model, rows: gn.Dataset) -> float:
+def latency_ms(model: Model, rows: Dataset) -> float:
     """The best of a few calls. A table's model gets columns, since it must encode them too."""
     encoding = model.encoding
     x = encoding.example_table(rows.rows) if encoding and encoding.features else rows
