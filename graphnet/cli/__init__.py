@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Sequence
 
-from graphnet.cli.signals import exit_on_signals
+from graphnet.interrupts import exit_on_signals
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

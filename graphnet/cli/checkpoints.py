@@ -8,7 +8,7 @@ from pathlib import Path
 import graphnet as gn
 from graphnet.cli.display import note
 from graphnet.cli.outputs import ModelPaths
-from graphnet.cli.signals import INTERRUPTIONS
+from graphnet.interrupts import INTERRUPTIONS
 
 
 def working_paths(paths: ModelPaths, resume: bool) -> ModelPaths:

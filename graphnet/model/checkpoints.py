@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from graphnet.errors import ModelFileError, SpecError
 from graphnet.files import PathName
 from graphnet.graph import Graph
+from graphnet.interrupts import orderly_exit
 from graphnet.model.examples import Bookmark, Examples
 from graphnet.model.handle import ModelHandle
 from graphnet.model.passes import pending
@@ -26,7 +27,6 @@ from graphnet.model.saving.files import Contents
 from graphnet.spec import PassSpec, Train
 from graphnet.state.parameters import Values
 from graphnet.train.history import History
-from graphnet.train.interrupts import orderly_exit
 from graphnet.train.train_state import TrainState
 from graphnet.train.trainer import Trainer
 

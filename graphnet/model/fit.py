@@ -8,6 +8,7 @@ from typing import Any
 
 from graphnet.errors import DataError, SpecError
 from graphnet.graph.losses import cross_validated
+from graphnet.interrupts import signals_deferred
 from graphnet.model.checkpoints import Checkpoints
 from graphnet.model.examples import Examples, gather_examples, narrowed_for
 from graphnet.model.handle import ModelHandle
@@ -20,7 +21,6 @@ from graphnet.train.class_weights import with_class_weights
 from graphnet.train.cross_validation import CrossValidation
 from graphnet.train.evaluation import require_monitor
 from graphnet.train.history import History
-from graphnet.train.interrupts import shielded
 from graphnet.train.loop import Goal, Loop
 from graphnet.train.step_programs import require_batch_rows
 from graphnet.train.stream import Stream, is_stream
@@ -188,7 +188,7 @@ class Fit:
             return
         if state.row and not self._is_editing:
             self._loop(goal, ()).run(progress=False)
-        with shielded():
+        with signals_deferred():
             self._trainer.restore_best()
 
     def _train(self, goal: Goal) -> None:
@@ -221,7 +221,7 @@ class Fit:
     def _edit_if_finished(self) -> None:
         """Runs the passes that wait for a trained model, or warns that they still wait."""
         if self._has_finished:
-            with shielded():
+            with signals_deferred():
                 self._trainer.restore_best()
             self._diagnose()
             if self.before_pass and not self._is_editing:

@@ -2,18 +2,19 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from graphnet.data import Dataset
+from graphnet.interrupts import SignalDeferral
 from graphnet.spec.train import CV_LOSS
 from graphnet.train.batches import Batches
 from graphnet.train.callbacks import Callback
 from graphnet.train.cross_validation import CrossValidation
 from graphnet.train.evaluation import evaluate, main_metrics
 from graphnet.train.history import History, Reason
-from graphnet.train.interrupts import Shield
 from graphnet.train.progress import progress_bar
 from graphnet.train.stream import Stream
 from graphnet.train.train_state import NEVER, TrainState
@@ -57,19 +58,21 @@ class Loop:
         self._callbacks, self._subject, self._after_call = callbacks, subject, after_call
         self._periodic = [(each.every_steps, each) for each in callbacks if each.every_steps]
         self._start = self._epochs_done(), trainer.state.step
-        self._shield = Shield(trainer.model.backend.ranks)
+        ranks = trainer.model.backend.ranks
+        agree = partial(ranks.largest, "train") if ranks.size > 1 else None
+        self._signals_deferred = SignalDeferral(agree)
 
     def run(self, progress: bool) -> Reason:
         """Returns why it stopped."""
         trainer, title = self._trainer, self._trainer.model.spec.name or "training"
         bar = progress_bar(title, self._status) if progress else nullcontext(lambda: None)
-        with self._shield.installed(), bar as draw:
-            with self._shield:
+        with self._signals_deferred.installed(), bar as draw:
+            with self._signals_deferred:
                 trainer.start_fit(lambda: held_out_loss(self._validate()))
             reason = None
             while reason is None:
                 reason = self._train_epoch(draw) or self._goal.reached(self._state)
-            with self._shield:
+            with self._signals_deferred:
                 trainer.restore_best()
         return reason
 
@@ -79,7 +82,7 @@ class Loop:
         self._source.open_epoch()
         told_to_stop = self._make_steps(draw)
         figures, is_whole = self._measure(), self._source.is_exhausted
-        with self._shield:
+        with self._signals_deferred:
             history.record(figures)
             past_best = is_whole and self._trainer.close_epoch(figures)
             if not is_whole and state.has_finished(self._trainer.model.train):
@@ -95,11 +98,11 @@ class Loop:
         """Makes native calls until the epoch or the run ends. True if a callback says to stop."""
         state, source = self._state, self._source
         while not state.settled and state.step < self._goal.step and source.has_more():
-            source.compile()  # Outside the shield, so that Ctrl-C need not wait for the compiler.
+            source.compile()  # Signals are not deferred yet, so Ctrl-C need not wait for this.
             before, most_steps = state.step, self._goal.step - state.step
             for every, _ in self._periodic:
                 most_steps = min(most_steps, every - state.run_steps % every)
-            with self._shield:
+            with self._signals_deferred:
                 refusal = source.train(most_steps)
             if refusal:
                 raise refusal()

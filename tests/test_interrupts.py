@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import pytest
 
-from graphnet.cli.signals import exit_on_signals
+from graphnet.interrupts import exit_on_signals
 
 
 @pytest.fixture(autouse=True)
