@@ -1,6 +1,7 @@
 import os
 import sys
 import tempfile
+from collections import defaultdict
 
 import pytest
 
@@ -10,7 +11,7 @@ from graphnet.codegen.llvm import plan
 from graphnet.plugin import registered, registry
 from graphnet.spec.spec import Preview
 
-collect_ignore = ["mpi", "stress"] if sys.platform == "win32" else []
+collect_ignore = ["mpi", "stress"] if sys.platform == "win32" else []  # They import `resource`.
 
 
 def pytest_runtest_setup(item):
@@ -24,6 +25,20 @@ def pytest_configure(config):
         folder = tempfile.TemporaryDirectory(prefix="graphnet-cache-", ignore_cleanup_errors=True)
         os.environ["GRAPHNET_CACHE"] = folder.name
         config.add_cleanup(folder.cleanup)
+
+
+def pytest_terminal_summary(terminalreporter):
+    """One line for each reason that tests were skipped, with their folders."""
+    places = defaultdict(list)
+    for report in terminalreporter.stats.get("skipped", []):
+        _, _, message = report.longrepr
+        reason = message.removeprefix("Skipped: ").partition("\n")[0]
+        places[reason].append("/".join(report.nodeid.partition("::")[0].split("/")[:2]))
+    lines = [f"{len(at)} in {', '.join(sorted(set(at)))}: {why}" for why, at in places.items()]
+    lines += [f"all of tests/{name}: Windows cannot import them" for name in collect_ignore]
+    if lines:
+        terminalreporter.section("skipped")
+        terminalreporter.line("\n".join(lines))
 
 
 @pytest.fixture(autouse=True)
