@@ -7,7 +7,7 @@ import typer
 
 import graphnet as gn
 from graphnet.cli.display import note, show_json
-from graphnet.cli.options import Force, Json, ModelFile, ModelOut, Plugins, TokenizerFile
+from graphnet.cli.options import Force, Json, ModelFile, ModelOut, Plugins, Precision, TokenizerFile
 from graphnet.cli.outputs import check_result_path, model_paths
 from graphnet.files import LIBRARY_SYSTEMS
 from graphnet.text import counted
@@ -40,6 +40,7 @@ def export(
         list[str] | None,
         typer.Option(metavar="NAME=N", help="Limit a library's named size. Repeatable."),
     ] = None,
+    precision: Precision = None,
     force: Force = False,
     json: Json = False,
     plugin: Plugins = None,
@@ -52,11 +53,12 @@ def export(
         written["header"] = out.with_suffix(".h")
         check_result_path(written["header"], [model_file], force)
         sizes, limits = _sizes("--size", size), _sizes("--max-size", max_size)
-        gn.load(model_file).to_library(out, target, sizes=sizes, max_sizes=limits)
-    elif target or size or max_size:
+        model = gn.load(model_file, precision=precision)
+        model.to_library(out, target, sizes=sizes, max_sizes=limits)
+    elif target or size or max_size or precision:
         raise gn.GraphnetError(
-            "--target, --size and --max-size are for a native library, whose --out ends in "
-            f"{', '.join(LIBRARY_SYSTEMS)}."
+            "--target, --size, --max-size and --precision are for a native library, whose --out "
+            f"ends in {', '.join(LIBRARY_SYSTEMS)}."
         )
     else:
         gn.load(model_file).to_onnx(out)

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import graphnet as gn
+from graphnet.codegen.llvm.target import host_target
 from graphnet.native.signature import Status
 from tests.native import models
 from tests.native.models import OUT, chain, normal, tokens
@@ -43,6 +44,17 @@ def test_a_pruned_model_holds_no_dense_weights(exported):
     case, _ = exported(models.pruned_lenet)
     size = (exported.folder / f"pruned_lenet{SHARED}").stat().st_size
     assert size < sum(x.nbytes for x in case.model.weights.values()) / 2
+
+
+@pytest.mark.skipif(not host_target().gains_by_bfloat16, reason="this processor lacks bfloat16")
+def test_bfloat16_is_kept_where_the_target_has_it(tmp_path):
+    nodes, x = [{"op": "dense", "units": 41, "activation": "tanh"}] * 2, normal(19, 37)
+    model, exact = (chain([37], *nodes, precision=each) for each in ("bfloat16", "float32"))
+    assert abs(model.predict(x) - exact.predict(x)).max() > 1e-3
+    for name, target, twin in ("host", None, model), ("older", "x86-64-v3", exact):
+        library, case = Library(model, tmp_path / name, target=target), models.Case(twin, [])
+        for call in models.Call([x]), models.Call([x[:1]]):
+            assert_close(answers(library, case, call), case.expected(call))
 
 
 def test_calls_run_at_once(exported):
