@@ -2,6 +2,8 @@
 
 import ctypes
 import json
+import os
+import platform
 import shutil
 import subprocess
 import sys
@@ -10,6 +12,16 @@ import numpy as np
 import pytest
 
 SHARED = {"win32": ".dll", "darwin": ".dylib"}.get(sys.platform, ".so")
+QEMU_ARM = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"]
+VALGRIND = ["valgrind", "--quiet", "--error-exitcode=99"]
+
+on_x86_linux = pytest.mark.skipif(
+    (sys.platform, platform.machine()) != ("linux", "x86_64"), reason="needs Linux on x86-64"
+)
+# Wine takes a minute to make its folder, so it runs only where one has been made.
+with_wine = pytest.mark.skipif(
+    "WINEPREFIX" not in os.environ, reason="runs under Wine, by .ci/emulated"
+)
 
 
 def need(*programs):

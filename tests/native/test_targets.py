@@ -1,9 +1,6 @@
 """Libraries in C programs and on other processors, where the tools for that are installed."""
 
-import os
-import platform
 import subprocess
-import sys
 
 import pytest
 
@@ -11,19 +8,17 @@ from graphnet.native.platforms import platform_for
 from graphnet.native.signature import Status
 from tests.native import models
 from tests.native.running import (
+    QEMU_ARM,
+    VALGRIND,
     assert_close,
     need,
+    on_x86_linux,
     outputs_like,
     run,
     run_in_node,
+    with_wine,
     write_program,
 )
-
-on_x86_linux = pytest.mark.skipif(
-    (sys.platform, platform.machine()) != ("linux", "x86_64"), reason="needs Linux on x86-64"
-)
-# Wine takes a minute to make its folder, so it runs only where one has been made.
-with_wine = pytest.mark.skipif("WINEPREFIX" not in os.environ, reason="WINEPREFIX is not set")
 
 
 def built(makers, folder, suffix, target, compiler, *flags):
@@ -46,7 +41,7 @@ def test_several_models_in_one_program_are_clean_under_valgrind(tmp_path):
     need("cc", "valgrind")
     makers = [*models.MAIN, models.convolutions, models.recurrent]
     expected = built(makers, tmp_path, ".o", "x86-64-v3", "cc")  # Valgrind lacks AVX-512.
-    check(expected, tmp_path, "valgrind", "--quiet", "--error-exitcode=99")
+    check(expected, tmp_path, *VALGRIND)
 
 
 @on_x86_linux
@@ -81,7 +76,7 @@ def test_arm_linux(target, tmp_path):
     need("aarch64-linux-gnu-gcc", "qemu-aarch64")
     makers = [models.int8_transformer] if "+" in target else [*models.MAIN, models.convolutions]
     expected = built(makers, tmp_path, ".so", target, "aarch64-linux-gnu-gcc")
-    check(expected, tmp_path, "qemu-aarch64", "-L", "/usr/aarch64-linux-gnu")
+    check(expected, tmp_path, *QEMU_ARM)
 
 
 @with_wine
