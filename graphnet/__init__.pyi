@@ -47,6 +47,7 @@ from .model.inspection.kronecker import KroneckerFactors as KroneckerFactors
 from .model.inspection.moments import InputMoments as InputMoments
 from .model.pictures import plot as plot, render as render
 from .model.summary import emit as emit, summary as summary
+from .moments import Moments as Moments
 from .plugin import (
     Annotation as Annotation,
     ArrayOp as ArrayOp,

@@ -1,5 +1,6 @@
 """Where the elements of one row of a tensor lie in a buffer."""
 
+from collections.abc import Sequence
 from math import prod
 from typing import NamedTuple, Self
 
@@ -16,3 +17,8 @@ class Layout(NamedTuple):
     @classmethod
     def dense(cls, dims: Dims) -> Self:
         return cls(dims, tuple(prod(dims[axis + 1 :]) for axis in range(len(dims))))
+
+
+def window_span(size: Sequence[int], dilation: Sequence[int]) -> Dims:
+    """For each axis, how many positions lie between a window's ends, both included."""
+    return tuple((taps - 1) * gap + 1 for taps, gap in zip(size, dilation, strict=True))

@@ -7,6 +7,7 @@ from pydantic import Field
 from graphnet import math
 from graphnet.errors import ShapeError
 from graphnet.ir import Tensor, describe
+from graphnet.ir.layout import window_span
 from graphnet.ops.axes import PADDING_HELP, Padding, Sizes, channels, padding_widths, per_axis
 from graphnet.ops.layers import Biased
 from graphnet.plugin import Context, Count, register
@@ -29,7 +30,7 @@ class Convolution(Biased):
         kernel = per_axis(x, "kernel", self.kernel)
         stride = per_axis(x, "stride", self.stride)
         dilation = per_axis(x, "dilation", self.dilation)
-        span = tuple((size - 1) * gap + 1 for size, gap in zip(kernel, dilation, strict=True))
+        span = window_span(kernel, dilation)
         padded = math.pad(x, padding_widths(x, self.padding, span, stride))
         windows = math.windows(padded, kernel, stride, dilation)
         weight = ctx.param("weight", [*kernel, channels(x) // self.groups, self.filters])

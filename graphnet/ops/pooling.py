@@ -7,6 +7,7 @@ from pydantic import Field
 from graphnet import math
 from graphnet.errors import ShapeError
 from graphnet.ir import Dims, Tensor
+from graphnet.ir.layout import window_span
 from graphnet.ops.axes import PADDING_HELP, Padding, Sizes, padding_widths, per_axis, positions
 from graphnet.plugin import Context, Op, register
 
@@ -26,7 +27,7 @@ class Pool(Op):
         size = per_axis(x, "size", self.size)
         stride = size if self.stride is None else per_axis(x, "stride", self.stride)
         dilation = per_axis(x, "dilation", self.dilation)
-        span = tuple((n - 1) * gap + 1 for n, gap in zip(size, dilation, strict=True))
+        span = window_span(size, dilation)
         widths = padding_widths(x, self.padding, span, stride)
         pairs = zip(widths, span, strict=True)
         if self.padding != "same" and any(max(pair) >= extent for pair, extent in pairs):

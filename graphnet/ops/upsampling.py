@@ -8,6 +8,7 @@ from pydantic import Field, model_validator
 from graphnet import math
 from graphnet.errors import ShapeError
 from graphnet.ir import Dims, Tensor, apply, describe, is_named
+from graphnet.ir.layout import window_span
 from graphnet.ir.sizes import typical
 from graphnet.ops.axes import Padding, Sizes, Width, channels, padding_widths, per_axis, positions
 from graphnet.ops.convolution import Convolution
@@ -34,7 +35,7 @@ class TransposedConvolution(Convolution):
         kernel = per_axis(x, "kernel", self.kernel)
         stride = per_axis(x, "stride", self.stride)
         dilation = per_axis(x, "dilation", self.dilation)
-        span = tuple((size - 1) * gap + 1 for size, gap in zip(kernel, dilation, strict=True))
+        span = window_span(kernel, dilation)
         weight = ctx.param("weight", [*kernel, channels(x) // self.groups, self.filters])
         sizes = [(n - 1) * step + s for n, step, s in zip(positions(x), stride, span, strict=True)]
         whole = apply(

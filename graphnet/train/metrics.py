@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from graphnet.data import Label
+from graphnet.moments import Moments
 from graphnet.state.heads import Head
 
 Array: TypeAlias = NDArray[Any]
@@ -31,21 +32,16 @@ class NumberMetrics:
 
     def __init__(self, columns: Sequence[str]):
         """`columns` names those that also get metrics of their own: all of them, or none."""
-        self._columns, self._weight = columns, 0.0
-        self._mean = self._variation = self._squares = self._distances = np.zeros(1)
+        self._columns, self._truth = columns, Moments()
+        self._squares = self._distances = np.zeros(1)
 
     def add(self, values: Array, truth: Array, weights: Array) -> None:
         """Counts some rows in. Their weights are above 0."""
-        truth, weight = _by_row(truth).astype(np.float64), float(weights.sum())
-        # Chan's merge of centred sums: a mean far from zero costs no precision.
-        mean = truth[0] + weights @ (truth - truth[0]) / weight
-        shift, share = mean - self._mean, weight / (self._weight + weight)
-        variation = weights @ np.square(truth - mean) + shift * shift * self._weight * share
-        self._variation, self._mean = self._variation + variation, self._mean + shift * share
+        truth = _by_row(truth).astype(np.float64)
+        self._truth.add(truth, weights)
         errors = _by_row(values) - truth
         self._squares = self._squares + weights @ np.square(errors)
         self._distances = self._distances + weights @ np.abs(errors)
-        self._weight += weight
 
     def results(self) -> Results:
         results = self._over(slice(None))
@@ -54,14 +50,14 @@ class NumberMetrics:
         return results
 
     def _over(self, columns: slice) -> Results:
-        squares, variation = self._squares[columns].mean(), self._variation[columns].mean()
+        squares, variation = self._squares[columns].mean(), self._truth.scatter[columns].mean()
         r2: float | str = "the target does not vary"
         if variation or not squares:  # An exact fit is 1 in any case.
             r2 = float(1 - squares / (variation or 1))
         return {
-            "rmse": float(np.sqrt(squares / self._weight)),
+            "rmse": float(np.sqrt(squares / self._truth.weight)),
             "r2": r2,
-            "mae": float(self._distances[columns].mean() / self._weight),
+            "mae": float(self._distances[columns].mean() / self._truth.weight),
         }
 
 

@@ -8,6 +8,7 @@ what follows, and has the fast kernels that any convolution has.
 from math import prod
 
 from graphnet.ir import Dims, Tensor, apply, is_named
+from graphnet.ir.layout import window_span
 from graphnet.math import contract, pad, windows
 from graphnet.transforms.program import Program
 from graphnet.transforms.rewrite import rewrite
@@ -53,7 +54,7 @@ def _flipped(image: Tensor, starts: Dims, dims: Dims) -> Tensor | None:
     is_convolution = (left, right) == (places + filters, taps + channel + filters)
     if not is_convolution or product.attrs["over_rows"] or dims[rank:] != image.dims[rank:]:
         return None
-    before = [(size[i] - 1) * dilation[i] - starts[i] for i in range(rank)]
+    before = [span - 1 - starts[i] for i, span in enumerate(window_span(size, dilation))]
     after = [starts[i] + dims[i] - gradient.dims[i] for i in range(rank)]
     is_wasteful = prod(dims[:rank]) > _MAX_WASTE * prod(gradient.dims[:rank])
     if max(stride) > 1 or min(before + after) < 0 or is_wasteful:

@@ -15,6 +15,7 @@ import numpy as np
 
 from graphnet.ir import Dims, Loop, Size, Tensor, apply, constant, is_named
 from graphnet.ir.dtypes import FLOATS
+from graphnet.ir.layout import window_span
 from graphnet.ir.ragged import LENGTHS
 from graphnet.math import arange, equal, minimum, pad, where
 from graphnet.transforms.binding import attribute_binder
@@ -164,10 +165,12 @@ class Padder:
 
     def _image_dims(self, y: Tensor, windows: Tensor, least: Dims) -> Dims:
         """The dims of an image that has room for all the padded windows."""
-        window = zip(y.attrs["size"], y.attrs["stride"], y.attrs["dilation"], strict=True)
+        window = zip(
+            y.attrs["stride"], window_span(y.attrs["size"], y.attrs["dilation"]), strict=True
+        )
         spans = [
-            (self.capacity(count) - 1) * stride + (size - 1) * gap + 1
-            for count, (size, stride, gap) in zip(windows.dims, window, strict=False)
+            (self.capacity(count) - 1) * stride + span
+            for count, (stride, span) in zip(windows.dims, window, strict=False)
         ]
         return (*map(max, spans, least), *least[len(spans) :])
 

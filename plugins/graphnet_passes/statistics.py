@@ -1,7 +1,6 @@
 """Goes through a data set in pieces, so that memory does not grow with the data."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from math import ceil, prod
 from typing import Any, TypeAlias
 
@@ -31,34 +30,11 @@ def end_to_end(values: Array | list[Array]) -> Array:
     return np.concatenate(values) if isinstance(values, list) else values
 
 
-@dataclass
-class Moments:
-    """Of each channel. Pieces are centred before they are squared, and then merged."""
-
-    count: int = 0
-    mean: NDArray[np.float64] | float = 0.0
-    squares: NDArray[np.float64] | float = 0.0
-
-    def add(self, values: Array | list[Array]) -> None:
-        values = end_to_end(values)
-        columns = values.reshape(-1, values.shape[-1]).astype(np.float64)
-        shift = columns.mean(0) - self.mean
-        share = len(columns) / (self.count + len(columns))
-        self.squares += columns.var(0) * len(columns) + shift**2 * self.count * share
-        self.mean += shift * share
-        self.count += len(columns)
-
-    @property
-    def variance(self) -> NDArray[np.float64] | float:
-        """Unbiased, as batch norm stores it."""
-        if self.count < 2:
-            raise gn.DataError("a variance needs at least two rows of data.")
-        return self.squares / (self.count - 1)
-
-
-def moments_of(model: gn.Model, data: gn.Dataset, nodes: Sequence[str]) -> dict[str, Moments]:
-    moments = {node: Moments() for node in nodes}
+def moments_of(model: gn.Model, data: gn.Dataset, nodes: Sequence[str]) -> dict[str, gn.Moments]:
+    """For each of `nodes`, the moments of its channels over all rows and positions of `data`."""
+    moments = {node: gn.Moments() for node in nodes}
     for _, piece in activations_in_pieces(model, data, nodes, np.arange(data.rows)):
-        for node, values in piece.items():
-            moments[node].add(values)
+        for node, rows in piece.items():
+            values = end_to_end(rows)
+            moments[node].add(values.reshape(-1, values.shape[-1]).astype(np.float64))
     return moments

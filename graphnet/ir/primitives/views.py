@@ -8,7 +8,7 @@ from math import prod
 from typing import Any
 
 from graphnet.errors import ShapeError
-from graphnet.ir.layout import Dims, Layout
+from graphnet.ir.layout import Dims, Layout, window_span
 from graphnet.ir.primitive import Array, Kind, define
 from graphnet.ir.shapes import describe
 from graphnet.ir.sizes import can_match, is_named, typical
@@ -168,7 +168,7 @@ define(
 def _windows_layout(source: Layout, size: Dims, stride: Dims, dilation: Dims) -> Layout:
     """[height, width, channels] becomes [down, across, *size, channels]."""
     rank = len(size)
-    spans = [(size[i] - 1) * dilation[i] + 1 for i in range(rank)]
+    spans = list(window_span(size, dilation))
     if len(source.dims) < rank or any(spans[i] > typical(source.dims[i]) for i in range(rank)):
         raise ShapeError(f"a window of {spans} does not fit in {describe(source.dims)}")
     counts = [(source.dims[i] - spans[i]) // stride[i] + 1 for i in range(rank)]

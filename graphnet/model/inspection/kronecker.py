@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from graphnet.data import Dataset
 from graphnet.errors import DataError, SpecError, suggest
+from graphnet.moments import Moments
 from graphnet.runtime import on_host
 from graphnet.state.inference import require_rows, run_chunks
 from graphnet.state.model_state import ModelState
@@ -75,14 +76,14 @@ def _merged(
     [outputs] = found.get(f"{number}/outputs", [None])
     for group, own in enumerate(np.split(cells, use.shape[0])):
         total = float(weights[:, group].sum())
-        shares = weights[:, group] / (total or 1)
         count = total**2 / float(squared[0, group, 0]) if squared[0, group, 0] else 1.0
         for block in blocks(use.shape[1]):
-            mean = (shares * means[:, group, block]).sum(0)
-            apart = (means[:, group, block] - mean) * np.sqrt(shares)
+            between = Moments(full=True)  # of the chunks' means
+            between.add(means[:, group, block], weights[:, group].ravel())
+            mean = between.mean if total else np.zeros_like(means[0, group, block])
             covariance = found[f"{number}/scatter{block.start}"][0][group]
+            covariance += between.scatter
             covariance /= total or 1
-            covariance += apart.T @ apart
             place = use.array, use.node, group, own[block], use.summed_axes
             sensitivity = None if outputs is None else outputs[group]
             yield KroneckerFactors(*place, total, count, mean, covariance, sensitivity)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from graphnet.ir import Dims, is_named
+from graphnet.ir.layout import window_span
 from graphnet.onnx.reading.call import Call, reads
 from graphnet.onnx.reading.draft import refuse
 from graphnet.onnx.reading.slicing import padded
@@ -84,7 +85,7 @@ def _window(call: Call, kernel: Sequence[int]) -> tuple[dict[str, Any], Dims]:
     stride, dilation = (
         call.attribute(name, [1] * len(kernel)) for name in ("strides", "dilations")
     )
-    span = tuple((size - 1) * gap + 1 for size, gap in zip(kernel, dilation, strict=True))
+    span = window_span(kernel, dilation)
     return {"kernel": list(kernel), "stride": stride, "dilation": dilation}, span
 
 

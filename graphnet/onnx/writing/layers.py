@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from graphnet.ir import Dims, Tensor, is_named
+from graphnet.ir.layout import window_span
 from graphnet.onnx.views import Array, View
 from graphnet.onnx.writing.builder import Argument, Builder
 from graphnet.onnx.writing.primitives import padded
@@ -152,7 +153,7 @@ def _window(
 ) -> tuple[dict[str, Any], Dims]:
     """The attributes of a window, and the span that it covers."""
     gaps = per_axis(use.traced, "dilation", dilation)
-    span = tuple((size - 1) * gap + 1 for size, gap in zip(kernel, gaps, strict=True))
+    span = window_span(kernel, gaps)
     return {
         "kernel_shape": kernel,
         "strides": per_axis(use.traced, "stride", stride),
