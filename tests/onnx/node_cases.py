@@ -15,7 +15,7 @@ import onnx
 from onnx.backend.test.case import node as cases
 
 import graphnet as gn
-from graphnet.onnx.reading.walk import ON_CONSTANTS, OPERATORS
+from graphnet.onnx.reading.translator import ON_CONSTANTS, OPERATORS
 
 _MODULES = {"batchnorm", "instancenorm", "sequenceinsert", "lpnormalization", "scatternd"}
 

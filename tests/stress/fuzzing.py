@@ -190,7 +190,7 @@ class OnnxFile(Mutant):
     def write(self):
         import onnx
 
-        from graphnet.onnx.reading.walk import OPERATORS
+        from graphnet.onnx.reading.translator import OPERATORS
 
         content = _onnx_file(self.choose.randrange(len(OPS) + 20))
         if self.is_raw:

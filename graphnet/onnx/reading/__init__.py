@@ -14,14 +14,14 @@ from graphnet.errors import ModelFileError, ShapeError, SpecError
 from graphnet.graph import Graph, build_graph
 from graphnet.graph.losses import RESHAPING
 from graphnet.ir import is_named
+from graphnet.onnx.reading.builder import Entries, Entry, Origin, SpecBuilder, refuse
 from graphnet.onnx.reading.call import Value
-from graphnet.onnx.reading.draft import Draft, Entries, Entry, Origin, refuse
 from graphnet.onnx.reading.files import open_model
+from graphnet.onnx.reading.fusion import fuse_nodes
 from graphnet.onnx.reading.inputs import Inputs, Scaling
 from graphnet.onnx.reading.naming import spec_nodes
 from graphnet.onnx.reading.qdq import remove_qdq, with_int8_weights
-from graphnet.onnx.reading.tidying import tidy
-from graphnet.onnx.reading.walk import Walk, blamed_on
+from graphnet.onnx.reading.translator import Translator, error_context
 from graphnet.onnx.views import Array, Axis, DifferentSizes, View, holds_values
 
 
@@ -36,18 +36,18 @@ def read_onnx(
         model, weights = open_model(path)
         int8_scales = remove_qdq(model, weights)
         inputs = Inputs(model.graph, weights, sizes, scaling)
-        draft, outputs = _translated(model, weights, inputs)
-        with blamed_on("its layers"):
-            tidy(draft, outputs.values())
-            nodes, arrays = spec_nodes(draft.entries, outputs)
-        used = {name: x.to_dict() for name, x in inputs.specs.items() if name in draft.entries}
+        builder, outputs = _translated(model, weights, inputs)
+        with error_context("its layers"):
+            fuse_nodes(builder, outputs.values())
+            nodes, arrays = spec_nodes(builder.entries, outputs)
+        used = {name: x.to_dict() for name, x in inputs.specs.items() if name in builder.entries}
         if not used:
             refuse("no output depends on an input's values")
         for name in (name for name, array in arrays.items() if np.isnan(array.max())):
             refuse(f"the values for {name!r} hold NaN")
         spec = {"name": Path(path).stem, "inputs": used, "nodes": nodes, "outputs": list(outputs)}
-        graph = _with_loss(spec, loss, draft.entries, outputs)
-        _require_caps(graph, draft.caps)
+        graph = _with_loss(spec, loss, builder.entries, outputs)
+        _require_size_limits(graph, builder.size_limits)
     except ModelFileError as error:
         raise ModelFileError(f"cannot import {path}: {error}.") from error
     if int8_scales:
@@ -71,11 +71,11 @@ def _with_loss(
         )
     with suppress(SpecError):  # A log-loss refuses probabilities that have been joined or reshaped.
         return built(lambda name: _suitable_loss(entries, outputs[name]))
-    with blamed_on("its layers"):
+    with error_context("its layers"):
         return built(lambda _: "mse")
 
 
-def _require_caps(graph: Graph, caps: Collection[tuple[str, int]]) -> None:
+def _require_size_limits(graph: Graph, caps: Collection[tuple[str, int]]) -> None:
     """The model must refuse the data for which a shape was worked out wrongly."""
     for name, cap in caps:
         limits = (x for x in graph.requirements if x.may_exceed and x.size.names == {name})
@@ -85,34 +85,34 @@ def _require_caps(graph: Graph, caps: Collection[tuple[str, int]]) -> None:
 
 def _translated(
     model: onnx.ModelProto, weights: Mapping[str, Array], inputs: Inputs
-) -> tuple[Draft, dict[str, str]]:
+) -> tuple[SpecBuilder, dict[str, str]]:
     """Starts again each time that two sizes with different names turn out to be one."""
     while True:
-        draft = Draft()
-        walk = Walk(model, weights, draft, inputs.batch)
+        builder = SpecBuilder()
+        translator = Translator(model, weights, builder, inputs.batch)
         try:
-            results = walk.run(model.graph, {**weights, **inputs.add_to(draft)})
+            results = translator.run(model.graph, {**weights, **inputs.add_to(builder)})
             names = (each.name for each in model.graph.output)
-            return draft, _outputs(draft, dict(zip(names, results, strict=True)), inputs.batch)
+            return builder, _outputs(builder, dict(zip(names, results, strict=True)), inputs.batch)
         except ModelFileError as error:
             cause: BaseException = error
             while isinstance(cause, ModelFileError) and cause.__cause__:
                 cause = cause.__cause__
-            if not (isinstance(cause, DifferentSizes) and inputs.unite(*cause.sizes)):
+            if not (isinstance(cause, DifferentSizes) and inputs.unify(*cause.sizes)):
                 if isinstance(cause, ShapeError) and inputs.names:
                     listed, first = " and ".join(inputs.names), inputs.names[0]
                     refuse(f"{error}. It may import with a number for {listed}: --size {first}=N")
                 raise
 
 
-def _outputs(draft: Draft, results: Mapping[str, Value], batch: int) -> dict[str, str]:
-    draft.origin, outputs = Origin(), dict[str, str]()
+def _outputs(builder: SpecBuilder, results: Mapping[str, Value], batch: int) -> dict[str, str]:
+    builder.origin, outputs = Origin(), dict[str, str]()
     for name, y in results.items():
-        with blamed_on(f"the output {name!r}"):
-            if name in draft.entries or not isinstance(y, View):
+        with error_context(f"the output {name!r}"):
+            if name in builder.entries or not isinstance(y, View):
                 refuse("it is not computed from the inputs")
-            stored = draft.arrange(y, _rows_of(y, name, batch, is_first=not outputs))
-            outputs[name] = draft.add("identity", stored, distinct=True)
+            stored = builder.arrange(y, _rows_of(y, name, batch, is_first=not outputs))
+            outputs[name] = builder.add("identity", stored, distinct=True)
     return outputs
 
 

@@ -8,8 +8,8 @@ from math import frexp, inf, isfinite
 import numpy as np
 import onnx
 
+from graphnet.onnx.reading.builder import SpecBuilder, graphnet_type, refuse, type_of
 from graphnet.onnx.reading.call import Call, reads
-from graphnet.onnx.reading.draft import Draft, graphnet_type, refuse, type_of
 from graphnet.onnx.reading.shaping import row_numbers
 from graphnet.onnx.views import MIXES_ROWS, Operand, View, dims_of
 
@@ -42,7 +42,7 @@ def _asinh(f: Callable[..., View], x: View) -> View:
     return f("mul", f("sign", x), f("log1p", f("add", size, f("div", square, f("add", root, 1.0)))))
 
 
-# Each takes `Draft.elementwise`, and then the operands.
+# Each takes `SpecBuilder.elementwise`, and then the operands.
 _FORMULAS: dict[str, Callable[..., View]] = {
     "Greater": lambda f, a, b: f("less", b, a),
     "GreaterOrEqual": lambda f, a, b: f("less_equal", b, a),
@@ -70,17 +70,17 @@ _FORMULAS: dict[str, Callable[..., View]] = {
 def _function(call: Call) -> View:
     op, options = _OPS[call.op]
     keys = {key: call.attribute(*options[key]) for key in options}
-    return call.draft.elementwise(op, *call.views(), **keys)
+    return call.builder.elementwise(op, *call.views(), **keys)
 
 
 @reads(*_FORMULAS)
 def _formula(call: Call) -> View:
-    return _FORMULAS[call.op](call.draft.elementwise, *call.views())
+    return _FORMULAS[call.op](call.builder.elementwise, *call.views())
 
 
 @reads("IsInf")
 def _is_inf(call: Call) -> View:
-    f, x = call.draft.elementwise, call.x
+    f, x = call.builder.elementwise, call.x
     tests = [
         f("equal", x, end)
         for key, end in (("detect_negative", -inf), ("detect_positive", inf))
@@ -101,44 +101,44 @@ def _cast(call: Call) -> View:
     if x.row_step != 0:
         return replace(x, dtype=to)
     if to.name == "bfloat16" != x.dtype.name:
-        return replace(call.draft.elementwise("cast", x, to="bfloat16"), dtype=to)
-    return call.draft.cast(x, to)
+        return replace(call.builder.elementwise("cast", x, to="bfloat16"), dtype=to)
+    return call.builder.cast(x, to)
 
 
 @reads("Neg")
 def _negate(call: Call) -> View:
-    return combined(call.draft, "mul", call.x, np.array(-1, call.dtype))
+    return combined(call.builder, "mul", call.x, np.array(-1, call.dtype))
 
 
 @reads("Pow")
 def _power(call: Call) -> View:
-    draft, x, y = call.draft, call.x, call.view(1)
-    exponent, is_whole = draft.number(y), x.dtype.kind in "iu"
+    builder, x, y = call.builder, call.x, call.view(1)
+    exponent, is_whole = builder.number(y), x.dtype.kind in "iu"
     if is_whole and exponent != 2:
         refuse("an integer can only be squared")
     if is_whole:
-        return combined(draft, "mul", x, x)
+        return combined(builder, "mul", x, x)
     if exponent is None or not isfinite(exponent) or y.ndim > x.ndim or set(y.dims) - {1}:
-        return draft.elementwise("pow", x, y)
-    return draft.elementwise("power", x, exponent=exponent)
+        return builder.elementwise("pow", x, y)
+    return builder.elementwise("power", x, exponent=exponent)
 
 
 @reads("Selu")
 def _selu(call: Call) -> View:
-    y = call.draft.elementwise("elu", call.x, alpha=call.attribute("alpha", 1.6732632))
-    return call.draft.elementwise("scale", y, factor=call.attribute("gamma", 1.050701))
+    y = call.builder.elementwise("elu", call.x, alpha=call.attribute("alpha", 1.6732632))
+    return call.builder.elementwise("scale", y, factor=call.attribute("gamma", 1.050701))
 
 
 @reads("Swish")
 def _swish(call: Call) -> View:
-    f, alpha = call.draft.elementwise, call.attribute("alpha", 1.0)
+    f, alpha = call.builder.elementwise, call.attribute("alpha", 1.0)
     return f("mul", call.x, f("sigmoid", f("scale", call.x, factor=alpha)))
 
 
 @reads("Gelu")
 def _gelu(call: Call) -> View:
     is_approximate = call.require("approximate", "none", "tanh") == "tanh"
-    return call.draft.elementwise("gelu", call.x, approximate=is_approximate)
+    return call.builder.elementwise("gelu", call.x, approximate=is_approximate)
 
 
 @reads("Clip")
@@ -150,30 +150,34 @@ def _clip(call: Call) -> View:
     )
     for op, bound in ("maximum", low), ("minimum", high):
         if bound is not None:
-            y = call.draft.view(bound)
-            x = _bounded(call.draft, op, x, call.draft.reshaped(y, ()))
+            y = call.builder.view(bound)
+            x = _bounded(call.builder, op, x, call.builder.reshaped(y, ()))
     return x
 
 
 @reads("Max", "Min")
 def _extreme(call: Call) -> View:
-    return reduce(partial(_bounded, call.draft, f"{call.op.lower()}imum"), call.views())
+    return reduce(partial(_bounded, call.builder, f"{call.op.lower()}imum"), call.views())
 
 
-def _bounded(draft: Draft, op: str, a: View, b: View) -> View:
+def _bounded(builder: SpecBuilder, op: str, a: View, b: View) -> View:
     """With one number for a bound, it is an activation."""
-    x, bound = (b, a) if draft.number(a) is not None else (a, b)
-    number, entry = draft.number(bound), draft.entries[x.name]
+    x, bound = (b, a) if builder.number(a) is not None else (a, b)
+    number, entry = builder.number(bound), builder.entries[x.name]
     if x.dtype.kind != "f" or not _is_scalar(bound, x) or number is None or number != number:
-        return draft.elementwise(op, a, b)
+        return builder.elementwise(op, a, b)
     if not isfinite(number):
-        return x if (number < 0) == (op == "maximum") else draft.elementwise(op, a, b)
+        return x if (number < 0) == (op == "maximum") else builder.elementwise(op, a, b)
     if op == "maximum":
-        return draft.elementwise("clamp", x, min=number) if number else draft.elementwise("relu", x)
+        return (
+            builder.elementwise("clamp", x, min=number)
+            if number
+            else builder.elementwise("relu", x)
+        )
     if entry.op == "relu" or (entry.op == "clamp" and "max" not in entry.options):
         low = entry.options.get("min", 0)
-        return draft.elementwise("clamp", x.in_place_of(entry.inputs[0]), min=low, max=number)
-    return draft.elementwise("clamp", x, max=number)
+        return builder.elementwise("clamp", x.with_name(entry.inputs[0]), min=low, max=number)
+    return builder.elementwise("clamp", x, max=number)
 
 
 def _is_scalar(bound: View, x: View) -> bool:
@@ -182,35 +186,37 @@ def _is_scalar(bound: View, x: View) -> bool:
 
 @reads("PRelu")
 def _prelu(call: Call) -> View:
-    draft, x, slope = call.draft, call.x, call.given[1]
+    builder, x, slope = call.builder, call.x, call.given[1]
     if isinstance(slope, np.ndarray) and x.dtype.kind == "f":
         axes = [axis - slope.ndim for axis, size in enumerate(slope.shape) if size > 1]
         if not axes:
-            return draft.elementwise("leaky_relu", x, slope=draft.number(slope))
+            return builder.elementwise("leaky_relu", x, slope=builder.number(slope))
         if len(axes) == 1:
-            return draft.layer(
-                "prelu", draft.isolated(x, axes, last=True), arrays={"slope": slope.ravel()}
+            return builder.layer(
+                "prelu", builder.isolated(x, axes, last=True), arrays={"slope": slope.ravel()}
             )
-    below = combined(draft, "mul", x, call.view(1))
-    return draft.elementwise("where", draft.elementwise("less", x, 0), below, x)
+    below = combined(builder, "mul", x, call.view(1))
+    return builder.elementwise("where", builder.elementwise("less", x, 0), below, x)
 
 
 @reads("Add", "Sub", "Mul", "Div", "Sum", "Mean")
 def _arithmetic(call: Call) -> View:
     op = "add" if call.op in ("Sum", "Mean") else call.op.lower()
-    total = reduce(partial(combined, call.draft, op), call.views())
+    total = reduce(partial(combined, call.builder, op), call.views())
     if call.op == "Mean":
-        return call.draft.elementwise("scale", total, factor=1 / len(call.given))
+        return call.builder.elementwise("scale", total, factor=1 / len(call.given))
     return total
 
 
 @reads("Mod")
 def _remainder(call: Call) -> View:
-    draft, (a, b), truncates = call.draft, call.views(), call.attribute("fmod", 0)
+    builder, (a, b), truncates = call.builder, call.views(), call.attribute("fmod", 0)
     if a.dtype.kind == "f":
         refuse("it is supported on integers only")
-    quotient = combined(draft, "div", a, b) if truncates else draft.elementwise("floor_div", a, b)
-    return combined(draft, "sub", a, combined(draft, "mul", quotient, b))
+    quotient = (
+        combined(builder, "div", a, b) if truncates else builder.elementwise("floor_div", a, b)
+    )
+    return combined(builder, "sub", a, combined(builder, "mul", quotient, b))
 
 
 def find_row_numbers(call: Call) -> None:
@@ -227,28 +233,28 @@ def counting_rows(call: Call, x: Operand, axes: Collection[int] | None = None) -
 
     `axes`, counted from the end, are those that may be the batch; by default, any.
     """
-    draft = call.draft
+    builder = call.builder
     for at in range(-x.ndim, 0) if isinstance(x, np.ndarray) and x.dtype.kind == "i" else ():
         if isinstance(x, np.ndarray) and x.shape[at] == call.batch and (axes is None or at in axes):
             steps = np.unique(np.diff(x, axis=at))
             if len(steps) == 1 and steps[0] > 0:
-                rows = row_numbers(draft, call.batch)
+                rows = row_numbers(builder, call.batch)
                 rows = rows.with_axes([*rows.axes, *[()] * (-1 - at)])
                 return combined(
-                    draft, "add", replace(rows, row_step=int(steps[0])), x.take([0], at)
+                    builder, "add", replace(rows, row_step=int(steps[0])), x.take([0], at)
                 )
-    return draft.view(x)
+    return builder.view(x)
 
 
-def combined(draft: Draft, op: str, first: Operand, second: Operand) -> View:
+def combined(builder: SpecBuilder, op: str, first: Operand, second: Operand) -> View:
     """Adds "add", "sub", "mul" or "div". One constant float becomes an option of `scale`."""
-    a, b, f = draft.view(first), draft.view(second), draft.elementwise
+    a, b, f = builder.view(first), builder.view(second), builder.elementwise
     if type_of(a).kind in "iu":
-        return _of_integers(draft, op, a, b)
-    if op != "div" and _is_scalar(a, b) and draft.number(a) is not None:
+        return _of_integers(builder, op, a, b)
+    if op != "div" and _is_scalar(a, b) and builder.number(a) is not None:
         a, b = (f("scale", b, factor=-1), a) if op == "sub" else (b, a)
         op = "add" if op == "sub" else op
-    n = draft.number(b) if _is_scalar(b, a) else None
+    n = builder.number(b) if _is_scalar(b, a) else None
     if n == (op in ("mul", "div")):
         return a
     # Only for a power of two is a product with the reciprocal exactly the quotient.
@@ -256,16 +262,16 @@ def combined(draft: Draft, op: str, first: Operand, second: Operand) -> View:
         return f(op, a, b)
     factor, shift = {"add": (1, n), "sub": (1, -n), "mul": (n, 0), "div": (1 / n, 0)}[op]
     if (
-        (entry := draft.entries[a.name]).op == "scale"
+        (entry := builder.entries[a.name]).op == "scale"
         and factor == 1
         and "shift" not in entry.options
     ):
-        a, factor = a.in_place_of(entry.inputs[0]), entry.options["factor"]
+        a, factor = a.with_name(entry.inputs[0]), entry.options["factor"]
     return f("scale", a, factor=factor, shift=shift)
 
 
-def _of_integers(draft: Draft, op: str, a: View, b: View) -> View:
-    f = draft.elementwise
+def _of_integers(builder: SpecBuilder, op: str, a: View, b: View) -> View:
+    f = builder.elementwise
     if a.dtype.itemsize < 4:
         refuse(f"arithmetic in {a.dtype.name} is not supported")
     if op == "div":  # ONNX rounds toward zero.
@@ -278,11 +284,11 @@ def _of_integers(draft: Draft, op: str, a: View, b: View) -> View:
         return replace(f(op, a, b), row_step=a.row_step + b.row_step)  # type: ignore[operator]
     rows, factor = (a, b) if a.row_step != 0 else (b, a)
     size = (
-        draft.size(factor)
+        builder.size(factor)
         if factor.row_step == 0 and _is_scalar(factor, rows.widened(factor.ndim))
         else None
     )
     if size is None:
         refuse(MIXES_ROWS)
-    y = rows.widened(factor.ndim) if draft.number(rows) == 0 else f(op, a, b)
+    y = rows.widened(factor.ndim) if builder.number(rows) == 0 else f(op, a, b)
     return replace(y, row_step=rows.row_step * size)

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from graphnet.ir import is_named
-from graphnet.onnx.reading.draft import Draft
+from graphnet.onnx.reading.builder import SpecBuilder
 from graphnet.onnx.views import REPEATED, View, holds_values
 
 _SWAMPS = -1e30  # A score that is added to a number below this leaves no trace.
@@ -27,24 +27,24 @@ class _Scores:
     masks: list[View] = field(default_factory=list)  # to add, in the order of the scores' axes
 
 
-def attended(draft: Draft, weights: View, values: View) -> View | None:
+def attended(builder: SpecBuilder, weights: View, values: View) -> View | None:
     """`weights @ values` as one node, if that is attention. Both are stored as they stand."""
-    softmax = draft.entries[_unguarded(draft, weights.name)]
-    if softmax.op != "softmax" or not (scores := _scores(draft, softmax.inputs[0])):
+    softmax = builder.entries[_unguarded(builder, weights.name)]
+    if softmax.op != "softmax" or not (scores := _scores(builder, softmax.inputs[0])):
         return None
     *stack, length, _ = weights.dims
     pairs = zip(values.dims, stack, strict=False)
     if is_named(stack) or any(size not in (1, whole) for size, whole in pairs):
         return None
     (queries, first), (keys, second) = (
-        _unscaled(draft, x) for x in draft.entries[scores.product].inputs
+        _unscaled(builder, x) for x in builder.entries[scores.product].inputs
     )
     if is_named([queries.dims[-1], values.dims[-1]]):
         return None
     keys = keys.transposed([*range(keys.ndim - 2), -1, -2])
     queries, keys, values = (
         _in_heads(x.expanded((*stack, *x.dims[-2:])))
-        for x in (queries, keys, draft.unmoved(values.name))
+        for x in (queries, keys, builder.before_moves(values.name))
     )
     keys, values = _shared_heads(keys, values)
 
@@ -52,19 +52,21 @@ def attended(draft: Draft, weights: View, values: View) -> View | None:
     options: dict[str, Any] = {
         "scale": None if isclose(scale, queries.dims[-1] ** -0.5, rel_tol=1e-6) else scale
     }
-    inputs = [draft.plain(x) for x in (queries, keys, values)]
-    mask, options["causal"], how = _mask(draft, [x.expanded(weights.dims) for x in scores.masks])
+    inputs = [builder.materialized(x) for x in (queries, keys, values)]
+    mask, options["causal"], how = _mask(builder, [x.expanded(weights.dims) for x in scores.masks])
     if mask is not None:
-        inputs.append(_stored_mask(draft, mask))
+        inputs.append(_stored_mask(builder, mask))
         options["masked"] = how
-    y = draft.stored(draft.add("dot_product_attention", *inputs, **options)).transposed([1, 0, 2])
-    return draft.reshaped(y, (*stack, length, values.dims[-1]))
+    y = builder.stored(builder.add("dot_product_attention", *inputs, **options)).transposed(
+        [1, 0, 2]
+    )
+    return builder.reshaped(y, (*stack, length, values.dims[-1]))
 
 
-def _unguarded(draft: Draft, name: str) -> str:
+def _unguarded(builder: SpecBuilder, name: str) -> str:
     """The weights, before they are made 0 for a query that sees no key, as graphnet's are."""
-    entries, entry = draft.entries, draft.entries[name]
-    if entry.op != "where" or draft.number(entry.inputs[1]) != 0:
+    entries, entry = builder.entries, builder.entries[name]
+    if entry.op != "where" or builder.number(entry.inputs[1]) != 0:
         return name
     test, weights = entries[entry.inputs[0]], entry.inputs[2]
     if not test.inputs or entries[weights].op != "softmax":
@@ -76,57 +78,57 @@ def _unguarded(draft: Draft, name: str) -> str:
     finds_no_key = (
         (test.op, tested.op, tested.options) == ("equal", "reduce", {"how": "max", "keep": True})
         and tested.inputs[0] in terms
-        and draft.number(test.inputs[1]) == -inf
+        and builder.number(test.inputs[1]) == -inf
     )
     return weights if finds_nan or finds_no_key else name
 
 
-def _scores(draft: Draft, name: str, masks_left: int = 4) -> _Scores | None:
+def _scores(builder: SpecBuilder, name: str, masks_left: int = 4) -> _Scores | None:
     """Follows a softmax's input back to a product, through masks and then factors."""
-    entry = draft.entries[name]
-    x, factor = _unscaled(draft, name)
-    if draft.entries[x.name].op == "matmul" and x == draft.stored(x.name):
+    entry = builder.entries[name]
+    x, factor = _unscaled(builder, name)
+    if builder.entries[x.name].op == "matmul" and x == builder.stored(x.name):
         return _Scores(x.name, factor)
     for place, source in enumerate(
         entry.inputs if entry.op in ("add", "where") and masks_left else ()
     ):
-        others = [draft.unmoved(each) for at, each in enumerate(entry.inputs) if at != place]
-        if entry.op == "where" and not (place and (draft.number(others[1]) or 0) < _SWAMPS):
+        others = [builder.before_moves(each) for at, each in enumerate(entry.inputs) if at != place]
+        if entry.op == "where" and not (place and (builder.number(others[1]) or 0) < _SWAMPS):
             continue
-        source = _without_zeroing(draft, source, others[0]) if entry.op == "add" else source
-        if draft.entries[source].dims == entry.dims and (
-            scores := _scores(draft, source, masks_left - 1)
+        source = _without_zeroing(builder, source, others[0]) if entry.op == "add" else source
+        if builder.entries[source].dims == entry.dims and (
+            scores := _scores(builder, source, masks_left - 1)
         ):
             if entry.op == "where":
-                branches = [draft.view(0.0), others[1]][:: 1 if place == 1 else -1]
-                others = [draft.elementwise("where", others[0], *branches)]
+                branches = [builder.view(0.0), others[1]][:: 1 if place == 1 else -1]
+                others = [builder.elementwise("where", others[0], *branches)]
             scores.masks += others
             return scores
     return None
 
 
-def _without_zeroing(draft: Draft, name: str, mask: View) -> str:
+def _without_zeroing(builder: SpecBuilder, name: str, mask: View) -> str:
     """TensorFlow's exporter zeroes the scores that the mask is about to swamp, to no effect."""
-    product, fill = draft.entries[name], draft.entries[mask.name]
+    product, fill = builder.entries[name], builder.entries[mask.name]
     is_vast = fill.options.keys() == {"factor"} and fill.options["factor"] < _SWAMPS
-    if product.op == "mul" and is_vast and mask == draft.stored(mask.name):
-        hidden = draft.entries[fill.inputs[0]]
+    if product.op == "mul" and is_vast and mask == builder.stored(mask.name):
+        hidden = builder.entries[fill.inputs[0]]
         if hidden.op == "logical_not" and hidden.inputs[0] in product.inputs:
             return product.inputs[1 - product.inputs.index(hidden.inputs[0])]
     return name
 
 
-def _unscaled(draft: Draft, name: str) -> tuple[View, float]:
+def _unscaled(builder: SpecBuilder, name: str) -> tuple[View, float]:
     """A tensor, as a view of an earlier one times a number."""
-    x, factor = draft.unmoved(name), 1.0
-    while (entry := draft.entries[x.name]).op in ("scale", "div"):
+    x, factor = builder.before_moves(name), 1.0
+    while (entry := builder.entries[x.name]).op in ("scale", "div"):
         if entry.op == "scale" and "shift" not in entry.options:
             factor *= entry.options["factor"]
-        elif entry.op == "div" and (divisor := draft.number(entry.inputs[1])):
+        elif entry.op == "div" and (divisor := builder.number(entry.inputs[1])):
             factor /= divisor
         else:
             break
-        x = next(iter(draft.operands(x)), x.in_place_of(entry.inputs[0]))
+        x = next(iter(builder.operands(x)), x.with_name(entry.inputs[0]))
     return x, factor
 
 
@@ -146,66 +148,66 @@ def _shared_heads(keys: View, values: View) -> list[View]:
     return [keys, values]
 
 
-def _mask(draft: Draft, masks: list[View]) -> tuple[View | None, bool, str]:
+def _mask(builder: SpecBuilder, masks: list[View]) -> tuple[View | None, bool, str]:
     """The mask that is left, whether the attention is causal, and what the mask does."""
-    masks = [x for x in masks if draft.number(x) != 0]
+    masks = [x for x in masks if builder.number(x) != 0]
     added, kept, is_causal = [], [], False
     for mask in masks:
-        terms, fill = _conditions(draft, mask)
-        others = [(x, holds) for x, holds in terms if not _is_causal(draft, x, holds)]
+        terms, fill = _conditions(builder, mask)
+        others = [(x, holds) for x, holds in terms if not _is_causal(builder, x, holds)]
         # A finite fill hides nothing from a query all of whose keys it is added to.
         if terms and (fill == -inf or (not others and len(masks) == 1)):
             is_causal |= len(others) < len(terms)
-            kept += [x if holds else draft.elementwise("logical_not", x) for x, holds in others]
-        elif len(masks) == 1 and _is_causal_constant(draft, mask):
+            kept += [x if holds else builder.elementwise("logical_not", x) for x, holds in others]
+        elif len(masks) == 1 and _is_causal_constant(builder, mask):
             is_causal = True
         else:
             added.append(mask)
     if kept and not added:
-        return reduce(partial(draft.elementwise, "logical_and"), kept), is_causal, "keep"
-    added += [draft.elementwise("where", x, 0.0, -inf) for x in kept]
-    return reduce(partial(draft.elementwise, "add"), added) if added else None, is_causal, "add"
+        return reduce(partial(builder.elementwise, "logical_and"), kept), is_causal, "keep"
+    added += [builder.elementwise("where", x, 0.0, -inf) for x in kept]
+    return reduce(partial(builder.elementwise, "add"), added) if added else None, is_causal, "add"
 
 
-def _conditions(draft: Draft, mask: View) -> tuple[list[tuple[View, bool]], float]:
+def _conditions(builder: SpecBuilder, mask: View) -> tuple[list[tuple[View, bool]], float]:
     """If the mask is 0 or a vast negative fill: what must be true, or false, for it to be 0."""
-    if draft.entries[mask.name].op == "where" and (operands := draft.operands(mask)):
-        yes, no = map(draft.number, operands[1:])
+    if builder.entries[mask.name].op == "where" and (operands := builder.operands(mask)):
+        yes, no = map(builder.number, operands[1:])
         if None not in (yes, no) and max(yes, no) == 0 and min(yes, no) < _SWAMPS:
-            return list(_terms(draft, operands[0], yes == 0)), min(yes, no)
+            return list(_terms(builder, operands[0], yes == 0)), min(yes, no)
     return [], 0.0
 
 
-def _terms(draft: Draft, x: View, holds: bool) -> Iterator[tuple[View, bool]]:
-    op, operands = draft.entries[x.name].op, draft.operands(x)
+def _terms(builder: SpecBuilder, x: View, holds: bool) -> Iterator[tuple[View, bool]]:
+    op, operands = builder.entries[x.name].op, builder.operands(x)
     if operands and op == ("logical_and" if holds else "logical_or"):
         for operand in operands:
-            yield from _terms(draft, operand, holds)
+            yield from _terms(builder, operand, holds)
     elif operands and op == "logical_not":
-        yield from _terms(draft, operands[0], not holds)
-    elif operands and op == "where" and list(map(draft.number, operands[1:])) == [1, 0]:
-        yield from _terms(draft, operands[0], holds)
-    elif draft.number(x) != holds:
+        yield from _terms(builder, operands[0], not holds)
+    elif operands and op == "where" and list(map(builder.number, operands[1:])) == [1, 0]:
+        yield from _terms(builder, operands[0], holds)
+    elif builder.number(x) != holds:
         yield x, holds
 
 
-def _is_causal(draft: Draft, x: View, holds: bool) -> bool:
+def _is_causal(builder: SpecBuilder, x: View, holds: bool) -> bool:
     """Whether the condition says that the key's position is at most the query's."""
-    op, operands = draft.entries[x.name].op, draft.operands(x)
+    op, operands = builder.entries[x.name].op, builder.operands(x)
     if op not in ("less", "less_equal") or not operands:
         return False
-    low, high = (_position(draft, each) for each in (operands if holds else operands[::-1]))
+    low, high = (_position(builder, each) for each in (operands if holds else operands[::-1]))
     is_strict = (op == "less") == holds
     return bool(
         low and high and (low[0], high[0]) == (_KEYS, _QUERIES) and low[1] + is_strict == high[1]
     )
 
 
-def _position(draft: Draft, x: View) -> tuple[int, int] | None:
+def _position(builder: SpecBuilder, x: View) -> tuple[int, int] | None:
     """If `x` is the position along one axis plus a number: that axis, and the number."""
-    entry, operands = draft.entries[x.name], draft.operands(x)
-    if entry.op == "add" and operands and (shift := draft.number(operands[1])) is not None:
-        found = _position(draft, operands[0])
+    entry, operands = builder.entries[x.name], builder.operands(x)
+    if entry.op == "add" and operands and (shift := builder.number(operands[1])) is not None:
+        found = _position(builder, operands[0])
         return found and (found[0], found[1] + shift)
     if entry.op == "range" and entry.option("step") == 1 and isinstance(entry.option("start"), int):
         for axis in _QUERIES, _KEYS:
@@ -216,8 +218,8 @@ def _position(draft: Draft, x: View) -> tuple[int, int] | None:
     return None
 
 
-def _is_causal_constant(draft: Draft, mask: View) -> bool:
-    entry = draft.entries[mask.name]
+def _is_causal_constant(builder: SpecBuilder, mask: View) -> bool:
+    entry = builder.entries[mask.name]
     if not entry.options.get("frozen") or mask.dims[-2:] != entry.dims or mask.is_permuted:
         return False
     values, is_seen = entry.arrays["value"].astype(float), np.tri(*entry.dims, dtype=np.bool_)
@@ -225,10 +227,10 @@ def _is_causal_constant(draft: Draft, mask: View) -> bool:
     return bool(is_in_place and not values[is_seen].any() and (values[~is_seen] < _SWAMPS).all())
 
 
-def _stored_mask(draft: Draft, mask: View) -> str:
+def _stored_mask(builder: SpecBuilder, mask: View) -> str:
     """As [heads, queries, keys], without the axes along which it repeats."""
     axes = [sum(mask.axes[:-2], ()), *mask.axes[-2:]]
     slim = [axis if holds_values(axis) else () for axis in axes]
     while len(slim) > 1 and not slim[0]:
         del slim[0]
-    return draft.arrange(mask, slim)
+    return builder.arrange(mask, slim)

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 import onnx
 
-from graphnet.onnx.reading.draft import Draft, refuse, shortest, type_of
+from graphnet.onnx.reading.builder import SpecBuilder, refuse, shortest, type_of
 from graphnet.onnx.views import Array, Operand, View, dims_of
 
 Value: TypeAlias = Operand | list[Operand]  # A list is one of ONNX's sequences.
@@ -32,7 +32,7 @@ class Call:
     node: onnx.NodeProto
     operands: list[Any]  # a value for each input, or None where it is left out
     trainable: list[bool]  # for each, whether it is a constant that was learned
-    draft: Draft
+    builder: SpecBuilder
     opset: int
     batch: int  # its size, which may be a name
 
@@ -56,7 +56,7 @@ class Call:
         return place < len(self.operands) and self.operands[place] is not None
 
     def view(self, place: int) -> View:
-        return self.draft.view(self.operands[place], self.trainable[place])
+        return self.builder.view(self.operands[place], self.trainable[place])
 
     def views(self) -> list[View]:
         return [self.view(place) for place in range(len(self.operands)) if self.has(place)]

@@ -16,8 +16,8 @@ from onnx.reference import ReferenceEvaluator
 from graphnet.errors import ShapeError
 from graphnet.ir import Size, is_named
 from graphnet.ir.sizes import typical
+from graphnet.onnx.reading.builder import SpecBuilder, refuse
 from graphnet.onnx.reading.call import Call
-from graphnet.onnx.reading.draft import Draft, refuse
 from graphnet.onnx.views import Array, exact_quotient
 
 # These only move the elements of their first input, or of all their inputs.
@@ -63,7 +63,7 @@ def folded(call: Call, allowed: int) -> _Folded | None:
         result = arrays[0]
     elif call.op == "Expand":  # with no copy
         result = np.broadcast_to(arrays[0], np.broadcast_shapes(arrays[0].shape, tuple(arrays[1])))
-        _require_modest(result.size, allowed)
+        _require_small(result.size, allowed)
     elif call.op == "Constant" and "value" in call.unread:
         result = onnx.numpy_helper.to_array(call.unread["value"])
     else:
@@ -84,7 +84,7 @@ def _on_sizes(call: Call, arrays: list[Array], allowed: int) -> _Folded | None:
         numbers = [part.reshape(each.shape) for part, each in zip(parts, data, strict=True)]
         picks = _evaluated(call, numbers + arrays[len(data) :], allowed)
         return tuple(shape_array(elements[each]) for each in picks)
-    if call.op == "Min" and (name := _capped_name(call.draft, arrays)) is not None:
+    if call.op == "Min" and (name := _capped_name(call.builder, arrays)) is not None:
         return name
     if call.op == "Cast" and call.unread["to"] in _WIDE_INTEGERS:
         return x
@@ -104,14 +104,14 @@ def _on_sizes(call: Call, arrays: list[Array], allowed: int) -> _Folded | None:
     return results.astype(bool) if call.op in _COMPARISONS else shape_array(results)
 
 
-def _capped_name(draft: Draft, arrays: list[Array]) -> Array | None:
+def _capped_name(builder: SpecBuilder, arrays: list[Array]) -> Array | None:
     """min(time, 512) is taken to be time. PyTorch writes it after it has cut a table of 512."""
     if len(arrays) != 2 or any(x.size != 1 for x in arrays):
         return None
     size, cap = sorted((x.item() for x in arrays), key=lambda each: isinstance(each, int))
     if not (isinstance(cap, int) and cap > 1 and str(size).isidentifier()):
         return None
-    draft.caps.add((str(size), cap))
+    builder.size_limits.add((str(size), cap))
     return shape_array(size).reshape(np.broadcast_shapes(*(x.shape for x in arrays)))
 
 
@@ -165,7 +165,7 @@ def _evaluated(call: Call, arrays: list[Array], allowed: int) -> tuple[Array, ..
     node.CopyFrom(call.node)
     node.input[:] = [name and f"{place}:{name}" for place, name in enumerate(node.input)]
     node.domain, feeds = "", dict(zip(filter(None, node.input), arrays, strict=True))
-    _require_modest(_result_size(node, feeds, call.opset) * (call.op not in NEVER_GROW), allowed)
+    _require_small(_result_size(node, feeds, call.opset) * (call.op not in NEVER_GROW), allowed)
     # Given a bare node, the evaluator would take it to be of the newest opset.
     untyped = onnx.helper.make_empty_tensor_value_info
     inputs, outputs = list(map(untyped, feeds)), list(map(untyped, node.output))
@@ -189,6 +189,6 @@ def _result_size(node: onnx.NodeProto, arrays: dict[str, Array], opset: int) -> 
     return sum(prod(dim.dim_value for dim in y.tensor_type.shape.dim) for y in results.values())
 
 
-def _require_modest(size: int, allowed: int) -> None:
+def _require_small(size: int, allowed: int) -> None:
     if size > allowed:
         refuse(f"it would make a constant of over {allowed:,} numbers, too many for such a file")

@@ -8,8 +8,8 @@ import onnx
 
 from graphnet.errors import ModelFileError, ShapeError
 from graphnet.ir import Size
+from graphnet.onnx.reading.builder import refuse
 from graphnet.onnx.reading.call import Call, Result, Value
-from graphnet.onnx.reading.draft import refuse
 from graphnet.onnx.reading.shaping import stacked
 from graphnet.onnx.reading.slicing import entry_at
 from graphnet.onnx.views import MIXES_ROWS, View, dims_of
@@ -32,8 +32,8 @@ def _if(call: Call, run: Run) -> Result:
         refuse(MIXES_ROWS)
     if any(dims_of(a) != dims_of(b) for a, b in pairs):
         refuse("its branches give different shapes, and the data would choose between them")
-    choice = call.draft.reshaped(call.x, ())
-    return tuple(call.draft.elementwise("where", choice, a, b) for a, b in pairs)
+    choice = call.builder.reshaped(call.x, ())
+    return tuple(call.builder.elementwise("where", choice, a, b) for a, b in pairs)
 
 
 def _loop(call: Call, run: Run) -> Result:
@@ -55,13 +55,13 @@ def _loop(call: Call, run: Run) -> Result:
         carried = results[: len(carried)]
     if not iterations and len(call.node.output) > len(carried):
         refuse("it makes no iteration, so its result is empty")
-    return (*carried, *(stacked(call.draft, each, 0) for each in zip(*iterations, strict=True)))
+    return (*carried, *(stacked(call.builder, each, 0) for each in zip(*iterations, strict=True)))
 
 
 def _scan(call: Call, run: Run) -> Result:
     if call.opset < 9:
         refuse("it is supported from opset 9")
-    draft, body, count = call.draft, call.attribute("body"), call.attribute("num_scan_inputs")
+    builder, body, count = call.builder, call.attribute("body"), call.attribute("num_scan_inputs")
     carried, sequences = call.operands[:-count], call.views()[-count:]
     made = len(body.output) - len(carried)
     axes = call.attribute("scan_input_axes", [0] * count)
@@ -69,7 +69,9 @@ def _scan(call: Call, run: Run) -> Result:
     iterations, length = [], int(sequences[0].dims[axes[0]])
     for iteration in range(length):
         entries = [
-            entry_at(draft, x, axis % x.ndim, length - 1 - iteration if is_backward else iteration)
+            entry_at(
+                builder, x, axis % x.ndim, length - 1 - iteration if is_backward else iteration
+            )
             for x, axis, is_backward in zip(sequences, axes, backward, strict=True)
         ]
         results = run(body, _bound(body, [*carried, *entries]))
@@ -78,7 +80,7 @@ def _scan(call: Call, run: Run) -> Result:
     places = call.attribute("scan_output_axes", [0] * made)
     prepends = call.attribute("scan_output_directions", [0] * made)
     outputs = zip(zip(*iterations, strict=True), places, prepends, strict=True)
-    return (*carried, *(stacked(draft, ys[::-1] if back else ys, at) for ys, at, back in outputs))
+    return (*carried, *(stacked(builder, ys[::-1] if back else ys, at) for ys, at, back in outputs))
 
 
 def _bound(body: onnx.GraphProto, values: Sequence[Value]) -> dict[str, Value]:

@@ -8,8 +8,8 @@ from onnx import NodeProto, helper
 
 from graphnet.ir import Size
 from graphnet.onnx.graphs import nested
+from graphnet.onnx.reading.builder import refuse, type_of
 from graphnet.onnx.reading.call import Call
-from graphnet.onnx.reading.draft import refuse, type_of
 from graphnet.onnx.views import dims_of
 
 

@@ -16,15 +16,15 @@ from graphnet.ir import Size
 from graphnet.ir.sizes import typical, value_of
 from graphnet.onnx.graphs import names_read
 from graphnet.onnx.reading.arithmetic import combined
-from graphnet.onnx.reading.draft import (
+from graphnet.onnx.reading.builder import (
     BATCH_SIZE,
-    Draft,
     Entry,
+    SpecBuilder,
     graphnet_type,
     refuse,
-    require_modest_row,
+    require_row_fits,
 )
-from graphnet.onnx.reading.walk import blamed_on, needed_nodes
+from graphnet.onnx.reading.translator import error_context, needed_nodes
 from graphnet.onnx.views import BATCH, Factor, View
 from graphnet.spec import Input
 
@@ -51,7 +51,7 @@ class Inputs:
         self._scaling, self._types, self.specs = scaling, {}, dict[str, Input]()
         self._shapes: dict[str, list[int | str]] = {}
         for each in given:
-            with blamed_on(f"the input {each.name!r}"):
+            with error_context(f"the input {each.name!r}"):
                 self._types[each.name], self._shapes[each.name] = _type_and_shape(each)
         if scaling and len(given) > 1:
             raise SpecError(
@@ -73,7 +73,7 @@ class Inputs:
         sizes = (size for shape in self._shapes.values() for size in shape[1:])
         return list(dict.fromkeys(size for size in sizes if isinstance(size, str)))
 
-    def unite(self, a: int, b: int) -> bool:
+    def unify(self, a: int, b: int) -> bool:
         """Makes two sizes equal, if a number for one name does that, or one meaning for two."""
         first, second = (size.names if isinstance(size, Size) else set() for size in (a, b))
         if len(names := (first | second) - BATCH_SIZE.names) == 1:
@@ -102,21 +102,23 @@ class Inputs:
         self._replace({name: number})
         return True
 
-    def add_to(self, draft: Draft) -> dict[str, View]:
+    def add_to(self, builder: SpecBuilder) -> dict[str, View]:
         values = {}
         for name, (_, *shape) in self._shapes.items():
             dtype = "float" if self._scaling else graphnet_type(self._types[name])
             spec = Input(shape=tuple(shape)).replace(dtype=None if dtype == "float" else dtype)
-            with blamed_on(f"the input {name!r}"):
-                require_modest_row(spec.dims)
+            with error_context(f"the input {name!r}"):
+                require_row_fits(spec.dims)
             held_as = "float" if dtype == "bool" else dtype
-            draft.entries[name] = Entry("input", [], {}, {}, spec.dims, held_as)
+            builder.entries[name] = Entry("input", [], {}, {}, spec.dims, held_as)
             rows = () if self.batch == 1 else (Factor(self.batch, BATCH),)
-            x = replace(draft.stored(name), dtype=self._types[name])
-            values[name], self.specs[name] = self._scaled(draft, x.with_axes([rows, *x.axes]), spec)
+            x = replace(builder.stored(name), dtype=self._types[name])
+            values[name], self.specs[name] = self._scaled(
+                builder, x.with_axes([rows, *x.axes]), spec
+            )
         return values
 
-    def _scaled(self, draft: Draft, x: View, spec: Input) -> tuple[View, Input]:
+    def _scaled(self, builder: SpecBuilder, x: View, spec: Input) -> tuple[View, Input]:
         """An input's own scaling is by its last axis. For channels first, nodes do it."""
         lengths, dims = {np.size(value) for value in self._scaling.values()} - {1}, spec.dims
         if len(dims) < 2 or not lengths == {dims[0]} != {dims[-1]}:
@@ -124,7 +126,7 @@ class Inputs:
         Input(shape=dims[:1], **self._scaling)  # checks the numbers
         for key, value in self._scaling.items():
             numbers = np.reshape(value, (-1, *[1] * (len(dims) - 1))).astype(np.float64)
-            x = combined(draft, "sub" if key == "mean" else "div", x, numbers)
+            x = combined(builder, "sub" if key == "mean" else "div", x, numbers)
         return x, spec
 
     def _fix(self, sizes: Mapping[str, int]) -> None:

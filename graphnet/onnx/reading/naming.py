@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from graphnet.onnx.reading.draft import Entries, Entry
+from graphnet.onnx.reading.builder import Entries, Entry
 from graphnet.onnx.views import Array
 
 _STEMS = {"conv1d": "conv", "conv2d": "conv", "conv3d": "conv", "parameter": "constant"}

@@ -8,15 +8,15 @@ import numpy as np
 
 from graphnet.ir import is_named
 from graphnet.ir.sizes import typical
-from graphnet.onnx.reading.draft import MOVES, Draft, Entries, Entry, Origin, uses_of
+from graphnet.onnx.reading.builder import MOVES, Entries, Entry, Origin, SpecBuilder, uses_of
 from graphnet.onnx.views import Array
 
 
-def join_projections(draft: Draft, entries: Entries) -> None:
+def join_projections(builder: SpecBuilder, entries: Entries) -> None:
     """The last of the four layers becomes the node, and the others are left with no reader."""
     uses = uses_of(entries)
     for name, last in list(entries.items()):
-        if last.op != "dense" or not (core := _attention_before(draft, last)):
+        if last.op != "dense" or not (core := _attention_before(builder, last)):
             continue
         projections = [each for x in core.inputs[:3] if (each := _projection(entries, x))]
         if len(projections) < 3:
@@ -28,37 +28,37 @@ def join_projections(draft: Draft, entries: Entries) -> None:
         fits = key.inputs == value.inputs and last.dims == entries[query.inputs[0]].dims
         if fits and all(uses[x] == readers[x] for x in inside):
             layers = {"query": query, "key": key, "value": value, "output": last}
-            entries[name] = _joined(draft, core, layers, [*columns, slice(None)])
+            entries[name] = _joined(builder, core, layers, [*columns, slice(None)])
 
 
-def _attention_before(draft: Draft, dense: Entry) -> Entry | None:
+def _attention_before(builder: SpecBuilder, dense: Entry) -> Entry | None:
     """The attention whose heads the layer reads, side by side, if they are as large as its keys."""
-    x = draft.unmoved(dense.inputs[0])
-    core = draft.entries[x.name]
+    x = builder.before_moves(dense.inputs[0])
+    core = builder.entries[x.name]
     if core.op != "dot_product_attention" or x.is_permuted:
         return None
     length, heads, size = core.dims
-    fits = x.dims == (length, heads * size) and draft.entries[core.inputs[1]].dims[-1] == size
+    fits = x.dims == (length, heads * size) and builder.entries[core.inputs[1]].dims[-1] == size
     return core if fits else None
 
 
 def _joined(
-    draft: Draft, core: Entry, layers: dict[str, Entry], columns: list[Array | slice]
+    builder: SpecBuilder, core: Entry, layers: dict[str, Entry], columns: list[Array | slice]
 ) -> Entry:
     has_bias, arrays = any("bias" in x.arrays for x in layers.values()), {}
     for (role, layer), picks in zip(layers.items(), columns, strict=True):
         arrays[role] = layer.arrays["weight"][:, picks]
         if has_bias:
             arrays[f"{role}_bias"] = layer.arrays.get("bias", np.zeros(layer.dims[-1]))[picks]
-    (_, heads, size), (_, kv_heads, _) = (draft.entries[x].dims for x in core.inputs[:2])
+    (_, heads, size), (_, kv_heads, _) = (builder.entries[x].dims for x in core.inputs[:2])
     options = core.options | {"heads": heads, "bias": has_bias}
     options |= {"kv_heads": kv_heads} if kv_heads != heads else {}
     options |= {"head_size": size} if heads * size != layers["output"].dims[-1] else {}
     modules = [x.origin.name.split(".") for x in layers.values()]
     common = takewhile(lambda steps: len(set(steps)) == 1, zip(*modules, strict=False))
-    draft.origin = Origin(".".join(steps[0] for steps in common) or core.origin.module)
+    builder.origin = Origin(".".join(steps[0] for steps in common) or core.origin.module)
     sources = dict.fromkeys([*layers["query"].inputs, *layers["key"].inputs])
-    return draft.entry("attention", [*sources, *core.inputs[3:]], arrays, options)
+    return builder.entry("attention", [*sources, *core.inputs[3:]], arrays, options)
 
 
 def _moves_before(entries: Entries, name: str, ops: Collection[str] = MOVES) -> list[str]:

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from graphnet.onnx.graphs import GATES
+from graphnet.onnx.reading.builder import refuse
 from graphnet.onnx.reading.call import Call, Result, reads
-from graphnet.onnx.reading.draft import refuse
 from graphnet.onnx.views import Array, View, has_batch, holds_values
 
 _ACTIVATIONS = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"]}
@@ -15,7 +15,7 @@ _ACTIVATIONS = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid",
 @reads(*GATES)
 def _recurrent(call: Call) -> Result:
     """Each output is a node of its own. Those that are used come to share their arrays."""
-    draft, options = call.draft, _options(call)
+    builder, options = call.builder, _options(call)
     directions, units = 1 + options["bidirectional"], options["units"]
     batch_first = call.require("layout", 0, 1)
     x = call.x if batch_first else call.x.transposed([1, 0, 2])
@@ -27,16 +27,19 @@ def _recurrent(call: Call) -> Result:
     ]
     while states and states[-1] is None:
         states.pop()
-    zeros = draft.view(0.0).expanded((directions * units,))
-    inputs = [draft.arrange(x, x.axes[1:]), *(state or draft.plain(zeros) for state in states)]
+    zeros = builder.view(0.0).expanded((directions * units,))
+    inputs = [
+        builder.arrange(x, x.axes[1:]),
+        *(state or builder.materialized(zeros) for state in states),
+    ]
     arrays = _arrays(call, directions, units)
 
     results = []
     for output in ("all", "last", "cell")[: len(call.node.output)]:
-        y = draft.stored(
-            draft.add(call.op.lower(), *inputs, arrays=arrays, output=output, **options)
+        y = builder.stored(
+            builder.add(call.op.lower(), *inputs, arrays=arrays, output=output, **options)
         )
-        y = draft.reshaped(y, (*y.dims[:-1], directions, units))
+        y = builder.reshaped(y, (*y.dims[:-1], directions, units))
         *others, last = y.axes
         results.append(
             y.with_axes([x.axes[0], *others, last] if batch_first else [*others, x.axes[0], last])
@@ -69,17 +72,17 @@ def _options(call: Call) -> dict[str, Any]:
 
 
 def _require_whole_rows(call: Call, x: View) -> None:
-    if call.has(4) and call.draft.size(call.view(4)) != x.dims[1]:
+    if call.has(4) and call.builder.size(call.view(4)) != x.dims[1]:
         refuse("sequence_lens is not supported. Export without packing, and give lists of rows")
 
 
 def _initial_state(call: Call, place: int, batch_first: bool) -> str | None:
-    if not call.has(place) or call.draft.number(state := call.view(place)) == 0:
+    if not call.has(place) or call.builder.number(state := call.view(place)) == 0:
         return None
     rows, directions, units = state.axes if batch_first else state.transposed([1, 0, 2]).axes
     if holds_values(rows) or has_batch(directions + units):
         refuse("its initial state differs from row to row")
-    return call.draft.arrange(state, [directions + units])
+    return call.builder.arrange(state, [directions + units])
 
 
 def _arrays(call: Call, directions: int, units: int) -> dict[str, Array]:

@@ -9,8 +9,8 @@ import numpy as np
 
 from graphnet.ir import Size, is_named
 from graphnet.ir.sizes import typical
+from graphnet.onnx.reading.builder import SpecBuilder, refuse, require_row_fits
 from graphnet.onnx.reading.call import Call, reads
-from graphnet.onnx.reading.draft import Draft, refuse, require_modest_row
 from graphnet.onnx.reading.indexing import looked_up
 from graphnet.onnx.reading.windows import channels_last
 from graphnet.onnx.views import Array, View
@@ -30,7 +30,7 @@ class _Method(NamedTuple):
 
 @reads("Resize", "Upsample")
 def _resize(call: Call) -> View:
-    draft, x, method = call.draft, call.x, _method(call)
+    builder, x, method = call.builder, call.x, _method(call)
     if x.dtype.kind != "f" and method.mode != "nearest":
         refuse("it interpolates integers")
     changes = {
@@ -41,13 +41,13 @@ def _resize(call: Call) -> View:
     if changes and min(changes) >= 2 and (options := _options(method, x, changes)):
         x, extra = channels_last(call, x)
         scales = [1.0] * extra + [float(changes.get(at, (0, 1))[1]) for at in range(2, x.ndim)]
-        return draft.layer(
+        return builder.layer(
             "resize", x, scale=scales[0] if len(set(scales)) == 1 else scales, **options
         )
     for axis, (size, scale) in changes.items():
-        require_modest_row((4, int(size)))
+        require_row_fits((4, int(size)))
         x = _interpolated(
-            draft, x, axis, *_taps(method, int(x.dims[axis]), int(size), float(scale))
+            builder, x, axis, *_taps(method, int(x.dims[axis]), int(size), float(scale))
         )
     return x
 
@@ -168,15 +168,16 @@ def _taps(method: _Method, length: int, size: int, scale: float) -> tuple[Array,
     return places.clip(0, length - 1), weights / weights.sum(0)
 
 
-def _interpolated(draft: Draft, x: View, axis: int, places: Array, weights: Array) -> View:
+def _interpolated(builder: SpecBuilder, x: View, axis: int, places: Array, weights: Array) -> View:
     table = x.with_axes([*x.axes[:axis], (), *x.axes[axis + 1 :], x.axes[axis]])
     shape = (-1, *[1] * (x.ndim - axis - 1))
     terms = [
-        looked_up(draft, table, draft.view(each.reshape(shape)).widened(x.ndim)) for each in places
+        looked_up(builder, table, builder.view(each.reshape(shape)).widened(x.ndim))
+        for each in places
     ]
     if len(terms) == 1:
         return terms[0]
-    f = draft.elementwise
+    f = builder.elementwise
     return reduce(
         partial(f, "add"),
         (f("mul", y, w.reshape(shape)) for y, w in zip(terms, weights, strict=True)),

@@ -9,9 +9,9 @@ import onnx
 
 from graphnet.ir import Size
 from graphnet.ir.sizes import can_match, size_names, typical
+from graphnet.onnx.reading.builder import SpecBuilder, refuse
 from graphnet.onnx.reading.call import Call, Result, reads
 from graphnet.onnx.reading.constants import shape_array
-from graphnet.onnx.reading.draft import Draft, refuse
 from graphnet.onnx.views import (
     BATCH,
     REPEATED,
@@ -44,7 +44,7 @@ def _size(call: Call) -> Array:
 def _filled(call: Call) -> View:
     value = call.attribute("value")
     number = np.float32(0) if value is None else onnx.numpy_helper.to_array(value)
-    return call.draft.view(np.reshape(number, ())).expanded(tuple(call.setting("shape", 0)))
+    return call.builder.view(np.reshape(number, ())).expanded(tuple(call.setting("shape", 0)))
 
 
 @reads("Range")
@@ -54,32 +54,32 @@ def _range(call: Call) -> View:
         call.scalar(name, at) for at, name in enumerate(["start", "limit", "delta"])
     )
     if (start, step) != (0, 1):
-        return call.draft.range(stop, start, step)
+        return call.builder.range(stop, start, step)
     if stop == call.batch:
-        return row_numbers(call.draft, call.batch)
-    return positions(call.draft, stop)
+        return row_numbers(call.builder, call.batch)
+    return positions(call.builder, stop)
 
 
-def positions(draft: Draft, size: int) -> View:
+def positions(builder: SpecBuilder, size: int) -> View:
     """range(size). A product of named sizes is stored with both axes, or it could not be parted."""
     for rows in map(Size.named, sorted(size_names([size]))):
         if isinstance(columns := exact_quotient(size, rows), Size):
-            starts = draft.elementwise(
-                "mul", with_new_axis(draft.range(rows), 1), np.array(columns)
+            starts = builder.elementwise(
+                "mul", with_new_axis(builder.range(rows), 1), np.array(columns)
             )
-            grid = draft.elementwise("add", starts, draft.range(columns))
+            grid = builder.elementwise("add", starts, builder.range(columns))
             return grid.with_axes([tuple(grid.factors)])
-    return draft.range(size)
+    return builder.range(size)
 
 
-def row_numbers(draft: Draft, batch: int) -> View:
-    return replace(draft.view(np.array(0)), axes=((Factor(batch, BATCH),),), row_step=1)
+def row_numbers(builder: SpecBuilder, batch: int) -> View:
+    return replace(builder.view(np.array(0)), axes=((Factor(batch, BATCH),),), row_step=1)
 
 
 @reads("Flatten")
 def _flatten(call: Call) -> View:
     axis, dims = call.attribute("axis", 1), call.x.dims
-    return call.draft.reshaped(call.x, (prod(dims[:axis]), prod(dims[axis:])))
+    return call.builder.reshaped(call.x, (prod(dims[:axis]), prod(dims[axis:])))
 
 
 @reads("Reshape")
@@ -91,7 +91,7 @@ def _reshape(call: Call) -> View:
         dims[dims.index(-1)] = _rest(prod(x.dims), -prod(dims))
     if any(typical(size) < 1 for size in dims):
         refuse(f"its shape {dims} does not fit {list(x.dims)}")
-    return call.draft.reshaped(x, tuple(dims))
+    return call.builder.reshaped(x, tuple(dims))
 
 
 def _rest(whole: int, known: int) -> int:
@@ -109,7 +109,7 @@ def _rest(whole: int, known: int) -> int:
 def _squeeze(call: Call) -> View:
     x, numbers = call.x, call.setting("axes", 1)
     axes = call.axes(numbers) if numbers else [at for at, size in enumerate(x.dims) if size == 1]
-    return call.draft.reshaped(x, tuple(size for at, size in enumerate(x.dims) if at not in axes))
+    return call.builder.reshaped(x, tuple(size for at, size in enumerate(x.dims) if at not in axes))
 
 
 @reads("Unsqueeze")
@@ -154,10 +154,10 @@ def _tile(call: Call) -> View:
 def _depth_to_space(call: Call) -> View:
     (n, c, h, w), b = call.x.dims, call.attribute("blocksize")
     if call.require("mode", "DCR", "CRD") == "DCR":
-        x = call.draft.reshaped(call.x, (n, b, b, c // b**2, h, w)).transposed([0, 3, 4, 1, 5, 2])
+        x = call.builder.reshaped(call.x, (n, b, b, c // b**2, h, w)).transposed([0, 3, 4, 1, 5, 2])
     else:
-        x = call.draft.reshaped(call.x, (n, c // b**2, b, b, h, w)).transposed([0, 1, 4, 2, 5, 3])
-    return call.draft.reshaped(x, (n, c // b**2, h * b, w * b))
+        x = call.builder.reshaped(call.x, (n, c // b**2, b, b, h, w)).transposed([0, 1, 4, 2, 5, 3])
+    return call.builder.reshaped(x, (n, c // b**2, h * b, w * b))
 
 
 @reads("SpaceToDepth")
@@ -166,8 +166,8 @@ def _space_to_depth(call: Call) -> View:
     order = (
         [0, 3, 5, 1, 2, 4] if call.require("mode", "DCR", "CRD") == "DCR" else [0, 1, 3, 5, 2, 4]
     )
-    x = call.draft.reshaped(call.x, (n, c, h // b, b, w // b, b)).transposed(order)
-    return call.draft.reshaped(x, (n, c * b * b, h // b, w // b))
+    x = call.builder.reshaped(call.x, (n, c, h // b, b, w // b, b)).transposed(order)
+    return call.builder.reshaped(x, (n, c * b * b, h // b, w // b))
 
 
 @reads("Concat")
@@ -176,7 +176,7 @@ def _concat(call: Call) -> View:
     axis = call.axis(call.attribute("axis"), views[0].ndim)
     if len(views) == 1:
         return views[0]
-    y = call.draft.concat(views, axis)
+    y = call.builder.concat(views, axis)
     if all(x.row_step == 0 for x in views):
         return y
     if axis != y.ndim - 1:
@@ -184,12 +184,12 @@ def _concat(call: Call) -> View:
     return replace(y, row_step=tuple(x.row_step for x in views for _ in range(x.dims[-1])))  # type: ignore[misc]
 
 
-def stacked(draft: Draft, operands: Sequence[Operand], axis: int) -> View:
-    views = [draft.view(x) for x in operands]
+def stacked(builder: SpecBuilder, operands: Sequence[Operand], axis: int) -> View:
+    views = [builder.view(x) for x in operands]
     if any(x.row_step != 0 for x in views):
         refuse("it stacks the numbers of rows")
     axis %= views[0].ndim + 1
-    return draft.concat([with_new_axis(x, axis) for x in views], axis)
+    return builder.concat([with_new_axis(x, axis) for x in views], axis)
 
 
 @reads("SequenceEmpty", "SequenceConstruct")
@@ -218,5 +218,5 @@ def _sequence_insert(call: Call) -> list[Operand]:
 def _concat_from_sequence(call: Call) -> View:
     items, axis = call.operands[0], call.attribute("axis")
     if call.attribute("new_axis", 0):
-        return stacked(call.draft, items, axis)
-    return call.draft.concat(items, call.axis(axis, len(dims_of(items[0]))))
+        return stacked(call.builder, items, axis)
+    return call.builder.concat(items, call.axis(axis, len(dims_of(items[0]))))

@@ -8,9 +8,9 @@ import numpy as np
 
 from graphnet.ir import Dims, Size, is_named
 from graphnet.ir.sizes import typical
+from graphnet.onnx.reading.builder import SpecBuilder, refuse
 from graphnet.onnx.reading.call import Call, Result, reads
 from graphnet.onnx.reading.constants import is_never_negative
-from graphnet.onnx.reading.draft import Draft, refuse
 from graphnet.onnx.views import (
     FLOAT32,
     REPEATED,
@@ -36,7 +36,7 @@ def _slice(call: Call) -> Operand:
         first, stop = _bound(start, size, 0, highest), _bound(end, size, lowest, highest)
         if not isinstance(stop - first, Size) and (stop - first) * step <= 0:
             return _empty(x, axis)
-        x = sliced(call.draft, x, axis, first, stop, step)
+        x = sliced(call.builder, x, axis, first, stop, step)
     return x
 
 
@@ -56,7 +56,7 @@ def _bound(index: int, size: int, lowest: int, highest: int) -> int:
     return min(max(index, lowest), highest)
 
 
-def sliced(draft: Draft, x: View, axis: int, start: int, stop: int, step: int = 1) -> View:
+def sliced(builder: SpecBuilder, x: View, axis: int, start: int, stop: int, step: int = 1) -> View:
     """The bounds count from the front, so a backward slice may stop at -1."""
     if (start, stop, step) == (0, x.dims[axis], 1):
         return x
@@ -64,34 +64,34 @@ def sliced(draft: Draft, x: View, axis: int, start: int, stop: int, step: int = 
     if all(f.place == REPEATED for f in x.axes[axis]):
         axes = [*x.axes[:axis], (Factor(count, REPEATED),), *x.axes[axis + 1 :]]
         return x.with_axes(axes)
-    x = draft.isolated(x, [axis])
-    entry, at = draft.entries[x.name], x.position(axis)
+    x = builder.isolated(x, [axis])
+    entry, at = builder.entries[x.name], x.position(axis)
     if entry.op == "concat" and entry.option("axis") + len(x.stored) == at and step == 1:
-        ends = accumulate((draft.entries[name].dims[at] for name in entry.inputs), initial=0)
+        ends = accumulate((builder.entries[name].dims[at] for name in entry.inputs), initial=0)
         if part := dict(zip(pairwise(ends), entry.inputs, strict=True)).get((start, stop)):
-            return x.through(draft.unmoved(part))
+            return x.through(builder.before_moves(part))
     if entry.op == "range" and not entry.options.keys() - {"stop"} and step > 0:
-        return x.through(draft.range(stop, start, step))
+        return x.through(builder.range(stop, start, step))
     if typical(start) < 0 or (typical(stop) < 0 and stop != -1):
-        return _picked(draft, x, axis, draft.range(stop, start, step))
+        return _picked(builder, x, axis, builder.range(stop, start, step))
     size = x.dims[axis]
     first = start - size if isinstance(start, Size) and not is_named([start - size]) else start
     last = None if stop == -1 or (stop == size and is_named([size])) else stop
-    return draft.layer("slice", x, start=first, stop=last, step=step, axis=at - len(x.stored))
+    return builder.layer("slice", x, start=first, stop=last, step=step, axis=at - len(x.stored))
 
 
-def _picked(draft: Draft, x: View, axis: int, indices: View) -> View:
+def _picked(builder: SpecBuilder, x: View, axis: int, indices: View) -> View:
     """For a bound such as 512 - time, which a `slice` node would count from the end."""
-    x = draft.isolated(x, [axis], last=True)
+    x = builder.isolated(x, [axis], last=True)
     others = range(len(x.stored) - 1)
-    table = draft.plain(draft.stored(x.name).transposed([-1, *others]))
-    picked = draft.stored(draft.add("take", table, indices.name))
+    table = builder.materialized(builder.stored(x.name).transposed([-1, *others]))
+    picked = builder.stored(builder.add("take", table, indices.name))
     return x.through(picked.transposed([*(at + 1 for at in others), 0]))
 
 
-def entry_at(draft: Draft, x: View, axis: int, index: int) -> View:
+def entry_at(builder: SpecBuilder, x: View, axis: int, index: int) -> View:
     """x[index] along an axis, which goes."""
-    y = sliced(draft, x, axis, index, index + 1)
+    y = sliced(builder, x, axis, index, index + 1)
     return y.with_axes(y.axes[:axis] + y.axes[axis + 1 :])
 
 
@@ -113,7 +113,7 @@ def _split(call: Call) -> Result:
 def _pieces(call: Call, axis: int, sizes: Sequence[int]) -> list[Operand]:
     bounds = pairwise(accumulate(sizes, initial=0))
     x = call.x
-    return [_empty(x, axis) if a == b else sliced(call.draft, x, axis, a, b) for a, b in bounds]
+    return [_empty(x, axis) if a == b else sliced(call.builder, x, axis, a, b) for a, b in bounds]
 
 
 @reads("SplitToSequence")
@@ -121,7 +121,7 @@ def _split_to_sequence(call: Call) -> list[Operand]:
     axis, keeps = call.axis(call.attribute("axis", 0)), call.attribute("keepdims", 1)
     whole, split = call.x.dims[axis], call.optional(1)
     if split is None and not keeps:
-        return [entry_at(call.draft, call.x, axis, index) for index in range(whole)]
+        return [entry_at(call.builder, call.x, axis, index) for index in range(whole)]
     if split is not None and split.ndim:
         return _pieces(call, axis, split.tolist())
     each = call.scalar("split", 1, 1)
@@ -130,36 +130,38 @@ def _split_to_sequence(call: Call) -> list[Operand]:
 
 @reads("Pad")
 def _pad(call: Call) -> View:
-    draft, x, pads = call.draft, call.x, call.setting("pads", 1)
+    builder, x, pads = call.builder, call.x, call.setting("pads", 1)
     mode = call.require("mode", "constant", "reflect", "edge", "wrap")
     value = call.scalar("value", 2, 0)
     axes = call.axes(call.setting("axes", 3, range(x.ndim)))
     widths = {}
     for axis, *pair in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
         before, after = (n if typical(n) < 0 else 0 for n in pair)
-        x = sliced(draft, x, axis, -before, x.dims[axis] + after)
+        x = sliced(builder, x, axis, -before, x.dims[axis] + after)
         if (pair[0] - before, pair[1] - after) != (0, 0):
             widths[axis] = (pair[0] - before, pair[1] - after)
     if mode == "constant":
-        return padded(draft, x, widths, value)
-    return _extended(draft, x, widths, mode)
+        return padded(builder, x, widths, value)
+    return _extended(builder, x, widths, mode)
 
 
-def padded(draft: Draft, x: View, widths: dict[int, tuple[int, int]], value: float = 0) -> View:
+def padded(
+    builder: SpecBuilder, x: View, widths: dict[int, tuple[int, int]], value: float = 0
+) -> View:
     if not widths:
         return x
     if not np.isfinite(value) or x.dtype.kind != "f":  # The op's margin is a finite float.
         sizes = tuple(n if at in widths else 1 for at, n in enumerate(x.dims))
-        is_inside = padded(draft, draft.view(1.0).expanded(sizes), widths)
-        inner = padded(draft, replace(x, dtype=FLOAT32), widths)
-        return replace(draft.elementwise("where", is_inside, inner, value), dtype=x.dtype)
-    x = draft.isolated(x, list(widths))
+        is_inside = padded(builder, builder.view(1.0).expanded(sizes), widths)
+        inner = padded(builder, replace(x, dtype=FLOAT32), widths)
+        return replace(builder.elementwise("where", is_inside, inner, value), dtype=x.dtype)
+    x = builder.isolated(x, list(widths))
     stored = {x.position(axis): pair for axis, pair in widths.items()}
     pairs = [stored.get(at, (0, 0)) for at in range(max(stored) + 1)]
-    return draft.layer("pad", x, widths=pairs, value=value)
+    return builder.layer("pad", x, widths=pairs, value=value)
 
 
-def _extended(draft: Draft, x: View, widths: dict[int, tuple[int, int]], mode: str) -> View:
+def _extended(builder: SpecBuilder, x: View, widths: dict[int, tuple[int, int]], mode: str) -> View:
     """Padding with the input's own values."""
     for axis, (before, after) in widths.items():
         n = x.dims[axis]
@@ -174,6 +176,6 @@ def _extended(draft: Draft, x: View, widths: dict[int, tuple[int, int]], mode: s
         for place, width, source in zip((0, 2), (before, after), bounds[mode], strict=True):
             if width:
                 dims = (*x.dims[:axis], width, *x.dims[axis + 1 :])
-                parts.insert(place, sliced(draft, x, axis, *source).expanded(dims))
-        x = draft.concat(parts, axis)
+                parts.insert(place, sliced(builder, x, axis, *source).expanded(dims))
+        x = builder.concat(parts, axis)
     return x

@@ -5,8 +5,8 @@ from typing import Any
 
 from graphnet.ir import Dims, is_named
 from graphnet.ir.layout import window_span
+from graphnet.onnx.reading.builder import refuse
 from graphnet.onnx.reading.call import Call, reads
-from graphnet.onnx.reading.draft import refuse
 from graphnet.onnx.reading.slicing import padded
 from graphnet.onnx.views import Array, View
 from graphnet.ops.axes import same_widths
@@ -18,7 +18,7 @@ def channels_last(call: Call, x: View) -> tuple[View, int]:
     """Also how many stored axes come before the spatial ones: those merged with the batch."""
     if x.ndim < 3:
         refuse("its input needs an axis of channels and a spatial one")
-    x = call.draft.isolated(x, [*range(2, x.ndim), 1], last=True)
+    x = call.builder.isolated(x, [*range(2, x.ndim), 1], last=True)
     return x, len(x.stored) - x.ndim + 1
 
 
@@ -100,7 +100,7 @@ def _layer(call: Call, stem: str, x: View, weight: Array, options: dict[str, Any
         "bias": bias is not None,
         "groups": call.attribute("group", 1),
     }
-    return call.draft.layer(f"{stem}{rank}d", x, arrays=arrays, **keys)
+    return call.builder.layer(f"{stem}{rank}d", x, arrays=arrays, **keys)
 
 
 @reads("MaxPool", "AveragePool")
@@ -118,7 +118,7 @@ def _pool(call: Call) -> View:
         refuse("runtimes disagree about dilations with both ceil_mode and count_include_pad")
     counts = includes and any(pair != (0, 0) for pair in stated)
     if counts and widths != stated:  # The stated padding counts, and that for the last window not.
-        x, counts = padded(call.draft, x, dict(enumerate(stated, 2))), False
+        x, counts = padded(call.builder, x, dict(enumerate(stated, 2))), False
         widths = [(0, new[1] - old[1]) for new, old in zip(widths, stated, strict=True)]
     x, extra = channels_last(call, x)
     size, stride, dilation = ([1] * extra + each for each in options.values())
@@ -126,8 +126,8 @@ def _pool(call: Call) -> View:
     keys = {"size": _once(size), "stride": None if stride == size else _once(stride)}
     keys |= {"dilation": _once(dilation), "padding": padding}
     if call.op == "MaxPool":
-        return call.draft.layer("max_pool", x, **keys)
-    return call.draft.layer("avg_pool", x, count_padding=counts or padding == "valid", **keys)
+        return call.builder.layer("max_pool", x, **keys)
+    return call.builder.layer("avg_pool", x, count_padding=counts or padding == "valid", **keys)
 
 
 def _widths(call: Call, span: Dims, stride: Dims) -> Widths:

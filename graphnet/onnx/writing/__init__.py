@@ -19,9 +19,9 @@ from graphnet.graph.tracing import forward, scaled_input
 from graphnet.ir import Dims, Tensor, ancestors, apply
 from graphnet.onnx.views import Array, Operand, View
 from graphnet.onnx.writing import recurrent  # noqa: F401 (it adds to RULES)
-from graphnet.onnx.writing.builder import Builder, exported_type
+from graphnet.onnx.writing.builder import OnnxBuilder, exported_type
 from graphnet.onnx.writing.columns import encoded_inputs
-from graphnet.onnx.writing.layers import RULES, Use
+from graphnet.onnx.writing.layers import RULES, OpCall
 from graphnet.onnx.writing.primitives import translate
 from graphnet.onnx.writing.qdq import in_floats, insert_qdq
 from graphnet.ops import functions, layers, shaping
@@ -83,7 +83,7 @@ def _model(
         for name, array in graph.arrays.items()
         if array.trainable or graph[array.node].op != "parameter"
     }
-    builder = Builder([*names, *graph.outputs], learned)
+    builder = OnnxBuilder([*names, *graph.outputs], learned)
     writer = _Writer(builder, weights, ArrayTable(graph))
     values = {
         name: writer.scaled(graph, name, x) for name, x in _inputs(builder, graph, encoding).items()
@@ -104,7 +104,9 @@ def _model(
     for name, target in targets.items():
         if target in encoding.scales:
             scaled, (means, stds) = outputs[name], encoding.moments(target)
-            units = builder.add("Add", builder.add("Mul", builder.plain(scaled), stds), means)
+            units = builder.add(
+                "Add", builder.add("Mul", builder.materialized(scaled), stds), means
+            )
             outputs[name] = View.of(units, scaled.dims)
     model = builder.model(graph.spec.name or "graphnet", outputs)
     classes = {
@@ -119,7 +121,7 @@ def _model(
     return model, builder.arrays
 
 
-def _inputs(builder: Builder, graph: Graph, encoding: Encoding) -> dict[str, View]:
+def _inputs(builder: OnnxBuilder, graph: Graph, encoding: Encoding) -> dict[str, View]:
     shapes = {name: graph.shapes[name] for name in graph.inputs}
     if encoding.changes_inputs:
         return encoded_inputs(builder, encoding, shapes)
@@ -137,10 +139,10 @@ def _inputs(builder: Builder, graph: Graph, encoding: Encoding) -> dict[str, Vie
     return inputs
 
 
-def _standardised(builder: Builder, x: View, series: Series, dims: Dims) -> View:
+def _standardised(builder: OnnxBuilder, x: View, series: Series, dims: Dims) -> View:
     """As `Series.standardised`. A flat window has the variables once for each step."""
     by_position = np.tile(series.statistics, dims[-1] // len(series.variables))
-    values = builder.plain(x)
+    values = builder.materialized(x)
     for op, numbers in zip(("Max", "Min", "Sub", "Div"), by_position, strict=True):
         values = builder.add(op, values, numbers)
     return View.of(values, dims)
@@ -153,7 +155,7 @@ class _Value:
     operand: Operand
     traced: Tensor
 
-    def with_rows(self, builder: Builder) -> View:
+    def with_rows(self, builder: OnnxBuilder) -> View:
         return (
             builder.view(self.operand) if self.traced.batched else builder.with_rows(self.operand)
         )
@@ -166,7 +168,7 @@ class _Value:
 
 @dataclass
 class _Writer:
-    builder: Builder
+    builder: OnnxBuilder
     weights: Mapping[str, Array]
     table: ArrayTable
     _arrays: dict[str, Tensor] = field(default_factory=dict)  # of the op that is being written
@@ -201,7 +203,7 @@ class _Writer:
                 return None
             views = [builder.cast(x, exported_type("float")) for x in views]
         return RULES[type(op)](
-            op, Use(builder, views, arrays, inputs[0].traced, y.dims, exported_type(y.dtype))
+            op, OpCall(builder, views, arrays, inputs[0].traced, y.dims, exported_type(y.dtype))
         )
 
     def _declare(self, declaration: Declaration) -> Tensor:

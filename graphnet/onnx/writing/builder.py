@@ -14,8 +14,9 @@ from onnx import helper
 from graphnet.ir import Dims, DType, Size, is_named
 from graphnet.ir.dtypes import FLOATS
 from graphnet.onnx.graphs import names_read, needed
-from graphnet.onnx.views import Arranger, Array, Operand, View, compact
-from graphnet.onnx.writing.rounding import round_channels
+from graphnet.onnx.layout import LayoutBuilder
+from graphnet.onnx.views import Array, Operand, View, compact
+from graphnet.onnx.writing.channel_padding import pad_channels
 
 FLOAT, INT64 = onnx.TensorProto.FLOAT, onnx.TensorProto.INT64
 
@@ -31,7 +32,7 @@ def exported_type(dtype: DType) -> np.dtype[Any]:
     return np.dtype(np.float32 if dtype in FLOATS else bool if dtype == "bool" else np.int64)
 
 
-class Builder(Arranger):
+class OnnxBuilder(LayoutBuilder):
     def __init__(self, reserved: Sequence[str], learned: Mapping[str, Array]):
         """`reserved` has the names of the inputs and outputs to come."""
         super().__init__()
@@ -129,7 +130,7 @@ class Builder(Arranger):
             return self._named([size])
         shapes = {name: self._sizes[name] for name in size.names}
         values = {
-            name: _Whole(self, self.add("Shape", x, start=at, end=at + 1))
+            name: _RuntimeSize(self, self.add("Shape", x, start=at, end=at + 1))
             for name, (x, at) in shapes.items()
         }
         return str(size.evaluate(values).name)
@@ -146,7 +147,7 @@ class Builder(Arranger):
         x = self.view(operand)
         rows = self.add("Shape", self._inputs[0].name, end=1)
         shape = self.add("Concat", rows, [1] * len(x.stored), axis=0) if x.stored else rows
-        return x.in_place_of(self.add("Expand", x.name, shape))
+        return x.with_name(self.add("Expand", x.name, shape))
 
     @contextmanager
     def inner_graph(self) -> Iterator[list[onnx.NodeProto]]:
@@ -167,7 +168,7 @@ class Builder(Arranger):
         for node in nodes:
             for ends in node.input, node.output:
                 ends[:] = [names.get(name, name) for name in ends]
-        round_channels(nodes, self.arrays, {result.name for result in results})
+        pad_channels(nodes, self.arrays, {result.name for result in results})
         read = names_read(nodes)
         self.arrays = {name: array for name, array in self.arrays.items() if name in read}
         domains = sorted({"", *(node.domain for node in nodes)})
@@ -179,7 +180,7 @@ class Builder(Arranger):
 
     def _output(self, name: str, value: View, names: dict[str, str]) -> onnx.ValueInfoProto:
         self.scope, inputs = name, {each.name for each in self._inputs}
-        tensor = self.plain(value)
+        tensor = self.materialized(value)
         inner = names_read(
             inner for node in self._nodes for a in node.attribute for inner in a.g.node
         )
@@ -209,25 +210,25 @@ class Builder(Arranger):
 
 
 @dataclass(frozen=True)
-class _Whole:
+class _RuntimeSize:
     """A size at run time, with the arithmetic that `Size.evaluate` does."""
 
-    builder: Builder
+    builder: OnnxBuilder
     name: str
 
-    def _with(self, op: str, other: "_Whole | int", neutral: int) -> "_Whole":
+    def _with(self, op: str, other: "_RuntimeSize | int", neutral: int) -> "_RuntimeSize":
         if other == neutral:
             return self
-        operand = other.name if isinstance(other, _Whole) else [other]
-        return _Whole(self.builder, self.builder.add(op, self.name, operand))
+        operand = other.name if isinstance(other, _RuntimeSize) else [other]
+        return _RuntimeSize(self.builder, self.builder.add(op, self.name, operand))
 
-    def __add__(self, other: "_Whole | int") -> "_Whole":
+    def __add__(self, other: "_RuntimeSize | int") -> "_RuntimeSize":
         return self._with("Add", other, 0)
 
-    def __mul__(self, other: "_Whole | int") -> "_Whole":
+    def __mul__(self, other: "_RuntimeSize | int") -> "_RuntimeSize":
         return self._with("Mul", other, 1)
 
-    def __floordiv__(self, other: int) -> "_Whole":
+    def __floordiv__(self, other: int) -> "_RuntimeSize":
         return self._with("Div", other, 1)  # A Size divides nothing that is negative.
 
     __radd__, __rmul__ = __add__, __mul__

@@ -12,11 +12,11 @@ from graphnet.data.categories import Category
 from graphnet.data.numeric import NumericRule
 from graphnet.ir import Dims
 from graphnet.onnx.views import View
-from graphnet.onnx.writing.builder import FLOAT, Builder
+from graphnet.onnx.writing.builder import FLOAT, OnnxBuilder
 
 
 def encoded_inputs(
-    builder: Builder, encoding: Encoding, shapes: Mapping[str, Dims]
+    builder: OnnxBuilder, encoding: Encoding, shapes: Mapping[str, Dims]
 ) -> dict[str, View]:
     parts = []
     for column in encoding.features:
@@ -34,7 +34,7 @@ def encoded_inputs(
     return inputs
 
 
-def _measure(builder: Builder, column: NumericRule) -> list[str]:
+def _measure(builder: OnnxBuilder, column: NumericRule) -> list[str]:
     """In float64, as in graphnet: float32 would round a timestamp before its mean is taken off."""
     add = builder.add
 
@@ -57,7 +57,7 @@ def _measure(builder: Builder, column: NumericRule) -> list[str]:
     return [*parts, add("Cast", absent, to=FLOAT)] if column.flag else parts
 
 
-def _category(builder: Builder, column: Category) -> str:
+def _category(builder: OnnxBuilder, column: Category) -> str:
     rows, spellings = column.rows(column.effects), column.listed_spellings()
     number = builder.add(
         "LabelEncoder",

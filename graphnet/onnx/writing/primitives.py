@@ -12,7 +12,7 @@ from graphnet.ir import Dims, DType, Kind, Size, Tensor, ancestors, is_named
 from graphnet.ir.sizes import typical
 from graphnet.ir.tensor import literal_values
 from graphnet.onnx.views import REPEATED, Array, Factor, Operand, View
-from graphnet.onnx.writing.builder import Argument, Builder, exported_type
+from graphnet.onnx.writing.builder import Argument, OnnxBuilder, exported_type
 
 _OPERATORS = {
     "negate": "Neg",
@@ -36,7 +36,10 @@ Known = dict[Tensor, Operand]
 
 
 def translate(
-    builder: Builder, result: Tensor, inputs: Mapping[Tensor, Operand], weights: Mapping[str, Array]
+    builder: OnnxBuilder,
+    result: Tensor,
+    inputs: Mapping[Tensor, Operand],
+    weights: Mapping[str, Array],
 ) -> Operand:
     """What does not depend on the data is worked out here, and comes back as an array."""
     known, tensors = dict(inputs), ancestors([result])
@@ -48,7 +51,9 @@ def translate(
     return known[result]
 
 
-def _translated(builder: Builder, y: Tensor, known: Known, weights: Mapping[str, Array]) -> Operand:
+def _translated(
+    builder: OnnxBuilder, y: Tensor, known: Known, weights: Mapping[str, Array]
+) -> Operand:
     if obstacle := _OBSTACLES.get("runtime" if y.attrs.get("over_rows") else y.op):
         raise ModelFileError(obstacle)
     operands = [known[operand] for operand in y.operands]
@@ -93,17 +98,17 @@ def _evaluate(y: Tensor, arrays: list[Array], weights: Mapping[str, Array]) -> A
         return values.astype(exported_type(y.dtype), copy=False)
 
 
-def _cast(builder: Builder, x: View, dtype: DType) -> View:
+def _cast(builder: OnnxBuilder, x: View, dtype: DType) -> View:
     """The narrow types round or saturate here, and are then held in a wide one."""
     if dtype in ("int8", "uint8") and x.dtype.kind == "f":
         limits = np.iinfo(dtype)
-        x = x.in_place_of(builder.add("Clip", x.name, float(limits.min), float(limits.max)))
+        x = x.with_name(builder.add("Clip", x.name, float(limits.min), float(limits.max)))
     if dtype in ("int8", "uint8", "bfloat16"):
         x = builder.cast(x, helper.tensor_dtype_to_np_dtype(getattr(TensorProto, dtype.upper())))
     return builder.cast(x, exported_type(dtype))
 
 
-def _generated(builder: Builder, y: Tensor) -> View:
+def _generated(builder: OnnxBuilder, y: Tensor) -> View:
     """What depends on a named size."""
     dtype = exported_type(y.dtype)
     if y.op == "constant":
@@ -113,24 +118,24 @@ def _generated(builder: Builder, y: Tensor) -> View:
     return builder.with_rows(replace(View.of(builder.size(y.attrs["size"]), ()), dtype=dtype))
 
 
-def with_batch_axis(builder: Builder, x: View) -> View:
+def with_batch_axis(builder: OnnxBuilder, x: View) -> View:
     """A constant gets a first axis of size 1, as every other tensor has at least."""
     if x.name not in builder.arrays:
         return x
-    return x.in_place_of(builder.add("Unsqueeze", x.name, [0]))
+    return x.with_name(builder.add("Unsqueeze", x.name, [0]))
 
 
-def _elementwise(builder: Builder, y: Tensor, operands: Sequence[Operand]) -> View:
+def _elementwise(builder: OnnxBuilder, y: Tensor, operands: Sequence[Operand]) -> View:
     views = list(map(builder.view, operands))
     if all(x.name in builder.arrays for x in views):
         views[0] = with_batch_axis(builder, views[0])
     if len(views) == 1:
-        return views[0].in_place_of(_spell(builder, y.op, views[0].name))
+        return views[0].with_name(_spell(builder, y.op, views[0].name))
     result_view, stored = builder.aligned(views)
-    return result_view.in_place_of(_spell(builder, y.op, *(x.name for x in stored)))
+    return result_view.with_name(_spell(builder, y.op, *(x.name for x in stored)))
 
 
-def _spell(builder: Builder, op: str, x: str, *others: str) -> str:
+def _spell(builder: OnnxBuilder, op: str, x: str, *others: str) -> str:
     add, operator = builder.add, _OPERATORS.get(op, op.capitalize())
     second = builder.arrays.get(others[0], np.nan) if others else np.nan
 
@@ -154,7 +159,7 @@ def _spell(builder: Builder, op: str, x: str, *others: str) -> str:
     return add(operator, x, *others)
 
 
-def _moved(builder: Builder, y: Tensor, x: View) -> View:
+def _moved(builder: OnnxBuilder, y: Tensor, x: View) -> View:
     """The primitives that read one tensor. They keep its order of axes where they can."""
     attrs = y.attrs
     match y.op:
@@ -190,7 +195,7 @@ def _moved(builder: Builder, y: Tensor, x: View) -> View:
     return _sliced(builder, with_batch_axis(builder, x), changes) if changes else x
 
 
-def _sliced(builder: Builder, x: View, changes: Mapping[int, tuple[int, int, int]]) -> View:
+def _sliced(builder: OnnxBuilder, x: View, changes: Mapping[int, tuple[int, int, int]]) -> View:
     x = builder.isolated(x, list(changes))
     starts, steps, sizes = zip(*changes.values(), strict=True)
     ends = (start + step * size for start, step, size in changes.values())
@@ -202,7 +207,7 @@ def _sliced(builder: Builder, x: View, changes: Mapping[int, tuple[int, int, int
 
 
 def padded(
-    builder: Builder, x: View, widths: Mapping[int, tuple[int, int]], value: float = 0
+    builder: OnnxBuilder, x: View, widths: Mapping[int, tuple[int, int]], value: float = 0
 ) -> View:
     x = builder.isolated(with_batch_axis(builder, x), list(widths))
     pairs = {x.position(axis): pair for axis, pair in widths.items()}
@@ -215,9 +220,9 @@ def padded(
     )
 
 
-def _windows(builder: Builder, y: Tensor, x: View) -> View:
+def _windows(builder: OnnxBuilder, y: Tensor, x: View) -> View:
     """Each axis in turn is replaced by [windows, taps]."""
-    name, rank, dims = builder.plain(x), len(y.attrs["size"]), list[int]()
+    name, rank, dims = builder.materialized(x), len(y.attrs["size"]), list[int]()
     for axis, (size, stride, gap) in enumerate(
         zip(*(y.attrs[k] for k in ("size", "stride", "dilation")), strict=True)
     ):
@@ -231,24 +236,26 @@ def _windows(builder: Builder, y: Tensor, x: View) -> View:
     return View.of(name, (*dims, *x.dims[rank:])).transposed(order)
 
 
-def _take(builder: Builder, y: Tensor, table: Operand, indices: Operand) -> str:
+def _take(builder: OnnxBuilder, y: Tensor, table: Operand, indices: Operand) -> str:
     picks = builder.view(indices)
     if y.operands[0].batched and y.operands[1].batched:
-        points = builder.plain(picks.with_axes([*picks.axes, ()]))
-        return builder.add("GatherND", builder.plain(builder.view(table)), points, batch_dims=1)
+        points = builder.materialized(picks.with_axes([*picks.axes, ()]))
+        return builder.add(
+            "GatherND", builder.materialized(builder.view(table)), points, batch_dims=1
+        )
     if y.operands[0].batched:
-        places = builder.add("Squeeze", builder.plain(with_batch_axis(builder, picks)), [0])
-        return builder.add("Gather", builder.plain(builder.view(table)), places, axis=1)
+        places = builder.add("Squeeze", builder.materialized(with_batch_axis(builder, picks)), [0])
+        return builder.add("Gather", builder.materialized(builder.view(table)), places, axis=1)
     if isinstance(table, View):
         entries: Argument = builder.add(
-            "Squeeze", builder.plain(with_batch_axis(builder, table)), [0]
+            "Squeeze", builder.materialized(with_batch_axis(builder, table)), [0]
         )
     else:
         entries = builder.constant(table.astype(exported_type(y.dtype), copy=False))
-    return builder.add("Gather", entries, builder.plain(with_batch_axis(builder, picks)))
+    return builder.add("Gather", entries, builder.materialized(with_batch_axis(builder, picks)))
 
 
-def _contract(builder: Builder, y: Tensor, left: Operand, right: Operand) -> View:
+def _contract(builder: OnnxBuilder, y: Tensor, left: Operand, right: Operand) -> View:
     """Any product is a MatMul of [stack, m, k] by [stack, k, n], once its axes are grouped."""
     of_left, of_right, result = y.attrs["axes"]
     sizes = dict(zip(of_left + of_right, y.operands[0].dims + y.operands[1].dims, strict=True))
@@ -280,14 +287,14 @@ def _contract(builder: Builder, y: Tensor, left: Operand, right: Operand) -> Vie
     return apart.transposed(letters.index(c) for c in result)
 
 
-def _attention(builder: Builder, y: Tensor, operands: Mapping[str, View]) -> View:
+def _attention(builder: OnnxBuilder, y: Tensor, operands: Mapping[str, View]) -> View:
     """As PyTorch spells it, which is the form that runtimes know."""
     add, (queries, heads, size), keys = builder.add, y.dims, operands["key"].dims[0]
 
     def by_head(role: str, *order: int) -> str:
         x = operands[role]
         copies = Factor(heads // x.dims[1], REPEATED)
-        return builder.plain(
+        return builder.materialized(
             x.with_axes([x.axes[0], (*x.axes[1], copies), x.axes[2]]).transposed(order)
         )
 
@@ -312,7 +319,7 @@ def _attention(builder: Builder, y: Tensor, operands: Mapping[str, View]) -> Vie
 
 
 def _scan(
-    builder: Builder,
+    builder: OnnxBuilder,
     loop: Tensor,
     tensors: Sequence[Tensor],
     known: Known,
@@ -324,7 +331,9 @@ def _scan(
     carries, nexts = loop.operands[:count], loop.operands[count:]
     elements = [x for x in body if x.op == "element"]
     stacks = [x for x in tensors if x.op == "stack" and x.attrs["of"] is own]
-    given = [builder.plain(builder.view(known[x.operands[0]])) for x in (*carries, *elements)]
+    given = [
+        builder.materialized(builder.view(known[x.operands[0]])) for x in (*carries, *elements)
+    ]
 
     def described(name: str, x: Tensor) -> ValueInfoProto:
         sizes = [None if isinstance(size, Size) else size for size in x.dims]
@@ -341,7 +350,7 @@ def _scan(
             inner[x] = _translated(builder, x, inner, weights)
         outputs = []
         for x in (*nexts, *(each.operands[0] for each in stacks)):
-            name, value = builder.new_name("result"), builder.plain(builder.view(inner[x]))
+            name, value = builder.new_name("result"), builder.materialized(builder.view(inner[x]))
             nodes.append(helper.make_node("Identity", [value], [name]))
             outputs.append(described(name, x))
     taken = [described(name, x) for x, name in inputs.items()]

@@ -25,10 +25,10 @@ from graphnet.onnx.reading import (  # noqa: F401 (they fill RULES)
     slicing,
     windows,
 )
+from graphnet.onnx.reading.builder import Origin, SpecBuilder, refuse, type_of
 from graphnet.onnx.reading.call import RULES, Call, Result, Value
 from graphnet.onnx.reading.constants import MOVING, NEVER_GROW, folded
 from graphnet.onnx.reading.control import CONTROL
-from graphnet.onnx.reading.draft import Draft, Origin, refuse, type_of
 from graphnet.onnx.reading.files import STANDARD, opset_of, require_loaded
 from graphnet.onnx.reading.functions import body_of, definition
 from graphnet.onnx.reading.naming import is_learned, module_of, parameter_name
@@ -62,11 +62,11 @@ _FAULTS_OF_ONNX = (
 Scope = MutableMapping[str, Value]
 
 
-class Walk:
+class Translator:
     def __init__(
-        self, model: onnx.ModelProto, arrays: Mapping[str, Array], draft: Draft, batch: int
+        self, model: onnx.ModelProto, arrays: Mapping[str, Array], builder: SpecBuilder, batch: int
     ):
-        self.draft, self._batch, self._opset = draft, batch, opset_of(model)
+        self.builder, self._batch, self._opset = builder, batch, opset_of(model)
         self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
         # Maps a constant's identity to the name of the weight that was made from it.
         self._weights = {id(x): (x, parameter_name(name)) for name, x in arrays.items()}
@@ -96,7 +96,9 @@ class Walk:
             return scope[name]
 
         for node in nodes:
-            with blamed_on(f"{node.op_type} node {node.name or next(filter(None, node.output))!r}"):
+            with error_context(
+                f"{node.op_type} node {node.name or next(filter(None, node.output))!r}"
+            ):
                 result = self._translate(node, [value(x) if x else None for x in node.input], scope)
             results = result if isinstance(result, tuple) else (result,)
             scope.update(zip(node.output, results, strict=False))
@@ -112,8 +114,8 @@ class Walk:
         if any(each.HasField("sparse_tensor") for each in node.attribute):
             refuse("graphnet does not support sparse tensors")
         weights = [self._weights.get(id(x), (x, ""))[1] for x in operands]
-        module = module_of(node) or (self.draft.origin.module if self._depth > 1 else "")
-        self.draft.origin = Origin(module, next(filter(None, weights), ""))
+        module = module_of(node) or (self.builder.origin.module if self._depth > 1 else "")
+        self.builder.origin = Origin(module, next(filter(None, weights), ""))
         if function := self._functions.get((node.domain, node.op_type, node.overload)):
             return self._inlined(function, node, operands)
 
@@ -124,7 +126,7 @@ class Walk:
             learned[0] = (
                 isinstance(table, np.ndarray) and table.ndim > 1 and table.dtype.kind == "f"
             )
-        call = Call(node, operands, learned, self.draft, self._opset, self._batch)
+        call = Call(node, operands, learned, self.builder, self._opset, self._batch)
         if any(isinstance(x, list) for x in operands) and call.op not in _TAKE_SEQUENCES:
             refuse("it is not supported on a sequence")
         if call.op in CONTROL:
@@ -146,7 +148,7 @@ class Walk:
         results = result if isinstance(result, tuple) else (result,)
         if call.op not in NEVER_GROW:
             self._allowance -= sum(y.size for y in results if all(y.strides))
-        if (name := self.draft.origin.parameter) and call.op in MOVING | {"Cast", "Add"}:
+        if (name := self.builder.origin.parameter) and call.op in MOVING | {"Cast", "Add"}:
             if call.op == "Identity":  # PyTorch stores equal weights once, and so names the others.
                 name = parameter_name(call.node.output[0]) or name
             results = tuple(y.view() for y in results)
@@ -211,7 +213,7 @@ def _by_rule(call: Call) -> Result:
 
 
 @contextmanager
-def blamed_on(place: str) -> Iterator[None]:
+def error_context(place: str) -> Iterator[None]:
     try:
         yield
     except (GraphnetError, *_FAULTS, *_FAULTS_OF_ONNX) as error:

@@ -1,6 +1,6 @@
 """Recognises activations and norms that a file spells out in arithmetic.
 
-Exporters write one formula in many ways. So a piece of the graph that computes a smooth function
+Exporters write one formula in many ways. So a subgraph of the graph that computes a smooth function
 of one value is run on sample numbers, and compared with the ops that it might be.
 """
 
@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphnet.ir import is_named
-from graphnet.onnx.reading.draft import Draft, Entries, Entry
+from graphnet.onnx.reading.builder import Entries, Entry, SpecBuilder
 from graphnet.onnx.views import Array
 
 _MOST_NODES = 20
@@ -59,7 +59,7 @@ _ACTIVATIONS: list[tuple[str, dict[str, Any], Array]] = [
 ]
 
 
-class _Piece(NamedTuple):
+class _Subgraph(NamedTuple):
     """Nodes whose last is a function of `source` alone."""
 
     source: str
@@ -75,28 +75,30 @@ class _Piece(NamedTuple):
         return np.asarray(known[name])
 
 
-def recognise_formulas(draft: Draft, needed: Callable[[], Entries]) -> None:
+def recognise_formulas(builder: SpecBuilder, needed: Callable[[], Entries]) -> None:
     """The last node of each formula becomes its op, and the others are left with no reader."""
-    order = {name: place for place, name in enumerate(draft.entries)}
+    order = {name: place for place, name in enumerate(builder.entries)}
     replaced: set[str] = set()
     for name, entry in reversed(needed().items()):
-        for piece in _pieces(draft, name, order) if name not in replaced else ():
-            if draft.entries[piece.source].dims == entry.dims and (found := _op_of(draft, piece)):
+        for subgraph in _subgraphs(builder, name, order) if name not in replaced else ():
+            if builder.entries[subgraph.source].dims == entry.dims and (
+                found := _op_of(builder, subgraph)
+            ):
                 op, arrays, options = found
                 named = (
-                    x.origin for x in piece.constants.values() if x.origin.parameter and x.arrays
+                    x.origin for x in subgraph.constants.values() if x.origin.parameter and x.arrays
                 )
-                draft.origin = next(named, entry.origin)
-                draft.entries[name] = draft.entry(op, [piece.source], arrays, options)
-                replaced |= piece.nodes.keys()
+                builder.origin = next(named, entry.origin)
+                builder.entries[name] = builder.entry(op, [subgraph.source], arrays, options)
+                replaced |= subgraph.nodes.keys()
                 break
 
 
-def _pieces(draft: Draft, last: str, order: Mapping[str, int]) -> Iterator[_Piece]:
+def _subgraphs(builder: SpecBuilder, last: str, order: Mapping[str, int]) -> Iterator[_Subgraph]:
     """Ever larger ones that end in `last`."""
     front, nodes, constants = {last}, Entries(), Entries()
     while front and len(nodes) < _MOST_NODES:
-        entry = draft.entries[name := max(front, key=order.__getitem__)]
+        entry = builder.entries[name := max(front, key=order.__getitem__)]
         is_smooth = entry.op in _SMOOTH and entry.dtype == "float"
         if entry.op == "reduce":
             is_smooth &= entry.options.keys() == {"how", "keep"} and entry.options["how"] in (
@@ -107,15 +109,15 @@ def _pieces(draft: Draft, last: str, order: Mapping[str, int]) -> Iterator[_Piec
             return
         nodes = {name: entry} | nodes
         front = front - {name} | set(entry.inputs)
-        constants |= {x: draft.entries[x] for x in front if _is_constant(draft, x)}
+        constants |= {x: builder.entries[x] for x in front if _is_constant(builder, x)}
         front -= constants.keys()
         if len(front) == 1 and len(nodes) > 1:
-            yield _Piece(min(front), nodes, dict(constants))
+            yield _Subgraph(min(front), nodes, dict(constants))
 
 
-def _is_constant(draft: Draft, name: str) -> bool:
-    entry = draft.entries[name]
-    is_number = entry.op == "constant" and draft.number(name) is not None
+def _is_constant(builder: SpecBuilder, name: str) -> bool:
+    entry = builder.entries[name]
+    is_number = entry.op == "constant" and builder.number(name) is not None
     return is_number or (entry.op == "parameter" and len(entry.dims) == 1)
 
 
@@ -125,15 +127,22 @@ def _constant(entry: Entry) -> Any:
     )
 
 
-def _op_of(draft: Draft, piece: _Piece) -> tuple[str, dict[str, Array], dict[str, Any]] | None:
-    vectors = [x.arrays["value"] for x in piece.constants.values() if x.arrays]
-    ops, dims = {entry.op for entry in piece.nodes.values()}, draft.entries[piece.source].dims
+def _op_of(
+    builder: SpecBuilder, subgraph: _Subgraph
+) -> tuple[str, dict[str, Array], dict[str, Any]] | None:
+    vectors = [x.arrays["value"] for x in subgraph.constants.values() if x.arrays]
+    ops, dims = (
+        {entry.op for entry in subgraph.nodes.values()},
+        builder.entries[subgraph.source].dims,
+    )
     if "reduce" in ops:
         return (
-            None if len(vectors) > 2 or is_named(dims[-1:]) else _norm_of(piece, vectors, dims[-1])
+            None
+            if len(vectors) > 2 or is_named(dims[-1:])
+            else _norm_of(subgraph, vectors, dims[-1])
         )
     if not vectors and "relu" not in ops and ops & {"erf", "tanh", "sigmoid", "exp"}:
-        found = piece.value(_SAMPLES)
+        found = subgraph.value(_SAMPLES)
         return next(
             ((op, {}, keys) for op, keys, values in _ACTIVATIONS if _agree(found, values)), None
         )
@@ -141,14 +150,14 @@ def _op_of(draft: Draft, piece: _Piece) -> tuple[str, dict[str, Array], dict[str
 
 
 def _norm_of(
-    piece: _Piece, vectors: list[Array], width: int
+    subgraph: _Subgraph, vectors: list[Array], width: int
 ) -> tuple[str, dict[str, Array], dict[str, Any]] | None:
-    shifts = [x.options.get("shift", 0) for x in piece.nodes.values()]
+    shifts = [x.options.get("shift", 0) for x in subgraph.nodes.values()]
     if not (eps := min((shift for shift in shifts if shift > 0), default=0)):
         return None
     spreads = np.array([[math.sqrt(eps)], [1], [30]])  # With the first, eps matters.
     x = np.random.default_rng(0).normal(0.5, 1, (3, width)) * spreads
-    found = piece.value(x)
+    found = subgraph.value(x)
     for op, centred in ("layer_norm", x - x.mean(-1, keepdims=True)), ("rms_norm", x):
         normal = centred / np.sqrt((centred**2).mean(-1, keepdims=True) + eps)
         for gamma, *beta in permutations(vectors or [np.ones(width, np.float32)]):
@@ -160,7 +169,7 @@ def _norm_of(
     return None
 
 
-def unwrapped(draft: Draft, name: str, size: int) -> str:
+def unwrapped(builder: SpecBuilder, name: str, size: int) -> str:
     """The input behind indices, if they are only cast, or counted from the end as Keras does it.
 
     Every index that the table allows is tried.
@@ -168,12 +177,14 @@ def unwrapped(draft: Draft, name: str, size: int) -> str:
     given, sources = np.arange(-size, size), set()
 
     def value(name: str, depth: int) -> Any:
-        entry = draft.entries[name]
+        entry = builder.entries[name]
         if entry.op == "input":
             sources.add(name)
             return given
         if entry.op not in _WHOLE or not depth:
-            return number if isinstance(number := draft.number(name), int) or number == 0 else None
+            return (
+                number if isinstance(number := builder.number(name), int) or number == 0 else None
+            )
         operands = [value(x, depth - 1) for x in entry.inputs]
         return (
             None
@@ -185,7 +196,7 @@ def unwrapped(draft: Draft, name: str, size: int) -> str:
     if (
         found is None
         or len(sources) != 1
-        or draft.entries[min(sources)].dims != draft.entries[name].dims
+        or builder.entries[min(sources)].dims != builder.entries[name].dims
     ):
         return name
     return (

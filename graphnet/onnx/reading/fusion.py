@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from graphnet.onnx.reading.draft import Draft, Entries, Entry, uses_of
-from graphnet.onnx.reading.formulas import recognise_formulas
+from graphnet.onnx.reading.builder import Entries, Entry, SpecBuilder, uses_of
+from graphnet.onnx.reading.patterns import recognise_formulas
 from graphnet.onnx.reading.projections import join_projections
 from graphnet.onnx.views import Array
 
@@ -16,22 +16,22 @@ _ACTIVATIONS = {"relu", "leaky_relu", "elu", "softplus", "gelu", "silu", "sigmoi
 _ACTIVATIONS |= {"clamp", "hard_sigmoid", "hard_swish", "softmax", "log_softmax"}
 
 
-def tidy(draft: Draft, outputs: Collection[str]) -> None:
+def fuse_nodes(builder: SpecBuilder, outputs: Collection[str]) -> None:
     """Each output is an `identity`, so that it can give its name to the node before it."""
 
     def needed() -> Entries:
         names = set(outputs)
-        for name, entry in reversed(draft.entries.items()):
+        for name, entry in reversed(builder.entries.items()):
             names.update(entry.inputs if name in names else ())
-        draft.entries = {name: entry for name, entry in draft.entries.items() if name in names}
-        return draft.entries
+        builder.entries = {name: entry for name, entry in builder.entries.items() if name in names}
+        return builder.entries
 
-    recognise_formulas(draft, needed)
+    recognise_formulas(builder, needed)
     _add_before_reshaping(needed())
     _join(needed(), _absorb_bias)
     _join(needed(), _absorb_gamma_and_beta)
     _find_position_embeddings(needed())
-    join_projections(draft, needed())
+    join_projections(builder, needed())
     _join(needed(), _absorb_activation)
     _join(needed(), _absorb_identity)
     needed()

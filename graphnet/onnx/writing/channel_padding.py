@@ -20,7 +20,7 @@ _BY_CHANNEL |= {"Clip", "MaxPool", "AveragePool", "GlobalAveragePool", "BatchNor
 _BY_CHANNEL |= {"Add", "Mul"}
 
 
-def round_channels(
+def pad_channels(
     nodes: Sequence[onnx.NodeProto], arrays: dict[str, Array], outputs: set[str]
 ) -> None:
     """Changes the nodes and arrays in place."""
@@ -38,10 +38,10 @@ def round_channels(
     made = {node.output[0] for node in nodes}
     for group, touching in zip(groups, users, strict=True):
         if group <= made and group.isdisjoint(outputs):
-            _round_group(group, touching, arrays)
+            _pad_group(group, touching, arrays)
 
 
-def _round_group(group: set[str], nodes: list[onnx.NodeProto], arrays: dict[str, Array]) -> None:
+def _pad_group(group: set[str], nodes: list[onnx.NodeProto], arrays: dict[str, Array]) -> None:
     """`group` has tensors with the same channels, and `nodes` all that write or read them."""
     ends = [node for node in nodes if not _passes_channels(node, arrays)]
     writers = [node for node in ends if node.output[0] in group]

@@ -13,7 +13,8 @@ from graphnet.errors import ModelFileError, ShapeError
 from graphnet.graph.sharing import check_size
 from graphnet.graph.tracing import forward
 from graphnet.ir import Dims, DType, Size, Tensor, apply, is_named
-from graphnet.onnx.views import MIXES_ROWS, Arranger, Array, Operand, View, compact, size_of
+from graphnet.onnx.layout import LayoutBuilder
+from graphnet.onnx.views import MIXES_ROWS, Array, Operand, View, compact, size_of
 from graphnet.ops.axes import size_from
 from graphnet.plugin import Context, Declaration
 from graphnet.runtime.memory_limit import require_room
@@ -58,7 +59,7 @@ class Entry:
 Entries = dict[str, Entry]
 
 
-def require_modest_row(dims: Dims) -> None:
+def require_row_fits(dims: Dims) -> None:
     """To reorder a weight or to test a formula, the importer makes arrays as large as a row."""
     check_size("a row", dims)
     if not is_named(dims):
@@ -73,12 +74,14 @@ def refuse(reason: str) -> NoReturn:
     raise ModelFileError(reason)
 
 
-class Draft(Arranger):
+class SpecBuilder(LayoutBuilder):
     def __init__(self) -> None:
         super().__init__()
         self.entries: Entries = {}  # An input is an entry too, under its own name.
         self.origin = Origin()  # of the nodes that are being added
-        self.caps: set[tuple[str, int]] = set()  # named sizes that were taken to stay within these
+        self.size_limits: set[tuple[str, int]] = (
+            set()
+        )  # named sizes that were taken to stay within these
         self._numbers = count()
         self._scores: set[str] = set()  # products, also scaled or masked
         self._known: dict[str, str] = {}  # the nodes with no arrays, so that each is added once
@@ -122,7 +125,7 @@ class Draft(Arranger):
         sources = map(self.entries.__getitem__, inputs)
         traced = (apply("input", dims=x.dims, dtype=x.dtype, batched=True) for x in sources)
         y = forward(plugin := node.plugin, Context(op, False, declare), *traced)
-        require_modest_row(y.dims if op != "parameter" else ())
+        require_row_fits(y.dims if op != "parameter" else ())
         changed = plugin.model_dump(mode="json", exclude_defaults=True)
         changed |= {"frozen": True} if node.frozen else {}
         return Entry(op, list(inputs), changed, dict(arrays), y.dims, y.dtype, self.origin)
@@ -162,7 +165,7 @@ class Draft(Arranger):
         return replace(lead, row_step=0), [self.stored(x.name) for x in views]
 
     def _counts_from_zero(self, name: str) -> bool:
-        entry = self.entries[self.unmoved(name).name]
+        entry = self.entries[self.before_moves(name).name]
         return entry.op == "range" and entry.options.keys() == {"stop"}
 
     def cast(self, x: View, dtype: np.dtype[Any]) -> View:
@@ -215,21 +218,21 @@ class Draft(Arranger):
         """The value of all its elements, if it is one constant number, and otherwise None."""
         if isinstance(x, np.ndarray):
             return shortest(x.flat[0]) if x.size == 1 and x.dtype != object else None
-        entry = self.entries[self.unmoved(x if isinstance(x, str) else x.name).name]
+        entry = self.entries[self.before_moves(x if isinstance(x, str) else x.name).name]
         value = entry.options["value"] if entry.op == "constant" else None
         return value if not isinstance(value, str) else _NOT_FINITE.get(value)
 
     def size(self, x: View) -> int | None:
         """Likewise for a whole number, which may be a named size."""
-        entry = self.entries[self.unmoved(x.name).name]
+        entry = self.entries[self.before_moves(x.name).name]
         return size_from(entry.options["value"]) if entry.op == "constant" else None
 
-    def unmoved(self, name: str) -> View:
+    def before_moves(self, name: str) -> View:
         """A tensor, as a view of the last node before it that did more than move values."""
         entry = self.entries[name]
         if entry.op not in MOVES:
             return self.stored(name)
-        x = self.unmoved(entry.inputs[0])
+        x = self.before_moves(entry.inputs[0])
         if entry.op == "transpose":
             return x.transposed(entry.options["axes"])
         if entry.op == "broadcast":
@@ -244,7 +247,7 @@ class Draft(Arranger):
         )
         if not fits or any(len(self.entries[name].dims) > len(x.stored) for name in entry.inputs):
             return []
-        return [x.through(self.unmoved(name).expanded(x.stored)) for name in entry.inputs]
+        return [x.through(self.before_moves(name).expanded(x.stored)) for name in entry.inputs]
 
     def add_move(self, op: str, name: str, old: Dims, argument: Dims) -> str:
         entry = self.entries[name]
@@ -276,7 +279,7 @@ class Draft(Arranger):
     def repeating(self, view: View, axis: int) -> View:
         """Where a file fixes the batch, a constant may have a copy for each row."""
         slim = view.with_axes(each if any(f.is_stored for f in each) else () for each in view.axes)
-        entry = self.entries[self.plain(slim)]
+        entry = self.entries[self.materialized(slim)]
         if entry.op != "parameter":
             return view
         array = entry.arrays["value"]
