@@ -11,8 +11,8 @@ from graphnet.errors import ModelFileError, SpecError
 from graphnet.files import PathName
 from graphnet.graph import Graph
 from graphnet.interrupts import orderly_exit
+from graphnet.model.base import ModelBase
 from graphnet.model.examples import Bookmark, Examples
-from graphnet.model.handle import ModelHandle
 from graphnet.model.passes import pending
 from graphnet.model.run_record import (
     Mark,
@@ -74,7 +74,7 @@ class Checkpoints(Bookmark):
         train, state = trainer.model.train, trainer.state
         return RunStatus(train, state, record.edits, state.has_finished(train) and not record.mark)
 
-    def restore_encoding(self, model: ModelHandle) -> bool:
+    def restore_encoding(self, model: ModelBase) -> bool:
         """Gives `model` the encoding of the run to resume, if fitting anew would give another.
 
         That holds for a run that began in model format 1. Says whether `model` has changed, in
@@ -94,7 +94,7 @@ class Checkpoints(Bookmark):
         model._trainer.model.split = begun.split
         return True
 
-    def begin_fit(self, model: ModelHandle, data: Examples) -> History:
+    def begin_fit(self, model: ModelBase, data: Examples) -> History:
         """Resumes the run, if that was asked for. Returns the history so far."""
         spec = model._trainer.model.spec
         self._begin(model, RunRecord.of_fit(model._trainer.model, data), None)
@@ -112,7 +112,7 @@ class Checkpoints(Bookmark):
         self._first_epoch = model._trainer.state.epoch - len(self._history.loss)
         return self._history
 
-    def begin_pass(self, model: ModelHandle, entry: PassSpec, data: Examples) -> None:
+    def begin_pass(self, model: ModelBase, entry: PassSpec, data: Examples) -> None:
         """For `apply`. Resumes the pass, if that was asked for."""
         self._begin(model, RunRecord.of_pass(model._trainer.model, entry, data), entry)
         if self.resume:
@@ -162,14 +162,14 @@ class Checkpoints(Bookmark):
         files.write(path, Contents(arrays, metadata | record.as_metadata()))
 
     @property
-    def edits(self) -> bool:
+    def passes_begun(self) -> bool:
         """Whether the passes that waited for the end of training have begun."""
         return self._record.edits
 
-    def begin_edits(self) -> None:
+    def begin_passes(self) -> None:
         self._record.edits = True
 
-    def mark(self, number: int, model: ModelHandle, notes: Any) -> None:
+    def mark(self, number: int, model: ModelBase, notes: Any) -> None:
         arrays, metadata = saved.pack(model._trainer)
         mark = Mark(round=number, notes=notes, metadata=metadata)
         self._progress = _PassProgress(self._model._trainer, mark, arrays)
@@ -187,7 +187,7 @@ class Checkpoints(Bookmark):
     def _source(self) -> str:
         return str(self.path if isinstance(self.resume, bool) else self.resume)
 
-    def _begin(self, model: ModelHandle, record: RunRecord, applied: PassSpec | None) -> None:
+    def _begin(self, model: ModelBase, record: RunRecord, applied: PassSpec | None) -> None:
         if model._trainer.model.backend.ranks.is_first:
             files.require_writable(self.path)
         self._model, self._record, self._applied = model, record, applied
@@ -225,10 +225,10 @@ class Checkpoints(Bookmark):
             return None
         trainer, history = self._model._trainer, self._history
         rule = history.stopped_by if trainer.state.stopped else None
-        if self.edits and not pending(trainer.model.spec, "edit_model"):
+        if self.passes_begun and not pending(trainer.model.spec, "edit_model"):
             return History(stopped_by=rule)  # The pass may have been asked for a small file.
         # An epoch that is still open is measured again when the run goes on.
-        closed = None if rule or self.edits else trainer.state.epoch - self._first_epoch
+        closed = None if rule or self.passes_begun else trainer.state.epoch - self._first_epoch
         series = {name: values[:closed] for name, values in history.series.items()}
         return History(series, rule, gradient_norms=history.gradient_norms)
 

@@ -9,9 +9,9 @@ from typing import Any
 from graphnet.errors import DataError, SpecError
 from graphnet.graph.losses import cross_validated
 from graphnet.interrupts import signals_deferred
+from graphnet.model.base import ModelBase
 from graphnet.model.checkpoints import Checkpoints
 from graphnet.model.examples import Examples, gather_examples, narrowed_for
-from graphnet.model.handle import ModelHandle
 from graphnet.model.inspection import health
 from graphnet.model.passes import check_pending, pending, run_pending
 from graphnet.spec import PassSpec
@@ -32,7 +32,7 @@ from graphnet.train.trainer import Trainer
 class Fit:
     """Decides what `Model.fit` runs, and has `Loop` train. Its fields are the arguments."""
 
-    model: ModelHandle
+    model: ModelBase
     epochs: int | None
     steps: int | None
     batch_size: int | None
@@ -78,8 +78,8 @@ class Fit:
         return self._trainer.state.has_finished(self._trainer.model.train)
 
     @property
-    def _is_editing(self) -> bool:
-        return bool(self.checkpoints and self.checkpoints.edits)
+    def _passes_begun(self) -> bool:
+        return bool(self.checkpoints and self.checkpoints.passes_begun)
 
     def _run(self, goal: Goal) -> History:
         history = self._history
@@ -186,7 +186,7 @@ class Fit:
             goal = Goal(step=state.step)
         if state.stopped or not goal.reached(state):
             return
-        if state.row and not self._is_editing:
+        if state.row and not self._passes_begun:
             self._loop(goal, ()).run(progress=False)
         with signals_deferred():
             self._trainer.restore_best()
@@ -224,11 +224,11 @@ class Fit:
             with signals_deferred():
                 self._trainer.restore_best()
             self._diagnose()
-            if self.before_pass and not self._is_editing:
+            if self.before_pass and not self._passes_begun:
                 self.before_pass(self.model)
             data = self._data
             if self.checkpoints:
-                self.checkpoints.begin_edits()
+                self.checkpoints.begin_passes()
                 data = replace(data, bookmark=self.checkpoints)
             run_pending(self.model, "edit_model", data)
             return

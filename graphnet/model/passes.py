@@ -8,15 +8,15 @@ from graphnet.data import Dataset
 from graphnet.errors import PluginError
 from graphnet.graph import Graph, GraphPass, apply_graph_pass
 from graphnet.graph.losses import cross_validated
+from graphnet.model.base import ModelBase
 from graphnet.model.examples import Examples, narrowed_for
-from graphnet.model.handle import ModelHandle
 from graphnet.plugin import blamed_on
 from graphnet.runtime import on_host
 from graphnet.spec import PassSpec, Spec
 from graphnet.train.trainer import Trainer
 from graphnet.transforms.update import EditsGradients
 
-M = TypeVar("M", bound=ModelHandle)
+M = TypeVar("M", bound=ModelBase)
 Stage: TypeAlias = Literal["prepare_model", "edit_model"]
 
 
@@ -76,7 +76,7 @@ def pending(spec: Spec, stage: Stage) -> list[PassSpec]:
     return [entry for entry in spec.passes if stage in _stages(entry)]
 
 
-def check_pending(model: ModelHandle, data: Examples) -> None:
+def check_pending(model: ModelBase, data: Examples) -> None:
     """Lets the first pass that waits for a trained model refuse it now.
 
     Those after it get a model that it has changed, so they cannot judge this one.
@@ -88,7 +88,7 @@ def check_pending(model: ModelHandle, data: Examples) -> None:
                 entry.plugin.check_model(_copy_for_pass(model), _on_host(narrowed_for(state, data)))
 
 
-def run_pending(model: ModelHandle, stage: Stage, data: Examples) -> None:
+def run_pending(model: ModelBase, stage: Stage, data: Examples) -> None:
     """In place. Each pass leaves the spec, unless it has more to do during or after training."""
     for entry in pending(model._trainer.model.spec, stage):
         later = isinstance(entry.plugin, EditsGradients | EditsModel)
@@ -101,7 +101,7 @@ def run_pending(model: ModelHandle, stage: Stage, data: Examples) -> None:
 
 
 def _run_stage(
-    model: ModelHandle, entry: PassSpec, stage: Stage, data: Examples, remaining: Iterable[PassSpec]
+    model: ModelBase, entry: PassSpec, stage: Stage, data: Examples, remaining: Iterable[PassSpec]
 ) -> Trainer:
     """The pass's graph and arrays, at the same point of the same run as `model`."""
     before, given = model._trainer, _copy_for_pass(model)

@@ -43,5 +43,5 @@ def test_every_command_and_flag_is_described():
 
 
 def test_every_method_of_a_model_is_described():
-    names = [name for name in vars(gn.Model) if not name.startswith("_")]
+    names = [name for name in dir(gn.Model) if not name.startswith("_")]
     assert absent(names, text_of("docs/python.md")) == []
