@@ -17,6 +17,7 @@ from graphnet.ir.tensor import (
     attributed_to,
     constant,
     elementwise,
+    with_operands,
 )
 
 __all__ = [
@@ -42,4 +43,5 @@ __all__ = [
     "elementwise",
     "is_named",
     "primitives",
+    "with_operands",
 ]

@@ -1,4 +1,4 @@
-"""The types of elements, and which type arithmetic on several of them takes."""
+"""The element types of tensors, and the rule by which arithmetic promotes them."""
 
 from collections.abc import Iterable
 from typing import Any, Literal, TypeAlias, get_args
@@ -17,7 +17,7 @@ INTEGERS: tuple[DType, ...] = ("int8", "uint8", "int32", "int64")
 
 
 def as_dtype(given: object) -> DType:
-    """Reads a name, one of NumPy's types, or `float`, which stands for the model's float type."""
+    """Accepts a name, a NumPy type, or `float`, which stands for the model's float type."""
     name = "float" if given is float else given
     if isinstance(name, type | np.dtype):
         name = np.dtype(name).name
@@ -28,7 +28,10 @@ def as_dtype(given: object) -> DType:
 
 
 def arithmetic_type(dtypes: Iterable[DType]) -> DType:
-    """The widest. Conditions alone take the model's float type, so that they count as 0 and 1."""
+    """The type in which operands of these types are combined, which is the widest of them.
+
+    Booleans alone are promoted to the model's float type, so that they count as 0 and 1.
+    """
     given = set(dtypes)
     if floats := [dtype for dtype in FLOATS if dtype in given]:
         return "float" if floats[-1] == "bfloat16" else floats[-1]
@@ -38,16 +41,20 @@ def arithmetic_type(dtypes: Iterable[DType]) -> DType:
 
 
 def numpy_dtype(dtype: DType, real: np.dtype[Any]) -> np.dtype[Any]:
-    """How elements lie in memory, in a model whose float type is `real`. NumPy has no bfloat16."""
+    """The type of the elements in memory, in a model whose float type is `real`.
+
+    NumPy has no bfloat16, so that is held as its 16 bits.
+    """
     return real if dtype == "float" else np.dtype("uint16" if dtype == "bfloat16" else dtype)
 
 
 def bfloat16_bits(xp: Any, values: Any) -> Any:
-    """Rounded to the nearest, with ties to even."""
+    """Rounds to the nearest bfloat16, with ties to even, and returns its bits as uint16."""
     bits = xp.ascontiguousarray(values, xp.float32).view(xp.uint32)
     rounded = (bits + (0x7FFF + ((bits >> 16) & 1))) >> 16
     return xp.where(values != values, 0x7FC0, rounded).astype(xp.uint16)
 
 
 def bfloat16_values(xp: Any, bits: Any) -> Any:
+    """The float32 values of bfloat16 bits."""
     return (bits.astype(xp.uint32) << 16).view(xp.float32)

@@ -16,6 +16,7 @@ class Layout(NamedTuple):
 
     @classmethod
     def dense(cls, dims: Dims) -> Self:
+        """The row-major layout, with no gaps."""
         return cls(dims, tuple(prod(dims[axis + 1 :]) for axis in range(len(dims))))
 
 

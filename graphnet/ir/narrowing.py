@@ -1,7 +1,7 @@
-"""Finds work at positions that nothing reads, as in the last block of a text classifier.
+"""Removes work at positions that nothing reads, as in the last block of a text classifier.
 
-A position is an index of a row's first axis. Where a slice takes a single one, whatever treats each
-position alone on the way to that slice is needed only there.
+A position is an index of a row's first axis. If a slice takes only one position, then the
+position-wise ops before that slice need to be computed only at that position.
 """
 
 from collections.abc import Collection
@@ -11,8 +11,8 @@ from graphnet.ir.tensor import Tensor, ancestors, apply, attributed_to
 
 
 def needed_positions(roots: Collection[Tensor]) -> dict[Tensor, int]:
-    """The tensors that can be computed at one position alone, each with that position."""
-    wanted: dict[Tensor, set[int | None]] = {root: {None} for root in roots}  # None is all
+    """Maps each tensor that is needed at only one position to that position."""
+    wanted: dict[Tensor, set[int | None]] = {root: {None} for root in roots}  # None stands for all.
     found = {}
     for y in reversed(ancestors(roots)):
         position, *others = wanted.get(y, [None])
@@ -27,12 +27,12 @@ def needed_positions(roots: Collection[Tensor]) -> dict[Tensor, int]:
 
 
 def narrowed(roots: Collection[Tensor]) -> dict[Tensor, Tensor]:
-    """For each root an equal tensor, which does no work at positions that nothing reads.
+    """Maps each root to an equal tensor that does no work at positions that nothing reads.
 
-    It drops the rules of `with_derivative`, so any differentiation must come first.
+    The result has lost the rules of `with_derivative`, so differentiate before calling this.
     """
     positions = needed_positions(roots)
-    # Where no product is saved, a slice within the kernel that reads it is as good.
+    # Unless a product shrinks, the rewrite would save too little to matter.
     if not any(x.kind is Kind.PRODUCT for x in positions):
         return {root: root for root in roots}
     new: dict[Tensor, Tensor] = {}
@@ -66,7 +66,7 @@ def _takes_one_position(y: Tensor) -> bool:
 
 
 def _aligned_operands(y: Tensor) -> list[bool] | None:
-    """For each operand, whether its positions are those of `y`. None if `y` mixes positions."""
+    """For each operand, whether its first axis is that of `y`. None if `y` mixes positions."""
     attrs = y.attrs
     if y.loop:
         return None
@@ -80,7 +80,7 @@ def _aligned_operands(y: Tensor) -> list[bool] | None:
             return None
         case "reshape" if y.operands[0].dims[:1] == y.dims[:1]:
             return [True]
-        case "repeat" | "with_derivative":  # The other operands serve only its rule.
+        case "repeat" | "with_derivative":  # Only the first operand gives the value.
             return [True]
         case "sum" | "max" if 0 not in attrs["axes"]:
             return [True]

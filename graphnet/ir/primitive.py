@@ -17,7 +17,7 @@ Array: TypeAlias = Any  # of NumPy or CuPy
 
 
 class Kind(Enum):
-    """How a primitive moves data, which is all that fusion needs to know."""
+    """How a primitive moves data. Fusion needs to know nothing else about it."""
 
     BUFFER = auto()  # a leaf held in memory
     GENERATED = auto()  # a leaf computed from its index and the run-time values
@@ -35,7 +35,7 @@ class Kind(Enum):
 
 @dataclass(frozen=True, eq=False)
 class Primitive:
-    """Each rule but `dtype` also takes the tensor's attributes as keywords."""
+    """A primitive's name and rules. Each rule but `dtype` gets the attributes as keywords."""
 
     name: str
     kind: Kind
@@ -60,4 +60,5 @@ PRIMITIVES: dict[str, Primitive] = {}
 def define(
     name: str, kind: Kind, shape: Callable[..., Dims], **rules: Callable[..., Any] | None
 ) -> None:
+    """Adds a primitive to `PRIMITIVES`. `rules` are the other fields of `Primitive`."""
     PRIMITIVES[name] = Primitive(name, kind, shape, **rules)

@@ -1,4 +1,4 @@
-"""Rows of different lengths, as data."""
+"""Holds rows of different lengths, such as sentences, in one array."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-# The inputs that describe the rows to a program. Each is followed by the name of a size.
+# The names of the inputs that describe such rows to a program. Each ends in the name of a size.
 LENGTHS = "lengths/"  # for each row
 STARTS = "starts/"  # for each row, the number of its first token
 ROW_NUMBERS = "row_numbers/"  # for each token
@@ -21,13 +21,14 @@ POSITIONS = "positions/"  # for each token, within its row
 
 @dataclass(frozen=True, eq=False)
 class Ragged:
-    """Rows that differ in the size of their first axis, laid end to end along it."""
+    """Rows that differ in the size of their first axis, concatenated along that axis."""
 
     values: NDArray[Any]
     lengths: NDArray[np.int64]
 
     @classmethod
     def of(cls, rows: Ragged | NDArray[Any] | Sequence[NDArray[Any]]) -> Ragged:
+        """Accepts a `Ragged`, an array of equally long rows, or a list of rows."""
         if isinstance(rows, Ragged):
             return rows
         if isinstance(rows, np.ndarray):
@@ -36,19 +37,22 @@ class Ragged:
 
     @classmethod
     def cut_from(cls, padded: NDArray[Any], lengths: NDArray[np.int64]) -> Ragged:
+        """Takes the first `lengths` positions of each row of a padded array."""
         return cls(padded[np.arange(padded.shape[1]) < lengths[:, None]], lengths)
 
     @cached_property
     def edges(self) -> NDArray[np.int64]:
-        """Where each row starts, and where the last ends."""
+        """The index in `values` at which each row starts, followed by the end of the last."""
         return np.concatenate([[0], np.cumsum(self.lengths)])
 
     @cached_property
     def row_numbers(self) -> NDArray[np.int64]:
+        """For each position in `values`, the row that it belongs to."""
         return np.repeat(np.arange(len(self)), self.lengths)
 
     @cached_property
     def positions(self) -> NDArray[np.int64]:
+        """For each position in `values`, its index within its row."""
         return np.arange(self.edges[-1]) - self.edges[self.row_numbers]
 
     @property
@@ -57,7 +61,7 @@ class Ragged:
 
     @property
     def ndim(self) -> int:
-        """With the rows and their first axis apart."""
+        """The rank that a padded array of these rows would have."""
         return self.values.ndim + 1
 
     @property
@@ -74,7 +78,7 @@ class Ragged:
         return iter(np.split(self.values, self.edges[1:-1]) if len(self) else [])
 
     def __getitem__(self, rows: slice | NDArray[Any]) -> Ragged:
-        """Some of the rows, by a slice, an array of their numbers or a mask."""
+        """Selects rows by a slice, an array of row numbers or a mask."""
         lengths, starts = self.lengths[rows], self.edges[:-1][rows]
         if isinstance(rows, slice) and rows.step is None and len(starts):
             return Ragged(self.values[starts[0] : starts[0] + lengths.sum()], lengths)
@@ -82,18 +86,18 @@ class Ragged:
         return Ragged(self.values[np.arange(len(shifts)) + shifts], lengths)
 
 
-# These take rows in any of their forms: an array, `Ragged`, or a list of arrays.
+# The functions below accept rows in any form: an array, a `Ragged` or a list of arrays.
 
 
 def mapped(function: Callable[[NDArray[Any]], NDArray[Any]], rows: Any) -> Any:
-    """`function` treats each position alone."""
+    """Applies a position-wise `function` to the rows, and keeps their form."""
     if isinstance(rows, Ragged):
         return rows.with_values(function(rows.values))
     return list(map(function, rows)) if isinstance(rows, list) else function(rows)
 
 
 def joined(parts: Sequence[Any]) -> Any:
-    """The rows of all the parts."""
+    """Concatenates the rows of all the parts."""
     if len(parts) == 1:
         return parts[0]
     if isinstance(parts[0], list):
@@ -105,7 +109,7 @@ def joined(parts: Sequence[Any]) -> Any:
 
 
 def by_position(rows: Any, axes: int) -> Any:
-    """One array, whose first axis merges the rows and their first `axes` axes."""
+    """Flattens the rows and their first `axes` axes into the first axis of one array."""
     if isinstance(rows, list):
         return np.concatenate([by_position(row, axes - 1) for row in rows])
     if isinstance(rows, Ragged):
@@ -114,7 +118,7 @@ def by_position(rows: Any, axes: int) -> Any:
 
 
 def by_row(values: NDArray[Any], like: Any, axes: int) -> Any:
-    """Undoes `by_position(like, axes)` for other `values`, to give an array or a list."""
+    """Groups `values` into rows again, undoing `by_position(like, axes)`."""
     if not isinstance(like, Ragged | list):
         return values.reshape(*like.shape[: 1 + axes], *values.shape[1:]) if axes else values
     shapes = [row.shape[:axes] for row in like]
@@ -123,5 +127,5 @@ def by_row(values: NDArray[Any], like: Any, axes: int) -> Any:
 
 
 def as_given(rows: Any) -> Any:
-    """For users: an array, or a list of arrays."""
+    """The rows in a form that users know: an array, or a list of arrays."""
     return list(rows) if isinstance(rows, Ragged) else rows

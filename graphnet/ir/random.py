@@ -1,7 +1,7 @@
-"""Counter-based random bits, written once for any kind of unsigned 32-bit integer.
+"""A counter-based random number generator, for any kind of unsigned 32-bit integer.
 
-NumPy arrays and the code generator's values both pass through here, so every backend and
-thread count draws the same numbers.
+These functions run both on NumPy arrays and on the code generators' symbolic values, so every
+backend and thread count draws the same numbers.
 """
 
 from typing import Protocol, Self, TypeVar
@@ -28,11 +28,12 @@ def _scramble(word: Word) -> Word:
 
 
 def absorb(key: Word, counter: Word) -> Word:
+    """Mixes a counter into a key, and returns the new key."""
     return _scramble(key ^ (counter * _GOLDEN_RATIO))
 
 
 def step_key(stream: Word, seed: Word, step: Word) -> Word:
-    """The key of one draw in one step. Absorb the row into it, and then the column."""
+    """The key of one random tensor in one step. Absorb the row into it, then the position."""
     return absorb(absorb(_scramble(stream), seed), step)
 
 

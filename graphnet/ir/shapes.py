@@ -1,4 +1,4 @@
-"""Translates NumPy's way of naming axes, where axis 0 is the rows, into per-row terms."""
+"""Translates NumPy's axes and indices, in which axis 0 is the rows, into those of one row."""
 
 from collections.abc import Sequence
 from math import prod
@@ -33,11 +33,12 @@ ROWS: int = _Rows(-(2**62))
 
 
 def describe(shape: Sequence[int]) -> str:
+    """A shape as error messages show it."""
     return str(list(shape))
 
 
 def split_rows(shape: Sequence[int]) -> tuple[bool, Dims]:
-    """Whether `shape` starts with the rows, and the rest of it."""
+    """Returns whether `shape` starts with the rows, and the dims of one row."""
     batched = len(shape) > 0 and shape[0] is ROWS
     if any(size is ROWS for size in shape[batched:]):
         raise ShapeError(f"the rows must come first in {describe(shape)}")
@@ -49,7 +50,7 @@ def _as_size(size: int) -> int:
 
 
 def split_axes(shape: Dims, axis: Axes) -> tuple[bool, Dims]:
-    """Whether `axis` includes the rows, and its other axes counted within a row."""
+    """Returns whether `axis` includes the rows, and its other axes as numbered within a row."""
     rank = len(shape)
     batched, _ = split_rows(shape)
     given = range(rank) if axis is None else axis if isinstance(axis, Sequence) else [axis]
@@ -62,7 +63,7 @@ def split_axes(shape: Dims, axis: Axes) -> tuple[bool, Dims]:
 
 
 def resolve_dims(shape: Dims, wanted: Dims) -> Dims:
-    """The dims of a row after a reshape, with any -1 worked out."""
+    """The dims of a row after reshaping `shape` to `wanted`, in which one size may be -1."""
     batched, dims = split_rows(shape)
     if batched and wanted[:1] == (-1,) and prod(wanted[1:]) == prod(dims):
         return wanted[1:]
@@ -75,7 +76,10 @@ def resolve_dims(shape: Dims, wanted: Dims) -> Dims:
 
 
 def parse_index(shape: Dims, index: Any) -> tuple[Dims, Dims, Dims, Dims]:
-    """The starts, steps and sizes of a slice, and its dims once axes are dropped and added."""
+    """Reads a NumPy index as a slice of each row.
+
+    Returns the slice's starts, steps and sizes, and its dims after axes are dropped and added.
+    """
     parts = list(index) if isinstance(index, tuple) else [index]
     unnamed = len(shape) - sum(part is not None and part is not ... for part in parts)
     if unnamed < 0:
@@ -110,7 +114,10 @@ def _from_start(size: int, index: int) -> int:
 
 
 def _sliced(size: int, part: slice) -> tuple[int, int, int]:
-    """The start, step and size. With a named size no bound is clipped: data must reach it."""
+    """The start, step and size of a slice along one axis.
+
+    With a named size the bounds are not clipped, so the data must be long enough for them.
+    """
     if not is_named([size, part.start, part.stop]):
         pick = range(size)[part]
         return pick.start, pick.step, len(pick)

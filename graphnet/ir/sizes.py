@@ -1,4 +1,4 @@
-"""Named sizes: lengths of axes that the data gives, and arithmetic on them."""
+"""Named sizes, which are lengths of axes that the data gives, and arithmetic on them."""
 
 from __future__ import annotations
 
@@ -41,15 +41,17 @@ class Size(_Number):
 
     @classmethod
     def named(cls, name: str) -> Size:
+        """The size that is just this name."""
         return cls({(name,): 1})
 
     @property
     def names(self) -> set[str]:
+        """All the names that it depends on."""
         factors = (factor for factors in self._terms for factor in factors)
         return set().union(*({f} if isinstance(f, str) else f.dividend.names for f in factors))
 
     def evaluate(self, values: Mapping[str, Any]) -> Any:
-        """Its value, where each name stands for a number, an array or a tensor."""
+        """Its value, given a number, an array or a tensor for each name."""
         total: Any = 0
         for factors, coefficient in self._terms.items():
             term: Any = coefficient
@@ -101,18 +103,17 @@ class Size(_Number):
     def __floordiv__(self, divisor: int) -> int:
         if isinstance(divisor, Size):
             return self._exact_quotient(divisor)
+        if not isinstance(divisor, int):
+            return self._with_other(divisor)
         whole = _normal((factors, n // divisor) for factors, n in self._terms.items())
         rest = _normal((factors, n % divisor) for factors, n in self._terms.items())
         if not isinstance(rest, Size):
             return whole
         for (inner, *others), n in (term for term in rest._terms.items() if term[0]):
-            if (
-                isinstance(inner, _Quotient) and not others and n == 1
-            ):  # a // b // c is a // (b · c)
-                beside = rest - Size({(inner,): 1})
-                return whole + (inner.dividend + beside * inner.divisor) // (
-                    inner.divisor * divisor
-                )
+            if isinstance(inner, _Quotient) and not others and n == 1:
+                # (a // b + c) // d is (a + c · b) // (b · d).
+                dividend = inner.dividend + (rest - Size({(inner,): 1})) * inner.divisor
+                return whole + dividend // (inner.divisor * divisor)
         return whole + Size({(_Quotient(rest, divisor),): 1})
 
     def __mod__(self, divisor: int) -> int:
@@ -138,6 +139,7 @@ class Size(_Number):
 
 
 def is_named(dims: Iterable[int]) -> bool:
+    """Whether any of these sizes is a `Size`."""
     return Size in map(type, dims)
 
 
@@ -146,18 +148,22 @@ def size_names(dims: Iterable[int]) -> set[str]:
 
 
 def value_of(size: int, values: Mapping[str, Any]) -> Any:
+    """Evaluates a size that may be a plain number."""
     return size.evaluate(values) if isinstance(size, Size) else size
 
 
 def typical(size: int, value: int = _DIVISIBLE) -> int:
-    """`size` with a different multiple of `value` for each name."""
+    """A number that stands in for `size` in checks and estimates, before there is data.
+
+    Each name gets a different multiple of `value`.
+    """
     if not isinstance(size, Size):
         return size
     return int(size.evaluate({name: value * n for n, name in enumerate(sorted(size.names), 1)}))
 
 
 def can_match(a: int, b: int) -> bool:
-    """Whether two sizes are equal for well-chosen data, as `n // 2 * 2` and `n` are."""
+    """Whether two sizes are equal for suitable data, as `n // 2 * 2` and `n` are for even n."""
     return typical(a - b) == typical(a - b, 2 * _DIVISIBLE) == 0
 
 
@@ -166,6 +172,7 @@ def _terms(number: int) -> Iterable[tuple[_Factors, int]]:
 
 
 def _normal(terms: Iterable[tuple[_Factors, int]]) -> int:
+    """Adds up terms into the normal form, which is an int if no name is left."""
     sums: Counter[_Factors] = Counter()
     for factors, coefficient in terms:
         sums[factors] += coefficient

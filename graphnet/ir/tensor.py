@@ -1,4 +1,4 @@
-"""The symbolic tensor: one immutable node type, with NumPy's operators and axis numbers."""
+"""The symbolic tensor, which is the IR's only node type, and the functions that build one."""
 
 from __future__ import annotations
 
@@ -32,27 +32,38 @@ _FOR_INTEGERS |= {"less", "less_equal", "equal", "where"}
 
 
 class TensorType(NamedTuple):
+    """All that is known about a tensor before it has values."""
+
     dtype: DType
     dims: Dims  # the shape of one row
-    # What the leading axis counts, if there is one: "rows", or a named size whose positions in all
-    # the rows lie end to end.
+    # What the leading axis counts: "rows"; or the name of a size, if the positions of all rows are
+    # packed end to end; or None if there is no such axis, as in a weight.
     lead: str | None
 
 
 @dataclass(frozen=True, eq=False)
 class Loop:
-    """One `scan`, which its tensors share."""
+    """Identifies one `scan`. All the tensors of its body refer to it."""
 
     length: int
     reverse: bool = False
-    count: str | None = None  # the run-time count of iterations, if that may be below `length`
+    # The name of the run-time count of iterations, if that may be less than `length`.
+    count: str | None = None
 
 
 @final
 class Tensor:
-    """A symbolic array. In arithmetic, a condition is 0 or 1 of the model's float type."""
+    """A symbolic array, which an op's `forward` gets and returns.
 
-    __array_ufunc__ = None  # so that `array * tensor` comes here
+    It has a `shape` and a `dtype`, but no values: operators, methods and the functions of `gn.math`
+    record what to compute. They follow NumPy, except that the first axis of a batch is always the
+    rows, `gn.ROWS`, which cannot be moved, indexed or merged with another axis.
+
+    A comparison gives a condition, which counts as 0 or 1 in arithmetic. `==` compares the tensors
+    themselves, so use `gn.math.equal` for their elements.
+    """
+
+    __array_ufunc__ = None  # NumPy then leaves `array * tensor` to `__rmul__`.
 
     def __init__(
         self,
@@ -73,16 +84,18 @@ class Tensor:
         self.lead: Final = type.lead
         self.batched: Final = type.lead is not None
         self.shape: Final = (ROWS, *self.dims) if self.batched else self.dims  # as in NumPy
-        self.loop: Final = loop  # the scan in whose body it is
+        self.loop: Final = loop  # the scan whose body it belongs to
         self.origin: Final = _origin.get()  # the spec node that it belongs to
-        self.serial: Final = next(_serials)  # operands always have lower ones
+        self.serial: Final = next(_serials)  # Sorting by this puts operands first.
 
     @property
     def ndim(self) -> int:
+        """The number of axes, counting the rows."""
         return len(self.shape)
 
     @property
     def row_size(self) -> int:
+        """The number of elements in one row, or in all of a tensor that has no rows."""
         return prod(self.dims)
 
     def __repr__(self) -> str:
@@ -126,13 +139,16 @@ class Tensor:
         return elementwise("divide", other, self)
 
     def __floordiv__(self, other: Operand) -> Tensor:
-        is_whole = arithmetic_type(_types([self, other])) in INTEGERS
-        if is_whole:
-            return elementwise("floor_divide", self, other)
-        return elementwise("floor", self / other)
+        return _floor_divide(self, other)
+
+    def __rfloordiv__(self, other: Operand) -> Tensor:
+        return _floor_divide(other, self)
 
     def __mod__(self, other: Operand) -> Tensor:
         return self - self // other * other
+
+    def __rmod__(self, other: Operand) -> Tensor:
+        return other - _floor_divide(other, self) * self
 
     def __and__(self, other: Tensor) -> Tensor:
         return _broadcasting("logical_and", self.astype("bool"), other.astype("bool"))
@@ -162,7 +178,7 @@ class Tensor:
         return elementwise("less_equal", other, self)
 
     def __matmul__(self, other: Operand) -> Tensor:
-        """NumPy's `matmul`, on each row: a batch of vectors times a matrix is a dense layer."""
+        """NumPy's `matmul` on each row, so a batch of vectors times a matrix is a dense layer."""
         right = as_tensor(other)
         if not (self.dims and right.dims):
             raise ShapeError(f"cannot multiply {describe(self.shape)} by {describe(right.shape)}")
@@ -173,30 +189,33 @@ class Tensor:
         axes = (f"{left_stack}{m}k", f"{right_stack}k{n}", result)
         return product(axes, self, right)
 
+    def __rmatmul__(self, other: Operand) -> Tensor:
+        return as_tensor(other) @ self
+
     def __getitem__(self, index: Any) -> Tensor:
-        """Integers, slices, `...` and `None`. The rows are taken whole."""
+        """Indexes by integers, slices, `...` and `None`. The rows must be taken whole."""
         starts, steps, sliced, dims = parse_index(self.shape, index)
         source = self.with_rows() if is_named(starts) else self
         return apply("slice", source, starts=starts, steps=steps, dims=sliced).with_dims(dims)
 
     def astype(self, dtype: object) -> Tensor:
-        """The same values in another type: a name such as "int32", or `float` for the model's.
+        """Converts to `dtype`: a name such as "int32", or `float` for the model's float type.
 
-        A float is cut toward zero to make an integer, and is true unless it is 0.
+        A float becomes an integer by rounding toward zero, and is true unless it is 0.
         """
         wanted = as_dtype(dtype) if dtype != self.dtype else self.dtype
         return self if wanted == self.dtype else apply("cast", self, dtype=wanted)
 
     def with_rows(self) -> Tensor:
-        """Itself, or if it has no rows, the same values in each."""
+        """Repeats a tensor that has no rows in every row. One that has rows is returned as is."""
         return self if self.batched else apply("repeat", self, batched=True)
 
     def with_dims(self, dims: Dims) -> Tensor:
-        """Each row reshaped to `dims`."""
+        """Reshapes each row to `dims`."""
         return self if dims == self.dims else apply("reshape", self, dims=dims)
 
     def expanded(self, dims: Dims) -> Tensor:
-        """Each row broadcast to `dims`."""
+        """Broadcasts each row to `dims`."""
         if dims == self.dims:
             return self
         if self.op == "constant" and not self.dims:
@@ -204,11 +223,17 @@ class Tensor:
         return apply("broadcast", self, dims=dims)
 
     def reshape(self, *shape: int | Sequence[int]) -> Tensor:
-        """As in NumPy. A batch keeps its rows first: `x.reshape(gn.ROWS, -1)`."""
+        """Returns the same elements in `shape`, in which one size may be -1.
+
+        A batch must keep its rows first, as in `x.reshape(gn.ROWS, -1)`.
+        """
         return self.with_dims(resolve_dims(self.shape, _flat(shape)))
 
     def transpose(self, *axes: int | Sequence[int]) -> Tensor:
-        """As in NumPy, but the rows stay first. With no axes, reverses all the others."""
+        """Returns it with its axes in the given order, in which the rows must stay first.
+
+        With no `axes`, the order of all axes but the rows is reversed.
+        """
         if not axes:
             return apply("transpose", self, axes=tuple(reversed(range(len(self.dims)))))
         order = _flat(axes)
@@ -218,24 +243,36 @@ class Tensor:
 
     @property
     def T(self) -> Tensor:
+        """The tensor with the order of its axes reversed, except that the rows stay first."""
         return self.transpose()
 
     def sum(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        """Sums over one axis, several, or by default all of them. Axis 0 of a batch is the rows.
+
+        `keepdims` keeps the summed axes at size 1. It never keeps the rows, since a tensor without
+        rows broadcasts over them anyway.
+        """
         return self._reduce("sum", axis, keepdims)
 
     def max(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        """The largest element along `axis`, or NaN if there is one. Arguments are as for `sum`."""
         return self._reduce("max", axis, keepdims)
 
     def min(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        """The least element along `axis`, or NaN if there is one. Arguments are as for `sum`."""
         if self.dtype in INTEGERS:  # The least integer has no negative, but -1 - x always fits.
             return -1 - (-1 - self).max(axis, keepdims)
         return -(-self).max(axis, keepdims)
 
     def mean(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        """The mean along `axis`, which ignores any padding. Arguments are as for `sum`."""
         return self.sum(axis, keepdims) / self.count(axis, keepdims)
 
     def count(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
-        """How many elements a reduction over `axis` combines, in a shape that suits its result."""
+        """The number of elements that `sum(axis, keepdims)` adds up for each of its results.
+
+        It is a tensor, because the number of rows and named sizes are known only at run time.
+        """
         over_rows, axes = split_axes(self.shape, axis)
         if over_rows and is_named(size for at, size in enumerate(self.dims) if at not in axes):
             # Fewer rows reach the later positions.
@@ -247,7 +284,6 @@ class Tensor:
         return each_row.sum(0) if each_row.batched else each_row * rows
 
     def _reduce(self, op: str, axis: Axes, keepdims: bool) -> Tensor:
-        """A reduced row axis is never kept: a tensor without rows broadcasts over them anyway."""
         over_rows, axes = split_axes(self.shape, axis)
         source = self.astype(arithmetic_type([self.dtype]))
         if is_named(self.dims[axis] for axis in axes):  # Each row has a length of its own.
@@ -258,7 +294,7 @@ class Tensor:
 
 
 def apply(op: str, /, *operands: Tensor, **attrs: Any) -> Tensor:
-    """The result of a primitive. It has rows if an operand has, unless an attribute says else."""
+    """Applies a primitive. The result has rows if an operand has, unless an attribute says not."""
     primitive = PRIMITIVES[op]
     dims = primitive.shape(*map(_dims, operands), **attrs)
     if primitive.dtype:
@@ -273,7 +309,13 @@ def apply(op: str, /, *operands: Tensor, **attrs: Any) -> Tensor:
     return Tensor(primitive, operands, attrs, TensorType(dtype, dims, lead), loop)
 
 
+def with_operands(tensor: Tensor, operands: tuple[Tensor, ...]) -> Tensor:
+    """The same primitive applied to `operands`. If those are its own, it is `tensor` itself."""
+    return tensor if operands == tensor.operands else apply(tensor.op, *operands, **tensor.attrs)
+
+
 def constant(value: float, dims: Dims = (), dtype: DType = "float") -> Tensor:
+    """A tensor without rows, filled with one value."""
     if dtype == "float":
         return apply("constant", value=float(value), dims=dims)
     number = float(value) if dtype in FLOATS else int(value)
@@ -281,7 +323,7 @@ def constant(value: float, dims: Dims = (), dtype: DType = "float") -> Tensor:
 
 
 def as_tensor(value: Operand, dtype: DType = "float") -> Tensor:
-    """Numbers and arrays become constants of `dtype`. A named size becomes each row's own."""
+    """Turns a number or an array into a constant of `dtype`, and a `Size` into each row's size."""
     if isinstance(value, Tensor):
         return value
     if isinstance(value, Size):
@@ -297,6 +339,7 @@ def as_tensor(value: Operand, dtype: DType = "float") -> Tensor:
 
 
 def literal_values(literal: Tensor) -> NDArray[Any]:
+    """The array that a `literal` holds."""
     values = np.frombuffer(literal.attrs["values"], _literal_type(literal.dtype))
     return values.reshape(literal.dims)
 
@@ -306,7 +349,7 @@ def _literal_type(dtype: DType) -> str:
 
 
 def elementwise(op: str, *operands: Operand) -> Tensor:
-    """Applies `op` to operands brought to one type and broadcast to one shape."""
+    """Applies `op`, after promoting the operands to one type and broadcasting them to one shape."""
     condition = [as_tensor(operands[0]).astype("bool")] if op == "where" else []
     values = operands[len(condition) :]
     types = _types(values)
@@ -314,8 +357,23 @@ def elementwise(op: str, *operands: Operand) -> Tensor:
     return _broadcasting(op, *condition, *(as_tensor(x, dtype).astype(dtype) for x in values))
 
 
+def where(condition: Tensor, yes: Operand, no: Operand) -> Tensor:
+    """`yes` where the condition holds, and `no` elsewhere."""
+    return elementwise("where", condition, yes, no)
+
+
+def _floor_divide(dividend: Operand, divisor: Operand) -> Tensor:
+    if arithmetic_type(_types([dividend, divisor])) in INTEGERS:
+        return elementwise("floor_divide", dividend, divisor)
+    return elementwise("floor", elementwise("divide", dividend, divisor))
+
+
 def _types(operands: Iterable[Operand]) -> list[DType]:
-    """A Python float suits any float type, and a Python int any type that can hold it."""
+    """The types that take part in promotion.
+
+    A Python float suits any float type and a Python int any type that can hold it, so a number adds
+    a type only if the tensors' types are too narrow for it.
+    """
     types = [as_tensor(x).dtype for x in operands if isinstance(x, Tensor | Size)]
     has_fractions = any(not isinstance(x, Tensor | Size | int | np.integer) for x in operands)
     if not set(types).isdisjoint(FLOATS):
@@ -328,7 +386,7 @@ def _types(operands: Iterable[Operand]) -> list[DType]:
 
 
 def _broadcasting(op: str, *tensors: Tensor) -> Tensor:
-    """Rows meet rows; the other axes align as in NumPy."""
+    """Applies `op` after broadcasting. Rows align with rows, and other axes as in NumPy."""
     dims: Dims = ()
     for shape in map(_dims, tensors):
         if shape and shape != dims:
@@ -343,9 +401,9 @@ def _broadcasting(op: str, *tensors: Tensor) -> Tensor:
 
 
 def matched(x: Tensor, dims: Dims) -> Tensor:
-    """`x`, with each named size restated as the one in `dims` that it can match, from the end.
+    """Restates each named size of `x` as the size in `dims` that it can match, aligned at the end.
 
-    That is a reshape, so data for which the two sizes differ is refused.
+    That is done by a reshape, so data for which the two sizes differ is refused.
     """
     if x.dims == dims or not is_named(x.dims):
         return x
@@ -354,7 +412,7 @@ def matched(x: Tensor, dims: Dims) -> Tensor:
 
 
 def product(axes: tuple[str, str, str], left: Tensor, right: Tensor) -> Tensor:
-    """The primitive `contract`, in the model's float type."""
+    """Applies the primitive `contract`, in the model's float type."""
     left, right = left.astype("float"), right.astype("float")
     summed = (size for c, size in zip(axes[0], left.dims, strict=False) if c not in axes[2])
     if is_named(summed) and not right.batched:  # Each row has a length of its own.
@@ -364,7 +422,7 @@ def product(axes: tuple[str, str, str], left: Tensor, right: Tensor) -> Tensor:
 
 @contextmanager
 def attributed_to(node: str) -> Iterator[None]:
-    """Tensors made inside remember `node`, for errors, schedules and pictures."""
+    """Makes `node` the `origin` of the tensors built inside, for errors, schedules and pictures."""
     token = _origin.set(node)
     try:
         yield
@@ -375,9 +433,10 @@ def attributed_to(node: str) -> Iterator[None]:
 def ancestors(
     roots: Iterable[Tensor], within: Callable[[Tensor], bool] | None = None
 ) -> list[Tensor]:
-    """The roots and all that they are computed from, operands first.
+    """The roots and all the tensors that they are computed from, operands first.
 
-    The search does not go into or through a tensor that is not `within`.
+    If `within` is given, the search stops at the tensors for which it is false, and leaves them
+    out.
     """
     seen = set(roots if within is None else filter(within, roots))
     unvisited = list(seen)
@@ -390,5 +449,5 @@ def ancestors(
 
 
 def _flat(arguments: tuple[int | Sequence[int], ...]) -> Dims:
-    """Reads both `f(2, 3)` and `f((2, 3))`."""
+    """Accepts the arguments of both `f(2, 3)` and `f((2, 3))`."""
     return tuple(n for part in arguments for n in (part if isinstance(part, Sequence) else [part]))

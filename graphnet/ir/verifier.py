@@ -13,15 +13,15 @@ _LEAVING_A_LOOP = ("loop", "stack", "final", "after")
 
 def verify(tensors: Iterable[Tensor], results: Iterable[Tensor]) -> None:
     """Raises PluginError, with the node's name, for the first tensor that breaks a rule."""
-    faults = ((tensor, fault) for tensor in tensors for fault in _faults(tensor))
+    violations = ((tensor, violation) for tensor in tensors for violation in _violations(tensor))
     escaped = ((x, "a value of a scan's body is used outside it") for x in results if x.loop)
-    for tensor, fault in (*faults, *escaped):
-        raise PluginError(f"node {tensor.origin!r} is not valid at {tensor!r}: {fault}")
+    for tensor, violation in (*violations, *escaped):
+        raise PluginError(f"node {tensor.origin!r} is not valid at {tensor!r}: {violation}")
 
 
-def _faults(tensor: Tensor) -> Iterator[str]:
+def _violations(tensor: Tensor) -> Iterator[str]:
     if tensor.kind is Kind.ELEMENTWISE and tensor.op != "with_derivative":
-        yield from _elementwise_faults(tensor)
+        yield from _elementwise_violations(tensor)
     elif tensor.kind in (Kind.GATHER, Kind.SCATTER):
         if tensor.operands[1].dtype not in ("int32", "int64"):
             yield f"its indices are {tensor.operands[1].dtype}"
@@ -32,9 +32,9 @@ def _faults(tensor: Tensor) -> Iterator[str]:
         if not set(dtypes) <= set(FLOATS) and dtypes != ["uint8", "int8"]:
             yield "a product needs floats, or uint8 and int8"
 
-    # Curvature and MPI take it that rows meet only in a reduction over them.
-    finds_rows = tensor.op == "take_rows" or tensor.kind is Kind.ATTENTION
-    if len(leads := {x.lead for x in tensor.operands} - {None}) > 1 and not finds_rows:
+    # Curvature and MPI assume that only a reduction over the rows combines different rows.
+    indexes_rows = tensor.op == "take_rows" or tensor.kind is Kind.ATTENTION
+    if len(leads := {x.lead for x in tensor.operands} - {None}) > 1 and not indexes_rows:
         yield f"it mixes the rows of {sorted(map(str, leads))}"
     if tensor.loop and tensor.attrs.get("over_rows"):
         yield "a scan's body cannot reduce over the rows"
@@ -45,7 +45,7 @@ def _faults(tensor: Tensor) -> Iterator[str]:
         yield "it reads a value of another scan's body"
 
 
-def _elementwise_faults(tensor: Tensor) -> Iterator[str]:
+def _elementwise_violations(tensor: Tensor) -> Iterator[str]:
     operands = tensor.operands
     if any(x.dims != tensor.dims for x in operands):
         yield "its operands differ in shape"

@@ -16,7 +16,7 @@ from graphnet.model.summary import emit
 from graphnet.schedule import build_schedule
 from graphnet.schedule.plan import ORDER
 from graphnet.transforms import Program, lower_prediction
-from graphnet.transforms.packing import Binding
+from graphnet.transforms.binding import Binding
 from tests.cuda.nvrtc import compiled
 from tests.schedule.random_programs import BINARY, KINKED, SMOOTH, Builder, training_case
 

@@ -26,6 +26,8 @@ MATRIX = np.arange(12.0).reshape(6, 2)
         lambda x: x @ MATRIX,
         lambda x: x @ x.transpose(0, 2, 1),
         lambda x: x[:, 0] @ MATRIX,
+        lambda x: MATRIX.reshape(3, 4) @ x,
+        lambda x: 7 // x + 7 % x + x // 0.3 + x % 0.3,
         lambda x: np.arange(6) * x - 2 / abs(x) ** 1.5,
         lambda x: (x >= 0.5) * 1.0 + (x < 0) * 2.0,
     ],

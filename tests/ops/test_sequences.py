@@ -5,13 +5,18 @@ import pytest
 
 from graphnet import math
 from graphnet.ir import Size, apply, constant
-from graphnet.ir.ragged import LENGTHS, Ragged
 from graphnet.plugin import Context, Op, lookup
 from graphnet.transforms import Program
 from graphnet.transforms.autodiff import backpropagate
-from graphnet.transforms.binding import Binding
 from tests.ops import torch_layers
-from tests.transforms.support import BACKENDS, assert_close, each_alone, random_arrays, run, weight
+from tests.transforms.support import (
+    BACKENDS,
+    assert_close,
+    each_alone,
+    random_arrays,
+    together,
+    weight,
+)
 
 TIME = Size.named("time")
 LAYOUTS = [(BACKENDS[0], False), *((each, each.name == "numpy") for each in BACKENDS)]
@@ -27,11 +32,6 @@ def program_of(op, options):
     y = lookup(Op, op)(**options).forward(Context("y", True, declare), x)
     found = backpropagate({math.sin(y).sum(): constant(1)}, set(wanted.values()))
     return Program({"y": y}, {name: found[tensor] for name, tensor in wanted.items()})
-
-
-def together(program, rows, arrays, backend, packs):
-    batch, binding = Ragged.of(rows), Binding(capacities=(("time", 16),), packs=packs)
-    return run(program, {"x": batch, LENGTHS + "time": batch.lengths}, arrays, backend, binding)
 
 
 def random_rows(lengths):

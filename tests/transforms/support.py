@@ -3,11 +3,11 @@
 import numpy as np
 
 from graphnet.ir import apply
-from graphnet.ir.ragged import Ragged
+from graphnet.ir.ragged import LENGTHS, Ragged
 from graphnet.ir.runtime_params import RuntimeParams
 from graphnet.runtime import Backend, available_backends
 from graphnet.schedule import build_schedule
-from graphnet.transforms.packing import Binding
+from graphnet.transforms.binding import Binding
 
 BACKENDS = [Backend(jit=False, dtype="float64"), *available_backends("float64")[1:]]
 
@@ -43,6 +43,12 @@ def assert_close(actual, expected):
         )
         for got, wanted in pairs:
             np.testing.assert_allclose(got, wanted, 1e-9, 1e-11, err_msg=name, strict=True)
+
+
+def together(program, rows, arrays, backend, packs):
+    """The results of running rows of different lengths as one batch, packed or padded."""
+    batch, binding = Ragged.of(rows), Binding(capacities=(("time", 16),), packs=packs)
+    return run(program, {"x": batch, LENGTHS + "time": batch.lengths}, arrays, backend, binding)
 
 
 def each_alone(program, rows, arrays):

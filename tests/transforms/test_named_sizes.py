@@ -13,7 +13,15 @@ from graphnet.schedule import build_schedule
 from graphnet.transforms import Program
 from graphnet.transforms.autodiff import backpropagate
 from graphnet.transforms.binding import Binding
-from tests.transforms.support import BACKENDS, assert_close, each_alone, random_arrays, run, weight
+from tests.transforms.support import (
+    BACKENDS,
+    assert_close,
+    each_alone,
+    random_arrays,
+    run,
+    together,
+    weight,
+)
 
 TIME = Size.named("time")
 X = apply("input", name="x", dims=(TIME, 4), batched=True)
@@ -86,12 +94,6 @@ def program_of(function):
     y = function(X * TABLE[1])
     found = backpropagate({math.sin(y).sum(): constant(1)}, {X, W, K, TABLE})
     return Program({"y": y}, {x.attrs["name"]: found[x] for x in (X, W, K, TABLE) if x in found})
-
-
-def together(program, rows, arrays, backend, packs):
-    batch = Ragged.of(rows)
-    binding = Binding(capacities=(("time", 16),), packs=packs)
-    return run(program, {"x": batch, LENGTHS + "time": batch.lengths}, arrays, backend, binding)
 
 
 def layouts():

@@ -1,7 +1,7 @@
-"""Look-ups along the first axis of a row.
+"""Gathers and scatters along the first axis of a row.
 
-An index out of range takes the nearest end, so that no kernel leaves its buffer. The checks that
-`transforms.index_checks` adds turn it into an error.
+An index out of range is clamped, so that no kernel leaves its buffer. The checks that
+`transforms.index_checks` adds turn such an index into an error.
 """
 
 from typing import Any
@@ -11,7 +11,7 @@ from graphnet.ir.primitives.reductions import summing_type
 from graphnet.ir.tensor import apply
 
 
-def _places(xp: Any, rows: int, indices: Array, size: int) -> tuple[Array, Array]:
+def _clamped_index(xp: Any, rows: int, indices: Array, size: int) -> tuple[Array, Array]:
     row = xp.arange(rows).reshape(rows, *[1] * (indices.ndim - 1))
     return row, xp.clip(indices, 0, size - 1)
 
@@ -29,7 +29,7 @@ def _scatter_add(xp: Any, values: Array, indices: Array, size: int, over_rows: b
     indices = xp.broadcast_to(indices, (rows, *indices.shape[1:]))
     values = values.astype(summing_type(values, indices.size // max(tables, 1)), copy=False)
     result = xp.zeros((tables, size, *values.shape[indices.ndim :]), values.dtype)
-    xp.add.at(result, _places(xp, tables, indices, size), values)
+    xp.add.at(result, _clamped_index(xp, tables, indices, size), values)
     return result
 
 
@@ -37,7 +37,9 @@ define(
     "take",
     Kind.GATHER,
     shape=lambda table, indices: indices + table[1:],
-    compute=lambda xp, table, indices: table[_places(xp, len(table), indices, table.shape[1])],
+    compute=lambda xp, table, indices: table[
+        _clamped_index(xp, len(table), indices, table.shape[1])
+    ],
     derivative=lambda g, y, table, indices: [
         apply("scatter_add", g, indices, size=table.dims[0], over_rows=False),
         None,

@@ -30,9 +30,9 @@ def _uniform_at(xp: Any, params: RuntimeParams, row: Array, position: Array, str
 
 # Data that arrives with each step.
 define("input", Kind.BUFFER, shape=_stated_dims)
-# What lasts between steps: weights, running statistics, masks and optimizer moments.
+# State that lasts between steps: weights, running statistics, masks and optimizer moments.
 define("array", Kind.BUFFER, shape=_stated_dims)
-# Fixed `values`, as bytes. Floats of any type are held as float64.
+# A constant array. The attribute `values` has its bytes, with floats of any type as float64.
 define("literal", Kind.BUFFER, shape=_stated_dims)
 define(
     "constant",
@@ -40,8 +40,9 @@ define(
     shape=_stated_dims,
     compute=lambda xp, params, value, dims, **_: xp.broadcast_to(xp.asarray(value), (1, *dims)),
 )
-# The smallest normal number. It becomes a constant once the float type is known.
+# The smallest normal float. It becomes a constant once the model's float type is known.
 define("tiny", Kind.GENERATED, shape=_stated_dims)
+# The field `name` of the step's `RuntimeParams`.
 define(
     "runtime",
     Kind.GENERATED,
@@ -55,7 +56,7 @@ define(
     shape=_stated_dims,
     compute=lambda xp, params, dims, **_: xp.arange(prod(dims)).reshape(1, *dims),
 )
-# As `iota`, but counting on from row to row.
+# Each element's position in the whole batch: like `iota`, but the count goes on from row to row.
 define(
     "numbering",
     Kind.GENERATED,
@@ -63,8 +64,10 @@ define(
     dtype=lambda: "int32",
     compute=lambda xp, params, dims, lead: xp.arange(params.rows * prod(dims)).reshape(-1, *dims),
 )
+# Random numbers in [0, 1). They depend on the seed, the step, `stream`, the row and the position.
 define("uniform", Kind.GENERATED, shape=_stated_dims, compute=_uniform)
-# What `uniform` draws for the given row and position. Its array function takes the parameters too.
+# The number that `uniform` draws at the given row and position. Although it is no leaf, its
+# `compute` gets the run-time parameters.
 define(
     "uniform_at",
     Kind.ELEMENTWISE,

@@ -8,18 +8,20 @@ value back to its carry is implied by `loop`, so the graph has no cycle.
 from graphnet.ir.layout import Layout
 from graphnet.ir.primitive import Kind, define
 
-# The present iteration's entry, along the first axis of each row.
+# The current iteration's entry of its operand, along the first axis of each row.
 define(
     "element",
     Kind.VIEW,
     shape=lambda dims, loop: dims[1:],
     layout=lambda source, loop: Layout(source.dims[1:], source.strides[1:], source.offset),
 )
-# Its operand in the first iteration, and from then on its next value from the one before.
+# A carried value. It is its operand in the first iteration, and after that the next value that the
+# iteration before has computed.
 define("carry", Kind.LOOP, shape=lambda dims, loop, index: dims)
 # The loop itself. Its operands are the carries, and then the next value of each.
 define("loop", Kind.LOOP, shape=lambda *_, of: (), dtype=lambda *_: "float")
-# A value of every iteration, on a new first axis of each row. The loop is the second operand.
+# The values of its first operand in all iterations, along a new first axis of each row. The second
+# operand is the loop.
 define("stack", Kind.LOOP, shape=lambda dims, _, of: (of.length, *dims))
-# A carry after the last iteration. The loop is the second operand.
+# The value of a carry after the last iteration. The second operand is the loop.
 define("final", Kind.LOOP, shape=lambda dims, _, of: dims)

@@ -6,7 +6,7 @@ from typing import Any
 
 from graphnet.ir.dtypes import FLOATS, DType, bfloat16_bits, bfloat16_values
 from graphnet.ir.primitive import Array, Kind, define
-from graphnet.ir.tensor import Operand, Tensor, apply, elementwise
+from graphnet.ir.tensor import Tensor, apply, where
 
 
 def _define(
@@ -15,7 +15,7 @@ def _define(
     compute: Callable[..., Array] | None = None,
     dtype: Callable[..., DType] | None = None,
 ) -> None:
-    """By default the array function is NumPy's of that name, and the derivative is zero."""
+    """By default, `compute` is NumPy's function of that name, and the derivative is zero."""
     define(
         name,
         Kind.ELEMENTWISE,
@@ -26,12 +26,9 @@ def _define(
     )
 
 
-def _where(condition: Tensor, yes: Operand, no: Operand) -> Tensor:
-    return elementwise("where", condition, yes, no)
-
-
 def _route(g: Tensor, condition: Tensor) -> list[Tensor]:
-    return [_where(condition, g, 0), _where(condition, 0, g)]
+    """Sends the cotangent to the first operand where `condition` holds, else to the second."""
+    return [where(condition, g, 0), where(condition, 0, g)]
 
 
 def _erf(xp: Any, x: Array) -> Array:
@@ -39,7 +36,10 @@ def _erf(xp: Any, x: Array) -> Array:
 
 
 def _cast(xp: Any, x: Array, dtype: DType) -> Array:
-    """A float is left in the type that it has, since the caller knows the model's float type."""
+    """Leaves floats in their type, since only the caller knows the model's float type.
+
+    A float that is out of an integer type's range saturates, and NaN becomes 0.
+    """
     if dtype == "bfloat16":
         return bfloat16_values(xp, bfloat16_bits(xp, x))
     if dtype in FLOATS:
@@ -52,8 +52,8 @@ def _cast(xp: Any, x: Array, dtype: DType) -> Array:
 
 
 def _power_derivative(g: Tensor, y: Tensor, base: Tensor, exponent: Tensor) -> list[Tensor]:
-    by_base = _where(exponent, exponent * base ** (exponent - 1), 0)
-    return [g * by_base, g * _where(y, y * apply("log", base), 0)]
+    by_base = where(exponent, exponent * base ** (exponent - 1), 0)
+    return [g * by_base, g * where(y, y * apply("log", base), 0)]
 
 
 _define("copy", lambda g, y, x: [g], lambda xp, x: x.copy())
@@ -77,7 +77,7 @@ _define("multiply", lambda g, y, a, b: [g * b, g * a])
 _define("divide", lambda g, y, a, b: [g / b, -(g / b) * y])
 _define("floor_divide", compute=lambda xp, a, b: xp.where(b != 0, a // xp.where(b != 0, b, 1), 0))
 _define("power", _power_derivative)
-# A tie goes to `b`, so that ReLU's slope at 0 is 0. It reads `y`, so `a` need not be stored.
+# A tie goes to `b`, so that ReLU's slope at 0 is 0. The rule reads `y`, so `a` need not be stored.
 _define("maximum", lambda g, y, a, b: _route(g, y > b))
 
 for _name in ("less", "less_equal", "equal", "logical_and", "logical_or"):

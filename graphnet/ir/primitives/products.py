@@ -1,4 +1,4 @@
-"""The one product: a sum of pairwise products over named axes, as in `einsum`."""
+"""`contract`, the only product primitive. It sums products over named axes, as `einsum` does."""
 
 from math import prod
 from typing import Any
@@ -11,7 +11,8 @@ from graphnet.ir.primitives.reductions import summing_type
 from graphnet.ir.shapes import describe
 from graphnet.ir.tensor import Tensor, apply
 
-Letters = tuple[str, str, str]  # one letter an axis, for the left side, the right and the result
+# The axes of the left operand, the right operand and the result, with one letter for each axis.
+Letters = tuple[str, str, str]
 
 _ROW = "Z"
 
@@ -28,13 +29,13 @@ def _shape(left: Dims, right: Dims, axes: Letters, **_: object) -> Dims:
 
 
 def term_count(product: Tensor) -> int:
-    """The multiply-adds for one row."""
+    """The number of multiply-adds that a product takes for one row."""
     (left, right), (left_axes, right_axes, _) = product.operands, product.attrs["axes"]
     return prod(dict(zip(left_axes + right_axes, left.dims + right.dims, strict=True)).values())
 
 
 def precision_of(product: Tensor) -> str:
-    """The type in which it takes its factors: "float", "bfloat16" or "int8"."""
+    """The type in which a product takes its factors: "float", "bfloat16" or "int8"."""
     return "int8" if product.dtype == "int32" else str(product.attrs.get("precision", "float"))
 
 

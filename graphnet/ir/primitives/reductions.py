@@ -8,13 +8,13 @@ from graphnet.ir.layout import Dims, Layout
 from graphnet.ir.primitive import Array, Kind, define
 from graphnet.ir.tensor import Tensor, apply, elementwise
 
-# One float32 total of n similar terms can be off by n / 4 roundings, since each addition rounds
-# the same way. Every backend makes a longer sum than this in blocks, or in float64.
+# A running float32 sum of n similar terms can be off by n / 4 units in the last place, since each
+# addition rounds the same way. So every backend makes longer sums in blocks, or in float64.
 LONGEST_CHAIN = 4096
 
 
 def summing_type(x: Array, terms: int) -> Any:
-    """The type in which NumPy is to sum so many elements of `x`."""
+    """The type in which the interpreter adds up `terms` elements of `x`."""
     return "float64" if x.dtype == "float32" and terms > LONGEST_CHAIN else x.dtype
 
 
@@ -23,6 +23,7 @@ def _shape(dims: Dims, axes: Dims, over_rows: bool) -> Dims:
 
 
 def _kept(dims: Dims, axes: Dims) -> Dims:
+    """The dims of a reduction's result, with its reduced axes kept at size 1."""
     return tuple(1 if axis in axes else size for axis, size in enumerate(dims))
 
 
@@ -44,7 +45,7 @@ def _max(xp: Any, x: Array, axes: Dims, over_rows: bool) -> Array:
     return within.max(0, keepdims=True) if over_rows else within
 
 
-def _restore(reduced: Tensor, x: Tensor, axes: Dims, over_rows: bool) -> Tensor:
+def _broadcast_back(reduced: Tensor, x: Tensor, axes: Dims, over_rows: bool) -> Tensor:
     """Broadcasts the result of a reduction back over `x`."""
     spread = reduced.with_dims(_kept(x.dims, axes)).expanded(x.dims)
     if over_rows and spread.batched:
@@ -53,16 +54,16 @@ def _restore(reduced: Tensor, x: Tensor, axes: Dims, over_rows: bool) -> Tensor:
 
 
 def _max_derivative(g: Tensor, y: Tensor, x: Tensor, **reduction: Any) -> list[Tensor]:
-    """Within a row the first of equal maxima takes the gradient; equal rows share it."""
+    """Within a row, the first of equal maxima gets the gradient. Tied rows share it equally."""
     axes = reduction["axes"]
-    is_max = elementwise("equal", x, _restore(y, x, **reduction))
+    is_max = elementwise("equal", x, _broadcast_back(y, x, **reduction))
     window = tuple(size if axis in axes else 1 for axis, size in enumerate(x.dims))
     earliness = -apply("iota", dims=window)
     first = apply("max", elementwise("where", is_max, earliness, -inf), axes=axes, over_rows=False)
-    chosen = elementwise("equal", earliness, _restore(first, x, axes, over_rows=False))
+    chosen = elementwise("equal", earliness, _broadcast_back(first, x, axes, over_rows=False))
     if reduction["over_rows"]:
         g = g / apply("sum", chosen.astype(g.dtype), **reduction)
-    return [elementwise("where", chosen, _restore(g, x, **reduction), 0)]
+    return [elementwise("where", chosen, _broadcast_back(g, x, **reduction), 0)]
 
 
 define(
@@ -70,7 +71,7 @@ define(
     Kind.REDUCE,
     shape=_shape,
     compute=_sum,
-    derivative=lambda g, y, x, **reduction: [_restore(g, x, **reduction)],
+    derivative=lambda g, y, x, **reduction: [_broadcast_back(g, x, **reduction)],
     layout=_layout,
 )
 define("max", Kind.REDUCE, shape=_shape, compute=_max, derivative=_max_derivative, layout=_layout)

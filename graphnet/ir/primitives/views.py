@@ -1,6 +1,6 @@
-"""Views, which only change strides, and the spreads that are their transposes.
+"""Views, which only change strides, and their transposes, which are called spreads.
 
-A convolution is a product with `windows` of its input, and pooling is a reduction of them.
+A convolution is a product with the `windows` of its input, and pooling is a reduction of them.
 """
 
 from itertools import product
@@ -27,12 +27,13 @@ def _reshape_shape(old: Dims, dims: Dims) -> Dims:
 
 
 def _before_named(dims: Dims) -> list[int]:
-    """For each named axis, and for the end, how many elements the axes before it span."""
+    """For each named axis, the product of the sizes before it, and last that of all sizes."""
     named = (axis for axis, size in enumerate(dims) if is_named([size]))
     return [prod(dims[:axis]) for axis in (*named, len(dims))]
 
 
 def _reshape_layout(source: Layout, dims: Dims) -> Layout | None:
+    """None if the reshape needs a copy, because the source's strides are uneven."""
     old = [axis for axis in zip(source.dims, source.strides, strict=True) if axis[0] > 1]
     strides: list[int] = []
     left, stride = 1, 0  # the evenly spaced run of elements that is being divided among new axes
@@ -128,6 +129,7 @@ define(
 
 
 def slices(starts: Dims, steps: Dims, dims: Dims) -> tuple[slice, ...]:
+    """The NumPy index that selects a strided block from every row."""
     picks = [
         slice(start, stop if (stop := start + step * size) >= 0 else None, step)
         for start, step, size in zip(starts, steps, dims, strict=False)
@@ -166,7 +168,7 @@ define(
 
 
 def _windows_layout(source: Layout, size: Dims, stride: Dims, dilation: Dims) -> Layout:
-    """[height, width, channels] becomes [down, across, *size, channels]."""
+    """Turns [height, width, channels] into [down, across, *size, channels]."""
     rank = len(size)
     spans = list(window_span(size, dilation))
     if len(source.dims) < rank or any(spans[i] > typical(source.dims[i]) for i in range(rank)):
@@ -179,7 +181,7 @@ def _windows_layout(source: Layout, size: Dims, stride: Dims, dilation: Dims) ->
 
 
 def _taps(counts: Dims, size: Dims, stride: Dims, dilation: Dims) -> list[tuple[Any, Any]]:
-    """For each place in a window: its index into the windows, and into the image."""
+    """For each element of a window, its index into the windows and its index into the image."""
     return [
         (
             (slice(None),) * (1 + len(size)) + tap,
