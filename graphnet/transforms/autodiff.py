@@ -1,4 +1,4 @@
-"""Reverse-mode differentiation. The rules themselves stand beside the primitives."""
+"""Reverse-mode differentiation. Each primitive's own rule is defined beside the primitive."""
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping
@@ -17,14 +17,16 @@ from graphnet.transforms.loops import reverse_scan
 def backpropagate(
     seeds: Mapping[Tensor, Tensor], wanted: Collection[Tensor], per_row: bool = False
 ) -> dict[Tensor, Tensor]:
-    """The cotangents of the tensors between `wanted` and the seeded ones, and of no others.
+    """Returns the cotangent of each tensor on a path from `wanted` to a key of `seeds`.
 
-    With `per_row`, the cotangent of a weight keeps each row's share apart.
+    `seeds` gives the cotangents to start from. With `per_row`, the cotangent of a weight is not
+    summed over the rows.
     """
     tensors = ancestors(seeds)
     varying = set(_dependents(tensors, wanted))
     cotangents = {tensor: seed for tensor, seed in seeds.items() if tensor in varying}
-    exits: defaultdict[Tensor, dict[Tensor, Tensor]] = defaultdict(dict)  # of each loop
+    # For each loop, the cotangents of its stacks and finals.
+    exits: defaultdict[Tensor, dict[Tensor, Tensor]] = defaultdict(dict)
     for tensor in reversed(tensors):
         is_source = varying.isdisjoint(_varying_operands(tensor))
         if tensor not in exits and (tensor not in cotangents or is_source):
@@ -35,18 +37,22 @@ def backpropagate(
         with attributed_to(tensor.origin):
             if tensor in exits:
                 found = reverse_scan(tensor, exits[tensor], partial(_pull_back_body, varying))
-                shares = [(x, _fitted(share, x, per_row)) for x, share in found]
+                contributions = [
+                    (x, _unbroadcast(contribution, x, per_row)) for x, contribution in found
+                ]
             else:
-                shares = _shares(tensor, cotangents[tensor], per_row)
-            for operand, share in shares:
+                contributions = _pull_back(tensor, cotangents[tensor], per_row)
+            for operand, contribution in contributions:
                 if operand in varying:
                     earlier = cotangents.get(operand)
-                    cotangents[operand] = share if earlier is None else earlier + share
+                    cotangents[operand] = (
+                        contribution if earlier is None else earlier + contribution
+                    )
     return cotangents
 
 
 def dependents(roots: Collection[Tensor], sources: Collection[Tensor]) -> list[Tensor]:
-    """The ancestors of `roots` that vary smoothly with `sources`, operands first."""
+    """The ancestors of `roots` that are differentiable functions of `sources`, operands first."""
     return _dependents(ancestors(roots), sources)
 
 
@@ -64,26 +70,28 @@ def _dependents(tensors: list[Tensor], sources: Collection[Tensor]) -> list[Tens
 def _pull_back_body(
     varying: set[Tensor], seeds: list[tuple[Tensor, Tensor]]
 ) -> dict[Tensor, list[Tensor]]:
-    """One iteration of a loop in reverse. A carry varies, whatever it starts from."""
-    shares: defaultdict[Tensor, list[Tensor]] = defaultdict(list)
+    """Differentiates one iteration of a loop. Carries get cotangents even if they start fixed."""
+    contributions: defaultdict[Tensor, list[Tensor]] = defaultdict(list)
     for tensor, seed in seeds:
-        shares[tensor].append(seed)
-    body = ancestors(shares, lambda tensor: tensor.loop is not None)
+        contributions[tensor].append(seed)
+    body = ancestors(contributions, lambda tensor: tensor.loop is not None)
     carries = {tensor for tensor in body if tensor.op == "carry"}
     varying = varying | set(_dependents(body, varying | carries))
     for tensor in reversed(body):
-        if tensor in shares and tensor in varying and tensor.op not in ("carry", "element"):
-            for operand, share in _shares(tensor, reduce(add, shares.pop(tensor)), per_row=True):
-                shares[operand].append(share)
-    return {tensor: parts for tensor, parts in shares.items() if tensor in varying}
+        if tensor in contributions and tensor in varying and tensor.op not in ("carry", "element"):
+            for operand, contribution in _pull_back(
+                tensor, reduce(add, contributions.pop(tensor)), per_row=True
+            ):
+                contributions[operand].append(contribution)
+    return {tensor: parts for tensor, parts in contributions.items() if tensor in varying}
 
 
 def _varying_operands(tensor: Tensor) -> tuple[Tensor, ...]:
     return tensor.operands[1:] if tensor.op == "with_derivative" else tensor.operands
 
 
-def _shares(tensor: Tensor, cotangent: Tensor, per_row: bool) -> list[tuple[Tensor, Tensor]]:
-    """What each operand receives of `cotangent`."""
+def _pull_back(tensor: Tensor, cotangent: Tensor, per_row: bool) -> list[tuple[Tensor, Tensor]]:
+    """Applies a tensor's derivative rule, and pairs each operand with its contribution."""
     rule = tensor.primitive.derivative
     assert rule is not None
     culprit = f"the derivative of node {tensor.origin!r}"
@@ -91,22 +99,22 @@ def _shares(tensor: Tensor, cotangent: Tensor, per_row: bool) -> list[tuple[Tens
         try:
             found = rule(cotangent, tensor, *tensor.operands, **tensor.attrs)
             return [
-                (operand, _fitted(share, operand, per_row))
-                for operand, share in zip(tensor.operands, found, strict=True)
-                if share is not None and operand.dtype in FLOATS
+                (operand, _unbroadcast(contribution, operand, per_row))
+                for operand, contribution in zip(tensor.operands, found, strict=True)
+                if contribution is not None and operand.dtype in FLOATS
             ]
         except ShapeError as error:
             raise PluginError(f"cannot take {culprit}: {error}") from None
 
 
-def _fitted(share: Tensor, operand: Tensor, per_row: bool) -> Tensor:
-    """Sums `share` over the axes along which `operand` was broadcast."""
-    if per_row and not share.batched:
+def _unbroadcast(contribution: Tensor, operand: Tensor, per_row: bool) -> Tensor:
+    """Sums `contribution` over the axes along which `operand` was broadcast."""
+    if per_row and not contribution.batched:
         raise ShapeError("it sums over rows, and curvature needs each row's share")
-    share = share.astype(operand.dtype)
-    if share.batched and not (operand.batched or per_row):
-        share = apply("sum", share, axes=(), over_rows=True)
-    if share.dims != operand.dims:
-        widest = (share + operand).dims
-        share = summed_to(share.expanded(widest), operand.dims)
-    return broadcast_to(share, operand.shape) if operand.batched else share
+    contribution = contribution.astype(operand.dtype)
+    if contribution.batched and not (operand.batched or per_row):
+        contribution = apply("sum", contribution, axes=(), over_rows=True)
+    if contribution.dims != operand.dims:
+        widest = (contribution + operand).dims
+        contribution = summed_to(contribution.expanded(widest), operand.dims)
+    return broadcast_to(contribution, operand.shape) if operand.batched else contribution

@@ -1,7 +1,7 @@
 """Replaces a program's named sizes by numbers.
 
-A size that every row has becomes that number. One in which rows differ becomes a capacity: see
-`padding` and `packing`.
+A size that is the same in every row becomes that number. For a size in which rows differ, `padding`
+and `packing` plan for a capacity instead.
 """
 
 from collections.abc import Callable, Collection, Mapping
@@ -16,15 +16,18 @@ _LEAST_CAPACITY = 32
 
 
 class Binding(NamedTuple):
-    """What one compilation of a program takes its named sizes to be."""
+    """The numbers that one compilation of a program uses for its named sizes."""
 
     exact: tuple[tuple[str, int], ...] = ()
-    capacities: tuple[tuple[str, int], ...] = ()  # of those in which rows may differ
-    packs: bool = False  # whether such rows lie end to end, wherever their ops allow it
+    capacities: tuple[tuple[str, int], ...] = ()  # for the sizes in which rows may differ
+    packs: bool = False  # whether such rows are packed end to end, wherever their ops allow it
 
     @classmethod
     def of(cls, longest: Mapping[str, int], ragged: Collection[str], packs: bool) -> "Binding":
-        """A capacity is a power of 2, so that many lengths share a compilation."""
+        """Binds the sizes in `ragged` to capacities, and the others to their values in `longest`.
+
+        A capacity is a power of 2, so that many lengths share a compilation.
+        """
         sizes = sorted(longest.items())
         exact = tuple((name, size) for name, size in sizes if name not in ragged)
         capacities = tuple(
@@ -36,6 +39,7 @@ class Binding(NamedTuple):
 
 
 def with_exact_sizes(program: Program, binding: Binding) -> Program:
+    """Puts numbers in place of the binding's exact sizes. Its other sizes stay named."""
     values = dict(binding.exact) | {name: Size.named(name) for name, _ in binding.capacities}
     bind = attribute_binder(lambda size: size.evaluate(values))
     new: dict[Tensor, Tensor] = {}
@@ -46,13 +50,16 @@ def with_exact_sizes(program: Program, binding: Binding) -> Program:
                 new[tensor] = constant(attrs["size"], (), tensor.dtype).with_rows()
             else:
                 new[tensor] = apply(tensor.op, *(new[x] for x in tensor.operands), **attrs)
-    return program.mapped(new.__getitem__, new.__getitem__)
+    return program.substituted(new)
 
 
 def attribute_binder(
     number: Callable[[Size], int], count: Callable[[Size], str | None] = lambda size: None
 ) -> Callable[[Mapping[str, Any]], dict[str, Any]]:
-    """A function that puts `number(size)` for each size in a tensor's attributes."""
+    """Returns a function that replaces each size in a tensor's attributes by `number(size)`.
+
+    A loop whose length is named also gets `count(size)`, the name of its run-time count.
+    """
 
     @cache
     def bound_loop(loop: Loop) -> Loop:

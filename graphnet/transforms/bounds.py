@@ -9,7 +9,7 @@ Bounds = tuple[float, float]
 
 
 def bounds_of(tensor: Tensor, known: Mapping[Tensor, Bounds]) -> Bounds:
-    """`known` has the bounds of its ancestors."""
+    """The least and the greatest value of a tensor. `known` has those of its ancestors."""
     if (image := zero_padded_image(tensor, known)) is not None:
         return known[image]
     operands = [known[x] for x in tensor.operands]
@@ -34,7 +34,10 @@ def bounds_of(tensor: Tensor, known: Mapping[Tensor, Bounds]) -> Bounds:
 
 
 def zero_padded_image(pool: Tensor, known: Mapping[Tensor, Bounds]) -> Tensor | None:
-    """For a max pool that pads with -inf an image that is never negative: that image with zeros."""
+    """If a max pool pads a non-negative image with -inf, returns that image padded with zeros.
+
+    Both give the same maxima, and zeros are cheaper to pad with. For other tensors it returns None.
+    """
     if pool.op != "max" or (windows := pool.operands[0]).op != "windows":
         return None
     if (filled := windows.operands[0]).op != "where":

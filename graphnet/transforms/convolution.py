@@ -1,8 +1,9 @@
-"""Faster and leaner forms of the gradient of a convolution's input.
+"""Rewrites that make a convolution's reverse pass faster and leaner.
 
-As derived, it multiplies and then adds overlapping windows into the image. With stride 1 the same
-sums come from sliding the flipped kernel over the padded gradient. That form can be fused with
-what follows, and has the fast kernels that any convolution has.
+As differentiation gives it, the gradient of the input is a product followed by `col2im`, which adds
+overlapping windows into the image. With stride 1, sliding the flipped kernel over the padded
+gradient gives the same sums. That is a convolution too, so it has the fast kernels and fuses with
+what follows.
 """
 
 from math import prod
@@ -13,12 +14,13 @@ from graphnet.math import contract, pad, windows
 from graphnet.transforms.program import Program
 from graphnet.transforms.rewrite import rewrite
 
-_MAX_WASTE = 1.35  # the new form also multiplies the padding
-_LARGE_ROW = 2**15  # values
+# The flipped form also multiplies the padding. It may do this many times the work.
+_MAX_WASTE = 1.35
+_LARGE_ROW = 2**15  # elements
 
 
 def add_windows_by_group(tensor: Tensor) -> Tensor | None:
-    """Joins the groups' channels after the overlapping, so that it fuses with their product."""
+    """Moves a grouped convolution's reshape after its `col2im`, so it stops no fusion."""
     if tensor.op != "col2im" or tensor.operands[0].op != "reshape":
         return None
     [joined], rank = tensor.operands, len(tensor.attrs["size"])
@@ -30,18 +32,19 @@ def add_windows_by_group(tensor: Tensor) -> Tensor | None:
 
 
 def flip_cropped_convolution(tensor: Tensor) -> Tensor | None:
-    """For an image that was padded, so that only its middle needs a gradient."""
+    """Flips the gradient of a padded image, of which only the unpadded part is needed."""
     if tensor.op != "slice" or any(step != 1 for step in tensor.attrs["steps"]):
         return None
     return _flipped(tensor.operands[0], tensor.attrs["starts"], tensor.dims)
 
 
 def flip_convolution(tensor: Tensor) -> Tensor | None:
-    """For a whole image. It runs in legalization, so that the rule for crops is tried first."""
+    """Flips the gradient of a whole image. It runs after the rule for crops has had its turn."""
     return _flipped(tensor, (0,) * len(tensor.dims), tensor.dims)
 
 
 def _flipped(image: Tensor, starts: Dims, dims: Dims) -> Tensor | None:
+    """The block of a `col2im` at `starts` as a convolution, or None if that does not apply."""
     if image.op != "col2im" or (product := image.operands[0]).op != "contract":
         return None
     if is_named(image.dims):
@@ -66,7 +69,7 @@ def _flipped(image: Tensor, starts: Dims, dims: Dims) -> Tensor | None:
 
 
 def with_slopes_from_padding(program: Program) -> Program:
-    """A ReLU's slope is read from the padded copy that the next layer takes, to store no other."""
+    """Reads a ReLU's slope from the next layer's padded input, so only that copy is stored."""
     pads = {
         x.operands[0]: x
         for x in program.tensors
@@ -83,7 +86,7 @@ def with_slopes_from_padding(program: Program) -> Program:
 
 
 def _is_large_activation(y: Tensor) -> bool:
-    """Straight after a product. After a norm, the reverse pass computes it again anyway."""
+    """Whether it is a large ReLU right after a product. One after a norm is recomputed anyway."""
 
     def follows_product(x: Tensor) -> bool:
         return x.op == "contract" or (x.op == "add" and any(map(follows_product, x.operands)))

@@ -19,10 +19,12 @@ from graphnet.transforms.index_checks import with_index_checks
 from graphnet.transforms.objective import LOSS, BatchFormat, LossTerm, loss_terms
 from graphnet.transforms.program import Program
 
-_COLUMNS_PER_SWEEP = 16  # each column is a reverse pass of its own, so this bounds the program
+_COLUMNS_PER_SWEEP = 16  # Each column takes a reverse pass, so this bounds the size of the program.
 
 
 def lower_curvature(graph: Graph, batch_format: BatchFormat) -> Program:
+    """The exact diagonal. Each of the program's `sweeps` covers some of the columns of R."""
+
     def unit_vectors(term: LossTerm, _: int) -> Iterable[Tensor]:
         first = apply("runtime", name="step", dtype="int64") * _COLUMNS_PER_SWEEP
         position = _row_major_positions(term.prediction.dims)
@@ -34,7 +36,7 @@ def lower_curvature(graph: Graph, batch_format: BatchFormat) -> Program:
 
 
 def _row_major_positions(dims: Dims) -> Tensor:
-    """Unlike an `iota` of all the axes, it does not count the padding of a later named axis."""
+    """Numbers a row's elements. Unlike one `iota`, it skips the padding of an inner named axis."""
     positions = constant(0, (), "int32")
     for size in dims:
         positions = positions.with_dims((*positions.dims, 1)) * size + math.arange(size, "int32")
@@ -42,12 +44,16 @@ def _row_major_positions(dims: Dims) -> Tensor:
 
 
 def _most_columns(terms: list[LossTerm]) -> int:
-    """The columns of the widest R. With named sizes it is a bound, and extra columns are 0."""
+    """The number of columns of the widest R. With named sizes it is an upper bound.
+
+    Columns beyond the last are 0, so they add nothing.
+    """
     sizes = [term.prediction.row_size for term in terms]
     return sum(set(sizes)) if is_named(sizes) else max(sizes, default=1)
 
 
 def lower_sampled_curvature(graph: Graph, batch_format: BatchFormat) -> Program:
+    """An estimate of the diagonal, as in `sampled_curvature`."""
     return _program(graph, batch_format, random_signs)[1]
 
 
@@ -62,7 +68,7 @@ def _program(
 
 
 def sampled_curvature(graph: Graph, batch_format: BatchFormat) -> dict[str, Tensor]:
-    """An unbiased estimate from one reverse pass: the columns, summed with random signs."""
+    """An unbiased estimate from one reverse pass, which sums the columns with random signs."""
     return _diagonal(
         graph, trace(graph, training=False), batch_format, random_signs, in_chunks=False
     )[1]
@@ -76,7 +82,10 @@ def random_signs(term: LossTerm, number: int) -> list[Tensor]:
 def root_columns(
     terms: list[LossTerm], vectors: Callable[[LossTerm, int], Iterable[Tensor]], in_chunks: bool
 ) -> list[tuple[Tensor, Tensor]]:
-    """For each loss and each of its `vectors`: the prediction, and R · vector for the mean loss."""
+    """The seeds of the reverse passes, one for each loss and each of its `vectors`.
+
+    Each is a pair of the loss's prediction and R · vector, scaled for the mean loss.
+    """
     columns = []
     for number, term in enumerate(terms):
         with attributed_to(LOSS):
@@ -96,7 +105,7 @@ def _diagonal(
     vectors: Callable[[LossTerm, int], Iterable[Tensor]],
     in_chunks: bool,
 ) -> tuple[list[LossTerm], dict[str, Tensor]]:
-    """With `in_chunks`, the batch is a part of a data set, and gives its share of the mean."""
+    """With `in_chunks`, the batch is part of a data set, and gives its share of that set's mean."""
     weights = {value: name for name, value in traced.arrays.items() if graph.arrays[name].trainable}
     # A penalty is linear in its node, so it adds nothing to the Gauss-Newton matrix.
     terms = [
@@ -119,6 +128,8 @@ def _diagonal(
 
 
 def _hessian_root(term: LossTerm) -> Callable[[Tensor], Tensor]:
+    """Returns the function that multiplies a vector by the loss's R."""
+
     def times(vector: Tensor) -> Tensor:
         with blamed_on(f"loss {term.loss.registered_as!r}"):
             stated = term.loss.hessian_root(term.prediction, term.target, vector)
@@ -128,7 +139,10 @@ def _hessian_root(term: LossTerm) -> Callable[[Tensor], Tensor]:
 
 
 def _elementwise_root(term: LossTerm) -> Tensor:
-    """The root of the second derivative. A piecewise linear loss takes that of squared error."""
+    """The square root of the loss's second derivative.
+
+    A piecewise linear loss has none, so it uses that of the squared error.
+    """
     prediction, derivative = term.prediction, term.values
     between = dependents([derivative], [prediction])
     if any(tensor.kind is not Kind.ELEMENTWISE for tensor in between if tensor is not prediction):
@@ -149,7 +163,7 @@ def _squares(gradients: list[Tensor]) -> Tensor:
         sides = list(zip(*(g.operands for g in gradients), strict=True))
         if first.op in ("reshape", "transpose") and len({x.dims for x in sides[0]}) == 1:
             return apply(first.op, _squares(list(sides[0])), **first.attrs)
-        # A dense layer: each gradient is an outer product x ⊗ δ, so the sum is (x²)ᵀ · Σδ².
+        # In a dense layer each gradient is an outer product x ⊗ δ, so the sum is (x²)ᵀ · Σδ².
         if _is_outer_product(first) and any(len(set(side)) == 1 for side in sides):
             left, right = (_sum_of_squares(side) for side in _once_if_shared(sides))
             return apply("contract", left, right, **first.attrs).sum(0)
@@ -164,6 +178,7 @@ def _is_outer_product(tensor: Tensor) -> bool:
 
 
 def _once_if_shared(sides: list[tuple[Tensor, ...]]) -> list[tuple[Tensor, ...]]:
+    """Keeps only one copy of the factor that all the outer products share."""
     left, right = sides
     return [left[:1], right] if len(set(left)) == 1 else [left, right[:1]]
 

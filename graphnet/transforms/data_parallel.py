@@ -1,8 +1,8 @@
-"""Lets ranks share a batch: whatever combines rows is followed by an all-reduce.
+"""Lets MPI ranks share a batch, by adding an all-reduce after each reduction over the rows.
 
-Each rank's result of such a reduction is a *part*. Parts are all-reduced in rounds, with one
-buffer a round, and each as late as it can be. So the rounds are as few as the longest chain of
-parts allows, and the gradients, on which no other part depends, all go in the last.
+A rank's own result of such a reduction is called a partial. Partials are all-reduced in rounds,
+with one buffer for each round, and each as late as possible. So there are only as many rounds as
+the longest chain of partials needs, and all the gradients go in the last.
 """
 
 from collections import defaultdict
@@ -16,11 +16,11 @@ _WIDEST_VECTOR = 16  # elements
 
 
 def with_all_reduces(program: Program) -> Program:
-    """`program` has been simplified, so that its sums over rows are final."""
+    """`program` must have been simplified, so that its sums over rows are final."""
     tensors = program.tensors
     rounds = _rounds(tensors)
-    own: dict[Tensor, Tensor] = {}  # each part, as this rank computes it
-    whole: dict[Tensor, Tensor] = {}
+    own: dict[Tensor, Tensor] = {}  # each partial, as this rank computes it
+    whole: dict[Tensor, Tensor] = {}  # each tensor, with its value for the whole batch
     buckets = defaultdict(list)
     for number, stage in enumerate(_stages(tensors, rounds)):
         for tensor in stage:
@@ -32,15 +32,17 @@ def with_all_reduces(program: Program) -> Program:
             else:
                 whole[tensor] = made
         for combine in ("sum", "max"):
-            if parts := buckets[number, combine]:
+            if partials := buckets[number, combine]:
                 # In this order, as many as possible start on a vector's boundary.
-                parts.sort(key=lambda part: -gcd(part.row_size, _WIDEST_VECTOR))
-                whole.update(zip(parts, _bucket([own[x] for x in parts], combine), strict=True))
+                partials.sort(key=lambda part: -gcd(part.row_size, _WIDEST_VECTOR))
+                whole.update(
+                    zip(partials, _bucket([own[x] for x in partials], combine), strict=True)
+                )
 
-    shared = program.mapped(whole.__getitem__, whole.__getitem__)
+    shared = program.substituted(whole)
     if not (program.reverse or program.guards):
         return shared
-    # The loss is all-reduced with the gradients, so the forward phase now ends with its parts.
+    # The loss is all-reduced with the gradients, so the forward phase ends with its partials.
     last = max(rounds.values(), default=0)
     ends = [own[x] for x in ancestors(program.forward.values()) if rounds.get(x) == last]
     forward = {f"part/{number}": part for number, part in enumerate(ends)}
@@ -48,18 +50,18 @@ def with_all_reduces(program: Program) -> Program:
 
 
 def _rounds(tensors: list[Tensor]) -> dict[Tensor, int]:
-    """For each part, the last round in which it can be all-reduced."""
-    waiting: defaultdict[Tensor, int] = defaultdict(int)  # the longest chain of parts after it
+    """For each partial, the last round in which it can be all-reduced."""
+    waiting: defaultdict[Tensor, int] = defaultdict(int)  # the longest chain of partials after it
     for tensor in reversed(tensors):
         for operand in tensor.operands:
-            waiting[operand] = max(waiting[operand], waiting[tensor] + _is_part(tensor))
-    parts = list(filter(_is_part, tensors))
-    last = max((waiting[part] for part in parts), default=0)
-    return {part: last - waiting[part] for part in parts}
+            waiting[operand] = max(waiting[operand], waiting[tensor] + _is_partial(tensor))
+    partials = list(filter(_is_partial, tensors))
+    last = max((waiting[part] for part in partials), default=0)
+    return {part: last - waiting[part] for part in partials}
 
 
 def _stages(tensors: list[Tensor], rounds: dict[Tensor, int]) -> list[list[Tensor]]:
-    """What can be computed before the first round, what before the second, and so on."""
+    """Groups the tensors by the first round before which they can be computed."""
     stages: list[list[Tensor]] = [[] for _ in range(max(rounds.values(), default=0) + 2)]
     known_from: dict[Tensor, int] = {}
     for tensor in tensors:
@@ -69,13 +71,13 @@ def _stages(tensors: list[Tensor], rounds: dict[Tensor, int]) -> list[list[Tenso
     return stages
 
 
-def _bucket(parts: list[Tensor], combine: str) -> list[Tensor]:
-    """Each part over all ranks, as a view of one buffer."""
-    first, *others = {part.origin for part in parts}
+def _bucket(partials: list[Tensor], combine: str) -> list[Tensor]:
+    """All-reduces the partials in one buffer, and returns a view of it for each."""
+    first, *others = {part.origin for part in partials}
     with attributed_to("(ranks)" if others else first):
-        buffer = apply("all_reduce", *(part.astype(float) for part in parts), combine=combine)
+        buffer = apply("all_reduce", *(part.astype(float) for part in partials), combine=combine)
     views, start = [], 0
-    for part in parts:
+    for part in partials:
         with attributed_to(part.origin):
             view = buffer[start : start + part.row_size].with_dims(part.dims)
             views.append(view.astype(part.dtype))
@@ -83,5 +85,5 @@ def _bucket(parts: list[Tensor], combine: str) -> list[Tensor]:
     return views
 
 
-def _is_part(tensor: Tensor) -> bool:
+def _is_partial(tensor: Tensor) -> bool:
     return bool(tensor.attrs.get("over_rows"))

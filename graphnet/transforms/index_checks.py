@@ -1,4 +1,4 @@
-"""Makes an index that the network computes out of range fail the guard, under its node's name."""
+"""Makes the guard fail, and name the node, when a computed index is out of range."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -17,7 +17,7 @@ def with_index_checks(
 ) -> Program:
     """Adds a result for each check, which counts the bad indices and is named by its message.
 
-    It checks the look-ups behind the forward results, and behind the `differentiated` values.
+    It checks the look-ups that the forward results and the `differentiated` values depend on.
     """
     tensors = ancestors([*program.forward.values(), *differentiated])
     loops = {x.attrs["of"]: x for x in tensors if x.op == "loop"}
@@ -40,9 +40,9 @@ def with_index_checks(
 
 
 def _limits(tensors: list[Tensor], traced: Trace) -> Iterator[tuple[str, Tensor, int, bool]]:
-    """Each check: its node, the indices, their bound, and whether they must be whole.
+    """Yields each check as its node, the indices, their bound, and whether they must be whole.
 
-    First come those that ops have asked for, and then one for every other look-up.
+    The checks that ops have asked for come first, and then one for every other look-up.
     """
     needed, asked = set(tensors), set()
     for node, ctx in traced.contexts.items():

@@ -1,4 +1,4 @@
-"""The program that measures what each weight is multiplied by."""
+"""The program that gathers statistics of the activations that each weight is multiplied by."""
 
 from math import ceil, prod
 from string import ascii_lowercase
@@ -10,24 +10,25 @@ from graphnet.transforms.lowering import lower_prediction
 from graphnet.transforms.program import FAULT, Program
 from graphnet.transforms.weight_products import WeightProduct, behind_views, rearranged
 
-_MOST_PLACES = 8  # along each axis of an image, at which windows are taken
+# Windows are sampled at no more than this many places along each axis of an image.
+_MOST_PLACES = 8
 
 
 class WeightUse(NamedTuple):
-    """One product that reads an array, as a stack of matrices [groups, terms, outputs]."""
+    """One product that reads an array, seen as a stack of matrices [groups, terms, outputs]."""
 
     array: str
     node: str
     shape: tuple[int, int, int]
-    layout: Layout  # of the groups', the terms' and the outputs' axes in the array
-    summed_axes: tuple[int, ...]  # of the array
-    input_axis: int | None  # of the array: the one that runs along the input's channels
-    input: int  # the same for products that read the same values
+    layout: Layout  # where the axes of the groups, terms and outputs lie in the array
+    summed_axes: tuple[int, ...]  # the array's axes that the product sums over
+    input_axis: int | None  # the array's axis that runs along the input's channels
+    input: int  # a number that products share if they read the same values
     is_convolution: bool
 
 
 def weight_uses(graph: Graph) -> tuple[list[WeightUse], list[str]]:
-    """The products of `predict` that read an array, and the arrays that it uses as tables."""
+    """The products in `predict` that read an array, and the names of its look-up tables."""
     tensors = lower_prediction(graph).tensors
     tables = (behind_views(x.operands[0])[0] for x in tensors if x.op == "take")
     names = dict.fromkeys(x.attrs["name"] for x in tables if x.op == "array")
@@ -40,7 +41,7 @@ def weight_uses(graph: Graph) -> tuple[list[WeightUse], list[str]]:
 
 
 def lower_input_moments(graph: Graph, numbers: tuple[int, ...]) -> Program:
-    """For those of the `weight_uses`: results named `NUMBER/STATISTIC`."""
+    """Measures the `weight_uses` with these `numbers`. Results are named `NUMBER/STATISTIC`."""
     prediction = lower_prediction(graph)
     loops = {x.attrs["of"]: x for x in prediction.tensors if x.op == "loop"}
     products = _products(prediction.tensors)
@@ -52,10 +53,8 @@ def lower_input_moments(graph: Graph, numbers: tuple[int, ...]) -> Program:
     for number in numbers:
         node, product = products[number]
         with attributed_to(node):
-            vectors, source = (
-                all_iterations(input_vectors(product)),
-                all_iterations(product.source[0]),
-            )
+            vectors = all_iterations(input_vectors(product))
+            source = all_iterations(product.source[0])
             places = ascii_lowercase[3 : len(vectors.dims) + 1]
             axes = f"{places}ab", f"{places}ac", "abc"
             statistics = {
@@ -75,14 +74,18 @@ def _products(tensors: list[Tensor]) -> list[tuple[str, WeightProduct]]:
 
 
 def input_vectors(product: WeightProduct) -> Tensor:
-    """[positions..., groups, terms], `on_grid`."""
+    """A product's activations as [positions..., groups, terms], sampled by `on_grid`."""
     positions, groups, terms = product.positions, product.groups, product.terms
     x = on_grid(rearranged(product.x, product.x_letters, positions + groups + terms), product)
     return x.with_dims((*x.dims[: len(positions)], prod(product.sizes(groups)), product.term_count))
 
 
 def on_grid(x: Tensor, product: WeightProduct) -> Tensor:
-    """`x` starts with the product's positions. Of an image's, which overlap, it takes a grid."""
+    """Samples `x` on a coarse grid of an image's positions, since neighbouring windows overlap.
+
+    The first axes of `x` are the product's positions. Unless those are an image's, it keeps them
+    all.
+    """
     if not product.source[1] or len(product.positions) < 2 or is_named(x.dims):
         return x
     steps = [ceil(size / _MOST_PLACES) for size in product.sizes(product.positions)]
@@ -90,17 +93,17 @@ def on_grid(x: Tensor, product: WeightProduct) -> Tensor:
 
 
 def use_of(product: WeightProduct, node: str, source: int) -> WeightUse:
+    """Describes how a product reads its array. `source` numbers the product's input."""
     dims, parts = product.leaf.dims, (product.groups, product.terms, product.outputs)
     layout, strides = product.layout_of(dims), product.strides_of(dims)
     assert layout is not None and strides is not None
-    letters, own = (
-        "".join(parts),
-        list(enumerate(zip(dims, Layout.dense(dims).strides, strict=True))),
-    )
+    letters = "".join(parts)
+    array_axes = list(enumerate(zip(dims, Layout.dense(dims).strides, strict=True)))
     spans = {c: (abs(stride), *product.sizes(c)) for c, stride in strides.items()}
+    # An axis of the array is summed if its range of strides overlaps that of a summed letter.
     summed = tuple(
         axis
-        for axis, (size, step) in own
+        for axis, (size, step) in array_axes
         if any(c in product.terms and s < size * step < s * n * size for c, (s, n) in spans.items())
     )
     along = strides.get(product.channel or ""), *product.sizes(product.channel or "")
@@ -111,7 +114,7 @@ def use_of(product: WeightProduct, node: str, source: int) -> WeightUse:
         (groups, terms, outputs),
         Layout(product.sizes(letters), tuple(strides.get(c, 0) for c in letters), layout.offset),
         summed,
-        next((axis for axis, (size, step) in own if (step, size) == along), None),
+        next((axis for axis, (size, step) in array_axes if (step, size) == along), None),
         source,
         bool(product.source[1]),
     )

@@ -11,17 +11,19 @@ from graphnet.ir.dtypes import FLOATS
 from graphnet.ir.primitives.products import term_count
 from graphnet.ir.sizes import typical
 
-# From the cotangents of some tensors of a body: the shares of its carries and of what it reads.
+# Differentiates one iteration. It takes some tensors of the body with their cotangents, and gives
+# the contributions to the cotangents of the carries and of the tensors that the body reads.
 BodyPullback = Callable[[list[tuple[Tensor, Tensor]]], Mapping[Tensor, list[Tensor]]]
 
-_FEW_TERMS = 32  # A shorter sum costs less in the loop than storing and reading it would.
+_FEW_TERMS = 32  # A shorter sum is cheaper to compute in the loop than to store and load.
 
-# The reverse loop computes these again. It reads all else from what the forward loop stacked.
+# The reverse loop recomputes these ops. It reads other values from the forward loop's stacks.
 _RECOMPUTED = {"add", "subtract", "negate", "multiply", "maximum", "abs", "where", "cast", "copy"}
 _RECOMPUTED |= {"less", "less_equal", "equal", "logical_and", "logical_or"}
 
 
 def carries_and_nexts(node: Tensor) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...]]:
+    """Splits the operands of a `loop` into its carries and their next values."""
     half = len(node.operands) // 2
     return node.operands[:half], node.operands[half:]
 
@@ -29,10 +31,10 @@ def carries_and_nexts(node: Tensor) -> tuple[tuple[Tensor, ...], tuple[Tensor, .
 def reverse_scan(
     node: Tensor, cotangents: Mapping[Tensor, Tensor], pull_back: BodyPullback
 ) -> Iterator[tuple[Tensor, Tensor]]:
-    """Each tensor that a loop reads, with a share of its cotangent that keeps the rows apart.
+    """Yields each tensor that a loop reads, with a contribution to its cotangent for each row.
 
-    `cotangents` are those of the loop's stacks and finals. The shares come from a second loop, in
-    the other direction, which carries the cotangents of the carries.
+    `node` is the `loop`, and `cotangents` has those of its stacks and finals. The contributions
+    come from a second loop in the other direction, which carries the cotangents of the carries.
     """
     loop = replace(node.attrs["of"], reverse=not node.attrs["of"].reverse)
     last = {x.operands[0]: g for x, g in cotangents.items() if x.op == "final"}
@@ -48,20 +50,22 @@ def reverse_scan(
             carried[carry] = apply("carry", start, loop=loop, index=len(carried))
             seeds.append((following, carried[carry]))
 
-    shares = pull_back(seeds)
+    contributions = pull_back(seeds)
     moved = _ReverseBody(node, loop)
-    nexts = [moved(reduce(add, shares.get(carry) or [_zeros_like(carry)])) for carry in carried]
-    whole = apply("loop", *carried.values(), *nexts, of=loop)
+    nexts = [
+        moved(reduce(add, contributions.get(carry) or [_zeros_like(carry)])) for carry in carried
+    ]
+    reverse_node = apply("loop", *carried.values(), *nexts, of=loop)
 
     def stacked(value: Tensor) -> Tensor:
         restated = moved(value)
         if value.loop and not moved.needs_reverse(value):
             return apply("stack", value, node, of=value.loop)
-        return apply("stack", restated, whole, of=loop)
+        return apply("stack", restated, reverse_node, of=loop)
 
-    for tensor, parts in shares.items():
+    for tensor, parts in contributions.items():
         if tensor.op == "carry":
-            yield tensor.operands[0], apply("final", carried[tensor], whole, of=loop)
+            yield tensor.operands[0], apply("final", carried[tensor], reverse_node, of=loop)
         elif tensor.op == "element":
             yield tensor.operands[0], stacked(reduce(add, parts))
         else:
@@ -72,20 +76,20 @@ def _zeros_like(carry: Tensor) -> Tensor:
     return constant(0, carry.dims, carry.dtype).with_rows()
 
 
-def _summed_over_time(share: Tensor, stacked: Callable[[Tensor], Tensor]) -> Tensor:
-    """A weight's gradient is one large product after the loop, and not one in each iteration."""
-    if share.kind is Kind.PRODUCT:
-        left, right, result = share.attrs["axes"]
-        time = _free_letter(share)
+def _summed_over_time(contribution: Tensor, stacked: Callable[[Tensor], Tensor]) -> Tensor:
+    """Sums over iterations. For a weight's gradient, that is one large product after the loop."""
+    if contribution.kind is Kind.PRODUCT:
+        left, right, result = contribution.attrs["axes"]
+        time = _free_letter(contribution)
         axes = (time + left, time + right, result)
-        return apply("contract", *map(stacked, share.operands), axes=axes, over_rows=False)
-    if share.kind is Kind.SCATTER:
-        return apply(share.op, *map(stacked, share.operands), **share.attrs)
-    return stacked(share).sum(1)
+        return apply("contract", *map(stacked, contribution.operands), axes=axes, over_rows=False)
+    if contribution.kind is Kind.SCATTER:
+        return apply(contribution.op, *map(stacked, contribution.operands), **contribution.attrs)
+    return stacked(contribution).sum(1)
 
 
 class _ReverseBody:
-    """Restates a tensor that reads the forward loop's body as one of the reverse loop's."""
+    """Rewrites tensors that read the forward loop's body, so that the reverse loop can run them."""
 
     def __init__(self, node: Tensor, loop: Loop):
         self._node, self._loop = node, loop
@@ -93,14 +97,14 @@ class _ReverseBody:
         self._in_reverse: set[Tensor] = set()
 
     def __call__(self, root: Tensor) -> Tensor:
-        # Both forms of a tensor are made, and what no result needs is never scheduled.
+        # This also rewrites tensors that turn out not to be needed. Those are never scheduled.
         for tensor in body_of(root, self._moved):
             with attributed_to(tensor.origin):
                 self._moved[tensor] = self._move(tensor)
         return self._moved.get(root, root)
 
     def needs_reverse(self, tensor: Tensor) -> bool:
-        """Whether a tensor that has been moved depends on a cotangent."""
+        """Whether a tensor that has been rewritten depends on a cotangent."""
         return tensor in self._in_reverse
 
     def _move(self, tensor: Tensor) -> Tensor:
@@ -120,7 +124,7 @@ class _ReverseBody:
 
 
 def _is_recomputed(tensor: Tensor) -> bool:
-    """A slice is stacked, since computing it again would take all that it was cut from."""
+    """A slice is stacked, since recomputing it would need all that it was cut from."""
     if tensor.op == "slice":
         return tensor.operands[0].op == "element"
     return tensor.op in _RECOMPUTED or tensor.kind is Kind.VIEW
@@ -132,7 +136,7 @@ def body_of(root: Tensor, known: Mapping[Tensor, object]) -> list[Tensor]:
 
 
 def hoist_product(tensor: Tensor) -> Tensor | None:
-    """A product that depends on no carry is made before the loop, for all iterations at once."""
+    """Moves a product that depends on no carry before the loop, for all iterations at once."""
     if not (tensor.loop and _is_worth_hoisting(tensor)):
         return None
     lifted: dict[Tensor, Tensor] = {}
@@ -144,7 +148,7 @@ def hoist_product(tensor: Tensor) -> Tensor | None:
 
 
 def _is_worth_hoisting(tensor: Tensor) -> bool:
-    if tensor.op == "add":  # a bias, which the kernel of a hoisted product adds for free
+    if tensor.op == "add":  # A bias costs nothing in the kernel of a hoisted product.
         inner = [x for x in tensor.operands if x.loop]
         return [(x.op, x.operands[0].op) for x in inner] == [("element", "contract")]
     if tensor.kind is Kind.PRODUCT:
@@ -153,21 +157,17 @@ def _is_worth_hoisting(tensor: Tensor) -> bool:
 
 
 def narrow_product(tensor: Tensor) -> Tensor | None:
-    """In a loop, a product of which a part is wanted computes only that part.
+    """In a loop, replaces a slice of a product by the product of sliced operands.
 
-    The gradient of `concat([x, h]) @ weight` so leaves the share of `x` to `sink_product`.
+    That splits the gradient of `concat([x, h]) @ weight`, so that `sink_product` can move the part
+    for `x` out of the loop.
     """
     if not (tensor.loop and tensor.op == "slice" and tensor.operands[0].op == "contract"):
         return None
     [product] = tensor.operands
     *sides, result = product.attrs["axes"]
-    picks = dict(
-        zip(
-            result,
-            zip(tensor.attrs["starts"], tensor.attrs["steps"], tensor.dims, strict=True),
-            strict=True,
-        )
-    )
+    by_axis = zip(tensor.attrs["starts"], tensor.attrs["steps"], tensor.dims, strict=True)
+    picks = dict(zip(result, by_axis, strict=True))
 
     def part(x: Tensor, letters: str) -> Tensor:
         each = [
@@ -180,7 +180,7 @@ def narrow_product(tensor: Tensor) -> Tensor | None:
 
 
 def sink_product(tensor: Tensor) -> Tensor | None:
-    """A stacked product on which no carry depends is made once, after the loop."""
+    """Moves a stacked product on which no carry depends after the loop, as one large product."""
     if tensor.op != "stack":
         return None
     (value, node), loop = tensor.operands, tensor.attrs["of"]
@@ -205,7 +205,10 @@ def _recurrence(node: Tensor) -> frozenset[Tensor]:
 
 
 def _for_all_iterations(tensor: Tensor, lifted: Mapping[Tensor, Tensor]) -> Tensor | None:
-    """`tensor` with the loop's axis in front, given its operands so. None if no rule says how."""
+    """Computes `tensor` for all iterations at once, along a new first axis.
+
+    `lifted` has its operands in that form. Returns None if there is no rule for its primitive.
+    """
     assert tensor.loop is not None
     operands = [lifted.get(x, x) for x in tensor.operands]
     first, attrs, dims = operands[0], tensor.attrs, (tensor.loop.length, *tensor.dims)

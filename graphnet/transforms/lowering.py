@@ -1,4 +1,4 @@
-"""The programs that a model runs, each built from a trace of its graph."""
+"""Builds the programs that a model runs, each from a trace of its graph."""
 
 from collections.abc import Iterable, Mapping
 
@@ -30,6 +30,7 @@ from graphnet.transforms.update import (
 def lower_prediction(
     graph: Graph, nodes: Iterable[str] | None = None, before_activation: bool = False
 ) -> Program:
+    """Gives `value/NODE` for `nodes`, by default the outputs, in inference mode."""
     traced = trace(graph, training=False)
     values = {**traced.values, **(traced.before_activation if before_activation else {})}
     results = _values(values, graph.outputs if nodes is None else nodes)
@@ -37,6 +38,7 @@ def lower_prediction(
 
 
 def lower_evaluation(graph: Graph, batch_format: BatchFormat) -> Program:
+    """Gives the `loss`, and `value/NODE` for the outputs and the losses' inputs."""
     traced = trace(graph, training=False)
     read = [*graph.outputs, *(str(loss.input) for loss in graph.losses)]
     loss = share_of_mean_loss(loss_terms(graph, traced, batch_format))
@@ -45,7 +47,10 @@ def lower_evaluation(graph: Graph, batch_format: BatchFormat) -> Program:
 
 
 def lower_input_gradients(graph: Graph, node: str) -> Program:
-    """In inference mode: the gradient of Σ node · direction, which is fed as a target is."""
+    """Gives `gradient/INPUT` of Σ node · direction, in inference mode.
+
+    The direction is fed as if it were a target.
+    """
     graph.require_floats("differentiated")
     traced = trace(graph, training=False)
     value = traced.values[node].astype(float).with_rows()
@@ -61,6 +66,7 @@ def lower_input_gradients(graph: Graph, node: str) -> Program:
 def lower_gradients(
     graph: Graph, batch_format: BatchFormat, masked: frozenset[str], optimizer: Optimizer
 ) -> Program:
+    """Gives the training `loss`, and `gradient/ARRAY` for each array that is trained."""
     traced, loss, _ = _training_loss(graph, batch_format, optimizer)
     gradients = without_pruned(_gradients(loss, _trainable(graph, traced)), masked)
     return with_index_checks(Program({"loss": loss}, _named("gradient", gradients)), traced)
@@ -69,6 +75,7 @@ def lower_gradients(
 def lower_trace(
     graph: Graph, batch_format: BatchFormat, masked: frozenset[str], optimizer: Optimizer
 ) -> Program:
+    """Gives the training `loss`, and `value/NODE` and `gradient/NODE` for every node."""
     traced, loss, _ = _training_loss(graph, batch_format, optimizer, distinct=True)
     values = {"loss": loss, **_values(traced.values, traced.values)}
     gradients = _named("gradient", _gradients(loss, traced.values))
@@ -79,7 +86,10 @@ def lower_trace(
 def lower_training(
     graph: Graph, batch_format: BatchFormat, masked: frozenset[str], optimizer: Optimizer
 ) -> Program:
-    """One step: the loss, the guard, and each array's next value. `masked` names pruned arrays."""
+    """One step: the `loss`, the guard, and each array's next value.
+
+    `masked` names pruned arrays.
+    """
     traced, loss, terms = _training_loss(graph, batch_format, optimizer)
     weights = _trainable(graph, traced)
     gradients = without_pruned(_gradients(loss, weights), masked)
@@ -123,7 +133,10 @@ def _gradients(loss: Tensor, wanted: Mapping[str, Tensor]) -> dict[str, Tensor]:
 
 
 def _guard(tensors: list[Tensor]) -> Tensor:
-    """0 if all are finite, else NaN. `math.norm` makes the same sums, so clipping shares them."""
+    """Is 0 if all the tensors are finite, and NaN otherwise.
+
+    It makes the same sums as `math.norm`, so gradient clipping can reuse them.
+    """
     with attributed_to("(guard)"):
         shrunken = (tensor * overflow_shield() for tensor in tensors)
         return sum(((x * x).sum() for x in shrunken), constant(0)) * 0

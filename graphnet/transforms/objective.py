@@ -1,4 +1,4 @@
-"""The losses of a graph, as tensors."""
+"""Builds a graph's losses as tensors."""
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -14,11 +14,11 @@ LOSS = "(loss)"  # the origin of tensors that belong to no node
 
 
 class BatchFormat(NamedTuple):
-    """The form in which targets arrive."""
+    """The form in which a batch gives its targets and weights. Each form has its own program."""
 
     labels: frozenset[str] = frozenset()  # the targets that are class numbers
     row_weights: bool = False
-    folds: bool = False  # whether rows say which member of an ensemble holds them out
+    folds: bool = False  # whether each row has a fold, for an ensemble that cross-validates
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class LossTerm:
 
     @property
     def count_in_data_set(self) -> Tensor:
-        """`values.count()`, were the rows of this batch as long as the data set's on average."""
+        """What `values.count()` would be if each row had the data set's mean length."""
         if not isinstance(size := self.values.row_size, Size):
             return self.values.count()
         mean = apply("input", name=f"mean/{size}", dims=(), batched=True, mean_of=size)
@@ -46,12 +46,17 @@ def loss_terms(graph: Graph, trace: Trace, batch_format: BatchFormat) -> list[Lo
 
 
 def mean_loss(terms: list[LossTerm]) -> Tensor:
+    """The objective of one batch."""
     with attributed_to(LOSS):
         return sum(((term.values * term.weight).mean() for term in terms), constant(0))
 
 
 def share_of_mean_loss(terms: list[LossTerm]) -> Tensor:
-    """As `mean_loss`, for one chunk of a data set. Its rows' lengths do not change its weight."""
+    """Like `mean_loss`, for one chunk of a data set.
+
+    A mean over positions is divided by the data set's mean length, and not by the chunk's. So the
+    chunks' losses, weighted by their rows, add up to the loss of the whole set.
+    """
     with attributed_to(LOSS):
         shares = (
             (x.values * (x.weight / x.count_in_data_set)).sum()
@@ -72,13 +77,13 @@ def _term(graph: Graph, trace: Trace, batch_format: BatchFormat, spec: LossSpec)
     ensemble = ensemble_of(graph, spec)
     if not (ensemble and trace.contexts[ensemble.name].training):
         return loss_term(graph, trace, batch_format, spec, loss_operand(graph, trace, spec))
-    # Trained through their mean, the members would be one wide network, and no ensemble.
+    # Each member gets its own loss. Trained through their mean, they would be one wide network.
     votes = trace.values[ensemble.inputs[0]]
     if not (batch_format.folds and ensemble.name in cross_validated(graph)):
         sources = (trace.table.source(ensemble.name, name) for name in ("temperature", "offset"))
         temperature, offset = (trace.arrays[source.full_name] for source in sources)
         return loss_term(graph, trace, batch_format, spec, votes / temperature + offset)
-    # Here the temperature is fitted after each epoch, and the members must not make up for it.
+    # The temperature is fitted after each epoch. Training leaves it out, or members would undo it.
     term = loss_term(
         graph, trace, batch_format, spec, votes, ensemble.options.get("smoothing", 0.0)
     )
@@ -95,12 +100,12 @@ def loss_term(
     operand: Tensor,
     smoothing: float = 0.0,
 ) -> LossTerm:
-    """The loss of `operand`: a value for the loss's input, or several on a first axis."""
+    """Applies a loss to `operand`: its input's value, or several such values on a first axis."""
     loss, prediction = spec.plugin, operand.astype(float).with_rows()
     target = _target(graph, trace, batch_format, str(spec.target), trace.values[spec.input].dims)
     row_weights = _input("row_weights", ()) if batch_format.row_weights else constant(1)
     if smoothing and loss.task in ("classes", "binary"):
-        # Toward the batch's shares and not equal ones, which would swamp a rare class.
+        # Smooths toward the batch's class frequencies. Equal ones would swamp a rare class.
         weights = row_weights.with_rows()
         shares = (target * weights).sum(0) / math.maximum(weights.sum(0), 1e-30)
         target = target * (1 - smoothing) + shares * smoothing

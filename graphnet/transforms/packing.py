@@ -1,12 +1,12 @@
-"""Binds the sizes in which rows differ, and lays such rows end to end where that saves work.
+"""Binds the sizes in which rows differ, and packs such rows end to end where that saves work.
 
-A tensor of shape [rows, time, ...] has a padded form, and may have a packed one: [tokens, ...],
-with a lead of its own. Whatever treats each position alone, such as a dense layer, is computed on
-the packed form, so it sees only real tokens; and so are pooling, slices and windows along time.
-All else is computed on the padded form. Both forms of each tensor are written down, and only those
-that a result needs are ever scheduled.
+A tensor of shape [rows, time, ...] has a padded form, and may have a packed form [tokens, ...],
+whose lead is `time`. Position-wise ops, such as a dense layer, are computed on the packed form, so
+they see only real tokens. So are pooling, slices and windows along time. Everything else is
+computed on the padded form. Both forms of each tensor are built, but only those that a result needs
+are ever scheduled.
 
-An axis such as time - 2 shares the tokens of time, and leaves each row's last ones unused.
+A shorter axis, such as time - 2, uses the tokens of `time` and leaves each row's last ones unused.
 """
 
 from dataclasses import replace
@@ -30,22 +30,25 @@ from graphnet.transforms.tokens import (
 
 
 def with_capacities(program: Program, binding: Binding) -> Program:
-    forms = _Packer(binding)
+    """Replaces the sizes in which rows differ by the binding's capacities."""
+    packer = _Packer(binding)
     for tensor in program.tensors:
         with attributed_to(tensor.origin):
-            forms.add(tensor)
+            packer.add(tensor)
     named = {name: x.dims for name, x in program.results.items() if is_named(x.dims)}
-    bound = program.mapped(forms.result, forms.padded.__getitem__)
-    return replace(bound, counts=forms.padder.counts, named_results=named)
+    bound = program.mapped(packer.result, packer.padded.__getitem__)
+    return replace(bound, counts=packer.padder.counts, named_results=named)
 
 
 class _Packer:
+    """Builds the padded and the packed form of each tensor, from those of its operands."""
+
     def __init__(self, binding: Binding):
         self.padder = Padder(dict(binding.capacities), binding.packs)
         self.padded: dict[Tensor, Tensor] = {}
         # A packed form lacks the named axis. If it is the same for every token, it has no lead.
         self._packed: dict[Tensor, Tensor] = {}
-        self._gathered_ones: set[Tensor] = set()  # whose packed form is a copy of the padded one
+        self._copied_from_padded: set[Tensor] = set()
         self._names = [name for name, _ in binding.capacities if binding.packs]
 
     def add(self, y: Tensor) -> None:
@@ -58,16 +61,19 @@ class _Packer:
             self.padded[y] = self._unpacked(packed, name, self.padder.capacity(y.dims[0]))
         elif (total := self._summed_packed(y)) is not None:
             self.padded[y] = total
-        elif (part := self._picked_by_row(y)) is not None:
+        elif (part := self._without_time_axis(y)) is not None:
             self.padded[y] = part
         else:
             self.padded[y] = self.padder.padded(y, [self.padded[x] for x in y.operands])
         if name:
             self._packed[y] = self._gathered(self.padded[y], name) if packed is None else packed
-            if packed is None or (y.kind is Kind.VIEW and y.operands[0] in self._gathered_ones):
-                self._gathered_ones.add(y)
+            if packed is None or (
+                y.kind is Kind.VIEW and y.operands[0] in self._copied_from_padded
+            ):
+                self._copied_from_padded.add(y)
 
     def result(self, y: Tensor) -> Tensor:
+        """The form in which `y` is returned, which is packed unless that has unused tokens."""
         is_whole = y.batched and y in self._packed and not self._is_short(y)
         return self._tokens(y) if is_whole else self.padded[y]
 
@@ -87,18 +93,19 @@ class _Packer:
         return TokenReader(name, per_token, lengths, self._packed, self._tokens, self.padded)
 
     def _real_tokens(self, x: Tensor, fill: float = 0) -> Tensor:
-        """With `fill` in the tokens that a short axis leaves unused."""
+        """The packed form of `x`, with `fill` in the tokens that a short axis leaves unused."""
         if not (self._is_short(x) and (name := self._packed_axis(x))):
             return self._tokens(x)
         reader = self._reader(name, per_token=True)
         return reader.masked(self._tokens(x), token_positions(name), x.dims[0], fill)
 
     def _tokens(self, x: Tensor) -> Tensor:
+        """The packed form of `x`, with one entry for each token even if they are all the same."""
         packed = self._packed[x]
         return packed if packed.batched else apply("repeat", packed, lead=self._packed_axis(x))
 
     def _computed_packed(self, y: Tensor, name: str) -> Tensor | None:
-        """The packed form, if it follows from those of the operands."""
+        """Computes the packed form from the operands' forms. None if there is no rule for that."""
         dims, attrs = y.dims[1:], y.attrs
         match y.op:
             case "input" if not self._is_short(y):
@@ -131,10 +138,10 @@ class _Packer:
         sources = [x for x in y.operands if x in self._packed and x.dims[0] == y.dims[0]]
         if not sources or len(sources) < len(y.operands):
             return None
-        return self._same_for_each_token(y, [self._packed[x] for x in sources])
+        return self._position_wise(y, [self._packed[x] for x in sources])
 
     def _moved(self, y: Tensor, reader: TokenReader, positions: Tensor) -> Tensor | None:
-        """Its entries at `positions`, which come from other positions of its operand."""
+        """The entries of `y` at `positions`, for an op that moves values along the time axis."""
         [x], attrs = y.operands, y.attrs
         if y.op in ("pad", "col2im"):
             return reader.read(y, positions) if reader.can_read(y) else None
@@ -146,12 +153,12 @@ class _Packer:
             taps = arange(attrs["size"][0], "int32") * attrs["dilation"][0]
             return reader.read(x, positions.with_dims((1,)) + taps)
         start, step = attrs["starts"][0], attrs["steps"][0]
-        if not reader.is_own(start):
+        if not reader.knows(start):
             return None
         return along_later_axes(y, reader.read(x, reader.number(start) + step * positions))
 
-    def _picked_by_row(self, y: Tensor) -> Tensor | None:
-        """What takes the time axis away from packed rows: pooling, a slice, or a loop's entry."""
+    def _without_time_axis(self, y: Tensor) -> Tensor | None:
+        """Computes a pooling, a slice or a loop's entry from packed rows. None for other ops."""
         x = y.operands[0] if len(y.operands) == 1 else None
         if x is None or not (x.batched and y.batched and (name := self._packed_axis(x))):
             return None
@@ -164,12 +171,12 @@ class _Packer:
                 return reduced_by_row(y.op, tokens, name)
             case "slice" if not is_named(y.dims):
                 return self._moved(y, reader, arange(y.dims[0], "int32"))
-            case "element" if x not in self._gathered_ones:
+            case "element" if x not in self._copied_from_padded:
                 return reader.read(x, self.padder.position_in(y.attrs["loop"]))
         return None
 
     def _attention(self, y: Tensor) -> Tensor:
-        """Its kernel reads either form, given the rows' lengths and where packed rows start."""
+        """Attention's kernel reads either form, given the rows' lengths and their first tokens."""
         given = operands_of(y)
         operands = {
             role: self._tokens(x) if x in self._packed and role != "mask" else self.padded[x]
@@ -186,7 +193,8 @@ class _Packer:
             operands, **y.attrs, capacities=capacities, lead=self._packed_axis(y) or "rows"
         )
 
-    def _same_for_each_token(self, y: Tensor, operands: list[Tensor]) -> Tensor | None:
+    def _position_wise(self, y: Tensor, operands: list[Tensor]) -> Tensor | None:
+        """Applies `y`'s op to packed operands. None unless it treats each position alone."""
         first, attrs, dims = operands[0], y.attrs, y.dims[1:]
         match y.op:
             case "repeat":
@@ -218,7 +226,7 @@ class _Packer:
         return apply("contract", *operands, axes=axes, over_rows=y.attrs["over_rows"])
 
     def _summed_packed(self, y: Tensor) -> Tensor | None:
-        """What combines all positions of all rows, as a weight's gradient does, combines tokens."""
+        """Reduces tokens in place of rows and positions, as for a weight's gradient."""
         attrs = y.attrs
         if not (attrs.get("over_rows") and all(x in self._packed for x in y.operands)):
             return None
@@ -235,7 +243,7 @@ class _Packer:
         return apply(y.op, values, *map(self._tokens, others), **attrs)
 
     def _summed_by_position(self, y: Tensor) -> Tensor | None:
-        """A sum over the rows alone, as the gradient of a position's vector is."""
+        """Sums over the rows but not the positions, as a position embedding's gradient does."""
         if y.op != "sum" or y.attrs["axes"] or not (name := self._packed_axis(y)):
             return None
         tokens, size = self._real_tokens(y.operands[0]), self.padder.capacity(y.dims[0])

@@ -1,8 +1,8 @@
 """Computes on rows of different lengths that are padded to a capacity.
 
-The padding may hold anything, NaN included. Whatever combines the positions of a named axis first
-puts its identity there, so no row's answer or gradient depends on the padding. A tensor without
-rows counts as real up to the longest row.
+The padding may hold anything, NaN included. An op that combines the positions of a named axis first
+masks the padding with its identity, so no row's answer or gradient depends on it. A tensor without
+rows counts as real up to the length of the longest row.
 """
 
 from collections.abc import Iterable, Mapping
@@ -23,12 +23,12 @@ from graphnet.transforms.loops import carries_and_nexts
 
 
 class Padder:
-    """Gives each tensor's padded form, from those of its operands."""
+    """Builds each tensor's padded form from those of its operands."""
 
     def __init__(self, capacities: Mapping[str, int], counts_iterations: bool):
         """With `counts_iterations`, a loop stops at the longest row, and not at the capacity."""
         self._capacities = capacities
-        self.counts: dict[str, Size] = {}  # the size whose largest value each loop's count is
+        self.counts: dict[str, Size] = {}  # as in `Program`
         self.lengths = {
             name: apply("input", name=LENGTHS + name, dims=(), batched=True, dtype="int32")
             for name in capacities
@@ -68,11 +68,12 @@ class Padder:
         return apply(y.op, *operands, **self._bind(y.attrs))
 
     def position_in(self, loop: Loop) -> Tensor:
-        """In the body of `loop`, each row's present position, or else its last."""
+        """For the body of `loop`: the current position in each row, clamped to the row's last."""
         bound, last = self._bind({"loop": loop})["loop"], self._length(loop.length - 1, True)
         return apply("element", minimum(arange(bound.length, "int32"), last), loop=bound)
 
     def _capacity(self, size: int) -> int:
+        """The largest value that `size` can take within the capacities."""
         if not isinstance(size, Size):
             return size
         # A remainder is largest a little below a name's capacity, and a difference where one of
@@ -109,6 +110,8 @@ class Padder:
         return selected(reduce(and_, reals), x, constant(fill, (), x.dtype)) if reals else x
 
     def _without_padding(self, y: Tensor, operands: list[Tensor]) -> list[Tensor]:
+        """Masks the operands of a reduction or a product along the axes that it combines."""
+
         def combined(side: int) -> Iterable[int]:
             if y.attrs["over_rows"]:
                 return range(len(operands[side].dims))
@@ -123,7 +126,7 @@ class Padder:
         return masked + operands[len(masked) :]
 
     def _held_past_the_end(self, node: Tensor, operands: list[Tensor]) -> list[Tensor]:
-        """A row's carries stay as they are in the iterations that it has no entry for."""
+        """Keeps a row's carries unchanged in the iterations past its length."""
         half, loop = len(carries_and_nexts(node)[0]), self._bind(node.attrs)["of"]
         reals = arange(loop.length, "int32") < self._length(node.attrs["of"].length, per_row=True)
         is_real = apply("element", reals, loop=loop)
@@ -131,6 +134,7 @@ class Padder:
         return carries + [selected(is_real, *pair) for pair in zip(nexts, carries, strict=True)]
 
     def _sliced(self, y: Tensor, x: Tensor, axis: int) -> Tensor:
+        """Does the part of the slice `y` that runs along one axis."""
         start, step = y.attrs["starts"][axis], y.attrs["steps"][axis]
         size = self.capacity(y.dims[axis])
         last = start + step * (size - 1)
@@ -140,6 +144,7 @@ class Padder:
         return apply("slice", x, **_one_axis(x, axis, start, step, size))
 
     def _spread(self, y: Tensor, x: Tensor, axis: int) -> Tensor:
+        """Does the part of the pad `y` that runs along one axis."""
         [source], size = y.operands, self.capacity(y.dims[axis])
         start, step = y.attrs["starts"][axis], y.attrs["steps"][axis]
         if (start, step, y.dims[axis]) == (0, 1, source.dims[axis]):
@@ -155,7 +160,7 @@ class Padder:
         return selected(_along(is_hit, axis, x), _taken(x, index, axis), constant(0, (), x.dtype))
 
     def _reshaped(self, y: Tensor, x: Tensor) -> Tensor:
-        """A named axis and the axes after it are one run of elements, with padding at its end."""
+        """Treats a named axis and the axes after it as one run of elements, padded at its end."""
         old, new = (self._runs(dims) for dims in (y.operands[0].dims, y.dims))
         return (x if old == new else _resized(x.with_dims(old), new)).with_dims(self._dims(y.dims))
 
@@ -176,11 +181,12 @@ class Padder:
 
 
 def selected(condition: Tensor, yes: Tensor, no: Tensor) -> Tensor:
-    """As `where`, but a narrow type such as bool is kept."""
+    """Like `where`, but a narrow type such as bool is not promoted."""
     return where(condition, yes, no).astype(yes.dtype)
 
 
 def _along(line: Tensor, axis: int, x: Tensor) -> Tensor:
+    """Reshapes a vector so that it broadcasts along that axis of `x`."""
     return line.with_dims((*line.dims, *[1] * (len(x.dims) - axis - 1)))
 
 
@@ -201,7 +207,7 @@ def _taken(x: Tensor, indices: Tensor, axis: int) -> Tensor:
 
 
 def _resized(x: Tensor, dims: Dims) -> Tensor:
-    """Cut or padded at the end of each axis."""
+    """Cuts or pads `x` at the end of each axis, to give it these dims."""
     kept = tuple(map(min, x.dims, dims))
     if kept != x.dims:
         x = apply("slice", x, starts=(0,) * len(dims), steps=(1,) * len(dims), dims=kept)

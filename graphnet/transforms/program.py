@@ -1,4 +1,4 @@
-"""A pure function from inputs and arrays to results and new arrays."""
+"""A program: a pure function from inputs and arrays to results and new arrays."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -8,20 +8,25 @@ from typing import Self
 from graphnet.ir import Dims, Size, Tensor, ancestors
 from graphnet.plugin import Declaration
 
-FAULT = "fault/"  # starts the name of a result that must be 0; the rest is the error message
+# Starts the name of a result that counts failed checks. The rest of the name is the error message.
+FAULT = "fault/"
 
 
 @dataclass(frozen=True)
 class Program:
+    """The tensors that a run must compute. Transforms take one program and return another."""
+
     forward: Mapping[str, Tensor]  # results by name
     reverse: Mapping[str, Tensor] = field(default_factory=dict)  # results that need gradients
     guard: Tensor | None = None  # 0 if the update may go ahead, and NaN if not
     updates: Mapping[str, Tensor] = field(default_factory=dict)  # each array's next value
     slots: Mapping[str, Declaration] = field(default_factory=dict)  # the optimizer's arrays
-    sweeps: int = 1  # a result is the sum of this many runs, which the parameter `step` numbers
-    fixes_arrays: bool = False  # whether its arrays change so seldom that it is told when they do
-    # Once it is bound to capacities: for each loop's count, the size whose largest value that is;
-    # and the dims of the results that have a named axis.
+    # Each result is to be summed over this many runs, which the parameter `step` numbers.
+    sweeps: int = 1
+    # True in inference. The arrays then change so seldom that what depends on them alone is cached.
+    fixes_arrays: bool = False
+    # Binding to capacities sets these two. `counts` maps each loop's run-time count to the size
+    # whose largest value it is. `named_results` has the dims of the results with a named axis.
     counts: Mapping[str, Size] = field(default_factory=dict)
     named_results: Mapping[str, Dims] = field(default_factory=dict)
 
@@ -31,6 +36,7 @@ class Program:
 
     @property
     def guards(self) -> list[Tensor]:
+        """The guard as a list, which is empty if there is none."""
         return [] if self.guard is None else [self.guard]
 
     @property
@@ -39,23 +45,23 @@ class Program:
 
     @cached_property
     def tensors(self) -> list[Tensor]:
-        """All that the program needs, operands first."""
+        """All the tensors that the program needs, operands first."""
         return ancestors(self.roots)
 
     @property
     def arrays(self) -> dict[str, Dims]:
-        """Every array that the program reads or writes."""
+        """The dims of every array that the program reads or writes, by name."""
         read = {tensor.attrs["name"]: tensor for tensor in self.tensors if tensor.op == "array"}
         return {name: tensor.dims for name, tensor in {**read, **self.updates}.items()}
 
     @cached_property
     def mean_sizes(self) -> dict[str, Size]:
-        """By input that holds it in each row: a size whose mean over the data set is needed."""
+        """Maps each input that must hold a named size's mean over the data set to that size."""
         return {x.attrs["name"]: x.attrs["mean_of"] for x in self.tensors if "mean_of" in x.attrs}
 
     @cached_property
     def fixed(self) -> set[Tensor]:
-        """The tensors that stay the same from run to run."""
+        """The tensors that depend only on fixed arrays, and so stay the same from run to run."""
         fixed: set[Tensor] = set()
         for tensor in self.tensors if self.fixes_arrays else ():
             varies = tensor.batched or tensor.op in ("input", "runtime", "uniform")
@@ -64,9 +70,14 @@ class Program:
                 fixed.add(tensor)
         return fixed
 
+    def substituted(self, new: Mapping[Tensor, Tensor]) -> Self:
+        """Replaces each root by its entry in `new`."""
+        return self.mapped(new.__getitem__, new.__getitem__)
+
     def mapped(
         self, result: Callable[[Tensor], Tensor], update: Callable[[Tensor], Tensor]
     ) -> Self:
+        """Applies `result` to the results and the guard, and `update` to the updates."""
         return replace(
             self,
             forward={name: result(tensor) for name, tensor in self.forward.items()},

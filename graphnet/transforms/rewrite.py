@@ -1,28 +1,27 @@
-"""Rebuilds a program through local rules, computing nothing twice."""
+"""Rebuilds a program by local rules, and merges common subexpressions on the way."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
-from graphnet.ir import Tensor, apply, attributed_to
+from graphnet.ir import Tensor, attributed_to, with_operands
 from graphnet.transforms.program import Program
 
-# Gives an equal tensor, built from the same operands or their ancestors, or None for no change.
+# Returns an equal tensor, built from the same operands or their ancestors, or None for no change.
 Rule = Callable[[Tensor], Tensor | None]
 
 
 def rewrite(program: Program, rules: Sequence[Rule]) -> Program:
+    """Applies the first rule that fits to each tensor, and to its result, until none fits."""
     rewritten: dict[Tensor, Tensor] = {}
     by_definition: dict[Hashable, Tensor] = {}
 
     def visit(tensor: Tensor) -> Tensor:
-        """Recurses only into the few tensors that a rule has just made."""
+        """Operands are visited first, so this recurses only into tensors that a rule has made."""
         if tensor not in rewritten:
             operands = tuple(map(visit, tensor.operands))
             definition = (tensor.op, operands, _hashable(tensor.attrs))
             if definition not in by_definition:
-                is_same = operands == tensor.operands
-                rebuilt = tensor if is_same else apply(tensor.op, *operands, **tensor.attrs)
-                by_definition[definition] = improved(rebuilt)
+                by_definition[definition] = improved(with_operands(tensor, operands))
             result = by_definition[definition]
             rewritten[tensor] = rewritten[result] = result
         return rewritten[tensor]

@@ -1,4 +1,4 @@
-"""Algebra that leaves less to compute. No rule hides a NaN, so x · 0 stays."""
+"""Algebraic simplification. No rule hides a NaN, so x · 0 stays."""
 
 from functools import partial
 from typing import Any
@@ -17,6 +17,7 @@ _NEUTRAL = {"add": 0, "subtract": 0, "multiply": 1, "divide": 1}
 
 
 def simplify(program: Program, dtype: np.dtype[Any]) -> Program:
+    """Returns an equal program with less to compute, for a model whose float type is `dtype`."""
     rules = [_drop_neutral, _fold_constants, _expand_power, _shorten_views, _merge_sums]
     rules += [_drop_casts, _squeeze_product, add_windows_by_group, flip_cropped_convolution]
     rules += [hoist_product, narrow_product, sink_product]
@@ -26,13 +27,14 @@ def simplify(program: Program, dtype: np.dtype[Any]) -> Program:
 
 
 def narrow_positions(program: Program) -> Program:
-    """Without the work at positions that no result reads. With none, `program` itself."""
+    """Removes the work at positions that no result reads. Returns `program` if there is none."""
     new = narrowed(program.roots)
     is_same = all(root is each for root, each in new.items())
-    return program if is_same else program.mapped(new.__getitem__, new.__getitem__)
+    return program if is_same else program.substituted(new)
 
 
 def _resolve(tensor: Tensor, dtype: np.dtype[Any]) -> Tensor | None:
+    """Fills in what depends on the model's float type, and drops custom derivatives."""
     if tensor.op == "tiny":
         return constant(np.finfo(dtype).tiny)
     if tensor.attrs.get("dtype") == dtype.name:
@@ -45,6 +47,7 @@ def _value(tensor: Tensor) -> float | None:
 
 
 def _drop_neutral(tensor: Tensor) -> Tensor | None:
+    """Drops x + 0, x - 0, x · 1, x / 1 and a double negation."""
     if tensor.op == "negate" and tensor.operands[0].op == "negate":
         return tensor.operands[0].operands[0]
     if tensor.op not in _NEUTRAL:
@@ -57,7 +60,7 @@ def _drop_neutral(tensor: Tensor) -> Tensor | None:
 
 
 def _drop_casts(tensor: Tensor) -> Tensor | None:
-    """Drops a cast to the same type, and one that made a condition a number on its way."""
+    """Drops a cast to the same type, and the first of two casts of a condition."""
     if tensor.op != "cast":
         return None
     [source] = tensor.operands
@@ -96,6 +99,7 @@ def _expand_power(tensor: Tensor) -> Tensor | None:
 
 
 def _shorten_views(tensor: Tensor) -> Tensor | None:
+    """Merges repeated reshapes and broadcasts, and drops a view that changes nothing."""
     if tensor.kind is not Kind.VIEW and tensor.op != "pad":
         return None
     [source] = tensor.operands
@@ -108,7 +112,7 @@ def _shorten_views(tensor: Tensor) -> Tensor | None:
 
 
 def _squeeze_product(tensor: Tensor) -> Tensor | None:
-    """A product drops a last axis of 1 itself, as a reshape would stop the fusion after it."""
+    """Folds a reshape that drops a last axis of 1 into its product, so fusion can go on."""
     if tensor.op != "reshape" or (product := tensor.operands[0]).op != "contract":
         return None
     if product.dims != (*tensor.dims, 1):

@@ -1,8 +1,9 @@
 """Updates only the entries of a table that the batch has looked up.
 
-A look-up's gradient is zero in all other entries. If the update then leaves those entries as they
-are, which is proved here from its primitives, all the work on the table is done for each index of
-the batch instead. Equal indices compute and write equal values.
+The gradient of a look-up is zero in all the other entries. This follows that zero through the
+optimizer's primitives. If it proves that those entries stay as they are, the work on the whole
+table is replaced by work on one entry for each index of the batch. Repeated indices compute and
+write the same values.
 """
 
 from collections import defaultdict
@@ -14,18 +15,18 @@ from graphnet.ir import Kind, Tensor, apply, attributed_to, constant
 from graphnet.math import equal, where
 from graphnet.transforms.program import Program
 
-_SMALL_TABLE = 2**16  # elements; sweeping all of a smaller one is no slower
+_SMALL_TABLE = 2**16  # For a table with fewer elements, a dense update is no slower.
 
-# What a tensor holds at the entries that no index names: a number, an array's own values, or None
-# for anything else.
+# What a tensor holds in the entries that are not looked up: a number, the unchanged values of an
+# array, or None for anything else.
 _Elsewhere = float | Tensor | None
 
 
 def with_sparse_updates(program: Program) -> Program:
-    """`program` has been simplified, so that each table's gradient is one scatter over the rows."""
+    """`program` must have been simplified, so that a table's gradient is one scatter over rows."""
     done = 0
     while program.updates and done < len(groups := _scatters_by_indices(program)):
-        if (sparse := _Table(groups[done]).rewritten(program)) is None:
+        if (sparse := _SparseRewriter(groups[done]).rewritten(program)) is None:
             done += 1
         else:
             program = sparse
@@ -40,8 +41,8 @@ def _scatters_by_indices(program: Program) -> list[list[Tensor]]:
     return [group for group in groups.values() if max(x.row_size for x in group) >= _SMALL_TABLE]
 
 
-class _Table:
-    """Restates all that depends on some scatters, which have the same indices and size."""
+class _SparseRewriter:
+    """Rewrites all that depends on some scatters, which have the same indices and size."""
 
     def __init__(self, scatters: list[Tensor]):
         self._indices, self._size = scatters[0].operands[1], scatters[0].dims[0]
@@ -50,14 +51,15 @@ class _Table:
         self._by_index: dict[Tensor, Tensor] = {}  # the entry of a tensor for each index
         self._elsewhere: dict[Tensor, _Elsewhere] = dict.fromkeys(scatters, 0.0)
         with attributed_to(scatters[0].origin):
-            # Of equal indices, the one whose number is left in the table stands for them all.
+            # Each index writes its own number into a table. Among equal indices, the one whose
+            # number remains is their leader, and stands for them all.
             numbers = apply("numbering", dims=self._indices.dims, lead=self._indices.lead)
             table = apply("put", numbers, self._indices, size=self._size, over_rows=True)
             self._leaders = apply("take", table, self._indices)
             self._is_leader = equal(self._leaders, numbers)
 
     def rewritten(self, program: Program) -> Program | None:
-        """None if anything needs the other entries."""
+        """The program with sparse updates, or None if something needs the other entries."""
         sparse = set(self._scatters)
         for tensor in program.tensors:
             with attributed_to(tensor.origin):
@@ -99,6 +101,7 @@ class _Table:
         return tensor.kind is Kind.ELEMENTWISE
 
     def _sums_all(self, tensor: Tensor) -> bool:
+        """Whether it sums a whole table whose other entries are 0, as the guard and clipping do."""
         is_total = tensor.op == "sum" and not tensor.dims
         return is_total and self._value_elsewhere(tensor.operands[0]) == 0
 
@@ -107,6 +110,7 @@ class _Table:
         return where(is_leader, self._entries(terms), 0).sum()
 
     def _entries(self, tensor: Tensor) -> Tensor:
+        """The entries of `tensor` that the batch looks up, one for each index."""
         if tensor not in self._by_index:
             with attributed_to(tensor.origin):
                 self._by_index[tensor] = self._computed_entries(tensor)

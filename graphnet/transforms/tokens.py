@@ -1,7 +1,7 @@
-"""Reads and reduces along the time axis of rows that lie end to end.
+"""Reads and reduces along the time axis of rows that are packed end to end.
 
-Slices, margins, windows and a loop's entries all come down to reading each row at some positions.
-Done here, that costs as much as what is read, and not as much as the padded capacity.
+Slices, pads, windows and a loop's entries all read each row at some positions. As gathers from the
+packed tokens, their cost follows what they read, and not the padded capacity.
 """
 
 from collections.abc import Callable, Container, Mapping
@@ -11,7 +11,8 @@ from graphnet.ir.ragged import POSITIONS, ROW_NUMBERS, STARTS
 from graphnet.math import arange, maximum, minimum
 from graphnet.transforms.padding import selected
 
-_FILL_DEPTH = 2  # elementwise ops to read through: as many as `math.pad` needs to fill a margin
+# A read can pass through this many elementwise ops, which `math.pad` needs for a nonzero fill.
+_FILL_DEPTH = 2
 
 
 def row_starts(name: str) -> Tensor:
@@ -20,22 +21,27 @@ def row_starts(name: str) -> Tensor:
 
 
 def token_rows(name: str) -> Tensor:
+    """For each token, the number of its row."""
     return apply("input", name=ROW_NUMBERS + name, dims=(), lead=name, dtype="int32")
 
 
 def token_positions(name: str) -> Tensor:
+    """For each token, its position within its row."""
     return apply("input", name=POSITIONS + name, dims=(), lead=name, dtype="int32")
 
 
 def reduced_by_row(op: str, tokens: Tensor, name: str) -> Tensor:
-    """Each row's sum or max. Row r's is kept at token r, which exists since no row is empty."""
+    """The sum or max of each row's tokens.
+
+    Row r's total is accumulated at token r, which exists since no row is empty.
+    """
     totals = apply("scatter_rows", tokens, token_rows(name), combine=op)
     rows = apply("take_rows", token_rows(name), row_starts(name), merged=0)
     return apply("take_rows", totals, rows, merged=0)
 
 
 def along_later_axes(y: Tensor, entries: Tensor) -> Tensor:
-    """Does to entries of its operand what the slice or pad `y` does after its first axis."""
+    """Applies the slice or pad `y` to `entries` of its operand, along all axes but the first."""
     kept = entries.dims[: len(entries.dims) + 1 - len(y.dims)]
     starts = (0,) * len(kept) + y.attrs["starts"][1:]
     steps, dims = (1,) * len(kept) + y.attrs["steps"][1:], kept + y.dims[1:]
@@ -45,7 +51,10 @@ def along_later_axes(y: Tensor, entries: Tensor) -> Tensor:
 
 
 class TokenReader:
-    """Reads tensors whose first axis is `name`, give or take a number, for each row or token."""
+    """Gathers from tensors whose first axis is the size `name`, plus or minus a number.
+
+    It reads once for each token if `per_token` is set, and otherwise once for each row.
+    """
 
     def __init__(
         self,
@@ -64,15 +73,16 @@ class TokenReader:
             )
 
     def number(self, size: int) -> Tensor | int:
-        """The value of a size in the row that is read."""
+        """The value of `size` in the row that is being read."""
         return size.evaluate({self._name: self._lengths}) if isinstance(size, Size) else size
 
-    def is_own(self, *sizes: int) -> bool:
-        """Whether `number` can tell these sizes."""
+    def knows(self, *sizes: int) -> bool:
+        """Whether these sizes depend on no other name, so that `number` can evaluate them."""
         return all(size.names == {self._name} for size in sizes if isinstance(size, Size))
 
     def can_read(self, x: Tensor, depth: int = _FILL_DEPTH) -> bool:
-        if x.loop or is_named(x.dims[1:]) or not self.is_own(x.dims[0]):
+        """Whether `read` can gather from `x` without its padded form."""
+        if x.loop or is_named(x.dims[1:]) or not self.knows(x.dims[0]):
             return False
         if x in self._packed or x.op == "constant":
             return True
@@ -80,14 +90,17 @@ class TokenReader:
             return x.attrs["stride"] == (1,) and x.operands[0] in self._packed
         if x.op == "pad":
             [source] = x.operands
-            is_margin = abs(x.attrs["steps"][0]) == 1 and self.is_own(x.attrs["starts"][0])
+            is_margin = abs(x.attrs["steps"][0]) == 1 and self.knows(x.attrs["starts"][0])
             is_fixed = source.batched and not is_named(source.dims)
             return is_margin and (is_fixed or self.can_read(source, 0))
         is_shallow = x.kind is Kind.ELEMENTWISE and depth > 0
         return is_shallow and all(self.can_read(each, depth - 1) for each in x.operands)
 
     def read(self, x: Tensor, positions: Tensor) -> Tensor:
-        """The axes of `positions` take the place of the first. Out of range, it gives anything."""
+        """Gathers `x` at `positions`, whose axes replace its first.
+
+        A position out of range gives an arbitrary value.
+        """
         dims = (*positions.dims, *x.dims[1:])
         if x.op == "constant":
             return constant(x.attrs["value"], dims, x.dtype)
@@ -106,7 +119,7 @@ class TokenReader:
         return apply(x.op, *(self.read(each, positions) for each in x.operands), **x.attrs)
 
     def masked(self, x: Tensor, positions: Tensor, size: int, fill: float = 0) -> Tensor:
-        """With `fill` where a position lies outside an axis of `size`."""
+        """Puts `fill` in `x` wherever a position lies outside an axis of `size`."""
         is_inside = (positions >= 0) & (positions < self.number(size))
         is_inside = is_inside.with_dims(
             (*positions.dims, *[1] * (len(x.dims) - len(positions.dims)))
@@ -122,7 +135,7 @@ class TokenReader:
         return self._starts + _clipped(positions, self._lengths)
 
     def _overlaps(self, image: Tensor, positions: Tensor) -> Tensor:
-        """What the windows that cover each position add up to."""
+        """Computes a `col2im` at `positions`, by adding up the windows that cover each."""
         [windows], [size], [gap] = image.operands, image.attrs["size"], image.attrs["dilation"]
         taps = arange(size, "int32")
         covering = positions.with_dims((*positions.dims, 1)) - taps * gap

@@ -1,4 +1,4 @@
-"""From gradients to new weights: masks, gradient passes, decay and the optimizer."""
+"""Turns gradients into new weights, through masks, gradient passes, decay and the optimizer."""
 
 from collections.abc import Iterable, Mapping
 from functools import cached_property, reduce
@@ -27,21 +27,25 @@ ACCUMULATED = "(accumulated)"  # ends the names of the sums that `train.accumula
 
 @runtime_checkable
 class EditsGradients(Protocol):
-    """A pass that acts between the reverse schedule and the optimizer."""
+    """A pass that changes the gradients before the optimizer gets them."""
 
     def edit_gradients(
         self, gradients: dict[str, Tensor], weights: dict[str, Tensor]
     ) -> dict[str, Tensor]:
-        """Both hold the trainable arrays of the pass's `nodes`, by name."""
+        """Returns new gradients.
+
+        Each dict has the trained arrays of the pass's `nodes`, by name.
+        """
 
 
 def penalty(weight: Tensor, optimizer: Optimizer) -> Tensor:
+    """The L1 and L2 terms that a weight adds to the loss."""
     l1 = optimizer.l1 * abs(weight).sum() if optimizer.l1 else constant(0)
     return l1 + optimizer.l2 * (weight * weight).sum() if optimizer.l2 else l1
 
 
 def without_pruned(tensors: Mapping[str, Tensor], masked: frozenset[str]) -> dict[str, Tensor]:
-    """Zeroes each tensor where the array of its name is pruned."""
+    """Zeroes each tensor wherever the array of the same name is pruned."""
     kept = dict(tensors)
     for name in sorted(masked & kept.keys()):
         with attributed_to(kept[name].origin):
@@ -53,6 +57,7 @@ def without_pruned(tensors: Mapping[str, Tensor], masked: frozenset[str]) -> dic
 def edited_gradients(
     graph: Graph, gradients: dict[str, Tensor], weights: dict[str, Tensor]
 ) -> dict[str, Tensor]:
+    """Runs the gradients through the spec's gradient passes, in order."""
     gradients = dict(gradients)
     for plugin in (entry.plugin for entry in graph.spec.passes):
         title, patterns = plugin.registered_as, plugin.nodes
@@ -69,12 +74,12 @@ def edited_gradients(
             edited = plugin.edit_gradients(dict(given), {name: weights[name] for name in given})
         for name in given:
             found = edited.get(name) if isinstance(edited, Mapping) else None
-            gradients[name] = _like(weights[name], found, culprit)
+            gradients[name] = _checked(weights[name], found, culprit)
     return gradients
 
 
 def lookup_counts(table: Tensor, values: Iterable[Tensor]) -> Tensor | None:
-    """How often the batch reads each entry. None if anything reads the table as a whole."""
+    """How often the batch reads each entry of a table. None if an op reads the table whole."""
     readers = [x for x in ancestors(values) if table in x.operands]
     if not readers or any(x.op != "take" or x.loop or not x.batched for x in readers):
         return None
@@ -105,14 +110,16 @@ class Update:
         )
         self.values: dict[str, Tensor] = {}
         self.slots: dict[str, Declaration] = {}
-        self.estimates: list[Tensor] = []  # curvature that the optimizer used, for the guard
-        # With `train.accumulate`: 0 on a batch that only adds its gradients to the sums.
+        # The curvature that the optimizer used, which the guard checks.
+        self.estimates: list[Tensor] = []
+        # With `train.accumulate`, this is false on a batch that only adds to the sums.
         self._is_update: Tensor | None = None
 
     def accumulated(self, gradients: dict[str, Tensor], terms: list[LossTerm]) -> dict[str, Tensor]:
-        """The mean gradients since the last update.
+        """Returns the mean gradients of the batches since the last update.
 
-        A batch counts by its rows, or by its positions if every loss is a mean over positions.
+        Batches are weighted by their rows, or by their positions if every loss is a mean over
+        those.
         """
         if self._graph.spec.train.accumulate == 1:
             return gradients
@@ -129,7 +136,10 @@ class Update:
         return means
 
     def add(self, name: str, weight: Tensor, gradient: Tensor, uses: Tensor | None) -> None:
-        """`uses` counts the look-ups of each entry of a weight that is to be updated sparsely."""
+        """Runs the optimizer on one weight.
+
+        For a sparse update, `uses` counts the look-ups of each entry, and unused entries are kept.
+        """
         optimizer, array = self._optimizer, self._graph.arrays[name]
         culprit = f"optimizer {optimizer.registered_as!r}"
         with attributed_to(array.node), blamed_on(culprit):
@@ -139,7 +149,7 @@ class Update:
             decayed = weight
             if optimizer.weight_decay and array.is_weight:
                 decayed = weight * (1 - ctx.lr * optimizer.weight_decay)
-            new = _like(weight, optimizer.update(ctx, decayed, gradient), culprit)
+            new = _checked(weight, optimizer.update(ctx, decayed, gradient), culprit)
             changes = {**dict(ctx.updates), weight: new}
             if uses is not None:
                 uses = uses if self._is_update is None else self._summed(f"{name}/uses", uses)
@@ -151,10 +161,11 @@ class Update:
         self.values |= without_pruned(values, self._masked)
 
     def _on_update(self, new: Operand, old: Tensor) -> Tensor:
+        """`new`, except on a batch that only accumulates."""
         return as_tensor(new) if self._is_update is None else where(self._is_update, new, old)
 
     def _summed(self, name: str, value: Tensor) -> Tensor:
-        """`value` plus those of the batches before it. An update clears the sum."""
+        """Adds `value` to a running sum in the optimizer's state, which each update clears."""
         slot = Declaration(f"optimizer/{name}", ACCUMULATED, value.dims, 0.0, trainable=False)
         total = self._declare(slot) + value
         self.values[slot.full_name] = self._on_update(0, total)
@@ -173,7 +184,8 @@ class Update:
         return sampled_curvature(self._graph, self._batch_format)
 
 
-def _like(weight: Tensor, returned: object, culprit: str) -> Tensor:
+def _checked(weight: Tensor, returned: object, culprit: str) -> Tensor:
+    """What a plugin returned for `weight`, which must be a tensor of the same shape."""
     if not isinstance(returned, Tensor) or returned.shape != weight.shape:
         raise PluginError(f"{culprit} gave {returned!r} for an array of shape {list(weight.shape)}")
     return returned.astype(weight.dtype)

@@ -11,7 +11,10 @@ _WEIGHT_VIEWS = ("reshape", "transpose", "slice")
 
 @dataclass(frozen=True)
 class WeightProduct:
-    """`x · weight`, where `weight` shows `leaf` through `views`. Each axis has a letter."""
+    """A product `x · weight`, in which `views` lead from the array `leaf` to `weight`.
+
+    As in `einsum`, each axis has a letter.
+    """
 
     x: Tensor
     weight: Tensor
@@ -23,7 +26,7 @@ class WeightProduct:
 
     @classmethod
     def of(cls, product: Tensor, leaf_op: str) -> "WeightProduct | None":
-        """None unless one factor shows a tensor made by `leaf_op`, and the other has rows."""
+        """None unless one factor is a view of a `leaf_op` tensor, and the other has rows."""
         if product.op != "contract":
             return None
         *letters, result = product.attrs["axes"]
@@ -37,7 +40,7 @@ class WeightProduct:
 
     @property
     def groups(self) -> str:
-        """The letters along which both factors and the result run."""
+        """The letters that both factors and the result have."""
         return "".join(
             c for c in self.x_letters if c in self.weight_letters and c not in self.terms
         )
@@ -49,10 +52,12 @@ class WeightProduct:
 
     @property
     def outputs(self) -> str:
+        """The letters that the weight has and `x` lacks."""
         return "".join(c for c in self.weight_letters if c not in self.x_letters)
 
     @property
     def positions(self) -> str:
+        """The letters that `x` has and the weight lacks."""
         return "".join(c for c in self.x_letters if c not in self.weight_letters)
 
     def sizes(self, letters: str) -> Dims:
@@ -65,7 +70,10 @@ class WeightProduct:
 
     @property
     def source(self) -> tuple[Tensor, tuple[Tensor, ...]]:
-        """For a convolution, the image and the steps from it to `x`. Otherwise `x`, and none."""
+        """For a convolution, the image and the ops that lead from it to `x`.
+
+        Else `x` and no ops.
+        """
         windows, steps = behind_views(self.x, ["reshape"])
         if windows.op != "windows":
             return self.x, ()
@@ -84,7 +92,7 @@ class WeightProduct:
         return letter if letter in self.weight_letters and is_kept and size == channels else None
 
     def without_lone_outputs(self) -> "WeightProduct":
-        """Without output axes of length 1, whose reshape would cut a depthwise layer's kernel."""
+        """Drops output axes of length 1, whose reshape would split a depthwise layer's kernel."""
         letters = "".join(
             c for c in self.weight_letters if c not in self.outputs or self.sizes(c) != (1,)
         )
@@ -107,7 +115,10 @@ class WeightProduct:
         return layout
 
     def strides_of(self, dims: Dims) -> dict[str, int] | None:
-        """By letter, as in `layout_of`. An axis of one element has none."""
+        """The strides of `layout_of`, by letter.
+
+        It leaves out axes that do not move in the array.
+        """
         if (layout := self.layout_of(dims)) is None:
             return None
         axes = zip(self.weight_letters, layout.dims, layout.strides, strict=True)
@@ -117,7 +128,7 @@ class WeightProduct:
 def behind_views(
     x: Tensor, ops: Sequence[str] = _WEIGHT_VIEWS
 ) -> tuple[Tensor, tuple[Tensor, ...]]:
-    """The first ancestor that none of `ops` made, and the steps from it to `x`."""
+    """Follows `x` back through `ops`. Returns the tensor before them, and the ops in order."""
     steps: list[Tensor] = []
     while x.op in ops:
         steps.insert(0, x)
@@ -126,13 +137,14 @@ def behind_views(
 
 
 def replayed(x: Tensor, steps: Sequence[Tensor]) -> Tensor:
+    """Applies the ops of `steps`, with their attributes, to another tensor."""
     for step in steps:
         x = apply(step.op, x, **step.attrs)
     return x
 
 
 def rearranged(x: Tensor, letters: str, wanted: str) -> Tensor:
-    """With the axes in `wanted`. Those that it gains or loses have length 1."""
+    """Reorders the axes from `letters` to `wanted`. Axes that are added or dropped have size 1."""
     sizes = dict(zip(letters, x.dims, strict=True))
     kept = "".join(c for c in letters if c in wanted)
     axes = tuple(kept.index(c) for c in wanted if c in kept)
