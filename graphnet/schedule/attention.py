@@ -1,4 +1,4 @@
-"""A kernel of attention as strides and sizes, with no name or address in it."""
+"""Describes an attention kernel by its strides and sizes, with no name or address in it."""
 
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from graphnet.schedule.views import base_of, layout_of
 
 
 class Strides(NamedTuple):
-    """In elements. A mask's positions are the queries, and its elements the keys."""
+    """Strides in elements. For a mask, `position` steps through queries and `element` keys."""
 
     position: int = 0
     head: int = 0
@@ -18,8 +18,10 @@ class Strides(NamedTuple):
 
 
 class AttentionNest(NamedTuple):
-    """Its arguments are the most queries and keys of a row, and then for each of `tensors` a
-    pointer and the distance between rows. So one nest serves for any length.
+    """What a generator needs to write an attention kernel.
+
+    The kernel's arguments are the most queries and keys that a row can have, and then a pointer and
+    a row stride for each of `tensors`. So one kernel serves all lengths.
     """
 
     heads: int
@@ -33,6 +35,7 @@ class AttentionNest(NamedTuple):
 
 
 def attention_nest_of(kernel: Kernel) -> tuple[AttentionNest, list[Argument]]:
+    """Returns the description of an attention kernel, and the arguments to call it with."""
     attrs, operands = kernel.tensors[0].attrs, operands_of(kernel.tensors[0])
     tensors = operands | {x.attrs["part"]: x for x in kernel.outputs}
     arguments: list[Argument] = list(lengths_of(kernel.tensors[0]))
@@ -41,7 +44,7 @@ def attention_nest_of(kernel: Kernel) -> tuple[AttentionNest, list[Argument]]:
         base, layout = base_of(tensor), layout_of(tensor)
         assert layout is not None
         steps = [step * (size > 1) for size, step in zip(layout.dims, layout.strides, strict=True)]
-        if tensor.lead not in ("rows", None):  # Its rows lie end to end.
+        if tensor.lead not in ("rows", None):  # Its rows are packed end to end.
             steps.insert(0, base.row_size * base.batched)
         elif role == "mask":
             steps[:2] = steps[1], steps[0]
@@ -60,7 +63,7 @@ def lengths_of(tensor: Tensor) -> tuple[int, int]:
 
 
 def term_count(tensor: Tensor) -> int:
-    """About the multiply-adds of one row at its longest, for all the parts together."""
+    """Roughly the multiply-adds for a row of full length, over all the parts."""
     (queries, keys), (query, _, value, *_) = lengths_of(tensor), tensor.operands
     (heads, size), value_size = query.dims[-2:], value.dims[-1]
     for_a_pair = size + value_size if tensor.op == "attention" else 3 * size + 2 * value_size

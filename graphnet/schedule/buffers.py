@@ -1,7 +1,7 @@
-"""Turns loops, and sums of pads that do not overlap, into writes to parts of buffers.
+"""Turns loops, and sums of pads, into writes to parts of buffers.
 
 A concat is a sum of pads, and so is the gradient of several slices of one tensor. Written into one
-buffer, they take memory and time in proportion to the result.
+buffer, they take memory and time in proportion to the result, however many parts there are.
 """
 
 from collections import Counter
@@ -10,15 +10,18 @@ from itertools import count
 
 import numpy as np
 
-from graphnet.ir import Dims, Kind, Loop, Tensor, apply, attributed_to
+from graphnet.ir import Dims, Kind, Loop, Tensor, apply, attributed_to, with_operands
 from graphnet.ir.primitives.views import slices
 from graphnet.transforms import Program
 from graphnet.transforms.loops import carries_and_nexts
+
+_Region = tuple[Dims, Dims, Dims]  # the starts, steps and dims of a part within its buffer
 
 _numbers = count()
 
 
 def with_buffers(program: Program) -> Program:
+    """Rewrites them with the primitives `empty`, `place` and `after`."""
     uses = Counter(x for tensor in program.tensors for x in tensor.operands)
     uses.update(program.roots)
     # An addition that only another addition reads is a part of that one's sum.
@@ -36,13 +39,12 @@ def with_buffers(program: Program) -> Program:
             if tensor.op == "add" and tensor not in inner:
                 terms = [new[x] for x in _terms(tensor, inner)]
                 made = _joined_sum(terms, is_fixed=tensor in program.fixed)
-            if made is None and operands != tensor.operands:
-                made = apply(tensor.op, *operands, **tensor.attrs)
-        new[tensor] = tensor if made is None else made
-    return program.mapped(new.__getitem__, new.__getitem__)
+            new[tensor] = with_operands(tensor, operands) if made is None else made
+    return program.substituted(new)
 
 
 def _terms(total: Tensor, inner: set[Tensor]) -> Iterator[Tensor]:
+    """The terms of a sum, in order. `inner` has the additions that are only a part of one."""
     unvisited = list(total.operands[::-1])
     while unvisited:
         if (tensor := unvisited.pop()) in inner:
@@ -52,11 +54,12 @@ def _terms(total: Tensor, inner: set[Tensor]) -> Iterator[Tensor]:
 
 
 def _joined_sum(terms: list[Tensor], is_fixed: bool) -> Tensor | None:
+    """A sum in which the pads share buffers. None if it has fewer than two pads."""
     pads = [x for x in terms if x.op == "pad"]
     if len(pads) < 2:
         return None
-    # Parts that go to one place are added while they are small.
-    parts: dict[tuple[Dims, Dims, Dims], Tensor] = {}
+    # Parts that go to the same region are added before they are padded.
+    parts: dict[_Region, Tensor] = {}
     for pad in pads:
         [part] = pad.operands
         key = pad.attrs["starts"], pad.attrs["steps"], part.dims
@@ -69,22 +72,23 @@ def _joined_sum(terms: list[Tensor], is_fixed: bool) -> Tensor | None:
     return sum(others, first)
 
 
-def _without_overlap(
-    places: Sequence[tuple[Dims, Dims, Dims]], dims: Dims
-) -> list[list[tuple[Dims, Dims, Dims]]]:
-    """Sorts the places into few groups, within each of which no two overlap."""
-    layers: list[tuple[list[tuple[Dims, Dims, Dims]], np.ndarray]] = []
-    for place in places:
-        region = slices(*place)
-        layer = next((each for each in layers if not each[1][region].any()), None)
-        if layer is None:
-            layers.append(layer := ([], np.zeros((1, *dims), bool)))
-        layer[0].append(place)
-        layer[1][region] = True
-    return [members for members, _ in layers]
+def _without_overlap(regions: Sequence[_Region], dims: Dims) -> list[list[_Region]]:
+    """Sorts the regions into a few groups, within each of which no two overlap."""
+    groups: list[list[_Region]] = []
+    covered: list[np.ndarray] = []  # for each group, the elements that its regions cover
+    for region in regions:
+        index = slices(*region)
+        at = next((at for at, mask in enumerate(covered) if not mask[index].any()), len(groups))
+        if at == len(groups):
+            groups.append([])
+            covered.append(np.zeros((1, *dims), bool))
+        groups[at].append(region)
+        covered[at][index] = True
+    return groups
 
 
-def _joined(parts: dict[tuple[Dims, Dims, Dims], Tensor], dims: Dims, is_fixed: bool) -> Tensor:
+def _joined(parts: dict[_Region, Tensor], dims: Dims, is_fixed: bool) -> Tensor:
+    """Writes parts that do not overlap into a new buffer."""
     values = list(parts.values())
     lead = next((x.lead for x in values if x.lead), None)
     loop = next((x.loop for x in values if x.loop), None)
@@ -115,7 +119,7 @@ def _carry(tensor: Tensor, start: Tensor) -> Tensor:
 
 
 def _loop(tensor: Tensor, *operands: Tensor) -> Tensor:
-    """Writes each next value into its carry. A view is copied first, as it may show a carry."""
+    """Writes each next value into its carry. A view is copied first, since it may read a carry."""
     loop, half = tensor.attrs["of"], len(carries_and_nexts(tensor)[0])
     writes = [
         _place(apply("copy", x) if x.kind is Kind.VIEW else x, carry.operands[0], loop)
@@ -125,7 +129,7 @@ def _loop(tensor: Tensor, *operands: Tensor) -> Tensor:
 
 
 def _stack(tensor: Tensor, value: Tensor, node: Tensor) -> Tensor:
-    """The parts of a concat are stacked as they are made, and not copied from it."""
+    """Writes each iteration's value into a buffer. A concat's parts are written there directly."""
     buffer, loop = _empty(value, tensor.dims, tensor.lead), tensor.attrs["of"]
     if value.op == "after" and value.operands[0].attrs.get("gaps") == ():
         parts = ((x.operands[0], x.attrs["starts"], x.attrs["steps"]) for x in value.operands[1:])

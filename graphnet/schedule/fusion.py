@@ -1,11 +1,11 @@
 """Groups a program's tensors into kernels.
 
-Elementwise work waits until something needs it whole: a reduction, a product, a view or a
-result. Then it joins the earliest kernel that sweeps the same index space, makes or reads one of
-its operands, and comes after all else that it needs. If there is none, it starts a kernel.
+An elementwise op gets no kernel until a reduction, a product, a view or a result needs it. It then
+joins the earliest kernel that has the same index space, computes or reads one of its operands, and
+runs after everything else that it needs. If there is no such kernel, it starts one.
 
-So fusion stops at a change of shape and after a reduction, and a product only ever leads a kernel.
-A kernel reads only earlier kernels, so there can be no cycle. Nothing fuses into or out of a loop.
+So fusion stops at a change of shape and after a reduction, and a product always starts a kernel. A
+kernel reads only earlier kernels, so there can be no cycle. Nothing fuses into or out of a loop.
 """
 
 from collections import defaultdict
@@ -26,35 +26,36 @@ from graphnet.schedule.kernel import (
 from graphnet.schedule.views import base_of, buffer_of, fills_memory
 from graphnet.transforms.program import Program
 
-_FREE = (Kind.BUFFER, Kind.GENERATED, Kind.VIEW)  # no kernel computes these
-_LEADING = (Kind.PRODUCT, Kind.GATHER, Kind.HOST)
-_LONG = 100  # tensors; the time to compile a kernel grows faster than its length
+_FREE = (Kind.BUFFER, Kind.GENERATED, Kind.VIEW)  # No kernel computes these.
+_LEADING = (Kind.PRODUCT, Kind.GATHER, Kind.HOST)  # Each of these starts a kernel.
+# A kernel with this many tensors takes no more, since compile time grows faster than its length.
+_LONG = 100
 
 
-def fuse(program: Program, whole: set[Tensor]) -> list[Kernel]:
-    """The kernels, phase by phase. `whole` is from `must_be_stored`."""
+def fuse(program: Program, stored: set[Tensor]) -> list[Kernel]:
+    """Returns the kernels, phase by phase. `stored` is the result of `must_be_stored`."""
     roots = {
-        Phase.PREPARE: list(whole & program.fixed),
+        Phase.PREPARE: list(stored & program.fixed),
         Phase.FORWARD: list(program.forward.values()),
         Phase.REVERSE: [*program.reverse.values(), *program.guards],
         Phase.UPDATE: list(program.updates.values()),
     }
-    fuser = _Fuser(program, whole)
+    fuser = _Fuser(program, stored)
     for phase in Phase:
         fuser.add_phase(phase, roots[phase])
     return fuser.kernels
 
 
 def must_be_stored(program: Program) -> set[Tensor]:
-    """The tensors that must be in memory however the program is grouped."""
-    whole = {*program.results.values(), *program.guards}
+    """The tensors that must be in memory, however the program is grouped into kernels."""
+    stored = {*program.results.values(), *program.guards}
     updates = set(program.updates.values())
     for tensor in program.tensors:
         if tensor.kind is not Kind.VIEW:
-            whole.update(_unstreamed_operands(tensor))
+            stored.update(_unstreamed_operands(tensor))
         if tensor.kind not in STREAMED and tensor not in updates:
-            whole.add(tensor)
-    return whole
+            stored.add(tensor)
+    return stored
 
 
 def _streamed_operands(tensor: Tensor) -> list[Tensor]:
@@ -67,17 +68,19 @@ def _unstreamed_operands(tensor: Tensor) -> list[Tensor]:
 
 
 class _Fuser:
-    def __init__(self, program: Program, whole: set[Tensor]) -> None:
+    def __init__(self, program: Program, stored: set[Tensor]) -> None:
         self.kernels: list[Kernel] = []
-        # The number of each tensor's kernel; for an `empty`, of the last that writes to it.
+        # The number of the kernel that computes each tensor, or the last that writes to an `empty`.
         self.home: dict[Tensor, int] = {}
         self._updates = set(program.updates.values())
-        self._needed = whole | self._updates
+        self._needed = stored | self._updates
         self._starts: dict[Phase, int] = {}
-        self._backlog: dict[Tensor, int] = {}  # about how many tensors wait along with one
+        # Roughly, the tensors without a kernel that each one depends on.
+        self._backlog: dict[Tensor, int] = {}
         self._last_reader: dict[Tensor, int] = {}
         self._attentions: dict[Hashable, int] = {}
-        self._bodies: defaultdict[Loop, list[Tensor]] = defaultdict(list)  # not yet placed
+        # Of the loops that have no kernels yet.
+        self._bodies: defaultdict[Loop, list[Tensor]] = defaultdict(list)
         for tensor in program.tensors:
             if tensor.loop:
                 self._bodies[tensor.loop].append(tensor)
@@ -96,7 +99,10 @@ class _Fuser:
                 self._add(tensor, phase, self._starts[first_phase])
 
     def _add_loop(self, body: list[Tensor], phase: Phase) -> None:
-        """A loop's kernels are neighbours: after all that it reads, and ending with its carries."""
+        """Keeps a loop's kernels together, after all that it reads.
+
+        The carries are written last.
+        """
         self._add_all((x for tensor in body for x in tensor.operands if not x.loop), phase)
         for stage in (filterfalse(overwrites_carry, body), filter(overwrites_carry, body)):
             earliest = len(self.kernels)
@@ -115,15 +121,15 @@ class _Fuser:
             self._place(tensor, phase, earliest)
 
     def _add_attention(self, part: Tensor, phase: Phase) -> None:
-        """All the parts of one attention come from one kernel, which does nothing else."""
-        whole = part.operands, *(part.attrs[key] for key in ("causal", "scale", "dropout"))
-        self.home[part] = self._attentions.setdefault(whole, len(self.kernels))
+        """One kernel computes all the parts of an attention, and nothing else."""
+        identity = part.operands, *(part.attrs[key] for key in ("causal", "scale", "dropout"))
+        self.home[part] = self._attentions.setdefault(identity, len(self.kernels))
         if self.home[part] == len(self.kernels):
             self.kernels.append(Kernel(phase, part.shape, part.lead))
         self.kernels[self.home[part]].tensors.append(part)
 
     def _place(self, root: Tensor, phase: Phase, earliest: int) -> None:
-        """Gives `root`, and the elementwise work that waits for it, a kernel."""
+        """Puts `root` in a kernel, along with the elementwise operands that have none yet."""
         tensors = self._with_waiting_operands(root)
         aligned = [operand for tensor in tensors for operand in aligned_operands(tensor)]
         makers = self._homes(x for tensor in tensors for x in _streamed_operands(tensor))

@@ -1,6 +1,6 @@
-"""Finds which calls must wait for which: those that touch the same bytes, if one of them writes.
+"""Finds which calls must wait for which: those that touch the same bytes, if one writes.
 
-The CPU answers a hazard with a barrier, and the GPU with a new launch.
+The CPU puts a barrier between such calls, and the GPU starts a new launch.
 """
 
 from collections import defaultdict
@@ -15,11 +15,12 @@ class Touch(NamedTuple):
 
     buffer: Buffer
     writes: bool
-    owner: Hashable = None  # Two touches with one owner give each byte to the same thread.
+    # Two touches with the same owner give each byte to the same thread, so they need no barrier.
+    owner: Hashable = None
 
 
 class Hazards:
-    """The touches of calls that may run at the same time. Each call is known by a number."""
+    """Records the touches of calls that may run at the same time. Calls are known by number."""
 
     def __init__(self) -> None:
         self._by_block: defaultdict[Block, list[tuple[Touch, int]]] = defaultdict(list)
@@ -31,7 +32,7 @@ class Hazards:
             self.touch_count += 1
 
     def awaited_by(self, touches: Iterable[Touch]) -> set[int]:
-        """The calls that must have finished before another call makes these touches."""
+        """The recorded calls that must finish before a new call makes these touches."""
         return {
             call
             for (block, start, size, _), writes, owner in touches

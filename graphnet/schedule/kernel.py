@@ -7,16 +7,18 @@ from enum import IntEnum
 from graphnet.ir import ROWS, Dims, Kind, Loop, Tensor
 from graphnet.schedule.views import base_of, buffer_of
 
-# What a kernel holds one element of at a time, so that it need not pass through memory.
+# A kernel computes these one element at a time, so they need not pass through memory.
 STREAMED = (Kind.ELEMENTWISE, Kind.PRODUCT, Kind.GATHER)
-# What a kernel adds up in memory, so that it is complete only when the kernel ends.
+# A kernel accumulates these in memory, so they are complete only when it ends.
 ACCUMULATED = (Kind.REDUCE, Kind.SPREAD, Kind.SCATTER)
-_COLLIDING = ("put", "scatter_rows")
+_COLLIDING = ("put", "scatter_rows")  # Different rows of these may write to one element.
 _MOVES = ("copy", "cast", "place")
 
 
 class Phase(IntEnum):
-    PREPARE = 0  # depends on fixed arrays alone, so it runs only when they have changed
+    """The parts of a schedule, in the order in which they run."""
+
+    PREPARE = 0  # This depends on fixed arrays alone, so it runs only when they change.
     FORWARD = 1
     REVERSE = 2
     UPDATE = 3
@@ -27,12 +29,14 @@ class Phase(IntEnum):
 
 @dataclass(eq=False)
 class Kernel:
+    """One fused group of tensors. A code generator makes one loop nest of it."""
+
     phase: Phase
     shape: Dims  # the index space
     lead: str | None = None  # what the first axis of the index space counts, if it has rows
-    loop: Loop | None = None  # It runs in each iteration, with its neighbours that share this.
+    loop: Loop | None = None  # the scan in each iteration of which it runs
     tensors: list[Tensor] = field(default_factory=list)  # operands first
-    outputs: list[Tensor] = field(default_factory=list)  # those of them that outlive the kernel
+    outputs: list[Tensor] = field(default_factory=list)  # the tensors that it stores
     writes: dict[str, Tensor] = field(default_factory=dict)  # arrays overwritten in place
 
     @property
@@ -47,11 +51,12 @@ class Kernel:
 
     @property
     def nodes(self) -> list[str]:
-        """The spec nodes that it works for."""
+        """The spec nodes that its tensors belong to."""
         return list(dict.fromkeys(tensor.origin for tensor in self.tensors if tensor.origin))
 
     @property
     def summary(self) -> str:
+        """The names of its ops, for tables of kernels."""
         ops = dict.fromkeys(tensor.op for tensor in self.tensors if tensor.op not in _MOVES)
         return " ".join(ops) or "copy"
 
@@ -77,7 +82,7 @@ class Kernel:
         return self.tensors[0].op == "all_reduce"
 
     def loads(self) -> Iterator[tuple[Tensor, Tensor]]:
-        """Each tensor with each of its operands that comes from memory."""
+        """Yields a tensor and its operand, for each operand that comes from memory."""
         own = set(self.tensors)
         for tensor in self.tensors:
             for operand in read_operands(tensor):
@@ -86,27 +91,30 @@ class Kernel:
 
 
 def read_operands(tensor: Tensor) -> tuple[Tensor, ...]:
+    """The operands whose values are read, without those that only fix the order of writes."""
     return tensor.operands[:1] if tensor.op in ("place", "after") else tensor.operands
 
 
 def index_space(tensor: Tensor) -> Dims:
-    """The indices that are swept to compute `tensor`."""
+    """The shape that a kernel loops over to compute `tensor`."""
     if tensor.kind not in ACCUMULATED:
         return tensor.shape
     return (ROWS,) * (swept_lead(tensor) is not None) + tensor.operands[0].dims
 
 
 def swept_lead(tensor: Tensor) -> str | None:
+    """What the first axis of that index space counts, if it has rows."""
     operands = tensor.operands if tensor.kind in ACCUMULATED else (tensor,)
     return next((operand.lead for operand in operands if operand.lead), None)
 
 
 def overwrites_carry(tensor: Tensor) -> bool:
+    """Whether it writes a carry's next value, which must wait until the old one has been read."""
     return tensor.loop is not None and "carries" in buffer_of(tensor).attrs
 
 
 def aligned_operands(tensor: Tensor) -> list[Tensor]:
-    """The operands of which `tensor` needs only the element at the present index and iteration."""
+    """The operands that `tensor` reads only at its own index and iteration. Those can fuse."""
     if tensor.kind is Kind.ELEMENTWISE:
         return [x for x in tensor.operands if x.lead == tensor.lead and x.loop is tensor.loop]
     if tensor.kind not in ACCUMULATED or tensor.op in _COLLIDING or overwrites_carry(tensor):

@@ -1,4 +1,4 @@
-"""Puts a program in the form that kernels can run, mostly by copying what is not in memory."""
+"""Rewrites what kernels cannot run directly, mostly by copying operands into memory."""
 
 from functools import reduce
 from itertools import product
@@ -17,7 +17,7 @@ _WITHOUT_BUFFER = (Kind.VIEW, Kind.GENERATED)
 
 
 def legalize(program: Program) -> Program:
-    """Afterwards each result is computed by some kernel, and each update is a copy of its own."""
+    """Afterwards a kernel computes each result, and each update has a tensor of its own."""
 
     def result(tensor: Tensor) -> Tensor:
         return _copy(tensor) if tensor.kind in (*_WITHOUT_BUFFER, Kind.BUFFER) else tensor

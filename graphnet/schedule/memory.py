@@ -1,6 +1,7 @@
-"""Where each tensor lies: a buffer is an offset in a block, and only the runtime has addresses.
+"""Decides where each tensor lies in memory.
 
-Lifetimes become offsets in one block, the arena, so that no kernel allocates.
+A buffer is an offset into a block, and only the runtime knows a block's address. Temporary tensors
+share one block, the arena, according to their lifetimes. So no kernel allocates.
 """
 
 from bisect import insort
@@ -18,19 +19,19 @@ from graphnet.ir.dtypes import numpy_dtype
 from graphnet.schedule.schedule import Schedule
 
 ALIGNMENT = 64  # a cache line, and the widest vector
-_WORTH_REPACKING = 2**26  # bytes
-_SMALL = 2048  # elements
+_WORTH_REPACKING = 2**26  # bytes of arena, above which a slower but tighter packing is tried
+_SMALL = 2048  # elements, up to which a buffer without rows is never reused
 
 
 class Space(Enum):
     """Who provides a block, and for how long it holds its values."""
 
     ARRAY = auto()  # the model's array of that name
-    LITERAL = auto()  # the values of that tensor
+    LITERAL = auto()  # a constant array, named by its tensor
     PREPARED = auto()  # made from fixed arrays when they change, and shared by all executables
     INPUT = auto()  # one run's input of that name
     DATA = auto()  # the caller's data set, from which batches are gathered
-    WORK = auto()  # one executable's own. It starts as zeros.
+    WORK = auto()  # an executable's own memory, which starts as zeros
 
 
 class Block(NamedTuple):
@@ -51,11 +52,14 @@ class Buffer(NamedTuple):
 
     @classmethod
     def whole(cls, space: Space, name: Hashable, size: int, dtype: np.dtype[Any]) -> "Buffer":
+        """A buffer that fills a block of its own."""
         return cls(Block(space, name, size), 0, size, dtype)
 
 
 @dataclass(frozen=True)
 class MemoryPlan:
+    """The buffers of a schedule, with room for `capacity` rows."""
+
     buffers: dict[Tensor | str, Buffer]  # of each tensor in memory, and each array by its name
     capacity: int
 
@@ -67,14 +71,11 @@ class MemoryPlan:
 
 
 def plan_memory(schedule: Schedule, capacity: int) -> MemoryPlan:
-    """A buffer for everything that the kernels read and write, with room for `capacity` rows."""
+    """Assigns a buffer to everything that the kernels read and write."""
 
     def size_of(tensor: Tensor) -> int:
-        return (
-            tensor.row_size
-            * schedule.capacity_of(tensor.lead, capacity)
-            * dtype_of(tensor).itemsize
-        )
+        rows = schedule.capacity_of(tensor.lead, capacity)
+        return rows * tensor.row_size * dtype_of(tensor).itemsize
 
     def dtype_of(tensor: Tensor) -> np.dtype[Any]:
         return numpy_dtype(tensor.dtype, schedule.dtype)
@@ -110,8 +111,8 @@ def plan_memory(schedule: Schedule, capacity: int) -> MemoryPlan:
 
 
 def _last_uses(schedule: Schedule, reads: list[list[Tensor]]) -> dict[int, list[Tensor]]:
-    """By each kernel's number, the tensors that nothing needs after it."""
-    # What a loop uses stays to its end, so that its threads never meet in reused bytes.
+    """Maps each kernel's number to the tensors that nothing needs after it."""
+    # A loop's buffers last until its end, since its threads run on without barriers.
     loop_ends = {kernel.loop: n for n, kernel in enumerate(schedule.kernels) if kernel.loop}
     last_use = {
         tensor: loop_ends[kernel.loop] if kernel.loop else number
@@ -127,12 +128,12 @@ def _last_uses(schedule: Schedule, reads: list[list[Tensor]]) -> dict[int, list[
 
 
 class _Arena:
-    """Gives each buffer the lowest gap that is free, in the region for buffers of its kind."""
+    """A first-fit allocator, with a separate region for each kind of buffer."""
 
     def __init__(self) -> None:
         self._regions: defaultdict[Hashable, _Region] = defaultdict(_Region)
         self._spans: dict[Tensor, range] = {}
-        self._clock = count()  # of the calls to `allocate` and `free`
+        self._clock = count()  # It ticks at each `allocate` and `free`.
         self._taken: dict[Tensor, int] = {}
         self._freed: dict[Tensor, int] = {}
 
@@ -155,19 +156,21 @@ class _Arena:
         return {x: starts[_kind_of(x)] + span.start for x, span in self._spans.items()}, size
 
     def _repack(self, region: "_Region", tensors: list[Tensor]) -> None:
-        """Places the largest first, if that takes less room.
+        """Places the buffers again, largest first, and keeps that layout if it is smaller.
 
-        In the order of time, a small buffer that lasts can keep a large one out of a wide gap.
+        In the first layout, a small buffer with a long life can keep a large one out of a wide gap.
         """
         tensors, end = sorted(tensors, key=lambda x: -len(self._spans[x])), next(self._clock)
         facts = [(len(self._spans[x]), self._taken[x], self._freed.get(x, end)) for x in tensors]
         sizes, taken, freed = np.array(facts, np.int64).T
         starts = np.zeros_like(sizes)
         for n in range(1, len(tensors)):
-            rivals = np.flatnonzero((taken[:n] < freed[n]) & (taken[n] < freed[:n]))
-            rivals = rivals[np.argsort(starts[rivals])]
-            gap_starts = np.maximum.accumulate(np.append(0, starts[rivals] + sizes[rivals]))
-            fits = np.append(starts[rivals] - gap_starts[:-1] >= sizes[n], True)
+            overlapping = np.flatnonzero((taken[:n] < freed[n]) & (taken[n] < freed[:n]))
+            overlapping = overlapping[np.argsort(starts[overlapping])]
+            gap_starts = np.maximum.accumulate(
+                np.append(0, starts[overlapping] + sizes[overlapping])
+            )
+            fits = np.append(starts[overlapping] - gap_starts[:-1] >= sizes[n], True)
             starts[n] = gap_starts[fits.argmax()]
         if (size := int((starts + sizes).max())) < region.size:
             region.size = size
@@ -178,21 +181,24 @@ class _Arena:
 
 
 def keeps_zeros(tensor: Tensor) -> bool:
-    """Whether parts of its buffer are never written, and must stay as the arena starts."""
+    """Whether parts of its buffer are never written, and must keep the arena's initial zeros."""
     return tensor.op == "pad" or bool(tensor.attrs.get("gaps"))
 
 
 def _kind_of(tensor: Tensor) -> Hashable:
     """Only buffers of one kind may reuse each other's bytes."""
-    if tensor.op == "pad":  # The arena starts as zeros, so no kernel need ever write the padding.
+    # Only equal pads share bytes, so their padding stays zero and no kernel need write it.
+    if tensor.op == "pad":
         return tensor.type, tensor.operands[0].dims, tensor.attrs["starts"], tensor.attrs["steps"]
     if tensor.attrs.get("gaps"):
         return tensor.type, tensor.attrs["gaps"]
-    # To reuse a small buffer would save little, and make threads wait for one another.
+    # Reusing a small buffer would save little, and would make threads wait for one another.
     return tensor if not tensor.batched and tensor.row_size <= _SMALL else None
 
 
 class _Region:
+    """A range of bytes that grows on demand, and keeps a list of its free gaps."""
+
     def __init__(self) -> None:
         self.size = 0
         self._gaps: list[range] = []  # in order, and never adjacent

@@ -13,7 +13,10 @@ from graphnet.ir import Dims
 
 
 class Lookup(NamedTuple):
-    """Moves an access by `stride` times an integer instruction, clamped to [0, `size`)."""
+    """An indirect index: it moves an access by `stride` times an instruction's integer value.
+
+    The value is clamped to [0, `size`).
+    """
 
     instruction: int
     stride: int
@@ -21,18 +24,18 @@ class Lookup(NamedTuple):
 
 
 class Access(NamedTuple):
-    """Which element belongs to an index of the nest. Strides and the offset count elements."""
+    """Maps each index of the nest to an element. Strides and the offset count elements."""
 
     argument: int | None  # the kernel argument that points to the buffer; None for a counter
     strides: Dims  # one for each loop
     offset: int = 0
     lookup: Lookup | None = None
     dtype: str = "float"  # of the buffer's elements
-    ahead: int = 0  # in a loop: how far on the next iteration's element lies, for prefetching
+    ahead: int = 0  # in a scan, the distance to the next iteration's element, for prefetching
 
     @property
     def axes(self) -> list[int]:
-        """The loops that move it."""
+        """The loops along which it moves."""
         return [axis for axis, stride in enumerate(self.strides) if stride]
 
 
@@ -63,6 +66,8 @@ class Instruction(NamedTuple):
 
 
 class Output(NamedTuple):
+    """A value that the nest stores, or accumulates, at `access`."""
+
     combine: Literal["store", "add", "maximum"]
     value: int  # an instruction
     access: Access
@@ -76,7 +81,7 @@ class Output(NamedTuple):
 
 
 class Depth(NamedTuple):
-    """An axis that a product sums over. Together they make the K of a matrix product."""
+    """An axis that a product sums over. All of them together are a matrix product's K."""
 
     extent: int
     left_stride: int
@@ -84,18 +89,20 @@ class Depth(NamedTuple):
 
 
 class Product(NamedTuple):
-    """The right side runs along the nest's last loop, and the left does not."""
+    """A nest's matrix product. The right side moves along the last loop, and the left does not."""
 
     left: Access
     right: Access
     depths: tuple[Depth, ...]
-    over_rows: bool  # then the first depth's extent is to be multiplied by the nest's `lead`
+    over_rows: bool  # If so, the first depth's extent is multiplied by the count of `lead`.
     precision: str = "float"  # or "bfloat16"; or "int8", of a uint8 left side and an int8 right
 
 
 class Nest(NamedTuple):
+    """Nested loops, the instructions that run at each index, and the outputs that they give."""
+
     extents: Dims  # outermost first; 0 if given at run time
-    batched: bool  # then the first extent is to be multiplied by `lead`
+    batched: bool  # If so, the first extent is multiplied by the count of `lead`.
     instructions: tuple[Instruction, ...]
     outputs: tuple[Output, ...]
     argument_count: int
@@ -104,6 +111,7 @@ class Nest(NamedTuple):
 
     @property
     def sides(self) -> tuple[Access, ...]:
+        """The accesses of the product's two operands, if there is a product."""
         return () if self.product is None else (self.product.left, self.product.right)
 
     @property
@@ -113,20 +121,21 @@ class Nest(NamedTuple):
 
     @property
     def accumulators(self) -> list[Output]:
+        """The outputs that are sums or maxima."""
         return [output for output in self.outputs if output.combine != "store"]
 
     @property
     def long_sums(self) -> dict[int | None, Output]:
-        """An output for each argument that is summed in float64."""
+        """The outputs that are summed in float64, by their argument."""
         return {x.access.argument: x for x in self.accumulators if x.float64_size}
 
     def full_extents(self, capacity: int) -> Dims:
-        """The extents at their largest."""
+        """The extents when there are `capacity` rows."""
         first, *rest = self.extents
         return (first * capacity if self.batched else first, *rest)
 
     def loading_product(self, access: Access) -> "Nest":
-        """What is left to do once the product is in memory."""
+        """The nest that remains if the product is computed elsewhere, and read from `access`."""
         load = Instruction("load", access=access, dtype=access.dtype)
         rest = tuple(load if each.op == "product" else each for each in self.instructions)
         return self._replace(instructions=rest, product=None)

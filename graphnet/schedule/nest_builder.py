@@ -13,11 +13,11 @@ from graphnet.schedule.views import base_of, buffer_of, layout_of, stride_per_it
 
 
 class Pointer(NamedTuple):
-    """A kernel argument: an element of a stored tensor, or of the array of that name."""
+    """A kernel argument that points to an element of a stored tensor, or of a named array."""
 
     buffer: Tensor | str
     offset: int = 0
-    stride: int = 0  # In a loop, the element lies this much further on for each iteration's index.
+    stride: int = 0  # In a scan, it moves this many elements for each iteration.
     across_rows: bool = False  # whether a row's work reads other rows of it
 
 
@@ -28,6 +28,7 @@ _Axis = tuple[int, Dims]  # an extent, and each access's stride along it
 
 
 def nest_of(kernel: Kernel) -> tuple[Nest, list[Argument]]:
+    """Returns a kernel's loop nest, and the arguments to call its code with."""
     builder = _Builder(kernel)
     return _merge_loops(builder.build()), list(builder.arguments)
 
@@ -115,7 +116,7 @@ class _Builder:
         if tensor.primitive.layout is not None:
             layout = tensor.primitive.layout(tensor.operands[0].dims, **tensor.attrs)
         assert layout is not None
-        # An accumulator is cleared whole, so its argument is its start and not its first element.
+        # The argument points to the start of the buffer, since an accumulator is cleared whole.
         strides = (tensor.row_size * tensor.batched, *layout.strides)
         is_stacked = tensor.op == "place" and len(layout.dims) < len(tensor.dims)
         pointer = Pointer(buffer, stride=prod(tensor.dims[1:]) * is_stacked)
@@ -152,7 +153,7 @@ class _Builder:
         return Product(left_access, right_access, depths, over_rows, precision_of(tensor))
 
     def _access(self, tensor: Tensor, across_rows: bool = False) -> Access:
-        """Over the rows and the axes of `tensor` itself."""
+        """How to read `tensor` in loops over its rows and its own axes."""
         base, layout = base_of(tensor), _layout(tensor)
         pointer = Pointer(base, layout.offset, stride_per_iteration(tensor), across_rows)
         strides = (base.row_size * base.batched, *layout.strides)
@@ -182,7 +183,7 @@ def _layout(tensor: Tensor) -> Layout:
     return layout
 
 
-@lru_cache(maxsize=256)  # Layer after layer gives the same nests.
+@lru_cache(maxsize=256)  # Repeated layers give the same nests.
 def _merge_loops(nest: Nest) -> Nest:
     accesses = list(dict.fromkeys(nest.accesses))
     strides = zip(*(access.strides for access in accesses), strict=True)
@@ -207,7 +208,7 @@ def _merge_loops(nest: Nest) -> Nest:
 
 
 def merged_axes(axes: Sequence[_Axis], starts_with_rows: bool) -> list[_Axis]:
-    """Drops axes of one element, and joins neighbours that every stride runs across evenly."""
+    """Drops axes of size 1, and merges neighbours that every access steps through evenly."""
     merged = [axes[0]] if starts_with_rows else []
     for extent, strides in axes[starts_with_rows:]:
         if extent == 1:

@@ -1,7 +1,7 @@
-"""A schedule as calls on buffers, with no address in it. A runtime only binds it to memory.
+"""The Plan: a schedule as calls on buffers, with no address in it. A runtime binds it to memory.
 
-This file decides the order of the calls, the guard's place, and the cuts for calls to Python.
-Each code generator says what a call is, and how a run of them is arranged.
+This file decides the order of the calls, where the guard goes, and where Python must run. Each code
+generator says what a call is, and how a sequence of calls is synchronised.
 """
 
 from abc import ABC, abstractmethod
@@ -18,24 +18,25 @@ from graphnet.schedule.memory import Block, Buffer, MemoryPlan, Space
 from graphnet.schedule.nest_builder import Pointer
 from graphnet.schedule.schedule import Schedule
 
-# One step as generated code reads it. Its batch is the rows that ORDER names from `start` on,
-# and the guard records its `loss`. Every field takes eight bytes. If a program has counts other
-# than its rows, they follow each record in the order of `count_names`.
+# One step as generated code reads it. Its batch is the rows that `ORDER` lists from `start` on, and
+# the guard fills in its `loss`. Every field takes eight bytes. If a program has other counts than
+# its rows, they follow each record, in the order of `count_names`.
 STEP_RECORD = np.dtype([*RUNTIME_PARAMS.descr, ("start", np.int64), ("loss", np.float64)])
 STEP_WORDS = STEP_RECORD.itemsize // 8
-ORDER = Block(Space.DATA, None)
-FIRST_TOKEN = "first_token/"  # before the name of a size: what `start` is for rows
+ORDER = Block(Space.DATA, None)  # the numbers of the data's rows, in the order of training
+# With a size's name, the count that is to its tokens what `start` is to rows.
+FIRST_TOKEN = "first_token/"
 
 Call = TypeVar("Call")
 Segment = TypeVar("Segment")
 
 
 class Address(NamedTuple):
-    """A call's argument: so many bytes into a block."""
+    """A call's argument that points `offset` bytes into a block."""
 
     block: Block
     offset: int = 0
-    stride: int = 0  # In a loop, it moves this much further for each iteration's index.
+    stride: int = 0  # In a scan, it moves this many bytes for each iteration.
 
     @classmethod
     def of(cls, buffer: Buffer, offset: int = 0, stride: int = 0) -> "Address":
@@ -57,9 +58,10 @@ class PerThread(NamedTuple):
 
 
 class Plan(ABC, Generic[Call, Segment]):
-    """`prepare` runs when fixed arrays have changed, and `segments` at every run.
+    """The calls that run a schedule, in segments.
 
-    Both hold segments of generated code, and between those the kernels that need Python.
+    The segments of `prepare` run when fixed arrays have changed, and those of `segments` at every
+    run. Both lists alternate between generated code and kernels that need Python.
     """
 
     def __init__(self, schedule: Schedule, memory: MemoryPlan):
@@ -73,9 +75,9 @@ class Plan(ABC, Generic[Call, Segment]):
         self.segments = self._segments(self._each_run)
 
     def gathering(self, dtypes: Mapping[str, np.dtype[Any]]) -> Segment:
-        """A whole step that begins by gathering each input from data of the given type.
+        """A whole step, which first gathers each input's rows from data of the given type.
 
-        It is one segment, so the schedule must not call Python.
+        It is a single segment, so the schedule must not call Python.
         """
         gathers = [
             self._gather(tensor, Block(Space.DATA, name), dtypes[name])
@@ -85,9 +87,10 @@ class Plan(ABC, Generic[Call, Segment]):
         return self._arrange(calls, gathers)
 
     def alone(self, kernel: Kernel | None, all_iterations: bool = False) -> Segment:
-        """One kernel's calls, or none, for profiles and comparisons.
+        """A segment with one kernel's calls, or with none, for profiles and comparisons.
 
-        A kernel in a loop runs for each of its iterations, or else only for the index 0.
+        A kernel in a loop runs for `all_iterations`, or else only for the iteration whose index is
+        0.
         """
         calls = self.calls[kernel] if kernel else []
         loop = kernel.loop if kernel and all_iterations else None
@@ -104,23 +107,24 @@ class Plan(ABC, Generic[Call, Segment]):
         return not kernel.calls_host
 
     @abstractmethod
-    def _lower(self, kernel: Kernel) -> list[Call]: ...
+    def _lower(self, kernel: Kernel) -> list[Call]:
+        """The calls that run one kernel."""
 
     @abstractmethod
     def _loop(self, loop: Loop, body: list[Call]) -> list[Call]:
-        """Makes the body's calls once for each iteration."""
+        """The calls that repeat `body` for each iteration."""
 
     @abstractmethod
     def _guard(self, guard: Tensor, loss: Tensor | None) -> Call:
-        """Records the loss, and stops the run unless the guard is 0."""
+        """The call that records the loss, and stops the run unless the guard is 0."""
 
     @abstractmethod
     def _gather(self, tensor: Tensor, data: Block, dtype: np.dtype[Any]) -> Call:
-        """Copies the step's rows of `data`, which holds `dtype`, to an input."""
+        """The call that copies the step's rows from `data`, which holds `dtype`, to an input."""
 
     @abstractmethod
     def _arrange(self, calls: Sequence[Call], gathers: Sequence[Call] | None = None) -> Segment:
-        """Keeps apart the calls between which there is a hazard."""
+        """Makes a segment in which calls with a hazard between them never run at the same time."""
 
     def _calls_of(self, kernels: Iterable[Kernel]) -> list[Call | Kernel]:
         found: list[Call | Kernel] = []
@@ -142,7 +146,7 @@ class Plan(ABC, Generic[Call, Segment]):
 
 
 def count_names(schedule: Schedule) -> list[str]:
-    """The counts that come with each batch, besides its rows: of tokens, and of iterations."""
+    """The counts of tokens and of iterations that come with each batch, besides its rows."""
     sizes = dict(schedule.binding.capacities)
     firsts = [FIRST_TOKEN + name for name in sizes if schedule.binding.packs]
     return [*sizes, *schedule.counts, *firsts]

@@ -31,18 +31,21 @@ from graphnet.transforms.sparse_updates import with_sparse_updates
 
 @dataclass(frozen=True, eq=False)
 class Schedule:
-    """A program as kernels in order. It has no capacity yet, and no memory."""
+    """A program as kernels, in the order in which they run. Printed, it is a table of them.
+
+    It does not yet depend on the number of rows, and has no memory.
+    """
 
     kernels: list[Kernel]
     dependencies: dict[Kernel, set[Kernel]]  # the kernels that must precede each
     results: dict[str, Tensor]
-    guard: Tensor | None  # stands between the reverse and the update kernels
+    guard: Tensor | None  # It is checked between the reverse and the update kernels.
     dtype: np.dtype[Any]
-    fixed: set[Tensor]  # change only along with the arrays, if the program fixes those
-    shares_rows: bool
+    fixed: set[Tensor]  # as in `Program`
+    shares_rows: bool  # whether it has the all-reduces that let MPI ranks share a batch
     binding: Binding
-    counts: Mapping[str, Size]  # see `Program`
-    named_results: Mapping[str, Dims]
+    counts: Mapping[str, Size]  # as in `Program`
+    named_results: Mapping[str, Dims]  # as in `Program`
 
     @property
     def prepare(self) -> list[Kernel]:
@@ -50,6 +53,7 @@ class Schedule:
 
     @property
     def each_run(self) -> list[Kernel]:
+        """The kernels after the prepare phase."""
         return self.kernels[len(self.prepare) :]
 
     @property
@@ -66,6 +70,7 @@ class Schedule:
 
     @property
     def inputs(self) -> dict[str, Tensor]:
+        """The inputs that the kernels read, by name."""
         return {
             x.attrs["name"]: x for kernel in self.kernels for x in kernel.reads if x.op == "input"
         }
@@ -75,11 +80,11 @@ class Schedule:
         return any(kernel.calls_host for kernel in self.kernels)
 
     def capacity_of(self, lead: str | None, rows: int) -> int:
-        """The most that a lead can count, in an executable with room for `rows` rows."""
+        """The greatest length of a leading axis, in an executable with room for `rows` rows."""
         return 1 if lead is None else rows * dict(self.binding.capacities).get(lead, 1)
 
     def rows(self) -> list[dict[str, Any]]:
-        """One record a kernel. `after` lists the kernels that it waits for."""
+        """A record for each kernel. Its `after` lists the kernels that it waits for."""
         numbers = {kernel: number for number, kernel in enumerate(self.kernels)}
         return [
             {
@@ -123,7 +128,7 @@ def build_schedule(
     verify(program.tensors, program.roots)
     if not native and any(x.kind is Kind.ATTENTION for x in program.tensors):
         plain = without_attention(program.roots)
-        program = program.mapped(plain.__getitem__, plain.__getitem__)
+        program = program.substituted(plain)
     program = simplify(program, dtype)
     if binding.exact:
         program = simplify(with_exact_sizes(program, binding), dtype)
@@ -136,9 +141,9 @@ def build_schedule(
     program = with_slopes_from_padding(program) if native else program
     program = legalize(with_all_reduces(program) if shares_rows else program)
     verify(program.tensors, program.roots)
-    whole = must_be_stored(program)
+    stored = must_be_stored(program)
     # Kernels run in the order in which they were made, so operands are still in cache.
-    kernels = assign_storage(program, fuse(program, whole), whole)
+    kernels = assign_storage(program, fuse(program, stored), stored)
     return Schedule(
         kernels,
         _dependencies(kernels),

@@ -1,4 +1,4 @@
-"""Decides which values go to memory, which are computed again, and where arrays are written."""
+"""Decides which values are stored, which are recomputed, and where arrays are written."""
 
 from collections import defaultdict
 
@@ -13,35 +13,36 @@ _CHEAP = {"copy", "negate", "abs", "add", "subtract", "multiply", "maximum", "wh
 _CHEAP |= {"less", "less_equal", "equal", "logical_and", "logical_or"}
 
 
-def assign_storage(program: Program, kernels: list[Kernel], whole: set[Tensor]) -> list[Kernel]:
-    _store_or_recompute(kernels, whole)
+def assign_storage(program: Program, kernels: list[Kernel], required: set[Tensor]) -> list[Kernel]:
+    """Fills in the kernels' outputs and writes. Returns them, and any final copies."""
+    _store_or_recompute(kernels, required)
     return kernels + _assign_writes(program, kernels)
 
 
-def _store_or_recompute(kernels: list[Kernel], whole: set[Tensor]) -> None:
+def _store_or_recompute(kernels: list[Kernel], required: set[Tensor]) -> None:
     """A value that a later kernel needs is recomputed if it is cheap and reads at most one buffer.
 
     Batch norm, ReLU and dropout thus keep nothing for the reverse pass but the layer's output.
     """
-    stored = set(whole)
+    stored = set(required)
     home = {tensor: kernel for kernel in kernels for tensor in kernel.tensors}
-    borrowers: defaultdict[Tensor, list[Kernel]] = defaultdict(list)
+    other_readers: defaultdict[Tensor, list[Kernel]] = defaultdict(list)
     for kernel in kernels:
         for tensor in kernel.tensors:
             for operand in aligned_operands(tensor):
                 if operand.kind in STREAMED and home[operand] is not kernel:
-                    borrowers[operand].append(kernel)
+                    other_readers[operand].append(kernel)
 
-    for tensor in sorted(borrowers.keys() - stored, key=lambda tensor: tensor.serial):
-        if (recipe := _recipe(tensor, stored)) is None:
+    for tensor in sorted(other_readers.keys() - stored, key=lambda tensor: tensor.serial):
+        if (recomputed := _to_recompute(tensor, stored)) is None:
             stored.add(tensor)
             continue
-        for kernel in borrowers[tensor]:
-            kernel.tensors += recipe
+        for kernel in other_readers[tensor]:
+            kernel.tensors += recomputed
 
     for kernel in kernels:
         kernel.tensors = sorted(set(kernel.tensors), key=lambda tensor: tensor.serial)
-    for (maker, reader), values in _handed_over(kernels, home, stored - whole).items():
+    for (maker, reader), values in _saved_for_reverse(kernels, home, stored - required).items():
         early, results = _functions_of(values, reader, stored)
         if len(results) < len(values):
             reader.tensors = [x for x in reader.tensors if x not in early]
@@ -52,10 +53,10 @@ def _store_or_recompute(kernels: list[Kernel], whole: set[Tensor]) -> None:
         kernel.outputs = [x for x in kernel.tensors if x in stored and home[x] is kernel]
 
 
-def _handed_over(
+def _saved_for_reverse(
     kernels: list[Kernel], home: dict[Tensor, Kernel], optional: set[Tensor]
 ) -> dict[tuple[Kernel, Kernel], set[Tensor]]:
-    """Where a forward kernel stores several values that only one reverse kernel reads."""
+    """The groups of values that one forward kernel stores and only one reverse kernel reads."""
     readers: defaultdict[Tensor, set[Kernel]] = defaultdict(set)
     for kernel in kernels:
         for operand in (x for tensor in kernel.tensors for x in tensor.operands if x in optional):
@@ -71,9 +72,9 @@ def _handed_over(
 def _functions_of(
     values: set[Tensor], kernel: Kernel, stored: set[Tensor]
 ) -> tuple[set[Tensor], set[Tensor]]:
-    """What `kernel` computes from `values` alone, and which of all these it needs for more.
+    """The tensors that `kernel` computes from `values` alone, and those that the rest of it reads.
 
-    The forward kernel can store those instead: GELU then keeps its slope, and not x and Φ(x).
+    The forward kernel can store the latter instead. GELU then keeps its slope, and not x and Φ(x).
     """
     early: set[Tensor] = set()
     for tensor in kernel.tensors:
@@ -85,27 +86,27 @@ def _functions_of(
     return early, {x for tensor in rest for x in tensor.operands} & (values | early)
 
 
-def _recipe(tensor: Tensor, stored: set[Tensor]) -> list[Tensor] | None:
+def _to_recompute(tensor: Tensor, stored: set[Tensor]) -> list[Tensor] | None:
     """The tensors to compute again, or None if storing is cheaper."""
-    recipe, buffers, unvisited, cost = [], set(), [tensor], 0
+    recomputed, buffers, unvisited, cost = [], set(), [tensor], 0
     while unvisited:
         part = unvisited.pop()
         if part in stored or part.kind not in STREAMED:
             if part.shape == tensor.shape and fills_memory(part):
                 buffers.add(part)
-        elif part not in recipe:
-            recipe.append(part)
+        elif part not in recomputed:
+            recomputed.append(part)
             unvisited += part.operands
             cost += part.op != "cast"
             if part.op not in _CHEAP or cost > _RECOMPUTE_LIMIT:
                 return None
-    return recipe if len(buffers) <= 1 else None
+    return recomputed if len(buffers) <= 1 else None
 
 
 def _assign_writes(program: Program, kernels: list[Kernel]) -> list[Kernel]:
-    """Writes each array where its new value is made, unless the old is still needed.
+    """Overwrites each array in the kernel that computes its new value, if the old one is dead.
 
-    Returns the kernels that copy the remaining values into place at the end.
+    Returns the kernels that copy the remaining new values into place at the end.
     """
     home = {tensor: number for number, kernel in enumerate(kernels) for tensor in kernel.tensors}
     free_from: dict[str, int] = {}

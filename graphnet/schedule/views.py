@@ -1,4 +1,4 @@
-"""Follows a chain of views down to the tensor whose elements they show."""
+"""Follows a chain of views down to its base, the tensor whose elements they refer to."""
 
 from graphnet.ir import Kind, Layout, Tensor
 
@@ -10,7 +10,7 @@ def base_of(tensor: Tensor) -> Tensor:
 
 
 def buffer_of(tensor: Tensor) -> Tensor:
-    """Where a tensor is stored: in a buffer of its own, or in the one that it is a part of."""
+    """The tensor whose buffer holds `tensor`: itself, or the `empty` that it is placed in."""
     return tensor.operands[1] if tensor.op == "place" else tensor
 
 
@@ -36,7 +36,7 @@ def layout_of(tensor: Tensor) -> Layout | None:
 
 
 def fills_memory(tensor: Tensor) -> bool:
-    """Whether reading it is real traffic, unlike a broadcast or a generated value."""
+    """Whether reading it loads new memory for each element, unlike a broadcast or an `iota`."""
     base = base_of(tensor)
     is_as_large = base.lead == tensor.lead and base.row_size >= tensor.row_size
     return is_as_large and base.kind is not Kind.GENERATED
