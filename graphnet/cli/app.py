@@ -11,29 +11,44 @@ from typer.core import TyperGroup
 from typer.main import get_group
 
 import graphnet as gn
-from graphnet.cli import catalog, inspection, interchange, prediction, render, train
+from graphnet.cli import (
+    catalog,
+    evaluation,
+    inspection,
+    interchange,
+    options as opt,
+    prediction,
+    render,
+    train,
+)
 from graphnet.cli.display import announce
 from graphnet.cli.mpi import leave_to_first_rank, output_from_first_rank
-from graphnet.cli.options import Plugins
 from graphnet.cli.pass_commands import command_function
 
-_COMMANDS: dict[str, Any] = {
-    "new": catalog.new,
-    "check": inspection.check,
-    "compile": inspection.compile_,
-    "train": train.train,
-    "evaluate": prediction.evaluate,
-    "predict": prediction.predict,
-    "explain": prediction.explain,
-    "render": render.render,
-    "compare": inspection.compare,
-    "profile": inspection.profile,
-    "export": interchange.export,
-    "import": interchange.import_,
-    "schema": catalog.schema,
-    "plugins": catalog.plugins,
+_PASSES = "Apply a pass to a model"
+# By the groups in which --help lists them. The passes' commands follow them.
+_COMMANDS: dict[str, dict[str, Any]] = {
+    "Train and use a model": {
+        "new": catalog.new,
+        "train": train.train,
+        "evaluate": evaluation.evaluate,
+        "predict": prediction.predict,
+        "explain": evaluation.explain,
+    },
+    "Exchange models": {"import": interchange.import_, "export": interchange.export},
+    "Inspect": {
+        "check": inspection.check,
+        "render": render.render,
+        "compile": inspection.compile_,
+        "profile": inspection.profile,
+        "compare": inspection.compare,
+        "schema": catalog.schema,
+        "plugins": catalog.plugins,
+    },
 }
-_ON_FIRST_RANK_ONLY = _COMMANDS.keys() - {"train", "evaluate", "explain"}
+# Under MPI the ranks share the work of these commands, and of the passes' commands.
+_SHARED_BY_RANKS = {"train", "evaluate", "explain"}
+_ON_FIRST_RANK_ONLY = set().union(*_COMMANDS.values()) - _SHARED_BY_RANKS
 
 
 def run(arguments: Sequence[str]) -> None:
@@ -61,8 +76,9 @@ def application() -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     app.callback()(_graphnet)
-    for name, function in _COMMANDS.items():
-        app.command(name)(function)
+    for panel, commands in _COMMANDS.items():
+        for name, function in commands.items():
+            app.command(name, rich_help_panel=panel)(function)
     return app
 
 
@@ -82,7 +98,7 @@ class _Group(TyperGroup):
         app = typer.Typer(add_completion=False)
         for name, command in gn.registered(gn.Command).items():
             if name not in self.commands:
-                app.command(name)(command_function(command))
+                app.command(name, rich_help_panel=_PASSES)(command_function(command))
         self.commands.update(get_group(app).commands)
 
 
@@ -96,11 +112,14 @@ def _show_version(wanted: bool) -> None:
 
 def _graphnet(
     context: typer.Context,
-    plugin: Plugins = None,
+    plugin: opt.Plugins = None,
     show_version: Annotated[
         bool, typer.Option("--version", callback=_show_version, help="Print the version.")
     ] = False,
 ) -> None:
-    """Compile a neural network from a JSON spec; then train, prune and run it."""
+    """Train neural networks, make them smaller and faster, and export them.
+
+    To start: graphnet train tabular DATA.csv --target COLUMN
+    """
     if context.invoked_subcommand in _ON_FIRST_RANK_ONLY:
         leave_to_first_rank()

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 import typer
 
 import graphnet as gn
+from graphnet.cli import options as opt
 from graphnet.cli.display import show_json, show_table
-from graphnet.cli.options import Json, Plugins
 
 _KINDS: list[type[gn.Plugin]] = [gn.Op, gn.Loss, gn.Optimizer, gn.Initializer, gn.Pass]
 _KINDS += [gn.Criterion, gn.Command, gn.View]
@@ -15,11 +15,11 @@ _KINDS += [gn.Criterion, gn.Command, gn.View]
 
 def new(
     name: Annotated[
-        str | None, typer.Argument(metavar="TEMPLATE", help="Left out, list the templates.")
+        str | None, typer.Argument(metavar="TEMPLATE", help="Without it, the templates are listed.")
     ] = None,
-    json: Json = False,
+    json: opt.Json = False,
 ) -> None:
-    """Print a spec to start from, which trains without editing."""
+    """Print a template: a spec that trains without editing."""
     if name:
         typer.echo(gn.templates.template_text(name), nl=False)
     elif json:
@@ -28,12 +28,12 @@ def new(
         show_table(["template", "what it is"], gn.templates.TEMPLATES.items())
 
 
-def schema(json: Json = False, plugin: Plugins = None) -> None:
+def schema(json: opt.Json = False, plugin: opt.Plugins = None) -> None:
     """Print the JSON Schema of a spec, for editors."""
     show_json(gn.json_schema())
 
 
-def plugins(json: Json = False, plugin: Plugins = None) -> None:
+def plugins(json: opt.Json = False, plugin: opt.Plugins = None) -> None:
     """List the ops, losses, optimizers, initializers, passes, criteria, commands and views."""
     listing = {kind.kind: list(map(_entry, gn.registered(kind).values())) for kind in _KINDS}
     if json:

@@ -1,4 +1,4 @@
-"""Where a command keeps its checkpoints, what it resumes from, and how it says so."""
+"""Where a command keeps its checkpoints, and how it resumes from them."""
 
 import shlex
 from collections.abc import Iterator, Sequence
@@ -40,7 +40,10 @@ def resumed(spec: gn.Spec, paths: ModelPaths, has_length: bool) -> tuple[gn.Spec
 def telling_how_to_resume(
     checkpoints: gn.Checkpoints, out: Path, arguments: Sequence[str]
 ) -> Iterator[None]:
-    """`arguments` are the command's own, and `out` is where its result goes."""
+    """If the run is cut off, prints the command that resumes it.
+
+    `arguments` are those of the running command, and `out` is where its result goes.
+    """
     try:
         yield
     except (*INTERRUPTIONS, gn.GraphnetError) as error:

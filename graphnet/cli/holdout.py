@@ -9,9 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 import graphnet as gn
-from graphnet.cli.data_summary import show_data_summary
 from graphnet.cli.display import note
-from graphnet.cli.options import named
+from graphnet.cli.options import target_columns
 from graphnet.text import counted
 
 _FEWEST_ROWS_TO_SPLIT = 10
@@ -31,9 +30,32 @@ class DataFiles:
     def paths(self) -> list[Path]:
         return [self.data, *([self.validation] if isinstance(self.validation, Path) else [])]
 
+    @property
+    def y(self) -> str | list[str] | None:
+        return target_columns(self.target)
+
+    def share_of(self, rows: int) -> float | None:
+        """The share of so many rows that a new model holds out."""
+        if self.validation is None:
+            return USUAL_SHARE if rows >= _FEWEST_ROWS_TO_SPLIT else None
+        return None if isinstance(self.validation, Path) else self.validation
+
+    def read(self, model: gn.Model, path: Path, source: gn.Source | None = None) -> gn.Dataset:
+        """The rows of `path`, with targets and row weights. `source` is `path`, if it is open."""
+        source = source or model.open_data(path, self.y)
+        weights = _numbers_in(source, self.row_weights, path) if self.row_weights else None
+        examples = model.dataset(source, row_weights=weights)
+        try:
+            examples.check_finite()
+        except gn.DataError as error:
+            raise gn.DataError(f"{path}: {error}") from error
+        return examples
+
 
 @dataclass(frozen=True)
 class Holdout:
+    """The rows to train on, and those that are held out for validation."""
+
     train: gn.Dataset
     validation: gn.Dataset | None
 
@@ -59,78 +81,24 @@ def parse_validation(text: str | None) -> float | Path | None:
     return share
 
 
-def with_data_keys(spec: gn.Spec, **flags: object) -> gn.Spec:
-    """The flags that were given replace keys of the spec's `data`."""
-    given = {key: value for key, value in flags.items() if value is not None}
-    return spec.replace(data=(spec.data or gn.DataSpec()).replace(**given)) if given else spec
-
-
-def with_split_columns(model: gn.Model, time: str | None, group: str | None) -> gn.Model:
-    spec = with_data_keys(model.spec, time=time, group=group)
-    if spec == model.spec:
-        return model
-    model = model.rebuild(spec)
-    model.validation_split = None  # It was trained with other rows held out.
-    return model
-
-
-def compile_on(
-    spec: gn.Spec,
-    files: DataFiles,
-    task: str | None,
-    tokenizer: Path | None,
-    backend: str,
-    threads: int | None,
-    precision: str | None,
-) -> tuple[gn.Model, Holdout]:
-    """A new model, which has learnt its encoding from the rows that it is to train on."""
-    # What is wrong apart from the data is found before that is read.
-    gn.Backend(backend, threads=threads, precision=precision)
-    if spec.loss is None:
-        gn.summary(spec)  # Any other fault of the spec comes first.
-        raise gn.SpecError('the spec has no loss to train on. Add one, such as "loss": "auto".')
-    spec = with_data_keys(spec, task=task)
-    source = gn.open_data(spec, files.data, named(files.target))
-    source.remarks = {}
-    share = None if isinstance(files.validation, Path) else files.validation
-    if files.validation is None and source.rows >= _FEWEST_ROWS_TO_SPLIT:
-        share = USUAL_SHARE
-    ranks = gn.launched_ranks()
-    model = gn.compile(
-        spec,
-        data=source,
-        validation=share,
-        tokenizer=tokenizer,
-        backend=backend,
-        threads=threads,
-        comm=ranks,
-        precision=precision,
-    )
-    examples = _read(model, files, files.data, source)
-    show_data_summary(model, source.remarks, is_chosen=spec.loss == "auto" and not task)
-    return model, _split(model, examples, files)
-
-
-def hold_out(model: gn.Model, files: DataFiles) -> Holdout:
-    return _split(model, _read(model, files, files.data), files)
-
-
 def hold_out_if_labelled(model: gn.Model, files: DataFiles) -> Holdout:
     """For a pass that can do without targets. Of data without them, no share is held out."""
     if files.target or files.row_weights:
         return hold_out(model, files)
     source = None
-    with suppress(gn.DataError):  # If the inputs are at fault, reading them alone says so.
+    with suppress(gn.DataError):  # A fault in the inputs is raised again below.
         source = model.open_data(files.data)
     graph = model.layers
     if graph.losses and source is not None and (source.has_targets or not graph.targets):
-        return _split(model, _read(model, files, files.data, source), files)
+        return hold_out(model, files, files.read(model, files.data, source))
     train, *held_out = (model.input_data(path) for path in files.paths)
     note(f"Using only the inputs of {files.data}, since it has no targets for this model.")
     return Holdout(train, next(iter(held_out), None))
 
 
-def _split(model: gn.Model, examples: gn.Dataset, files: DataFiles) -> Holdout:
+def hold_out(model: gn.Model, files: DataFiles, examples: gn.Dataset | None = None) -> Holdout:
+    """Splits the data as --validation says. `examples` is the data, if it has been read."""
+    examples = files.read(model, files.data) if examples is None else examples
     validation = files.validation
     if validation is None and examples.rows < _FEWEST_ROWS_TO_SPLIT:
         note(f"With only {counted(examples.rows, 'row')}, none is held out.")
@@ -139,7 +107,7 @@ def _split(model: gn.Model, examples: gn.Dataset, files: DataFiles) -> Holdout:
         model.validation_split = None  # Every row is trained on from now on.
         if not isinstance(validation, Path):
             return Holdout(examples, None)
-        held_out = _read(model, files, validation)
+        held_out = files.read(model, validation)
         if validation.samefile(files.data):
             warnings.warn("the validation data is the training data.", stacklevel=1)
         return Holdout(examples, held_out)
@@ -157,20 +125,6 @@ def _split(model: gn.Model, examples: gn.Dataset, files: DataFiles) -> Holdout:
             stacklevel=1,
         )
     return parts
-
-
-def _read(
-    model: gn.Model, files: DataFiles, path: Path, source: gn.Source | None = None
-) -> gn.Dataset:
-    """`source` is `path`, if that is open already."""
-    source = source or model.open_data(path, named(files.target))
-    weights = _numbers_in(source, files.row_weights, path) if files.row_weights else None
-    examples = model.dataset(source, row_weights=weights)
-    try:
-        examples.check_finite()
-    except gn.DataError as error:
-        raise gn.DataError(f"{path}: {error}") from error
-    return examples
 
 
 def _numbers_in(source: gn.Source, column: str, path: Path) -> NDArray[np.float64]:

@@ -6,10 +6,9 @@ from typing import Annotated, Any
 import typer
 
 import graphnet as gn
+from graphnet.cli import options as opt
 from graphnet.cli.display import show_heading, show_json, show_table
-from graphnet.cli.inputs import model_of
-from graphnet.cli.mpi import model_to_show
-from graphnet.cli.options import Json, Mpi, Plugins, Precision, Source, Threads
+from graphnet.cli.inputs import open_model, open_spec
 from graphnet.text import counted, shortened
 
 _PHASES = ("prepare", "forward", "reverse", "update")
@@ -20,9 +19,9 @@ class Language(StrEnum):
     CUDA = "cuda"
 
 
-def check(source: Source, json: Json = False, plugin: Plugins = None) -> None:
+def check(source: opt.Source, json: opt.Json = False, plugin: opt.Plugins = None) -> None:
     """List the nodes, shapes and parameter counts; or every error, with its place."""
-    summary = gn.summary(gn.load(source) if gn.is_model_file(source) else source)
+    summary = gn.summary(gn.load(source) if gn.is_model_file(source) else open_spec(source))
     summary["name"] = summary["name"] or source.stem
     if json:
         show_json(summary)
@@ -41,14 +40,14 @@ def check(source: Source, json: Json = False, plugin: Plugins = None) -> None:
 
 
 def compile_(
-    source: Source,
+    source: opt.Source,
     emit: Annotated[Language | None, typer.Option(help="Print the generated code.")] = None,
-    mpi: Mpi = False,
-    json: Json = False,
-    plugin: Plugins = None,
+    mpi: opt.Mpi = False,
+    json: opt.Json = False,
+    plugin: opt.Plugins = None,
 ) -> None:
     """Print the forward, reverse and update schedules, or the generated code."""
-    model = model_to_show(source, mpi)
+    model = open_model(source, mpi=mpi)
     if emit is None:
         _show_schedule(model, json)
         return
@@ -60,10 +59,13 @@ def compile_(
 
 
 def compare(
-    source: Source, threads: Threads = None, json: Json = False, plugin: Plugins = None
+    source: opt.Source,
+    threads: opt.Threads = None,
+    json: opt.Json = False,
+    plugin: opt.Plugins = None,
 ) -> None:
     """Run one step on each backend, on random data. Fails if they disagree."""
-    comparison = gn.compare(model_of(source, threads), show=False)
+    comparison = gn.compare(open_model(source, threads), show=False)
     rows, fault = comparison.rows(), comparison.first_disagreement
     if json:
         show_json({"agrees": comparison.agrees, "first_disagreement": fault, "steps": rows})
@@ -85,16 +87,16 @@ def compare(
 
 
 def profile(
-    source: Source,
+    source: opt.Source,
     rows: Annotated[int | None, typer.Option(help="The batch size; by default the spec's.")] = None,
     predict: Annotated[bool, typer.Option("--predict", help="Time prediction.")] = False,
-    precision: Precision = None,
-    threads: Threads = None,
-    json: Json = False,
-    plugin: Plugins = None,
+    precision: opt.Precision = None,
+    threads: opt.Threads = None,
+    json: opt.Json = False,
+    plugin: opt.Plugins = None,
 ) -> None:
     """Time each kernel of the schedule, on random data."""
-    report = gn.profile(model_of(source, threads, precision=precision), rows, predict)
+    report = gn.profile(open_model(source, threads, precision), rows, predict)
     if json:
         show_json(report.summary | {"steps": report.rows})
     else:

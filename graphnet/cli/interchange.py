@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 import graphnet as gn
+from graphnet.cli import options as opt
 from graphnet.cli.display import note, show_json
-from graphnet.cli.options import Force, Json, ModelFile, ModelOut, Plugins, Precision, TokenizerFile
 from graphnet.cli.outputs import check_result_path, model_paths
 from graphnet.files import LIBRARY_SYSTEMS
 from graphnet.text import counted
@@ -16,13 +16,13 @@ _NUMBERS = "N[,N...]"
 
 
 def export(
-    model_file: ModelFile,
+    model_file: opt.ModelFile,
     out: Annotated[
         Path | None,
         typer.Option(
             metavar="FILE",
             help="A native library if it ends in .so, .dylib, .dll, .wasm or .o, and else ONNX. "
-            "Left out, the model's own name with .onnx.",
+            "By default, the model's own name with .onnx.",
         ),
     ] = None,
     target: Annotated[
@@ -34,16 +34,16 @@ def export(
     ] = None,
     size: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME=N", help="Fix a library's named size. Repeatable."),
+        typer.Option(metavar="NAME=N", help="Fix a library's named size. May be repeated."),
     ] = None,
     max_size: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME=N", help="Limit a library's named size. Repeatable."),
+        typer.Option(metavar="NAME=N", help="Limit a library's named size. May be repeated."),
     ] = None,
-    precision: Precision = None,
-    force: Force = False,
-    json: Json = False,
-    plugin: Plugins = None,
+    precision: opt.Precision = None,
+    force: opt.Force = False,
+    json: opt.Json = False,
+    plugin: opt.Plugins = None,
 ) -> None:
     """Write a model as ONNX, or as a native library with a C header."""
     out = out or Path(f"{model_file.stem}.onnx")
@@ -70,7 +70,7 @@ def export(
 
 def import_(
     file: Annotated[Path, typer.Argument(metavar="FILE.onnx", help="The model.")],
-    out: ModelOut = None,
+    out: opt.ModelOut = None,
     divide: Annotated[
         str | None,
         typer.Option(metavar=_NUMBERS, help="Divide the input by this: one, or one a channel."),
@@ -78,16 +78,18 @@ def import_(
     mean: Annotated[str | None, typer.Option(metavar=_NUMBERS, help="Then subtract this.")] = None,
     std: Annotated[str | None, typer.Option(metavar=_NUMBERS, help="Then divide by this.")] = None,
     loss: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Left out, one that suits the output.")
+        str | None, typer.Option(metavar="NAME", help="By default, one that suits the output.")
     ] = None,
     size: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME=N", help="Fix a size that the file leaves open. Repeatable."),
+        typer.Option(
+            metavar="NAME=N", help="Fix a size that the file leaves open. May be repeated."
+        ),
     ] = None,
-    tokenizer: TokenizerFile = None,
-    force: Force = False,
-    json: Json = False,
-    plugin: Plugins = None,
+    tokenizer: opt.TokenizerFile = None,
+    force: opt.Force = False,
+    json: opt.Json = False,
+    plugin: opt.Plugins = None,
 ) -> None:
     """Read an ONNX file as a model, and print its spec."""
     path = model_paths(out, file.stem, [file], force=force).out

@@ -9,7 +9,6 @@ import typer
 
 import graphnet as gn
 from graphnet.cli.display import note
-from graphnet.cli.inputs import model_of
 
 
 @contextmanager
@@ -32,34 +31,12 @@ def output_from_first_rank() -> Iterator[None]:
 
 
 def leave_to_first_rank() -> None:
-    """For a command whose work the ranks cannot share."""
+    """Ends all ranks but the first, for a command whose work they cannot share."""
     if not gn.launched_ranks().is_first:
         raise typer.Exit
 
 
-def load_on_ranks(
-    file: Path,
-    backend: str,
-    threads: int | None,
-    tokenizer: Path | None = None,
-    precision: str | None = None,
-) -> gn.Model:
-    return gn.load(
-        file,
-        tokenizer=tokenizer,
-        backend=backend,
-        threads=threads,
-        comm=gn.launched_ranks(),
-        precision=precision,
-    )
-
-
-def model_to_show(source: Path, mpi: bool) -> gn.Model:
-    """Its schedule has the all-reduces if they are asked for, or if mpiexec started this."""
-    return model_of(source, comm=gn.Ranks(shares_rows=mpi or gn.launched_ranks().size > 1))
-
-
 def on_ranks() -> str:
-    """To follow a note on what is being done."""
+    """The end of a progress message, which counts the ranks if there are several."""
     ranks = gn.launched_ranks()
     return f", with {ranks.size} ranks" if ranks.size > 1 else ""

@@ -76,8 +76,9 @@ def model_paths(
 def check_result_path(
     out: Path, inputs: Sequence[Path], force: bool, models: Sequence[Path] = ()
 ) -> None:
-    """For any result but a model. Without `force`, it may replace only a picture or a report.
+    """Checks the path of a result that is not a model.
 
+    Without `force`, it may replace only an empty file, or a picture or report that graphnet made.
     `models` are those that the same command is going to write.
     """
     _check(out, inputs)
@@ -110,6 +111,6 @@ def _check(path: Path, inputs: Iterable[Path]) -> None:
 
 
 def _files_in(source: Path) -> Iterator[Path]:
-    """Of a folder, the IDX files. Any other file in it may be an earlier result."""
+    """The input files. In a folder only IDX files count, since others may be earlier results."""
     paths = [*source.glob("*idx*"), *source.glob("*idx*/*")] if source.is_dir() else [source]
     return filter(Path.is_file, paths)

@@ -13,35 +13,19 @@ from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 
 import graphnet as gn
+from graphnet.cli import options as opt
 from graphnet.cli.checkpoints import telling_how_to_resume
-from graphnet.cli.display import note, show_json
+from graphnet.cli.display import note
 from graphnet.cli.holdout import (
     DataFiles,
     hold_out,
     hold_out_if_labelled,
     parse_validation,
-    with_split_columns,
 )
-from graphnet.cli.mpi import load_on_ranks, on_ranks
-from graphnet.cli.options import (
-    BackendName,
-    CheckpointEvery,
-    Data,
-    Force,
-    GroupColumn,
-    Json,
-    ModelFile,
-    ModelOut,
-    Plugins,
-    Resume,
-    RowWeights,
-    Target,
-    Threads,
-    TimeColumn,
-    Validation,
-)
+from graphnet.cli.mpi import on_ranks
 from graphnet.cli.outputs import check_result_path, model_paths
-from graphnet.cli.results import Result, show_results
+from graphnet.cli.results import Latencies, Result, show_results
+from graphnet.cli.spec_flags import rebuilt, with_data_keys
 from graphnet.text import counted
 
 
@@ -57,6 +41,7 @@ def command_function(command: type[gn.Command]) -> Callable[..., None]:
         gn.PassSpec.of(command.applies, **options)  # A wrong option is found before data is read.
         _apply(_validated(command, own), options, **flags)
 
+    # The first two parameters of `_apply` are not flags.
     _, _, *shared = inspect.signature(_apply).parameters.values()
     parameters = [
         *shared,
@@ -73,27 +58,28 @@ def _apply(
     command: gn.Command,
     options: dict[str, Any],
     context: typer.Context,
-    model_file: ModelFile,
-    data: Data,
-    target: Target = None,
-    validation: Validation = None,
-    time: TimeColumn = None,
-    group: GroupColumn = None,
-    row_weights: RowWeights = None,
-    out: ModelOut = None,
-    force: Force = False,
-    resume: Resume = False,
-    checkpoint_every: CheckpointEvery = None,
-    backend: BackendName = "numpy",
-    threads: Threads = None,
-    json: Json = False,
-    plugin: Plugins = None,
+    model_file: opt.ModelFile,
+    data: opt.Data,
+    target: opt.Target = None,
+    validation: opt.Validation = None,
+    time: opt.TimeColumn = None,
+    group: opt.GroupColumn = None,
+    row_weights: opt.RowWeights = None,
+    out: opt.ModelOut = None,
+    force: opt.Force = False,
+    resume: opt.Resume = False,
+    checkpoint_every: opt.CheckpointEvery = None,
+    backend: opt.BackendName = "numpy",
+    threads: opt.Threads = None,
+    json: opt.Json = False,
+    plugin: opt.Plugins = None,
 ) -> None:
     name = command.applies
     files = DataFiles(data, target, parse_validation(validation), row_weights)
     outcome = gn.lookup(gn.Pass, name).outcome
-    model = _without_pending(load_on_ranks(model_file, backend, threads), name)
-    model = with_split_columns(model, time, group)
+    model = gn.load(model_file, backend=backend, threads=threads, comm=gn.launched_ranks())
+    spec = with_data_keys(_without_pass(model.spec, name), time=time, group=group)
+    model = model if spec == model.spec else rebuilt(model, spec)
     if needs_targets := gn.lookup(gn.Pass, name).needs_targets:
         model.layers.require_loss()
     inputs = [model_file, *files.paths]
@@ -121,23 +107,15 @@ def _apply(
         note(f"Wrote {path}.")
     if edited.report and not json:
         typer.echo(f"{edited.report}\n")
-    if (model.layers.targets and not parts.judged.targets) or not model.layers.losses:
-        note(f"Wrote {paths.out}.")
-        if json:
-            show_json({"file": paths.out, "report": edited.report})
-        return
-    results = [
-        Result.of(f"un{outcome}", model, model_file, parts),
-        Result.of(outcome, edited, paths.out, parts),
-    ]
-    show_results(results, edited, parts, json)
+    results = [Result(f"un{outcome}", model, model_file), Result(outcome, edited, paths.out)]
+    latencies = Latencies.reported(edited.report) if edited.report != model.report else None
+    show_results(results, parts, json, latencies)
 
 
-def _without_pending(model: gn.Model, name: str) -> gn.Model:
-    """Otherwise the next training would run the pass again."""
-    spec = model.spec
+def _without_pass(spec: gn.Spec, name: str) -> gn.Spec:
+    """If the pass stayed in the spec, the next training would run it again."""
     passes = tuple(entry for entry in spec.passes if entry.name != name)
-    return model if passes == spec.passes else model.rebuild(spec.replace(passes=passes))
+    return spec if passes == spec.passes else spec.replace(passes=passes)
 
 
 def _validated(command: type[gn.Command], flags: dict[str, Any]) -> gn.Command:
@@ -154,7 +132,7 @@ def _flags(fields: dict[str, FieldInfo], panel: str | None) -> Iterator[inspect.
     """A flag that is left out is None. The plugin checks the values, as it does in a spec."""
     for name, field in fields.items():
         has_default = field.default is not None and not field.is_required()
-        text = (field.description or "") + f" Left out, {field.default}." * has_default
+        text = (field.description or "") + f" By default, {field.default}." * has_default
         option = partial(typer.Option, help=text, rich_help_panel=panel)
         kinds = _types_of(field.annotation)
         flag: object

@@ -1,4 +1,4 @@
-"""The commands that put a model to use: evaluate, predict and explain."""
+"""The command predict, which writes a model's answers as CSV or JSON."""
 
 import csv
 import json as json_text
@@ -14,113 +14,36 @@ import typer
 from numpy.typing import NDArray
 
 import graphnet as gn
-from graphnet.cli.display import note, show_json, show_table
-from graphnet.cli.mpi import load_on_ranks
-from graphnet.cli.options import (
-    BackendName,
-    Data,
-    Force,
-    Json,
-    ModelFile,
-    Plugins,
-    Precision,
-    Target,
-    TextColumns,
-    Threads,
-    named,
-)
+from graphnet.cli import options as opt
+from graphnet.cli.display import note, show_json
 from graphnet.cli.outputs import check_result_path
-from graphnet.cli.results import baseline_name
 from graphnet.files import atomic_write
-from graphnet.text import cell_text, counted, metric_text
+from graphnet.text import counted
 
 # What a spreadsheet would run as a formula. A signed number, or a sign alone, is harmless.
 _FORMULA = re.compile(r"(?![-+][\d.,]*([eE][-+]?\d+)?\Z)[=+\-@\t\r]")
-
-_BAR_LENGTH = 30
 
 Array: TypeAlias = NDArray[Any]
 Column: TypeAlias = tuple[str, Array]
 
 
-def evaluate(
-    model_file: ModelFile,
-    data: Data,
-    target: Target = None,
-    text: TextColumns = None,
-    backend: BackendName = "numpy",
-    precision: Precision = None,
-    threads: Threads = None,
-    json: Json = False,
-    plugin: Plugins = None,
-) -> None:
-    """Measure a model on data, beside a baseline that ignores the inputs."""
-    model = load_on_ranks(model_file, backend, threads, precision=precision)
-    examples = _test_data(model, data, target, text)
-    metrics, baseline = model.evaluate(examples), model.baseline(examples)
-    if json:
-        show_json(
-            {"rows": examples.rows, **metrics, "baseline": baseline, "undefined": metrics.undefined}
-        )
-        return
-    header = [f"on {counted(examples.rows, 'row')}", "model", baseline_name(model)]
-    rows = (
-        [name, metric_text(name, value), metric_text(name, baseline.get(name))]
-        for name, value in metrics.items()
-    )
-    show_table(header, rows, right=header[1:])
-
-
-def explain(
-    model_file: ModelFile,
-    data: Data,
-    target: Target = None,
-    repeats: Annotated[int, typer.Option(min=1, metavar="N", help="Shuffles of each column.")] = 5,
-    max_rows: Annotated[
-        int, typer.Option(min=2, metavar="N", help="Of more rows, a sample of this many is used.")
-    ] = 10_000,
-    backend: BackendName = "numpy",
-    precision: Precision = None,
-    threads: Threads = None,
-    json: Json = False,
-    plugin: Plugins = None,
-) -> None:
-    """Rank the columns by how much the loss rises when one is shuffled."""
-    model = load_on_ranks(model_file, backend, threads, precision=precision)
-    examples = _test_data(model, data, target)
-    rises = model.importance(examples, repeats=repeats, max_rows=max_rows)
-    ranking = sorted(rises.items(), key=lambda pair: -pair[1])
-    loss = model.evaluate(examples, metrics=())["loss"]
-    if json:
-        records = [{"column": column, "rise": rise} for column, rise in ranking]
-        show_json({"rows": min(examples.rows, max_rows), "loss": loss, "importance": records})
-        return
-    note(f"The loss is {cell_text(loss)} on {counted(examples.rows, 'row')}.")
-    largest = max(filter(np.isfinite, [*rises.values(), 0])) or 1
-    rows = (
-        [str(column), cell_text(rise), "█" * round(_BAR_LENGTH * min(max(0, rise / largest), 1))]
-        for column, rise in ranking
-    )
-    show_table(["column", "rise in loss", ""], rows, right=["rise in loss"])
-
-
 def predict(
-    model_file: ModelFile,
-    data: Data,
+    model_file: opt.ModelFile,
+    data: opt.Data,
     keep: Annotated[
         list[str] | None,
         typer.Option(metavar="COL", help="A column to copy to the result. May be repeated."),
     ] = None,
-    text: TextColumns = None,
+    text: opt.TextColumns = None,
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write to this file rather than print.")
     ] = None,
-    force: Force = False,
-    backend: BackendName = "numpy",
-    precision: Precision = None,
-    threads: Threads = None,
-    json: Json = False,
-    plugin: Plugins = None,
+    force: opt.Force = False,
+    backend: opt.BackendName = "numpy",
+    precision: opt.Precision = None,
+    threads: opt.Threads = None,
+    json: opt.Json = False,
+    plugin: opt.Plugins = None,
 ) -> None:
     """Print a CSV line for each row: the answer, then the probability of each class.
 
@@ -128,11 +51,12 @@ def predict(
     """
     model = gn.load(model_file, backend=backend, threads=threads, precision=precision)
     if out:
+        # Whether --force is needed is known only once the columns are.
         check_result_path(out, [model_file, data], force=True)
     source = model.open_data(data, part="test", with_targets=False)
     source.text_names = tuple(text or ())
     if model.encoding and model.encoding.series and isinstance(source.x, gn.Table):
-        columns = _future(model, source, keep)
+        columns = _forecast(model, source, keep)
     else:
         kept, rows = _kept(source, keep or [], data), model.input_data(source)
         rows.check_finite()
@@ -141,7 +65,7 @@ def predict(
     if not out:
         write(columns, sys.stdout)
         return
-    # The user's own table may have the columns of an answer, but not those of its probabilities.
+    # Only columns of probabilities prove that predict wrote the file, and so may replace it.
     is_rerun = model.classes and _columns_in(out) == list(columns)
     check_result_path(out, [], force or bool(is_rerun))
     with atomic_write(out) as file:
@@ -150,17 +74,7 @@ def predict(
     note(f"Wrote {counted(len(next(iter(columns.values()))), 'row')} to {out}.")
 
 
-def _test_data(
-    model: gn.Model, path: Path, target: list[str] | None, text: list[str] | None = None
-) -> gn.Dataset:
-    source = model.open_data(path, named(target), part="test")
-    source.text_names = tuple(text or ())
-    examples = model.dataset(source, part="test")
-    examples.check_finite()
-    return examples
-
-
-def _future(model: gn.Model, source: gn.Source, keep: list[str] | None) -> dict[str, Array]:
+def _forecast(model: gn.Model, source: gn.Source, keep: list[str] | None) -> dict[str, Array]:
     if keep:
         raise gn.DataError("a forecast is of steps after the table, so there is nothing to --keep.")
     columns = model.forecast(source)
@@ -172,7 +86,7 @@ def _future(model: gn.Model, source: gn.Source, keep: list[str] | None) -> dict[
 
 
 def _kept(source: gn.Source, names: list[str], path: Path) -> list[Column]:
-    """Of images, always the file."""
+    """The columns to copy to the result. For images, that is each file's path."""
     if isinstance(source.x, gn.Table):
         return [(name, source.x.text(name)) for name in names]
     if names:
@@ -193,21 +107,21 @@ def _answers(model: gn.Model, rows: gn.Dataset) -> Iterator[Column]:
     for node, answer in classes.items():
         name = sole_name or node
         prefix = "p" if len(classes) == 1 else f"{name}_p"
-        chances = answer.by_row(answer.probabilities)
+        probabilities = answer.by_row(answer.probabilities)
         if answer.head.is_multi_label:
-            yield from _spread(name, answer.by_row(answer.class_numbers()), targets)
-            yield from _spread(prefix, chances, [f"p_{each}" for each in targets])
+            yield from _columns_of(name, answer.by_row(answer.class_numbers()), targets)
+            yield from _columns_of(prefix, probabilities, [f"p_{each}" for each in targets])
             continue
-        yield from _spread(name, answer.by_row(answer.labels()))
+        yield from _columns_of(name, answer.by_row(answer.labels()))
         for number, label in enumerate(answer.classes):
-            yield from _spread(f"{prefix}_{label}", chances[..., number])
+            yield from _columns_of(f"{prefix}_{label}", probabilities[..., number])
     values = model.predict(rows) if others else {}
     for node in others:
         found = values[node] if isinstance(values, dict) else values
-        yield from _spread(sole_name or node, found, targets)
+        yield from _columns_of(sole_name or node, found, targets)
 
 
-def _spread(name: str, array: Array, names: Sequence[str] = ()) -> list[Column]:
+def _columns_of(name: str, array: Array, names: Sequence[str] = ()) -> list[Column]:
     """A column for each entry of a row: `names` if they fit, and else name_0, name_1 and so on."""
     indices = list(np.ndindex(array.shape[1:]))
     if len(names) == len(indices) > 1:
@@ -247,7 +161,7 @@ def _write_json(columns: dict[str, Array], file: TextIO) -> None:
 
 
 def _columns_in(path: Path) -> list[str]:
-    """Those that `predict` has written to a file, if it was `predict` that wrote it."""
+    """The column names in an earlier result of `predict`, or none if the file is unreadable."""
     try:
         with path.open(encoding="utf-8", newline="") as file:
             if file.read(2) == "[\n":

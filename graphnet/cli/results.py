@@ -1,67 +1,136 @@
-"""The table that ends `train` and a pass's command: each saved model beside the baseline."""
+"""The table that ends `train` and a pass's command: the saved models, and what the pass gained."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import typer
+from rich.filesize import decimal as bytes_text
 
 import graphnet as gn
-from graphnet.cli.display import show_json, show_table
+from graphnet.cli.display import note, show_json, show_table
 from graphnet.cli.holdout import Holdout
-from graphnet.text import is_main_metric, metric_text
+from graphnet.text import counted, is_main_metric, metric_text
 
 _MOST_METRICS = 9
+_COSTS = ("parameters", "size", "latency")
 
 
 class Result(NamedTuple):
-    """A saved model, and how well it does."""
-
-    stage: str  # such as "trained"
+    stage: str  # such as "trained" or "unpruned"
+    model: gn.Model
     file: Path
-    parameters: int  # those that are not masked out
-    metrics: dict[str, float]
+
+
+class Latencies(NamedTuple):
+    """The time of `predict` before and after a pass, on one batch."""
+
+    rows: int
+    milliseconds: Sequence[float]
 
     @classmethod
-    def of(cls, stage: str, model: gn.Model, file: Path, data: Holdout) -> "Result":
-        return cls(stage, file, model.costs.parameters, model.evaluate(data.judged))
+    def reported(cls, report: gn.Report | None) -> "Latencies | None":
+        """Those that the pass measured itself, so that the table agrees with its report."""
+        match report and report.summary:
+            case {"timed_rows": rows, "costs": [{"latency_ms": before}, {"latency_ms": after}]}:
+                return cls(rows, [before, after])
+        return None
 
-    def as_json(self) -> dict[str, object]:
-        return {"file": self.file, "parameters": self.parameters, "metrics": self.metrics}
+    @classmethod
+    def measured(cls, results: Sequence[Result], data: gn.Dataset) -> "Latencies":
+        rows = gn.timing.timed_rows(results[0].model, data)
+        return cls(rows.rows, gn.timing.latencies_ms([(each.model, rows) for each in results]))
 
 
 def show_results(
-    results: Sequence[Result], model: gn.Model, parts: Holdout, json: bool, **more: object
+    results: Sequence[Result],
+    parts: Holdout,
+    json: bool,
+    latencies: Latencies | None = None,
+    extra: Mapping[str, object] | None = None,
 ) -> None:
-    """The last of `results` is that of `model`. `more` goes into the JSON."""
-    *before, last = results
-    baseline = model.baseline(parts.judged)
+    """`results` holds one model, or the models before and after a pass. `extra` is for the JSON."""
+    model = results[-1].model
+    has_metrics = bool(model.layers.losses and (parts.judged.targets or not model.layers.targets))
+    figures = [_figures(each, parts.judged if has_metrics else None) for each in results]
+    baseline = model.baseline(parts.judged) if has_metrics else {}
+    if len(results) > 1:
+        latencies = latencies or Latencies.measured(results, parts.judged)
+        for each, milliseconds in zip(figures, latencies.milliseconds, strict=True):
+            each |= {"latency_ms": milliseconds, "timed_rows": latencies.rows}
+    *before, last = figures
     if json:
-        held_out = parts.validation.rows if parts.validation else 0
-        show_json(
-            last.as_json()
-            | {"baseline": baseline, "rows": {"train": parts.train.rows, "validation": held_out}}
-            | {"unpruned": before[0].as_json() if before else None, "report": model.report, **more}
-        )
+        rows = {"train": parts.train.rows, "validation": getattr(parts.validation, "rows", 0)}
+        others = {"unpruned": before[0] if before else None, "report": model.report}
+        show_json({**last, "baseline": baseline, "rows": rows, **others, **(extra or {})})
         return
-    names = [name for name in last.metrics if is_main_metric(name)]
-    if len(names) > _MOST_METRICS:  # Those of many columns are left to `evaluate`.
-        columns = (
-            tuple(f"{name}_" for name in model.encoding.target_names) if model.encoding else ()
-        )
-        names = [name for name in names if not name.startswith(columns)]
-    rows = [
-        [each.stage, *_cells(each.metrics, names), f"{each.parameters:,}", str(each.file)]
-        for each in results
+
+    if model.backend.ranks.is_first:
+        _explain_file_size(last["file"], last["bytes"])
+    names = _main_metrics(model, last["metrics"])
+    table = [
+        [result.stage, *_metric_cells(each["metrics"], names), *_cost_cells(each), str(result.file)]
+        for result, each in zip(results, figures, strict=True)
     ]
-    rows.append([baseline_name(model), *_cells(baseline, names), "", ""])
-    figures = [*names, "parameters"]
-    show_table([f"on {parts.description}", *figures, "file"], rows, right=figures)
+    if has_metrics:
+        table.append([baseline_name(model), *_metric_cells(baseline, names), "", "", "", ""])
+    title = f"on {parts.description}" if has_metrics else "model"
+    show_table([title, *names, *_COSTS, "file"], table, right=[*names, *_COSTS])
+    if before:
+        typer.echo(f"\nThe {results[-1].stage} model {_gain(before[0], last)}.")
 
 
 def baseline_name(model: gn.Model) -> str:
-    """What the trivial model always answers."""
+    """What the baseline always answers."""
     answers = {"commonest class" if head.classifies else "mean" for head in model.heads}
     return f"always the {' or '.join(sorted(answers))}"
 
 
-def _cells(metrics: dict[str, float], names: Sequence[str]) -> list[str]:
+def _figures(result: Result, data: gn.Dataset | None) -> dict[str, Any]:
+    costs = result.model.costs
+    metrics = {} if data is None else result.model.evaluate(data)
+    return {
+        "file": result.file,
+        "parameters": costs.parameters,
+        "bytes": costs.bytes,
+        "metrics": metrics,
+    }
+
+
+def _explain_file_size(file: Path, model_bytes: int) -> None:
+    if (size := file.stat().st_size) > 1.5 * model_bytes:
+        note(f"{file} takes {bytes_text(size)}, since it also holds what --resume needs.")
+
+
+def _main_metrics(model: gn.Model, metrics: Mapping[str, float]) -> list[str]:
+    """If there are too many for a line, those of single target columns are left to `evaluate`."""
+    names = [name for name in metrics if is_main_metric(name)]
+    if len(names) <= _MOST_METRICS or not model.encoding:
+        return names
+    of_columns = tuple(f"{column}_" for column in model.encoding.target_names)
+    return [name for name in names if not name.startswith(of_columns)]
+
+
+def _metric_cells(metrics: Mapping[str, float], names: Sequence[str]) -> list[str]:
     return [metric_text(name, metrics.get(name)) for name in names]
+
+
+def _cost_cells(figures: Mapping[str, Any]) -> list[str]:
+    ms = figures.get("latency_ms")
+    latency = "" if ms is None else f"{ms:,.0f} ms" if ms >= 100 else f"{ms:.3g} ms"
+    return [f"{figures['parameters']:,}", bytes_text(figures["bytes"]), latency]
+
+
+def _gain(before: Mapping[str, Any], after: Mapping[str, Any]) -> str:
+    shrinkage = before["bytes"] / after["bytes"]
+    speedup = before["latency_ms"] / after["latency_ms"]
+    return (
+        f"is {_times(shrinkage, 'smaller', 'larger', 'the same size')} and "
+        f"{_times(speedup, 'faster', 'slower', 'as fast')}, "
+        f"predicting {counted(after['timed_rows'], 'row')} at a time"
+    )
+
+
+def _times(ratio: float, better: str, worse: str, equal: str) -> str:
+    factor = f"{max(ratio, 1 / ratio):.1f}"
+    return f"about {equal}" if factor == "1.0" else f"{factor}× {better if ratio > 1 else worse}"

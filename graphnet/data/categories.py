@@ -132,7 +132,10 @@ class Category(Options):
     def describe(self) -> str:
         if self.effects:
             return f"the {len(self.values)} commonest; the target's mean for {len(self.effects):,}"
-        shown = ", ".join(f"{value or '(missing)':.16}" for value in self.values[:4])
+        shown = ", ".join(
+            value[:15] + "…" if len(value) > 16 else value or "(missing)"
+            for value in self.values[:4]
+        )
         return shown + (f", ... ({len(self.values)} values)" if len(self.values) > 4 else "")
 
 

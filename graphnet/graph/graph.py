@@ -24,7 +24,7 @@ from graphnet.graph.topology import Topology, duplicate_name, matches
 from graphnet.graph.tracing import acts_as_activation
 from graphnet.ir import Dims
 from graphnet.ir.sizes import value_of
-from graphnet.plugin import Declaration
+from graphnet.plugin import Declaration, Op, lookup
 from graphnet.spec import Node, Spec
 from graphnet.spec.auto import require_filled_in
 from graphnet.spec.limits import MAX_NODES, TOO_MANY_NODES
@@ -232,10 +232,17 @@ class Graph(Topology):
         return node
 
     def update(self, name: str, /, **keys: Any) -> None:
-        """Changes keys or options of a node. None takes one away."""
+        """Changes keys or options of a node. None takes one away.
+
+        With a new `op`, the options of the old op that the new one lacks are dropped.
+        """
         if keys.keys() & {"name", "block"}:
             raise SpecError(f"node {name!r} cannot be renamed, or be made a block")
-        self._put(self[name].replace(**keys))
+        node = self[name]
+        if keys.get("op") and keys["op"] != node.op:
+            dropped = node.options.keys() - lookup(Op, keys["op"]).model_fields.keys()
+            keys = dict.fromkeys(dropped) | keys
+        self._put(node.replace(**keys))
 
     def remove(self, name: str) -> None:
         """Takes out a node. Whatever read it reads its one input."""

@@ -56,7 +56,8 @@ class Loss(Plugin):
     def hessian_root(self, prediction: Tensor, target: Tensor, vector: Tensor) -> Tensor | None:
         """R · vector, where R · Rᵀ is the Hessian of `forward(...)` summed over a row.
 
-        None has it derived, which is possible if `forward` is elementwise.
+        None has it derived if `forward` is elementwise. Any other loss on classes then takes the
+        Hessian of cross-entropy.
         """
         return None
 

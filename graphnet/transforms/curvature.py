@@ -7,13 +7,14 @@ r of R. Each Jᵀ·r is an ordinary reverse pass that keeps the rows' gradients 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from typing import cast
 
 from graphnet import math
 from graphnet.errors import PluginError
 from graphnet.graph import Graph, Trace, trace
 from graphnet.ir import Dims, Kind, Tensor, apply, attributed_to, constant, is_named
 from graphnet.ir.sizes import typical
-from graphnet.plugin import blamed_on
+from graphnet.plugin import Loss, blamed_on, lookup
 from graphnet.transforms.autodiff import backpropagate, dependents
 from graphnet.transforms.index_checks import with_index_checks
 from graphnet.transforms.objective import LOSS, BatchFormat, LossTerm, loss_terms
@@ -133,9 +134,23 @@ def _hessian_root(term: LossTerm) -> Callable[[Tensor], Tensor]:
     def times(vector: Tensor) -> Tensor:
         with blamed_on(f"loss {term.loss.registered_as!r}"):
             stated = term.loss.hessian_root(term.prediction, term.target, vector)
-        return _elementwise_root(term) * vector if stated is None else stated
+        if stated is not None:
+            return stated
+        if _is_elementwise(term):
+            return _elementwise_root(term) * vector
+        if term.loss.task == "classes":
+            # Such a loss, as the focal loss, need not be convex. Fisher's information stands in.
+            cross_entropy = lookup(Loss, "cross_entropy")()
+            return cast(Tensor, cross_entropy.hessian_root(term.prediction, term.target, vector))
+        name = term.loss.registered_as
+        raise PluginError(f"loss {name!r} is not elementwise, so it must define hessian_root")
 
     return times
+
+
+def _is_elementwise(term: LossTerm) -> bool:
+    between = dependents([term.values], [term.prediction])
+    return all(each.kind is Kind.ELEMENTWISE for each in between if each is not term.prediction)
 
 
 def _elementwise_root(term: LossTerm) -> Tensor:
@@ -144,10 +159,6 @@ def _elementwise_root(term: LossTerm) -> Tensor:
     A piecewise linear loss has none, so it uses that of the squared error.
     """
     prediction, derivative = term.prediction, term.values
-    between = dependents([derivative], [prediction])
-    if any(tensor.kind is not Kind.ELEMENTWISE for tensor in between if tensor is not prediction):
-        name = term.loss.registered_as
-        raise PluginError(f"loss {name!r} is not elementwise, so it must define hessian_root")
     for _ in range(2):
         found = backpropagate({derivative: math.broadcast_to(1, derivative.shape)}, [prediction])
         if prediction not in found:

@@ -10,7 +10,9 @@ from tests.cli.conftest import write_spec
 @pytest.mark.parametrize(
     ("line", "advice"),
     [
-        ("train pets.csv --target pet", "graphnet new tabular"),
+        ("train pets.csv --target pet", "graphnet train tabular pets.csv"),
+        ("train . pets.csv", "graphnet train images ."),
+        ("train tabluar pets.csv", "templates: tabular, mlp"),
         ("train pets.csv net.json", "a spec or a model comes first"),
         ("predict pets.csv m.safetensors", "the model comes first"),
         ("prune net.json pets.csv", "graphnet train net.json"),

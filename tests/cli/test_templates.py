@@ -40,9 +40,9 @@ def test_images_train_from_their_template_and_are_answered_by_file(run):
         Path("pictures", label).mkdir(parents=True)
         for n in range(4):
             Image.new("L", (4, 4), level + n).save(f"pictures/{label}/{n}.png")
-    Path("new.json").write_text(run("new images").out)
-    assert run("train new.json pictures --epochs 40").status == 0
-    [answer] = run("predict new.safetensors pictures/light/0.png --json").json
+    Path("pictures").rename("images")  # A folder of a template's name does not hide the template.
+    assert run("train images images --epochs 40").status == 0
+    [answer] = run("predict images.safetensors images/light/0.png --json").json
     assert (Path(answer["file"]).name, answer["out"]) == ("0.png", "light")
 
 
@@ -68,6 +68,13 @@ def test_a_forecast_goes_on_from_the_last_rows(run):
     future = run("predict new.safetensors t.csv --json").json
     assert [row["day"] for row in future] == ["2021-01-01", "2021-01-02"]
     assert [row["sales"] for row in future] == pytest.approx([366 % 7, 367 % 7], abs=0.2)
+
+
+def test_a_template_is_named_in_place_of_a_spec_unless_a_file_has_that_name(run):
+    assert run("check mlp --json").json["name"] == "mlp"
+    assert "h1" in run("render mlp").out
+    Path("net.json").rename("mlp")
+    assert run("check mlp --json").json["parameters"] == 52
 
 
 def test_an_unknown_template_names_the_nearest(run):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import graphnet as gn
-from tests.cli.conftest import write_spec
+from tests.cli.conftest import SPEC, write_spec
 from tests.data.helpers import write_idx
 
 OBD = [{"pass": "obd", "remove": 0.5, "rounds": 1, "retrain_epochs": 1}]
@@ -48,6 +48,25 @@ def test_a_pending_obd_pass_keeps_the_unpruned_model(run):
     again = run("prune a.unpruned.safetensors pets.csv --retrain-epochs 0 --json").json
     assert again["file"] == "a.pruned.safetensors"
     assert gn.load(again["file"]).spec.passes == ()
+
+
+def test_a_pass_ends_with_what_it_gained(run):
+    wide = SPEC["nodes"][0] | {"units": 2000}
+    write_spec(nodes=[wide, SPEC["nodes"][1]], passes=[OBD[0] | {"level": "unit", "remove": 0.9}])
+    header, before, after, _, _, gain = run("train net.json pets.csv --epochs 1").out.splitlines()
+    assert header.split()[-4:] == ["parameters", "size", "latency", "file"]
+    assert before.split()[-2] == after.split()[-2] == "ms"
+    old, new = (gn.load(f"net{tag}.safetensors").costs.bytes for tag in (".unpruned", ""))
+    assert f" {old / 1000:.1f} kB" in before and f" {new / 1000:.1f} kB" in after
+    assert gain.startswith(f"The pruned model is {old / new:.1f}× smaller and ")
+
+
+def test_the_table_repeats_the_latency_of_the_report(run, model):
+    result = run("prune m.safetensors pets.csv --retrain-epochs 0 --json").json
+    before, after = result["report"]["summary"]["costs"]
+    assert result["unpruned"]["latency_ms"] == before["latency_ms"]
+    assert result["latency_ms"] == after["latency_ms"]
+    assert result["bytes"] == Path(result["file"]).stat().st_size
 
 
 def test_a_file_is_replaced_only_by_force(run):
@@ -126,7 +145,7 @@ def test_only_evaluate_and_predict_read_the_test_files(run):
 
 def test_a_model_that_is_only_folded_is_not_called_pruned(run):
     write_spec(passes=[{"pass": "batch_norm"}, {"pass": "fold_batch_norm"}])
-    _, before, after, _ = map(str.split, run("train net.json pets.csv").out.splitlines())
+    _, before, after, *_ = map(str.split, run("train net.json pets.csv").out.splitlines())
     assert (before[0], before[-1]) == ("unedited", "net.unedited.safetensors")
     assert (after[0], after[-1]) == ("edited", "net.safetensors")
 

@@ -121,3 +121,11 @@ def test_a_faulty_pass_is_named_and_changes_nothing(edit, expected):
     with pytest.raises(gn.PluginError, match=expected):
         apply_graph_pass(graph, graph_pass("bad", edit))
     assert graph.spec == before
+
+
+def test_a_new_op_keeps_only_the_options_that_it_has_too():
+    net = gn.Builder()
+    net.group_norm(net.input("x", [2, 4]), groups=2, eps=0.01, name="norm")
+    graph = gn.compile(net.spec()).layers
+    graph.update("norm", op="rms_norm")
+    assert graph["norm"].options == {"eps": 0.01}

@@ -93,3 +93,18 @@ def test_row_order_does_not_matter_and_sampling_comes_close():
         np.testing.assert_allclose(backward[name], exact[name])
         np.testing.assert_allclose(sampled, exact[name], rtol=0.06)
     assert not np.allclose(model.curvature(x, y, sampled=True)["h.weight"], exact["h.weight"])
+
+
+def test_a_loss_on_classes_with_no_stated_hessian_takes_that_of_cross_entropy():
+    @gn.register("focal")
+    class Focal(gn.Loss):
+        task = "classes"
+
+        def forward(self, prediction, target):
+            log_p = gn.math.log_softmax(prediction)
+            return -(target * (1 - gn.math.exp(log_p)) ** 2 * log_p).sum(-1)
+
+    net, rng = gn.Builder(), np.random.default_rng(0)
+    net.dense(net.input("x", [4]), units=3)
+    model = gn.compile(net.spec(loss="focal"), dtype="float64", jit=False)
+    assert_curvature_is_exact(model, rng.normal(size=(5, 4)), [0, 1, 2, 0, 1], rng)

@@ -35,8 +35,12 @@ def origins(spec: Spec) -> list[Origin]:
 def require_installed(needed: Sequence[Origin], source: str) -> None:
     """Only looks names up: nothing that a file names is ever imported."""
     known = {(kind.kind, name) for kind in KINDS if needed for name in registered(kind)}
-    if missing := [_advice(origin) for origin in needed if origin[:2] not in known]:
-        raise PluginError(f"{source} needs {'; and '.join(missing)}.")
+    missing: dict[str, list[Origin]] = {}
+    for origin in needed:
+        if (origin.kind, origin.name) not in known:
+            missing.setdefault(origin.module, []).append(origin)
+    if missing:
+        raise PluginError(f"{source} needs {'; and '.join(map(_advice, missing.values()))}.")
 
 
 def _plugins_of(spec: Spec) -> Iterator[Plugin]:
@@ -60,8 +64,9 @@ def _package(module: str) -> str | None:
     return next(iter(packages_distributions().get(module, ())), None)
 
 
-def _advice(origin: Origin) -> str:
-    what = f"the {origin.kind} {origin.name!r}"
+def _advice(of_one_module: Sequence[Origin]) -> str:
+    what = " and ".join(f"the {each.kind} {each.name!r}" for each in of_one_module)
+    origin = of_one_module[0]
     if origin.package:
         return f"{what} of the package {origin.package!r}: install it, and import {origin.module!r}"
     return f"{what}, which {origin.module!r} defined: import that first, or name it with --plugin"
