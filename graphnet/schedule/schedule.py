@@ -23,6 +23,7 @@ from graphnet.transforms.binding import Binding, with_exact_sizes
 from graphnet.transforms.convolution import with_slopes_from_padding
 from graphnet.transforms.data_parallel import with_all_reduces
 from graphnet.transforms.integer_products import with_integer_products
+from graphnet.transforms.one_row import with_outer_products
 from graphnet.transforms.packing import with_capacities
 from graphnet.transforms.program import Program
 from graphnet.transforms.simplify import simplify
@@ -136,6 +137,8 @@ def build_schedule(
         program = simplify(with_capacities(program, binding), dtype)
     if native and not shares_rows and (sparse := with_sparse_updates(program)) is not program:
         program = simplify(sparse, dtype)
+    if binding.one_row:
+        program = with_outer_products(program, dtype)
     if bfloat16_rows:
         program = with_bfloat16_products(program, bfloat16_rows, on_cpu=native)
     program = with_slopes_from_padding(program) if native else program

@@ -73,6 +73,8 @@ class CompiledProgram:
     def executable(self, data: Dataset, rows: int, fixed_sizes: bool = False) -> Executable:
         """An executable with room for any `rows` rows of `data`, for the calling thread alone."""
         parameters, binding = self._parameters, self._binding(data, fixed_sizes)
+        if rows == 1 and self.program.updates and not self._shares_rows:
+            binding = binding._replace(one_row=True)
         key = parameters.lock.slot(), self._capacity(rows, binding), binding
         if (executable := self._executables.get(key)) is None:
             executable = self._backend.build(

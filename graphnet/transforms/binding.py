@@ -21,6 +21,7 @@ class Binding(NamedTuple):
     exact: tuple[tuple[str, int], ...] = ()
     capacities: tuple[tuple[str, int], ...] = ()  # for the sizes in which rows may differ
     packs: bool = False  # whether such rows are packed end to end, wherever their ops allow it
+    one_row: bool = False  # whether a batch has at most one row
 
     @classmethod
     def of(cls, longest: Mapping[str, int], ragged: Collection[str], packs: bool) -> "Binding":
