@@ -156,5 +156,5 @@ def capacity_for(rows: int, batch_size: int) -> int:
     if rows <= 1:
         return 1
     if batch_size // 4 < rows <= batch_size + 1:  # A lone last row may join a full batch.
-        return batch_size + 1
+        return max(rows, batch_size)
     return 1 << ((rows - 1).bit_length() + 1) // 2 * 2  # the next power of 4

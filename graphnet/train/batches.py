@@ -44,7 +44,8 @@ class Batches:
     def compile(self) -> None:
         """Compiles what the next batches need."""
         # One capacity for the whole fit, so that no result depends on how steps are grouped.
-        largest_batch = min(self._batch_size + self._trainer.model.min_rows - 1, self._data.rows)
+        rest = self._data.rows % self._batch_size
+        largest_batch = self._batch_size + (rest if rest < self._trainer.model.min_rows else 0)
         executable = self._trainer.executable(self._data, largest_batch, fixed_sizes=True)
         if executable is not self._executable:  # It changes with the optimizer or the masks.
             self._staged = self._staged or executable.stage(self._data.feeds())

@@ -25,7 +25,7 @@ def for_vectors(
     """
 
     def cover(first: Integer, last: Integer, lanes: int) -> list[Value]:
-        identities = [starting(code, output, lanes) for output in outputs]
+        identities = [_neutral(code, output, lanes) for output in outputs]
         with code.loop(first, last, lanes, identities) as loop:
             loop.carried = joined(loop.carried, body(loop.index, lanes) or [])
         return loop.carried
@@ -48,6 +48,11 @@ def for_vectors(
 def starting(code: KernelBuilder, output: Output, lanes: int) -> Value:
     """What an accumulator holds before its first term."""
     return code.constant(code.type_of(output.dtype).wide(lanes), identity(output))
+
+
+def _neutral(code: KernelBuilder, output: Output, lanes: int) -> Value:
+    """As `starting`, but −0 for a sum: LLVM drops x + (−0), and must keep x + 0."""
+    return code.constant(code.type_of(output.dtype).wide(lanes), identity(output) or -0.0)
 
 
 def combined(output: Output, a: Value, b: Value) -> Value:

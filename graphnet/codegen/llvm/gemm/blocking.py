@@ -44,7 +44,7 @@ def plan_dense(
     blocks = 1 if is_whole else ceil(panels / max(block_bytes // (k * nr * setting.itemsize), 1))
     nc = ceil(panels / blocks) * nr
 
-    packs_b = "ahead" if fixed else _b_packing(product, n, nr, strips, setting)
+    packs_b = "ahead" if fixed else _b_packing(product, n, nr, strips, is_whole, setting)
     packs_a: APacking = None
     if panels > 4 and not kc and _a_is_scattered(nest, setting, blocks):
         packs_a = "all" if division.grid[1] > 1 or blocks > 1 else "a strip"
@@ -77,12 +77,18 @@ def _tile(nest: Nest, m: int, n: int, setting: Setting, fixed: FixedSide | None)
     return choose_tile(m, n, setting, None, adjacent, folds_k, nest.extents[last] if outer else 0)
 
 
-def _b_packing(product: Product, n: int, nr: int, strips: int, setting: Setting) -> BPacking:
-    """B is read where it lies if it is as good as a panel, or if it is hardly reused."""
+def _b_packing(
+    product: Product, n: int, nr: int, strips: int, stays_in_cache: bool, setting: Setting
+) -> BPacking:
+    """B is read where it lies if it is as good as a panel, or if too few strips would share one."""
     pitch = product.depths[-1].right_stride
-    straddles_lines = pitch % setting.lanes and n > setting.lanes and strips > 16
-    is_compact = (pitch <= nr and not straddles_lines) or strips <= 2
-    return "never" if is_compact and product.right.strides[-1] == 1 else "each run"
+    straddles_lines = pitch % setting.lanes and n > setting.lanes
+    fewest_strips = 2
+    if stays_in_cache and len(product.depths) == 1 and pitch <= n * setting.team:
+        fewest_strips = 16 if straddles_lines else 32
+    is_compact = pitch <= nr and not (straddles_lines and strips > 16)
+    is_readable = product.right.strides[-1] == 1
+    return "never" if is_readable and (is_compact or strips <= fewest_strips) else "each run"
 
 
 def _kc(

@@ -43,14 +43,21 @@ def pack_across(
     real, lanes = code.real, lanes or code.setting.lanes
     *outer, ((start, stop), source_stride, panel_stride) = moves
     whole = stop - (stop - start) % lanes if source_stride == 1 else start
+    rest = stop - whole
     with code.loop(0, columns, lanes) as group:
         sources = [source_of(code.least(group.index + lane, columns - 1)) for lane in range(lanes)]
 
+        def copy_square(at: Integer, to: Integer, k: Integer, terms: int) -> None:
+            square = [each.at(real, at + k).load(real.wide(lanes)) for each in sources]
+            for i, vector in enumerate(transposed(square)[:terms]):
+                panel.at(real, to + group.index + (k + i) * panel_stride).store(vector)
+
         def copy(at: Integer, to: Integer) -> None:
             with code.loop(start, whole, lanes) as k:
-                square = [each.at(real, at + k.index).load(real.wide(lanes)) for each in sources]
-                for i, vector in enumerate(transposed(square)):
-                    panel.at(real, to + group.index + (k.index + i) * panel_stride).store(vector)
+                copy_square(at, to, k.index, lanes)
+            if source_stride == 1 and isinstance(rest, int) and rest > lanes // 4:
+                copy_square(at, to, whole, rest)
+                return
             with code.loop(whole, stop) as k:
                 picks = [each.at(real, at + k.index * source_stride).load(real) for each in sources]
                 panel.at(real, to + group.index + k.index * panel_stride).store(code.vector(picks))

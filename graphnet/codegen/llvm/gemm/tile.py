@@ -64,7 +64,7 @@ def choose_tile(
         per_strip = whole * cycles(*tile, False) + cycles(tile.mr, rest + 1, True)
         per_strip *= 1.04 if run % tile.mr else 1
         per_strip *= 1.01 if whole and vectors % tile.vectors else 1  # a second microkernel
-        return (m / tile.mr + 0.5 if m > 48 else ceil(m / tile.mr)) * per_strip
+        return (m / tile.mr + 0.5 if m > 128 else ceil(m / tile.mr)) * per_strip
 
     def fits(down: int, across: int) -> bool:
         of_a = down if folds_k and setting.target.is_arm else 1  # Arm keeps a vector for each row.
