@@ -21,6 +21,7 @@ from graphnet.schedule.schedule import Schedule
 ALIGNMENT = 64  # a cache line, and the widest vector
 _WORTH_REPACKING = 2**26  # bytes of arena, above which a slower but tighter packing is tried
 _SMALL = 2048  # elements, up to which a buffer without rows is never reused
+_STAYS_IN_CACHE = 2**22  # bytes of a buffer, up to which it may still be in a cache when reused
 
 
 class Space(Enum):
@@ -93,7 +94,7 @@ def plan_memory(schedule: Schedule, capacity: int) -> MemoryPlan:
     for kernel in schedule.kernels:
         buffers |= {name: whole(Space.ARRAY, name, x) for name, x in kernel.writes.items()}
 
-    arena, prepared = _Arena(), _Arena()
+    arena, prepared = _Arena(trains=bool(schedule.update)), _Arena()
     for tensor in (x for kernel in schedule.prepare for x in kernel.stores):
         prepared.allocate(tensor, size_of(tensor))
     expiring = _last_uses(schedule, reads)
@@ -130,7 +131,9 @@ def _last_uses(schedule: Schedule, reads: list[list[Tensor]]) -> dict[int, list[
 class _Arena:
     """A first-fit allocator, with a separate region for each kind of buffer."""
 
-    def __init__(self) -> None:
+    def __init__(self, trains: bool = False) -> None:
+        self._trains = trains
+        self._kinds: dict[Tensor, Hashable] = {}
         self._regions: defaultdict[Hashable, _Region] = defaultdict(_Region)
         self._spans: dict[Tensor, range] = {}
         self._clock = count()  # It ticks at each `allocate` and `free`.
@@ -139,21 +142,22 @@ class _Arena:
 
     def allocate(self, tensor: Tensor, size: int) -> None:
         if tensor not in self._spans:  # Several kernels may write parts of one buffer.
-            self._spans[tensor] = self._regions[_kind_of(tensor)].take(size + -size % ALIGNMENT)
+            kind = self._kinds[tensor] = _kind_of(tensor, size, self._trains)
+            self._spans[tensor] = self._regions[kind].take(size + -size % ALIGNMENT)
             self._taken[tensor] = next(self._clock)
 
     def free(self, tensor: Tensor) -> None:
         if tensor in self._spans:
-            self._regions[_kind_of(tensor)].give_back(self._spans[tensor])
+            self._regions[self._kinds[tensor]].give_back(self._spans[tensor])
             self._freed[tensor] = next(self._clock)
 
     def layout(self) -> tuple[dict[Tensor, int], int]:
         """Where each tensor starts once the regions lie end to end, and their total size."""
         if None in self._regions and self._regions[None].size > _WORTH_REPACKING:
-            self._repack(self._regions[None], [x for x in self._spans if _kind_of(x) is None])
+            self._repack(self._regions[None], [x for x in self._spans if self._kinds[x] is None])
         *bounds, size = accumulate((region.size for region in self._regions.values()), initial=0)
         starts = dict(zip(self._regions, bounds, strict=True))
-        return {x: starts[_kind_of(x)] + span.start for x, span in self._spans.items()}, size
+        return {x: starts[self._kinds[x]] + span.start for x, span in self._spans.items()}, size
 
     def _repack(self, region: "_Region", tensors: list[Tensor]) -> None:
         """Places the buffers again, largest first, and keeps that layout if it is smaller.
@@ -185,7 +189,7 @@ def keeps_zeros(tensor: Tensor) -> bool:
     return tensor.op == "pad" or bool(tensor.attrs.get("gaps"))
 
 
-def _kind_of(tensor: Tensor) -> Hashable:
+def _kind_of(tensor: Tensor, size: int, trains: bool) -> Hashable:
     """Only buffers of one kind may reuse each other's bytes."""
     # Only equal pads share bytes, so their padding stays zero and no kernel need write it.
     if tensor.op == "pad":
@@ -193,7 +197,10 @@ def _kind_of(tensor: Tensor) -> Hashable:
     if tensor.attrs.get("gaps"):
         return tensor.type, tensor.attrs["gaps"]
     # Reusing a small buffer would save little, and would make threads wait for one another.
-    return tensor if not tensor.batched and tensor.row_size <= _SMALL else None
+    if not tensor.batched and tensor.row_size <= _SMALL:
+        return tensor
+    # Threads divide equal buffers alike, so each reuses bytes that lie in its own core's cache.
+    return (tensor.lead, size) if trains and size <= _STAYS_IN_CACHE else None
 
 
 class _Region:

@@ -144,7 +144,7 @@ def test_divergence_is_blamed_on_the_overflow_that_mattered():
 def test_a_thousand_batch_sizes_share_a_handful_of_capacities():
     capacities = [capacity_for(rows, 128) for rows in range(1000)]
     assert all(capacity >= rows for rows, capacity in enumerate(capacities))
-    assert set(capacities) == {1, 4, 16, 64, 129, 256, 1024}
+    assert set(capacities) == {1, 4, 16, 64, 128, 129, 256, 1024}
 
 
 @pytest.mark.parametrize(

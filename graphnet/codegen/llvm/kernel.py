@@ -112,9 +112,10 @@ class KernelBuilder(Function):
         """The same in every kernel, so that rows stay in one core's cache and need no barrier."""
         return self.share(self.rows(lead), self.thread, self.setting.team)
 
-    def prefetch(self, start: Value, size: int) -> None:
-        """Asks the second-level cache for so many bytes. The address need not be valid."""
-        flags = [self.constant(I32, flag) for flag in (0, 2, 1)]  # reading, the level, data
+    def prefetch(self, start: Value, size: int, for_writing: bool = False) -> None:
+        """Asks the cache for so many bytes. The address need not be valid."""
+        locality, is_data = (3 if for_writing else 2), 1  # 2 is the second-level cache.
+        flags = [self.constant(I32, flag) for flag in (for_writing, locality, is_data)]
         step = size if size <= 8 * CACHE_LINE else CACHE_LINE
         with self.loop(0, size, step) as each:
             for line in range(0, step, CACHE_LINE):

@@ -42,7 +42,9 @@ class Loops:
         code, nest = KernelBuilder(setting), self.nest
         if nest.batched and not self.by_rows:
             return self._cutting_rows(code)
-        sweep, first = Sweep(code, nest), nest.extents[0]
+        # Other cores have read the weights, so each store of an update must wait for its line.
+        sweep = Sweep(code, nest, prefetches_stores=self.takes_length and setting.team > 1)
+        first = nest.extents[0]
         if not nest.batched:
             length = code.argument(nest.argument_count).load(I64) if self.takes_length else first
             unit = setting.padded(1) if len(nest.extents) == 1 else 1

@@ -13,6 +13,9 @@ from graphnet.codegen.lowering import lowered, varying_axes
 from graphnet.ir import Dims
 from graphnet.schedule.nest import Access, Instruction, Nest, Output
 
+_STORES_AHEAD = 2048  # bytes
+_FEW_INSTRUCTIONS = 10
+
 
 class Scope(NamedTuple):
     """What is known inside the first `depth` loops."""
@@ -25,11 +28,11 @@ class Scope(NamedTuple):
 
 
 class Sweep:
-    def __init__(self, code: KernelBuilder, nest: Nest):
+    def __init__(self, code: KernelBuilder, nest: Nest, prefetches_stores: bool = False):
         numbers = sorted({x.argument for x in nest.accesses if x.argument is not None})
         self._buffers = {number: code.argument(number).load(POINTER) for number in numbers}
         nest = lowered(nest)
-        self._code, self._nest = code, nest
+        self._code, self._nest, self._prefetches_stores = code, nest, prefetches_stores
         self._last = len(nest.extents) - 1
         # How many loops each instruction must stand in.
         self._depths = [max(axes, default=-1) + 1 for axes in varying_axes(nest)]
@@ -164,6 +167,9 @@ class Sweep:
     def _write(self, scope: Scope, output: Output, value: Value) -> None:
         start, type = self._accumulators.memory_of(output)
         places, value = self._places(scope, output.access, start, type), value.convert(type)
+        if self._prefetches_stores and output.combine == "store" and value.type.lanes > 1:
+            ahead = places[0].at(type, _STORES_AHEAD // type.itemsize)
+            self._code.prefetch(ahead, value.type.lanes * type.itemsize, for_writing=True)
         for place, part in zip(places, value.scalars() if places[1:] else [value], strict=True):
             combine_into(place, output, part, output.access.strides[-1])
 
@@ -171,13 +177,14 @@ class Sweep:
 def _lanes(nest: Nest, setting: Setting) -> int:
     """A polynomial is one long chain, so several are interleaved to keep the core busy.
 
-    A short row of sums takes wider vectors, so that it can stay in registers.
+    A short row takes wider vectors, so that its sums stay in registers and it needs no loop.
     """
     has_chain = any(each.op in POLYNOMIALS for each in nest.instructions)
     wide = min(4 * setting.lanes, 128 // setting.itemsize)
     if has_chain and nest.extents[-1] >= wide:
         return wide
     vectors = nest.extents[-1] // setting.lanes
-    if not nest.accumulators or not 2 <= vectors < setting.target.registers // 4:
+    is_brief = len(nest.instructions) <= _FEW_INSTRUCTIONS and not nest.product
+    if not (nest.accumulators or is_brief) or not 2 <= vectors < setting.target.registers // 4:
         return setting.lanes
     return setting.lanes * (2 if vectors < 4 else 4)

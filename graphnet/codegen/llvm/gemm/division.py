@@ -55,9 +55,14 @@ def splits_k(nest: Nest, setting: Setting, capacity: int) -> bool:
         return moves_less or terms >= max(6 * min(m, n), 512)
     is_layer = nest.batched and len(nest.extents) == 2 and m_axes(nest) == (0,)
     is_long = k >= max(4 * m, 192 * setting.team)
+    # A transposed B, as in the reverse pass, lies with the cores by its columns.
+    by_columns = (
+        depths[0].right_stride == 1 and nest.extents[-1] >= 2 * setting.lanes * setting.team
+    )
     return (
         is_layer
         and is_long
+        and not by_columns
         and len(depths) == 1
         and setting.team > 1
         and nest.product.precision != "int8"
