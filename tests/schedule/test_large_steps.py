@@ -49,6 +49,7 @@ def test_a_large_arena_is_packed_tighter_and_no_live_buffers_overlap(monkeypatch
     layers = [each for filters in (8, 16, 32) for each in (conv | {"filters": filters}, norm)]
     net = spec({"shape": [16, 16, 3]}, *layers, {"op": "global_avg_pool"})
     schedule, sizes = gn.compile(net).schedule, []
+    monkeypatch.setattr(memory, "_STAYS_IN_CACHE", 0)
     for threshold in (2**40, 0):
         monkeypatch.setattr(memory, "_WORTH_REPACKING", threshold)
         sizes.append(plan_memory(schedule, 4).size)
