@@ -267,3 +267,100 @@ def test_arrays_that_no_file_can_hold_go_beside_it_and_come_back(file, monkeypat
     assert file.stat().st_size < 1000 < file.with_name("m.onnx.data").stat().st_size
     assert_same(model, file, noise(2, 20))
     assert_same(gn.from_onnx(file, jit=False), file, noise(2, 20))
+
+
+def test_a_condition_on_a_lengths_remainder_is_left_to_the_data(file):
+    graph = """{ s = Shape <start = 1, end = 2> (x) r = Mod (s, four) c = Equal (r, two)
+        n = Neg (x) y = Where (c, x, n) }"""
+    write(file, SERIES + graph, four=[4], two=[2])
+
+    agree(file, *(noise(2, length, 4) for length in (4, 5, 6)))
+
+
+@pytest.mark.parametrize("shift", ["Identity (back)", "Cast <to = 7> (first)"])
+def test_an_index_that_reaches_into_the_row_before_is_an_error(shift, file):
+    graph = f"""{{ s = Shape (x) n = Gather (s, zero) rows = Range (zero, n, one)
+        first = Gather <axis = 1> (x, zero) shift = {shift} i = Add (rows, shift)
+        y = Gather (x, i) }}"""
+    write(file, VECTOR + graph, zero=0, one=1, back=-1)
+
+    with pytest.raises((gn.ModelFileError, gn.DataError), match=r"rows apart|index"):
+        gn.from_onnx(file, jit=False).predict(np.float32([[-1, 2, 3, 4], [-1, 5, 6, 7]]))
+
+
+def test_an_old_prelu_has_a_slope_for_each_channel(file):
+    graph = "(float[N, 3, 2, 3] x) => (float[N, 3, 2, 3] y) { y = PRelu (x, slope) }"
+    write(file, graph, 6, slope=(slope := noise(3)))
+
+    x = noise(2, 3, 2, 3)
+    expected = np.where(x > 0, x, x * slope[:, None, None])
+    np.testing.assert_allclose(gn.from_onnx(file, jit=False).predict(x), expected)
+
+
+def test_an_empty_slice_keeps_its_other_sizes(file):
+    graph = """{ e = Slice (x, one, one, one) s = Shape <start = 2> (e) f = Cast <to = 1> (s)
+        y = Mul (x, f) }"""
+    agree(write(file, SERIES + graph, one=[1]), noise(2, 3, 4), sizes={"T": 3})
+
+
+def test_ids_that_the_file_maps_into_its_table_stay_mapped(file):
+    graph = """(int64[N, 2] x) => (float[N, 2, 3] y) {
+        known = Less (x, size) i = Where (known, x, zero) y = Gather (w, i) }"""
+    agree(write(file, graph, w=noise(5, 3), size=5, zero=0), np.array([[1, 5], [700, 4]]))
+
+
+def test_a_formula_that_is_a_norm_only_for_a_positive_mean_is_not_taken_for_one(file):
+    graph = """(float[N, 64] x) => (float[N, 64] y) {
+        m = ReduceMean (x, last) p = Relu (m) c = Sub (x, p) q = Mul (c, c) v = ReduceMean (q, last)
+        e = Add (v, eps) s = Sqrt (e) n = Div (c, s) g = Mul (n, w) y = Add (g, w) }"""
+    agree(write(file, graph, last=[-1], eps=np.float32(1e-5), w=noise(64)), noise(3, 64) - 1)
+
+
+def test_an_integers_square_broadcasts_with_its_exponent(file):
+    graph = "(int64[N, 1] x) => (int64[N, 3] y) { two = Expand (p, s) y = Pow (x, two) }"
+    agree(write(file, graph, p=2, s=[3]), np.array([[3], [-4]]))
+
+
+@pytest.mark.parametrize(("start", "stop"), [(None, 0), (None, 1), (-2, None)])
+def test_a_backward_slice_exports_for_odd_and_even_lengths(start, stop, file):
+    cut = {"name": "y", "op": "slice", "axis": 0, "start": start, "stop": stop, "step": -2}
+    model = stirred({"inputs": {"x": {"shape": ["time", 2]}}, "nodes": [cut]})
+    model.to_onnx(file)
+
+    for length in 4, 5:
+        assert_same(model, file, noise(2, length, 2))
+
+
+def test_channels_that_an_export_adds_stay_finite_in_a_norm_with_no_epsilon(file):
+    nodes = [
+        {"name": "wide", "op": "conv2d", "filters": 9, "kernel": 1},
+        {"name": "norm", "op": "batch_norm", "eps": 0, "activation": "tanh"},
+        {"name": "y", "op": "conv2d", "filters": 2, "kernel": 1},
+    ]
+    model = stirred({"inputs": {"x": {"shape": [2, 2, 3]}}, "nodes": nodes})
+    model.to_onnx(file)
+
+    assert_same(model, file, noise(2, 2, 2, 3))
+
+
+@pytest.mark.parametrize(
+    ("op", "function"), {"Div": np.divide, "Pow": np.power, "Less": np.less}.items()
+)
+def test_an_old_operator_broadcasts_along_its_axis(op, function, file):
+    result = "bool" if op == "Less" else "float"
+    graph = f"(float[N, 3, 3] x) => ({result}[N, 3, 3] y)"
+    graph += f"{{ y = {op} <broadcast = 1, axis = 1> (x, c) }}"
+    write(file, graph, 6, c=(c := noise(3)))
+
+    x = abs(noise(2, 3, 3))
+    np.testing.assert_allclose(
+        gn.from_onnx(file, jit=False).predict(x), function(x, c[:, None]), 1e-6
+    )
+
+
+def test_the_oldest_opset_gives_shapes_and_types_as_attributes(file):
+    graph = """(float[N, 4] x) => (float[N, 4, 2] y) { r = Reshape <shape = [0, 2, 2]> (x)
+        c = Cast <to = "FLOAT"> (r) p = Relu <consumed_inputs = [0]> (c) y = Concat (c, p) }"""
+    x = noise(3, 2, 2)
+    found = gn.from_onnx(write(file, graph, 1), jit=False).predict(x.reshape(3, 4))
+    np.testing.assert_array_equal(found, np.concatenate([x, x.clip(0)], 1))

@@ -117,7 +117,7 @@ def _power(call: Call) -> View:
     if is_whole and exponent != 2:
         refuse("an integer can only be squared")
     if is_whole:
-        return combined(builder, "mul", x, x)
+        return combined(builder, "mul", x, x.widened(y.ndim).expanded(y.widened(x.ndim).dims))
     if exponent is None or not isfinite(exponent) or y.ndim > x.ndim or set(y.dims) - {1}:
         return builder.elementwise("pow", x, y)
     return builder.elementwise("power", x, exponent=exponent)

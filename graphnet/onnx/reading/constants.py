@@ -28,6 +28,7 @@ MOVING = NEVER_GROW | {"Expand", "Gather", "Concat", "Tile"}
 _Folded: TypeAlias = Array | tuple[Array, ...]
 
 _WIDE_INTEGERS = (onnx.TensorProto.INT32, onnx.TensorProto.INT64)
+_LENGTHS = np.arange(1, 2049)
 
 
 def shape_array(sizes: Any) -> Array:
@@ -46,12 +47,15 @@ def is_never_negative(size: int) -> bool:
 
 
 def _samples(size: int) -> list[int]:
-    """Its values where all names are least, where all are large, and where each alone is."""
+    """Numbers with the signs that a size takes: for small and large names, and each remainder."""
     if not isinstance(size, Size):
         return [size]
     least = dict.fromkeys(size.names, 1)
     points = [least, *(least | {name: 2**24} for name in least)]
-    return [typical(size), *map(size.evaluate, points)]
+    sweeps = [dict.fromkeys(least, _LENGTHS), *(least | {name: _LENGTHS} for name in least)]
+    swept = np.concatenate([size.evaluate(each) for each in sweeps])
+    signs = np.unique(np.sign(swept)).tolist()
+    return [typical(size), *map(size.evaluate, points), *signs]
 
 
 def folded(call: Call, allowed: int) -> _Folded | None:
@@ -64,6 +68,8 @@ def folded(call: Call, allowed: int) -> _Folded | None:
     elif call.op == "Expand":  # with no copy
         result = np.broadcast_to(arrays[0], np.broadcast_shapes(arrays[0].shape, tuple(arrays[1])))
         _require_small(result.size, allowed)
+    elif call.op == "Slice":
+        result = _sliced_array(call, arrays[0])
     elif call.op == "Constant" and "value" in call.unread:
         result = onnx.numpy_helper.to_array(call.unread["value"])
     else:
@@ -71,6 +77,26 @@ def folded(call: Call, allowed: int) -> _Folded | None:
     if result is not None:
         call.unread.clear()
     return result
+
+
+def slices_of(call: Call) -> list[tuple[int, int, int, int]]:
+    """For each axis that a `Slice` cuts: the axis, and the start, end and step in the file."""
+    starts, ends = call.setting("starts", 1), call.setting("ends", 2)
+    axes = call.axes(call.setting("axes", 3, range(len(starts))))
+    steps = call.setting("steps", 4) or [1] * len(axes)
+    # In a backward slice, ONNX Runtime reads the largest integers as no bound.
+    return [
+        (axis, start, -end if step < 0 and end in (2**31 - 1, 2**63 - 1) else end, step)
+        for axis, start, end, step in zip(axes, starts, ends, steps, strict=True)
+    ]
+
+
+def _sliced_array(call: Call, x: Array) -> Array:
+    """A backward slice that starts before the axis starts at 0, where NumPy's would be empty."""
+    index = [slice(None)] * x.ndim
+    for axis, start, end, step in slices_of(call):
+        index[axis] = slice(max(start, -x.shape[axis]), end, step)
+    return x[*index]
 
 
 def _on_sizes(call: Call, arrays: list[Array], allowed: int) -> _Folded | None:
@@ -170,8 +196,10 @@ def _evaluated(call: Call, arrays: list[Array], allowed: int) -> tuple[Array, ..
     untyped = onnx.helper.make_empty_tensor_value_info
     inputs, outputs = list(map(untyped, feeds)), list(map(untyped, node.output))
     graph = onnx.helper.make_graph([node], "constants", inputs, outputs)
+    # Before opset 14, the evaluator takes a batch norm with a momentum to be in training.
+    opset = max(call.opset, 14) if call.op == "BatchNormalization" else call.opset
     with np.errstate(all="ignore"):
-        results = ReferenceEvaluator(graph, opsets={"": call.opset}).run(None, feeds)
+        results = ReferenceEvaluator(graph, opsets={"": opset}).run(None, feeds)
     return tuple(map(np.asarray, results))
 
 

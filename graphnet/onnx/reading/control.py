@@ -24,9 +24,8 @@ def _if(call: Call, run: Run) -> Result:
         return tuple(run(yes if condition.item() else no, {}))
     try:
         pairs = list(zip(run(yes, {}), run(no, {}), strict=True))
-    except (
-        ModelFileError
-    ) as error:  # With no cause: a branch may never meet the sizes that it fails on.
+    except ModelFileError as error:
+        # The cause is dropped, so that no size is fixed for a branch that the data may never take.
         raise ModelFileError(f"the data chooses its branch, and one fails: {error}") from None
     if any(isinstance(y, View) and y.row_step != 0 for pair in pairs for y in pair):
         refuse(MIXES_ROWS)
@@ -40,6 +39,7 @@ def _loop(call: Call, run: Run) -> Result:
     body, limit = call.attribute("body"), call.scalar("M", 0)
     goes_on, carried = call.operands[1] if call.has(1) else np.array(True), call.operands[2:]
     iterations: list[list[Any]] = []
+    limit = max(limit, 0) if isinstance(limit, int) else limit
     while len(iterations) != limit:
         if isinstance(limit, Size):
             raise ShapeError(f"it makes {limit} iterations, and a loop needs a fixed number")

@@ -6,16 +6,15 @@ from os import PathLike
 from pathlib import Path
 
 import onnx
-import onnx.version_converter
 from google.protobuf.message import DecodeError
 from onnx.external_data_helper import load_external_data_for_tensor, uses_external_data
 
 from graphnet.errors import ModelFileError
 from graphnet.onnx.graphs import nested
+from graphnet.onnx.reading.old_opsets import OLDEST_OPSET, upgrade
 from graphnet.onnx.views import Array
 from graphnet.spec.limits import MAX_NODES
 
-OLDEST_OPSET = 7  # Older ones broadcast in another way, and are converted first.
 NEWEST_OPSET = 29  # A newer one may have changed what an operator means.
 STANDARD = ("", "ai.onnx")
 
@@ -51,7 +50,7 @@ def open_model(path: str | PathLike[str]) -> tuple[onnx.ModelProto, dict[str, Ar
         onnx.checker.check_model(model)
     if opset_of(model) < OLDEST_OPSET:
         with _reading(f"its opset {opset_of(model)} cannot be converted to {OLDEST_OPSET}"):
-            model = _converted(model)
+            upgrade(model, arrays)
     return model, arrays
 
 
@@ -73,19 +72,6 @@ def _define_erfc(model: onnx.ModelProto) -> None:
         model.ir_version = max(model.ir_version, 8)
         model.opset_import.add(domain="tensorflow", version=1)
         model.functions.append(onnx.parser.parse_function(_ERFC % opset_of(model)))
-
-
-def _converted(model: onnx.ModelProto) -> onnx.ModelProto:
-    """The converter needs a number for each size, though its result does not depend on it."""
-    fixed = onnx.ModelProto.FromString(model.SerializeToString())
-    del fixed.graph.value_info[:]
-    for value in [*fixed.graph.input, *fixed.graph.output]:
-        for dim in value.type.tensor_type.shape.dim:
-            dim.dim_value = max(dim.dim_value, 1)
-    converted = onnx.version_converter.convert_version(fixed, OLDEST_OPSET)
-    del converted.graph.input[:]
-    converted.graph.input.extend(model.graph.input)
-    return converted
 
 
 def _take_initializers(model: onnx.ModelProto, folder: str) -> dict[str, Array]:
@@ -113,5 +99,5 @@ def _take_initializers(model: onnx.ModelProto, folder: str) -> dict[str, Array]:
 def _reading(fault: str) -> Iterator[None]:
     try:
         yield
-    except (*_FAULTS, onnx.checker.ValidationError, onnx.version_converter.ConvertError) as error:
+    except (*_FAULTS, onnx.checker.ValidationError) as error:
         raise ModelFileError(f"{fault} ({' '.join(str(error).split()):.300})") from error

@@ -21,7 +21,17 @@ from graphnet.onnx.reading.patterns import unwrapped
 from graphnet.onnx.reading.reductions import reduced
 from graphnet.onnx.reading.shaping import with_new_axis
 from graphnet.onnx.reading.slicing import entry_at, sliced
-from graphnet.onnx.views import MIXES_ROWS, Array, Axis, Operand, View, dims_of, has_batch, size_of
+from graphnet.onnx.views import (
+    MIXES_ROWS,
+    Array,
+    Axis,
+    Operand,
+    View,
+    dims_of,
+    has_batch,
+    holds_values,
+    size_of,
+)
 from graphnet.ops.axes import size_from
 
 
@@ -138,6 +148,9 @@ def _flat_indices(call: Call, x: View, first: int) -> tuple[View, int]:
             part = replace(entry_at(builder, given, given.ndim - 1, at), row_step=step)
         else:
             part = _by_row(call, given[..., at], x.axes[first + at])
+        is_batch = part.row_step != 0 and not holds_values(x.axes[first + at])
+        if is_batch and builder.number(part) not in (0, None):  # another row's number
+            refuse(MIXES_ROWS)
         if part.row_step == 0 and depth > 1:
             part = _wrapped(builder, part, sizes[at])
         terms.append(combined(builder, "mul", part, np.array(prod(sizes[at + 1 :]))))
@@ -155,6 +168,7 @@ def looked_up(builder: SpecBuilder, table: View, indices: View) -> View:
         if first.is_stored or indices.row_step != size_of(within):
             refuse(MIXES_ROWS)
         table = table.with_axes([*table.axes[:-1], tuple(within)])
+        indices = _within_row(builder, indices, size_of(within))
     padded = replace(indices, axes=(*indices.axes, ()), row_step=0)
     result_view, operands = builder.aligned([table, padded], [-1], last=True)
     source, picks = (builder.before_moves(x.name) for x in operands)
@@ -172,6 +186,19 @@ def looked_up(builder: SpecBuilder, table: View, indices: View) -> View:
         inner = _taken(builder, source, replace(picks, dtype=indices.dtype), shared)
     y = result_view.through(inner.with_axes([*inner.axes, ()]))
     return replace(y, axes=y.axes[:-1], dtype=table.dtype)
+
+
+def _within_row(builder: SpecBuilder, indices: View, size: int) -> View:
+    """Puts negative indices out of range: they reach into an earlier row, and must not wrap."""
+    if _is_never_negative(builder, indices):
+        return indices
+    if builder.number(indices) is not None:
+        refuse(MIXES_ROWS)
+    indices = replace(indices, row_step=0)
+    is_negative = builder.elementwise("less", indices, 0)
+    return replace(
+        builder.elementwise("where", is_negative, np.array(size), indices), dtype=indices.dtype
+    )
 
 
 def _taken(builder: SpecBuilder, table: View, indices: View, shared: list[int]) -> View:
@@ -214,14 +241,18 @@ def _range_of(builder: SpecBuilder, indices: View) -> tuple[int, int, int] | Non
     return (start, stop, step) if step > 0 and is_never_negative(start) else None
 
 
-def _wrapped(builder: SpecBuilder, indices: View, size: int) -> View:
-    """With negative indices counted from the end."""
+def _is_never_negative(builder: SpecBuilder, indices: View) -> bool:
+    """Whether the indices are a number or a rising range that starts at 0 or above."""
+    name = builder.before_moves(indices.name).name
+    if builder.entries[name].op == "range":
+        return _range_of(builder, builder.stored(name)) is not None
     number = builder.number(indices)
-    if builder.entries[indices.name].op == "range" and _range_of(
-        builder, builder.stored(indices.name)
-    ):
-        return indices
-    if number is not None and number >= 0:
+    return number is not None and number >= 0
+
+
+def _wrapped(builder: SpecBuilder, indices: View, size: int) -> View:
+    """The indices, with negative ones counted from the end of an axis of `size`."""
+    if _is_never_negative(builder, indices):
         return indices
     later = combined(builder, "add", indices, np.array(size))
     return builder.elementwise("where", builder.elementwise("less", indices, 0), later, indices)

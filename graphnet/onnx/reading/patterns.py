@@ -42,7 +42,7 @@ _SMOOTH: dict[str, Callable[..., Array]] = {
     "relu": lambda x: np.maximum(x, 0),  # only of a variance, as Keras takes it
     "reduce": lambda x, how, keep: getattr(x, how)(-1, keepdims=True),
 }
-_WHOLE: dict[str, Callable[..., Array]] = {
+_ON_INDICES: dict[str, Callable[..., Array]] = {
     "add": np.add,
     "mul": np.multiply,
     "less": np.less,
@@ -155,7 +155,7 @@ def _norm_of(
     shifts = [x.options.get("shift", 0) for x in subgraph.nodes.values()]
     if not (eps := min((shift for shift in shifts if shift > 0), default=0)):
         return None
-    spreads = np.array([[math.sqrt(eps)], [1], [30]])  # With the first, eps matters.
+    spreads = np.array([[math.sqrt(eps)], [1], [-30]])  # Eps matters in the first row.
     x = np.random.default_rng(0).normal(0.5, 1, (3, width)) * spreads
     found = subgraph.value(x)
     for op, centred in ("layer_norm", x - x.mean(-1, keepdims=True)), ("rms_norm", x):
@@ -172,37 +172,30 @@ def _norm_of(
 def unwrapped(builder: SpecBuilder, name: str, size: int) -> str:
     """The input behind indices, if they are only cast, or counted from the end as Keras does it.
 
-    Every index that the table allows is tried.
+    Every index that a table of `size` allows is tried. Larger ones must stay out of range.
     """
-    given, sources = np.arange(-size, size), set()
+    given, sources = np.append(np.arange(-size, size + 1), 2**31 - 1), set()
 
     def value(name: str, depth: int) -> Any:
         entry = builder.entries[name]
         if entry.op == "input":
             sources.add(name)
             return given
-        if entry.op not in _WHOLE or not depth:
-            return (
-                number if isinstance(number := builder.number(name), int) or number == 0 else None
-            )
+        if entry.op not in _ON_INDICES or not depth:
+            number = builder.number(name)
+            return number if isinstance(number, int) or number == 0 else None
         operands = [value(x, depth - 1) for x in entry.inputs]
-        return (
-            None
-            if any(x is None for x in operands)
-            else _WHOLE[entry.op](*operands, **entry.options)
-        )
+        if any(x is None for x in operands):
+            return None
+        return _ON_INDICES[entry.op](*operands, **entry.options)
 
     found = value(name, 8)
-    if (
-        found is None
-        or len(sources) != 1
-        or builder.entries[min(sources)].dims != builder.entries[name].dims
-    ):
+    if found is None or len(sources) != 1:
         return name
+    [source] = sources
+    is_same = np.array_equal(*(np.where(x < 0, x + size, x) for x in (found, given)))
     return (
-        min(sources)
-        if np.array_equal(np.where(found < 0, found + size, found), given % size)
-        else name
+        source if is_same and builder.entries[source].dims == builder.entries[name].dims else name
     )
 
 

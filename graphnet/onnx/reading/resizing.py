@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphnet.ir import Size, is_named
+from graphnet.errors import ShapeError
+from graphnet.ir import is_named
 from graphnet.ir.sizes import typical
 from graphnet.onnx.reading.builder import SpecBuilder, refuse, require_row_fits
 from graphnet.onnx.reading.call import Call, reads
@@ -22,7 +23,7 @@ _COORDINATES += ["asymmetric", "tf_half_pixel_for_nn"]
 class _Method(NamedTuple):
     mode: str
     coordinates: str
-    rounding: str = "floor"
+    rounding: str  # "simple", before opset 11, is "ceil" on an axis that shrinks and else "floor"
     antialias: bool = False
     excludes_outside: bool = False
     cubic: float = -0.75
@@ -53,11 +54,9 @@ def _resize(call: Call) -> View:
 
 
 def _method(call: Call) -> _Method:
-    mode = call.require("mode", "nearest", "linear", "cubic", "bilinear").replace(
-        "bi", "", call.opset < 10
-    )
+    mode = call.require("mode", "nearest", "linear", "cubic", "bilinear").removeprefix("bi")
     if call.opset < 11:
-        return _Method(mode, "asymmetric")
+        return _Method(mode, "asymmetric", "simple")
     call.attribute("extrapolation_value")  # only for "tf_crop_and_resize"
     return _Method(
         mode,
@@ -70,21 +69,12 @@ def _method(call: Call) -> _Method:
 
 
 def _sizes_and_scales(call: Call) -> dict[int, tuple[int, Fraction]]:
+    """By axis: its new size, and the scale by which positions are mapped."""
     dims, scales = call.x.dims, call.setting("scales", 1 if call.opset < 11 else 2)
     axes = call.axes(call.attribute("axes", range(len(dims))))
     policy = call.require("keep_aspect_ratio_policy", "stretch", "not_larger", "not_smaller")
     if scales:
-        # The product is taken in float32, as runtimes take it.
-        return {
-            at: (
-                dims[at] * n // d
-                if is_named([dims[at]])
-                else floor(np.float32(dims[at]) * np.float32(scale)),
-                Fraction(n, d),
-            )
-            for at, scale in zip(axes, scales, strict=True)
-            for n, d in [Fraction(scale).limit_denominator(10**6).as_integer_ratio()]
-        }
+        return {at: _scaled(dims[at], scale) for at, scale in zip(axes, scales, strict=True)}
     sizes = dict(zip(axes, call.setting("sizes", 3), strict=True))
     ratios = {at: _ratio(size, dims[at]) for at, size in sizes.items()}
     if policy == "stretch":
@@ -93,12 +83,17 @@ def _sizes_and_scales(call: Call) -> dict[int, tuple[int, Fraction]]:
     return {at: (floor(ratio * int(dims[at]) + Fraction(1, 2)), ratio) for at in axes}
 
 
+def _scaled(size: int, scale: float) -> tuple[int, Fraction]:
+    ratio = Fraction(scale).limit_denominator(10**6)
+    if is_named([size]):
+        return size * ratio.numerator // ratio.denominator, ratio
+    return floor(np.float32(size) * np.float32(scale)), ratio  # Runtimes multiply in float32.
+
+
 def _ratio(new: int, old: int) -> Fraction:
     ratio = Fraction(typical(new), typical(old))
     if new * ratio.denominator != old * ratio.numerator:
-        int(
-            new if isinstance(new, Size) else old
-        )  # refuses, since the scale would vary with the data
+        raise ShapeError(f"the scale from {old} to {new} would vary with the data")
     return ratio
 
 
@@ -114,9 +109,8 @@ def _options(
     is_whole = all(scale.denominator == 1 for _, scale in changes.values())
     is_centred = "half_pixel" in method.coordinates and not method.coordinates.startswith("tf")
     if method.mode == "nearest":
-        is_plain = method[1:3] == ("asymmetric", "floor") or (
-            is_centred and method.rounding.startswith("round")
-        )
+        is_plain = method.coordinates == "asymmetric" and method.rounding in ("floor", "simple")
+        is_plain |= is_centred and method.rounding.startswith("round")
         return {"mode": "nearest"} if is_plain and is_whole else {}
     if method.mode == "linear" and (is_centred or method.coordinates == "align_corners"):
         return (
@@ -148,6 +142,7 @@ def _taps(method: _Method, length: int, size: int, scale: float) -> tuple[Array,
     sources = np.round(_sources(method.coordinates, length, size, scale), 9)
     if method.mode == "nearest":
         rounded = {
+            "simple": np.ceil(sources) if scale < 1 else np.floor(sources),
             "floor": np.floor(sources),
             "ceil": np.ceil(sources),
             "round_prefer_floor": np.ceil(sources - 0.5),

@@ -10,7 +10,7 @@ from graphnet.ir import Dims, Size, is_named
 from graphnet.ir.sizes import typical
 from graphnet.onnx.reading.builder import SpecBuilder, refuse
 from graphnet.onnx.reading.call import Call, Result, reads
-from graphnet.onnx.reading.constants import is_never_negative
+from graphnet.onnx.reading.constants import is_never_negative, slices_of
 from graphnet.onnx.views import (
     FLOAT32,
     REPEATED,
@@ -25,13 +25,9 @@ _ENDLESS = 2**31 - 1  # Exporters write this bound, or a larger one, for "to the
 
 @reads("Slice")
 def _slice(call: Call) -> Operand:
-    x, starts, ends = call.x, call.setting("starts", 1), call.setting("ends", 2)
-    axes, steps = call.setting("axes", 3, range(len(starts))), call.setting("steps", 4)
-    steps = steps or [1] * len(axes)
-    for axis, start, end, step in zip(call.axes(axes), starts, ends, steps, strict=True):
+    x = call.x
+    for axis, start, end, step in slices_of(call):
         size = x.dims[axis]
-        if step < 0 and end in (2**31 - 1, 2**63 - 1):  # ONNX Runtime reads these as no bound.
-            end = -end
         lowest, highest = (0, size) if step > 0 else (-1, size - 1)
         first, stop = _bound(start, size, 0, highest), _bound(end, size, lowest, highest)
         if not isinstance(stop - first, Size) and (stop - first) * step <= 0:
@@ -41,8 +37,9 @@ def _slice(call: Call) -> Operand:
 
 
 def _empty(x: View, axis: int) -> Array:
-    """Only `Concat` can use it."""
-    return np.zeros([int(at != axis) for at in range(x.ndim)], x.dtype)
+    """An empty slice, as a constant. An array cannot have a named size, so that becomes 1."""
+    sizes = [1 if is_named([size]) else size for size in x.dims]
+    return np.zeros([*sizes[:axis], 0, *sizes[axis + 1 :]], x.dtype)
 
 
 def _bound(index: int, size: int, lowest: int, highest: int) -> int:

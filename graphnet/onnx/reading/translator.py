@@ -32,6 +32,7 @@ from graphnet.onnx.reading.control import CONTROL
 from graphnet.onnx.reading.files import STANDARD, opset_of, require_loaded
 from graphnet.onnx.reading.functions import body_of, definition
 from graphnet.onnx.reading.naming import is_learned, module_of, parameter_name
+from graphnet.onnx.reading.old_opsets import align_second_operand
 from graphnet.onnx.views import ACROSS_ROWS, MIXES_ROWS, Array, View
 from graphnet.spec.limits import MAX_NODES
 
@@ -41,8 +42,11 @@ EXPANDED |= {"ThresholdedRelu", "MeanVarianceNormalization", "SwiGLU", "GeGLU", 
 ON_CONSTANTS = {"Constant", "DequantizeLinear", "NonZero", "Atan", "Asin", "Acos"}
 OPERATORS = RULES.keys() | EXPANDED | CONTROL.keys() | ON_CONSTANTS
 
-_NEVER_FOLDED = {"Shape", "Size", "Dropout", "LSTM", "GRU", "RNN", "SplitToSequence"}
+_NEVER_FOLDED = {"Shape", "Size", "Dropout", "LSTM", "GRU", "RNN", "Upsample"}
 _NEVER_FOLDED |= {name for name in RULES if "Sequence" in name or "Pool" in name or "Conv" in name}
+# The reference evaluator gives these their newer meaning in older opsets too, so there the
+# importer's own rules translate them, even on constants.
+_FOLDED_FROM_OPSET = {"Softmax": 13, "LogSoftmax": 13, "Resize": 11}
 # On a learned constant these stay layers, so that it can be trained further.
 _LAYERS = {"MatMul", "Gemm", "LayerNormalization", "Gather", "Resize"}
 _KEEP_ROW_STEPS = {"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Expand"}
@@ -133,7 +137,7 @@ class Translator:
             return CONTROL[call.op](call, lambda graph, own: self.run(graph, ChainMap(own, scope)))
         if call.op in EXPANDED or (call.op == "LayerNormalization" and any(node.output[1:])):
             return self._inlined(definition(call), node, operands)
-        result = self._folded(call) or _by_rule(call)
+        result = (() if align_second_operand(call) else self._folded(call)) or _by_rule(call)
         for name in call.unread:
             refuse(f"its attribute {name!r} is not supported")
         return result
@@ -141,7 +145,8 @@ class Translator:
     def _folded(self, call: Call) -> tuple[Array, ...]:
         """The results, if they can be worked out now."""
         is_layer = call.op in _NEVER_FOLDED or (call.op in _LAYERS and any(call.trainable))
-        if is_layer or not all(isinstance(x, np.ndarray) for x in call.given):
+        is_outdated = call.opset < _FOLDED_FROM_OPSET.get(call.op, 0)
+        if is_layer or is_outdated or not all(isinstance(x, np.ndarray) for x in call.given):
             return ()
         if (result := folded(call, self._allowance)) is None:
             return ()

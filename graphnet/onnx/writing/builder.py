@@ -168,7 +168,9 @@ class OnnxBuilder(LayoutBuilder):
         for node in nodes:
             for ends in node.input, node.output:
                 ends[:] = [names.get(name, name) for name in ends]
-        pad_channels(nodes, self.arrays, {result.name for result in results})
+        pad_channels(
+            nodes, self.arrays, {result.name for result in results} | self._read_in_loops()
+        )
         read = names_read(nodes)
         self.arrays = {name: array for name, array in self.arrays.items() if name in read}
         domains = sorted({"", *(node.domain for node in nodes)})
@@ -181,13 +183,15 @@ class OnnxBuilder(LayoutBuilder):
     def _output(self, name: str, value: View, names: dict[str, str]) -> onnx.ValueInfoProto:
         self.scope, inputs = name, {each.name for each in self._inputs}
         tensor = self.materialized(value)
-        inner = names_read(
-            inner for node in self._nodes for a in node.attribute for inner in a.g.node
-        )
+        inner = self._read_in_loops()
         while tensor in inputs or tensor in names or tensor in inner:
             tensor = self.add("Identity", tensor)
         names[tensor] = name = self.new_name("output") if name in inputs else name
         return _value_info(name, helper.np_dtype_to_tensor_dtype(value.dtype), value.dims)
+
+    def _read_in_loops(self) -> set[str]:
+        """The names that the bodies of `Scan` nodes read."""
+        return names_read(x for node in self._nodes for a in node.attribute for x in a.g.node)
 
     def _named(self, argument: Argument) -> str:
         if isinstance(argument, str):

@@ -56,7 +56,8 @@ def _pad_group(group: set[str], nodes: list[onnx.NodeProto], arrays: dict[str, A
         array = arrays[node.input[place]]
         widths = [(0, extra * (each == axis)) for each in range(array.ndim)]
         node.input[place] = name = f"{node.name}/rounded{place}"
-        arrays[name] = np.pad(array, widths)
+        is_variance = (node.op_type, place) == ("BatchNormalization", 4)  # 0 might give 0 / 0.
+        arrays[name] = np.pad(array, widths, constant_values=int(is_variance))
 
     for node in nodes:
         if node.op_type in ("Conv", "BatchNormalization") and node.output[0] in group:

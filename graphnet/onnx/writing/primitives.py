@@ -9,7 +9,6 @@ from onnx import TensorProto, ValueInfoProto, helper
 
 from graphnet.errors import ModelFileError
 from graphnet.ir import Dims, DType, Kind, Size, Tensor, ancestors, is_named
-from graphnet.ir.sizes import typical
 from graphnet.ir.tensor import literal_values
 from graphnet.onnx.views import REPEATED, Array, Factor, Operand, View
 from graphnet.onnx.writing.builder import Argument, OnnxBuilder, exported_type
@@ -198,8 +197,11 @@ def _moved(builder: OnnxBuilder, y: Tensor, x: View) -> View:
 def _sliced(builder: OnnxBuilder, x: View, changes: Mapping[int, tuple[int, int, int]]) -> View:
     x = builder.isolated(x, list(changes))
     starts, steps, sizes = zip(*changes.values(), strict=True)
-    ends = (start + step * size for start, step, size in changes.values())
-    stops = [end if typical(end) >= 0 else -(2**62) for end in ends]
+    # A backward slice may stop before index 0, so its stop is counted from the end of the axis.
+    stops = [
+        start + step * size - (x.dims[axis] if step < 0 else 0)
+        for axis, (start, step, size) in changes.items()
+    ]
     places = list(map(x.position, changes))
     name = builder.add("Slice", x.name, starts, stops, [at + 1 for at in places], steps)
     new = dict(zip(places, sizes, strict=True))
