@@ -364,3 +364,27 @@ def test_the_oldest_opset_gives_shapes_and_types_as_attributes(file):
     x = noise(3, 2, 2)
     found = gn.from_onnx(write(file, graph, 1), jit=False).predict(x.reshape(3, 4))
     np.testing.assert_array_equal(found, np.concatenate([x, x.clip(0)], 1))
+
+
+@pytest.mark.parametrize(
+    ("steps", "is_attention"),
+    [
+        ("a = Mul (p, by_head) s = Add (a, mask)", True),
+        ("a = Add (p, mask) b = Add (a, mask) s = Max (b, lowest)", True),
+        ("a = Add (p, mask) s = Mul (a, by_head)", False),
+        ("s = Mul (p, by_key)", False),
+        ("s = Max (p, zero)", False),
+    ],
+)
+def test_attention_takes_a_scale_for_each_head_and_a_floor_under_its_masks(
+    steps, is_attention, file
+):
+    graph = f"""(float[N, 2, 3, 4] x) => (float[N, 2, 3, 4] y) {{
+        k = Transpose <perm = [0, 1, 3, 2]> (x) p = MatMul (x, k) {steps}
+        w = Softmax (s) y = MatMul (w, x) }}"""
+    lowest = np.finfo(np.float32).min
+    mask = np.float32([[0, 0, 1], [1, 1, 1], [1, 0, 0]]) * lowest
+    arrays = {"by_head": np.float32([[[0.5]], [[0.9]]]), "by_key": noise(3), "zero": np.float32(0)}
+    model = agree(write(file, graph, mask=mask, lowest=lowest, **arrays), noise(2, 2, 3, 4))
+
+    assert ("dot_product_attention" in ops(model)) == is_attention

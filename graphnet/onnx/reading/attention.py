@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 
 from graphnet.ir import is_named
-from graphnet.onnx.reading.builder import SpecBuilder
+from graphnet.onnx.reading.builder import Entry, SpecBuilder
 from graphnet.onnx.views import REPEATED, View, holds_values
 
-_SWAMPS = -1e30  # A score that is added to a number below this leaves no trace.
+_MASKED_BELOW = -1e30  # A score that is added to a number below this leaves no trace.
 _QUERIES, _KEYS = -2, -1
 
 
@@ -24,6 +24,7 @@ _QUERIES, _KEYS = -2, -1
 class _Scores:
     product: str = ""
     scale: float = 1.0
+    factors: list[View] = field(default_factory=list)  # further ones, such as one for each head
     masks: list[View] = field(default_factory=list)  # to add, in the order of the scores' axes
 
 
@@ -41,6 +42,7 @@ def attended(builder: SpecBuilder, weights: View, values: View) -> View | None:
     )
     if is_named([queries.dims[-1], values.dims[-1]]):
         return None
+    queries = reduce(partial(builder.elementwise, "mul"), scores.factors, queries)
     keys = keys.transposed([*range(keys.ndim - 2), -1, -2])
     queries, keys, values = (
         _in_heads(x.expanded((*stack, *x.dims[-2:])))
@@ -83,34 +85,55 @@ def _unguarded(builder: SpecBuilder, name: str) -> str:
     return weights if finds_nan or finds_no_key else name
 
 
-def _scores(builder: SpecBuilder, name: str, masks_left: int = 4) -> _Scores | None:
+def _scores(builder: SpecBuilder, name: str, steps_left: int = 5) -> _Scores | None:
     """Follows a softmax's input back to a product, through masks and then factors."""
     entry = builder.entries[name]
     x, factor = _unscaled(builder, name)
     if builder.entries[x.name].op == "matmul" and x == builder.stored(x.name):
         return _Scores(x.name, factor)
-    for place, source in enumerate(
-        entry.inputs if entry.op in ("add", "where") and masks_left else ()
-    ):
+    if not steps_left or entry.op not in ("add", "where", "mul", "clamp"):
+        return None
+    for place, source in enumerate(entry.inputs):
         others = [builder.before_moves(each) for at, each in enumerate(entry.inputs) if at != place]
-        if entry.op == "where" and not (place and (builder.number(others[1]) or 0) < _SWAMPS):
+        if entry.op == "add":
+            source = _without_zeroing(builder, source, others[0])
+        if builder.entries[source].dims != entry.dims:
             continue
-        source = _without_zeroing(builder, source, others[0]) if entry.op == "add" else source
-        if builder.entries[source].dims == entry.dims and (
-            scores := _scores(builder, source, masks_left - 1)
-        ):
-            if entry.op == "where":
-                branches = [builder.view(0.0), others[1]][:: 1 if place == 1 else -1]
-                others = [builder.elementwise("where", others[0], *branches)]
-            scores.masks += others
+        scores = _scores(builder, source, steps_left - 1)
+        if scores and _absorb_step(builder, scores, entry, place, others):
             return scores
     return None
+
+
+def _absorb_step(
+    builder: SpecBuilder, scores: _Scores, step: Entry, place: int, others: list[View]
+) -> bool:
+    """Adds a node that reads the scores as its input `place` to them, if attention can do it."""
+    f = builder.elementwise
+    if step.op == "add":
+        scores.masks += others
+    elif step.op == "where" and place and (builder.number(others[1]) or 0) < _MASKED_BELOW:
+        branches = [builder.view(0.0), others[1]][:: 1 if place == 1 else -1]
+        scores.masks.append(f("where", others[0], *branches))
+    elif step.op == "mul" and not scores.masks and set(others[0].dims[-2:]) <= {1}:
+        scores.factors += others  # SwinV2 learns a scale for each head.
+    elif (
+        step.op == "clamp"
+        and step.options.get("min", 0) < _MASKED_BELOW
+        and "max" not in step.options
+    ):
+        # XGLM keeps masked scores finite. Only the masks reach so low, so they take the clamp.
+        total = reduce(partial(f, "add"), scores.masks, builder.view(0.0))
+        scores.masks = [f("clamp", total, **step.options)]
+    else:
+        return False
+    return True
 
 
 def _without_zeroing(builder: SpecBuilder, name: str, mask: View) -> str:
     """TensorFlow's exporter zeroes the scores that the mask is about to swamp, to no effect."""
     product, fill = builder.entries[name], builder.entries[mask.name]
-    is_vast = fill.options.keys() == {"factor"} and fill.options["factor"] < _SWAMPS
+    is_vast = fill.options.keys() == {"factor"} and fill.options["factor"] < _MASKED_BELOW
     if product.op == "mul" and is_vast and mask == builder.stored(mask.name):
         hidden = builder.entries[fill.inputs[0]]
         if hidden.op == "logical_not" and hidden.inputs[0] in product.inputs:
@@ -173,7 +196,7 @@ def _conditions(builder: SpecBuilder, mask: View) -> tuple[list[tuple[View, bool
     """If the mask is 0 or a vast negative fill: what must be true, or false, for it to be 0."""
     if builder.entries[mask.name].op == "where" and (operands := builder.operands(mask)):
         yes, no = map(builder.number, operands[1:])
-        if None not in (yes, no) and max(yes, no) == 0 and min(yes, no) < _SWAMPS:
+        if None not in (yes, no) and max(yes, no) == 0 and min(yes, no) < _MASKED_BELOW:
             return list(_terms(builder, operands[0], yes == 0)), min(yes, no)
     return [], 0.0
 
@@ -224,7 +247,9 @@ def _is_causal_constant(builder: SpecBuilder, mask: View) -> bool:
         return False
     values, is_seen = entry.arrays["value"].astype(float), np.tri(*entry.dims, dtype=np.bool_)
     is_in_place = all(f.is_stored for axis in mask.axes[-2:] for f in axis)
-    return bool(is_in_place and not values[is_seen].any() and (values[~is_seen] < _SWAMPS).all())
+    return bool(
+        is_in_place and not values[is_seen].any() and (values[~is_seen] < _MASKED_BELOW).all()
+    )
 
 
 def _stored_mask(builder: SpecBuilder, mask: View) -> str:

@@ -292,7 +292,7 @@ class SpecBuilder(LayoutBuilder):
 
 
 _GIVE_CONDITIONS = {"less", "less_equal", "equal", "logical_and", "logical_or", "logical_not"}
-_KEEP_SCORES = {"add", "mul", "div", "scale", "where"}
+_KEEP_SCORES = {"add", "mul", "div", "scale", "where", "clamp"}
 _NEUTRAL = {"add": 0, "mul": 1, "logical_and": 1, "logical_or": 0}
 _NOT_FINITE = {text: float(text) for text in ("inf", "-inf", "nan")}
 
