@@ -21,8 +21,11 @@ _BUILT_IN = {
     "optimizer": "graphnet.optimizers",
     "preview": "graphnet.render.drawing",
 }
-# Defining all the built-ins takes longer than loading a small model, which needs only these.
-_USUAL = ("layers", "activations", "losses", "normalization", "noise", "initializers")
+# Defining all the built-ins takes longer than loading a small model, so these modules go first.
+_USUAL = (
+    *("layers", "activations", "losses", "normalization", "noise", "initializers"),
+    *("convolution", "pooling", "arithmetic", "shaping", "attention"),
+)
 
 _plugins: defaultdict[str, dict[str, type[Plugin]]] = defaultdict(dict)
 

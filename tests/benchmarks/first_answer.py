@@ -7,6 +7,8 @@ import tempfile
 from pathlib import Path
 from time import perf_counter
 
+import numpy as np
+
 import graphnet as gn
 
 from .report import duration, machine, print_table, times
@@ -19,13 +21,17 @@ ONNX_RUNTIME = "import onnxruntime as ort; ort.InferenceSession('model.onnx').ru
 
 
 def seconds(statement, shape, folder, cache):
-    """With bytecode cached, as pip leaves it."""
-    script = f"import numpy as np; x = np.zeros({(1, *shape)}, 'f4'); {statement}"
+    """Until the answer, and until the process has ended. Bytecode is cached, as pip leaves it."""
+    script = f"import numpy as np; x = np.zeros({(1, *shape)}, 'f4'); {statement}; print(flush=1)"
     env = os.environ | {"GRAPHNET_CACHE": cache, "PYTHONPYCACHEPREFIX": f"{folder}/bytecode"}
     env.pop("PYTHONDONTWRITEBYTECODE", None)
     start = perf_counter()
-    subprocess.run([sys.executable, "-c", script], cwd=folder, env=env, check=True)
-    return perf_counter() - start
+    command = [sys.executable, "-c", script]
+    with subprocess.Popen(command, cwd=folder, env=env, stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        answered = perf_counter()
+    assert process.returncode == 0
+    return answered - start, perf_counter() - start
 
 
 def row(spec, folder):
@@ -35,13 +41,14 @@ def row(spec, folder):
     ways = [(GRAPHNET, ""), (GRAPHNET, f"{folder}/cache"), (ONNX_RUNTIME, "")]
     shape = model.layers.shapes["x"]
     runs = [[seconds(way, shape, folder, cache) for way, cache in ways] for _ in range(RUNS)]
-    cold, warm, peer = map(min, zip(*runs, strict=True))
+    (cold, _), (warm, warm_end), (peer, peer_end) = np.min(runs, axis=0)
     return {
         "spec": Path(spec).stem,
         "no cache": duration(cold),
         "warm cache": duration(warm),
         "ONNX Runtime": duration(peer),
         "warm over ONNX Runtime": times(warm / peer),
+        "the same, to the process's end": times(warm_end / peer_end),
     }
 
 

@@ -1,7 +1,6 @@
 """Measures how many multiply-adds this processor can do in a second, in each type."""
 
 import ctypes
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import reduce
 from operator import add
@@ -41,6 +40,8 @@ def _sums(setting: Setting) -> int:
 
 def peak_rate(dtype: str, threads: int, laps: int = 50) -> float:
     """Multiply-adds a second of so many threads together, each in its median lap."""
+    from concurrent.futures import ThreadPoolExecutor  # It imports `logging`, which is slow.
+
     itemsize = {"int8": 1, "bfloat16": 2, "float32": 4, "float64": 8}[dtype]
     setting = Setting(host_target(), max(itemsize, 4), 1)
     [code] = compiled([Recipe(MultiplyAdds(dtype if itemsize < 4 else "float"), setting)]).values()
