@@ -26,9 +26,9 @@ def latencies_ms(pairs: Sequence[tuple[Model, Dataset]]) -> list[float]:
 
 
 def latency_ms(model: Model, rows: Dataset) -> float:
-    """The best of a few calls. A table's model gets columns, since it must encode them too."""
+    """The best of a few calls. A model that must encode a table gets columns, so that counts too."""
     encoding = model.encoding
-    x = encoding.example_table(rows.rows) if encoding and encoding.features else rows
+    x = encoding.example_table(rows.rows) if encoding and encoding.changes_inputs else rows
     seconds: list[float] = []
     while len(seconds) < _FEWEST_CALLS or (
         len(seconds) < _MOST_CALLS and sum(seconds[1:]) < _ENOUGH_SECONDS

@@ -22,3 +22,14 @@ def test_a_tables_model_is_timed_on_columns(monkeypatch):
     monkeypatch.setattr(model, "predict", lambda x: given.append(x) or predict(x))
     assert latency_ms(model, model.dataset(TABLE)) > 0
     assert {name: len(x) for name, x in given[0].items()} == dict.fromkeys(list(TABLE)[:-1], 40)
+
+
+def test_a_model_that_takes_its_columns_as_they_are_is_timed_on_the_array(monkeypatch):
+    net = gn.Builder()
+    net.dense(net.input("x", [1], divide=60), units=1)
+    table = {name: TABLE[name] for name in ("number", "y")}
+    model = gn.compile(net.spec(loss="mse"), data=table, target="y", jit=False)
+    rows, given = model.dataset(table), []
+    monkeypatch.setattr(model, "predict", given.append)
+    latency_ms(model, rows)
+    assert given[0] is rows

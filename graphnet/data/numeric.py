@@ -91,6 +91,8 @@ class NumericRule(Scale):
     def other_readings(self, table: Table) -> list[Readings]:
         """The readings of the column's distinct cells that could not be converted in bulk."""
         bulk = table[self.name].parse_in_bulk(self.form)
+        if not bulk.cells.values:
+            return []
         key = tuple(getattr(self, each, None) for each in ("kind", "missing", "unit", "first_year"))
         if key not in bulk.readings:
             bulk.readings[key] = list(map(self.readings, bulk.cells.values))

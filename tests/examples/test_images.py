@@ -15,7 +15,7 @@ def test_the_digits_command_trains_prunes_and_saves(tmp_path):
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, check=True)
     result = json.loads(done.stdout)
     assert result["metrics"]["accuracy"] >= 0.96
-    assert result["parameters"] < 0.25 * result["unpruned"]["parameters"]
+    assert result["parameters"] < 0.07 * result["unpruned"]["parameters"]
     spec = gn.load(tmp_path / "digits.safetensors").spec
     assert {"batch_norm", "dropout"} <= {node.op for node in spec.nodes}
     assert [entry.name for entry in spec.passes] == ["clip"]

@@ -105,6 +105,8 @@ class Column:
         return np.where(np.isnat(data), np.nan, ticks / 1e6 / (DAY if form == "date" else 1))
 
     def _cells_at(self, rows: Array) -> Cells:
+        if not len(rows):
+            return Cells(rows, [])
         if not isinstance(self._data, Cells):
             return Cells.of(self._data[rows])
         used, codes = np.unique(self.cells.codes[rows], return_inverse=True)
@@ -113,6 +115,8 @@ class Column:
 
 def column_of(data: Any) -> Column:
     """From a list, an array, or a column of pandas, polars or Arrow."""
+    if type(data) is np.ndarray and data.dtype.kind in "fiu":
+        return Column(data)
     declared = str(getattr(data, "dtype", getattr(data, "type", ""))).lower()
     is_categorical = declared.startswith(("categor", "enum", "dictionary"))
     if isinstance(data, list | tuple):
