@@ -1,4 +1,4 @@
-"""The table of numbers that generated code gets as its arguments."""
+"""The table of integers and addresses that generated code gets as its arguments."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -10,7 +10,7 @@ from graphnet.schedule.plan import Address, PerThread
 
 
 class ArgumentTable:
-    """`values` has a row for each thread, with an address in place of each block."""
+    """Resolves the calls' arguments to numbers. `values` has a row of them for each thread."""
 
     def __init__(
         self,
@@ -19,7 +19,7 @@ class ArgumentTable:
         threads: int = 1,
     ):
         self.values = np.zeros((threads, len(arguments)), np.int64)
-        self.strides = np.zeros(len(arguments), np.int64)  # for each iteration of a loop
+        self.strides = np.zeros(len(arguments), np.int64)  # what each iteration of a scan adds
         self._addresses: dict[Block, int] = {}
         self._uses: defaultdict[Block, list[tuple[int, int]]] = defaultdict(list)  # column, offset
 
@@ -39,9 +39,9 @@ class ArgumentTable:
                 self.values[:, column] = argument
 
     def move(self, block: Block, address: int) -> None:
-        """Has the calls find an input or a data set somewhere else."""
+        """Points the arguments that refer to an input or a data set to another address."""
         if address != self._addresses.get(block, address):
-            self._addresses[block] = -1  # A move that Ctrl-C cuts short is then made again.
+            self._addresses[block] = -1  # If Ctrl-C cuts the move short, it is then made again.
             for column, offset in self._uses[block]:
                 self.values[:, column] = address + offset
             self._addresses[block] = address

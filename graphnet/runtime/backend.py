@@ -1,4 +1,4 @@
-"""The choice of how and in what precision schedules run."""
+"""`Backend`, which says where, how and in what precision schedules run."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -26,13 +26,24 @@ _FLOAT_TYPES = ("float32", "float64", np.float32, np.float64)
 
 @dataclass(frozen=True, init=False)
 class Backend:
-    """Where and how schedules run: on "numpy" or "cupy", as generated code or interpreted."""
+    """Where and how a model runs. `model.backend` is one, and `gn.compare` takes a list of them.
+
+    - `name` is "numpy" for the CPU, or "cupy" for an NVIDIA GPU.
+    - `jit` chooses generated code, and False the interpreter.
+    - `dtype` is the model's float type, "float32" or "float64".
+    - `threads` is the most CPU threads to use. By default there is one for each usable core.
+    - `tf32` lets cuBLAS round the factors of a product to 10 bits.
+    - `comm` is an mpi4py communicator, whose ranks then share each batch.
+    - `precision="bfloat16"` lets products round their factors, where that is faster.
+
+    A choice that is not valid, or that this machine cannot run, raises a `BackendError`.
+    """
 
     name: str
     jit: bool
     dtype: np.dtype[Any]
     threads: int
-    tf32: bool  # whether cuBLAS may round the factors of a product to 10 bits
+    tf32: bool
     ranks: Ranks
     precision: str  # "bfloat16" if products may round their factors to that, or else the dtype
 
@@ -64,15 +75,21 @@ class Backend:
             )
         if precision == "bfloat16" and np.dtype(dtype) != np.float32:
             raise BackendError("precision='bfloat16' needs dtype='float32'")
-        gains = (
+        uses_bfloat16 = (
             precision == "bfloat16" and jit and (name == "cupy" or host_target().gains_by_bfloat16)
         )
-        vars(self).update(precision="bfloat16" if gains else np.dtype(dtype).name)
         if name == "cupy":
-            gpu.load_cupy()  # to fail now, and not at the first step
+            gpu.load_cupy()  # A missing GPU is then reported now, and not at the first step.
             ranks.take_gpu()
-        vars(self).update(name=name, jit=bool(jit), dtype=np.dtype(dtype))
-        vars(self).update(threads=int(threads), tf32=bool(tf32), ranks=ranks)
+        vars(self).update(  # A frozen dataclass refuses plain assignments.
+            name=name,
+            jit=bool(jit),
+            dtype=np.dtype(dtype),
+            threads=int(threads),
+            tf32=bool(tf32),
+            ranks=ranks,
+            precision="bfloat16" if uses_bfloat16 else np.dtype(dtype).name,
+        )
 
     def __str__(self) -> str:
         rounding = ", bfloat16" * (self.precision == "bfloat16")
@@ -80,12 +97,13 @@ class Backend:
 
     @property
     def is_native(self) -> bool:
+        """Whether it runs generated machine code on the CPU."""
         return self.jit and self.name == "numpy"
 
     def allocate(self, values: ArrayLike, dtype: DTypeLike | None = None) -> Array:
-        """An array that executables can be bound to, by default of the model's float type.
+        """Copies `values` to a new array on this backend, by default of the model's float type.
 
-        Change it only in place.
+        Executables keep its address, so change it only in place.
         """
         dtype = self.dtype if dtype is None else dtype
         if self.name == "cupy":
@@ -96,7 +114,7 @@ class Backend:
         return array
 
     def to_numpy(self, array: Array) -> NDArray[Any]:
-        """A copy."""
+        """Copies one of this backend's arrays to a new NumPy array."""
         return np.array(array) if self.name == "numpy" else gpu.on_host(array)
 
     def build(
@@ -106,7 +124,10 @@ class Backend:
         capacity: int,
         prepared: Prepared | None = None,
     ) -> Executable:
-        """An executable for up to `capacity` rows. It shares what `prepared` holds."""
+        """Binds a schedule to `arrays`, and returns an executable for up to `capacity` rows.
+
+        Executables that get the same `prepared` share their plans and packed weights.
+        """
         if not (schedule.shares_rows and self.ranks.size > 1):
             return self._build(schedule, arrays, capacity, prepared)
         from graphnet.runtime.mpi import MpiRanks, SharedExecutable
@@ -137,7 +158,7 @@ class Backend:
 
 
 def ranks_of(comm: object) -> Ranks:
-    """`comm` is an mpi4py communicator, a model's `backend.ranks`, or None."""
+    """The ranks of `comm`, which is an mpi4py communicator, a `backend.ranks` or None."""
     if comm is None or isinstance(comm, Ranks):
         return comm or ALONE
     from graphnet.runtime.mpi import ranks_of_communicator
@@ -152,7 +173,7 @@ def available_backends(dtype: DTypeLike = "float32", threads: int | None = None)
 
 
 def capacity_for(rows: int, batch_size: int) -> int:
-    """The rows to plan for. It has few values, so that many batch sizes share a compilation."""
+    """The number of rows to plan for. Many batch sizes give the same, and share a compilation."""
     if rows <= 1:
         return 1
     if batch_size // 4 < rows <= batch_size + 1:  # A lone last row may join a full batch.

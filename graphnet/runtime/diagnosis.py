@@ -1,4 +1,4 @@
-"""Replays a schedule kernel by kernel, to find where it overflows or where backends differ."""
+"""Replays a schedule one kernel at a time, to find where it overflows or where backends differ."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence, Set
@@ -20,22 +20,26 @@ from graphnet.schedule.views import buffer_of
 
 
 class NonFiniteValue(NamedTuple):
+    """Where the value that made a step diverge came from."""
+
     node: str
     phase: Phase
     source: str | None  # the input or array that was not finite to begin with, if one was
 
 
 class KernelDifference(NamedTuple):
+    """How far each backend's results for one kernel are from the interpreter's."""
+
     kernel: Kernel
     scale: float  # the largest finite magnitude that the interpreter read or made in the kernel
     differences: list[float]  # from the interpreter, for each backend
 
 
 class _FirstSeen(NamedTuple):
-    """Where a tensor was first not finite. The earliest sorts first."""
+    """When a tensor was first seen not to be finite. The earliest sorts first."""
 
     phase: Phase
-    wave: int  # grows with each iteration of a loop
+    time: int  # It grows whenever a loop moves to another iteration.
     serial: int
     kernel: Kernel
 
@@ -43,33 +47,38 @@ class _FirstSeen(NamedTuple):
 def first_non_finite(
     schedule: Schedule, arrays: Mapping[str, Array], inputs: Inputs, params: RuntimeParams
 ) -> NonFiniteValue | None:
-    """The earliest value that led to a failed guard. A harmless overflow is ignored."""
+    """Finds the earliest value that made the guard fail. None if the guard passes.
+
+    An overflow that does not reach the guard is ignored.
+    """
     arrays, inputs = _all_on_host(arrays), _all_on_host(inputs)
     replay = Interpreter(schedule, Memory(schedule, arrays, max(params.rows, 1)))
     replay.load(inputs, params.rows)
-    bad: dict[Tensor, _FirstSeen] = {}
-    last_iteration = wave = 0
+    non_finite: dict[Tensor, _FirstSeen] = {}
+    last_iteration = time = 0
     for iteration, kernel in in_execution_order(schedule.forward + schedule.reverse, replay.memory):
-        wave, last_iteration = wave + (iteration != last_iteration), iteration
+        time, last_iteration = time + (iteration != last_iteration), iteration
         for tensor, value in interpret(kernel, replay.memory, params, iteration).items():
             if tensor.kind is not Kind.GENERATED and not np.isfinite(value).all():
-                bad.setdefault(tensor, _FirstSeen(kernel.phase, wave, tensor.serial, kernel))
-    if schedule.guard is None or schedule.guard not in bad:
+                non_finite.setdefault(tensor, _FirstSeen(kernel.phase, time, tensor.serial, kernel))
+    if schedule.guard is None or schedule.guard not in non_finite:
         return None
-    first = min(_causes(schedule.guard, bad.keys()), key=bad.__getitem__)
+    first = min(_causes(schedule.guard, non_finite.keys()), key=non_finite.__getitem__)
     source = first.attrs.get("name") if first.kind is Kind.BUFFER else None
-    return NonFiniteValue(first.origin or bad[first].kernel.nodes[0], bad[first].phase, source)
+    return NonFiniteValue(
+        first.origin or non_finite[first].kernel.nodes[0], non_finite[first].phase, source
+    )
 
 
-def _causes(guard: Tensor, bad: Set[Tensor]) -> list[Tensor]:
-    """The bad tensors from which a path of bad ones leads to the guard."""
+def _causes(guard: Tensor, non_finite: Set[Tensor]) -> list[Tensor]:
+    """The non-finite tensors from which a path of such tensors leads to the guard."""
     parts = defaultdict(list)
-    for tensor in bad:
+    for tensor in non_finite:
         parts[buffer_of(tensor)].append(tensor)
     found, unvisited = {guard}, [guard]
     while unvisited:
         tensor = unvisited.pop()
-        sources = {x for x in (*read_operands(tensor), *parts[tensor]) if x in bad} - found
+        sources = {x for x in (*read_operands(tensor), *parts[tensor]) if x in non_finite} - found
         found |= sources
         unvisited += sources
     return [tensor for tensor in found if tensor.op not in ("empty", "after")]
@@ -82,13 +91,14 @@ def compare_kernels(
     inputs: Inputs,
     params: RuntimeParams,
 ) -> list[KernelDifference]:
-    """Each kernel starts from the interpreter's values, so that a difference is its own.
+    """Runs each kernel on each backend, and measures its difference from the interpreter.
 
-    One in a loop is compared in the iteration whose index is 0.
+    Every kernel starts from the interpreter's values, so errors do not add up. A kernel in a loop
+    is compared in the iteration whose index is 0.
     """
     inputs = _all_on_host(inputs)
 
-    def prepared(backend: Backend) -> Executable:
+    def loaded(backend: Backend) -> Executable:
         copies = {name: backend.allocate(values, values.dtype) for name, values in arrays.items()}
         executable = backend.build(schedule, copies, max(params.rows, 1))
         executable.load(inputs, params.rows)
@@ -97,8 +107,8 @@ def compare_kernels(
     def buffers(memory: Memory, tensors: list[Tensor], arrays: Iterable[str] = ()) -> list[Array]:
         return [memory.value(x, params.rows) for x in tensors] + [memory.arrays[k] for k in arrays]
 
-    reference = prepared(Backend(jit=False, dtype=schedule.dtype)).memory
-    others = [prepared(backend) for backend in backends]
+    reference = loaded(Backend(jit=False, dtype=schedule.dtype)).memory
+    others = [loaded(backend) for backend in backends]
     found = []
     for iteration, kernel in in_execution_order(schedule.kernels, reference):
         if iteration != 0:

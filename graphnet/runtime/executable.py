@@ -1,4 +1,4 @@
-"""What every backend makes of a schedule."""
+"""An executable is what a backend makes of a schedule. This file has what all backends share."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
@@ -21,15 +21,17 @@ from graphnet.schedule.plan import STEP_RECORD, count_names
 from graphnet.transforms.program import FAULT
 
 Inputs = Mapping[str, NDArray[Any]]
+# Takes an input's name, the caller's array and the input's buffer. It returns True if it has made
+# the kernels read that array in place.
 Borrower = Callable[[str, NDArray[Any], Array], bool]
-Order = NDArray[np.int64]
-Records = NDArray[np.void]
+Order = NDArray[np.int64]  # row numbers of a data set
+Records = NDArray[np.void]  # one for each step
 
 NO_ROWS = RuntimeParams(0, 0)
 
 
 class Executable(ABC):
-    """A schedule bound to a model's arrays and to an arena, for one thread at a time."""
+    """A schedule bound to a model's arrays and to an arena. One thread at a time may use it."""
 
     def __init__(self, schedule: Schedule, memory: Memory):
         self.schedule = schedule
@@ -40,7 +42,7 @@ class Executable(ABC):
         self._bfloat16_inputs = [name for name, x in self._inputs.items() if x.dtype == "bfloat16"]
         self._converts_inputs = bool(schedule.binding.capacities or self._bfloat16_inputs)
         self._prepared = memory.prepared if schedule.fixed else None
-        self._version = -1  # of the arrays that it is prepared for
+        self._version = -1  # the version of the arrays that it was last prepared for
         self._batch: RaggedBatch | None = None
         self._resize(0)
 
@@ -50,19 +52,19 @@ class Executable(ABC):
         return self._run(params)
 
     def result(self, name: str) -> Array:
-        """A view, which the next run overwrites. Rows of different lengths come as `Ragged`."""
+        """A view of a result, which the next run overwrites. Uneven rows come as `Ragged`."""
         if self._batch and name in self.schedule.named_results:
             return self._batch.result(name, self._results[name])
         return self._results[name]
 
     def raise_fault(self) -> None:
-        """After a failed guard: raises the DataError of the check that failed, if one did."""
+        """After a failed guard, raises a DataError if a check of indices was the cause."""
         for name in self.schedule.results:
             if name.startswith(FAULT) and self.result(name) != 0:
                 raise DataError(f"{name.removeprefix(FAULT)}.")
 
     def load(self, inputs: Inputs, rows: int, borrows: Borrower | None = None) -> None:
-        """Copies each input to its buffer, unless `borrows` has the kernels read it in place."""
+        """Copies each input to its buffer, unless `borrows` makes the kernels read it in place."""
         if self._prepared and self._prepared.version != self._version:  # inlined, for speed
             self._keep_prepared()
         if self._converts_inputs:
@@ -81,19 +83,19 @@ class Executable(ABC):
                 assign(buffer, given)
 
     def stage(self, data: Inputs) -> Inputs:
-        """`data` in the form from which `run_batches` gathers fastest."""
+        """Returns `data` in the form from which `run_batches` gathers fastest."""
         return data
 
     def compile(self, staged: Inputs | None = None) -> None:  # noqa: B027
         """Compiles now what `run` needs, or with `staged` data what `run_batches` needs.
 
-        Call it before holding back signals, so that Ctrl-C need not wait for the compiler.
+        Call it before deferring signals, so that Ctrl-C need not wait for the compiler.
         """
 
     def run_batches(self, data: Inputs, order: Order, params: Records) -> NDArray[np.float64]:
-        """Makes a step for each record of RUNTIME_PARAMS, on the next rows that `order` names.
+        """Makes a step for each record of `params`, on the next rows that `order` lists.
 
-        Returns the loss of each step made, which stops short if the guard refuses one.
+        Returns the loss of each step that was made. It stops at a step whose guard fails.
         """
         losses, start = [], 0
         for step in map(RuntimeParams._make, params.tolist()):
@@ -105,14 +107,15 @@ class Executable(ABC):
 
     @abstractmethod
     def run_kernel(self, kernel: Kernel, params: RuntimeParams) -> None:
-        """Runs one kernel alone, on what is in memory after `load`. Its loop's index is 0."""
+        """Runs one kernel on what is in memory after `load`. In a loop, it runs the index 0."""
 
     def runner(self, kernel: Kernel | None, params: RuntimeParams) -> Callable[[], object]:
-        """A function that runs one kernel, in each iteration of its loop, and does little else."""
+        """Returns a function that runs one kernel, for all iterations of its loop, to time it."""
         return partial(interpret_all, [kernel] if kernel else [], self.memory, params)
 
     @abstractmethod
-    def _run(self, params: RuntimeParams) -> bool: ...
+    def _run(self, params: RuntimeParams) -> bool:
+        """As `run`, once the inputs are loaded."""
 
     def _run_prepare_phase(self) -> None:
         interpret_all(self.schedule.prepare, self.memory, NO_ROWS)
@@ -121,7 +124,10 @@ class Executable(ABC):
         """Lays out the weights as the kernels read them, after the prepare phase."""
 
     def _keep_prepared(self) -> None:
-        """The first executable to see new arrays prepares for all, and the others wait for it."""
+        """Runs the prepare phase and packs the weights, if the arrays have changed.
+
+        The first executable to see the change does that for all, and the others wait for it.
+        """
         if self._prepared is None or self._prepared.version == self._version:
             return
         memory = self.memory
@@ -137,7 +143,7 @@ class Executable(ABC):
             self._version = version
 
     def _converted(self, inputs: Inputs, rows: int) -> Inputs:
-        """As they lie in memory: ragged rows packed or padded, and bfloat16 as its bits."""
+        """The inputs as memory holds them: uneven rows packed or padded, and bfloat16 as bits."""
         if self.schedule.binding.capacities:
             self._batch = RaggedBatch(self.schedule, inputs)
             self.memory.counts, inputs = self._batch.counts, self._batch.inputs(self._inputs)
@@ -146,10 +152,11 @@ class Executable(ABC):
         return {**inputs, **bits}
 
     def _resize(self, rows: int) -> None:
+        """Makes the views of the inputs and results for a batch of `rows` rows."""
         if not 0 <= rows <= self.capacity:
             raise ValueError(f"{rows} rows do not fit a capacity of {self.capacity}")
         value = self.memory.value
-        self._rows = -1  # until the views are complete, since Ctrl-C may come between
+        self._rows = -1  # If Ctrl-C interrupts this, the next run then makes the views again.
         self._input_buffers = [(name, value(x, rows)) for name, x in self._inputs.items()]
         self._results = {
             name: value(x, rows) if x.batched else value(x, rows).reshape(x.dims)
@@ -159,7 +166,7 @@ class Executable(ABC):
 
 
 class GeneratedExecutable(Executable):
-    """Runs a Plan. Its steps gather their own batches, so that Python need not come between."""
+    """Runs a Plan. Its steps gather their own batches, so many can run without Python."""
 
     def __init__(self, schedule: Schedule, memory: Memory):
         super().__init__(schedule, memory)
@@ -169,7 +176,7 @@ class GeneratedExecutable(Executable):
         self._can_gather = records_loss and is_readable and not schedule.calls_host
 
     def stage(self, data: Inputs) -> Inputs:
-        """Rows of different lengths are laid out on the host, for many steps at a time."""
+        """Rows of different lengths stay as they are, since the host packs them for each call."""
         return data if self.schedule.binding.capacities else self._staged(data)
 
     def compile(self, staged: Inputs | None = None) -> None:
@@ -192,7 +199,7 @@ class GeneratedExecutable(Executable):
             data, order = {name: data[name] for name in self._inputs}, order[: ends[-1]]
             self._check_rows(data, order)
             steps = np.zeros(len(params), STEP_RECORD)
-        for name in RuntimeParams._fields:  # thrice as fast as one copy of all the fields
+        for name in RuntimeParams._fields:  # This is three times as fast as one copy of all fields.
             steps[name] = params[name]
         steps["start"] = ends - rows
         return self._run_steps(data, order, steps)
@@ -211,7 +218,7 @@ class GeneratedExecutable(Executable):
     def _packed_steps(
         self, data: Inputs, order: Order, rows: NDArray[np.int64]
     ) -> tuple[Inputs, Order, Records]:
-        """The rows that `order` names, packed; their new order; and each step's record."""
+        """Packs the rows that `order` lists. Returns them, their new order and the step records."""
         batch = RaggedBatch(self.schedule, {name: data[name][order] for name in data})
         (inputs, counts), names = batch.in_steps(self._inputs, rows), count_names(self.schedule)
         lengths = batch.counts | {"rows": len(order)}
@@ -237,7 +244,7 @@ class GeneratedExecutable(Executable):
 
 
 class Interpreter(Executable):
-    """Makes one array call for each primitive."""
+    """Runs a schedule with one NumPy or CuPy call for each primitive."""
 
     def run_kernel(self, kernel: Kernel, params: RuntimeParams) -> None:
         interpret(kernel, self.memory, params)

@@ -15,6 +15,7 @@ _SLICE_BYTES = 2**24
 
 
 def load_cupy() -> Any:
+    """Returns the module, or raises a BackendError if CuPy or a GPU is missing."""
     try:
         import cupy
     except ImportError as error:
@@ -44,7 +45,7 @@ def is_usable() -> bool:
 
 @contextmanager
 def device_memory() -> Iterator[None]:
-    """Stands around whatever may allocate on the GPU."""
+    """Turns CuPy's error for a failed allocation into a BackendError with advice."""
     try:
         yield
     except load_cupy().cuda.memory.OutOfMemoryError as error:
@@ -55,16 +56,17 @@ def device_memory() -> Iterator[None]:
 
 
 def is_on_gpu(value: Any) -> bool:
+    """Whether `value` is an array in GPU memory, of any library that offers DLPack."""
     if isinstance(value, np.ndarray) or not hasattr(value, "__dlpack_device__"):
         return False
     try:
         return value.__dlpack_device__()[0] in _GPU_MEMORY
-    except TypeError:  # Arrow's answer for text, which DLPack cannot hold
+    except TypeError:  # Arrow raises this for text, which DLPack cannot hold.
         return False
 
 
 def as_cupy(value: object) -> Array:
-    """The same memory, safe to use on CuPy's current stream."""
+    """A CuPy view of an array on the GPU, which is safe to use on CuPy's current stream."""
     cupy = load_cupy()
     return value if isinstance(value, cupy.ndarray) else cupy.from_dlpack(value)
 
@@ -75,7 +77,7 @@ def empty_on_gpu(shape: Dims, dtype: DTypeLike) -> Array:
 
 
 def copy_to_gpu(array: NDArray[Any], dtype: DTypeLike) -> Array:
-    """A contiguous copy, made a slice of rows at a time.
+    """Makes a contiguous copy on the GPU, a slice of rows at a time.
 
     `cupy.asarray` would pin up to twice the array's size in host memory, and keep that.
     """
@@ -88,6 +90,6 @@ def copy_to_gpu(array: NDArray[Any], dtype: DTypeLike) -> Array:
 
 
 def on_host(array: Array) -> NDArray[Any]:
-    """A NumPy array as it is, or a copy of a CuPy one."""
+    """Returns a NumPy array as it is, and a CuPy array as a NumPy copy."""
     values: NDArray[Any] = array.get() if hasattr(array, "get") else array
     return values

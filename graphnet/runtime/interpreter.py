@@ -1,4 +1,4 @@
-"""Runs a kernel one array call at a time. It is the reference for generated code."""
+"""Runs a kernel with one array call for each primitive. It is the reference for generated code."""
 
 from collections.abc import Iterable, Iterator
 from itertools import groupby, product
@@ -19,7 +19,10 @@ from graphnet.schedule.views import buffer_of
 def interpret(
     kernel: Kernel, memory: Memory, params: RuntimeParams, iteration: int = 0
 ) -> dict[Tensor, Array]:
-    """Runs one kernel, and returns every value that it saw. `iteration` is its loop's index."""
+    """Runs one kernel, and returns every value that it read or computed.
+
+    For a kernel in a loop, `iteration` is the loop's index.
+    """
     if kernel.all_reduces:
         return _all_reduce(kernel, memory)
     evaluation = _Evaluation(kernel, memory, params, iteration)
@@ -34,7 +37,7 @@ def interpret(
 
 
 def in_execution_order(kernels: Iterable[Kernel], memory: Memory) -> Iterator[tuple[int, Kernel]]:
-    """Each kernel with its loop's index, as often as it runs."""
+    """Yields the loop's index and the kernel, for each time that a kernel runs."""
     for loop, group in groupby(kernels, lambda kernel: kernel.loop):
         yield from product(memory.iterations(loop), list(group))
 
@@ -62,7 +65,7 @@ def _all_reduce(kernel: Kernel, memory: Memory) -> dict[Tensor, Array]:
 
 
 class _Evaluation:
-    """Every array has a leading axis: the count of its tensor's lead, or else 1."""
+    """The values of one kernel's tensors. Each has a leading axis: its lead, or else size 1."""
 
     def __init__(self, kernel: Kernel, memory: Memory, params: RuntimeParams, iteration: int = 0):
         self._memory, self._params, self._iteration = memory, params, iteration
@@ -75,7 +78,7 @@ class _Evaluation:
             self.values[tensor] = value.copy() if kernel.calls_host else value
 
     def value(self, tensor: Tensor) -> Array:
-        """Recurses only through the views and generated leaves that belong to no kernel."""
+        """Operands come first, so this recurses only through views and generated leaves."""
         if tensor not in self.values:
             self.values[tensor] = self._computed(tensor, *map(self.value, read_operands(tensor)))
         return self.values[tensor]
@@ -112,7 +115,7 @@ class _Evaluation:
         return result if result.shape == shape else memory.xp.broadcast_to(result, shape)
 
     def _attention(self, tensor: Tensor, arrays: dict[str, Array]) -> Array:
-        """A fused kernel is replayed by its decomposition, for one row at a time."""
+        """Computes a fused attention by its decomposition, for one row at a time."""
         memory, one_row = self._memory, self._params._replace(rows=1)
         result = memory.value(tensor, self._params.rows).copy()
         for row in range(self._params.rows):

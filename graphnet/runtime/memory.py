@@ -21,6 +21,7 @@ SLACK = 64
 
 
 def aligned_zeros(shape: Dims, dtype: DTypeLike) -> NDArray[Any]:
+    """Zeros that start on a cache line, and are followed by `SLACK` readable bytes."""
     size = prod(shape) * np.dtype(dtype).itemsize
     with room_for(size, "a buffer of this network at this batch size"):
         block = np.zeros(size + ALIGNMENT + SLACK, np.uint8)
@@ -29,7 +30,7 @@ def aligned_zeros(shape: Dims, dtype: DTypeLike) -> NDArray[Any]:
 
 
 def assign(array: Array, values: Array) -> None:
-    """`array[...] = values`, which CuPy refuses for values on the host. The shapes are equal."""
+    """Does `array[...] = values` for equal shapes, which CuPy refuses for values on the host."""
     if isinstance(array, np.ndarray) or not isinstance(values, np.ndarray):
         array[...] = values
     else:
@@ -48,10 +49,10 @@ class Memory:
         prepared: Prepared | None = None,
     ):
         self.xp = xp
-        self.ranks = ALONE  # with whom its all-reduces are made
+        self.ranks = ALONE  # the processes that take part in its all-reduces
         self.dtype = schedule.dtype
         self.capacity = capacity
-        self.counts: dict[str, int] = {}  # the present batch's tokens and iterations
+        self.counts: dict[str, int] = {}  # the current batch's numbers of tokens and iterations
         self._schedule = schedule
         self.arrays = dict(arrays)
         self.prepared = prepared or Prepared()
@@ -73,24 +74,30 @@ class Memory:
         return self._buffers[tensor]
 
     def value(self, tensor: Tensor, rows: int) -> Array:
+        """The part of a stored tensor's buffer that a batch of `rows` rows fills."""
         return self.buffer(tensor)[: self.count(tensor.lead, rows)]
 
     def count(self, lead: str | None, rows: int) -> int:
+        """The length of a leading axis in the current batch."""
         return 1 if lead is None else rows if lead == "rows" else self.counts.get(lead, 0)
 
     def iterations(self, loop: Loop | None) -> range:
-        """A loop's indices for the present batch, in the order in which they are visited."""
+        """A loop's indices for the current batch, in the order in which they are visited."""
         if loop is None:
             return range(1)
         indices = range(self.counts[loop.count] if loop.count else loop.length)
         return indices[::-1] if loop.reverse else indices
 
     def elements(self, buffer: Buffer) -> Array:
+        """A buffer as a flat array of its own type."""
         block, start, size, dtype = buffer
         return self._bytes(block)[start : start + size].view(dtype)
 
     def address(self, block: Block) -> int:
-        """0 for the caller's data, whose address comes with each run."""
+        """Where a block starts.
+
+        For a caller's data it is 0, since that address comes with a run.
+        """
         if block.space is Space.DATA:
             return 0
         memory = self._bytes(block)
@@ -103,7 +110,7 @@ class Memory:
         return self._shared[block]
 
     def release(self, block: Block) -> None:
-        """Lets go of a block that a new plan no longer uses."""
+        """Drops a block that a new plan no longer uses."""
         self._own.pop(block, None)
         self._shared.pop(block, None)
 

@@ -1,4 +1,4 @@
-"""Refuses what cannot fit in the host's memory."""
+"""Refuses allocations that cannot fit in the host's memory."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,14 +11,17 @@ _memory = cache(usable_memory)  # It reads several files, and every buffer is ch
 
 
 def require_room(size: int, what: str, error: type[GraphnetError] = BackendError) -> None:
-    """The system would grant more bytes than it has, and then end the process without a word."""
+    """Raises `error` if `size` bytes are more than the process may have.
+
+    The system would grant them anyway, and then kill the process when it used them.
+    """
     if size > _room():
         raise error(_no_room(size, what))
 
 
 @contextmanager
 def room_for(size: int, what: str, error: type[GraphnetError] = BackendError) -> Iterator[None]:
-    """Around an allocation, which can still fail for what else the process holds."""
+    """As `require_room`, and also turns a MemoryError inside the block into `error`."""
     require_room(size, what, error)
     try:
         yield

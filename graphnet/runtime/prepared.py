@@ -1,4 +1,4 @@
-"""What is made from a model's arrays, once for all of its executables and threads."""
+"""Shares what is derived from a model's arrays among all its executables and threads."""
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
@@ -13,13 +13,13 @@ T = TypeVar("T")
 @dataclass(eq=False)
 class Entry(Generic[T]):
     value: T
-    version: int = -1  # of the arrays that the value was last made from
+    version: int = -1  # the version of the arrays that the value was last derived from
 
 
 class Prepared:
-    """Holds plans, the prepare phase's values and packed weights, while an executable uses them.
+    """Holds plans, the prepare phase's values and packed weights, while executables use them.
 
-    Make one for each set of arrays, and give it to every `Backend.build` on them.
+    Make one for each set of arrays, and pass it to every `Backend.build` on those arrays.
     """
 
     def __init__(self) -> None:
@@ -28,11 +28,14 @@ class Prepared:
         self._entries: WeakValueDictionary[Hashable, Entry[Any]] = WeakValueDictionary()
 
     def expire(self) -> None:
-        """Says that the arrays have changed. Each executable follows at its next run."""
+        """Records that the arrays have changed. Each executable catches up at its next run."""
         self.version += 1
 
     def entry(self, key: Hashable, make: Callable[[], T]) -> Entry[T]:
-        """It lasts as long as a caller keeps it."""
+        """The entry for `key`, made by `make` if there is none.
+
+        It lasts while a caller holds it.
+        """
         with self.lock:
             if (entry := self._entries.get(key)) is None:
                 entry = self._entries[key] = Entry(make())

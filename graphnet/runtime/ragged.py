@@ -1,4 +1,4 @@
-"""Lays out a batch whose rows differ in length as its schedule needs it, and reads the results."""
+"""Packs or pads a batch whose rows differ in length, and takes the padding off its results."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -15,7 +15,7 @@ from graphnet.schedule.plan import FIRST_TOKEN
 
 
 class RaggedBatch:
-    """`given` holds the rows' `LENGTHS` for each such size, beside arrays and `Ragged` rows."""
+    """One such batch. `given` has its inputs, and the `LENGTHS` of its rows for each named size."""
 
     def __init__(self, schedule: Schedule, given: Mapping[str, Any]):
         self._schedule, self._given = schedule, given
@@ -28,12 +28,13 @@ class RaggedBatch:
 
     @property
     def counts(self) -> dict[str, int]:
-        """Of each lead's tokens, and of each loop's iterations."""
+        """The number of tokens for each named size, and of iterations for each loop."""
         tokens = {name: int(lengths.sum()) for name, lengths in self._lengths.items()}
         loops = self._schedule.counts.items()
         return tokens | {name: int(x.evaluate(self._sizes).max(initial=0)) for name, x in loops}
 
     def inputs(self, tensors: Mapping[str, Tensor]) -> dict[str, Array]:
+        """The values for these input tensors, including those that index the packed tokens."""
         indices = {}
         for name, lengths in self._lengths.items() if self._schedule.binding.packs else ():
             rows = Ragged(lengths, lengths)
@@ -47,7 +48,7 @@ class RaggedBatch:
     def in_steps(
         self, tensors: Mapping[str, Tensor], rows: NDArray[np.int64]
     ) -> tuple[dict[str, Array], dict[str, NDArray[np.int64]]]:
-        """The packed inputs of successive steps of so many `rows`, and each step's counts."""
+        """The packed inputs for consecutive steps of `rows` rows each, and each step's counts."""
         inputs, firsts, counts = self.inputs(tensors), np.cumsum(rows) - rows, {}
         for name, size in self._schedule.counts.items():
             counts[name] = np.maximum.reduceat(size.evaluate(self._sizes), firsts)
@@ -61,7 +62,7 @@ class RaggedBatch:
         return inputs, counts
 
     def result(self, name: str, values: Array) -> Ragged | list[NDArray[Any]]:
-        """Without its padding. It is a list if a row's later axes differ in size too."""
+        """A result without its padding. It is a list if a row's later axes differ in size too."""
         dims, tensor = self._schedule.named_results[name], self._schedule.results[name]
         values = on_host(values)
         sizes = [value_of(size, self._sizes) for size in dims]
@@ -74,6 +75,7 @@ class RaggedBatch:
 
 
 def _laid_out(given: Array | Ragged, tensor: Tensor) -> Array:
+    """Packs or pads the given rows, as the input `tensor` takes them."""
     if tensor.lead != "rows":
         return given.values if isinstance(given, Ragged) else given.reshape(-1, *tensor.dims)
     if not isinstance(given, Ragged) and given.shape[1:] == tensor.dims:

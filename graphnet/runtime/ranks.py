@@ -9,38 +9,42 @@ T = TypeVar("T")
 
 
 class Ranks:
-    """One process on its own. `mpi.MpiRanks` is several, and all of them must make each call."""
+    """The processes that train one model together. `model.backend.ranks` is one of these.
+
+    `rank` numbers this process from 0, and `size` counts them all. This class is a single process.
+    Under MPI every rank must make the same calls, in the same order.
+    """
 
     rank = 0
     size = 1
 
     def __init__(self, shares_rows: bool):
-        self.shares_rows = shares_rows  # whether schedules get their all-reduces
+        self.shares_rows = shares_rows  # whether schedules get all-reduces
 
     @property
     def is_first(self) -> bool:
-        """The first rank alone prints and writes."""
+        """Whether this is rank 0, the only one that prints and writes files."""
         return self.rank == 0
 
     def largest(self, topic: str, value: float) -> float:
-        """Among the ranks, which must all have come for the same `topic`."""
+        """Returns the largest `value` of all the ranks, which must all give the same `topic`."""
         return value
 
     def from_first(self, topic: str, make: Callable[[], T]) -> T:
-        """What `make` gives on the first rank, which alone calls it."""
+        """Calls `make` on rank 0 alone, and returns its result on every rank."""
         return make()
 
     def all_reduce(self, buffer: Array, combine: str) -> None:
-        """In place, by "sum" or "max"."""
+        """Replaces `buffer`, in place, by its "sum" or "max" over all the ranks."""
 
     def fail(self) -> bool:
-        """Tells the other ranks of an error. Returns whether this rank is to report it."""
+        """Tells the other ranks of an error. Returns whether this rank should report it."""
         return True
 
     def take_gpu(self) -> None:
-        """Makes a GPU that no other rank has the current one."""
+        """Makes a GPU that no other rank uses the current one."""
 
 
 ALONE = Ranks(shares_rows=False)
-# Compiles the schedules that MPI runs, for a look at them without MPI.
+# A single process that compiles the schedules which MPI would run, so that they can be inspected.
 DRY_RUN = Ranks(shares_rows=True)

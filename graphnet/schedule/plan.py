@@ -66,7 +66,7 @@ class Plan(ABC, Generic[Call, Segment]):
 
     def __init__(self, schedule: Schedule, memory: MemoryPlan):
         self.schedule, self.memory = schedule, memory
-        self.calls = {x: self._lower(x) for x in schedule.kernels if self._generates(x)}
+        self.calls = {x: self._lower(x) for x in schedule.kernels if not x.calls_host}
         self._each_run = self._calls_of(schedule.forward + schedule.reverse)
         if schedule.guard is not None:
             self._each_run.append(self._guard(schedule.guard, schedule.results.get("loss")))
@@ -101,10 +101,6 @@ class Plan(ABC, Generic[Call, Segment]):
 
     def address(self, pointer: Pointer) -> Address:
         return Address.of(self.buffer(pointer), pointer.offset, pointer.stride)
-
-    def _generates(self, kernel: Kernel) -> bool:
-        """Whether there is code for a kernel. The others are left to the interpreter."""
-        return not kernel.calls_host
 
     @abstractmethod
     def _lower(self, kernel: Kernel) -> list[Call]:

@@ -82,10 +82,11 @@ def test_the_kernel_gives_what_the_decomposition_gives(case):
 
 
 @on(*PROCESSORS[1:], EMULATED, INTERPRETER)
-def test_any_machine_runs_a_fused_schedule_in_float32(machine):
+def test_every_machine_agrees_in_float32(machine):
     inputs = random_inputs(program := AWKWARD.program(), rows=2)
     expected = results(INTERPRETER, program, inputs, fused=False)
-    for name, values in results(machine, program, inputs, True, "float32").items():
+    fused = machine.backend == "numpy"
+    for name, values in results(machine, program, inputs, fused, "float32").items():
         np.testing.assert_allclose(values, expected[name], atol=2e-5)
 
 

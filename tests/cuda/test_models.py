@@ -181,6 +181,36 @@ def test_data_that_does_not_fit_is_sent_a_stretch_at_a_time(machine, monkeypatch
 
 
 @on(*GPUS)
+@pytest.mark.parametrize("data_fits", [True, False])
+def test_the_steps_after_a_failed_one_do_not_hide_its_cause(machine, monkeypatch, data_fits):
+    """They are queued already. Here the last has fewer rows, and other data if that is streamed."""
+    monkeypatch.setattr(feeding, "_SHARE_FOR_DATA", 0.5 * data_fits)
+    monkeypatch.setattr(feeding, "CHUNK_BYTES", 4 * 8 * 73 * 8)
+    monkeypatch.setattr(batches, "CALL_SECONDS", 1e6)
+    nodes = [
+        {"name": "total", "op": "dense", "units": 2, "frozen": True},
+        {"name": "table", "op": "embedding", "vocabulary": 3, "units": 80},
+        {"name": "flat", "op": "flatten"},
+        {"name": "out", "op": "dense", "units": 3},
+    ]
+    model = machine.compile(SPEC | {"nodes": nodes, "loss": {"op": "mse"}}, dtype="float64")
+    x, y = np.zeros((42, 70)), np.zeros((42, 3))
+    y[39] = 1e300
+    with pytest.raises(gn.DivergedError, match="at step 5"):  # and no index is out of range
+        model.fit(x, y, shuffle=False)
+
+
+@on(EMULATED)
+def test_batches_of_other_lengths_share_a_graph(machine):
+    nodes = [{"name": "mean", "op": "global_avg_pool"}]
+    model = machine.compile({"inputs": {"x": {"shape": ["time", 70]}}, "nodes": nodes})
+    for length in range(2, 7):
+        found = model.predict([X[:1], X[:length]])
+        np.testing.assert_allclose(found, [X[0], X[:length].mean(0)], atol=1e-6)
+    assert (emulated.counts["captures"], emulated.counts["graph launches"]) == (1, 4)
+
+
+@on(*GPUS)
 def test_compare_finds_that_all_steps_agree(machine):
     backends = [Backend("cupy", jit=False), Backend("cupy")]
     assert gn.compare(SPEC, backends=backends, show=False).agrees

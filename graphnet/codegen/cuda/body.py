@@ -1,4 +1,4 @@
-"""Writes a nest's instructions as C statements, each as far out of the loops as it can stand."""
+"""Writes a nest's instructions as C statements, each hoisted out of as many loops as possible."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -10,13 +10,14 @@ from graphnet.codegen.lowering import ancestors, lowered, varying_axes
 from graphnet.schedule.nest import Access, Instruction, Nest, Product
 from graphnet.schedule.nest_builder import Pointer
 
-_MOST_INT = 2**30  # leaves room for a loop's last stride; past it, indices take 64 bits
+_MOST_INT = 2**30  # Larger indices take 64 bits. The margin is for a loop's last stride.
 
 
 class Body:
-    """The code of one task, which needs only the instructions that lead to the nest's outputs.
+    """Builds the code of one task, from the instructions that the nest's outputs depend on.
 
-    Loop `n` has the index `i{n}`, instruction `n` the value `v{n}`, argument `n` the name `a{n}`.
+    Loop `n` has the index `i{n}`, instruction `n` the value `v{n}`, and argument `n` the name
+    `a{n}`.
     """
 
     def __init__(self, nest: Nest, capacity: int):
@@ -46,47 +47,54 @@ class Body:
         return self.block(f"for (index k = {first}; k < {count}; k += {step})")
 
     def count(self, axes: Sequence[int]) -> str:
-        """How many indices these loops have together."""
+        """A C expression for the number of iterations of these loops together."""
         return self.times_rows(size_of(self.nest.extents, axes), self.nest.batched and 0 in axes)
 
     def times_rows(self, count: int, batched: bool) -> str:
         return f"rows * {count}".removesuffix(" * 1") if batched else str(count)
 
     def unravel(self, flat: str, axes: Sequence[int]) -> None:
-        """Gives these loops their indices from one that runs through them all."""
+        """Defines the indices of these loops from `flat`, one index that runs through them all."""
         for place, axis in enumerate(axes):
             inner = size_of(self.extents, axes[place + 1 :])
             wrapped = f" % {self.extents[axis]}" if place else ""
             self.enter(axis, (f"{flat} / {inner}" if inner > 1 else flat) + wrapped)
 
     def enter(self, axis: int, index: str) -> None:
+        """Defines the index of one loop."""
         self.line(f"const index i{axis} = {index};")
         self._known.add(axis)
 
     def compute(self, only: int | None = None) -> None:
-        """Writes every instruction that can be computed by now, or those that lead to `only`."""
+        """Writes the instructions whose indices are in scope, or of those the ones `only` needs."""
         for at in range(len(self._axes)) if only is None else ancestors(self.nest, [only]):
             if at not in self._written and self._axes[at] <= self._known:
                 self._written.add(at)
                 self._write(f"v{at}", self.nest.instructions[at])
 
     def compute_and_store(self) -> None:
-        """For the innermost loop. All loads precede all stores, since an update is in place."""
+        """Writes the innermost loop's body. Loads precede stores, since an update is in place."""
         self.compute()
         for output in self.nest.outputs:
             if output.combine == "store":
                 self.line(f"{self.element(output.access)} = v{output.value};")
 
     def element(self, access: Access, *more: str) -> str:
+        """A C expression for the element at `access`, with `more` terms added to its offset."""
         if lookup := access.lookup:
             more = (*more, f"{self.entry(access)} * {lookup.stride}")
         return f"a{access.argument}[{_offset(access, *more)}]"
 
     def entry(self, access: Access) -> str:
+        """A C expression for the index of a look-up."""
         assert access.lookup is not None
         return f"(index)v{access.lookup.instruction}"
 
     def task(self, blocks: int, arguments: Sequence[Argument]) -> Task:
+        """The finished task.
+
+        One that writes to a model's array does nothing after a failed guard.
+        """
         loads = [access for each in self.nest.instructions for access in self._accesses(each)]
         stores = [output.access for output in self.nest.outputs]
         read, written = _types_of(loads), _types_of(stores)
@@ -122,7 +130,7 @@ class Body:
         return self.line(f"const {type_name(instruction.dtype)} {name} = {value};")
 
     def _write_product(self, name: str, product: Product) -> None:
-        """Each thread sums its own element. Only int8 products and small ones come here."""
+        """Each thread sums its own element. This is only for int8 products and small ones."""
         depths = list(enumerate(product.depths))
         self.line(f"{'int' if product.precision == 'int8' else 'real'} {name} = 0;")
         for at, depth in depths:
@@ -141,7 +149,7 @@ class Body:
         return (instruction.access,) if instruction.access else ()
 
     def _reach(self, accesses: list[Access]) -> int:
-        """A bound on every offset."""
+        """An upper bound on the offsets that the task computes."""
 
         def reach(access: Access) -> int:
             steps = zip(access.strides, self.extents, strict=True)

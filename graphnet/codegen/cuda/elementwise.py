@@ -14,8 +14,8 @@ from graphnet.codegen.lowering import is_float
 THREADS = 256  # in every block
 WARP = 32
 
-# No multiplication fuses with an addition unasked, so a value has the same bits in every kernel
-# that computes it. The gradient of a maximum relies on that.
+# The compiler must not contract a multiplication and an addition. A value then has the same bits in
+# every kernel that computes it, which the gradient of a maximum relies on.
 COMPILER_OPTIONS = ("--fmad=false",)
 
 _FUNCTIONS = ["floor", "sqrt", "exp", "expm1", "log", "log1p", "tanh", "erf", "sin", "cos"]
@@ -65,8 +65,8 @@ __device__ float bitcast(unsigned x) {{ return __uint_as_float(x); }}
 
 __shared__ long long shared[{THREADS}];
 
-// Combines the values of LANES threads that are APART apart, in a fixed order, in the first of
-// them. Every thread of the block must call it.
+// Reduces the values of LANES threads whose numbers differ by APART, in a fixed order. The first
+// of those threads gets the result. Every thread of the block must call it.
 template <class T, T combine(T, T), int LANES, int APART> __device__ T across(T x) {{
   for (int gap = APART; gap < APART * LANES && gap < {WARP}; gap *= 2)
     x = combine(x, __shfl_xor_sync(0xffffffffu, x, gap));
@@ -89,7 +89,7 @@ def operation(op: str, *operands: str) -> str:
 
 
 def type_name(dtype: str) -> str:
-    """For a `dtype` of a lowered nest."""
+    """The C type for a `dtype` of a lowered nest."""
     return "real" if dtype == "float" else str(c_type(np.dtype(dtype)))
 
 
@@ -103,4 +103,5 @@ def literal(value: float, dtype: str) -> str:
 
 
 def prelude(dtype: np.dtype[Any]) -> list[str]:
+    """The declarations that start every module."""
     return [f"typedef {c_type(dtype)} real;", *structs(), _HELPERS]

@@ -1,4 +1,4 @@
-"""Divides a nest's outputs among passes, each of which maps work to threads in one way."""
+"""Groups a nest's outputs by how their work maps to threads, and makes tasks for each group."""
 
 from collections.abc import Callable, Hashable, Sequence
 from math import prod
@@ -13,18 +13,20 @@ from graphnet.schedule.nest import Access, Instruction, Nest, Output
 def nest_tasks(
     nest: Nest, arguments: Sequence[Argument], capacity: int, scratch: Callable[[int], Scratch]
 ) -> list[Task]:
-    """Most nests need one pass. In others, each pass computes afresh the values that it needs."""
+    """Most nests have one group. With several, each recomputes the values that it needs."""
     stores: list[Output] = []
     groups: dict[Hashable, list[Output]] = {}
     for output in nest.outputs:
         if not _fills_result(nest, output):
             groups[output] = [output]
-        elif output.combine == "store" or all(output.access.strides):  # one term a result
+        # Each result has a single term.
+        elif output.combine == "store" or all(output.access.strides):
             stores.append(output._replace(combine="store"))
         else:
             groups.setdefault(tuple(output.access.axes), []).append(output)
     passes = list(groups.values()) or [[]]
-    passes[-1] += stores  # Last, since they may overwrite an array that the others read.
+    # Stores come last, since they may overwrite an array that the others read.
+    passes[-1] += stores
 
     tasks = []
     for outputs in filter(None, passes):
@@ -41,7 +43,7 @@ def nest_tasks(
 def _scatter_tasks(
     nest: Nest, arguments: Sequence[Argument], capacity: int, scratch: Callable[[int], Scratch]
 ) -> list[Task]:
-    """If one entry could get too many terms, they are summed in float64 and then copied."""
+    """If an entry may get too many terms for float32, it is summed in float64 and then copied."""
     [output], extents = nest.accumulators, nest.full_extents(capacity)
     if not may_drift(output, prod(extents) // size_of(extents, output.access.axes)):
         return [scatter_task(nest, arguments, capacity)]

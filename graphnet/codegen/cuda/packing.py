@@ -1,7 +1,7 @@
-"""Packs tasks into as few kernels as their order allows, since a launch costs more than most.
+"""Packs tasks into as few kernels as their order allows, since a launch costs more than most tasks.
 
-A kernel runs chains side by side, each on blocks of its own. Tasks that depend on one another can
-share a kernel only in one chain of one block, whose threads can wait for each other.
+A kernel runs several chains of tasks side by side, each on blocks of its own. Dependent tasks can
+share a kernel only as one chain in a single block, since only a block's threads can synchronise.
 """
 
 from collections.abc import Callable, Iterable
@@ -12,15 +12,16 @@ from graphnet.codegen.cuda.task import Argument, Task
 from graphnet.ir import Loop
 from graphnet.schedule.hazards import Hazards, Touch
 
-_LOOK_BACK = 16  # launches that a task may overtake
+_LOOK_BACK = 16  # A task may move ahead of this many launches.
 _MOST_TASKS = 128  # in a kernel
-_MOST_DELAY = 2  # tasks that one may wait for needlessly in a chain: about the cost of a launch
+# In a chain, a task may wait for this many that it does not need. That costs about one launch.
+_MOST_DELAY = 2
 
 Chains = list[list[Task]]
 
 
 class Repeat(NamedTuple):
-    """A loop: its launches are made again for each iteration, with their arguments moved on."""
+    """A scan. Its launches are repeated for each iteration, with that iteration's arguments."""
 
     loop: Loop
     launches: "list[Chains | Gemm | Repeat]"
@@ -33,7 +34,7 @@ Launch = Chains | Gemm | Repeat
 
 
 class _Launch:
-    """A kernel, a call to cuBLAS or a loop. Its work is numbered in the order of arrival."""
+    """A kernel, a cuBLAS call or a loop that is being packed. Its work is numbered as added."""
 
     def __init__(self) -> None:
         self._work: list[Work] = []
@@ -45,6 +46,7 @@ class _Launch:
         return isinstance(self._work[0], Task) and len(self._work) < _MOST_TASKS
 
     def can_chain(self, task: Task, awaited: set[int]) -> bool:
+        """Whether the task can run in this kernel, after the work that it must wait for."""
         chains = self._chains_of(awaited)
         firsts = [task, *(self._work[chain[0]] for chain in chains)]
         if not all(isinstance(first, Task) and first.blocks == 1 for first in firsts):
@@ -70,6 +72,7 @@ class _Launch:
 
 
 def pack(work: Iterable[Work], touches_of: Callable[[Work], list[Touch]]) -> list[Launch]:
+    """Returns launches that do all the work, and keep the order of items with a hazard."""
     launches: list[_Launch] = []
     for item in work:
         touches = touches_of(item)
@@ -83,7 +86,7 @@ def pack(work: Iterable[Work], touches_of: Callable[[Work], list[Touch]]) -> lis
 def _earliest(
     item: Work, touches: list[Touch], launches: list[_Launch]
 ) -> tuple[_Launch | None, set[int]]:
-    """The first kernel that can take the item, if any can, and what it must wait for in there."""
+    """The first kernel that can take the item, or None, and the work there that it must await."""
     chosen = None
     if isinstance(item, Task):
         for launch in reversed(launches[-_LOOK_BACK:]):

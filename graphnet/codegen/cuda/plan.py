@@ -24,6 +24,8 @@ Launches = list[Launch]
 
 
 class CudaPlan(Plan[Work, Launches]):
+    """Each kernel of the schedule becomes some tasks, and at most one cuBLAS call."""
+
     def __init__(self, schedule: Schedule, memory: MemoryPlan):
         self._capacity = memory.capacity
         self._scratch_names = count()
@@ -42,14 +44,10 @@ class CudaPlan(Plan[Work, Launches]):
         return Buffer.whole(Space.WORK, argument.name, elements * dtype.itemsize, dtype)
 
     def resolved(self, argument: Argument) -> int | Address:
-        """A task's argument as the table holds it."""
+        """A task's argument as a number or an address, for the argument table."""
         if isinstance(argument, Scratch):
             return Address(self.buffer_of(argument).block)
         return self.address(argument) if isinstance(argument, Pointer) else argument
-
-    def _generates(self, kernel: Kernel) -> bool:
-        """Attention comes fused only where the CPU's schedule is run here, for comparison."""
-        return super()._generates(kernel) and not kernel.attends
 
     def _lower(self, kernel: Kernel) -> list[Work]:
         nest, given = nest_of(kernel)
@@ -80,7 +78,7 @@ class CudaPlan(Plan[Work, Launches]):
         launches = pack(calls, self._touches)
         if gathers is None:
             return launches
-        # Every task reads the step's parameters, so these have a launch to themselves.
+        # Every other task reads the step's parameters, so these need a launch of their own.
         return [*pack([params_task(), *gathers], self._touches), *launches]
 
     def _tasks(self, nest: Nest, arguments: list[Argument]) -> list[Task]:
@@ -95,7 +93,7 @@ class CudaPlan(Plan[Work, Launches]):
 
 
 def emit_cuda(schedule: Schedule, capacity: int) -> str:
-    """The kernels of a schedule as CUDA C, after the order in which they are launched."""
+    """A schedule's kernels as CUDA C, below a comment that lists the launches in order."""
     plan, source = CudaPlan(schedule, plan_memory(schedule, capacity)), Source(schedule.dtype)
 
     def listed(segment: Launches | Interpreted) -> str:
@@ -112,7 +110,7 @@ def emit_cuda(schedule: Schedule, capacity: int) -> str:
 def _describe(launch: Launch, source: Source) -> str:
     if isinstance(launch, Repeat):
         body = "".join(f"\n//   {_describe(each, source)}" for each in launch.launches)
-        return f"{'up to ' * bool(launch.loop.count)}{launch.loop.length} times:{body}"
+        return f"{launch.loop.length} times:{body}"
     if not isinstance(launch, Gemm):
         function = source.add(launch)
         return f"{function.name}, blocks: {function.blocks}"

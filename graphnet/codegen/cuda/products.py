@@ -1,8 +1,8 @@
 """Expresses a nest's product as one call to cuBLAS.
 
-Each loop belongs to one of four groups: the batch of matrices, M, N or K. A side whose strides make
-each group one axis is read where it lies. Any other is first copied into scratch, which for the
-windows of a convolution is im2col.
+Each loop belongs to one of four groups: the batch of matrices, M, N or K. If an operand's strides
+make each group a single axis, it is read in place. Otherwise it is first copied into scratch
+memory, which for the windows of a convolution is im2col.
 """
 
 from collections.abc import Sequence
@@ -27,7 +27,7 @@ class Matrices(NamedTuple):
     buffer: Argument
     transposed: bool  # whether each column is contiguous, and not each row
     leading: int  # the elements from one contiguous run to the next
-    stride: int  # and from one matrix to the next
+    stride: int  # the elements from one matrix to the next
 
 
 class Gemm(NamedTuple):
@@ -37,7 +37,7 @@ class Gemm(NamedTuple):
     right: Matrices
     result: Matrices
     sizes: Dims  # of the batch, M, N and K
-    by_rows: int | None  # which of those is to be multiplied by the rows
+    by_rows: int | None  # the index of the size that is multiplied by the number of rows
     precision: str = "float"  # or "bfloat16", to which cuBLAS may round the factors
 
     @property
@@ -50,7 +50,7 @@ class Gemm(NamedTuple):
 
 
 class GemmWithCopies(NamedTuple):
-    """What to run in place of a nest, in this order."""
+    """What replaces a nest: copies of operands, the cuBLAS call, and the rest of the nest."""
 
     copies: list[Nest]
     gemm: Gemm
@@ -59,6 +59,7 @@ class GemmWithCopies(NamedTuple):
 
 
 def suits_cublas(nest: Nest, capacity: int) -> bool:
+    """Whether the nest has a product of floats that is large enough to be worth a launch."""
     if (product := nest.product) is None or product.precision == "int8":
         return False
     depth = prod(x.extent for x in product.depths) * (capacity if product.over_rows else 1)
@@ -70,7 +71,7 @@ def as_gemm(nest: Nest, arguments: Sequence[Argument], capacity: int) -> GemmWit
 
 
 class _GemmBuilder:
-    """Its axes are the nest's loops, followed by the product's depths."""
+    """Numbers the nest's loops as axes, followed by the axes that the product sums over."""
 
     def __init__(self, nest: Nest, arguments: Sequence[Argument], capacity: int):
         assert nest.product is not None
@@ -105,6 +106,7 @@ class _GemmBuilder:
         return GemmWithCopies(self._copies, gemm, rest, self._arguments)
 
     def _side(self, name: str, side: Access, batch: _Axes, down: _Axes, across: _Axes) -> Matrices:
+        """Describes one operand, after adding a copy if cuBLAS cannot read it in place."""
         if in_place := self._matrices(side, batch, down, across):
             return in_place
 
@@ -121,13 +123,13 @@ class _GemmBuilder:
         return packed
 
     def _result(self, batch: _Axes, m: _Axes, n: _Axes) -> tuple[Matrices, Nest]:
-        """If the product is stored as it is, cuBLAS writes it there."""
+        """Where cuBLAS writes, and the rest of the nest. A plain store needs no scratch memory."""
         nest = self._nest
         for output in nest.outputs:
             is_product = (
                 output.combine == "store" and nest.instructions[output.value].op == "product"
             )
-            # With no rows a sum over them clears its whole buffer, of which this may be a part.
+            # With no rows, a sum over them clears its whole buffer, so it must fill that buffer.
             is_product &= not self._product.over_rows or output.row_size == prod(nest.extents)
             if is_product and (matrices := self._matrices(output.access, batch, m, n)):
                 others = tuple(other for other in nest.outputs if other != output)
@@ -141,7 +143,7 @@ class _GemmBuilder:
     def _matrices(
         self, access: Access, batch: _Axes, down: _Axes, across: _Axes
     ) -> Matrices | None:
-        """None if cuBLAS cannot follow the strides."""
+        """Describes an access as a batch of matrices. None if cuBLAS cannot follow its strides."""
         found = []
         for group in (batch, down, across):
             axes = [(self._full[axis], (access.strides[axis],)) for axis in group]
@@ -161,7 +163,7 @@ class _GemmBuilder:
         return None
 
     def _scratch(self, name: str, order: _Axes) -> Access:
-        """A new argument, dense over the axes in `order`."""
+        """Adds a scratch argument, which is dense over the axes in `order`."""
         layout = Layout.dense(tuple(self._full[axis] for axis in order))
         strides = dict(zip(order, layout.strides, strict=True))
         self._arguments.append(Scratch(name, prod(layout.dims)))

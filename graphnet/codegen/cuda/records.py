@@ -1,4 +1,4 @@
-"""What the host and the kernels share in device memory. Every field takes eight bytes."""
+"""The structs that the host and the kernels share in device memory. Each field has eight bytes."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from graphnet.ir.runtime_params import RUNTIME_PARAMS
 # The bytes of the Plan's STEP_RECORD, with the parameters as one field that a task can copy.
 _STEP = np.dtype([("params", RUNTIME_PARAMS), ("start", np.int64), ("loss", np.float64)])
 
-# A graph's arguments are frozen, so all that changes from step to step is in here.
+# A CUDA graph fixes its kernels' arguments, so all that changes from step to step is in here.
 STATE = np.dtype(
     [
         ("params", RUNTIME_PARAMS),
@@ -30,7 +30,7 @@ _NUMBERS |= {"u1": "unsigned char", "u2": "unsigned short", "u4": "unsigned"}
 
 
 def c_type(dtype: np.dtype[Any]) -> str | None:
-    """None for a type that kernels do not read."""
+    """The name of a type in CUDA C, or None for one that kernels do not read."""
     return _STRUCTS.get(dtype) or _NUMBERS.get(dtype.str[1:])
 
 

@@ -10,7 +10,8 @@ from graphnet.codegen.cuda.elementwise import THREADS, prelude
 from graphnet.codegen.cuda.packing import Chains
 from graphnet.codegen.cuda.task import Argument, Task
 
-_MOST_INLINED = 4  # calls of a task; a deep network would otherwise take minutes to compile
+# A task with more callers is not inlined, or a deep network would take minutes to compile.
+_MOST_INLINED = 4
 
 
 class GlobalFunction(NamedTuple):
@@ -22,7 +23,7 @@ class GlobalFunction(NamedTuple):
 
 
 class Source:
-    """Holds no name and no address, so equal tasks and kernels are written once."""
+    """Collects tasks and kernels. They hold no name or address, so equal ones are written once."""
 
     def __init__(self, dtype: np.dtype[Any]):
         self._dtype = dtype
@@ -30,6 +31,7 @@ class Source:
         self._kernels: dict[str, str] = {}
 
     def add(self, chains: Chains) -> GlobalFunction:
+        """Adds the kernel that runs these chains side by side, and says how to launch it."""
         alike: defaultdict[tuple[object, ...], Chains] = defaultdict(list)
         for chain in chains:
             alike[tuple((x.code, x.blocks, len(x.arguments)) for x in chain)].append(chain)
@@ -58,7 +60,7 @@ class Source:
         return "\n\n".join([*prelude(self._dtype), *tasks, *kernels]) + "\n"
 
     def _branch(self, chain: list[Task], copies: int, first_block: int, first_argument: int) -> str:
-        """The blocks that run some copies of a chain, each on arguments of its own."""
+        """The code for the blocks that run `copies` of a chain, each on its own arguments."""
         blocks, calls, used = chain[0].blocks, [], 0
         for task in chain:
             name = self._tasks.setdefault(task.code, f"task{len(self._tasks)}")

@@ -1,7 +1,7 @@
-"""Sums whose terms land all over the result: padding, overlapping windows and scatters.
+"""Sums whose terms land all over the result, as in padding, overlapping windows and scatters.
 
-Atomic additions would sum in a different order each time. So each element of the result belongs
-to one thread, which finds its terms.
+Atomic additions would sum in a different order each time. So each element of the result belongs to
+one thread, which finds the terms for it.
 """
 
 from collections.abc import Sequence
@@ -17,11 +17,11 @@ _SCATTER_THREADS = 2**16
 
 
 def spread_task(nest: Nest, arguments: Sequence[Argument], capacity: int) -> Task:
-    """Solves `Σ index · stride = element` for the indices, from the longest stride down."""
+    """Each thread solves `Σ index · stride = element` for the indices, longest stride first."""
     body = Body(nest, capacity)
     [output] = body.nest.accumulators
     extents, signed = body.extents, output.access.strides
-    strides = [abs(stride) or 1 for stride in signed]  # Only a loop of one index has none.
+    strides = [abs(stride) or 1 for stride in signed]  # Only a loop of size 1 has no stride.
     axes = sorted(range(len(extents)), key=lambda x: (x >= nest.batched, -strides[x]))
     # A loop that runs backward is counted from its other end.
     backward = [axis for axis in axes if signed[axis] < 0]
@@ -50,7 +50,7 @@ def spread_task(nest: Nest, arguments: Sequence[Argument], capacity: int) -> Tas
 
 
 def scatter_task(nest: Nest, arguments: Sequence[Argument], capacity: int) -> Task:
-    """A thread owns one column of some entries. It reads all indices, and adds where it owns."""
+    """Each thread owns one column of some entries. It scans all indices for those entries."""
     body = Body(nest, capacity)
     [output] = body.nest.accumulators
     access, lookup = output.access, output.access.lookup

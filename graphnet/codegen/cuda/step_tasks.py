@@ -1,4 +1,4 @@
-"""The tasks that are not in the schedule: the batch gather and the guard."""
+"""The tasks that a step needs besides its kernels: its parameters, its batch and the guard."""
 
 from typing import Any
 
@@ -15,7 +15,7 @@ from graphnet.schedule.plan import ORDER, Address
 
 
 def params_task() -> Task:
-    """Makes the next step's record the present one."""
+    """Copies the parameters of the next step's record into the state."""
     code = "  if (threadIdx.x == 0) state->params = at<Step>(state->steps)[state->made].params;\n"
     return Task(code, 1, [], [], [])
 
@@ -23,9 +23,15 @@ def params_task() -> Task:
 def gather_task(
     tensor: Tensor, dtype: np.dtype[Any], data: Block, data_type: np.dtype[Any], capacity: int
 ) -> Task:
+    """Copies the step's rows of `data` to an input.
+
+    After a failed guard it copies nothing. The record is then still that of the failed step, whose
+    rows a later chunk of the data lacks.
+    """
     size, target, source = tensor.row_size, c_type(dtype), c_type(data_type)
     blocks = blocks_for(size * capacity)
     code = f"""\
+  if (state->halted) return;
   const Step* step = at<Step>(state->steps) + state->made;
   const long long* order = at<long long>(arguments[2]) + step->start;
   const long long count = step->params.rows * {size};
@@ -39,7 +45,7 @@ def gather_task(
 
 
 def guard_task(guard: Tensor, loss: Tensor | None) -> Task:
-    """Halts the updates for good if the guard is not 0, and otherwise records the step."""
+    """Halts all further updates if the guard is not 0, and otherwise records the step."""
     code = """\
   if (threadIdx.x != 0 || state->halted) return;
   if (*at<real>(arguments[0]) != 0) {

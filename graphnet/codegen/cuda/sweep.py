@@ -1,8 +1,9 @@
 """Elementwise work, with any sums and maxima over one set of loops.
 
-A block is a tile of `width` results with `lanes` threads for each. Neighbouring threads lie along
-whichever of the two is contiguous in memory. If there are too few results to occupy the GPU, each
-is split among blocks, and a second task combines their parts. The order of every sum is fixed.
+A block computes a tile of `width` results, with `lanes` threads for each. Neighbouring threads lie
+along whichever of those two axes is contiguous in memory. If there are too few results to occupy
+the GPU, each is split among several blocks, and a second task combines their parts. The order of
+every sum is fixed.
 """
 
 from collections.abc import Callable, Sequence
@@ -15,20 +16,22 @@ from graphnet.codegen.long_sums import may_drift
 from graphnet.codegen.lowering import identity
 from graphnet.schedule.nest import Access, Instruction, Nest, Output
 
-_A_THREAD = 4  # elements, where there is a choice: enough to pay for the thread's setting up
-LONGEST_LOOP = 16  # in a thread, before a second task pays
-_BUSY_BLOCKS = 512  # occupy a large GPU
+_PER_THREAD = 4  # elements, which are enough to pay for a thread's set-up
+LONGEST_LOOP = 16  # iterations in one thread, above which a sum is split among blocks
+_BUSY_BLOCKS = 512  # This many occupy a large GPU.
 _MOST_BLOCKS = 4096
 _SECTOR = 8  # the floats in the smallest read from memory
 
 
 class _Shape(NamedTuple):
-    kept: list[int]  # the loops that tell results apart
+    """How a nest's work is mapped to blocks and threads."""
+
+    kept: list[int]  # the loops along which the results lie
     reduced: list[int]
-    lanes: int
-    lanes_adjoin: bool
-    tile_blocks: int
-    splits: int
+    lanes: int  # the threads that share one result
+    lanes_adjoin: bool  # whether those threads are neighbours
+    tile_blocks: int  # the blocks that share the tiles
+    splits: int  # the parts that each sum is split into, each with blocks of its own
 
     @property
     def width(self) -> int:
@@ -55,13 +58,13 @@ def sweep_tasks(
 
 
 def reals_for(count: int, output: Output) -> int:
-    """Scratch is counted in the model's floats, which may take only four bytes."""
+    """The scratch size for `count` such outputs. It is counted in floats of at least four bytes."""
     return count * (2 if output.dtype.endswith("64") else 1)
 
 
 def blocks_for(elements: int) -> int:
-    """A thread for each; but little work goes to one block, which other tasks can then follow."""
-    return 1 if elements <= THREADS * _A_THREAD else min(ceiling(elements, THREADS), _MOST_BLOCKS)
+    """Gives a thread for each element. Little work gets one block, so that tasks can be chained."""
+    return 1 if elements <= THREADS * _PER_THREAD else min(ceiling(elements, THREADS), _MOST_BLOCKS)
 
 
 def _shape_of(nest: Nest, capacity: int) -> _Shape:
@@ -74,17 +77,17 @@ def _shape_of(nest: Nest, capacity: int) -> _Shape:
     lanes_adjoin = _contiguous_axis(nest) in reduced
     narrowest = _SECTOR if terms <= THREADS // _SECTOR * LONGEST_LOOP else WARP
     least_width = 1 if lanes_adjoin else min(narrowest, _power_of_two(results))
-    lanes = min(_power_of_two(ceiling(terms, _A_THREAD)), THREADS // least_width)
+    lanes = min(_power_of_two(ceiling(terms, _PER_THREAD)), THREADS // least_width)
     tiles = ceiling(results, THREADS // lanes)
     tile_blocks = 1 if blocks_for(results * terms) == 1 else min(tiles, _MOST_BLOCKS)
     splits = 1
     if terms > lanes * LONGEST_LOOP:
-        splits = max(1, min(terms // (lanes * _A_THREAD), _BUSY_BLOCKS // tiles))
+        splits = max(1, min(terms // (lanes * _PER_THREAD), _BUSY_BLOCKS // tiles))
     return _Shape(kept, reduced, lanes, lanes_adjoin, tile_blocks, splits)
 
 
 def _contiguous_axis(nest: Nest) -> int:
-    """The loop that most of the traffic runs along. Broadcast operands stay in cache."""
+    """The loop along which most accesses are contiguous. Broadcast operands do not count."""
     accesses = [access for access in nest.accesses if access.argument is not None]
     fullest = max(len(access.axes) for access in accesses)
     strides = [access.strides for access in accesses if len(access.axes) == fullest]
@@ -142,7 +145,7 @@ def _reduce(body: Body, shape: _Shape, part_size: int) -> None:
 
 
 def _merging(parts: dict[Output, int], splits: int, size: int) -> Nest:
-    """Combines the parts of each result, which lie `size` apart in the argument given for it."""
+    """The nest that combines each result's parts, which lie `size` apart in its scratch."""
     sources = (Access(at, (1, size), dtype=result.dtype) for result, at in parts.items())
     loads = tuple(Instruction("load", access=source, dtype=source.dtype) for source in sources)
     outputs = tuple(

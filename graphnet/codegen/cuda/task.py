@@ -1,4 +1,4 @@
-"""The unit of device work: a function that some blocks of threads run."""
+"""A task is the unit of work on the GPU: a device function that some blocks of threads run."""
 
 from collections.abc import Iterable, Sequence
 from math import prod
@@ -10,7 +10,7 @@ from graphnet.schedule.plan import Address
 
 
 class Scratch(NamedTuple):
-    """Memory outside the arena. Those of one name share a buffer as large as the largest."""
+    """Memory outside the arena. All scratch of one name shares a buffer of the largest size."""
 
     name: str | int
     size: int
@@ -27,7 +27,7 @@ class Task(NamedTuple):
     writes: list[Argument]
 
 
-# Stands for the state's `halted` among what a task reads and writes.
+# Represents the state's flag `halted` among what a task reads and writes.
 HALTED = Scratch("halted", 0)
 
 

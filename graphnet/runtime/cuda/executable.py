@@ -29,7 +29,7 @@ from graphnet.schedule.plan import ORDER, STEP_RECORD, Interpreted
 
 @final
 class CudaExecutable(GeneratedExecutable):
-    """Segments are bound on first use, so that only the kernels that run are compiled."""
+    """Runs a `CudaPlan`. Segments are bound on first use, so only those that run are compiled."""
 
     def __init__(self, schedule: Schedule, memory: Memory, tf32: bool):
         super().__init__(schedule, memory)
@@ -68,7 +68,8 @@ class CudaExecutable(GeneratedExecutable):
     def _run_prepare_phase(self) -> None:
         self._preparing = self._preparing or self._bound(self.plan.prepare)
         self._run_segments(self._preparing, NO_ROWS)
-        self._state("halted")  # It waits, since other executables may use other streams.
+        # Other executables may read these values from other streams.
+        self.memory.xp.cuda.get_current_stream().synchronize()
 
     def _run_segments(
         self, segments: Sequence[Replay | Interpreted], params: RuntimeParams
@@ -84,7 +85,7 @@ class CudaExecutable(GeneratedExecutable):
 
     @device_memory()
     def _run_steps(self, data: Inputs, order: Order, steps: Records) -> NDArray[np.float64]:
-        """Queues every step, and only then waits. After a refused step the rest change nothing."""
+        """Queues every step, and only then waits. After a failed guard, the rest change nothing."""
         cupy, rows = self.memory.xp, steps["rows"]
         chunks = Chunks(data, order, rows, self._input_types)
         steps["start"] = chunks.starts
@@ -92,11 +93,14 @@ class CudaExecutable(GeneratedExecutable):
         self._set_state(NO_ROWS, records.data.ptr)
         for chunk in chunks:
             step = self._gathering_step(chunk.data)
-            step.move({ORDER: order} | {Block(Space.DATA, k): x for k, x in chunk.data.items()})
+            step.set_data({ORDER: order} | {Block(Space.DATA, k): x for k, x in chunk.data.items()})
             for count in rows[chunk.steps].tolist():
                 step(count)
         losses: NDArray[np.float64] = records.get().view(STEP_RECORD)["loss"]
-        return losses[: self._state("made")]
+        if (made := self._state("made")) < len(steps):
+            # Later steps ran with their own sizes. This restores the failed step's results.
+            step(int(rows[made]))
+        return losses[:made]
 
     @device_memory()
     def _compile(self, data: Inputs | None) -> object:
@@ -121,13 +125,13 @@ class CudaExecutable(GeneratedExecutable):
         self._launcher.state.set(state.view(np.int64))
 
     def _state(self, field: str) -> int:
-        """Waits for the GPU."""
+        """Waits for the GPU, and reads one field of the kernels' state."""
         return int(self._launcher.state.get().view(STATE)[field][0])
 
 
 @final
 class DeviceInterpreter(Interpreter):
-    """Each CuPy call allocates its result, so memory can run out at any kernel."""
+    """The interpreter on a GPU, where each CuPy call allocates and so may run out of memory."""
 
     @device_memory()
     def run_kernel(self, kernel: Kernel, params: RuntimeParams) -> None:

@@ -13,8 +13,8 @@ from graphnet.runtime.gpu import copy_to_gpu, load_cupy
 
 InputTypes = Mapping[str, np.dtype[Any]]
 
-_SHARE_FOR_DATA = 0.5  # of the free memory; the rest is for validation and passes
-CHUNK_BYTES = 2**26  # sent at a time, of data that stays on the host
+_SHARE_FOR_DATA = 0.5  # of the free memory, which leaves the rest for validation and passes
+CHUNK_BYTES = 2**26  # Data that stays on the host is sent in chunks of this size.
 
 
 class Chunk(NamedTuple):
@@ -25,7 +25,7 @@ class Chunk(NamedTuple):
 
 
 def staged(data: Inputs, types: InputTypes) -> Inputs:
-    """All of the data on the device, unless it does not fit."""
+    """Copies all of the data to the device, or if it does not fit, returns it as it is."""
     cupy = load_cupy()
     free = cupy.cuda.runtime.memGetInfo()[0] + cupy.get_default_memory_pool().free_bytes()
     needed = sum(x.size * device_type(x, types[k]).itemsize for k, x in _on_host(data).items())
@@ -35,16 +35,16 @@ def staged(data: Inputs, types: InputTypes) -> Inputs:
 
 
 class Chunks:
-    """Where each step finds its rows: at `order[start:]` in the data of its chunk.
+    """Cuts steps into chunks. A step finds its rows at `order[start:]` in its chunk's data.
 
-    Data on the device is one chunk. Data on the host is gathered there, a chunk at a time,
-    while the GPU still works on the chunk before.
+    Data on the device is one chunk. Data on the host is gathered there one chunk at a time, while
+    the GPU still works on the chunk before.
     """
 
     def __init__(
         self, data: Inputs, order: NDArray[np.int64], rows: NDArray[np.int64], types: InputTypes
     ):
-        self._data, self._wanted, self._types = data, order, types
+        self._data, self._source_order, self._types = data, order, types
         self._edges = np.concatenate([[0], np.cumsum(rows)])
         self._streams = bool(_on_host(data))
         self._length = len(rows)  # of a chunk, in steps
@@ -60,7 +60,7 @@ class Chunks:
         for first in range(0, len(self.starts), self._length):
             steps, data = range(first, min(first + self._length, len(self.starts))), self._data
             if self._streams:
-                rows = self._wanted[self._edges[steps.start] : self._edges[steps.stop]]
+                rows = self._source_order[self._edges[steps.start] : self._edges[steps.stop]]
                 data = {name: array[rows] for name, array in data.items()}
             yield Chunk(steps, _on_device(data, self._types))
 
@@ -70,7 +70,10 @@ def _on_host(data: Inputs) -> Inputs:
 
 
 def device_type(array: Array, wanted: np.dtype[Any]) -> np.dtype[Any]:
-    """What is on the device stays as it is, and so does what is narrow, such as pixels."""
+    """The type in which the device holds an input's data.
+
+    An array keeps its own type if it is on the device already, or is narrow, as pixels are.
+    """
     dtype: np.dtype[Any] = array.dtype
     is_wide = isinstance(array, np.ndarray) and dtype.itemsize >= wanted.itemsize
     return dtype if c_type(dtype) and dtype.isnative and not is_wide else wanted

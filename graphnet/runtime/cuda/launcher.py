@@ -21,13 +21,13 @@ from graphnet.runtime.memory import Memory
 from graphnet.schedule.memory import Block
 from graphnet.schedule.plan import Address
 
-Call = Callable[[int, int], None]  # queues work for so many rows, and for that index of its loop
+Call = Callable[[int, int], None]  # takes the number of rows and the loop's index
 
-_MOST_GRAPHS = 8  # for one replay
+_MOST_GRAPHS = 8  # that one segment keeps
 
 
 class Launcher:
-    """Binds launches to memory. It holds all that they point to, since a CUDA graph does not."""
+    """Binds launches to memory. It keeps all that they point to alive, which a graph does not."""
 
     def __init__(self, plan: CudaPlan, memory: Memory, tf32: bool):
         self.cupy, self._plan, self._memory = memory.xp, plan, memory
@@ -35,7 +35,7 @@ class Launcher:
         self._blas = Blas(self.cupy, memory.dtype, tf32) if plan.has_products else None
 
     def bind(self, segments: Sequence[Launches]) -> list["Replay"]:
-        """Compiles one module for all of the segments."""
+        """Compiles one module for all of the segments, and returns a `Replay` for each."""
         source = Source(self._memory.dtype)
         for launch in (launch for segment in segments for launch in segment):
             for each in launch.launches if isinstance(launch, Repeat) else [launch]:
@@ -45,24 +45,23 @@ class Launcher:
         return [Replay(self, *self._bound(segment, source, module)) for segment in segments]
 
     def issue(self, calls: Sequence[Call], rows: int) -> None:
+        """Queues the calls on the current stream."""
         with self._blas.on_current_stream() if self._blas else nullcontext():
             for call in calls:
                 call(rows, 0)
 
-    def sizes(self, rows: int) -> tuple[int, ...]:
-        """All that decides which launches a run makes, and how large its products are."""
-        return rows, *self._memory.counts.values()
-
     def _bound(
         self, launches: Launches, source: Source, module: Any, iterations: int = 1
     ) -> tuple[list[Call], ArgumentTable, Array]:
-        """The calls, and their arguments: on the device, a row of them for each of `iterations`."""
+        """Returns the calls, their argument table, and that table on the device.
+
+        On the device it has one row for each of `iterations`.
+        """
         kernels = {at: source.add(x) for at, x in enumerate(launches) if isinstance(x, list)}
         arguments = [self._plan.resolved(x) for each in kernels.values() for x in each.arguments]
         table = ArgumentTable(arguments, self._memory.address)
-        rest = on_device = self.cupy.asarray(
-            table.values + np.outer(range(iterations), table.strides)
-        )
+        on_device = self.cupy.asarray(table.values + np.outer(range(iterations), table.strides))
+        rest = on_device  # the columns of the kernels that are still to be bound
         calls: list[Call] = []
         for at, launch in enumerate(launches):
             if isinstance(launch, Repeat):
@@ -70,7 +69,8 @@ class Launcher:
                 calls.append(partial(self._repeat, launch.loop, body))
             elif isinstance(launch, Gemm):
                 for argument in launch.reads + launch.writes:
-                    self._address(0, argument)  # This allocates, which a capture must not.
+                    # This allocates the block now, which must not happen during a capture.
+                    self._address(0, argument)
                 calls.append(partial(self._multiply, launch))
             else:
                 calls.append(self._kernel_call(module, kernels[at], rest))
@@ -91,7 +91,7 @@ class Launcher:
         if all(sizes):
             assert self._blas is not None
             self._blas.multiply(gemm, sizes, partial(self._address, iteration))
-        elif all(sizes[:-1]):  # A sum of no terms, for which cuBLAS promises nothing.
+        elif all(sizes[:-1]):  # K is 0, for which cuBLAS need not write the result.
             self._memory.elements(self._plan.buffer_of(gemm.result.buffer)).fill(0)
 
     def _address(self, iteration: int, argument: Argument) -> int:
@@ -101,9 +101,11 @@ class Launcher:
 
 
 class Replay:
-    """Calls that become a graph for each number of rows and iterations, which it fixes.
+    """Runs one segment's calls, as a CUDA graph for each number of rows.
 
-    The first time, they run directly. That warms cuBLAS up, and a size seen once costs no graph.
+    The first run with that many rows issues the calls directly. That warms cuBLAS up, and a size
+    that occurs only once costs no graph. Rows of different lengths are padded, so they share a
+    graph.
     """
 
     def __init__(
@@ -111,31 +113,31 @@ class Replay:
     ):
         self._launcher, self._calls = launcher, calls
         self._table, self._on_device = table, on_device
-        # The most recently used comes last. None stands for sizes that were seen just once.
-        self._graphs: dict[tuple[int, ...], Any] = {}
+        # By the rows, with the most recently used last. None means that they were seen just once.
+        self._graphs: dict[int, Any] = {}
 
     def __call__(self, rows: int) -> None:
-        if (sizes := self._launcher.sizes(rows)) in self._graphs:
-            graph = self._graphs[sizes] = self._graphs.pop(sizes) or self._capture(rows)
+        if rows in self._graphs:
+            graph = self._graphs[rows] = self._graphs.pop(rows) or self._capture(rows)
             graph.launch()
             return
         self.issue(rows)
-        self._graphs[sizes] = None
+        self._graphs[rows] = None
         if len(self._graphs) > _MOST_GRAPHS:
             del self._graphs[next(iter(self._graphs))]
 
     def issue(self, rows: int) -> None:
-        """Runs the calls with no graph."""
+        """Queues the calls directly, with no graph."""
         self._launcher.issue(self._calls, rows)
 
-    def move(self, arrays: dict[Block, Array]) -> None:
-        """Has the kernels find the caller's data in these arrays. Graphs stay valid."""
+    def set_data(self, arrays: dict[Block, Array]) -> None:
+        """Points the kernels to the caller's data in these arrays. The graphs stay valid."""
         for block, array in arrays.items():
             self._table.move(block, array.data.ptr)
         self._on_device.set(self._table.values)
 
     def _capture(self, rows: int) -> Any:
-        """On a stream of its own, because the default one cannot be captured."""
+        """Records the calls on a new stream, because the default stream cannot be captured."""
         with self._launcher.cupy.cuda.Stream(non_blocking=True) as stream:
             stream.begin_capture()
             try:
