@@ -1,7 +1,7 @@
 """On a machine with a GPU: runs the tests that need one, then the benchmark, within 8 minutes.
 
-`python -m tests.cuda` works in a bare checkout. It needs numpy, networkx, pydantic, CuPy,
-nvmath-python, pytest and hypothesis, and races whichever of PyTorch and JAX are installed.
+`python -m tests.cuda` works in a checkout that is not installed. It needs graphnet's dependencies,
+CuPy, pytest and hypothesis, and races whichever of PyTorch and JAX are installed.
 """
 
 import os
@@ -23,7 +23,8 @@ TESTS = [  # side by side, since they spend their time compiling
     "tests/cuda/test_kernels.py",
     "tests/cuda/test_models.py -k interpreter",
     "tests/cuda/test_models.py -k not(interpreter)",
-    "tests/backends/test_executable.py",
+    "tests/cuda/test_layers.py",
+    "tests/runtime",
     "tests/schedule/test_agreement.py -k gpu-interpreter",
     "tests/schedule/test_agreement.py -k not(gpu-interpreter)",
     "tests/schedule/test_models.py",

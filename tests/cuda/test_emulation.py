@@ -1,8 +1,11 @@
 """The emulated GPU catches the mistakes that a real one would punish."""
 
+import re
+
 import numpy as np
 import pytest
 
+from tests.cuda.__main__ import ROOT, TESTS
 from tests.cuda.emulation import cublas, cupy, emulated_gpu
 from tests.cuda.emulation.machine import CUDARuntimeError
 
@@ -104,6 +107,14 @@ def test_a_missing_barrier_shows_in_one_of_the_two_orders():
 def test_threads_may_not_part_at_a_barrier_or_shuffle(name):
     with pytest.raises(CUDARuntimeError, match=name):
         launch(name, cupy.ones(1))
+
+
+def test_the_command_for_a_real_gpu_names_every_test_that_needs_one():
+    named = [ROOT / line.split()[0] for line in TESTS]
+    assert all(path.exists() for path in named)
+    for path in ROOT.glob("tests/**/test_*.py"):
+        if re.search(r"\bon\(.*GPUS", path.read_text(encoding="utf-8")):
+            assert path in named or path.parent in named
 
 
 def test_a_write_past_an_array_is_noticed(gpu):
