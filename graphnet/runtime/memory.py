@@ -109,6 +109,11 @@ class Memory:
             self._shared[block] = self.prepared.entry(block, lambda: self._zeros(block.size))
         return self._shared[block]
 
+    def allocations(self) -> list[Array]:
+        """The arrays that it keeps alive, other than the model's. Another thread may ask."""
+        own = [x for block, x in self._own.copy().items() if block.space is not Space.ARRAY]
+        return own + [entry.value for entry in self._shared.copy().values()]
+
     def release(self, block: Block) -> None:
         """Drops a block that a new plan no longer uses."""
         self._own.pop(block, None)

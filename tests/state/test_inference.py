@@ -1,4 +1,6 @@
+import gc
 import tracemalloc
+import weakref
 from functools import partial
 
 import numpy as np
@@ -6,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import graphnet as gn
+from graphnet.state import programs
 from tests.model.support import NORM, blobs, build, classifier, line
 
 
@@ -176,3 +179,21 @@ def test_memory_does_not_grow_with_the_data(method):
 
     call(x, y)
     assert peak(10_240) < 1.1 * peak(2048)
+
+
+def test_only_the_latest_image_sizes_keep_their_memory_and_their_schedules(monkeypatch):
+    monkeypatch.setattr(programs, "_MOST_EXACT_BYTES", 3 * 2**17)
+    monkeypatch.setattr(programs, "_MOST_EXACT_BINDINGS", 6)
+    nodes = [{"name": "mean", "op": "global_avg_pool"}]
+    model = gn.compile({"inputs": {"x": {"shape": ["height", "width", 1]}}, "nodes": nodes})
+    compiled, built = model._state.programs.prediction(("mean",)), {}
+    for height in [128, 129, 130, 131, 128, 132, 133, 134, 135, 136]:  # about 2**17 bytes each
+        x = np.full((1, height, 240, 1), height, np.float32)
+        assert model.predict(x) == pytest.approx(height)
+        data = model._state.preprocessor.inputs(x)
+        executable = model._state.parameters.lock.read(compiled.executable, data, 1)
+        built[height] = weakref.ref(executable), weakref.ref(executable.schedule)
+    gc.collect()
+    executables, schedules = ([n for n, refs in built.items() if refs[at]()] for at in (0, 1))
+    assert executables == [133, 134, 135, 136]
+    assert schedules == [128, 132, 133, 134, 135, 136]
