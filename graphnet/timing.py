@@ -26,7 +26,7 @@ def latencies_ms(pairs: Sequence[tuple[Model, Dataset]]) -> list[float]:
 
 
 def latency_ms(model: Model, rows: Dataset) -> float:
-    """The best of a few calls. A model that must encode a table gets columns, so that counts too."""
+    """The best of a few calls. A model that encodes a table gets columns, so that counts too."""
     encoding = model.encoding
     x = encoding.example_table(rows.rows) if encoding and encoding.changes_inputs else rows
     seconds: list[float] = []

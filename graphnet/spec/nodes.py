@@ -71,17 +71,17 @@ class Input(Section):
     """What one row of data looks like. The network sees (x / divide − mean) / std."""
 
     shape: tuple[_Size, ...] | Literal["auto"] = Field(
-        description="Without the batch; channels come last. A name is a size that the data gives "
+        description="The shape of a row, with channels last. A name is a size that the data gives "
         'at each call. "auto" takes the shape from the training data.'
     )
     dtype: Literal["float", "int32", "int64", "bool"] = Field(
-        default="float", description="What its values are held as. Integers are exact ids."
+        default="float", description="The type of the values. Integers hold ids exactly."
     )
     divide: _PerChannel | None = Field(
-        default=None, description="A number, or one for each channel."
+        default=None, description="The input is first divided by this."
     )
-    mean: _PerChannel | None = Field(default=None, description="Subtracted after `divide`.")
-    std: _PerChannel | None = Field(default=None, description="Divides last.")
+    mean: _PerChannel | None = Field(default=None, description="This is subtracted next.")
+    std: _PerChannel | None = Field(default=None, description="The result is divided by this.")
 
     @property
     def dims(self) -> Dims:
@@ -139,18 +139,22 @@ class Node(Entry[Op]):
     plugin_kind = Op
     plugin_key = "op"
 
-    name: Name = Field(description="Unique among inputs and nodes.")
-    op: str = Field(default="", description="What it computes.")
+    name: Name = Field(description="A name that no other node or input has.")
+    op: str = Field(default="", description="The op that the node computes.")
     block: str = Field(default="", description="The block to use, in place of an op.")
-    repeat: _Deferred[Count] = Field(default=1, description="How often a block is used.")
-    inputs: tuple[Name, ...] = Field(default=(), description="Left out, the node before this one.")
+    repeat: _Deferred[Count] = Field(default=1, description="How many times the block is repeated.")
+    inputs: tuple[Name, ...] = Field(
+        default=(), description="The nodes that it reads. By default, the one before it."
+    )
     activation: _Deferred[_Activation] = Field(
         default=None, description="An op to apply to the result."
     )
     init: Annotated[Any, AfterValidator(partial(check_each, read_init))] = Field(
         default=None, description="Starting values for the first trainable array, or by array name."
     )
-    frozen: _Deferred[bool] = Field(default=False, description="Never trained.")
+    frozen: _Deferred[bool] = Field(
+        default=False, description="Whether its arrays are never trained."
+    )
     lr_scale: _Deferred[Annotated[float, Field(ge=0)]] = Field(
         default=1.0, description="Multiplies the learning rate of its arrays."
     )
@@ -159,7 +163,7 @@ class Node(Entry[Op]):
     )
     share: Annotated[bool | str | dict[str, Any] | None, AfterValidator(check_share)] = Field(
         default=None,
-        description="Whose arrays to use. On a block, true has its repeats share theirs.",
+        description="The node whose arrays it uses. With true, a block's repeats share theirs.",
     )
     int8: dict[str, Int8] | None = Field(
         default=None, description="By name, the arrays that `quantize` has stored in int8."
@@ -224,16 +228,20 @@ class Block(Section):
     """A named sub-graph. In its nodes' options, "$units" stands for the parameter `units`."""
 
     inputs: tuple[Name, ...] = Field(
-        default=("x",), description="A repeat's result is the next one's first."
+        default=("x",), description="The names under which its nodes read the block's inputs."
     )
-    params: tuple[Name, ...] = Field(default=(), description="What each use must give.")
+    params: tuple[Name, ...] = Field(
+        default=(), description="The parameters that each use must give."
+    )
     defaults: Annotated[dict[str, Any], AfterValidator(_check_defaults)] = Field(
-        default={}, description="What each use may give, with the values taken if it does not."
+        default={}, description="The optional parameters, with their default values."
     )
     nodes: tuple[Node, ...] = Field(
-        min_length=1, description="As in a spec. They may use other blocks."
+        min_length=1, description="The block's nodes, which may use other blocks."
     )
-    output: Name | None = Field(default=None, description="Left out, the last node.")
+    output: Name | None = Field(
+        default=None, description="The node that gives the result. By default, the last."
+    )
 
     @property
     def result(self) -> str:

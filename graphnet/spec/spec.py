@@ -25,10 +25,11 @@ class LossSpec(Entry[Loss]):
 
     op: str = Field(description="The name of the loss.")
     input: str = Field(
-        default="", description="The node that is judged. Left out, the only output."
+        default="", description="The node that holds the prediction. By default, the only output."
     )
     target: str = Field(
-        default="", description="A key of y, or another input or node. Left out, `input`."
+        default="",
+        description="A key of y, or an input or node. By default, the key named as `input`.",
     )
     weight: float = Field(default=1.0, ge=0, description="Its factor in the sum of the losses.")
 
@@ -64,13 +65,13 @@ class DataSpec(Section):
 
     path: Annotated[
         Name | None, BeforeValidator(lambda path: str(path) if isinstance(path, Path) else path)
-    ] = Field(default=None, description="Relative to the spec's file.")
+    ] = Field(default=None, description="The training data, relative to the spec's file.")
     target: Name | tuple[Name, ...] | None = Field(
         default=None, description="The column to predict, or a list of them."
     )
     text: Name | Annotated[tuple[Name, ...], Field(min_length=1, max_length=2)] | None = Field(
         default=None,
-        description="The column that the tokenizer reads, or a pair. Left out, the table tells.",
+        description="The column that the tokenizer reads, or a pair. By default it is detected.",
     )
     ignore: tuple[str, ...] = Field(default=(), description="Columns to leave out.")
     time: Name | None = Field(
@@ -78,7 +79,7 @@ class DataSpec(Section):
     )
     group: Name | None = Field(
         default=None,
-        description="A column whose rows of one value are held out together. It is no feature.",
+        description="A column by which rows are held out in whole groups. It is not a feature.",
     )
     window: Count | None = Field(
         default=None, description="To forecast: a row is this many steps of the table."
@@ -87,7 +88,7 @@ class DataSpec(Section):
         default=None, description="To forecast: a row's target is this many steps after those."
     )
     task: Literal["classes", "numbers"] | None = Field(
-        default=None, description="What the target holds. Left out, the loss or the data tells."
+        default=None, description="What the target holds. By default the loss or the data decides."
     )
     positive: str | bool | int | float | None = Field(
         default=None,
@@ -97,9 +98,11 @@ class DataSpec(Section):
     columns: dict[str, Literal["number", "category", "boolean", "date", "time"]] = Field(
         default_factory=dict, description="The types of columns, in place of those found."
     )
-    missing: tuple[str, ...] = Field(default=(), description="Further marks of a missing value.")
+    missing: tuple[str, ...] = Field(
+        default=(), description="Further strings that mean a missing value."
+    )
     not_missing: tuple[str, ...] = Field(
-        default=(), description="Marks, such as NA, that are values in this table."
+        default=(), description="Strings, such as NA, that are real values in this table."
     )
     encoding: Annotated[str, AfterValidator(_known_encoding)] | None = Field(
         default=None,
@@ -156,21 +159,27 @@ class Spec(Section):
 
     misplaced_keys = (*(f"train.{key}" for key in Train.model_fields), "train.optimizer.lr")
 
-    json_schema: str | None = Field(default=None, alias="$schema", description="For editors.")
-    version: Literal[1] = Field(default=1, description="Of the format.")
-    name: str | None = Field(default=None, description="For messages and pictures.")
-    inputs: dict[Name, Input] = Field(min_length=1, description="By name.")
-    blocks: dict[Name, Block] = Field(default_factory=dict, description="Sub-graphs, by name.")
+    json_schema: str | None = Field(
+        default=None, alias="$schema", description="The JSON Schema, which only editors read."
+    )
+    version: Literal[1] = Field(default=1, description="The version of the spec format.")
+    name: str | None = Field(default=None, description="The name shown in messages and pictures.")
+    inputs: dict[Name, Input] = Field(min_length=1, description="The network's inputs, by name.")
+    blocks: dict[Name, Block] = Field(
+        default_factory=dict, description="Reusable sub-graphs, by name."
+    )
     nodes: tuple[Node, ...] = Field(min_length=1, description="The layers.")
     outputs: tuple[Name, ...] = Field(
-        default=(), description="Left out, the node that nothing reads."
+        default=(), description="The result nodes. By default, the node that nothing reads."
     )
     loss: LossSpec | tuple[LossSpec, ...] | Literal["auto"] | None = Field(
-        default=None, description='None only predicts. "auto" suits the data\'s target.'
+        default=None, description='One loss, a list, or "auto". With none, the model only predicts.'
     )
-    passes: tuple[PassSpec, ...] = Field(default=(), description="Rewrites, in order.")
+    passes: tuple[PassSpec, ...] = Field(default=(), description="The passes to apply, in order.")
     train: Train = Field(default_factory=Train, description="How to train.")
-    data: DataSpec | None = Field(default=None, description="What to train on.")
+    data: DataSpec | None = Field(
+        default=None, description="The training data, and how to read it."
+    )
 
     _source: _Source = PrivateAttr(_Source())
 

@@ -38,21 +38,26 @@ class LrSchedule(Section):
     """How the learning rate changes over `epochs`."""
 
     name: Literal["constant", "step", "cosine", "plateau"] = Field(
-        default="constant", description="The rule."
+        default="constant", description="The kind of schedule."
     )
     warmup: float = Field(default=0.0, ge=0, description="Epochs over which the rate first rises.")
-    every: Count = Field(default=1, description="step: the epochs between two cuts.")
+    every: Count = Field(
+        default=1, description="For step: the epochs between two drops of the rate."
+    )
     factor: float = Field(
-        default=0.1, gt=0, le=1, description="step, plateau: what a cut multiplies by."
+        default=0.1, gt=0, le=1, description="For step and plateau: the factor of each drop."
     )
     floor: float = Field(
-        default=0.0, ge=0, le=1, description="cosine: the share of the rate at the end."
+        default=0.0,
+        ge=0,
+        le=1,
+        description="For cosine: the share of the rate that is left at the end.",
     )
     patience: Count = Field(
-        default=3, description="plateau: the epochs without progress before a cut."
+        default=3, description="For plateau: the epochs without progress before a drop."
     )
     min_delta: float = Field(
-        default=1e-4, ge=0, description="plateau: the least relative fall that counts."
+        default=1e-4, ge=0, description="For plateau: the least relative fall that is progress."
     )
 
     @model_validator(mode="before")
@@ -73,7 +78,7 @@ class LrSchedule(Section):
 class Stall(Section):
     """When the next optimizer of a list takes over."""
 
-    patience: Count = Field(default=3, description="Epochs without progress.")
+    patience: Count = Field(default=3, description="How many epochs may pass without progress.")
     min_delta: float = Field(
         default=1e-3, ge=0, description="The least relative fall that is progress."
     )
@@ -83,7 +88,9 @@ class Settle(Section):
     """Stops training when the moving average of the loss settles."""
 
     window: Count = Field(default=100, description="The steps that are averaged.")
-    tolerance: float = Field(default=1e-4, ge=0, description="The change that counts as none.")
+    tolerance: float = Field(
+        default=1e-4, ge=0, description="The largest change that counts as no change."
+    )
 
 
 class EarlyStopping(Section):
@@ -92,7 +99,7 @@ class EarlyStopping(Section):
     monitor: str = Field(
         default="loss", description='The metric to watch, as `evaluate` names it, or "cv_loss".'
     )
-    patience: Count = Field(default=5, description="Epochs without progress.")
+    patience: Count = Field(default=5, description="How many epochs may pass without progress.")
     min_delta: float = Field(default=0.0, ge=0, description="The least change that is progress.")
 
     @property
@@ -113,16 +120,18 @@ class Train(Section):
 
     optimizer: OptimizerSpec | Annotated[tuple[OptimizerSpec, ...], Field(min_length=1)] = Field(
         default_factory=lambda: OptimizerSpec(name="adam"),
-        description="Of a list, each takes over when the one before stalls. Left out, adam.",
+        description="One optimizer, or a list in which each takes over when the one before "
+        "stalls. By default, adam.",
     )
     batch_size: _CountOrAuto = Field(default=32, description='The rows of one step, or "auto".')
     accumulate: Count = Field(default=1, description="The batches whose gradients make one update.")
     epochs: _CountOrAuto = Field(default=10, description='The length of a run, or "auto".')
     steps: Count | None = Field(
-        default=None, description="The most updates. Alone, it lifts `epochs`."
+        default=None,
+        description="The most updates. Given alone, it removes the default of `epochs`.",
     )
     seed: int = Field(
-        default=0, ge=0, lt=2**32, description="For starting values, shuffling and dropout."
+        default=0, ge=0, lt=2**32, description="The seed of starting values, shuffling and dropout."
     )
     shuffle: bool = Field(default=True, description="Whether each epoch has a new order.")
     freeze: tuple[Name, ...] = Field(
@@ -130,10 +139,14 @@ class Train(Section):
         description='Names or globs of nodes that training leaves alone; "!NAME" makes an '
         "exception. Unlike `frozen` ones, they can be pruned.",
     )
-    schedule: LrSchedule = Field(default_factory=LrSchedule)
-    stall: Stall = Field(default_factory=Stall)
-    settle: Settle | None = None
-    early_stopping: EarlyStopping | None = None
+    schedule: LrSchedule = Field(
+        default_factory=LrSchedule, description="How the learning rate changes."
+    )
+    stall: Stall = Field(default_factory=Stall, description="When the next optimizer takes over.")
+    settle: Settle | None = Field(default=None, description="Stops when the loss has settled.")
+    early_stopping: EarlyStopping | None = Field(
+        default=None, description="Stops when a validation metric no longer improves."
+    )
 
     @property
     def optimizers(self) -> tuple[OptimizerSpec, ...]:
