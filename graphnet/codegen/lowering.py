@@ -8,6 +8,7 @@ generator then needs only a table of the instructions that are left:
     iota                       in an integer type
     convert, bitcast           as in C: a float that is converted to an integer is in its range
     add, subtract, multiply    integers wrap around
+    multiply_add               on floats, with one rounding or two
     divide                     integers truncate, and never overflow or divide by 0
     maximum                    passes NaN on
     less, less_equal, equal, not_equal, where
@@ -19,7 +20,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from math import inf
+from math import inf, isnan
 
 import numpy as np
 
@@ -28,6 +29,7 @@ from graphnet.ir.runtime_params import RUNTIME_PARAMS
 from graphnet.schedule.nest import Access, Instruction, Nest, Output
 
 _IN_MEMORY = {"bool": "uint8", "bfloat16": "uint16"}
+_ROUNDER, _ROUNDER_BITS = 1.5 * 2**23, 0x4B400000
 _COMPARISONS = ("less", "less_equal", "equal", "not_equal")
 
 
@@ -176,10 +178,26 @@ class _Lowering:
                 return _uniform(self._row_key(key, row), position, dtype)
             case Instruction("cast" | "copy"):
                 return _cast(operands[0], dtype)
+            case Instruction("quantize", detail=int(zero)):
+                return _quantized(operands[0], operands[1], zero, dtype)
             case Instruction("where"):
                 return operands[1].where(operands[0], operands[2])
+            case Instruction("negate") if (least := self._minimum(operands[0])) is not None:
+                return least
             case _:
                 return _cast(_elementwise(instruction.op, operands), dtype)
+
+    def _minimum(self, negative: _Term) -> _Term | None:
+        """-maximum(-x, constant), as in a clamp, in the form that is one machine instruction."""
+        outer = self._instructions[negative.number]
+        if outer.op != "maximum" or not is_float(negative.dtype):
+            return None
+        inner, bound = (self._instructions[number] for number in outer.operands)
+        limit = bound.detail if bound.op == "constant" else None
+        if inner.op != "negate" or not isinstance(limit, float) or isnan(limit):
+            return None
+        x = _Term(self, inner.operands[0], negative.dtype)
+        return x.like(-limit).where(x > -limit, x)
 
     def _runtime(self, name: str) -> _Term:
         is_real = name in (RUNTIME_PARAMS.names or ()) and RUNTIME_PARAMS[name].kind == "f"
@@ -238,6 +256,19 @@ def _saturated(x: _Term, dtype: str) -> _Term:
         return x.where(x < limits.max, limits.max).convert(dtype)
     fits = x < limits.max + 1  # A float holds this power of two exactly, but not the maximum.
     return x.where(fits, 0).convert(dtype).where(fits, limits.max)
+
+
+def _quantized(x: _Term, scale: _Term, zero: int, dtype: str) -> _Term:
+    """A sum near 1.5 · 2²³ is rounded to a whole number, which its low bits then hold.
+
+    Those bits are in the order of the floats, so integers can do the clamping. That spares the
+    few units that convert and compare floats.
+    """
+    limits = np.iinfo(dtype)
+    total = x.convert("float32").apply("multiply_add", scale.convert("float32"), _ROUNDER + zero)
+    bits = total.apply("bitcast", dtype="uint32").convert("int32")
+    bits = bits.apply("maximum", _ROUNDER_BITS + limits.min)
+    return bits.where(bits < _ROUNDER_BITS + limits.max, _ROUNDER_BITS + limits.max).convert(dtype)
 
 
 def _floor_divide(a: _Term, b: _Term) -> _Term:

@@ -32,10 +32,14 @@ class AttentionNest(NamedTuple):
     scale: float
     dropout: float
     tensors: tuple[tuple[str, Strides], ...]  # the operands by role, and then the results by part
+    in_bfloat16: bool = False  # whether its products round their factors
 
 
-def attention_nest_of(kernel: Kernel) -> tuple[AttentionNest, list[Argument]]:
-    """Returns the description of an attention kernel, and the arguments to call it with."""
+def attention_nest_of(kernel: Kernel, may_round: bool) -> tuple[AttentionNest, list[Argument]]:
+    """Returns the description of an attention kernel, and the arguments to call it with.
+
+    With `may_round`, its products are in bfloat16 if the kernel's tensors allow that.
+    """
     attrs, operands = kernel.tensors[0].attrs, operands_of(kernel.tensors[0])
     tensors = operands | {x.attrs["part"]: x for x in kernel.outputs}
     arguments: list[Argument] = list(lengths_of(kernel.tensors[0]))
@@ -52,8 +56,8 @@ def attention_nest_of(kernel: Kernel) -> tuple[AttentionNest, list[Argument]]:
         arguments += Pointer(base, layout.offset), base.row_size * (base.lead == "rows")
     (heads, size), (key_heads, value_size) = (operands[x].dims[-2:] for x in ("query", "value"))
     options = attrs["causal"], attrs["scale"], attrs["dropout"]
-    nest = AttentionNest(heads, key_heads, size, value_size, *options, tuple(strides.items()))
-    return nest, arguments
+    sizes, rounds = (heads, key_heads, size, value_size), may_round and "precision" in attrs
+    return AttentionNest(*sizes, *options, tuple(strides.items()), rounds), arguments
 
 
 def lengths_of(tensor: Tensor) -> tuple[int, int]:

@@ -144,6 +144,9 @@ class _Fuser:
         if chosen is not None and root.kind is Kind.REDUCE and _is_int8(self.kernels[chosen]):
             # A sum over a row would keep threads from dividing the weights among them.
             for operand in _streamed_operands(root):
+                if operand.op == "negate" and operand not in self._needed:
+                    # A minimum negates as it reads, so a maximum can share its pass.
+                    operand = next(iter(_streamed_operands(operand)), operand)
                 if operand not in self.home:
                     self._place(operand, phase, chosen)
             self._place(root, phase, chosen + 1)

@@ -13,11 +13,19 @@ from graphnet.transforms.program import Program
 from graphnet.transforms.rewrite import rewrite
 
 _MOST_TAPS = 9
+_MOST_DEPTHWISE_TAPS = 81  # Its kernel has instructions for each.
+_FEWEST_DEPTHWISE_CHANNELS = 8
 _WITHOUT_BUFFER = (Kind.VIEW, Kind.GENERATED)
 
 
-def legalize(program: Program) -> Program:
-    """Afterwards a kernel computes each result, and each update has a tensor of its own."""
+def legalize(program: Program, native: bool = False) -> Program:
+    """Afterwards a kernel computes each result, and each update has a tensor of its own.
+
+    A `native` program keeps its depthwise convolutions as products, for the CPU's kernel.
+    """
+
+    def unroll(tensor: Tensor) -> Tensor | None:
+        return None if native and _is_depthwise(tensor) else _unroll_thin_product(tensor)
 
     def result(tensor: Tensor) -> Tensor:
         return _copy(tensor) if tensor.kind in (*_WITHOUT_BUFFER, Kind.BUFFER) else tensor
@@ -25,7 +33,7 @@ def legalize(program: Program) -> Program:
     def update(tensor: Tensor) -> Tensor:
         return tensor if tensor.op == "put" else _copy(tensor)
 
-    rules = [flip_convolution, _unroll_thin_product, _copy_operands]
+    rules = [flip_convolution, unroll, _copy_operands]
     return with_buffers(rewrite(program, rules)).mapped(result, update)
 
 
@@ -48,6 +56,22 @@ def _copy_operands(tensor: Tensor) -> Tensor | None:
         return None
     operands = (_copy(x) if needs_copy(x) else x for x in tensor.operands)
     return apply(tensor.op, *operands, **tensor.attrs)
+
+
+def _is_depthwise(tensor: Tensor) -> bool:
+    """Whether one set of weights slides over an image, with the channels side by side in both."""
+    if tensor.kind is not Kind.PRODUCT or tensor.attrs["over_rows"] or "precision" in tensor.attrs:
+        return False
+    (image, weights), (left, right, result) = tensor.operands, tensor.attrs["axes"]
+    shared = [c for c, size in zip(result, tensor.dims, strict=True) if size > 1 and c in right]
+    if weights.batched or not image.batched or shared != [result[-1:]] or shared[0] not in left:
+        return False
+    channels = tensor.dims[-1]
+    for x, letters in (image, left), (weights, right):
+        if (layout := layout_of(x)) is None or layout.strides[letters.index(shared[0])] != 1:
+            return False
+    taps = weights.row_size // channels
+    return channels >= _FEWEST_DEPTHWISE_CHANNELS and 1 < taps <= _MOST_DEPTHWISE_TAPS
 
 
 def _unroll_thin_product(tensor: Tensor) -> Tensor | None:

@@ -44,6 +44,7 @@ class Instruction(NamedTuple):
 
     load, product  the element of `access`, or of the nest's product
     constant       `detail`
+    quantize       with the level `detail` for 0
     runtime        the run-time parameter named `detail`
     iota           the count that `access` has reached
     key            the random key of this step, for the stream in argument `detail`
@@ -89,7 +90,7 @@ class Depth(NamedTuple):
 
 
 class Product(NamedTuple):
-    """A nest's matrix product. The right side moves along the last loop, and the left does not."""
+    """The right side moves along the nest's last loop, and the left only if it is depthwise."""
 
     left: Access
     right: Access

@@ -69,7 +69,8 @@ class _Builder:
         operands = tuple(map(self._value, tensor.operands))
         if tensor.op == "uniform_at":
             operands = (self._key(tensor), *operands)
-        return self._emit(Instruction(tensor.op, operands, dtype=tensor.dtype))
+        zero = tensor.attrs["zero"] if tensor.op == "quantize" else None
+        return self._emit(Instruction(tensor.op, operands, detail=zero, dtype=tensor.dtype))
 
     def _gathered(self, tensor: Tensor) -> Access:
         table, indices = tensor.operands
@@ -132,7 +133,7 @@ class _Builder:
         *sides, result = tensor.attrs["axes"]
         operands = list(zip(sides, tensor.operands, strict=True))
         last = next(c for c, size in zip(result[::-1], tensor.dims[::-1], strict=True) if size > 1)
-        if last in sides[0]:
+        if last not in sides[1]:
             operands.reverse()
         accesses = [self._access(operand) for _, operand in operands]
         left, right = (

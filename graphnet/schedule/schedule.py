@@ -23,6 +23,7 @@ from graphnet.transforms.binding import Binding, with_exact_sizes
 from graphnet.transforms.convolution import with_slopes_from_padding
 from graphnet.transforms.data_parallel import with_all_reduces
 from graphnet.transforms.integer_products import with_integer_products
+from graphnet.transforms.multiply_add import with_multiply_adds
 from graphnet.transforms.one_row import with_outer_products
 from graphnet.transforms.packing import with_capacities
 from graphnet.transforms.program import Program
@@ -125,7 +126,8 @@ def build_schedule(
     `bfloat16_rows`, those products round their factors that gain by it at that batch size.
     """
     dtype, binding = np.dtype(dtype), binding or Binding()
-    program = with_integer_products(program, dtype)
+    is_quantized = any(tensor.op == "dequantize" for tensor in program.tensors)
+    program = with_integer_products(program, dtype) if is_quantized else program
     verify(program.tensors, program.roots)
     if not native and any(x.kind is Kind.ATTENTION for x in program.tensors):
         plain = without_attention(program.roots)
@@ -142,7 +144,8 @@ def build_schedule(
     if bfloat16_rows:
         program = with_bfloat16_products(program, bfloat16_rows, on_cpu=native)
     program = with_slopes_from_padding(program) if native else program
-    program = legalize(with_all_reduces(program) if shares_rows else program)
+    program = with_multiply_adds(program) if is_quantized else program
+    program = legalize(with_all_reduces(program) if shares_rows else program, native)
     verify(program.tensors, program.roots)
     stored = must_be_stored(program)
     # Kernels run in the order in which they were made, so operands are still in cache.

@@ -10,7 +10,7 @@ from graphnet.transforms.program import Program
 # A trip through memory costs about as much as this many simple instructions.
 _RECOMPUTE_LIMIT = 8
 _CHEAP = {"copy", "negate", "abs", "add", "subtract", "multiply", "maximum", "where", "cast"}
-_CHEAP |= {"less", "less_equal", "equal", "logical_and", "logical_or"}
+_CHEAP |= {"less", "less_equal", "equal", "logical_and", "logical_or", "multiply_add"}
 
 
 def assign_storage(program: Program, kernels: list[Kernel], required: set[Tensor]) -> list[Kernel]:

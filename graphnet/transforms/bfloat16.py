@@ -6,7 +6,7 @@ memory, sums and weights stay float32.
 
 from math import prod
 
-from graphnet.ir import Tensor, apply
+from graphnet.ir import Kind, Tensor, apply, is_named
 from graphnet.transforms.program import Program
 from graphnet.transforms.rewrite import rewrite
 from graphnet.transforms.weight_products import behind_views
@@ -19,7 +19,11 @@ def with_bfloat16_products(program: Program, rows: int, on_cpu: bool) -> Program
     """`rows` is the usual size of a batch."""
 
     def mark(tensor: Tensor) -> Tensor | None:
-        if tensor.op != "contract" or "precision" in tensor.attrs or tensor.dtype != "float":
+        if "precision" in tensor.attrs or tensor.dtype != "float":
+            return None
+        if tensor.kind is Kind.ATTENTION:
+            return rounding_attention(tensor)
+        if tensor.op != "contract":
             return None
         if on_cpu and any(map(_is_faster_in_floats, tensor.operands)):
             return None
@@ -30,6 +34,14 @@ def with_bfloat16_products(program: Program, rows: int, on_cpu: bool) -> Program
         return apply("contract", *tensor.operands, **tensor.attrs, precision="bfloat16")
 
     return rewrite(program, [mark])
+
+
+def rounding_attention(attention: Tensor) -> Tensor | None:
+    """With leave to round its products' factors; None if its heads are too small to gain by it."""
+    query, _, value, *_ = attention.operands
+    if is_named(sizes := (query.dims[-1], value.dims[-1])) or min(sizes) < _LEAST_SIDE:
+        return None
+    return apply(attention.op, *attention.operands, **attention.attrs, precision="bfloat16")
 
 
 def _sizes(product: Tensor, rows: int) -> tuple[int, int, int]:

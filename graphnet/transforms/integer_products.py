@@ -5,20 +5,24 @@ are elementwise, so they fuse into the kernels before and after. A use that the 
 not suit reads its float value instead, which the prepare phase computes once.
 """
 
+from collections import Counter
 from collections.abc import Sequence
-from functools import reduce
+from functools import partial, reduce
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from graphnet.ir import Tensor, apply, attributed_to, constant
 from graphnet.math import clip, maximum
+from graphnet.transforms.bfloat16 import rounding_attention
 from graphnet.transforms.bounds import Bounds, bounds_of, zero_padded_image
 from graphnet.transforms.program import Program
 from graphnet.transforms.stretches import Stretches
 from graphnet.transforms.weight_products import WeightProduct, behind_views, rearranged, replayed
 
 _MOST_TERMS = 2**31 // (255 * 128)  # of a sum that cannot overflow
+_LARGEST_POOL = 9  # pixels of a window that is written out
 _LEAST_STEP = 1e-30  # so that a vector of equal values is not divided by 0
 # The odd polynomial that is nearest to erf up to the limit, where it is 1. Highest power first.
 _ERF_LIMIT = 2.7
@@ -43,9 +47,7 @@ class _Rounded(NamedTuple):
 
 
 def with_integer_products(program: Program, dtype: np.dtype[Any]) -> Program:
-    if all(tensor.op != "dequantize" for tensor in program.tensors):
-        return program
-    rewriter = _Rewriter(sums_in_floats=dtype == np.float64)
+    rewriter = _Rewriter(program.uses, sums_in_floats=dtype == np.float64)
     for tensor in program.tensors:
         with attributed_to(tensor.origin):
             rewriter.add(tensor)
@@ -53,8 +55,9 @@ def with_integer_products(program: Program, dtype: np.dtype[Any]) -> Program:
 
 
 class _Rewriter:
-    def __init__(self, sums_in_floats: bool):
+    def __init__(self, uses: Counter[Tensor], sums_in_floats: bool):
         self.new: dict[Tensor, Tensor] = {}
+        self._uses = uses
         self._sums_in_floats = sums_in_floats  # float64 holds every such sum exactly
         self._stretches = Stretches()
         self._bounds: dict[Tensor, Bounds] = {}
@@ -85,29 +88,20 @@ class _Rewriter:
             leaf, views = table
             parts = (replayed(x.expanded(leaf.dims), views) for x in leaf.operands)
             return _dequantized(*(apply("take", part, operands[1]) for part in parts))
-        return apply(tensor.op, *operands, **tensor.attrs)
+        made = apply(tensor.op, *operands, **tensor.attrs)
+        may_round = tensor.op == "attention" and tensor in self._inexact
+        return rounded if may_round and (rounded := rounding_attention(made)) is not None else made
 
     def _product(self, tensor: Tensor, product: WeightProduct) -> Tensor:
         levels, scale, input_range = product.leaf.operands
         product = product.without_lone_outputs()
         (source, steps), result = product.source, product.result_letters
-        factor = 1 / input_range.with_dims((input_range.row_size,))
-        if steps and source.op == "transpose":  # It is rounded as it lies, and moved as bytes.
-            axes, rank = source.attrs["axes"], len(source.dims)
-            factor = factor.with_dims(
-                tuple(factor.row_size if a == axes[-1] else 1 for a in range(rank))
-            )
-            source, steps = source.operands[0], (source, *steps)
-        x = self.new[source] * factor
+        ranges = input_range.with_dims((input_range.row_size,))
         if steps:
-            peak = abs(x).max(tuple(range(1, x.ndim)))
-            if product.leaf.attrs["input"] == "dynamic" or x.loop:
-                stretch = maximum(peak, _LEAST_STEP)
-            else:
-                stretch = self._stretches.of(tensor, peak)
-            rounded = _round_image(x, steps, stretch, is_signed=self._bounds[source][0] < 0)
+            is_dynamic = product.leaf.attrs["input"] == "dynamic" or source.loop is not None
+            rounded = self._round_image(tensor, source, steps, ranges, is_dynamic)
         else:
-            rounded = _round_vectors(x, product)
+            rounded = _round_vectors(self.new[source] * (1 / ranges), product)
 
         weight, letters = replayed(levels, product.views), product.weight_letters
         kind = "float" if self._sums_in_floats else "int32"
@@ -123,6 +117,78 @@ class _Rewriter:
         first = tuple(slice(1 if axis in summed else None) for axis in range(len(letters)))
         scales = replayed(scale.expanded(levels.dims), product.views)[first]
         return value * rearranged(scales, letters, result)
+
+    def _round_image(
+        self, product: Tensor, image: Tensor, steps: Sequence[Tensor], ranges: Tensor, dynamic: bool
+    ) -> _Rounded:
+        """One step serves a whole image, since its windows overlap. Zero is one of the levels."""
+        if image.op == "transpose":  # It is rounded as it lies, and moved as bytes.
+            axes = image.attrs["axes"]
+            ranges = ranges.with_dims(
+                tuple(ranges.row_size if a == axes[-1] else 1 for a in range(len(axes)))
+            )
+            image, steps = image.operands[0], (image, *steps)
+        is_signed, is_measured = self._bounds[image][0] < 0, not self._stretches.reaches(product)
+        pool = None if is_signed or is_measured or dynamic else self._max_pool(image)
+        source = pool.source if pool else image
+        x = (self.new[source] if is_signed else self._before_relu(source)) * (1 / ranges)
+        peak = (abs(x) if is_signed else x).max(tuple(range(1, x.ndim)))
+        stretch = maximum(peak, _LEAST_STEP) if dynamic else self._stretches.of(product, peak)
+        top = 127 if is_signed else 255
+        scale, step = top / stretch, stretch * (1 / top)
+        if not is_signed:
+            levels = _levels(x, scale)
+            if pool:  # Rounding keeps the order, so bytes are pooled. A skip path takes them too.
+                levels = pool.of(levels)
+                self.new[image] = levels.astype(float) * step * ranges
+            return _Rounded(replayed(levels, steps), step)
+        pads = [each for each in steps if each.op in ("transpose", "pad")]
+        if all(each.op != "pad" for each in pads):
+            return _Rounded(replayed(_levels(x, scale, zero=128), steps), step, 128)
+        padded = replayed(_levels(x, scale, "int8"), pads)
+        return _Rounded(replayed((padded + 128).astype("uint8"), steps[len(pads) :]), step, 128)
+
+    def _max_pool(self, image: Tensor) -> "_MaxPool | None":
+        """If a small one makes `image`, from values that are never negative."""
+        if image.op != "max" or (windows := image.operands[0]).op != "windows":
+            return None
+        size, rank = windows.attrs["size"], len(windows.attrs["size"])
+        if image.attrs["axes"] != tuple(range(rank, 2 * rank)) or prod(size) > _LARGEST_POOL:
+            return None
+        if (padded := zero_padded_image(image, self._bounds)) is None:
+            return _MaxPool(windows.operands[0], (windows,))
+        return _MaxPool(padded.operands[0], (padded, windows))
+
+    def _before_relu(self, x: Tensor) -> Tensor:
+        """The new `x`, without a ReLU that nothing else reads: unsigned levels stop at 0 anyway."""
+        first, *others = x.operands or (x,)
+        if self._uses[x] > 1:
+            return self.new[x]
+        if x.op == "with_derivative":
+            return self._before_relu(first)
+        if x.op == "maximum" and self._bounds[others[0]] == (0, 0):
+            return self.new[first]
+        if x.op == "negate" and first.op == "maximum" and first.operands[0].op == "negate":
+            [inner], bound = first.operands[0].operands, first.operands[1]
+            if self._bounds[inner][0] >= 0:  # A ceiling after the floor, as in ReLU6.
+                return -maximum(-self._before_relu(inner), self.new[bound])
+        return self.new[x]
+
+
+class _MaxPool(NamedTuple):
+    source: Tensor
+    steps: tuple[Tensor, ...]  # from it to its windows
+
+    def of(self, levels: Tensor) -> Tensor:
+        """Written out, it is elementwise, so it fuses with the padding after it."""
+        windows, size = replayed(levels, self.steps), self.steps[-1].attrs["size"]
+        taps = (windows[:, *[slice(None)] * len(size), *tap] for tap in np.ndindex(size))
+        return reduce(partial(apply, "maximum"), taps)
+
+
+def _levels(x: Tensor, scale: Tensor, dtype: str = "uint8", zero: int = 0) -> Tensor:
+    scale = scale.with_dims(scale.dims or (1,) * len(x.dims)).expanded(x.dims)
+    return apply("quantize", x, scale, dtype=dtype, zero=zero)
 
 
 def _dequantized(levels: Tensor, scale: Tensor, input_range: Tensor | None = None) -> Tensor:
@@ -150,21 +216,8 @@ def _round_vectors(x: Tensor, product: WeightProduct) -> _Rounded:
     axes = tuple(1 + letters.index(c) for c in product.terms)
     low, high = x.min(axes, keepdims=True), x.max(axes, keepdims=True)
     step = maximum((high - low) * (1 / 255), _LEAST_STEP)
-    levels = ((x - low) * (1 / step) + 0.5).astype("uint8")
+    levels = _levels(x - low, 1 / step)
     return _Rounded(levels, rearranged(step, letters, result), 0, rearranged(low, letters, result))
-
-
-def _round_image(x: Tensor, steps: Sequence[Tensor], stretch: Tensor, is_signed: bool) -> _Rounded:
-    """One step serves a whole image, since its windows overlap. Zero is one of the levels."""
-    top = 127 if is_signed else 255
-    x, step = x * (top / stretch), stretch * (1 / top)
-    pads = [each for each in steps if each.op in ("transpose", "pad")]
-    if not is_signed:
-        return _Rounded(replayed((x + 0.5).astype("uint8"), steps), step)
-    if all(each.op != "pad" for each in pads):
-        return _Rounded(replayed((x + 128.5).astype("uint8"), steps), step, 128)
-    padded = replayed(apply("round", x).astype("int8"), pads)
-    return _Rounded(replayed((padded + 128).astype("uint8"), steps[len(pads) :]), step, 128)
 
 
 def _rough_erf(x: Tensor) -> Tensor:

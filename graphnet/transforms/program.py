@@ -1,5 +1,6 @@
 """A program: a pure function from inputs and arrays to results and new arrays."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -47,6 +48,11 @@ class Program:
     def tensors(self) -> list[Tensor]:
         """All the tensors that the program needs, operands first."""
         return ancestors(self.roots)
+
+    @cached_property
+    def uses(self) -> Counter[Tensor]:
+        """How many operands and roots each tensor is."""
+        return Counter([*self.roots, *(x for tensor in self.tensors for x in tensor.operands)])
 
     @property
     def arrays(self) -> dict[str, Dims]:

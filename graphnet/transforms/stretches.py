@@ -43,6 +43,10 @@ class Stretches:
             reaching = list(map(self._limit, reaching))
         self._reaching[tensor] = tuple(dict.fromkeys(reaching))
 
+    def reaches(self, product: Tensor) -> bool:
+        """Whether an earlier convolution's stretch serves it, so that it measures nothing."""
+        return bool(self._reaching[product])
+
     def of(self, product: Tensor, peak: Tensor) -> Tensor:
         """`peak` measures the product's input, as a share of its range."""
         self._reaching[product] = self._reaching[product] or (maximum(peak, 1),)

@@ -21,11 +21,11 @@ def load(argument, dtype, strides=(1,), lookup=None):
     return Instruction("load", access=Access(argument, strides, 0, lookup, dtype), dtype=dtype)
 
 
-def elementwise(run, op, dtype, *arrays):
+def elementwise(run, op, dtype, *arrays, detail=None):
     """`op` on vectors, of which those in uint16 hold bfloat16."""
     count, length = len(arrays), len(arrays[0])
     loads = [load(n, x.dtype.name.replace("uint16", "bfloat16")) for n, x in enumerate(arrays)]
-    instructions = (*loads, Instruction(op, tuple(range(count)), dtype=dtype))
+    instructions = (*loads, Instruction(op, tuple(range(count)), detail=detail, dtype=dtype))
     output = Output("store", count, Access(count, (1,), dtype=dtype), length, False)
     result = np.empty(length, dtype.replace("bfloat16", "uint16"))
     run(Nest((length,), False, instructions, (output,), count + 1), [*arrays, result])

@@ -8,7 +8,7 @@ from hypothesis import given, settings, strategies as st
 
 from graphnet import math
 from graphnet.codegen.llvm.plan import CpuPlan
-from graphnet.codegen.llvm.target import host_target
+from graphnet.codegen.llvm.target import Target, host_target
 from graphnet.ir import Size, apply, constant
 from graphnet.ir.ragged import LENGTHS, Ragged
 from graphnet.ir.runtime_params import RuntimeParams
@@ -19,6 +19,7 @@ from graphnet.transforms import Program
 from graphnet.transforms.autodiff import backpropagate
 from graphnet.transforms.binding import Binding
 from tests.schedule.machines import EMULATED, HOST, INTERPRETER, NARROW, PROCESSORS, on
+from tests.stress.guards import guarded
 from tests.transforms.support import BACKENDS, assert_close, run
 
 TIME, SOURCE = Size.named("time"), Size.named("source")
@@ -54,9 +55,9 @@ def random_inputs(program, rows):
     return {x.attrs["name"]: rng.normal(size=(rows, *x.dims)) for x in leaves}
 
 
-def results(machine, program, inputs, fused, dtype="float64", binding=None):
+def results(machine, program, inputs, fused, dtype="float64", binding=None, **options):
     rows = len(inputs["q"])
-    schedule = build_schedule(program, dtype, binding=binding, native=fused)
+    schedule = build_schedule(program, dtype, binding=binding, native=fused, **options)
     assert any(kernel.attends for kernel in schedule.kernels) == fused
     executable = machine.build(schedule, {}, rows)
     assert executable.run(inputs, RuntimeParams(rows, rows, row_offset=3, seed=7, step=2))
@@ -193,3 +194,16 @@ def test_memory_is_linear_in_the_length():
         return memory.size + 2 * CpuPlan(schedule, memory, 2, host_target()).scratch_size
 
     assert needed(8192) <= 8 * needed(1024) < 8192**2
+
+
+@pytest.mark.parametrize(
+    "case", [CASES[1], AWKWARD._replace(size=25, value_size=24), Case(7, 9, size=80, value_size=33)]
+)
+def test_bfloat16_products_are_close_to_the_exact_ones(monkeypatch, case):
+    monkeypatch.setattr(Target, "gains_by_bfloat16", True)  # Any processor can run the kernel.
+    program = case.program()
+    inputs = random_inputs(program, 2)
+    with guarded(at_start=False, splits_arena=True):
+        found = results(HOST, program, inputs, fused=True, dtype="float32", bfloat16_rows=2)
+    for name, exact in results(INTERPRETER, program, inputs, fused=False).items():
+        assert 1e-4 < np.linalg.norm(found[name] - exact) / np.linalg.norm(exact) < 0.02

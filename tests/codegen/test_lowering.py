@@ -41,6 +41,15 @@ def test_an_integer_wraps_and_keeps_its_sign(run, source):
         assert_array_equal(elementwise(run, "cast", dtype, x), x.astype(dtype))
 
 
+@pytest.mark.parametrize(("dtype", "zero"), [("uint8", 0), ("uint8", 128), ("int8", 0)])
+def test_quantize_takes_the_nearest_level(run, dtype, zero):
+    x = np.array([*FLOATS[:-1], -255, -257, 511, -2e7, -3e7, 2e7], "float32")
+    limits = np.iinfo(dtype)
+    expected = np.clip(np.rint(x / 2) + zero, limits.min, limits.max)
+    found = elementwise(run, "quantize", dtype, x, np.full_like(x, 0.5), detail=zero)
+    assert_array_equal(found, expected)
+
+
 def test_bool_is_one_byte_and_nan_is_true(run):
     x = np.array(FLOATS, "float32")
     flags = elementwise(run, "cast", "bool", x)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import graphnet as gn
+from graphnet.codegen.llvm.target import Target
 from graphnet_passes.quantize.rounding import compensated, damped_cholesky, nearest
 
 OUT = {"op": "dense", "units": 5}
@@ -27,6 +28,17 @@ NETWORKS = {
             conv(12, activation="relu"),
             {"op": "max_pool", "size": 3, "stride": 2, "padding": 1},
             conv(7),
+        ],
+    ),
+    "inverted residual": (
+        [9, 10, 8],
+        [
+            conv(40, 1, activation={"op": "clamp", "min": 0, "max": 1.5}),
+            conv(40, groups=40, stride=2, activation="relu"),
+            {"op": "max_pool", "size": 2},
+            conv(40, activation="silu"),
+            conv(40, 5, groups=40),
+            {"op": "add", "inputs": ["n2", "n4"]},
         ],
     ),
     "normalized": (
@@ -97,6 +109,17 @@ def test_every_kind_of_layer_multiplies_in_int8(name, tmp_path):
     interpreted = gn.load(tmp_path / "small.safetensors", jit=False)
     assert change(interpreted.predict(x), found) < 2e-3  # A value may round the other way.
     np.testing.assert_allclose(small.predict(x[2:3])[0], found[2], atol=1e-5)
+
+
+@pytest.mark.parametrize("gains", [False, True])
+def test_wide_heads_attend_in_bfloat16_where_that_is_faster(monkeypatch, gains):
+    monkeypatch.setattr(Target, "gains_by_bfloat16", gains)
+    shape, nodes = NETWORKS["attention"]
+    model = gn.compile(spec_of(shape, [{"op": "attention", "heads": 1}, *nodes[1:]]), jit=False)
+    small, x = model.apply("quantize", rows_of(shape)), rows_of(shape, 7, seed=1)
+    found = gn.compile(model.spec).rebuild(small.spec, small.weights).predict(x)
+    assert (change(found, small.predict(x)) > 2e-3) == gains
+    assert change(found, model.predict(x)) < 0.03
 
 
 def test_a_table_and_the_head_that_is_tied_to_it():

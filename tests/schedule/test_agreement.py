@@ -41,7 +41,7 @@ def expected_outcome(case):
 def test_random_programs_use_every_primitive():
     used = {x.op for seed in range(60) for x in training_case(seed).program.tensors}
     loops = {"element", "carry", "loop", "stack", "final"}
-    tested_apart = {"attention", "attention_gradient", "dequantize"}
+    tested_apart = {"attention", "attention_gradient", "dequantize", "quantize", "multiply_add"}
     made_later = {"all_reduce", "copy", "empty", "place", "after", "take_rows", "uniform_at"}
     made_later |= {"numbering", "put", "scatter_rows"}
     assert PRIMITIVES.keys() - used == {"host_call", "size", *tested_apart, *loops, *made_later}

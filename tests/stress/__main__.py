@@ -9,12 +9,12 @@ from itertools import groupby
 from tests.stress.excesses import CASES, Excess
 from tests.stress.fuzzing import IdxFolder, ModelFile, OnnxFile, Option, SpecFile
 from tests.stress.isolation import outcomes
-from tests.stress.narrow import NarrowTrial, QuantizedTrial
+from tests.stress.narrow import DepthwiseTrial, NarrowTrial, QuantizedTrial
 from tests.stress.trials import Trial
 
 _KINDS = {"graphs": Trial, "specs": SpecFile, "options": Option, "idx": IdxFolder}
 _KINDS |= {"models": ModelFile, "onnx": OnnxFile, "limits": Excess, "narrow": NarrowTrial}
-_KINDS |= {"quantized": QuantizedTrial}
+_KINDS |= {"depthwise": DepthwiseTrial, "quantized": QuantizedTrial}
 _SEEDS_A_CHILD = 500
 
 

@@ -34,6 +34,7 @@ PATHS = {
 }
 _SIZES = [2, 3, 5, 15, 16, 17, 31, 33, 64, 67, 130]
 _FORMS = ["dense", "transposed", "groups", "convolution", "dilated", "long"]
+_DEPTHWISE_WINDOWS = [(3, 3), (3, 3), (5, 5), (2, 1), (1, 3), (7, 2), (4,), (9,)]
 
 
 def targets():
@@ -69,9 +70,12 @@ class NarrowTrial:
         left = windows(left, *window) if window else left
         kind = "input" if over_rows else "array"
         right = apply(kind, name="w", dims=w_dims, batched=over_rows, dtype=dtypes[1])
-        rounding = {} if self.is_int8 else {"precision": "bfloat16"}
+        is_exact = self.is_int8 or self.form == "depthwise"
+        rounding = {} if is_exact else {"precision": "bfloat16"}
         y = apply("contract", left, right, axes=rule, over_rows=over_rows, **rounding)
-        schedule = build_schedule(Program({"y": y}, fixes_arrays=choose.random() < 0.6), "float32")
+        program = Program({"y": y}, fixes_arrays=choose.random() < 0.6)
+        schedule = build_schedule(program, "float32", native=True)
+        assert any(x.op == "contract" for kernel in schedule.kernels for x in kernel.tensors)
 
         def result(backend):
             arrays = {} if over_rows else {"w": backend.allocate(w, w.dtype)}
@@ -127,6 +131,27 @@ class NarrowTrial:
                 np.array([-128, -128, 127], "i1"), w_shape
             )
         return rng.integers(0, 256, x_shape, "u1"), rng.integers(-128, 128, w_shape, "i1")
+
+
+class DepthwiseTrial(NarrowTrial):
+    """In int8 and in float32."""
+
+    def __init__(self, seed):
+        super().__init__(seed)
+        self.form = "depthwise"
+        self.reached = {f"{'int8' if self.is_int8 else 'float32'} depthwise"}
+
+    def _shapes(self):
+        choose = self._choose
+        size, channels = choose.choice(_DEPTHWISE_WINDOWS), choose.choice([8, 15, 16, 17, 40, 67])
+        stride, dilation = (tuple(choose.choice([1, 1, 2]) for _ in size) for _ in range(2))
+        extents = (
+            (n - 1) * gap + choose.choice([1, 2, 7, 8, 11, 19])
+            for n, gap in zip(size, dilation, strict=True)
+        )
+        places, taps = "yx"[: len(size)], "ij"[: len(size)]
+        rule = f"{places}{taps}c", f"{taps}c", f"{places}c"
+        return (*extents, channels), (*size, channels), rule, (size, stride, dilation)
 
 
 class QuantizedTrial(Trial):

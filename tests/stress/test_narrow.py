@@ -1,9 +1,13 @@
 from tests.stress.isolation import failures
-from tests.stress.narrow import NarrowTrial, QuantizedTrial
+from tests.stress.narrow import DepthwiseTrial, NarrowTrial, QuantizedTrial
 
 
 def test_narrow_products_are_exact_and_keep_within_their_buffers():
     assert not failures(NarrowTrial, range(48))
+
+
+def test_depthwise_products_are_exact_and_keep_within_their_buffers():
+    assert not failures(DepthwiseTrial, range(24))
 
 
 def test_random_graphs_in_int8():

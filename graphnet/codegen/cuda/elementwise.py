@@ -28,6 +28,7 @@ _OPERATIONS = {name: f"{name}({{}})" for name in _FUNCTIONS} | {
     "add": "add({}, {})",
     "subtract": "subtract({}, {})",
     "multiply": "multiply({}, {})",
+    "multiply_add": "add(multiply({}, {}), {})",
     "divide": "{} / {}",
     "power": "pow({}, {})",
     "maximum": "maximum({}, {})",

@@ -1,6 +1,6 @@
 """The basic instructions of `graphnet.codegen.lowering`, in LLVM.
 
-No multiplication fuses with an addition here, so a value has the same bits in every kernel that
+No multiplication fuses with an addition unasked, so a value has the same bits in every kernel that
 computes it. The gradient of a maximum relies on that.
 """
 
@@ -60,6 +60,7 @@ OPERATIONS: dict[str, Callable[..., Value]] = {
     "add": operator.add,
     "subtract": operator.sub,
     "multiply": operator.mul,
+    "multiply_add": lambda a, b, c: a.intrinsic("fmuladd", b, c),
     "divide": operator.truediv,
     "maximum": maximum,
     "less": operator.lt,

@@ -148,7 +148,8 @@ class CpuPlan(Plan[Call, Rounds]):
         return in_rounds([*(gathers or ()), *calls], self.threads)
 
     def _attention_call(self, kernel: Kernel) -> Call:
-        nest, arguments = attention_nest_of(kernel)
+        may_round = self._setting.target.gains_by_bfloat16 and self._dtype == np.float32
+        nest, arguments = attention_nest_of(kernel, may_round)
         attention, (_, keys) = Attention(nest), lengths_of(kernel.tensors[0])
         scratch = attention.scratch_size(keys) * self._setting.itemsize
         self.scratch_size = max(self.scratch_size, scratch)

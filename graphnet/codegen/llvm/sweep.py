@@ -2,6 +2,8 @@
 those that it does not depend on.
 """
 
+from collections.abc import Sequence
+from itertools import product
 from typing import NamedTuple
 
 from graphnet.codegen.llvm.accumulators import BLOCK, Accumulators, combine_into
@@ -36,8 +38,8 @@ class Sweep:
         self._last = len(nest.extents) - 1
         # How many loops each instruction must stand in.
         self._depths = [max(axes, default=-1) + 1 for axes in varying_axes(nest)]
-        start = Scope(0, {access.strides: 0 for access in nest.accesses}, {})
-        self.outermost = self._evaluated(start)
+        self.outermost = Scope(0, {access.strides: 0 for access in nest.accesses}, {})
+        self._evaluate_all([self.outermost])
         self._lanes = _lanes(nest, code.setting)
         self._accumulators = Accumulators(code, nest, self._lanes, self.pointer)
 
@@ -55,11 +57,8 @@ class Sweep:
 
     def inside(self, scope: Scope, index: Integer) -> Scope:
         """Enters the next loop at `index`."""
-        offsets = {
-            strides: offset + index * strides[scope.depth] if strides[scope.depth] else offset
-            for strides, offset in scope.offsets.items()
-        }
-        return self._evaluated(scope._replace(depth=scope.depth + 1, offsets=offsets))
+        self._evaluate_all([inner := self._moved(scope, index)])
+        return inner
 
     def loops(self, scope: Scope, start: Integer, stop: Integer) -> None:
         """Runs the next loop over a range, and all further loops whole."""
@@ -81,6 +80,27 @@ class Sweep:
         else:
             self._vector_loop(scope, start, stop, products)
 
+    def side_by_side(self, rows: Sequence[Scope], start: Integer, stop: Integer) -> None:
+        """Runs the last loop for several rows at once, whose `products` point to column 0.
+
+        Their instructions take turns, so that none waits for the one before it. Every load comes
+        before the stores, so a row may be given twice. The nest must have no accumulators.
+        """
+        code, nest = self._code, self._nest
+
+        def body(index: Integer, lanes: int) -> None:
+            scopes = [
+                self._moved(row, index)._replace(
+                    lanes=lanes, products=row.products and row.products.at(code.real, index)
+                )
+                for row in rows
+            ]
+            self._evaluate_all(scopes)
+            for scope, output in product(scopes, nest.outputs):
+                self._write(scope, output, scope.values[output.value].splat(lanes))
+
+        for_vectors(code, start, stop, nest.extents[-1], body)
+
     def _vector_loop(
         self, scope: Scope, start: Integer, stop: Integer, products: Value | None
     ) -> None:
@@ -91,8 +111,8 @@ class Sweep:
         ]
 
         def body(index: Integer, lanes: int) -> list[Value]:
-            product = products and products.at(code.real, index)
-            inner = self.inside(scope._replace(lanes=lanes, products=product), index)
+            element = products and products.at(code.real, index)
+            inner = self.inside(scope._replace(lanes=lanes, products=element), index)
             for output in nest.outputs:
                 if output in reduced:
                     continue
@@ -118,12 +138,19 @@ class Sweep:
         own = max(access.axes, default=-1) + 1
         return max(own, self._depths[access.lookup.instruction]) if access.lookup else own
 
-    def _evaluated(self, scope: Scope) -> Scope:
-        scope = scope._replace(values=dict(scope.values))
+    def _moved(self, scope: Scope, index: Integer) -> Scope:
+        offsets = {
+            strides: offset + index * strides[scope.depth] if strides[scope.depth] else offset
+            for strides, offset in scope.offsets.items()
+        }
+        return scope._replace(depth=scope.depth + 1, offsets=offsets, values=dict(scope.values))
+
+    def _evaluate_all(self, scopes: Sequence[Scope]) -> None:
+        """Adds the values of the instructions that stand at the depth of these scopes."""
         for number, instruction in enumerate(self._nest.instructions):
-            if self._depths[number] == scope.depth:
-                scope.values[number] = self._evaluate(scope, instruction)
-        return scope
+            if self._depths[number] == scopes[0].depth:
+                for scope in scopes:
+                    scope.values[number] = self._evaluate(scope, instruction)
 
     def _evaluate(self, scope: Scope, instruction: Instruction) -> Value:
         code, operands = self._code, [scope.values[each] for each in instruction.operands]
@@ -179,11 +206,16 @@ def _lanes(nest: Nest, setting: Setting) -> int:
 
     A short row takes wider vectors, so that its sums stay in registers and it needs no loop.
     """
-    has_chain = any(each.op in POLYNOMIALS for each in nest.instructions)
+    ops, extent = [each.op for each in nest.instructions], nest.extents[-1]
     wide = min(4 * setting.lanes, 128 // setting.itemsize)
-    if has_chain and nest.extents[-1] >= wide:
+    if not POLYNOMIALS.keys().isdisjoint(ops) and extent >= wide:
         return wide
-    vectors = nest.extents[-1] // setting.lanes
+    widest, vectors = 4 * setting.lanes, extent // setting.lanes
+    is_in_bytes = all(access.dtype in ("int8", "uint8") for access in nest.accesses)
+    # One total of a long row would wait for each addition before it.
+    has_total = vectors >= 16 and any(x.access.strides[-1] == 0 for x in nest.accumulators)
+    if has_total or (is_in_bytes and extent >= widest):
+        return widest
     is_brief = len(nest.instructions) <= _FEW_INSTRUCTIONS and not nest.product
     if not (nest.accumulators or is_brief) or not 2 <= vectors < setting.target.registers // 4:
         return setting.lanes

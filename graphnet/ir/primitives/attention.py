@@ -10,6 +10,7 @@ The attribute `roles` names the operands, of which most are optional:
 
 One attention has several results. Each is a tensor of its own, and they differ only in the
 attribute `part`. The statistics are each query's largest score, and 1 over its softmax's divisor.
+With `precision="bfloat16"`, a kernel may round its products' factors if that is faster.
 """
 
 from collections.abc import Iterable, Mapping

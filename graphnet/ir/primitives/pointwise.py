@@ -103,3 +103,21 @@ define(
 # vary. The attribute `input` says how a product rounds its other factor.
 # `transforms.integer_products` removes it before scheduling.
 define("dequantize", Kind.ELEMENTWISE, shape=lambda dims, *_, **__: dims, dtype=lambda *_: "float")
+# `a · b + c`, with one rounding or two. Only int8 programs have it, so it has no derivative.
+define(
+    "multiply_add",
+    Kind.ELEMENTWISE,
+    shape=lambda dims, *_: dims,
+    compute=lambda xp, a, b, c: a * b + c,
+)
+
+
+def _quantize(xp: Any, x: Array, scale: Array, dtype: str, zero: int) -> Array:
+    limits = xp.iinfo(dtype)
+    levels = xp.clip(xp.rint(x * scale) + zero, limits.min, limits.max)
+    return xp.nan_to_num(levels).astype(dtype)
+
+
+# The level of `dtype`, "uint8" or "int8", that is nearest to `x · scale + zero`. NaN may give any
+# level, so it must reach the result by the scale that turns levels back into floats.
+define("quantize", Kind.ELEMENTWISE, shape=lambda dims, *_, **__: dims, compute=_quantize)

@@ -20,7 +20,7 @@ class Attention:
     def scratch_size(self, keys: int) -> int:
         """In floats: the panels, and then one head's keys and values with their gradients."""
         pitches = padded(self.nest.size) + padded(self.nest.value_size)
-        return BLOCK * (3 * BLOCK + 4 * pitches + PITCH) + 2 * padded(keys) * pitches
+        return BLOCK * (5 * BLOCK + 6 * pitches + PITCH) + 2 * padded(keys) * pitches
 
     def generate(self, setting: Setting) -> KernelBuilder:
         is_reverse = "gradient" in dict(self.nest.tensors)

@@ -7,10 +7,12 @@ from functools import partial
 from math import inf
 from typing import NamedTuple
 
-from graphnet.codegen.llvm.code import I32, I64, POINTER, Integer, Type, Value
+from graphnet.codegen.llvm.code import F32, I32, I64, POINTER, Integer, Type, Value
+from graphnet.codegen.llvm.gemm.arithmetic import arithmetic_of
 from graphnet.codegen.llvm.gemm.microkernel import microkernel
 from graphnet.codegen.llvm.gemm.packing import pack_across
 from graphnet.codegen.llvm.gemm.tile import KRange, Tile, for_panels
+from graphnet.codegen.llvm.gemm.words import WordPacker, Words, in_bfloat16
 from graphnet.codegen.llvm.kernel import KernelBuilder, Setting
 from graphnet.codegen.llvm.vectors import for_vectors
 from graphnet.ir import random
@@ -53,6 +55,10 @@ class BlockWriter(ABC):
         self.scores = self.panel(BLOCK)
         self.spare = self.panel(max(BLOCK, nest.size, nest.value_size))
         self.queries, self.pair = self.panel(nest.size), self.panel(2)
+        self._words: list[Value] = []  # room for both factors of a product, in bfloat16
+        if nest.in_bfloat16:
+            longest = max(BLOCK, nest.size, nest.value_size)
+            self._words = [self.panel(longest).start for _ in range(2)]
 
     def generate(self) -> KernelBuilder:
         code, group = self.code, self.nest.heads // self.nest.key_heads
@@ -204,7 +210,12 @@ class BlockWriter(ABC):
         self, a: Matrix, b: Matrix, c: Matrix, m: Integer, k: Integer, adds: Value | None = None
     ) -> None:
         """c = a · b. It fills whole tiles and all of c's pitch, so the padding holds anything."""
-        code, depth = self.code, [KRange((0, k), a.step, b.pitch)]
+        code, arithmetic = self.code, None
+        if self._words:
+            arithmetic = arithmetic_of("bfloat16", F32, code.setting.target)
+            a, b = self._rounded_left(a, m, k), self._line_pairs(b, self._words[1], c.pitch, k)
+            k = (k + 1) // 2
+        depth = [KRange((0, k), a.step, b.pitch)]
         with code.loop(0, m, self.tile.mr) as strip:
             a, c = self.from_line(a, strip.index), self.from_line(c, strip.index)
 
@@ -212,9 +223,31 @@ class BlockWriter(ABC):
                 a_rows = [self.line(a, n) for n in range(self.tile.mr)]
                 c_rows = [self.line(c, n).at(self.real, column) for n in range(self.tile.mr)]
                 b_panel = b.start.at(self.real, column)
-                microkernel(code, a_rows, b_panel, depth, c_rows, columns, adds)
+                microkernel(code, a_rows, b_panel, depth, c_rows, columns, adds, (), 1, arithmetic)
 
             for_panels(code, (0, c.pitch), c.pitch, self.tile, tile)
+
+    def _rounded_left(self, a: Matrix, m: Integer, k: Integer) -> Matrix:
+        """A copy in words of two terms. A side whose size is not known is at most a block."""
+        code = self.code
+        if a.step != 1:
+            columns = padded(m) if isinstance(m, int) else BLOCK
+            return self._line_pairs(a.T, self._words[0], columns, k).T
+        terms = padded(k) if isinstance(k, int) else BLOCK
+        words = Matrix(self._words[0], terms // 2)
+        numbers = code.vector([code.constant(I32, term) for term in range(terms)])
+        is_term = numbers < code.integer(k).convert(I32)
+        with self.lines(a, m) as (number, line):
+            values = line.load(F32.wide(terms))
+            values = values if k == terms else is_term.select(values, 0)
+            self.line(words, number).store(in_bfloat16(code, values))
+        return words
+
+    def _line_pairs(self, source: Matrix, start: Value, columns: int, k: Integer) -> Matrix:
+        """A copy in which each line holds the words of two of the first `k` lines."""
+        moves = [KRange((0, (k + 1) // 2), source.pitch, columns)]
+        WordPacker(self.code, Words("float", 2), moves, k).panel(source.start, start, columns, 1)
+        return Matrix(start, columns)
 
     def start_block(self) -> None:
         """Loads the block's queries, and the keys from which their dropout is drawn."""

@@ -2,6 +2,7 @@
 
 from graphnet.codegen.llvm.gemm.blocking import plan_dense
 from graphnet.codegen.llvm.gemm.dense import Dense
+from graphnet.codegen.llvm.gemm.depthwise import Depthwise, plan_depthwise
 from graphnet.codegen.llvm.gemm.division import m_axes, splits_k
 from graphnet.codegen.llvm.gemm.fixed import FixedSide
 from graphnet.codegen.llvm.gemm.narrow import plan_narrow
@@ -11,7 +12,7 @@ from graphnet.codegen.llvm.gemm.winograd_gradient import WinogradGradient, plan_
 from graphnet.codegen.llvm.kernel import Setting
 from graphnet.schedule.nest import Nest
 
-ProductPlan = Dense | Sparse | Winograd | WinogradGradient
+ProductPlan = Dense | Depthwise | Sparse | Winograd | WinogradGradient
 
 __all__ = [
     "Dense",
@@ -31,7 +32,8 @@ def plan_product(
     """With `split_k`, each thread sums a part of K, into its own copy of the result."""
     has_floats = nest.sides[1].dtype != "int8"
     return (
-        (plan_sparse(nest, setting, capacity, fixed) if fixed and has_floats else None)
+        plan_depthwise(nest, setting, capacity)
+        or (plan_sparse(nest, setting, capacity, fixed) if fixed and has_floats else None)
         or plan_narrow(nest, setting, capacity, fixed, split_k)
         or (
             plan_gradient(nest, setting, capacity)

@@ -138,15 +138,19 @@ class DenseKernel:
         stop = code.least(m + plan.tile.mr, self._m[1])
         if plan.kc:
             stop = (code.integer(self._k_block[1]) < self._k[1]).select(0, stop)
-        with code.loop(0, stop - m) as each:
-            products = sums.at(real, each.index * plan.nc)
-            share.epilogue(indices_of(each.index), self._n_block, products)
+        rows = plan.tile.mr if self._has_whole_strips() and not plan.kc else stop - m
+        share.strip_epilogue(indices_of, rows, self._n_block, sums, plan.nc)
+
+    def _has_whole_strips(self) -> bool:
+        """Whether each strip has mr rows, all along the last axis of M."""
+        *outer, last = self._plan.division.m_axes or (0,)
+        return bool(outer) and self._plan.nest.extents[last] % self._plan.tile.mr == 0
 
     def _indices_in_strip(self, m: Integer) -> Callable[[Integer], dict[int, Integer]]:
         """From a row of the strip to its indices. Rows past the end repeat the last one."""
-        share, (*outer, last) = self._share, self._plan.division.m_axes or (0,)
-        if outer and self._plan.nest.extents[last] % self._plan.tile.mr == 0:
-            first = share.indices(m)  # The strip lies along one axis, so it needs no more division.
+        share = self._share
+        if self._has_whole_strips():  # Then only its first row needs a division.
+            first, last = share.indices(m), self._plan.division.m_axes[-1]
             return lambda row: first | {last: first[last] + row}
         return lambda row: share.indices(self._code.least(m + row, self._m[1] - 1))
 

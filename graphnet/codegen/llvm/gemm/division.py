@@ -5,13 +5,13 @@ are flattened into M, and the depths are K. Any other loop is *outer*, as in a s
 The *epilogue* is the rest of the nest: the instructions that read C.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import ceil, prod
 from typing import NamedTuple
 
 from graphnet.codegen.llvm.code import Integer, Value
 from graphnet.codegen.llvm.kernel import KernelBuilder, Setting
-from graphnet.codegen.llvm.sweep import Sweep
+from graphnet.codegen.llvm.sweep import Scope, Sweep
 from graphnet.schedule.nest import Access, Nest
 
 Range = tuple[Integer, Integer]
@@ -90,7 +90,13 @@ def _grid(nest: Nest, m: int, setting: Setting) -> tuple[int, int]:
         if not nest.batched:
             return own_m * own_n + 4 * (own_m + own_n)
         # Rows lie in the cache of the core that owns them, and weights must be packed.
-        return own_m * own_n + (10 if grid[1] > 1 else 4) * own_m + 8 * own_n
+        moved = 10 * own_m + crossing * own_m * own_n if grid[1] > 1 else 4 * own_m
+        return own_m * own_n + moved + 8 * own_n
+
+    # An int8 sum is so quick that it matters if its result must then move to another core.
+    assert nest.product is not None
+    k = prod(depth.extent for depth in nest.product.depths)
+    crossing = 10 / k if nest.product.precision == "int8" else 0
 
     team = setting.team
     return min(((team // ways, ways) for ways in range(1, team + 1) if team % ways == 0), key=cost)
@@ -134,10 +140,40 @@ class ThreadShare:
 
     def epilogue(self, indices: dict[int, Integer], columns: Range, c_row: Value) -> None:
         """Runs the rest of the nest on one row of C. `c_row` is where its column 0 would be."""
+        self.sweep.innermost(self._scope(indices), *columns, c_row)
+
+    def strip_epilogue(
+        self,
+        indices_of: Callable[[Integer], dict[int, Integer]],
+        rows: Integer,
+        columns: Range,
+        c: Value,
+        pitch: int,
+    ) -> None:
+        """Runs the epilogue on so many rows of C, which lie `pitch` apart.
+
+        An int8 product's is one long chain of instructions, so it takes several rows at once.
+        """
+        code, nest = self._code, self._nest
+        together = 1
+        if nest.product and nest.product.precision == "int8" and not nest.accumulators:
+            together = code.setting.target.registers // 8
+        is_even = together == 1 or (isinstance(rows, int) and rows % together == 0)
+        with code.loop(0, rows, together) as first:
+            picks = [first.index + n for n in range(together)]
+            picks = picks if is_even else [code.least(row, rows - 1) for row in picks]
+            places = [(indices_of(row), c.at(code.real, row * pitch)) for row in picks]
+            if together == 1:
+                self.epilogue(places[0][0], columns, places[0][1])
+            else:
+                scopes = [self._scope(at)._replace(products=c_row) for at, c_row in places]
+                self.sweep.side_by_side(scopes, *columns)
+
+    def _scope(self, indices: dict[int, Integer]) -> Scope:
         scope = self.sweep.outermost
         for _, index in sorted(indices.items()):
             scope = self.sweep.inside(scope, index)
-        self.sweep.innermost(scope, *columns, c_row)
+        return scope
 
 
 def unflatten(count: Integer, extents: Sequence[int]) -> list[Integer]:

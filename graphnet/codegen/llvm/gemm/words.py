@@ -131,13 +131,16 @@ class WordPacker:
         return first
 
     def _narrowed(self, values: Value) -> Value:
-        if not values.type.is_float:
-            return values
-        if self._code.setting.target.has("avx512bf16"):
-            return values.cast("fptrunc", BF16).cast("bitcast", I16)
-        bits = values.cast("bitcast", I32)  # LLVM would call a library for each value.
-        rounded = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
-        return values.equals(values).select(rounded, 0x7FC0).cast("trunc", I16)
+        return in_bfloat16(self._code, values) if values.type.is_float else values
+
+
+def in_bfloat16(code: KernelBuilder, values: Value) -> Value:
+    """The bits of the nearest bfloat16 to each float."""
+    if code.setting.target.has("avx512bf16"):
+        return values.cast("fptrunc", BF16).cast("bitcast", I16)
+    bits = values.cast("bitcast", I32)  # LLVM would call a library for each value.
+    rounded = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
+    return values.equals(values).select(rounded, 0x7FC0).cast("trunc", I16)
 
 
 @dataclass(frozen=True)
