@@ -1,6 +1,6 @@
 """Makes real arrays of the right shape out of what the caller passed."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from math import prod
 from typing import Any
 
@@ -87,6 +87,9 @@ def require(good: NDArray[np.bool_], array: Array, place: Place, rule: str) -> N
 def require_indices(array: Array, bounds: Array, place: Place, signed: bool = False) -> None:
     """`bounds` broadcasts to a row, and is inf where any number will do."""
     array = on_host(array)
+    is_plain = array.dtype.kind in "iu" and array.size and bounds.size == 1
+    if is_plain and array.min() >= 0 and array.max() < bounds.item():
+        return
     from_start = np.where(array < 0, array + bounds, array) if signed else array
     if not (good := np.isinf(bounds) | are_indices(from_start, bounds)).all():
         bound = int(np.broadcast_to(bounds, good.shape)[first_false(good)])
@@ -106,6 +109,32 @@ def require_fitting(array: Array, dtype: np.dtype[Any], place: Place) -> None:
 def are_indices(array: Array, size: int | Array) -> NDArray[np.bool_]:
     good = (array >= 0) & (array < np.asarray(size))
     return good & (array == np.floor(array)) if array.dtype.kind == "f" else good
+
+
+def by_name(given: object, names: Collection[str], argument: str, role: str) -> dict[str, object]:
+    if isinstance(given, np.ndarray) or not isinstance(given, Mapping):
+        if len(names) == (given is not None):
+            return dict.fromkeys(names, given)
+        if not names:
+            raise DataError(f"the model takes no {role} from the data. Leave out {argument}.")
+        form = "an array for" if len(names) == 1 else "a dict with an array for each"
+        raise DataError(f"{argument} must be {form} {role} {', '.join(map(repr, names))}.")
+    if given.keys() != set(names):
+        raise DataError(f"{argument} has the keys {list(given)}; the {role}s are {list(names)}.")
+    return {name: given[name] for name in names}
+
+
+def checked_weights(row_weights: object) -> Array:
+    weights = shaped(as_numbers(row_weights, "row_weights"), (), "row_weights")
+    good = np.isfinite(weights) & (weights >= 0)
+    require(good, weights, place_in("row_weights"), "is not a finite number of 0 or more")
+    return weights
+
+
+def require_equal_rows(arrays: dict[str, Rows]) -> None:
+    if len(set(map(len, arrays.values()))) > 1:
+        counts = ", ".join(f"{what} has {len(array)}" for what, array in arrays.items())
+        raise DataError(f"the numbers of rows differ: {counts}.")
 
 
 def _long_axes(dims: Dims) -> Dims:

@@ -105,7 +105,7 @@ class NumericRule(Scale):
         if None in values:
             at = values.index(None)
             table.refuse(self.name, bulk.cells.values[at], self._problem(readings[at]))
-        if cells.proven(readings) - {self.convention or 0}:
+        if self._is_foreign(readings):
             for cell in column.cells.values:
                 if cells.is_ambiguous(self.readings(cell)):
                     table.refuse(self.name, cell, _MIXED)
@@ -150,7 +150,9 @@ class NumericRule(Scale):
 
         @lru_cache(1024, typed=True)
         def parse(cell: Any) -> Any:
-            return self._chosen(self.readings(native(cell)))
+            readings = self.readings(native(cell))
+            # A cell in another convention casts doubt on its column, which `read` must then judge.
+            return None if self._is_foreign([readings]) else self._chosen(readings)
 
         def write(cell: Any, out: Any) -> str | None:
             v, remark = cell if type(cell) in plain else parse(cell), None
@@ -177,6 +179,10 @@ class NumericRule(Scale):
     def describe(self) -> str:
         scaled = f"mean {self._shown(self.mean)}, std {self.std:.4g}"
         return scaled if (self.mean, self.std) != (0, 1) else "as it is"
+
+    def _is_foreign(self, readings: list[Readings]) -> bool:
+        """Whether some cell can only be in another convention than this rule's."""
+        return bool(cells.proven(readings) - {self.convention or 0})
 
     def _chosen(self, readings: Readings) -> float | None:
         if not cells.is_ambiguous(readings):

@@ -86,7 +86,7 @@ class SourceReader:
     def _is_dict_of_columns(self, x: object, y: object) -> bool:
         if not isinstance(x, Mapping):
             return False
-        if self._reads_text and any(isinstance(v, str) or are_texts(v) for v in x.values()):
+        if any(isinstance(v, str) or are_texts(v) for v in x.values()) and self._reads_text:
             return True
         if self._forecasts:
             return not all(name in self.spec.inputs and np.ndim(x[name]) == 3 for name in x)

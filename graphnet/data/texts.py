@@ -41,6 +41,8 @@ class Texts:
             raise DataError(f"the text is one column, or a pair of them; not {list(columns)}.")
         columns = table.require(columns, "That is the model's text. --text names another.")
         cells = [table.text(name).tolist() for name in columns]
+        if table.is_text_file:  # DuckDB keeps the spaces and line ends that a small file loses.
+            cells = [[text.strip().replace("\r\n", "\n") for text in each] for each in cells]
         return cls(cells[0] if len(cells) == 1 else list(zip(*cells, strict=True)), table, columns)
 
     @classmethod
@@ -70,6 +72,8 @@ class Texts:
 
 def are_texts(x: Any) -> bool:
     """Whether the first row of a list, an array or a series is a string, or starts with one."""
+    if type(x) is np.ndarray and x.dtype.kind in "fiub":
+        return False
     is_column = hasattr(x, "__array__") and not is_frame(x) and len(getattr(x, "shape", ())) > 0
     if not (isinstance(x, list | tuple) or is_column):
         return False
@@ -131,12 +135,12 @@ class TokenInputs:
                 'text fills one input of indices with one axis, such as ["time"], and beside it '
                 f"{MASK}, {TYPES} or {POSITIONS} of that shape. The model's inputs are: {given}."
             )
-        [self._ids], [(self._length,)] = others, shapes
+        [self.ids], [(self._length,)] = others, shapes
 
     @property
     def vocabulary(self) -> int | None:
         """How many ids the graph knows, if its inputs show that."""
-        return self._graph.index_limits.get(self._ids)
+        return self._graph.index_limits.get(self.ids)
 
     @cached_property
     def most_tokens(self) -> int | None:
@@ -167,12 +171,15 @@ class TokenInputs:
         for row in np.flatnonzero(ids.lengths == 0)[:1]:
             raise DataError(f"{texts.place(row)}: the text is empty, and so has no tokens.")
         ones = np.ones_like(ids.values)
-        filled = {self._ids: ids, MASK: ids.with_values(ones), TYPES: type_ids}
+        filled = {self.ids: ids, MASK: ids.with_values(ones), TYPES: type_ids}
         inputs: dict[str, Rows] = {}
         for name in self._graph.inputs:
             rows = ids.with_values(ids.positions) if name == POSITIONS else filled[name]
-            pad = tokenizer.pad_id(self.most_tokens) if name == self._ids else 0
-            inputs[name] = rows if is_named([self._length]) else _padded(rows, self._length, pad)
+            if not is_named([self._length]):
+                padding = tokenizer.padding(self.most_tokens)
+                fill = {self.ids: padding.id, TYPES: padding.type_id}.get(name, 0)
+                rows = _padded(rows, self._length, fill, padding.is_left)
+            inputs[name] = rows
         if not is_cut.any():
             return inputs, ""
         first = int(is_cut.argmax())
@@ -195,9 +202,10 @@ def _counts_positions(graph: Graph, name: str) -> bool:
     return False
 
 
-def _padded(rows: Ragged, length: int, pad: int) -> Array:
+def _padded(rows: Ragged, length: int, fill: int, is_left: bool) -> Array:
     if rows.lengths.max() > length:
         raise DataError(f"the model takes {length} tokens, fewer than the tokenizer's own marks.")
-    array = np.full((len(rows), length), pad, rows.dtype)
-    array[rows.row_numbers, rows.positions] = rows.values
+    array = np.full((len(rows), length), fill, rows.dtype)
+    starts = (length - rows.lengths)[rows.row_numbers] if is_left else 0
+    array[rows.row_numbers, starts + rows.positions] = rows.values
     return array

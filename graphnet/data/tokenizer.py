@@ -1,5 +1,6 @@
 """The tokenizer that a model holds: one of Hugging Face's, given or learned from training text."""
 
+import json
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import chain
@@ -21,6 +22,7 @@ _PAD, _START, _SEPARATOR = _SPECIAL_TOKENS = "[PAD]", "[CLS]", "[SEP]"
 _FEWEST_TOKENS = 256 + len(_SPECIAL_TOKENS)  # Each byte is a token, so no text is unknown.
 _MOST_TOKENS = 16_000
 _LEAST_COUNT = 5  # A rarer piece would get too few updates to mean anything.
+_NO_LIMIT = 2**30  # transformers gives a larger length for a model that has none
 _CHUNK = 4096  # texts. The library's record of each is many times as large as its ids.
 
 
@@ -28,6 +30,12 @@ class Tokens(NamedTuple):
     ids: Ragged
     type_ids: Ragged  # which text of a pair each token is from, as the tokenizer numbers them
     is_cut: Array  # for each row
+
+
+class Padding(NamedTuple):
+    id: int
+    type_id: int = 0
+    is_left: bool = False
 
 
 class Tokenizer(Options):
@@ -40,7 +48,7 @@ class Tokenizer(Options):
     def of(cls, given: Any) -> Self:
         """From a tokenizer.json or its folder, or a tokenizer of tokenizers or transformers."""
         if not isinstance(given, str | PathLike):
-            given = getattr(given, "backend_tokenizer", given)
+            given = _backend_of(given) if hasattr(given, "backend_tokenizer") else given
             if not isinstance(given, _library().Tokenizer):
                 raise DataError(
                     "tokenizer must be the path of a tokenizer.json, a tokenizers.Tokenizer or a "
@@ -88,6 +96,13 @@ class Tokenizer(Options):
         tokenizer.train_from_iterator(texts, trainer)
         return cls(definition=tokenizer.to_str(), is_learned=True)
 
+    def is_same_as(self, other: "Tokenizer") -> bool:
+        """Whether the two give the same ids, however they pad and cut."""
+        settings = {"padding": None, "truncation": None}
+        return bool(
+            json.loads(self.definition) | settings == json.loads(other.definition) | settings
+        )
+
     def opened(self) -> Any:
         """A new `tokenizers.Tokenizer`, as it was given."""
         return _parsed(self.definition, "the model's tokenizer")
@@ -97,7 +112,26 @@ class Tokenizer(Options):
         """One more than the greatest id."""
         return int(max(self.opened().get_vocab().values(), default=0)) + 1
 
-    def pad_id(self, most_tokens: int | None) -> int:
+    @property
+    def special_ids(self) -> list[int]:
+        """The ids of padding and of marks such as [CLS], which stand for no text."""
+        opened = self.opened()
+        opened.no_padding()
+        marks = [n for n, token in opened.get_added_tokens_decoder().items() if token.special]
+        return [*marks, *opened.encode("").ids]
+
+    def spellings(self, ids: Sequence[int]) -> list[str]:
+        """Each token as text. If two look alike, the later has the vocabulary's spelling."""
+        opened, found = self.opened(), dict[str, None]()
+        for number in ids:
+            text = opened.decode([number]).strip()
+            if not text or text in found:
+                text = opened.id_to_token(number)
+            found[f"{text} ({number})" if not text or text in found else text] = None
+        return list(found)
+
+    def padding(self, most_tokens: int | None) -> Padding:
+        """How the tokenizer pads a row to a fixed length."""
         return _prepared(self, most_tokens)[1]
 
     def tokens(self, texts: Sequence[Text], most_tokens: int | None) -> Tokens:
@@ -121,18 +155,41 @@ def _joined(rows: Iterable[list[int]]) -> Array:
     return np.fromiter(chain.from_iterable(rows), np.int32)
 
 
-@lru_cache(8)
-def _prepared(tokenizer: Tokenizer, most_tokens: int | None) -> tuple[Any, int]:
-    """The library's tokenizer, which nothing changes later, so threads share it; and its pad id."""
-    opened = tokenizer.opened()
-    usual = (opened.token_to_id(token) for token in (_PAD, "<pad>"))
-    pad_id = opened.padding["pad_id"] if opened.padding else next(filter(None, usual), 0)
-    opened.no_padding()
-    if limit := most_tokens or (opened.truncation or {}).get("max_length"):
-        opened.enable_truncation(
-            limit, direction=(opened.truncation or {}).get("direction", "right")
+def _backend_of(wrapper: Any) -> Any:
+    """A copy of the tokenizer inside one of transformers, with the wrapper's own settings.
+
+    The inner one only remembers how the wrapper's last call padded and cut its text.
+    """
+    backend = _parsed(wrapper.backend_tokenizer.to_str(), "the tokenizer")
+    backend.no_padding()
+    backend.no_truncation()
+    if wrapper.pad_token_id is not None:
+        backend.enable_padding(
+            direction=wrapper.padding_side,
+            pad_id=wrapper.pad_token_id,
+            pad_type_id=wrapper.pad_token_type_id,
+            pad_token=wrapper.pad_token,
         )
-    return opened, pad_id
+    if wrapper.model_max_length < _NO_LIMIT or wrapper.truncation_side == "left":
+        limit = min(wrapper.model_max_length, _NO_LIMIT)
+        backend.enable_truncation(limit, direction=wrapper.truncation_side)
+    return backend
+
+
+@lru_cache(8)
+def _prepared(tokenizer: Tokenizer, most_tokens: int | None) -> tuple[Any, Padding]:
+    """The library's tokenizer, set to cut and never to pad. Threads may share it."""
+    opened = tokenizer.opened()
+    if stated := opened.padding:
+        padding = Padding(stated["pad_id"], stated["pad_type_id"], stated["direction"] == "left")
+    else:
+        usual = (opened.token_to_id(token) for token in (_PAD, "<pad>"))
+        padding = Padding(next((number for number in usual if number is not None), 0))
+    opened.no_padding()
+    truncation = opened.truncation or {}
+    if limit := most_tokens or truncation.get("max_length"):
+        opened.enable_truncation(limit, direction=truncation.get("direction", "right"))
+    return opened, padding
 
 
 def _parsed(definition: str, what: str) -> Any:

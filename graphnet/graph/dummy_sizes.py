@@ -4,7 +4,7 @@ from graphnet.errors import SpecError
 from graphnet.graph.graph import Graph
 from graphnet.graph.passes import build_graph
 from graphnet.ir import Dims
-from graphnet.spec import Spec, SpecLike, load_spec
+from graphnet.spec import InvalidSpec, Spec, SpecLike, load_spec
 from graphnet.spec.auto import auto_keys, filled_in, reconstructed_input, with_option
 
 # Pairs of stand-ins for a row of a table, an image and a sequence.
@@ -27,7 +27,7 @@ def build_with_dummy_sizes(source: SpecLike) -> tuple[Graph, Graph]:
             return _with_sizes(spec, first, 3), _with_sizes(spec, second, 5)
         except SpecError as error:
             errors.append(error)
-    raise min(errors, key=lambda error: "It reads" in str(error))  # A fault of any shape first.
+    raise min(errors, key=_is_about_shapes)  # A mistake that no data would mend comes first.
 
 
 def _with_sizes(spec: Spec, shape: Dims, units: int) -> Graph:
@@ -40,3 +40,7 @@ def _with_sizes(spec: Spec, shape: Dims, units: int) -> Graph:
     if target := reconstructed_input(spec):
         units = shapes[target][-1]
     return build_graph(filled_in(spec, shapes, units, "numbers", rows=1000))
+
+
+def _is_about_shapes(error: SpecError) -> bool:
+    return isinstance(error, InvalidSpec) and any(each.kind == "shape" for each in error.problems)

@@ -48,7 +48,8 @@ def trace(graph: Topology, training: bool, distinct: bool = False) -> Trace:
                     if distinct:
                         traced.values[name] = apply("copy", traced.values[name])
         except SpecError as error:
-            problems.append(graph.problem(name, _with_operands(str(error), graph, name, traced)))
+            problem = graph.problem(name, _with_operands(str(error), graph, name, traced))
+            problems.append(problem._replace(kind="shape"))
     refuse(problems, graph.file)
     if training:
         traced.updates = _updates(graph, traced)

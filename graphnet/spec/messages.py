@@ -130,10 +130,10 @@ def _problems(path: JsonPath, details: ErrorDetails, keys: Collection[str]) -> l
         return [problem.under(*path) for problem in cause.problems]
     if details["type"] == "missing":
         lack = f"the key {path[-1]!r} is missing." if isinstance(path[-1], str) else "is too short."
-        return [Problem(path[:-1], lack)]
+        return [Problem(path[:-1], lack, kind="key" if isinstance(path[-1], str) else "other")]
     if details["type"] == "extra_forbidden":
         advice = suggest_key(str(path[-1]), keys) if len(path) == 1 else "Remove it."
-        return [Problem(path, f"unknown key {path[-1]!r}. {advice}")]
+        return [Problem(path, f"unknown key {path[-1]!r}. {advice}", kind="key")]
     return [Problem(path, _complaint(details) if cause is None else sentence(str(cause)))]
 
 

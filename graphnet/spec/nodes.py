@@ -219,7 +219,7 @@ _OWN_KEYS = keys_of(Node).keys() - _LAYER_KEYS
 
 def _awaits(problem: Problem, deferred: set[str]) -> bool:
     """Whether filling in the placeholders of the `deferred` keys may end the problem."""
-    if problem.message.startswith(("unknown key", "the key")):
+    if problem.kind == "key":
         return False
     return problem.path[0] in deferred if problem.path else bool(deferred)
 

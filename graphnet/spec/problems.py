@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from graphnet.errors import SpecError
 
@@ -16,6 +16,8 @@ class Problem(NamedTuple):
     path: JsonPath
     message: str  # the cause, and then the likely fix
     node: str | None = None
+    # "key" for one that is missing or unknown, and "shape" for what an op says of its inputs.
+    kind: Literal["key", "shape", "other"] = "other"
 
     def under(self, *path: str | int) -> "Problem":
         return self._replace(path=(*path, *self.path))

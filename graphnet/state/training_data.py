@@ -74,7 +74,7 @@ def attach_tokenizer(model: ModelState, tokenizer: Tokenizer | None) -> None:
     TokenInputs(model.graph).require_fitting(tokenizer)
     if not encoding.tokenizer:
         model.preprocessor.set_encoding(encoding.model_copy(update={"tokenizer": tokenizer}))
-    elif encoding.tokenizer.definition != tokenizer.definition:
+    elif not encoding.tokenizer.is_same_as(tokenizer):
         raise DataError("the model already holds another tokenizer, whose ids its weights expect.")
 
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 import graphnet as gn
 
-LAYERS = ("dense", "conv1d", "conv2d", "conv_transpose1d", "conv_transpose2d")
+LAYERS = ("dense", *(f"{kind}{rank}d" for kind in ("conv", "conv_transpose") for rank in (1, 2, 3)))
 SEQUENCE_LAYERS = ("attention", "lstm", "gru", "rnn")  # These are not linear, with no activation.
 
 # These are no activations, yet a layer that reaches an output through them is an output layer.

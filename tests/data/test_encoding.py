@@ -329,3 +329,40 @@ def test_a_count_that_was_only_0_or_1_in_training_may_be_higher_later(cell):
     np.testing.assert_array_equal(model.predict({"claims": cell}), expected[:1])
     with pytest.raises(gn.DataError, match="neither yes nor no"):
         model.predict({"claims": ["many", "0"]})
+
+
+@pytest.mark.parametrize("small_file", [0, 2**18])
+@pytest.mark.parametrize(("header", "mark"), [("size,colour,y", ""), ("a,b,y", "\ufeff")])
+def test_joined_files_may_repeat_their_header(header, mark, small_file, tmp_path, monkeypatch):
+    monkeypatch.setattr("graphnet.data.tables.table.SMALL_FILE", small_file)
+    body = "".join(f"{n / 4},{'rgb'[n % 3]},{n * n}\n" for n in range(9))
+    (clean := tmp_path / "clean.csv").write_text(f"{header}\n{body}{body}", "utf-8")
+    (joined := tmp_path / "joined.csv").write_text(f"{mark}{header}\n{body}" * 2, "utf-8")
+
+    with pytest.warns(UserWarning, match="skipped 1 repeated header"):
+        table = gn.Table(joined)
+    assert table.names == tuple(header.split(","))
+    assert all((table.text(name) == gn.Table(clean).text(name)).all() for name in table.names)
+
+
+def test_a_row_of_numbers_that_equals_the_header_is_data(tmp_path):
+    (file := tmp_path / "t.csv").write_text("0,1\n1,0\n0,1\n")
+    assert gn.Table(file, ["0", "1"]).rows == 2
+
+
+@pytest.mark.parametrize("form", ["records", "list", "frame"])
+def test_a_few_rows_need_no_table_and_give_the_same_inputs(form, monkeypatch):
+    frame = pd.DataFrame({"a": np.arange(12) / 7, "b": list("uvw") * 4, "y": np.arange(12) % 5 / 3})
+    model, few = auto_model(frame), frame if form == "frame" else frame.to_dict(form)
+    expected = encoded(model, few)
+
+    monkeypatch.setattr(gn.Encoding, "encode", None)
+    np.testing.assert_array_equal(encoded(model, few), expected)
+
+
+def test_a_few_rows_in_two_conventions_are_refused_each_time():
+    model = auto_model({"a": ["1,5", "2,25", "1.000,5", "7,1"], "y": [0.1, 0.2, 0.4, 0.3]})
+    model.predict({"a": ["1,5", "2,5"]})
+
+    with pytest.raises(gn.DataError, match="two ways"):
+        model.predict({"a": ["1.5", "2.250"]})

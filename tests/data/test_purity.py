@@ -1,6 +1,7 @@
 """A row's inputs depend on that row alone, whatever its neighbours and its source."""
 
 import datetime as dt
+from itertools import product
 
 import numpy as np
 import onnxruntime
@@ -9,6 +10,7 @@ import polars as pl
 import pytest
 from hypothesis import HealthCheck, given, settings, strategies as st
 
+from graphnet.data import row_encoder
 from graphnet.data.tables import table
 from tests.data.helpers import auto_model, encoded
 
@@ -64,7 +66,9 @@ def test_any_row_alone_and_in_any_batch_from_any_source(model, tmp_path, monkeyp
     )
     frame.astype({"shop": str, "wait": str}).to_excel(tmp_path / "a.xlsx", index=False)
     columns = {name: [row[name] for row in rows] for name in rows[0]}
-    for source in rows, columns, frame, frame.convert_dtypes(), pl.DataFrame(rows):
+    sources = rows, columns, frame, frame.convert_dtypes(), pl.DataFrame(rows)
+    for most_rows, source in product([1, 5], sources):  # by columns, and then cell by cell
+        monkeypatch.setattr(row_encoder, "MOST_ROWS", most_rows)
         np.testing.assert_allclose(encoded(model, source), alone, atol=1e-7)
         if not isinstance(source, dict):
             np.testing.assert_allclose(encoded(model, source[:1]), alone[:1], atol=1e-7)

@@ -229,3 +229,46 @@ def test_a_saved_model_takes_a_tokenizer_once(tmp_path):
     assert gn.load(path, jit=False, tokenizer=word_tokenizer()).predict(TEXTS).shape == (4, 2)
     with pytest.raises(gn.DataError, match="another tokenizer"):
         gn.load(path, tokenizer=word_tokenizer(marks=False))
+
+
+def test_a_tokenizer_of_transformers_pads_and_cuts_as_it_does_there():
+    transformers = pytest.importorskip("transformers")
+    sides = {"padding_side": "left", "truncation_side": "left"}
+    wrapper = transformers.PreTrainedTokenizerFast(
+        tokenizer_object=word_tokenizer(), pad_token="na", **sides
+    )
+    expected = wrapper(TEXTS, padding="max_length", truncation=True, max_length=5)
+
+    with pytest.warns(UserWarning, match="cut to 5"):
+        found = rows(compiled(like_bert(5), tokenizer=wrapper), TEXTS)
+    assert all(found[name] == expected[name] for name in ("input_ids", "attention_mask"))
+    # The length of the wrapper's last call is no limit of the model.
+    assert len(rows(compiled(bag(), tokenizer=wrapper), TEXTS)["x"][2]) == 7
+
+
+def test_a_large_file_gives_the_tokens_of_a_small_one(tmp_path, monkeypatch):
+    model = compiled(bag(), data=(TEXTS, LABELS))
+    spaces = tokenizers.Tokenizer.from_str(model.tokenizer.to_str())
+    spaces.normalizer = tokenizers.normalizers.Sequence([])
+    model = compiled(bag(), tokenizer=spaces)
+    (file := tmp_path / "t.csv").write_bytes(
+        b'id,t\r\n1, a good film \r\n2,"a very\r\nbad film"\r\n'
+    )
+
+    small = rows(model, file)
+    monkeypatch.setattr("graphnet.data.tables.table.SMALL_FILE", 0)
+    assert rows(model, file) == small
+
+
+@pytest.mark.parametrize("spec", [bag(), like_bert(8)])
+def test_importance_finds_the_words_that_decide(spec):
+    if "loss" not in spec:
+        head = [{"name": "out", "op": "dense", "units": 2}]
+        spec = bag() | {"inputs": spec["inputs"], "nodes": spec["nodes"] + head}
+    texts = [f"{start} {word} film" for start in ("a", "a very", "na") for word in ("good", "bad")]
+    model = compiled(spec, tokenizer=word_tokenizer())
+    model.fit(texts, labels := ["up", "down"] * 3)
+
+    rises = model.importance(texts, labels, repeats=20)
+    assert rises.keys() == {"a", "very", "na", "good", "bad", "film"}
+    assert set(sorted(rises, key=rises.get)[-2:]) == {"good", "bad"}

@@ -69,3 +69,10 @@ def test_in_a_spec_it_waits_for_the_end_of_training():
     assert "stem_norm" in names(model)
     model.fit(rows(8, 4), rows(8, 4))
     assert "stem_norm" not in names(model)
+
+
+@pytest.mark.parametrize("op", ["conv3d", "conv_transpose3d"])
+def test_a_norm_folds_into_a_convolution_over_three_axes(op):
+    shape = (3, 3, 3, 2)
+    model = build([node("h", op, filters=3, kernel=2), NORM, dense("y")], shape=shape)
+    assert "norm" not in folded(model, shape).layers

@@ -167,11 +167,23 @@ class Database:
         if blank := int(self.query(f"SELECT count(*) FROM cells WHERE {is_blank}")[0][0]):
             layout.warn_of_blank(blank)
             self._create(len(ids), f"FROM cells WHERE NOT ({is_blank})")
+        if header := layout.repeatable_header:
+            self._drop_headers(ids, header, layout)
         last = self.texts_at(np.arange(max(self.rows - MARGIN, 0), self.rows))
         self.rows -= layout.footer_length(
             [list(map(str.strip, row)) for row in zip(*last, strict=True)]
         )
         self.query(f"DELETE FROM cells WHERE rowid >= {self.rows}")
+
+    def _drop_headers(self, ids: list[str], header: list[str], layout: Layout) -> None:
+        at = max(range(len(ids)), key=lambda at: len(header[at]))
+        cells = ", ".join(f"trim(coalesce({each}, ''), ' ' || chr(65279))" for each in ids)
+        # The first test is quick, and spares nearly all rows the second.
+        is_header = f"CASE WHEN contains({ids[at]}, ?) THEN [{cells}] = ? ELSE false END"
+        [[count]] = self.query(f"SELECT count(*) FROM cells WHERE {is_header}", header[at], header)
+        if count:
+            layout.warn_of_headers(int(count))
+            self._create(len(ids), f"FROM cells WHERE NOT {is_header}", header[at], header)
 
     def _typed(self, at: int, note: dict[str, Any]) -> Column:
         [array] = self.query(f"SELECT c{at} FROM {self.table_of(at)}")

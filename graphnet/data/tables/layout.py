@@ -11,6 +11,7 @@ from typing import Any
 from graphnet.data.tables.cells import NO_NUMBER, is_number, key_of, name_key, text_of
 from graphnet.data.tables.dates import date_readings, time_readings
 from graphnet.errors import DataError
+from graphnet.text import counted
 
 MARGIN = 30  # the most records that titles or notes may take
 _HEAD = 100
@@ -30,14 +31,26 @@ class Layout:
     width: int
     first_line: int  # of the data
 
+    @property
+    def repeatable_header(self) -> Record | None:
+        """The header, if a row that equals it cannot be data. Joined files repeat their header."""
+        if self.header is None or self.width < 2:
+            return None
+        has_words = any(len(cell) > 1 and _is_word(cell) for cell in self.header)
+        return self.header if has_words or _names_values(self.header, self.head) else None
+
     def rows(self) -> Iterator[tuple[int, list[Any]]]:
         """All of one width. In a single column, a blank line is an empty cell."""
-        short, blank, width = [], 0, self.width
+        short, blank, headers, width = [], 0, 0, self.width
+        repeated = self.repeatable_header
         for line, cells in self.records():
             if line < self.first_line:
                 continue
             if width > 1 and cells.count("") == len(cells):
                 blank += len(cells) > 1
+                continue
+            if repeated and cells[1:width] == repeated[1:] and _is_repeat(cells, repeated):
+                headers += 1
                 continue
             if len(cells) > width and any(map(text_of, cells[width:])):
                 raise DataError(
@@ -49,6 +62,7 @@ class Layout:
                 cells = (cells + [""] * width)[:width]
             yield line, cells
         self.warn_of_blank(blank)
+        self.warn_of_headers(headers)
         if short:
             self.warn(
                 f"{len(short):,} of its lines end early, first line {short[0]}. Their last cells "
@@ -57,7 +71,11 @@ class Layout:
 
     def warn_of_blank(self, rows: int) -> None:
         if rows:
-            self.warn(f"skipped {rows:,} blank row{'s' * (rows > 1)}.")
+            self.warn(f"skipped {counted(rows, 'blank row')}.")
+
+    def warn_of_headers(self, rows: int) -> None:
+        if rows:
+            self.warn(f"skipped {counted(rows, 'repeated header')}.")
 
     def footer_length(self, last_rows: Sequence[Sequence[object]]) -> int:
         """How many of these rows are totals and notes."""
@@ -94,16 +112,27 @@ def find_layout(
     if start is None:
         start = _first_full_row(rows)
         are_positions = bool(expected) and all(re.fullmatch(r"c\d+", name) for name in expected)
-        has_header = not are_positions and _is_header(rows[start], rows[start + 1 :])
-        has_header = has_header or _names_values(rows[start], rows[start + 1 :])
+        rest = _without_repeats(rows[start + 1 :], rows[start])
+        has_header = not are_positions and _is_header(rows[start], rest or rows[start + 1 :])
+        has_header = has_header or _names_values(rows[start], rest)
     if start:
         lines = f"lines {head[0][0]} to" if start > 1 else "line"
         title = next(filter(None, rows[0]))
         warn(f"skipped {lines} {head[start - 1][0]} above the table ({title!r:.40}).")
     (line, first), data = head[start], rows[start + has_header :]
+    data = _without_repeats(data, first) if has_header else data
     line = next((at for at, _ in records() if at > line), 2**62) if has_header else line
     width = len(first) if has_header else max(len(first), _usual_width(data))
     return Layout(path, records, warn, first if has_header else None, data, width, line)
+
+
+def _is_repeat(cells: Sequence[Any], header: Record) -> bool:
+    """Each file that was joined on may have brought its own byte-order mark."""
+    return [text_of(cells[0]).removeprefix("\ufeff"), *cells[1:]] == header
+
+
+def _without_repeats(rows: list[Record], header: Record) -> list[Record]:
+    return [cells for cells in rows if len(header) < 2 or not _is_repeat(cells, header)]
 
 
 def _named_row(rows: list[Record], expected: Collection[str]) -> int | None:

@@ -37,6 +37,7 @@ class Table:
     def __init__(self, source: Any, expected: Collection[str] = (), encoding: str | None = None):
         self.title = str(source) if isinstance(source, Path) else "the table"
         self._layout: Layout | None = None
+        self.is_text_file = False
         self._columns: list[Any]  # Those of a frame become a Column when they are first used.
         if isinstance(source, Path):
             header = self._read(source, expected, encoding)
@@ -131,6 +132,7 @@ class Table:
         else:
             file = open_text(path, encoding, (database := Database(path)).sniff, warn)
             self._layout = layout = find_layout(path, file.records, expected, warn)
+            self.is_text_file = True
             # A query takes time in proportion to the number of columns.
             if status.st_size > max(SMALL_FILE, layout.width**2):
                 self._columns, self.rows = database.load_text(file, layout), database.rows

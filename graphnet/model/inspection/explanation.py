@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from graphnet.data import Dataset
+from graphnet.data import Dataset, Tokenizer
+from graphnet.data.sequences import flat_values
+from graphnet.data.texts import MASK, TokenInputs
 from graphnet.errors import DataError, SpecError, suggest
 from graphnet.ir import Dims, is_named
-from graphnet.ir.ragged import as_given, joined, mapped
+from graphnet.ir.ragged import Ragged, as_given, joined, mapped
 from graphnet.runtime import on_host
 from graphnet.state.answers import in_units
 from graphnet.state.heads import Head
@@ -20,6 +22,8 @@ from graphnet.state.model_state import ModelState
 from graphnet.state.parameters import Values
 from graphnet.train.evaluation import evaluate
 from graphnet.transforms import lower_input_gradients
+
+_MOST_TOKENS = 200
 
 
 def input_gradients(model: ModelState, data: Dataset, output: object) -> Values:
@@ -48,6 +52,8 @@ def importance(
     rng = np.random.default_rng(model.train.seed)
     if data.rows > most_rows:
         data = data.take(np.sort(rng.choice(data.rows, most_rows, replace=False)))
+    if (encoding := model.preprocessor.encoding) and encoding.tokenizer:
+        return _token_importance(model, data, encoding.tokenizer, repeats, most_rows)
     if data.has_lists:
         raise DataError("columns can be shuffled only among rows of one length, in an array.")
     if data.rows < 2:
@@ -65,6 +71,42 @@ def importance(
         inputs[name][place] = original
         rises[column] = float(np.mean(losses))
     return rises
+
+
+def _token_importance(
+    model: ModelState, data: Dataset, tokenizer: Tokenizer, repeats: int, most_rows: int
+) -> dict[str | int, float]:
+    """For the commonest tokens: the rise in loss when other tokens of the data take their place.
+
+    Each is measured on some of the rows that hold it, and scaled by their share of all rows. The
+    tokens divide `most_rows` among them, so together they cost as much as one column of a table.
+    """
+    rng, name = np.random.default_rng(model.train.seed), TokenInputs(model.graph).ids
+    weights = np.ones(data.rows) if data.row_weights is None else data.row_weights
+    ids, rows = _flat_tokens(data.inputs[name])
+    is_text = ~np.isin(ids, tokenizer.special_ids) & (weights[rows] > 0)
+    if MASK in data.inputs:
+        is_text &= _flat_tokens(data.inputs[MASK])[0] != 0
+    ids, (tokens, holders) = ids[is_text], np.unique([ids[is_text], rows[is_text]], axis=1)
+    distinct, counts = np.unique(tokens, return_counts=True)
+    commonest = distinct[np.argsort(-counts, kind="stable")[:_MOST_TOKENS]].astype(int).tolist()
+    rises: dict[str | int, float] = {}
+    for token, word in zip(commonest, tokenizer.spellings(commonest), strict=True):
+        own = holders[tokens == token].astype(int)
+        chosen = rng.permutation(own)[: max(most_rows // len(commonest), 1)]
+        changed = data.take(np.tile(chosen, repeats))  # a copy, so it can be changed in place
+        values = flat_values(changed.inputs[name], name)[0]
+        values[values == token] = rng.choice(ids, int((values == token).sum()))
+        before, after = (evaluate(model, x, ())["loss"] for x in (data.take(chosen), changed))
+        rises[word] = float((after - before) * weights[own].sum() / weights.sum())
+    return rises
+
+
+def _flat_tokens(rows: Any) -> tuple[NDArray[Any], NDArray[Any]]:
+    """The values at all positions, and the number of the row that each is in."""
+    if isinstance(rows, Ragged):
+        return rows.values, rows.row_numbers
+    return on_host(rows).ravel(), np.arange(len(rows)).repeat(rows.shape[1])
 
 
 def _columns(model: ModelState) -> Iterator[tuple[str | int, str, Any]]:
