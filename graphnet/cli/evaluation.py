@@ -59,7 +59,7 @@ def explain(
     json: opt.Json = False,
     plugin: opt.Plugins = None,
 ) -> None:
-    """Rank the columns by how much the loss rises when one is shuffled."""
+    """Rank the columns, or a text's tokens, by how much the loss rises when one is shuffled."""
     model = gn.load(
         model_file, backend=backend, threads=threads, precision=precision, comm=gn.launched_ranks()
     )
@@ -67,8 +67,9 @@ def explain(
     rises = model.importance(examples, repeats=repeats, max_rows=max_rows)
     ranking = sorted(rises.items(), key=lambda pair: -pair[1])
     loss = model.evaluate(examples, metrics=())["loss"]
+    subject = "token" if model.encoding and model.encoding.tokenizer else "column"
     if json:
-        records = [{"column": column, "rise": rise} for column, rise in ranking]
+        records = [{subject: column, "rise": rise} for column, rise in ranking]
         show_json({"rows": min(examples.rows, max_rows), "loss": loss, "importance": records})
         return
     note(f"The loss is {cell_text(loss)} on {counted(examples.rows, 'row')}.")
@@ -77,7 +78,7 @@ def explain(
         [str(column), cell_text(rise), "█" * round(_BAR_LENGTH * min(max(0, rise / largest), 1))]
         for column, rise in ranking
     )
-    show_table(["column", "rise in loss", ""], rows, right=["rise in loss"])
+    show_table([subject, "rise in loss", ""], rows, right=["rise in loss"])
 
 
 def _test_data(

@@ -13,7 +13,7 @@ from graphnet.data.tables import Table, is_frame
 from graphnet.errors import DataError
 from graphnet.ir import Dims
 
-MOST_ROWS = 48  # With more rows than this, encoding whole columns is faster.
+MOST_ROWS = 128  # Encoding whole columns becomes faster at about twice as many rows.
 
 _NamesAndRows = tuple[tuple[object, ...], Sequence[Sequence[Any]]]
 
