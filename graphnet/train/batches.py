@@ -11,7 +11,7 @@ from graphnet.runtime.executable import Inputs
 from graphnet.train.step_programs import require_batch_rows
 from graphnet.train.trainer import GuardFailure, Trainer
 
-CALL_SECONDS = 0.1  # between returns to Python, for the progress bar and Ctrl-C
+CALL_SECONDS = 0.1  # of one native call, so that the progress bar and Ctrl-C get their turn
 _SHORTER_FOR_READERS = 20  # Calls are this many times shorter while other threads wait to predict.
 
 
@@ -43,8 +43,9 @@ class Batches:
 
     def compile(self) -> None:
         """Compiles what the next batches need."""
-        # One capacity for the whole fit, so that no result depends on how steps are grouped.
-        rest = self._data.rows % self._batch_size
+        # The capacity is that of the epoch's largest batch, so that no result depends on how steps
+        # are grouped into calls. The epoch may have begun with another batch size.
+        rest = (self._data.rows - self._trainer.state.row) % self._batch_size
         largest_batch = self._batch_size + (rest if rest < self._trainer.model.min_rows else 0)
         executable = self._trainer.executable(self._data, largest_batch, fixed_sizes=True)
         if executable is not self._executable:  # It changes with the optimizer or the masks.
@@ -59,16 +60,16 @@ class Batches:
         per_call = trainer.programs.batches_per_call.get(self._batch_size, 1)
         sizes = self._next_sizes(min(trainer.most_batches(most_steps), per_call))
         order, started = self._order[trainer.state.row :], time.perf_counter()
-        refusal = trainer.train_batches(
+        failure = trainer.train_batches(
             executable, self._data, self._staged, order, sizes, self._batch_size
         )
-        # A plugin's Python may raise, and the steps before it in the call would go uncounted.
-        if not (refusal or executable.schedule.calls_host):
+        # With an ArrayOp, calls stay at one step: if it raised, earlier steps would go uncounted.
+        if not (failure or executable.schedule.calls_host):
             self._pace(len(sizes), time.perf_counter() - started)
-        return refusal
+        return failure
 
     def _next_sizes(self, most_batches: int) -> NDArray[np.int64]:
-        """The rows in each batch. A last one that the graph cannot take joins the one before."""
+        """The rows of the next batches. A last batch that is too small joins the one before it."""
         left = self._data.rows - self._trainer.state.row
         full, rest = divmod(left, self._batch_size)
         batches = max(1, full + (rest >= self._trainer.model.min_rows))
@@ -82,6 +83,6 @@ class Batches:
         model = self._trainer.model
         if model.parameters.lock.has_readers:
             seconds *= _SHORTER_FOR_READERS
-        seconds = model.backend.ranks.largest("train", seconds)  # Ranks must cut calls alike.
+        seconds = model.backend.ranks.largest("train", seconds)  # All ranks must agree.
         per_call = int(CALL_SECONDS * batches / max(seconds, 1e-6))
         self._trainer.programs.batches_per_call[self._batch_size] = max(1, per_call)

@@ -47,6 +47,13 @@ def test_a_lone_last_row_joins_the_batch_before_it():
     assert bits(fitted) == bits(stepped)
 
 
+def test_a_lone_last_row_joins_its_batch_in_an_epoch_that_began_with_another_batch_size():
+    model, (x, y) = build(classifier([NORM], batch_size=4)), blobs(12)
+    model.fit(x, y, steps=1, batch_size=3)
+    model.fit(x, y, epochs=1)
+    assert (model.train_state.epoch, model.train_state.step) == (1, 3)  # of 3, 4 and 5 rows
+
+
 def test_a_lone_last_row_stays_alone_where_it_can():
     model = build(classifier())
     model.fit(*blobs(5), epochs=1, batch_size=4)
