@@ -19,26 +19,35 @@ from graphnet.state.predictor import Predictor
 
 @dataclass(frozen=True)
 class Answer:
-    """What one head says of some rows."""
+    """What one `Head` of a model predicts for some rows. `model.answers(data)` gives these.
+
+    If the head has a named axis, each of its positions counts as a row here, and `by_row` groups
+    them.
+    """
 
     head: Head
-    values: NDArray[Any]  # the node's; of a standardised target, in that target's units
-    truth: NDArray[Any] | None  # numbers in their units or class numbers, if the data had targets
-    classes: list[Label]  # by class number; empty for numbers
-    positive: int  # of two classes, the number of the one that precision and recall are about
-    rows: Any = None  # the node's values as it gave them, with any named axes
+    values: NDArray[Any]  # the node's values, in the target's units if that was standardised
+    # The targets, as numbers or class numbers; None if the data had none.
+    truth: NDArray[Any] | None
+    classes: list[Label]  # the label of each class number; empty if the head predicts numbers
+    positive: int  # with two classes, the one that precision and recall are about
+    rows: Any = None  # the node's values with their named axes, which `by_row` follows
 
     def by_row(self, values: NDArray[Any]) -> Any:
-        """`values` has each named position as a row. Groups them into the data's rows again."""
+        """Groups `values`, which has an entry for each named position, into the data's rows."""
         return by_row(values, self.rows, len(self.head.positions))
 
     @property
     def probabilities(self) -> NDArray[Any]:
-        """[rows, classes]; of several yes-or-no questions, the probability of each yes."""
+        """An array [rows, classes]. For a multi-label head, the probability of each yes."""
         return self.head.probabilities(self.values)
 
     def class_numbers(self, threshold: float | None = None) -> NDArray[np.int64]:
-        """The likeliest class; or the positive one where its probability reaches `threshold`."""
+        """The number of each row's likeliest class.
+
+        With a `threshold`, which needs two classes, a row gets the positive class if that is at
+        least so likely, and the other class if not.
+        """
         likeliest = self.head.class_numbers(self.values)
         if threshold is None:
             return likeliest
@@ -52,30 +61,21 @@ class Answer:
         return np.where(chances >= threshold, self.positive, 1 - self.positive)
 
     def labels(self, threshold: float | None = None) -> NDArray[Any]:
-        """`class_numbers`, under the labels that training gave the classes."""
+        """As `class_numbers`, but with each class's label from the training data."""
         return np.array(self.classes)[self.class_numbers(threshold)]
 
 
 def answers(model: ModelState, data: Dataset, heads: list[Head]) -> list[Answer]:
+    """Runs the model on `data`, and returns an answer for each of `heads`."""
     nodes = tuple(dict.fromkeys(head.node for head in heads))
     values = node_values(model, data, nodes)
     has_truth = bool(model.graph.losses) and bool(data.targets or not model.graph.targets)
     truths = true_values(model, data, heads) if has_truth else {}
-    return [
-        Answer(
-            head,
-            in_units(model, head, on_host(head.by_position(values[head.node]))),
-            truths.get(head),
-            model.classes(head) if head.classifies else [],
-            positive_class(model, head),
-            values[head.node],
-        )
-        for head in heads
-    ]
+    return [_answer(model, head, values[head.node], truths.get(head)) for head in heads]
 
 
 def class_answers(predictor: Predictor, data: Dataset) -> dict[str, Answer]:
-    """By node, the answers of the heads that have classes."""
+    """The answers of the heads that have classes, by node. They have no `truth`."""
     model = predictor.model
     heads = [head for head in model.heads if head.classifies]
     if not heads:
@@ -84,21 +84,18 @@ def class_answers(predictor: Predictor, data: Dataset) -> dict[str, Answer]:
             "such as cross_entropy."
         )
     values = predictor.node_values(data, tuple({head.node: None for head in heads}))
-    return {
-        head.node: Answer(
-            head,
-            on_host(head.by_position(values[head.node])),
-            None,
-            model.classes(head),
-            positive_class(model, head),
-            values[head.node],
-        )
-        for head in heads
-    }
+    return {head.node: _answer(model, head, values[head.node]) for head in heads}
+
+
+def _answer(model: ModelState, head: Head, rows: Any, truth: NDArray[Any] | None = None) -> Answer:
+    values = on_host(head.by_position(rows))
+    if head.classifies:
+        return Answer(head, values, truth, model.classes(head), positive_class(model, head), rows)
+    return Answer(head, in_units(model, head, values), truth, [], 1, rows)
 
 
 def true_values(model: ModelState, data: Dataset, heads: list[Head]) -> dict[Head, NDArray[Any]]:
-    """Each head's targets, from the data or the graph: class numbers, or numbers in their units."""
+    """Each head's targets, from the data or the graph, as class numbers or in their units."""
     in_graph = tuple({head.target: 0 for head in heads if head.target not in model.graph.targets})
     targets = data.targets | (node_values(model, data, in_graph) if in_graph else {})
     given = {head: on_host(head.by_position(targets[head.target])) for head in heads}
@@ -115,7 +112,7 @@ def in_units(model: ModelState, head: Head, values: NDArray[Any]) -> NDArray[Any
 
 
 def positive_class(model: ModelState, head: Head) -> int:
-    """Of two classes: the one that the spec's `data.positive` names, or else the second."""
+    """The number of the class that the spec's `data.positive` names. By default it is 1."""
     wanted = model.spec.data.positive if model.spec.data else None
     if wanted is None or not head.classifies or head.is_multi_label:
         return 1

@@ -1,4 +1,4 @@
-"""A batch to try a model on, with no data of the user's."""
+"""A random batch, to compile, profile or compare a model without the user's data."""
 
 from typing import Any
 
@@ -12,7 +12,6 @@ from graphnet.state.model_state import ModelState
 def random_batch(model: ModelState, rows: int) -> Dataset:
     """Data that suits the model, with class numbers for targets where it has classes."""
     rng, graph = np.random.default_rng(model.train.seed), model.graph
-
     shapes = graph.example_shapes
 
     def random_input(name: str) -> NDArray[Any]:
@@ -24,9 +23,8 @@ def random_batch(model: ModelState, rows: int) -> Dataset:
     def random_target(task: str, dims: tuple[int, ...]) -> NDArray[Any]:
         if task == "classes":
             return rng.integers(dims[-1], size=(rows, *dims[:-1]))
-        return (
-            rng.random((rows, *dims)) if task == "numbers" else rng.integers(2, size=(rows, *dims))
-        )
+        shape = (rows, *dims)
+        return rng.random(shape) if task == "numbers" else rng.integers(2, size=shape)
 
     return Dataset(
         {name: random_input(name) for name in graph.inputs},

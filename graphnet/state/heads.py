@@ -1,4 +1,4 @@
-"""Reads the values that a loss judges as probabilities and classes."""
+"""Interprets the values that a loss reads, as probabilities and classes."""
 
 from dataclasses import dataclass
 from math import prod
@@ -21,35 +21,43 @@ _ZERO_TO_ONE = ("sigmoid", "threshold")  # ops whose value is a probability alre
 
 @dataclass(frozen=True)
 class Head:
-    """A node that predicts a target. Its methods take each named position as a row of its own."""
+    """A node that predicts a target, and how to interpret its values. See `model.heads`.
+
+    `node` and `target` are names, and `task` is "numbers", "classes", "binary" or "margin". A
+    multi-label head answers several yes-or-no questions for each row.
+
+    The methods take NumPy arrays in which each position of a named axis is a row of its own.
+    """
 
     node: str
     target: str
-    dims: Dims  # after the `positions`
-    task: str  # as in `Loss.task`
-    last_op: str  # its activation, or else its op
+    dims: Dims  # the shape of one prediction, which follows the `positions`
+    task: str
+    last_op: str  # the node's activation, or else its op
     positions: Dims = ()  # the node's axes up to the last that is named
 
     def by_position(self, rows: Any) -> NDArray[Any]:
-        """Its node's values or its target, in the form that its other methods take."""
+        """Flattens the node's values, or the target, into the form that the other methods take."""
         flat: NDArray[Any] = by_position(rows, len(self.positions))
         return flat
 
     def weights_by_position(self, data: Dataset) -> NDArray[np.float64]:
+        """The row weights of `data`, repeated for each position. They are 1 if it has none."""
         weights = np.ones(data.rows) if data.row_weights is None else data.row_weights
         return np.repeat(weights.astype(np.float64), value_of(prod(self.positions), data.sizes))
 
     @property
     def classifies(self) -> bool:
+        """Whether it predicts classes, and not numbers."""
         return self.task != "numbers"
 
     @property
     def is_multi_label(self) -> bool:
-        """Whether each value answers a question of its own, with yes or no."""
+        """Whether each of its values answers a yes-or-no question of its own."""
         return self.task != "classes" and self.dims not in _ONE_VALUE
 
     def probabilities(self, values: NDArray[Any]) -> NDArray[Any]:
-        """From the node's values: [rows, classes], or of several questions, that of each yes."""
+        """Each class's probability, as [rows, classes]. If multi-label, that of each yes."""
         if self.task == "classes":
             return self._over_classes(values)
         yes = values if self._is_probability else _sigmoid(values)
@@ -59,12 +67,12 @@ class Head:
         return np.column_stack([no, yes])
 
     def chance_of(self, number: int, values: NDArray[Any]) -> NDArray[Any]:
-        """The probability of one of two classes; of several questions, that of each yes."""
+        """The probability of class `number`, out of two. If multi-label, that of each yes."""
         chances = self.probabilities(values)
         return chances if self.is_multi_label else chances[..., number]
 
     def true_classes(self, target: NDArray[Any]) -> NDArray[np.int64]:
-        """The class numbers that a target stands for, in the shape that `likeliest` has."""
+        """Turns a target into class numbers, in the shape that `likeliest` gives."""
         if self.task == "classes":
             is_one_hot = target.ndim > len(self.dims)
             return (target.argmax(axis=-1) if is_one_hot else target).astype(np.int64)
@@ -72,7 +80,7 @@ class Head:
         return yes.reshape(len(yes), *(self.dims if self.is_multi_label else ()))
 
     def class_totals(self, truth: NDArray[np.int64], weights: NDArray[Any] | None) -> NDArray[Any]:
-        """The weight of each class among `true_classes`; of several questions, [2, *dims]."""
+        """Sums the row weights of each class in `truth`. If multi-label, that gives [2, *dims]."""
         weights = np.ones(len(truth)) if weights is None else weights.astype(np.float64)
         if self.task != "classes":
             return np.stack([np.tensordot(weights, truth == number, 1) for number in (0, 1)])
@@ -80,7 +88,7 @@ class Head:
         return np.bincount(truth.ravel(), each, self.dims[-1])
 
     def class_numbers(self, values: NDArray[Any]) -> NDArray[np.int64]:
-        """The likeliest class of each row. Raises a DataError if a NaN leaves none."""
+        """The likeliest class of each row. Raises a DataError if a row's values hold a NaN."""
         numbers = self.likeliest(values)
         if (undecided := np.nonzero(numbers < 0)[0]).size:
             raise DataError(
@@ -90,7 +98,7 @@ class Head:
         return numbers
 
     def likeliest(self, values: NDArray[Any]) -> NDArray[np.int64]:
-        """Class numbers, with -1 where a NaN leaves none."""
+        """The likeliest class of each row, or -1 if the row's values hold a NaN."""
         if self.task == "classes":
             return np.where(np.isnan(values).any(axis=-1), -1, values.argmax(axis=-1))
         yes = np.where(np.isnan(values), -1, values > (0.5 if self._is_probability else 0))
@@ -108,16 +116,16 @@ class Head:
 
 
 def find_heads(graph: Graph) -> list[Head]:
-    """One for each loss that has a target. With no loss, each output is taken to score classes."""
-    judged = [
+    """A head for each loss that has a target. With no loss, each output is a classifier's head."""
+    of_losses = [
         (str(loss.input), str(loss.target), loss.plugin.task)
         for loss in graph.losses
         if loss.plugin.task != "penalty"
     ]
-    unjudged = [(name, name, _likely_task(graph, name)) for name in graph.outputs]
+    of_outputs = [(name, name, _likely_task(graph, name)) for name in graph.outputs]
     return [
         _head(graph, node, target, task)
-        for node, target, task in dict.fromkeys(judged if graph.losses else unjudged)
+        for node, target, task in dict.fromkeys(of_losses if graph.losses else of_outputs)
     ]
 
 

@@ -1,4 +1,4 @@
-"""Goes through a data set in inference mode, a chunk at a time."""
+"""Runs a model over a data set in inference mode, a chunk of rows at a time."""
 
 from collections.abc import Iterator
 
@@ -21,10 +21,10 @@ from graphnet.transforms import lower_curvature, lower_sampled_curvature
 def node_values(
     model: ModelState, data: Dataset, nodes: tuple[str, ...], before_activation: bool = False
 ) -> Values:
-    """The values of nodes or inputs, by name. For data on the GPU, they stay there."""
+    """The values of nodes or inputs, by name. If the data is on the GPU, they stay there."""
     compiled = model.programs.prediction(nodes, before_activation)
     rows, backend = data.rows, model.backend
-    stays = backend.name == "cupy" and any(map(is_on_gpu, data.inputs.values()))
+    stays_on_gpu = backend.name == "cupy" and any(map(is_on_gpu, data.inputs.values()))
     if not rows:
         return {node: np.empty((0, *_empty_row(model, node)), backend.dtype) for node in nodes}
     if data.sizes:
@@ -33,21 +33,21 @@ def node_values(
             for _, chunk, executable in run_chunks(model, compiled, data)
         ]
         return dict(zip(nodes, map(joined, zip(*chunks, strict=True)), strict=True))
-    if rows <= compiled.chunk_rows(data) and not stays:
+    if rows <= compiled.chunk_rows(data) and not stays_on_gpu:
         [(_, _, executable)] = run_chunks(model, compiled, data)
         return {node: node_result(model, data, executable, node) for node in nodes}
-    empty, values = empty_on_gpu if stays else np.empty, {}
+    empty, values = empty_on_gpu if stays_on_gpu else np.empty, {}
     for start, chunk, executable in run_chunks(model, compiled, data):
         for node in nodes:
             result = executable.result("value/" + node)
             if not start:
                 values[node] = empty((rows, *result.shape[1:]), result.dtype)
-            values[node][start : start + chunk.rows] = result if stays else on_host(result)
+            values[node][start : start + chunk.rows] = result if stays_on_gpu else on_host(result)
     return values
 
 
 def _empty_row(model: ModelState, node: str) -> Dims:
-    """With no rows, a named size is 0."""
+    """The shape of a row in a result that has no rows. A named size is then 0."""
     return tuple(0 if is_named([size]) else size for size in model.graph.shapes[node])
 
 
@@ -60,13 +60,14 @@ def curvature(model: ModelState, data: Dataset, sampled: bool) -> Values:
     names = [name for name, array in model.graph.arrays.items() if array.trainable]
     sums: Values = {}
     for sweep in range(int(np.max(value_of(compiled.program.sweeps, data.sizes)))):
-        # Told the size of the whole data set, each chunk gives its own share of the mean.
+        # Given the size of the whole data set, each chunk computes its share of the mean.
         for _, _, executable in run_chunks(model, compiled, data, sweep, data.rows):
             for name in names:
                 share = on_host(executable.result(f"curvature/{name}"))
-                sums[name] = (
-                    np.add(sums[name], share, out=sums[name]) if name in sums else share.copy()
-                )
+                if name in sums:
+                    sums[name] += share
+                else:
+                    sums[name] = share.copy()
     return sums
 
 
@@ -77,9 +78,12 @@ def run_chunks(
     sweep: int = 0,
     global_rows: int | None = None,
 ) -> Iterator[tuple[int, Dataset, Executable]]:
-    """Each chunk's first row, the chunk, and the executable that has just run it."""
+    """Runs each chunk, and yields its first row's number, the chunk and the executable.
+
+    Read the executable's results before taking the next chunk, which overwrites them.
+    """
     rows, size, seed = data.rows, compiled.chunk_rows(data), model.train.seed
-    # With these, a chunk's share of a mean over positions is its share of the whole data set's.
+    # A mean over positions is divided by these, so that the chunks' shares add up.
     means = {
         name: np.mean(x.evaluate(data.sizes)) for name, x in compiled.program.mean_sizes.items()
     }
@@ -96,7 +100,7 @@ def run_chunks(
 def node_result(
     model: ModelState, data: Dataset, executable: Executable, node: str, kind: str = "value"
 ) -> Rows:
-    """A copy of a node's value or gradient in the last run, as rows if `data` was given so."""
+    """Copies a node's value or gradient from the last run. It is ragged only if `data` is."""
     result = executable.result(f"{kind}/{node}")
     if not isinstance(result, Ragged | list):
         return model.backend.to_numpy(result)

@@ -16,23 +16,23 @@ _POLL_SECONDS = 5e-5
 
 
 class ReadWriteLock:
-    """A readers-writer lock under which neither side starves. It is free in a forked child.
+    """A readers-writer lock under which neither side starves. A forked child finds it free.
 
-    Each reader gets a slot: a small number that no other reader has at the time, by which it
-    finds executables of its own. The methods take a function, since Ctrl-C can interrupt a
-    context manager's own code and so leave the lock held.
+    Each reader gets a slot, a small number that no other reader has at the time, and uses that to
+    find executables of its own. The methods take a function and are not context managers, since
+    Ctrl-C can interrupt a context manager's own code and so leave the lock held.
     """
 
     def __init__(self, on_write: Callable[[], object]) -> None:
         """`on_write` is called whenever a writer has got the lock."""
         self._on_write = on_write
-        self._gate = RLock()  # A writer holds it throughout, and a reader only to come in.
+        self._gate = RLock()  # A writer holds it throughout, and a reader only to enter.
         self._slots: dict[int, int] = {}  # of the readers, by thread
         _locks.add(self)
 
     @property
     def has_readers(self) -> bool:
-        """Whether a thread reads, or waits to."""
+        """Whether any thread is reading, or waiting to read."""
         return bool(self._slots)
 
     def slot(self) -> int | None:

@@ -12,7 +12,7 @@ from graphnet.state.parameters import Parameters, Values
 from graphnet.state.programs import Programs
 from graphnet.state.report import Report
 
-DEFAULT_SHARE = 0.1  # of the rows, that is held out for validation
+DEFAULT_SHARE = 0.1  # the share of the rows that is held out for validation
 
 
 class ModelState:
@@ -31,23 +31,23 @@ class ModelState:
         self.preprocessor = Preprocessor(graph, encoding, for_gpu=backend.name == "cupy")
         self.parameters = Parameters(graph, backend, weights)
         self.programs = Programs(graph, backend, self.parameters)
-        self.split: Split | None = None  # by which validation rows were held out
+        self.split: Split | None = None  # how the validation rows were held out
         self.report: Report | None = None  # of the pass that made this model
 
     def classes(self, head: Head) -> list[Label]:
-        """The user's labels, in the order of their class numbers."""
+        """The labels of a head's classes, in the order of their numbers."""
         encoding = self.preprocessor.encoding
         if encoding and head.target in encoding.classes:
             return list(encoding.classes[head.target])
         return list(range(head.dims[-1] if head.task == "classes" else 2))
 
     def split_for(self, share: float | None) -> Split:
-        """The saved split, or the default one, with `share` in place of its own if given."""
+        """The saved split or else the default one, with `share` in place of its own if given."""
         split = self.split or Split(DEFAULT_SHARE, self.train.seed)
         return split if share is None else Split(float(share), split.seed)
 
     def split_data(self, data: Dataset, share: float | None) -> tuple[Dataset, Dataset]:
-        """The rows to train on and the rows held out. The split is kept."""
+        """Returns the rows to train on and the rows held out, and remembers the split."""
         if self.spec.data and self.spec.data.split_columns and not data.split_keys:
             raise DataError(
                 "to hold rows out by data.time or data.group, the data must be a table with "
@@ -77,7 +77,7 @@ class ModelState:
 
 def initial_weights(graph: Graph) -> Values:
     sizes = [prod(array.dims) for array in graph.arrays.values()]
-    # They start as float64. One at a time is copied as it is drawn, and then all into the model.
+    # The weights are drawn in float64, with one temporary copy at a time, and then converted.
     with room_for(8 * sum(sizes) + max(8 * max(sizes, default=0), 4 * sum(sizes)), "the weights"):
         return graph.initial_values(graph.spec.train.seed)
 

@@ -30,7 +30,7 @@ class ReadOnlyWeights(Values):
 
 
 class Parameters:
-    """Executables are bound to these arrays, which change only in place, in `lock.write`."""
+    """The arrays that executables are bound to. They change only in place, in `lock.write`."""
 
     def __init__(self, graph: Graph, backend: Backend, weights: Values):
         self._backend = backend
@@ -72,7 +72,7 @@ class Parameters:
         self.lock.write(self._assign_masks, masks)
 
     def checked(self, given: Mapping[str, ArrayLike]) -> Values:
-        """The values in the model's float type. Raises a DataError unless each fits its array."""
+        """Converts values to the model's float type. Raises a DataError if one does not fit."""
         if not isinstance(given, Mapping):
             raise DataError(f"a dict of arrays by name is needed, not a {type(given).__name__}")
         return {name: self._as_values_of(name, values) for name, values in given.items()}
@@ -110,10 +110,8 @@ class Parameters:
             raise DataError(f"{name!r} has shape {list(shape)}, not {list(values.shape)}")
         if np.isnan(values).any():
             raise DataError(f"the values for {name!r} hold NaN")
-        if (
-            self.weights[name].dtype == np.int8
-            and (values != np.rint(values).clip(-128, 127)).any()
-        ):
+        is_int8 = self.weights[name].dtype == np.int8
+        if is_int8 and (values != np.rint(values).clip(-128, 127)).any():
             raise DataError(
                 f"{name!r} is stored in int8, so it takes whole numbers from -128 to 127"
             )

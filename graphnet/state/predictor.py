@@ -36,14 +36,14 @@ class _Call:
 
 
 class Predictor:
-    """Remembers the last run of each reader slot of one model. See `ReadWriteLock`."""
+    """Predicts with one model, and remembers each thread's last run so that it can repeat it."""
 
     def __init__(self, model: ModelState):
         self.model = model
-        self._last: dict[int | None, _Call | None] = {}  # by the reader's slot
+        self._last: dict[int | None, _Call | None] = {}  # by the thread's `ReadWriteLock.slot`
 
     def predict(self, x: object) -> Any:
-        """The output's values, in the target's units; with several outputs, a dict of them."""
+        """The output's values in the target's units, or a dict of them for several outputs."""
         model = self.model
         if (
             (last := self._last.get(model.parameters.lock.slot()))
@@ -67,7 +67,7 @@ class Predictor:
         return {node: as_given(rows) for node, rows in values.items()}
 
     def node_values(self, data: Dataset, nodes: tuple[str, ...]) -> Values:
-        """As `inference.node_values`."""
+        """As `inference.node_values`, but repeats the last run if it had as many rows."""
         slot = self.model.parameters.lock.slot()
         if (
             (last := self._last.get(slot))
@@ -90,7 +90,7 @@ class Predictor:
         return _Call(nodes, compiled.executable(data, rows), params)
 
     def _skip_checks_for(self, x: NDArray[Any], checked: Dataset) -> None:
-        """Lets arrays like `x` skip the checks, if it was fed unchanged and any values will do."""
+        """Lets arrays like `x` skip the checks, if it was fed unchanged and any value is valid."""
         model, last = self.model, self._last[self.model.parameters.lock.slot()]
         (name, fed), *others = checked.feeds().items()
         if (

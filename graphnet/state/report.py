@@ -14,7 +14,12 @@ _MOST_ROWS = 30  # that are printed of a table in the summary
 
 
 class Report(BaseModel):
-    """`model_dump()` is ready for JSON, and `str()` is a table."""
+    """What a pass did, as `model.report` gives it.
+
+    `rows` is a table, with a dict for each row, and `summary` has the overall figures by name. All
+    values must be plain JSON or NumPy's. `str()` formats them, and `model_dump()` is ready for
+    JSON.
+    """
 
     model_config = ConfigDict(extra="forbid", ser_json_inf_nan="constants", defer_build=True)
 
@@ -34,7 +39,7 @@ class Report(BaseModel):
 
 
 def _entry(key: str, value: object) -> str:
-    """A list of records becomes a table, and a dict of lists or texts a line for each."""
+    """Formats an entry of the summary. Records become a table, and a nested dict one line a key."""
     match value:
         case list() if value and all(isinstance(row, dict) for row in value):
             more = len(value) - _MOST_ROWS

@@ -1,1 +1,1 @@
-"""Training. `Trainer` alone advances a run, and `Loop` takes it through epochs of data."""
+"""Training. Only `Trainer` advances a run, and `Loop` takes it through epochs of data."""

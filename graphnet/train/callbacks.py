@@ -1,4 +1,4 @@
-"""Code that `fit` calls as it goes."""
+"""Callbacks: code that `fit` calls as it goes."""
 
 import csv
 import io
@@ -17,28 +17,32 @@ Hook: TypeAlias = Callable[[Any, History], object]
 
 
 class Callback:
-    """Subclass it, and define the hooks that you need. Each gets the model and the history.
+    """Code for `fit(callbacks=[...])` to call. Subclass it, and define the hooks that you need.
 
-    `on_steps` and `on_epoch` stop the run by returning True.
+    Each hook gets the `Model` and the `History` so far. `on_steps` and `on_epoch` stop the run by
+    returning True. `on_steps` is called only if you set `every_steps`.
     """
 
     every_steps: int | None = None  # the updates between two calls of `on_steps`
 
     def on_start(self, model: Any, history: History) -> None:
-        """Before the first step. A resumed run has its earlier epochs in `history`."""
+        """Called before the first step. A resumed run has its earlier epochs in `history`."""
 
     def on_steps(self, model: Any, history: History) -> object:
-        """Whenever the run's updates reach a multiple of `every_steps`."""
+        """Called whenever the run's number of updates reaches a multiple of `every_steps`."""
 
     def on_epoch(self, model: Any, history: History) -> object:
-        """After each whole epoch, once it is in `history`."""
+        """Called after each whole epoch, once that is in `history`."""
 
     def on_end(self, model: Any, history: History) -> None:
-        """Before `fit` returns. It is not called after an error or Ctrl-C."""
+        """Called before `fit` returns, but not after an error or Ctrl-C."""
 
 
 class Every(Callback):
-    """Calls `function(model, history)` after every `steps` updates. True stops the run."""
+    """A callback that calls `function(model, history)` after every `steps` updates.
+
+    The function stops the run by returning True.
+    """
 
     def __init__(self, steps: int, function: Hook):
         self.every_steps, self._function = steps, function
@@ -48,9 +52,10 @@ class Every(Callback):
 
 
 class CsvLog(Callback):
-    """Keeps the history in a CSV file, a line for each epoch, as the run goes.
+    """A callback that writes the history to the CSV file at `path`, with a line after each epoch.
 
-    It replaces a file that was there. Given to a further `fit`, it goes on where it was.
+    It replaces any file that was there. If the same object is passed to another `fit`, it goes on
+    with the same file.
     """
 
     def __init__(self, path: PathName):
@@ -60,17 +65,18 @@ class CsvLog(Callback):
         self._header: list[str] = []
 
     def on_start(self, model: Any, history: History) -> None:
-        self._earlier, self._header = [] if history.loss else self._rows, []
-        self._rows = list(self._earlier)
-        self._attempt(model, lambda: require_writable(self.path))
+        is_resumed = bool(history.loss)  # The history then has all the earlier epochs itself.
+        self._earlier = [] if is_resumed else self._rows
+        self._rows, self._header = list(self._earlier), []
+        self._on_first_rank(model, lambda: require_writable(self.path))
 
     def on_epoch(self, model: Any, history: History) -> None:
-        self._attempt(model, lambda: self._write(history))
+        self._on_first_rank(model, lambda: self._write(history))
 
     def on_end(self, model: Any, history: History) -> None:
         self.on_epoch(model, history)
 
-    def _attempt(self, model: Any, write: Callable[[], None]) -> None:
+    def _on_first_rank(self, model: Any, write: Callable[[], None]) -> None:
         if model.backend.ranks.is_first:
             try:
                 write()
@@ -78,10 +84,11 @@ class CsvLog(Callback):
                 raise GraphnetError(f"cannot write {self.path}: {error.strerror}.") from error
 
     def _write(self, history: History) -> None:
+        """Appends the new epochs, or rewrites the whole file if they bring new columns."""
         written, first = len(self._rows), len(self._earlier)
         for at in range(written - first, len(history.loss)):
-            figures = {name: x[at] for name, x in history.series.items() if not isnan(x[at])}
-            self._rows.append({"epoch": first + at + 1, **figures})
+            values = {name: x[at] for name, x in history.series.items() if not isnan(x[at])}
+            self._rows.append({"epoch": first + at + 1, **values})
         if self._header and all(row.keys() <= set(self._header) for row in self._rows[written:]):
             with self.path.open("ab") as file:
                 file.write(self._lines(self._rows[written:], with_header=False))
@@ -108,7 +115,7 @@ class _AfterEpoch(Callback):
 
 
 def as_callbacks(given: Sequence[Callback | Hook]) -> list[Callback]:
-    """A plain function is called after each epoch."""
+    """Checks `fit`'s callbacks, and wraps each plain function to be called after each epoch."""
     if not isinstance(given, Sequence) or not all(
         isinstance(each, Callback) or callable(each) for each in given
     ):

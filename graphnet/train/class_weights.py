@@ -22,6 +22,7 @@ def with_class_weights(model: ModelState, data: Dataset) -> Graph | None:
 
 
 def lacks_class_weights(graph: Graph) -> bool:
+    """Whether a loss still says "balanced", and so cannot be trained yet."""
     return any(map(_is_balanced, graph.losses))
 
 
@@ -37,7 +38,7 @@ def _is_balanced(loss: LossSpec) -> bool:
 
 
 def _balanced(model: ModelState, loss: LossSpec, data: Dataset) -> list[float]:
-    """As in scikit-learn: each class that occurs gets the same share of an unchanged total."""
+    """As in scikit-learn, each class that occurs gets an equal share of the total weight."""
     if loss.target not in data.targets:
         raise SpecError(f'"balanced" needs a target from the data, and not {loss.target!r}.')
     head = next(x for x in model.heads if (x.node, x.target) == (loss.input, loss.target))

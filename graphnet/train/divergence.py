@@ -1,4 +1,4 @@
-"""Explains a step that the finiteness guard refused."""
+"""Explains a step whose guard failed because something was not finite."""
 
 from graphnet.data import Dataset
 from graphnet.errors import DataError, DivergedError
@@ -12,14 +12,14 @@ def diverged(
     compiled: CompiledProgram, batch: Dataset, params: RuntimeParams, step: int
 ) -> DivergedError:
     """Replays the batch to find the node at fault. `step` counts the updates before it."""
-    fault = first_non_finite(compiled.schedule(batch), compiled.arrays, batch.feeds(), params)
-    if fault is None:  # Generated code and the replay round differently at the edge of the range.
+    origin = first_non_finite(compiled.schedule(batch), compiled.arrays, batch.feeds(), params)
+    if origin is None:  # Near overflow, generated code and the replay may round differently.
         finding = "the loss or a gradient is not finite"
-    elif fault.source:
-        finding = f"{fault.node!r} reads {fault.source!r}, which is not finite"
+    elif origin.source:
+        finding = f"{origin.node!r} reads {origin.source!r}, which is not finite"
     else:
-        what = "value" if fault.phase is Phase.FORWARD else "gradient"
-        finding = f"the first {what} that is not finite comes from {fault.node!r}"
+        what = "value" if origin.phase is Phase.FORWARD else "gradient"
+        finding = f"the first {what} that is not finite comes from {origin.node!r}"
     return DivergedError(
         f"training diverged at step {step + 1}: {finding}. "
         f"That step changed nothing. {_remedy(batch, step, params.lr)}"

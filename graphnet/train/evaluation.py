@@ -1,4 +1,4 @@
-"""Judges a model on a data set, and beside it the trivial model that ignores its inputs."""
+"""Evaluates a model on a data set, and as a baseline, a constant that ignores the inputs."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -27,12 +27,16 @@ from graphnet.transforms import lower_evaluation
 
 ALL_METRICS = (*CLASS_METRICS, *NUMBER_METRICS)
 
-_MOST_UNNAMED_COLUMNS = 16  # A wider target with no names is an image or the like.
+_MOST_UNNAMED_COLUMNS = 16  # Columns of a wider target get no metrics of their own.
 _CHUNK_VALUES = 2**20
 
 
 class Metrics(dict[str, float]):
-    """Metrics by name. `undefined` has those that are left out, each with the reason."""
+    """The dict of metrics by name that `model.evaluate` returns.
+
+    A metric that the data does not define, such as the AUC of a single class, is left out. The dict
+    `undefined` has each of those, with the reason.
+    """
 
     def __init__(self, given: Results | Iterable[tuple[str, float | str]] = ()):
         results = dict(given)
@@ -40,7 +44,7 @@ class Metrics(dict[str, float]):
         self.undefined = {name: x for name, x in results.items() if isinstance(x, str)}
 
     def explain_undefined(self) -> str:
-        """A sentence on the metrics that are left out; empty if none is."""
+        """A sentence that says which metrics are left out and why, or "" if none is."""
         by_reason: dict[str, list[str]] = {}
         for name, reason in self.undefined.items():
             by_reason.setdefault(reason, []).append(name)
@@ -88,7 +92,7 @@ def baseline(model: ModelState, data: Dataset) -> Metrics:
 
 
 def main_metrics(model: ModelState) -> list[str]:
-    """The loss, and for each head its accuracy, or else its RMSE and R²."""
+    """The names of the loss, and of each head's accuracy or else its RMSE and R²."""
     return ["loss"] + [
         prefix + name
         for head, prefix in _prefixes(model).items()
@@ -115,7 +119,7 @@ def require_monitor(model: ModelState, validation: Dataset) -> None:
 
 
 class _HeadMetrics:
-    """The metrics of all of a model's heads, under their full names."""
+    """Accumulates the metrics of all of a model's heads, and gives them their full names."""
 
     def __init__(self, model: ModelState, wanted: Collection[str]):
         for name in set(wanted) - {"loss", *ALL_METRICS}:
@@ -165,7 +169,7 @@ def _names(head: Head) -> tuple[str, ...]:
 
 
 def _prefixes(model: ModelState) -> dict[Head, str]:
-    """What starts each head's metric names: its node, and its target if the node has several."""
+    """The prefix of each head's metrics: its node, and also its target if the node has several."""
     if len(model.heads) == 1:
         return {model.heads[0]: ""}
     uses = Counter(head.node for head in model.heads)
@@ -204,7 +208,7 @@ def _chunks(model: ModelState, data: Dataset) -> Iterator[Dataset]:
 
 
 def _totals(head: Head, truth: Array, weights: Array) -> Array:
-    """Over the rows: the weight of each class, or the weighted sum of each number."""
+    """The total weight of each class, or the weighted sum of each number, over the rows."""
     if head.classifies:
         return head.class_totals(truth, weights)
     return np.tensordot(weights, truth.reshape(len(truth), *head.dims), 1)

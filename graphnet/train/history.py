@@ -12,7 +12,12 @@ Reason: TypeAlias = Literal["epochs", "steps", "settle", "early_stopping", "call
 
 @dataclass(eq=False)
 class History:
-    """Each series has one float an epoch, and is also an attribute: `history.val_accuracy`."""
+    """What `fit` returns, and what callbacks get: the losses and metrics of each epoch.
+
+    `series` maps each name to a list with one float for each epoch. A series is also an attribute,
+    such as `history.val_accuracy`. `stopped_by` says why the run ended. Printed, a history is a
+    table, and in a notebook it shows the learning curves.
+    """
 
     series: dict[str, list[float]] = field(default_factory=lambda: {"loss": []})
     stopped_by: Reason | None = None  # None while the run goes on
@@ -20,20 +25,21 @@ class History:
     findings: list[str] = field(default_factory=list)  # as from `Model.diagnose`, if that was run
     # The metrics that the last validation left out, each with the reason.
     undefined: dict[str, str] = field(default_factory=dict, repr=False)
-    # By epoch, then by layer. `graphnet train --report` measures them.
+    # The norms of the gradients by epoch and then by layer, if `graphnet train --report` ran.
     gradient_norms: dict[int, dict[str, float]] = field(default_factory=dict)
 
     @property
     def loss(self) -> list[float]:
-        """The mean over each epoch's rows, in training mode and with penalties."""
+        """Each epoch's mean loss over its rows, in training mode and with penalties."""
         return self.series["loss"]
 
     @property
     def val_loss(self) -> list[float]:
+        """Each epoch's loss on the validation data. It is empty if there was none."""
         return self.series.get("val_loss", [])
 
     def record(self, entry: dict[str, float]) -> None:
-        """Adds an epoch. A metric that only some epochs define is NaN in the others."""
+        """Adds one epoch's values, by name. A series gets NaN for the epochs that lack it."""
         epochs = len(self.loss)
         for name in entry:
             self.series.setdefault(name, [nan] * epochs)
@@ -41,12 +47,12 @@ class History:
             values.append(entry.get(name, nan))
 
     def rows(self) -> list[dict[str, float]]:
-        """A record for each epoch, with its number from 1."""
+        """A dict for each epoch, with its values by name and its number, from 1, as "epoch"."""
         by_epoch = enumerate(zip(*self.series.values(), strict=True), 1)
         return [{"epoch": at, **dict(zip(self.series, row, strict=True))} for at, row in by_epoch]
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, History) and repr(self) == repr(other)  # so that NaN equals NaN
+        return isinstance(other, History) and repr(self) == repr(other)  # NaNs are then equal.
 
     def __getattr__(self, name: str) -> list[float]:
         series: dict[str, list[float]] = vars(self).get("series", {})  # absent while unpickling

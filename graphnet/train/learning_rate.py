@@ -23,16 +23,16 @@ class LearningRate:
         self._varies = bool(train.schedule.warmup) or train.schedule.name in ("step", "cosine")
 
     def at(self, state: TrainState, rows: Any, steps_ahead: Any, rows_ahead: Any) -> Any:
-        """The rate of an update on `rows` rows, that far ahead of `state`.
+        """The rate for an update on `rows` rows, `steps_ahead` and `rows_ahead` after `state`.
 
-        The three counts are whole numbers, or arrays of them for several updates.
+        The three counts are integers, or arrays of them for several updates.
         """
         rate = self._peaks[state.optimizer] * state.plateau_scale
         if not self._varies:
             return rate
         xp = np if isinstance(rows, np.ndarray) else _SCALAR
         epochs = state.run_epochs
-        if state.epoch_rows:  # Until a fit has found it, nothing is known within an epoch.
+        if state.epoch_rows:  # An epoch's length is unknown until the first `fit`.
             epochs += (state.row + state.stepped_rows + rows_ahead) / state.epoch_rows
             if warmup := self._schedule.warmup:
                 rate *= xp.minimum(1.0, (epochs + rows / state.epoch_rows) / warmup)
@@ -44,6 +44,6 @@ class LearningRate:
             return schedule.factor ** (epochs // schedule.every)
         if schedule.name != "cosine":
             return 1.0
-        # Past its end the cosine starts over. Left at its floor, a further fit would learn nothing.
+        # The cosine starts over after its end, or a further fit would learn nothing.
         done = xp.maximum(epochs / self._epochs, steps / self._steps) % 1
         return schedule.floor + (1 - schedule.floor) * (1 + xp.cos(math.pi * done)) / 2

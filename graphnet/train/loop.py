@@ -22,7 +22,7 @@ from graphnet.train.trainer import Trainer, held_out_loss
 
 
 class Goal(NamedTuple):
-    """The counts at which to stop, whichever comes first."""
+    """The epoch and the step at which to stop, whichever comes first."""
 
     epoch: int = NEVER
     step: int = NEVER
@@ -34,9 +34,10 @@ class Goal(NamedTuple):
 
 
 class Loop:
-    """Trains until the goal is reached, a rule fires or a callback says to stop.
+    """Trains until the goal is reached, a stopping rule fires or a callback says to stop.
 
-    `subject` is the model as callbacks get it. `after_call` follows each native call.
+    `public_model` is what callbacks get as their model. `after_call` is called after each native
+    call.
     """
 
     def __init__(
@@ -47,7 +48,7 @@ class Loop:
         goal: Goal,
         history: History,
         callbacks: Sequence[Callback] = (),
-        subject: object = None,
+        public_model: object = None,
         after_call: Callable[[], None] = lambda: None,
         cross_validation: CrossValidation | None = None,
     ):
@@ -55,7 +56,7 @@ class Loop:
         self._source, self._validation = source, validation
         self._cross_validation = cross_validation
         self._goal, self._history = goal, history
-        self._callbacks, self._subject, self._after_call = callbacks, subject, after_call
+        self._callbacks, self._public_model, self._after_call = callbacks, public_model, after_call
         self._periodic = [(each.every_steps, each) for each in callbacks if each.every_steps]
         self._start = self._epochs_done(), trainer.state.step
         ranks = trainer.model.backend.ranks
@@ -63,7 +64,7 @@ class Loop:
         self._signals_deferred = SignalDeferral(agree)
 
     def run(self, progress: bool) -> Reason:
-        """Returns why it stopped."""
+        """Trains, with a bar if `progress` is set, and returns why it stopped."""
         trainer, title = self._trainer, self._trainer.model.spec.name or "training"
         bar = progress_bar(title, self._status) if progress else nullcontext(lambda: None)
         with self._signals_deferred.installed(), bar as draw:
@@ -81,12 +82,12 @@ class Loop:
         state, history = self._state, self._history
         self._source.open_epoch()
         told_to_stop = self._make_steps(draw)
-        figures, is_whole = self._measure(), self._source.is_exhausted
+        scores, is_whole = self._measure(), self._source.is_exhausted
         with self._signals_deferred:
-            history.record(figures)
-            past_best = is_whole and self._trainer.close_epoch(figures)
+            history.record(scores)
+            past_best = is_whole and self._trainer.close_epoch(scores)
             if not is_whole and state.has_finished(self._trainer.model.train):
-                self._trainer.keep_if_best(figures)
+                self._trainer.keep_if_best(scores)
             if state.settled or past_best:
                 history.stopped_by = "settle" if state.settled else "early_stopping"
                 self._trainer.stop()
@@ -103,9 +104,9 @@ class Loop:
             for every, _ in self._periodic:
                 most_steps = min(most_steps, every - state.run_steps % every)
             with self._signals_deferred:
-                refusal = source.train(most_steps)
-            if refusal:
-                raise refusal()
+                failure = source.train(most_steps)
+            if failure:
+                raise failure()
             self._after_call()
             draw()
             if self._periodic and state.step > before and self._call_periodic():
@@ -117,8 +118,8 @@ class Loop:
         return bool(due) and self._says_stop(due)
 
     def _says_stop(self, hooks: Sequence[Callable[[object, History], object]]) -> bool:
-        verdicts = [hook(self._subject, self._history) for hook in hooks]
-        stops = any(isinstance(verdict, bool | np.bool_) and verdict for verdict in verdicts)
+        answers = [hook(self._public_model, self._history) for hook in hooks]
+        stops = any(isinstance(answer, bool | np.bool_) and answer for answer in answers)
         return bool(self._trainer.model.backend.ranks.largest("call the callbacks", stops))
 
     def _measure(self) -> dict[str, float]:
@@ -127,20 +128,20 @@ class Loop:
 
     def _validate(self) -> dict[str, float]:
         folds = self._cross_validation
-        figures = {CV_LOSS: folds.calibrate()} if folds else {}
+        scores = {CV_LOSS: folds.calibrate()} if folds else {}
         if self._validation is None:
-            return figures
+            return scores
         metrics = evaluate(self._trainer.model, self._validation)
         self._history.undefined = {f"val_{name}": why for name, why in metrics.undefined.items()}
-        return figures | {f"val_{name}": value for name, value in metrics.items()}
+        return scores | {f"val_{name}": value for name, value in metrics.items()}
 
     def _epochs_done(self) -> float:
-        """An epoch counts as whole only once it is closed."""
+        """The epochs so far, with a fraction. An epoch counts as whole only once it is closed."""
         row, rows = self._state.row, self._state.epoch_rows
         return self._state.epoch + (min(row, rows - 1) / rows if rows else 0)
 
     def _status(self) -> tuple[float, str]:
-        """The share that is done, and the figures for the progress bar."""
+        """The share of the run that is done, and the text for the progress bar."""
         state, model, (first_epoch, first_step) = self._state, self._trainer.model, self._start
         done = max(
             (self._epochs_done() - first_epoch) / (self._goal.epoch - first_epoch),
@@ -149,8 +150,8 @@ class Loop:
         names = ["loss", *(f"val_{name}" for name in main_metrics(model))]
         names += [rule.series] if (rule := model.train.early_stopping) else []
         series = self._history.series
-        figures = {name: series[name][-1] for name in names if series.get(name)}
+        scores = {name: series[name][-1] for name in names if series.get(name)}
         if state.epoch_loss is not None:
-            figures = {"loss": 0.0} | figures | {"loss": state.epoch_loss}
-        shown = "  ".join(f"{name} {value:.4g}" for name, value in figures.items())
+            scores = {"loss": 0.0} | scores | {"loss": state.epoch_loss}
+        shown = "  ".join(f"{name} {value:.4g}" for name, value in scores.items())
         return done, f"epoch {state.epochs_begun}  {shown}"

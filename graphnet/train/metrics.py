@@ -23,20 +23,20 @@ MOST_SCORES = 2**24  # The ranking metrics keep and sort at most this many.
 
 
 def as_loss(name: str, value: float) -> float:
-    """The value of a metric or a series, with the sign that makes less better."""
+    """The value of a metric, negated if more of it is better."""
     return value if name.rpartition("_")[2] in ("loss", "rmse", "mae") else -value
 
 
 class NumberMetrics:
-    """Over several columns, R² is 1 − their total squared error / their total variation."""
+    """RMSE, MAE and R². Over several columns, R² compares their total error and variation."""
 
     def __init__(self, columns: Sequence[str]):
-        """`columns` names those that also get metrics of their own: all of them, or none."""
+        """`columns` names all the columns if each is to get metrics of its own, or is empty."""
         self._columns, self._truth = columns, Moments()
         self._squares = self._distances = np.zeros(1)
 
     def add(self, values: Array, truth: Array, weights: Array) -> None:
-        """Counts some rows in. Their weights are above 0."""
+        """Adds some rows, whose weights must be above 0."""
         truth = _by_row(truth).astype(np.float64)
         self._truth.add(truth, weights)
         errors = _by_row(values) - truth
@@ -62,10 +62,10 @@ class NumberMetrics:
 
 
 class ClassMetrics(ABC):
-    """Treats each class, or each yes-or-no question, as one against the rest, and averages."""
+    """Scores each class, or each yes-or-no question, against the rest, and takes the mean."""
 
     def __init__(self, head: Head, subjects: Sequence[str], wanted: Collection[str]):
-        """`subjects` has the words for each class or question that is averaged over."""
+        """`subjects` describes each class or question that is averaged over, for messages."""
         self._head, self._subjects = head, subjects
         self._weight = self._right = 0.0
         # By class: the weight of the rows that have it, that were given it, and both.
@@ -76,7 +76,7 @@ class ClassMetrics(ABC):
 
     @abstractmethod
     def add(self, values: Array, truth: Array, weights: Array) -> None:
-        """Counts some rows in. `truth` holds class numbers, and the weights are above 0."""
+        """Adds some rows. `truth` holds class numbers, and the weights must be above 0."""
 
     @abstractmethod
     def _balanced_accuracy(self) -> float: ...
@@ -99,7 +99,7 @@ class ClassMetrics(ABC):
         return slice(None)
 
     def _keeps_scores(self, count: int) -> bool:
-        """Counts `count` more scores in, and says whether to keep them."""
+        """Notes that there are `count` more scores, and returns whether to keep them."""
         self._score_count += count
         if self._score_count > MOST_SCORES:
             self._chunks.clear()
@@ -126,7 +126,7 @@ class ClassMetrics(ABC):
 
 
 class BinaryMetrics(ClassMetrics):
-    """For two classes, of which one is positive, and for several yes-or-no questions."""
+    """For two classes, of which one is positive, and for multi-label heads."""
 
     def __init__(self, head: Head, classes: list[Label], positive: int, wanted: Collection[str]):
         subjects = [f"the class {classes[positive]!r}"]
@@ -159,7 +159,7 @@ class BinaryMetrics(ClassMetrics):
 
 
 class MulticlassMetrics(ClassMetrics):
-    """For three classes or more. A class that neither occurs nor is given is not averaged over."""
+    """For three or more classes. Means leave out a class that is neither true nor predicted."""
 
     def __init__(self, head: Head, classes: list[Label], wanted: Collection[str]):
         super().__init__(head, [f"the class {label!r}" for label in classes], wanted)
@@ -170,7 +170,7 @@ class MulticlassMetrics(ClassMetrics):
         weights = np.repeat(weights, len(truth) // len(weights))  # for each position of a row
 
         def by_class(numbers: Array) -> Array:
-            """-1, which stands for no class, counts for nothing."""
+            """The total weight of each class number. -1 stands for no class, and is left out."""
             return np.bincount(numbers + 1, weights, count + 1)[1 : count + 1]
 
         hits = by_class(np.where(given == truth, truth, -1))
@@ -191,7 +191,7 @@ class MulticlassMetrics(ClassMetrics):
 
 
 def _areas(scores: Array, is_positive: Array, weights: Array | None) -> tuple[float, float]:
-    """The area under the ROC curve, NaN with no negative row, and the average precision."""
+    """Returns the area under the ROC curve, or NaN if no row is negative, and average precision."""
     positives, positive_sums = _sorted(scores, weights, is_positive)
     negatives, negative_sums = _sorted(scores, weights, ~is_positive)
     below, not_above = (
@@ -206,7 +206,7 @@ def _areas(scores: Array, is_positive: Array, weights: Array | None) -> tuple[fl
 
 
 def _sorted(scores: Array, weights: Array | None, chosen: Array) -> tuple[Array, Array]:
-    """The chosen scores in rising order, and the weight before each and after the last."""
+    """The chosen scores in rising order, and their cumulative weights, starting from 0."""
     scores = scores[chosen]
     if weights is None:  # Sorting values is several times as fast as sorting indices.
         return np.sort(scores), np.arange(len(scores) + 1.0)

@@ -17,7 +17,7 @@ def is_interactive() -> bool:
 def progress_bar(
     title: str, status: Callable[[], tuple[float, str]]
 ) -> Iterator[Callable[[], None]]:
-    """Gives a function that redraws the bar from `status()`, the share done and some figures."""
+    """Yields a function that redraws the bar. `status()` gives the share done and some text."""
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 

@@ -1,4 +1,4 @@
-"""The programs that run in training mode, with the optimizer's state that they are bound to."""
+"""The programs that run in training mode, and the optimizer's state that they are bound to."""
 
 from collections.abc import Callable, Hashable
 from typing import TypeAlias
@@ -16,7 +16,7 @@ Lowering: TypeAlias = Callable[[Graph, BatchFormat, frozenset[str], Optimizer], 
 
 
 class StepPrograms:
-    """The compiled programs of one optimizer, and its state, which is made on first use."""
+    """The compiled programs of one optimizer, and its state, which is allocated on first use."""
 
     def __init__(self, model: ModelState, optimizer: Optimizer, saved_state: Values):
         self._model, self.optimizer = model, optimizer

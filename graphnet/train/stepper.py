@@ -31,7 +31,7 @@ class _Call:
 
 
 class Stepper:
-    """Remembers the last step of one trainer."""
+    """Makes single steps with one trainer, and remembers the last so that it can repeat it."""
 
     def __init__(self, trainer: Trainer):
         self.trainer = trainer
@@ -51,13 +51,10 @@ class Stepper:
                 and model.parameters.masked is last.masked
                 and last.quick_check.allows(x, y)
             ):
-                feeds = {
-                    last.input: x if x.shape == last.input_shape else x.reshape(last.input_shape),
-                    last.target: y
-                    if y.shape == last.target_shape
-                    else y.reshape(last.target_shape),
-                }
-                # A step that is refused changes nothing, so the full path can explain it.
+                inputs = x if x.shape == last.input_shape else x.reshape(last.input_shape)
+                targets = y if y.shape == last.target_shape else y.reshape(last.target_shape)
+                feeds = {last.input: inputs, last.target: targets}
+                # A failed step changes nothing, so the slow path can repeat it and explain it.
                 if (loss := trainer.repeat_step(last.executable, feeds, len(x))) is not None:
                     return loss
         model.graph.require_loss()
@@ -67,7 +64,7 @@ class Stepper:
         return loss
 
     def _repeatable(self, forms: tuple[object, ...], batch: Dataset) -> _Call | None:
-        """None unless the preprocessor has a quick check, so that x and y are fed as they are."""
+        """None unless x and y are fed as they are, which is when there is a quick check."""
         trainer, model, feeds = self.trainer, self.trainer.model, batch.feeds()
         if (quick_check := model.preprocessor.quick_check) is None or len(feeds) != 2:
             return None

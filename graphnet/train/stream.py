@@ -19,6 +19,7 @@ from graphnet.train.trainer import GuardFailure, Trainer
 
 
 def is_stream(x: object, y: object, model: ModelState) -> TypeGuard[Iterable[object]]:
+    """Whether `fit` should treat `x` as an iterable of batches, and not as a whole data set."""
     is_whole = isinstance(x, str | bytes | PathLike | Mapping) or hasattr(x, "__array__")
     if is_whole or y is not None or not isinstance(x, Iterable):
         return False
@@ -52,7 +53,7 @@ class Stream:
             )
 
     def has_more(self) -> bool:
-        """Waits for the next batch."""
+        """Waits for the next batch, and returns whether there is one."""
         if self._next is None:
             self._next = next(self._batches, None)
             self._ran_out = self._next is None
@@ -60,7 +61,10 @@ class Stream:
 
     @property
     def is_exhausted(self) -> bool:
-        """Never takes from an iterator a batch that would then go unused."""
+        """Whether the epoch is over.
+
+        It does not read ahead in an iterator, which would lose a batch.
+        """
         return self._ran_out if isinstance(self._items, Iterator) else not self.has_more()
 
     def compile(self) -> None:
@@ -99,7 +103,7 @@ def _is_one_row(model: ModelState, x: object) -> bool:
     dims = model.graph.shapes[name]
     try:
         shape = np.shape(x.get(name) if isinstance(x, Mapping) else x)  # type: ignore[arg-type]
-    except ValueError:  # Ragged; the preprocessor explains.
+    except ValueError:  # The rows differ in length, which the checks of the data will explain.
         return False
     if is_named(dims):
         return len(shape) == len(dims)
@@ -128,7 +132,7 @@ def _with_small_ones_joined(batches: Iterator[Dataset], min_rows: int) -> Iterat
 
 
 def _after(batches: Iterator[Dataset], rows: int) -> Iterator[Dataset]:
-    """Passes over the batches that hold the first `rows` rows."""
+    """Skips the batches that hold the first `rows` rows, and any empty ones."""
     for batch in batches:
         if rows > 0:
             rows -= batch.rows

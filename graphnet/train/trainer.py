@@ -28,15 +28,16 @@ from graphnet.transforms import lower_training
 from graphnet.transforms.update import ACCUMULATED
 
 Losses: TypeAlias = list[float] | NDArray[np.float64]
-# Explains a step that the guard refused. That takes a slow replay, so it is left to the caller.
+# Builds the error for a step whose guard failed. That takes a slow replay, so the caller decides
+# when: after it has stopped deferring signals.
 GuardFailure: TypeAlias = Callable[[], DivergedError]
 
 
 class Trainer:
     """Updates a model, and holds all that a run adds to it.
 
-    That is the `TrainState`, the optimizer's state and early stopping's second set of weights.
-    One thread at a time may use a trainer.
+    That is the `TrainState`, the optimizer's state and early stopping's second set of weights. One
+    thread at a time may use a trainer.
     """
 
     def __init__(
@@ -48,7 +49,8 @@ class Trainer:
     ):
         self.model = model
         self.state = state or TrainState()
-        self.best_weights = best_weights or {}  # or the latest, while `state.showing_best`
+        # While `state.showing_best`, these are the latest weights.
+        self.best_weights = best_weights or {}
         self._train, self._accumulate = model.train, model.train.accumulate
         self._learning_rate = LearningRate(model.train)
         self._lacks_class_weights = lacks_class_weights(model.graph)
@@ -68,7 +70,7 @@ class Trainer:
         return loss
 
     def repeat_step(self, executable: Executable, feeds: Inputs, rows: int) -> float | None:
-        """As `step`, with an executable that `step` has used. None if the guard refused it."""
+        """As `step`, with an executable that `step` has used. Returns None if the guard fails."""
         loss = self._try_batch(executable, feeds, rows)
         if loss is not None:
             self.state.stepped_rows += rows
@@ -91,8 +93,8 @@ class Trainer:
         """Trains on the next batches of the epoch, in one native call.
 
         `order` lists the rows of `data` that the epoch has left, and `sizes` cuts it into batches.
-        `staged` is the data as `executable.stage` gave it. If the guard refuses a batch, those
-        before it count, and the result explains that one.
+        `staged` is the data as `executable.stage` gave it. If a batch fails the guard, those before
+        it still count, and the result explains the failure.
         """
         ends_epoch = self._accumulate > 1 and np.cumsum(sizes) == len(order)
         fields = self.next_params(sizes, np.arange(len(sizes)), batch_size, ends_epoch)
@@ -101,23 +103,25 @@ class Trainer:
             params[name] = values
         losses = self.model.parameters.lock.write(executable.run_batches, staged, order, params)
         if completed := len(losses):
-            self._count_until(
-                RuntimeParams._make(params[completed - 1].item()), data.row_weights is not None
-            )
+            last = RuntimeParams._make(params[completed - 1].item())
+            self._count_until(last, data.row_weights is not None)
             self._add_to_epoch(losses, losses * sizes[:completed], int(sizes[:completed].sum()))
         if completed == len(sizes):
             return None
-        refused = data.take(order[sizes[:completed].sum() :][: sizes[completed]])
+        failed = data.take(order[sizes[:completed].sum() :][: sizes[completed]])
         its_params = RuntimeParams._make(params[completed].item())
-        return partial(self._explain_refusal, executable, refused, its_params)
+        return partial(self._explain_failure, executable, failed, its_params)
 
     def next_params(
         self, rows: Any, ahead: Any = 0, batch_size: int = 0, ends_epoch: Any = False
     ) -> RuntimeParams:
-        """The run-time values for the next batch, or for one `ahead` batches of `batch_size` on.
+        """The run-time values for the next batch, or for the one `ahead` batches after it.
 
-        Arrays in place of numbers give arrays. With `train.accumulate`, a group of batches makes
-        one update: all but its last get the `optimizer_step` 0, and only add to the sums.
+        The batches between have `batch_size` rows. Given arrays in place of numbers, it returns
+        arrays.
+
+        With `train.accumulate`, a group of batches makes one update. All but the last of the group
+        get the `optimizer_step` 0, and only add to the sums.
         """
         state, group, size = self.state, self._accumulate, batch_size or rows
         steps, earlier = divmod(state.accumulated + ahead, group) if group > 1 else (ahead, 0)
@@ -128,43 +132,42 @@ class Trainer:
         return RuntimeParams(rows, rows, 0, self._train.seed, batch_number, optimizer_step, lr)
 
     def most_batches(self, steps: int) -> int:
-        """How many batches can run in `steps` updates, without passing a window of `settle`."""
+        """The most batches that fit in `steps` updates, and in the current window of `settle`."""
         state, group, settle = self.state, self._accumulate, self._train.settle
         in_window = max(settle.window * group - state.window_steps, 1) if settle else NEVER
         return min(steps * group - state.accumulated, in_window)
 
-    # Epochs, and the rules that watch them
+    # Epochs and stopping rules
 
     def start_fit(self, validation_loss: Callable[[], float | None]) -> None:
         """Undoes `restore_best`, so that a run in two parts equals a run in one."""
         state = self.state
         if state.showing_best:
-            # Another loss means other weights or other data, so this is no longer the same run.
-            if validation_loss() == (
-                state.early.best if state.best_loss is None else state.best_loss
-            ):
+            # A different loss means other weights or other data, and so no longer the same run.
+            best_loss = state.early.best if state.best_loss is None else state.best_loss
+            if validation_loss() == best_loss:
                 self._swap_best()
             else:
                 self._forget_best()
         state.stopped, state.stepped_rows = False, 0
 
     def open_epoch(self, rows: int) -> None:
-        """An epoch that was begun on data of another length starts over."""
+        """Begins or resumes an epoch. One that was begun on data of another length starts over."""
         if self.state.epoch_rows != rows:
             self.state.epoch_rows, self.state.row, self.state.loss_sum = rows, 0, 0.0
 
-    def close_epoch(self, figures: Mapping[str, float]) -> bool:
-        """Applies the rules to the epoch's entry in the history. Says whether to stop early."""
+    def close_epoch(self, scores: Mapping[str, float]) -> bool:
+        """Ends the epoch, and applies the rules to its scores. Returns whether to stop early."""
         state = self.state
         state.epoch += 1
         state.epoch_rows, state.row, state.loss_sum = state.row, 0, 0.0
-        held_out = held_out_loss(figures)
-        self._cut_rate_on_plateau(figures["loss"] if held_out is None else held_out)
-        self._change_optimizer_on_stall(figures["loss"])
-        return self.keep_if_best(figures)
+        held_out = held_out_loss(scores)
+        self._cut_rate_on_plateau(scores["loss"] if held_out is None else held_out)
+        self._change_optimizer_on_stall(scores["loss"])
+        return self.keep_if_best(scores)
 
     def stop(self) -> None:
-        """A rule has ended the run, so the best weights come back for good."""
+        """Ends the run because a rule has fired, and restores the best weights for good."""
         self.state.stopped, self.state.settled = True, False
         self.restore_best()
         self._forget_best()
@@ -229,18 +232,18 @@ class Trainer:
             raise no_class_weights()
         loss = self._try_batch(executable, batch.feeds(), batch.rows)
         if loss is None:
-            raise self._explain_refusal(executable, batch, self.next_params(batch.rows))
+            raise self._explain_failure(executable, batch, self.next_params(batch.rows))
         return loss
 
     def _try_batch(self, executable: Executable, feeds: Inputs, rows: int) -> float | None:
-        """The loss; None if the guard refused the update."""
+        """Makes one step, and returns its loss, or None if the guard failed."""
         params = self.next_params(rows)
         if not self.model.parameters.lock.write(executable.run, feeds, params):
             return None
         self._count_until(params, "row_weights" in feeds)
         return float(executable.result("loss"))
 
-    def _explain_refusal(
+    def _explain_failure(
         self, executable: Executable, batch: Dataset, params: RuntimeParams
     ) -> DivergedError:
         executable.raise_fault()  # such as an index out of range
@@ -285,15 +288,15 @@ class Trainer:
             state.stall, state.plateau, state.plateau_scale = Patience(), Patience(), 1.0
             self._start_optimizer({})
 
-    def keep_if_best(self, figures: Mapping[str, float]) -> bool:
-        """Keeps a copy of the weights if they are the best so far. Says whether to stop early."""
+    def keep_if_best(self, scores: Mapping[str, float]) -> bool:
+        """Copies the weights if they are the best so far. Returns whether to stop early."""
         state, rule = self.state, self._train.early_stopping
-        if rule is None or not (rule.needs_validation or CV_LOSS in figures):
+        if rule is None or not (rule.needs_validation or CV_LOSS in scores):
             return False
-        watched = as_loss(rule.series, figures.get(rule.series, nan))
+        watched = as_loss(rule.series, scores.get(rule.series, nan))
         if state.early.observe(watched, rule.min_delta, relative=False):
             self.best_weights = self.model.parameters.read_weights()
-            state.best_loss = held_out_loss(figures)
+            state.best_loss = held_out_loss(scores)
         return state.early.waited >= rule.patience
 
     def _swap_best(self) -> None:
@@ -306,13 +309,13 @@ class Trainer:
         state.early, state.best_loss, state.showing_best = Patience(), None, False
 
 
-def held_out_loss(figures: Mapping[str, float]) -> float | None:
-    """Of an epoch's figures: the loss on validation data, or else on an ensemble's folds."""
-    return figures.get("val_loss", figures.get(CV_LOSS))
+def held_out_loss(scores: Mapping[str, float]) -> float | None:
+    """An epoch's loss on validation data, or else on an ensemble's folds, if it has either."""
+    return scores.get("val_loss", scores.get(CV_LOSS))
 
 
 def _added_in_order(total: float, values: Losses) -> float:
-    """Unlike `sum`, gives the same bits however the steps were grouped into calls."""
+    """Adds left to right, so the bits do not depend on how steps were grouped into calls."""
     if len(values) == 1:
         return total + float(values[0])
     return float(np.concatenate([[total], values]).cumsum()[-1])
