@@ -161,10 +161,14 @@ class InputEncoder:
     def _of_texts(self, texts: Texts, encoding: Encoding) -> dict[str, Rows]:
         assert encoding.tokenizer
         inputs, remark = self._token_inputs.filled(encoding.tokenizer, texts)
-        for name, rows in inputs.items():
-            self._check_values(name, *flat_values(rows, f"input {name!r}"))
+        self.check_rows(inputs)
         self._warned.once(remark)
         return inputs
+
+    def check_rows(self, inputs: dict[str, Rows]) -> None:
+        """Checks the values of inputs that have the right shapes."""
+        for name, rows in inputs.items():
+            self._check_values(name, *flat_values(rows, f"input {name!r}"))
 
     def _numbers(self, value: object, what: str, series: Series | None) -> Array:
         """Windows that the user has cut come in their own units, and are standardised here."""

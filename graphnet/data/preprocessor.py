@@ -77,6 +77,10 @@ class Preprocessor:
             inputs = self._table_inputs(source, source.x)
         return Dataset(inputs, sizes=self._inputs.sizes(inputs))
 
+    def check_values(self, arrays: dict[str, Rows]) -> None:
+        """The checks that remain for arrays whose shapes and types `inputs` has accepted."""
+        self._inputs.check_rows(arrays)
+
     def examples(
         self, x: object, y: object = None, row_weights: object = None, *, part: Part = "train"
     ) -> Dataset:

@@ -145,9 +145,12 @@ class Executable(ABC):
     def _converted(self, inputs: Inputs, rows: int) -> Inputs:
         """The inputs as memory holds them: uneven rows packed or padded, and bfloat16 as bits."""
         if self.schedule.binding.capacities:
-            self._batch = RaggedBatch(self.schedule, inputs)
-            self.memory.counts, inputs = self._batch.counts, self._batch.inputs(self._inputs)
-            self._resize(rows)
+            if not (self._batch and self._batch.suits(inputs)):
+                self._batch, batch = None, RaggedBatch(self.schedule, inputs)
+                self.memory.counts = batch.counts
+                self._resize(rows)
+                self._batch = batch  # last, in case of Ctrl-C
+            inputs = self._batch.inputs(inputs, self._inputs)
         bits = {name: bfloat16_bits(np, on_host(inputs[name])) for name in self._bfloat16_inputs}
         return {**inputs, **bits}
 
@@ -219,8 +222,9 @@ class GeneratedExecutable(Executable):
         self, data: Inputs, order: Order, rows: NDArray[np.int64]
     ) -> tuple[Inputs, Order, Records]:
         """Packs the rows that `order` lists. Returns them, their new order and the step records."""
-        batch = RaggedBatch(self.schedule, {name: data[name][order] for name in data})
-        (inputs, counts), names = batch.in_steps(self._inputs, rows), count_names(self.schedule)
+        given, names = {name: data[name][order] for name in data}, count_names(self.schedule)
+        batch = RaggedBatch(self.schedule, given)
+        inputs, counts = batch.in_steps(given, self._inputs, rows)
         lengths = batch.counts | {"rows": len(order)}
         for name, tensor in self._inputs.items():  # Generated code checks no bounds.
             if inputs[name].shape != (shape := (lengths[tensor.lead or "rows"], *tensor.dims)):

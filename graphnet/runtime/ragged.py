@@ -1,6 +1,7 @@
 """Packs or pads a batch whose rows differ in length, and takes the padding off its results."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,12 +16,12 @@ from graphnet.schedule.plan import FIRST_TOKEN
 
 
 class RaggedBatch:
-    """One such batch. `given` has its inputs, and the `LENGTHS` of its rows for each named size."""
+    """The layout of such a batch. `given` has the `LENGTHS` of its rows for each named size."""
 
     def __init__(self, schedule: Schedule, given: Mapping[str, Any]):
-        self._schedule, self._given = schedule, given
-        self._lengths = {name: given[LENGTHS + name] for name, _ in schedule.binding.capacities}
-        for name, capacity in schedule.binding.capacities:
+        self._schedule, capacities = schedule, schedule.binding.capacities
+        self._lengths = {name: given[LENGTHS + name].copy() for name, _ in capacities}
+        for name, capacity in capacities:
             lengths = self._lengths[name]
             if lengths.min(initial=1) < 1 or lengths.max(initial=1) > capacity:
                 raise ValueError(f"each row's {name} must be from 1 to {capacity}")
@@ -33,23 +34,34 @@ class RaggedBatch:
         loops = self._schedule.counts.items()
         return tokens | {name: int(x.evaluate(self._sizes).max(initial=0)) for name, x in loops}
 
-    def inputs(self, tensors: Mapping[str, Tensor]) -> dict[str, Array]:
+    def suits(self, given: Mapping[str, Any]) -> bool:
+        """Whether another batch has the same lengths."""
+        return all(
+            given[LENGTHS + name].tolist() == x.tolist() for name, x in self._lengths.items()
+        )
+
+    def inputs(self, given: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> dict[str, Array]:
         """The values for these input tensors, including those that index the packed tokens."""
+        indices = self._indices
+        return {
+            name: indices[name] if name in indices else _laid_out(given[name], tensor)
+            for name, tensor in tensors.items()
+        }
+
+    @cached_property
+    def _indices(self) -> dict[str, Array]:
         indices = {}
         for name, lengths in self._lengths.items() if self._schedule.binding.packs else ():
             rows = Ragged(lengths, lengths)
             indices[STARTS + name] = rows.edges[:-1]
             indices |= {ROW_NUMBERS + name: rows.row_numbers, POSITIONS + name: rows.positions}
-        return {
-            name: indices[name] if name in indices else _laid_out(self._given[name], tensor)
-            for name, tensor in tensors.items()
-        }
+        return indices
 
     def in_steps(
-        self, tensors: Mapping[str, Tensor], rows: NDArray[np.int64]
+        self, given: Mapping[str, Any], tensors: Mapping[str, Tensor], rows: NDArray[np.int64]
     ) -> tuple[dict[str, Array], dict[str, NDArray[np.int64]]]:
         """The packed inputs for consecutive steps of `rows` rows each, and each step's counts."""
-        inputs, firsts, counts = self.inputs(tensors), np.cumsum(rows) - rows, {}
+        inputs, firsts, counts = self.inputs(given, tensors), np.cumsum(rows) - rows, {}
         for name, size in self._schedule.counts.items():
             counts[name] = np.maximum.reduceat(size.evaluate(self._sizes), firsts)
         for name, lengths in self._lengths.items():

@@ -106,7 +106,9 @@ def node_result(
         return model.backend.to_numpy(result)
     if data.has_lists:
         return mapped(np.array, result)
-    return np.stack(list(result))
+    if isinstance(result, Ragged):  # Its rows are equally long, as those of the data are.
+        return result.values.reshape(len(result), -1, *result.values.shape[1:]).copy()
+    return np.stack(result)
 
 
 def require_rows(data: Dataset) -> None:

@@ -4,6 +4,7 @@ For one row of a small model, checking the data and finding the executable take 
 long as the arithmetic.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -12,10 +13,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from graphnet.data import Dataset, Encoding
+from graphnet.data.sequences import Sizes
 from graphnet.ir.ragged import as_given, mapped
 from graphnet.ir.runtime_params import RuntimeParams
 from graphnet.runtime import Executable
-from graphnet.state.inference import node_values
+from graphnet.state.inference import node_result, node_values
 from graphnet.state.model_state import ModelState
 from graphnet.state.parameters import Values
 
@@ -35,12 +37,24 @@ class _Call:
     result: str = ""
 
 
+@dataclass(slots=True)
+class _SizedCall:
+    """A run with named sizes, as on tokens, that can be repeated on arrays of the same forms."""
+
+    forms: dict[str, object]
+    encoding: Encoding | None
+    sizes: Sizes
+    executable: Executable
+    params: RuntimeParams
+
+
 class Predictor:
     """Predicts with one model, and remembers each thread's last run so that it can repeat it."""
 
     def __init__(self, model: ModelState):
         self.model = model
         self._last: dict[int | None, _Call | None] = {}  # by the thread's `ReadWriteLock.slot`
+        self._last_sized: dict[int | None, _SizedCall] = {}
 
     def predict(self, x: object) -> Any:
         """The output's values in the target's units, or a dict of them for several outputs."""
@@ -54,12 +68,17 @@ class Predictor:
             and last.executable.run({last.input: x}, last.params)
         ):
             return last.executable.result(last.result).copy()
-        data, encoding = model.preprocessor.inputs(x), model.preprocessor.encoding
+        encoding = model.preprocessor.encoding
+        if (values := self._repeated_with_sizes(x)) is not None:
+            return values.popitem()[1] if len(values) == 1 else values
+        data = model.preprocessor.inputs(x)
         values = self.node_values(data, model.outputs)
         if encoding and encoding.scales:
             targets = {head.node: head.target for head in reversed(model.heads)}
             for node in targets.keys() & values.keys():
                 values[node] = mapped(partial(encoding.in_units, targets[node]), values[node])
+        elif data.sizes:
+            self._remember_sizes(x, data)
         elif type(x) is np.ndarray:
             self._skip_checks_for(x, data)
         if len(values) == 1:
@@ -89,6 +108,38 @@ class Predictor:
         params = RuntimeParams(rows, rows, 0, model.train.seed)
         return _Call(nodes, compiled.executable(data, rows), params)
 
+    def _arrays_in(self, x: object) -> dict[str, Any]:
+        return x if type(x) is dict else {next(iter(self.model.graph.inputs)): x}
+
+    def _repeated_with_sizes(self, x: object) -> Values | None:
+        model = self.model
+        if not (last := self._last_sized.get(model.parameters.lock.slot())):
+            return None
+        arrays = self._arrays_in(x)
+        if _forms(arrays) != last.forms or model.preprocessor.encoding is not last.encoding:
+            return None
+        model.preprocessor.check_values(arrays)
+        data = Dataset(arrays, sizes=last.sizes)
+        if not last.executable.run(data.feeds(), last.params):
+            return None
+        return {node: node_result(model, data, last.executable, node) for node in model.outputs}
+
+    def _remember_sizes(self, x: object, checked: Dataset) -> None:
+        """If `x` is arrays that were fed as they are, in one batch on the CPU."""
+        model, rows, forms = self.model, checked.rows, _forms(self._arrays_in(x))
+        is_fed_as_given = all(forms.values()) and forms == _forms(checked.inputs)
+        if not is_fed_as_given or model.backend.name != "numpy":
+            return
+        compiled = model.programs.prediction(model.outputs)
+        if 0 < rows <= compiled.chunk_rows(checked) and not compiled.program.mean_sizes:
+            self._last_sized[model.parameters.lock.slot()] = _SizedCall(
+                forms,
+                model.preprocessor.encoding,
+                checked.sizes,
+                compiled.executable(checked, rows),
+                RuntimeParams(rows, rows, 0, model.train.seed),
+            )
+
     def _skip_checks_for(self, x: NDArray[Any], checked: Dataset) -> None:
         """Lets arrays like `x` skip the checks, if it was fed unchanged and any value is valid."""
         model, last = self.model, self._last[self.model.parameters.lock.slot()]
@@ -100,3 +151,8 @@ class Predictor:
         ):
             last.shape, last.dtype, last.encoding = x.shape, x.dtype, model.preprocessor.encoding
             last.input, last.result = name, "value/" + model.outputs[0]
+
+
+def _forms(arrays: Mapping[str, Any]) -> dict[str, object]:
+    """The shape and type of each value, or None for one that is no plain array."""
+    return {key: (x.shape, x.dtype) if type(x) is np.ndarray else None for key, x in arrays.items()}

@@ -24,3 +24,30 @@ def test_indices_are_checked_every_time():
     model.predict(np.array([[4]]))
     with pytest.raises(gn.DataError, match="not an index"):
         model.predict(np.array([[5]]))
+
+
+TOKENS = {
+    "inputs": {"ids": {"shape": ["time"], "dtype": "int64"}},
+    "nodes": [
+        {"name": "table", "op": "embedding", "vocabulary": 20, "units": 8},
+        {"name": "mix", "op": "attention", "heads": 2},
+    ],
+}
+
+
+@pytest.mark.parametrize("wrapped", [lambda ids: ids, lambda ids: {"ids": ids}])
+def test_a_batch_of_tokens_like_the_one_before_is_still_checked_and_computed_afresh(wrapped):
+    model, plain, rng = gn.compile(TOKENS), gn.compile(TOKENS, jit=False), np.random.default_rng(0)
+    batches = [rng.integers(20, size=(3, length)) for length in (5, 5, 6, 5, 5)]
+    found = []
+    for ids in batches:
+        found.append(model.predict(wrapped(ids)))
+        model.predict([ids[0], ids[1, :2], ids[2]])  # the same executable, with other lengths
+    for ids, y in zip(batches, found, strict=True):
+        np.testing.assert_allclose(y, plain.predict(list(ids)), atol=1e-5)
+
+    model.set_weights({"table.weight": np.zeros((20, 8))})
+    assert not model.predict(wrapped(batches[0])).any()
+    batches[0][2, 4] = 20
+    with pytest.raises(gn.DataError, match=r"row 2.*not an index"):
+        model.predict(wrapped(batches[0]))

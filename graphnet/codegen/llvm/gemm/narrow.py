@@ -19,7 +19,7 @@ from graphnet.codegen.llvm.gemm.microkernel import Prefetch
 from graphnet.codegen.llvm.gemm.tile import KRange
 from graphnet.codegen.llvm.gemm.words import WordPacker, WordPanels, Words
 from graphnet.codegen.llvm.kernel import KernelBuilder, Setting
-from graphnet.schedule.nest import Nest, Product
+from graphnet.schedule.nest import Access, Nest, Product
 
 _MOST_KEPT_BYTES = 2**23  # of a packed A that serves all blocks of N
 
@@ -31,6 +31,7 @@ class Narrow(Dense):
     source: Product
     words: Words
     pitch: int  # the words in scratch for each row of A
+    by_tile: tuple[Access, ...]  # of the epilogue: each tile first asks for its own cache lines
 
     def generate(self, setting: Setting) -> KernelBuilder:
         return _NarrowKernel(self, setting).generate()
@@ -77,12 +78,23 @@ def plan_narrow(
         prefetched=tuple(access for access in plan.prefetched if access.dtype == "float"),
         sizes=(0 if fixed else block * plan.nc, rows * pitch, plan.sizes[2]),
     )
-    return Narrow(**vars(plan), source=source, words=words, pitch=pitch)
+    by_tile = () if plan.prefetched else _far_accesses(nest, m, setting)
+    return Narrow(**vars(plan), source=source, words=words, pitch=pitch, by_tile=by_tile)
+
+
+def _far_accesses(nest: Nest, m: int, setting: Setting) -> tuple[Access, ...]:
+    """The epilogue's floats that are as many as those of C, if that is too many for the cache."""
+    if m * nest.extents[-1] * setting.itemsize <= setting.target.cache_bytes // 2:
+        return ()
+    loads = (each.access for each in nest.instructions if each.op == "load" and each.access)
+    accesses = dict.fromkeys([*loads, *(output.access for output in nest.outputs)])
+    return tuple(x for x in accesses if all(x.strides) and (x.strides[-1], x.dtype) == (1, "float"))
 
 
 class _NarrowKernel(DenseKernel):
     def __init__(self, plan: Narrow, setting: Setting):
         self._source, self._words, self._pitch = plan.source, plan.words, plan.pitch
+        self._by_tile = plan.by_tile
         self._first_term: Integer = 0
         self._length: Integer = plan.source.depths[-1].extent
         super().__init__(plan, setting)
@@ -123,6 +135,24 @@ class _NarrowKernel(DenseKernel):
             else:
                 packer.rows(sources, rows)
         return rows
+
+    def _tile(
+        self,
+        a_rows: list[Value],
+        sums: Value,
+        strip: Integer,
+        row: dict[int, Integer],
+        column: Integer,
+        columns: int,
+    ) -> None:
+        """The rows of a block of C lie too far apart for the processor to guess the next."""
+        code, last = self._code, (self._plan.division.m_axes or (0,))[-1]
+        for access in self._by_tile:
+            start = self._share.start(access, row).at(code.real, column)
+            with code.loop(0, len(a_rows)) as each:
+                place = start.at(code.real, each.index * access.strides[last])
+                code.prefetch(place, columns * code.real.itemsize)
+        super()._tile(a_rows, sums, strip, row, column, columns)
 
     def _a_ranges(self) -> list[KRange]:
         if self._words.dtype == "int8":
