@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from math import inf
 
 from graphnet.ir import Kind, Tensor
+from graphnet.transforms.pooling import zero_padded_copy
 
 Bounds = tuple[float, float]
 
@@ -40,11 +41,5 @@ def zero_padded_image(pool: Tensor, known: Mapping[Tensor, Bounds]) -> Tensor | 
     """
     if pool.op != "max" or (windows := pool.operands[0]).op != "windows":
         return None
-    if (filled := windows.operands[0]).op != "where":
-        return None
-    is_real, image, fill = filled.operands
-    is_margin = (
-        image.op == "pad" and is_real.op == "cast" and is_real.operands[0].attrs == image.attrs
-    )
-    is_margin = is_margin and known[is_real.operands[0].operands[0]] == (1, 1)
-    return image if is_margin and known[fill] == (-inf, -inf) and known[image][0] >= 0 else None
+    image = zero_padded_copy(windows)
+    return image if image is not None and known[image][0] >= 0 else None

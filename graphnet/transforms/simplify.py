@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 
 from graphnet.ir import Kind, Tensor, apply, constant
+from graphnet.ir.dtypes import INTEGERS
 from graphnet.ir.narrowing import narrowed
 from graphnet.math import broadcast_to, sqrt
 from graphnet.transforms.convolution import add_windows_by_group, flip_cropped_convolution
 from graphnet.transforms.loops import hoist_product, narrow_product, sink_product
+from graphnet.transforms.pooling import crop_selection, pool_zero_padding
 from graphnet.transforms.program import Program
 from graphnet.transforms.rewrite import rewrite
 
@@ -20,7 +22,7 @@ def simplify(program: Program, dtype: np.dtype[Any]) -> Program:
     """Returns an equal program with less to compute, for a model whose float type is `dtype`."""
     rules = [_drop_neutral, _fold_constants, _expand_power, _shorten_views, _merge_sums]
     rules += [_drop_casts, _squeeze_product, add_windows_by_group, flip_cropped_convolution]
-    rules += [hoist_product, narrow_product, sink_product]
+    rules += [hoist_product, narrow_product, sink_product, pool_zero_padding, crop_selection]
     program = rewrite(program, [partial(_resolve, dtype=dtype), *rules])
     narrow = narrow_positions(program)
     return program if narrow is program else rewrite(narrow, rules)
@@ -78,7 +80,9 @@ def _fold_constants(tensor: Tensor) -> Tensor | None:
     if tensor.kind is Kind.VIEW:
         return constant(values[0], tensor.dims, tensor.dtype)
     if tensor.kind is Kind.ELEMENTWISE and tensor.primitive.compute:
-        arrays = [np.array([value]) for value in values]
+        # Integers keep their width, so that they wrap around as they would at run time.
+        dtypes = (x.dtype if x.dtype in INTEGERS else None for x in tensor.operands)
+        arrays = [np.array([value], dtype) for value, dtype in zip(values, dtypes, strict=True)]
         with np.errstate(all="ignore"):
             [value] = tensor.primitive.compute(np, *arrays, **tensor.attrs)
         return constant(value, tensor.dims, tensor.dtype)

@@ -28,7 +28,7 @@ def assert_steps_agree(spec, x, y):
 
 
 def added_bytes(model, rows):
-    """Of the blocks that two threads need besides the arena."""
+    """The bytes that two threads need besides the arena."""
     plan = CpuPlan(model.schedule, plan_memory(model.schedule, rows), 2, host_target())
     calls = (call for rounds in plan.segments for calls in rounds for call in calls)
     blocks = {touch.buffer.block for call in calls for touch in call.touches}
@@ -40,7 +40,9 @@ def test_a_relu_is_stored_only_in_its_padded_form():
     pool = {"op": "max_pool", "size": 3, "stride": 2, "padding": 1}
     net = spec({"shape": [64, 64, 1]}, conv | {"filters": 8}, pool, {"op": "global_avg_pool"})
     model = assert_steps_agree(net, RNG.normal(size=(2, 64, 64, 1)), RNG.normal(size=(2, 8)))
-    assert not any(x.op == "maximum" for kernel in model.schedule.kernels for x in kernel.stores)
+    stored = [x for kernel in model.schedule.kernels for x in kernel.stores]
+    assert not any(x.op == "maximum" for x in stored)
+    assert [x.op for x in stored if x.dims == (66, 66, 8)] == ["pad", "col2im"]
 
 
 def test_a_large_arena_is_packed_tighter_and_no_live_buffers_overlap(monkeypatch):
@@ -57,12 +59,15 @@ def test_a_large_arena_is_packed_tighter_and_no_live_buffers_overlap(monkeypatch
     assert_steps_agree(net, RNG.normal(size=(4, 16, 16, 3)), RNG.normal(size=(4, 32)))
 
 
-def test_pooling_behind_a_relu_pads_as_if_with_nothing():
-    first = {"op": "conv1d", "filters": 3, "kernel": 1}
+@pytest.mark.parametrize("length", [6, "time"])
+def test_a_relu_and_a_padded_max_pool_give_the_same_in_either_order(length):
+    """Only with the ReLU first may the pool pad with zeros."""
+    first, mean = {"op": "conv1d", "filters": 3, "kernel": 1}, {"op": "global_avg_pool"}
     pool = {"op": "max_pool", "size": 3, "stride": 2, "padding": 1}
-    x, y = RNG.normal(size=(9, 6, 2)), RNG.normal(size=(9, 3, 3))
+    x = [RNG.normal(size=(n + 1 if length == "time" else length, 2)) for n in range(9)]
+    y = RNG.normal(size=(9, 3))
     before, after = (
-        gn.compile(spec({"shape": [6, 2]}, *nodes), jit=False)
+        gn.compile(spec({"shape": [length, 2]}, *nodes, mean), jit=False)
         for nodes in ([first, {"op": "relu"}, pool], [first, pool, {"op": "relu"}])
     )
     after.set_weights(before)
@@ -71,7 +76,7 @@ def test_pooling_behind_a_relu_pads_as_if_with_nothing():
         np.testing.assert_allclose(before.gradients(x, y)[1][name], expected, 1e-5)
 
 
-def test_large_partial_sums_take_turns_in_one_block():
+def test_large_partial_sums_share_one_block():
     layer = {"op": "dense", "units": 400, "activation": "tanh"}
     x, y = RNG.normal(size=(2, 4, 100, 400))
     model = assert_steps_agree(spec({"shape": [100, 400]}, *[layer] * 3), x, y)
