@@ -153,7 +153,8 @@ class Trainer:
 
     def open_epoch(self, rows: int) -> None:
         """Begins or resumes an epoch. One that was begun on data of another length starts over."""
-        if self.state.epoch_rows != rows:
+        # A stream does not say how long it is, so it may have taken `row` past the last length.
+        if self.state.epoch_rows != rows or self.state.row > rows:
             self.state.epoch_rows, self.state.row, self.state.loss_sum = rows, 0, 0.0
 
     def close_epoch(self, scores: Mapping[str, float]) -> bool:

@@ -1,3 +1,5 @@
+"""`fit` on an iterable of batches or single rows."""
+
 import itertools
 import weakref
 
@@ -57,6 +59,14 @@ def test_a_stream_resumes_where_it_was(steps, tmp_path):
     parts = reloaded(parts, tmp_path)
     assert parts.fit(in_batches(40)).loss == expected[steps // 5 :]
     assert bits(parts) == bits(whole)
+
+
+def test_arrays_get_a_whole_epoch_after_a_longer_stream_was_cut_off():
+    model = build(classifier())
+    model.fit(*blobs(16), epochs=1)
+    model.fit(iter(in_batches(40)), steps=4)
+    model.fit(*blobs(16), epochs=1)
+    assert model.train_state.step == 2 + 4 + 2
 
 
 def test_running_dry_before_the_last_epoch_is_an_error():
