@@ -148,7 +148,7 @@ class Tensor:
         return self - self // other * other
 
     def __rmod__(self, other: Operand) -> Tensor:
-        return other - _floor_divide(other, self) * self
+        return elementwise("subtract", other, _floor_divide(other, self) * self)
 
     def __and__(self, other: Tensor) -> Tensor:
         return _broadcasting("logical_and", self.astype("bool"), other.astype("bool"))

@@ -1,4 +1,4 @@
-"""The emulated GPU catches the mistakes that a real one would punish."""
+"""The emulated GPU catches the mistakes that would fail on a real one."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""Each way to deal work to threads, at sizes that reach its corners."""
+"""Each way of mapping work to threads, at sizes that reach its edge cases."""
 
 import numpy as np
 import pytest

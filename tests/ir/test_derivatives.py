@@ -17,21 +17,9 @@ INDICES = math.tensor([2, 0, 2, 1], "int32")
 FUNCTIONS = {
     **{
         op: lambda a, b, op=op: apply(op, a - 0.4)
-        for op in [
-            "copy",
-            "negate",
-            "abs",
-            "floor",
-            "round",
-            "exp",
-            "expm1",
-            "tanh",
-            "erf",
-            "sin",
-            "cos",
-        ]
+        for op in ["copy", "negate", "abs", "floor", "round", "exp", "expm1", "tanh", "erf"]
     },
-    **{op: lambda a, b, op=op: apply(op, a) for op in ["sqrt", "log", "log1p"]},
+    **{op: lambda a, b, op=op: apply(op, a) for op in ["sqrt", "log", "log1p", "sin", "cos"]},
     **{
         op: lambda a, b, op=op: apply(op, a, b)
         for op in ["add", "subtract", "multiply", "divide", "power", "maximum"]

@@ -1,3 +1,5 @@
+"""The counter-based random numbers are uniform and independent."""
+
 import numpy as np
 import pytest
 

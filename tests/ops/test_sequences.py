@@ -10,7 +10,7 @@ from graphnet.transforms import Program
 from graphnet.transforms.autodiff import backpropagate
 from tests.ops import torch_layers
 from tests.transforms.support import (
-    BACKENDS,
+    LAYOUTS,
     assert_close,
     each_alone,
     random_arrays,
@@ -19,7 +19,6 @@ from tests.transforms.support import (
 )
 
 TIME = Size.named("time")
-LAYOUTS = [(BACKENDS[0], False), *((each, each.name == "numpy") for each in BACKENDS)]
 
 
 def program_of(op, options):

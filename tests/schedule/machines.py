@@ -27,7 +27,7 @@ class Machine(NamedTuple):
     is_eager: bool = False  # whether a GPU sends even tiny products to cuBLAS, and splits sums
 
     def ready(self):
-        """Skips the test if this machine is not to be had."""
+        """A context in which to use this machine. It skips the test if the machine is missing."""
         if self.is_emulated:
             return emulated_gpu()
         if self.vectors is AVX2:

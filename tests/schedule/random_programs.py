@@ -52,7 +52,10 @@ class Case:
 
 
 class Builder:
-    """Each method makes a new batch from one at hand, or gives None if its shape does not suit."""
+    """Grows a random program.
+
+    Each op's method returns a new tensor, or None if shapes forbid it.
+    """
 
     def __init__(self, seed, kinks=True, mixes_rows=True):
         self.choose = random.Random(seed)

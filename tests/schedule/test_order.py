@@ -18,12 +18,12 @@ def schedule_of(seed):
 
 
 @for_seeds(40)
-def test_a_step_reads_only_what_is_already_stored(seed):
+def test_a_kernel_reads_only_what_is_already_stored(seed):
     schedule, stored = schedule_of(seed), set()
-    for step in schedule.kernels:
-        assert all(x in stored or x.op in ("input", "array", "literal") for x in step.reads)
-        assert stored.isdisjoint(step.outputs)
-        stored.update(step.outputs, step.stores)
+    for kernel in schedule.kernels:
+        assert all(x in stored or x.op in ("input", "array", "literal") for x in kernel.reads)
+        assert stored.isdisjoint(kernel.outputs)
+        stored.update(kernel.outputs, kernel.stores)
     assert stored >= {*schedule.results.values(), schedule.guard}
 
 
@@ -31,11 +31,11 @@ def test_a_step_reads_only_what_is_already_stored(seed):
 def test_arrays_are_written_after_the_guard_and_never_read_again(seed):
     schedule, written = schedule_of(seed), set()
     assert schedule.kernels == schedule.forward + schedule.reverse + schedule.update
-    assert any(schedule.guard in step.stores for step in schedule.reverse)
-    for step in schedule.kernels:
-        assert written.isdisjoint(x.attrs["name"] for x in step.reads if x.op == "array")
-        assert step.phase is Phase.UPDATE or not step.writes
-        written.update(step.writes)
+    assert any(schedule.guard in kernel.stores for kernel in schedule.reverse)
+    for kernel in schedule.kernels:
+        assert written.isdisjoint(x.attrs["name"] for x in kernel.reads if x.op == "array")
+        assert kernel.phase is Phase.UPDATE or not kernel.writes
+        written.update(kernel.writes)
     assert written
 
 
@@ -50,9 +50,9 @@ def test_live_buffers_never_overlap(seed):
     plan = plan_memory(schedule, capacity)
     born = {}
     dies = dict.fromkeys([*schedule.results.values(), schedule.guard], len(schedule.kernels))
-    for time, step in enumerate(schedule.kernels):
-        born = dict.fromkeys(step.stores, time) | born
-        dies |= {x: max(time, dies.get(x, 0)) for x in (*step.reads, *step.stores)}
+    for time, kernel in enumerate(schedule.kernels):
+        born = dict.fromkeys(kernel.stores, time) | born
+        dies |= {x: max(time, dies.get(x, 0)) for x in (*kernel.reads, *kernel.stores)}
 
     buffers = {x: plan.buffers[x] for x in born}
     for x, (block, start, size, dtype) in buffers.items():
@@ -64,7 +64,7 @@ def test_live_buffers_never_overlap(seed):
             assert low.start + low.size <= high.start
 
 
-def test_a_chain_of_layers_takes_turns_in_two_buffers_beside_its_input():
+def test_a_chain_of_layers_alternates_between_two_buffers():
     x, weight = (
         apply("input", name="x", dims=(16,), batched=True),
         apply("array", name="w", dims=(16, 16)),

@@ -1,3 +1,5 @@
+"""Predictions, probabilities and labels, and what inference keeps in memory."""
+
 import gc
 import tracemalloc
 import weakref

@@ -1,4 +1,4 @@
-"""A repeated `predict` takes short cuts, and none of them may show."""
+"""A repeated `predict` takes a fast path, which must change no answer and skip no needed check."""
 
 import numpy as np
 import pytest

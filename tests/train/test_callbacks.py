@@ -1,3 +1,5 @@
+"""When callbacks are called, what they can stop, and the CSV log."""
+
 import csv
 
 import numpy as np

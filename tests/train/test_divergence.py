@@ -1,3 +1,5 @@
+"""A step that is not finite changes nothing, and its error names the cause."""
+
 import numpy as np
 import pytest
 

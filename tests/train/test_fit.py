@@ -1,3 +1,5 @@
+"""`fit` on arrays: batches, the length of a run, resuming, and bad arguments."""
+
 import pickle
 import signal
 

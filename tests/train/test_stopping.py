@@ -1,3 +1,5 @@
+"""The rules that stop a run or change its optimizer."""
+
 import numpy as np
 import pytest
 

@@ -10,6 +10,8 @@ from graphnet.schedule import build_schedule
 from graphnet.transforms.binding import Binding
 
 BACKENDS = [Backend(jit=False, dtype="float64"), *available_backends("float64")[1:]]
+# Each backend, and whether it packs rows of different lengths. A GPU gets them padded.
+LAYOUTS = [(BACKENDS[0], False), *((each, each.name == "numpy") for each in BACKENDS)]
 
 
 def weight(name, *dims):

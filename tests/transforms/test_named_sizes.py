@@ -15,6 +15,7 @@ from graphnet.transforms.autodiff import backpropagate
 from graphnet.transforms.binding import Binding
 from tests.transforms.support import (
     BACKENDS,
+    LAYOUTS,
     assert_close,
     each_alone,
     random_arrays,
@@ -96,13 +97,7 @@ def program_of(function):
     return Program({"y": y}, {x.attrs["name"]: found[x] for x in (X, W, K, TABLE) if x in found})
 
 
-def layouts():
-    """A GPU is given rows that are padded, and the CPU rows that are packed."""
-    yield pytest.param(BACKENDS[0], False, id="interpreter, padded")
-    yield from (pytest.param(each, each.name == "numpy", id=str(each)) for each in BACKENDS)
-
-
-@pytest.mark.parametrize(("backend", "packs"), list(layouts()))
+@pytest.mark.parametrize(("backend", "packs"), LAYOUTS, ids=str)
 @pytest.mark.parametrize("case", CASES)
 def test_a_row_gets_what_it_would_get_alone(case, backend, packs):
     rng, program = np.random.default_rng(0), program_of(CASES[case])
