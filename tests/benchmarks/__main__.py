@@ -12,6 +12,7 @@ from .workloads import workloads
 
 SECTIONS = {
     "training": training.training,
+    "bfloat16": training.bfloat16,
     "predict": inference.predict,
     "curvature": inference.curvature,
     "memory": training.memory,

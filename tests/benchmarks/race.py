@@ -26,6 +26,7 @@ Processes = dict[str, ProcessPoolExecutor]
 TOLERANCE = 1e-4
 FIRST_LOSS_TOLERANCE = 1e-5
 CONVOLUTIONAL_TOLERANCE = 5e-3
+BFLOAT16_TOLERANCE = 2e-2  # A factor has 8 bits, and autocast rounds the logits too.
 
 ENVIRONMENT = {"JAX_PLATFORMS": "cpu", "JAX_ENABLE_COMPILATION_CACHE": "false"}
 ENVIRONMENT |= {"GRAPHNET_CACHE": ""}
@@ -96,6 +97,8 @@ def check_agreement(workload: Workload, entries: dict[str, measure.Entry]) -> No
     tolerances = {"first loss": FIRST_LOSS_TOLERANCE}
     if workload.convolutional:
         tolerances["later losses"] = CONVOLUTIONAL_TOLERANCE
+    if any(name.endswith("-bf16") for name in entries):
+        tolerances = dict.fromkeys(["first loss", "later losses"], BFLOAT16_TOLERANCE)
     for one, other in pairwise(entries):
         for what, expected in entries[one].answers.items():
             error = abs(entries[other].answers[what] - expected).max() / abs(expected).max()

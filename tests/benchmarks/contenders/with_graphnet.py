@@ -29,6 +29,11 @@ class Step:
         return lambda: [self.model.step(*batch) for batch in batches]
 
 
+class StepInBfloat16(Step):
+    def __init__(self, workload, weights):
+        self.model = gn.compile(workload.spec, precision="bfloat16")
+
+
 class Fit(Step):
     def epoch(self, x, y):
         rows, targets = x.reshape(-1, *x.shape[2:]), y.reshape(-1, *y.shape[2:])

@@ -3,7 +3,7 @@
 import torch
 import torch._inductor.compile_fx  # otherwise imported on first use, inside the timed first step
 
-from .with_torch import Eager
+from .with_torch import Autocast, Eager
 
 
 class Compiled(Eager):
@@ -11,3 +11,7 @@ class Compiled(Eager):
         super().__init__(workload, weights)
         # Forward and backward only: a compiled update is no quicker than the fused one.
         self.loss = torch.compile(self.loss, fullgraph=True, dynamic=False)
+
+
+class CompiledAutocast(Compiled, Autocast):
+    pass

@@ -41,10 +41,28 @@ def windows(x, size):
     return x.reshape(rows, height // size, size, width // size, size, channels)
 
 
-def attention(x, node, parameters, is_real):
+@jax.custom_vjp
+def matmul_in_bfloat16(x, weight):
+    """All three products round their factors and sum in float32, which XLA runs fastest."""
+    factors = (each.astype(jnp.bfloat16) for each in (x, weight))
+    return jnp.matmul(*factors, preferred_element_type=jnp.float32)
+
+
+def _matmul_gradients(factors, g):
+    x, weight = factors
+    rows, by_rows = x.reshape(-1, x.shape[-1]), g.reshape(-1, g.shape[-1])
+    return matmul_in_bfloat16(g, weight.T), matmul_in_bfloat16(rows.T, by_rows)
+
+
+matmul_in_bfloat16.defvjp(
+    lambda *factors: (matmul_in_bfloat16(*factors), factors), _matmul_gradients
+)
+
+
+def attention(x, node, parameters, is_real, matmul):
     def projected(values, part):
         name = f"{node['name']}.{part}"
-        return values @ parameters[name] + parameters[f"{name}_bias"]
+        return matmul(values, parameters[name]) + parameters[f"{name}_bias"]
 
     query, key, value = (
         projected(x, part).reshape(*x.shape[:2], node["heads"], -1)
@@ -93,7 +111,7 @@ def normalized(x, node, parameters):
     return x * parameters[f"{name}.gamma"] + parameters[f"{name}.beta"]
 
 
-def forward(spec, parameters, statistics, key, x, y, is_real=None):
+def forward(spec, parameters, statistics, key, x, y, is_real=None, matmul=jnp.matmul):
     """The loss, and the new running statistics. `is_real` marks what is no padding."""
     values, running = {"x": x}, {}
     for index, node in enumerate(spec["nodes"]):
@@ -101,7 +119,7 @@ def forward(spec, parameters, statistics, key, x, y, is_real=None):
         x, *others = (values[source] for source in node["inputs"])
         match node["op"]:
             case "dense":
-                x = x @ parameters[f"{name}.weight"]
+                x = matmul(x, parameters[f"{name}.weight"])
             case "conv2d":
                 x = convolution(x, parameters[f"{name}.weight"], node)
             case "embedding":
@@ -109,7 +127,7 @@ def forward(spec, parameters, statistics, key, x, y, is_real=None):
             case "lstm" | "gru":
                 x = recurrent(x, node, parameters)
             case "attention":
-                x = attention(x, node, parameters, is_real)
+                x = attention(x, node, parameters, is_real, matmul)
             case "position_embedding":
                 x += parameters[f"{name}.weight"][: x.shape[1]]
             case "global_avg_pool" if is_real is not None:
@@ -147,11 +165,11 @@ def clip(gradients, max_norm):
     return {name: g * jnp.minimum(1, max_norm / norm) for name, g in gradients.items()}
 
 
-def train_step(spec, state, batch):
+def train_step(spec, state, batch, matmul=jnp.matmul):
     parameters, statistics, moments, count = state
     count += 1
     key = jax.random.fold_in(jax.random.key(0), count)
-    differentiate = jax.value_and_grad(partial(forward, spec), has_aux=True)
+    differentiate = jax.value_and_grad(partial(forward, spec, matmul=matmul), has_aux=True)
     (loss, statistics), gradients = differentiate(parameters, statistics, key, *batch)
     for clipping in spec["passes"]:
         gradients = clip(gradients, clipping["max_norm"])
@@ -211,6 +229,13 @@ class Jit:
             return losses
 
         return run
+
+
+class JitInBfloat16(Jit):
+    def __init__(self, workload, weights):
+        self.state = starting_state(workload, weights)
+        step = partial(train_step, workload.spec, matmul=matmul_in_bfloat16)
+        self.step = jax.jit(step, donate_argnums=0)
 
 
 class Scan:

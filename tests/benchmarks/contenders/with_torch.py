@@ -207,3 +207,9 @@ class Eager:
     def epoch(self, x, y):
         batches = self.batches(x, y)
         return lambda: [self.step(*batch) for batch in batches]
+
+
+class Autocast(Eager):
+    def loss(self, *batch):
+        with torch.autocast("cpu", torch.bfloat16):
+            return super().loss(*batch)

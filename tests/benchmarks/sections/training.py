@@ -66,6 +66,27 @@ def training(settings: Settings) -> None:
     )
 
 
+def bfloat16(settings: Settings) -> None:
+    peers = [*STEP_PEERS, *(f"{peer}-bf16" for peer in STEP_PEERS)]
+    contenders = settings.among([*peers, "step", "step-bf16"])
+
+    def row(workload):
+        with fresh_processes(contenders) as processes:
+            seconds = race_training(processes, workload, settings.rounds).batch
+        return {
+            "workload": workload.name,
+            **durations(seconds, contenders),
+            "over float32": times(speedup(seconds, "step-bf16", ["step"])),
+            "over the peers": times(speedup(seconds, "step-bf16", peers)),
+        }
+
+    print_table(
+        "One training step in bfloat16, beside graphnet's own float32 and the fastest peer in "
+        "either precision.",
+        map(row, settings.chosen(["wide", "lenet300", "gpt", "resnet"]).values()),
+    )
+
+
 def memory(settings: Settings) -> None:
     def peak(contender, workload):
         with fresh_process(allocator={}) as process:  # which then gives back what is freed
