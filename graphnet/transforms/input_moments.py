@@ -8,7 +8,12 @@ from graphnet.graph import Graph
 from graphnet.ir import Layout, Tensor, apply, attributed_to, constant, is_named
 from graphnet.transforms.lowering import lower_prediction
 from graphnet.transforms.program import FAULT, Program
-from graphnet.transforms.weight_products import WeightProduct, behind_views, rearranged
+from graphnet.transforms.weight_products import (
+    WeightProduct,
+    behind_views,
+    rearranged,
+    with_weights_apart,
+)
 
 # Windows are sampled at no more than this many places along each axis of an image.
 _MOST_PLACES = 8
@@ -29,7 +34,7 @@ class WeightUse(NamedTuple):
 
 def weight_uses(graph: Graph) -> tuple[list[WeightUse], list[str]]:
     """The products in `predict` that read an array, and the names of its look-up tables."""
-    tensors = lower_prediction(graph).tensors
+    tensors = with_weights_apart(lower_prediction(graph)).tensors
     tables = (behind_views(x.operands[0])[0] for x in tensors if x.op == "take")
     names = dict.fromkeys(x.attrs["name"] for x in tables if x.op == "array")
     inputs: dict[Tensor, int] = {}
@@ -42,7 +47,7 @@ def weight_uses(graph: Graph) -> tuple[list[WeightUse], list[str]]:
 
 def lower_input_moments(graph: Graph, numbers: tuple[int, ...]) -> Program:
     """Measures the `weight_uses` with these `numbers`. Results are named `NUMBER/STATISTIC`."""
-    prediction = lower_prediction(graph)
+    prediction = with_weights_apart(lower_prediction(graph))
     loops = {x.attrs["of"]: x for x in prediction.tensors if x.op == "loop"}
     products = _products(prediction.tensors)
     results: dict[str, Tensor] = {}

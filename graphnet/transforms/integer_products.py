@@ -19,7 +19,13 @@ from graphnet.transforms.bfloat16 import rounding_attention
 from graphnet.transforms.bounds import Bounds, bounds_of, zero_padded_image
 from graphnet.transforms.program import Program
 from graphnet.transforms.stretches import Stretches
-from graphnet.transforms.weight_products import WeightProduct, behind_views, rearranged, replayed
+from graphnet.transforms.weight_products import (
+    WeightProduct,
+    behind_views,
+    rearranged,
+    replayed,
+    with_weights_apart,
+)
 
 _MOST_TERMS = 2**31 // (255 * 128)  # of a sum that cannot overflow
 _LARGEST_POOL = 9  # pixels of a window that is written out
@@ -47,6 +53,7 @@ class _Rounded(NamedTuple):
 
 
 def with_integer_products(program: Program, dtype: np.dtype[Any]) -> Program:
+    program = with_weights_apart(program)
     rewriter = _Rewriter(program.uses, sums_in_floats=dtype == np.float64)
     for tensor in program.tensors:
         with attributed_to(tensor.origin):

@@ -2,9 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from math import prod
+from operator import add
 
 from graphnet.ir import Dims, Layout, Tensor, apply, is_named
+from graphnet.transforms.program import Program
+from graphnet.transforms.rewrite import rewrite
 
 _WEIGHT_VIEWS = ("reshape", "transpose", "slice")
 
@@ -123,6 +127,45 @@ class WeightProduct:
             return None
         axes = zip(self.weight_letters, layout.dims, layout.strides, strict=True)
         return {letter: stride for letter, size, stride in axes if size > 1 and stride}
+
+
+def with_weights_apart(program: Program) -> Program:
+    """Rewrites `concat(a, b) @ concat(v, w)` as `a @ v + b @ w`, so that each weight is found."""
+    if all(_split_product(tensor) is None for tensor in program.tensors):
+        return program
+    return rewrite(program, [_split_product])
+
+
+def _split_product(tensor: Tensor) -> Tensor | None:
+    if tensor.op != "contract" or tensor.operands[1].batched:
+        return None
+    (x, weight), (left, right, result) = tensor.operands, tensor.attrs["axes"]
+    parts = [_concatenated(x, len(left) - 1), _concatenated(weight, 0)]
+    if left[-1:] != right[:1] or right[:1] in result or not parts[0] or not parts[1]:
+        return None
+    if [each.dims[-1] for each in parts[0]] != [each.dims[0] for each in parts[1]]:
+        return None
+    return reduce(
+        add, (apply("contract", *pair, **tensor.attrs) for pair in zip(*parts, strict=True))
+    )
+
+
+def _concatenated(x: Tensor, axis: int) -> list[Tensor]:
+    """The parts, if `x` is several that lie end to end along that axis. Otherwise none."""
+    pads: list[Tensor] = []
+    while x.op == "add":
+        x, last = x.operands
+        pads.insert(0, last)
+    end, pads = 0, [x, *pads]
+    for pad in pads:
+        if pad.op != "pad" or is_named(pad.dims[axis : axis + 1]) or set(pad.attrs["steps"]) != {1}:
+            return []
+        size = pad.operands[0].dims[axis]
+        is_whole_across = pad.operands[0].dims == (*pad.dims[:axis], size, *pad.dims[axis + 1 :])
+        if not is_whole_across or pad.attrs["starts"][axis] != end:
+            return []
+        end += size
+    return [pad.operands[0] for pad in pads] if pads[1:] else []
 
 
 def behind_views(

@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 import graphnet as gn
-from graphnet.codegen.llvm.target import Target
+from graphnet.codegen.llvm.plan import CpuPlan
+from graphnet.codegen.llvm.target import Target, host_target
+from graphnet.schedule.memory import plan_memory
 from graphnet_passes.quantize.rounding import compensated, damped_cholesky, nearest
 
 OUT = {"op": "dense", "units": 5}
@@ -56,6 +58,15 @@ NETWORKS = {
         [{"op": "attention", "heads": 3}, {"op": "dense", "units": 21}, POOL, OUT],
     ),
     "lstm": (["time", 10], [{"op": "lstm", "units": 18, "bidirectional": True}, OUT]),
+    "narrow lstm": (["time", 16], [{"op": "lstm", "units": 64}, OUT]),
+    "ensemble": (
+        [21],
+        [
+            {"op": "ensemble", "members": 3},
+            {"op": "ensemble_dense", "units": 37},
+            {"op": "ensemble_dense", "units": 6},
+        ],
+    ),
     "gru": ([6, 40], [{"op": "gru", "units": 17}, OUT]),
     "transposed": (
         [4, 5, 12],
@@ -120,6 +131,17 @@ def test_wide_heads_attend_in_bfloat16_where_that_is_faster(monkeypatch, gains):
     found = gn.compile(model.spec).rebuild(small.spec, small.weights).predict(x)
     assert (change(found, small.predict(x)) > 2e-3) == gains
     assert change(found, model.predict(x)) < 0.03
+
+
+@pytest.mark.parametrize("name", ["narrow lstm", "ensemble"])
+def test_all_weights_are_int8_and_packed_once(name):
+    shape, nodes = NETWORKS[name]
+    model = gn.compile(spec_of(shape, nodes), jit=False)
+    small = model.apply("quantize", rows_of(shape))
+    assert {row["array"] for row in small.report.rows} == set(model.prunable)
+    schedule = gn.compile(small.spec).schedule
+    plan = CpuPlan(schedule, plan_memory(schedule, 1), 1, host_target())
+    assert len(plan.packings) == len(model.prunable)
 
 
 def test_a_table_and_the_head_that_is_tied_to_it():

@@ -112,6 +112,8 @@ class NarrowTrial:
                 return (k,), (k, n), ("k", "kn", "n"), None
             case "transposed":
                 return (3, k), (n, k), ("tk", "nk", "tn"), None
+            case "groups" if k % 2:
+                return (2, 3, k), (3, 2, n, k), ("ghk", "hgnk", "ghn"), None
             case "groups":
                 return (3, k), (k, 3, n), ("gk", "kgn", "gn"), None
             case "gradient":  # A wide one has several blocks of N.

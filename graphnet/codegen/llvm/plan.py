@@ -265,7 +265,9 @@ class CpuPlan(Plan[Call, Rounds]):
         right = _right_side(nest, arguments)
         if right is None or right.stride or right.buffer not in self.schedule.fixed:
             return None
-        self.weights.add(weights := Weights(right, Matrix.right_of(nest)))
+        weights = Weights(right, Matrix.right_of(nest))
+        if not weights.matrix.stack:  # The sparse kernel takes one matrix.
+            self.weights.add(weights)
         nonzero = self.nonzero.get(weights, weights.matrix.size)
         return FixedSide(weights.matrix, nonzero, self._shared_bytes)
 
@@ -315,10 +317,13 @@ class CpuPlan(Plan[Call, Rounds]):
 
 
 def _right_side(nest: Nest, arguments: Sequence[_Argument]) -> Pointer | None:
-    """Where B starts, if the product has only one B."""
+    """Where B starts, if it can be packed ahead. Only a narrow product does that for a stack."""
+    assert nest.product is not None
     right = arguments[nest.sides[1].argument or 0]
-    has_outer_loops = len(m_axes(nest)) < len(nest.extents) - 1
-    return right if isinstance(right, Pointer) and not has_outer_loops else None
+    axes = m_axes(nest)
+    can_stack = nest.product.precision != "float" and (0 in axes or not nest.batched)
+    is_packable = can_stack or len(axes) == len(nest.extents) - 1
+    return right if isinstance(right, Pointer) and is_packable else None
 
 
 def emit_llvm(schedule: Schedule, capacity: int, threads: int, target: Target | None = None) -> str:

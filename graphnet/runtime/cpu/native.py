@@ -173,7 +173,7 @@ class NativeExecutable(GeneratedExecutable):
 
     def _count_nonzero(self, weights: Weights) -> int | None:
         """None for a matrix that is plainly dense."""
-        pointer, (extents, strides) = weights
+        pointer, (extents, strides, _) = weights
         start = self.memory.elements(self.plan.buffer(pointer))[pointer.offset :]
         matrix = as_strided(start, extents, [stride * start.itemsize for stride in strides])
         sample = matrix.flat[:: matrix.size // _SAMPLE | 1]

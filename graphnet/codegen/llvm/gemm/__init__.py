@@ -30,10 +30,10 @@ def plan_product(
     nest: Nest, setting: Setting, capacity: int, fixed: FixedSide | None, split_k: bool
 ) -> ProductPlan:
     """With `split_k`, each thread sums a part of K, into its own copy of the result."""
-    has_floats = nest.sides[1].dtype != "int8"
+    may_be_sparse = fixed and not fixed.matrix.stack and nest.sides[1].dtype != "int8"
     return (
         plan_depthwise(nest, setting, capacity)
-        or (plan_sparse(nest, setting, capacity, fixed) if fixed and has_floats else None)
+        or (plan_sparse(nest, setting, capacity, fixed) if fixed and may_be_sparse else None)
         or plan_narrow(nest, setting, capacity, fixed, split_k)
         or (
             plan_gradient(nest, setting, capacity)

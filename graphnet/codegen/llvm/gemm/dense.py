@@ -22,7 +22,7 @@ from graphnet.codegen.llvm.gemm.division import (
     ThreadShare,
     adjacent_rows,
 )
-from graphnet.codegen.llvm.gemm.fixed import FixedSide, Panels
+from graphnet.codegen.llvm.gemm.fixed import FixedSide, Matrix, Panels
 from graphnet.codegen.llvm.gemm.microkernel import Prefetch, microkernel
 from graphnet.codegen.llvm.gemm.packing import pack_panel
 from graphnet.codegen.llvm.gemm.tile import (
@@ -272,7 +272,12 @@ class DenseKernel:
             for level, k_range in enumerate(k_ranges)
         ]
         if self._plan.packs_b == "ahead":
-            return self._b.at(code.real, column * prod(extents)), k_ranges
+            matrix = Matrix.right_of(self._plan.nest)
+            number: Integer = 0
+            for (extent, _), index in zip(matrix.stack, share.outer.values(), strict=True):
+                number = number * extent + index
+            before = number * matrix.packed_size(code.setting.lanes)
+            return self._b.at(code.real, before + column * matrix.k), k_ranges
         start, stop = self._k_block
         offset = (column - self._n_block[0]) * (stop - start) * prod(extents[1:])
         return self._b.at(code.real, offset - start * k_ranges[0].b_stride), k_ranges

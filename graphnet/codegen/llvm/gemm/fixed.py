@@ -20,17 +20,20 @@ SHARED_BYTES = 2**20  # A larger fixed B has one panel width, so all capacities 
 
 
 class Matrix(NamedTuple):
-    """The layout of B, in a product that has no outer loops: the axes of K, and then N."""
+    """The layout of B: the axes of K, and then N."""
 
     extents: Dims
     strides: Dims
+    stack: tuple[tuple[int, int], ...] = ()  # the extent and the stride of each outer loop
 
     @classmethod
     def right_of(cls, nest: Nest) -> "Matrix":
         assert nest.product is not None
         depths = nest.product.depths
         extents = *(depth.extent for depth in depths), nest.extents[-1]
-        return cls(extents, (*(x.right_stride for x in depths), nest.product.right.strides[-1]))
+        *outer, (_, stride) = zip(nest.extents, nest.product.right.strides, strict=True)
+        stack = tuple(loop for loop in outer if loop[1])
+        return cls(extents, (*(x.right_stride for x in depths), stride), stack)
 
     @property
     def k(self) -> int:
@@ -43,6 +46,10 @@ class Matrix(NamedTuple):
     @property
     def size(self) -> int:
         return prod(self.extents)
+
+    def packed_size(self, lanes: int) -> int:
+        """Of one matrix of the stack, with N rounded up to whole vectors."""
+        return self.k * (self.n + -self.n % lanes)
 
     def moves(self, pitch: int) -> list[KRange]:
         """How K moves through this matrix, and through a copy whose rows lie `pitch` apart."""
@@ -69,8 +76,8 @@ class Panels:
 
     def bounds(self, setting: Setting) -> list[int]:
         """Where each part starts, and where the last ends, in bytes."""
-        n = self.matrix.n
-        return [0, self.matrix.k * (n + -n % setting.lanes) * setting.itemsize]
+        count = prod(extent for extent, _ in self.matrix.stack)
+        return [0, count * self.matrix.packed_size(setting.lanes) * setting.itemsize]
 
     def generate(self, setting: Setting) -> KernelBuilder:
         code, matrix = KernelBuilder(setting), self.matrix

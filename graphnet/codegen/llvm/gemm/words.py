@@ -14,6 +14,7 @@ from graphnet.codegen.llvm.gemm.fixed import Matrix, Panels
 from graphnet.codegen.llvm.gemm.packing import for_moves, transposed
 from graphnet.codegen.llvm.gemm.tile import KRange, Tile, for_panels
 from graphnet.codegen.llvm.kernel import KernelBuilder, Setting
+from graphnet.ir import Layout
 
 
 class Words(NamedTuple):
@@ -145,7 +146,7 @@ def in_bfloat16(code: KernelBuilder, values: Value) -> Value:
 
 @dataclass(frozen=True)
 class WordPanels(Panels):
-    """As `Panels`, in words."""
+    """As `Panels`, in words. The matrices of a stack follow one another."""
 
     words: Words
     is_parallel: ClassVar[bool] = True
@@ -162,13 +163,20 @@ class WordPanels(Panels):
         code, matrix = KernelBuilder(setting), self._in_words
         weights, panels = (code.argument(number).load(POINTER) for number in range(2))
 
-        def pack(column: Integer, columns: int) -> None:
-            moves = matrix.moves(columns + -columns % setting.lanes)
-            source = weights.at(self.words.element, column * matrix.strides[-1])
-            packer = WordPacker(code, self.words, moves, self.matrix.extents[-2])
-            packer.panel(source, panels.at(I32, column * matrix.k), columns, matrix.strides[-1])
-
         own = code.share(matrix.n, code.thread, setting.team, self.vectors * setting.lanes)
-        with code.when(code.integer(own[0]) < own[1]):
+
+        def pack_matrix(at: Integer, number: Integer) -> None:
+            def pack(column: Integer, columns: int) -> None:
+                moves = matrix.moves(columns + -columns % setting.lanes)
+                source = weights.at(self.words.element, at + column * matrix.strides[-1])
+                offset = number * matrix.packed_size(setting.lanes) + column * matrix.k
+                packer = WordPacker(code, self.words, moves, self.matrix.extents[-2])
+                packer.panel(source, panels.at(I32, offset), columns, matrix.strides[-1])
+
             for_panels(code, own, matrix.n, Tile(1, self.vectors), pack)
+
+        counts = Layout.dense(tuple(extent for extent, _ in matrix.stack)).strides
+        stack = zip(matrix.stack, counts, strict=True)
+        with code.when(code.integer(own[0]) < own[1]):
+            for_moves(code, [KRange((0, n), step, by) for (n, step), by in stack], pack_matrix)
         return code.done()
