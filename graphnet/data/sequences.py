@@ -7,6 +7,7 @@ import numpy as np
 from graphnet.data.arrays import Array, Place, Rows, as_array, as_numbers, place_in, with_rows
 from graphnet.errors import DataError
 from graphnet.graph import Graph
+from graphnet.graph.requirements import MAX_LENGTH
 from graphnet.ir import Dims, Size, is_named
 from graphnet.ir.ragged import Ragged
 from graphnet.ir.sizes import value_of
@@ -30,6 +31,7 @@ def as_ragged(rows: object, what: str) -> Ragged:
     for number, array in enumerate(arrays):
         if not len(array):
             raise DataError(f"{what}, row {number}, is empty. Each row needs a position or more.")
+        _require_within_limit(len(array), what)
         if array.shape[1:] != arrays[0].shape[1:]:
             raise DataError(
                 f"{what}, row {number}, has shape {list(array.shape)}, but row 0 has "
@@ -59,7 +61,19 @@ def _fitted(given: Dims, dims: Dims, what: str) -> Dims:
         )
     if 0 in shape:
         raise DataError(f"{what} has rows of shape {list(given)}, which are empty.")
+    for size, length in zip(dims, shape, strict=True):
+        if is_named([size]):
+            _require_within_limit(length, what)
     return shape
+
+
+def _require_within_limit(length: int, what: str) -> None:
+    """Arrays are checked before their values are copied or read, and texts once they are tokens."""
+    if length > MAX_LENGTH:
+        raise DataError(
+            f"{what} has a row with {length:,} positions, over the limit of {MAX_LENGTH:,}. "
+            "Cut it into shorter rows."
+        )
 
 
 def sizes_of(graph: Graph, inputs: Mapping[str, Rows]) -> Sizes:
@@ -70,6 +84,7 @@ def sizes_of(graph: Graph, inputs: Mapping[str, Rows]) -> Sizes:
         for axis, size in enumerate(graph.shapes[name]):
             if isinstance(size, Size):
                 found = _sizes_along(rows, axis)
+                _require_within_limit(found.max(initial=0), f"input {name!r}")
                 known = sizes.setdefault(str(size), found)
                 source = sources.setdefault(str(size), name)
                 for row in np.flatnonzero(known != found)[:1]:

@@ -21,6 +21,7 @@ Text = str | tuple[str, str]
 _PAD, _START, _SEPARATOR = _SPECIAL_TOKENS = "[PAD]", "[CLS]", "[SEP]"
 _FEWEST_TOKENS = 256 + len(_SPECIAL_TOKENS)  # Each byte is a token, so no text is unknown.
 _MOST_TOKENS = 16_000
+_LIMIT = 2**20  # of tokens. The library reserves room for all, and aborts the process if it cannot.
 _LEAST_COUNT = 5  # A rarer piece would get too few updates to mean anything.
 _NO_LIMIT = 2**30  # transformers gives a larger length for a model that has none
 _CHUNK = 4096  # texts. The library's record of each is many times as large as its ids.
@@ -87,7 +88,7 @@ class Tokenizer(Options):
             special_tokens=[(each, _SPECIAL_TOKENS.index(each)) for each in (_START, _SEPARATOR)],
         )
         trainer = library.trainers.BpeTrainer(
-            vocab_size=most_tokens or _MOST_TOKENS,
+            vocab_size=min(most_tokens or _MOST_TOKENS, _LIMIT),
             min_frequency=_LEAST_COUNT,
             special_tokens=list(_SPECIAL_TOKENS),
             initial_alphabet=splitters.ByteLevel.alphabet(),

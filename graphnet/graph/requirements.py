@@ -9,6 +9,8 @@ import numpy as np
 from graphnet.ir import Dims, Size, Tensor, ancestors, describe, is_named
 from graphnet.ir.sizes import can_match, size_names
 
+MAX_LENGTH = 2**22  # of any named size
+
 _USUAL, _LARGEST_EXAMPLE = 32, 4096
 _NO_LIMIT = 2**18
 

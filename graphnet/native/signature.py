@@ -13,7 +13,7 @@ from graphnet.data import Encoding
 from graphnet.data.categories import Category
 from graphnet.errors import ModelFileError, suggest
 from graphnet.graph import Graph
-from graphnet.graph.requirements import greatest_size
+from graphnet.graph.requirements import MAX_LENGTH, greatest_size
 from graphnet.ir import Dims, Size
 from graphnet.ir.sizes import size_names
 from graphnet.state.model_state import ModelState
@@ -94,7 +94,7 @@ class Signature:
         for name, value in [*fixed.items(), *most.items()]:
             if name not in limits:
                 raise ModelFileError(f"the model has no size {name!r}. {suggest(name, names)}")
-            limit = limits[name] or 2**20
+            limit = limits[name] or MAX_LENGTH
             if not (isinstance(value, Integral) and 1 <= value <= limit):
                 raise ModelFileError(f"{name} must be from 1 to {limit:,}, not {value!r}.")
         for each in graph.requirements:
