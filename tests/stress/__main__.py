@@ -6,15 +6,28 @@ import sys
 from collections import Counter
 from itertools import groupby
 
+from tests.stress import conversions, fuzzing
 from tests.stress.excesses import CASES, Excess
-from tests.stress.fuzzing import IdxFolder, ModelFile, OnnxFile, Option, SpecFile
 from tests.stress.isolation import outcomes
-from tests.stress.narrow import DepthwiseTrial, NarrowTrial, QuantizedTrial
+from tests.stress.narrow import DepthwiseTrial, NarrowTrial
 from tests.stress.trials import Trial
 
-_KINDS = {"graphs": Trial, "specs": SpecFile, "options": Option, "idx": IdxFolder}
-_KINDS |= {"models": ModelFile, "onnx": OnnxFile, "limits": Excess, "narrow": NarrowTrial}
-_KINDS |= {"depthwise": DepthwiseTrial, "quantized": QuantizedTrial}
+_KINDS = {
+    "graphs": Trial,
+    "narrow": NarrowTrial,
+    "depthwise": DepthwiseTrial,
+    "quantized": conversions.QuantizedTrial,
+    "imported": conversions.ImportedTrial,
+    "libraries": conversions.LibraryTrial,
+    "specs": fuzzing.SpecFile,
+    "options": fuzzing.Option,
+    "idx": fuzzing.IdxFolder,
+    "models": fuzzing.ModelFile,
+    "tokenizers": fuzzing.TokenizerFile,
+    "onnx": fuzzing.OnnxFile,
+    "cache": fuzzing.CacheFolder,
+    "limits": Excess,
+}
 _SEEDS_A_CHILD = 500
 
 
@@ -45,9 +58,10 @@ def main():
     parser.add_argument("--only", nargs="+", choices=_KINDS, default=_KINDS)
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--count", type=int, default=5000, help="how many seeds of each kind")
+    parser.add_argument("--step", type=int, default=1, help="from one seed to the next")
     asked = parser.parse_args()
     os.environ["GRAPHNET_CACHE"] = ""  # Random kernels would evict those that the user needs.
-    seeds, has_failed = range(asked.first, asked.first + asked.count), False
+    seeds, has_failed = range(asked.first, sys.maxsize, asked.step)[: asked.count], False
     for name in asked.only:
         found = run(name, seeds[: len(CASES)] if name == "limits" else seeds)
         summarise(name, found)

@@ -30,6 +30,19 @@ def dense(units, **keys):
     return {"op": "dense", "units": units, **keys}
 
 
+def embedding(vocabulary, units=16):
+    return {"op": "embedding", "vocabulary": vocabulary, "units": units}
+
+
+def positions(max_length):
+    return {"op": "position_embedding", "max_length": max_length}
+
+
+def sequence(*nodes, dtype="int64"):
+    inputs = {"x": {"shape": ["time"], "dtype": dtype}}
+    return net(*nodes, inputs=inputs, loss={"op": "mse"})
+
+
 def repeated(body, times):
     return net({"block": "b", "repeat": times}, blocks=blocks(b=body))
 
@@ -94,6 +107,18 @@ def predicting(make):
     return partial(model.predict, np.zeros((1, *model.layers.shapes["x"]), np.float32))
 
 
+def on_long_row(make):
+    """The row is a view of one number, so only what reads or copies it needs memory."""
+    layers, length, use = make()
+    model = gn.compile(sequence(*layers), threads=1)
+    return partial(use, model, np.broadcast_to(np.int32(0), (1, length)))
+
+
+def from_ids(make):
+    spec = sequence(embedding("auto"), _POOL, dense(1))
+    return partial(gn.compile, spec, data=(np.array([[1, make()]]), np.zeros((1, 1))))
+
+
 def chain(operator, first, count):
     steps = [f"v{at + 1} = {operator}(v{at})" for at in range(count)]
     return f"v0 = {first} {' '.join(steps)} y = Add(x, v{count})"
@@ -103,7 +128,21 @@ def constants(size, count):
     return 1, f"int64[1] size = {{{size}}}", chain("Neg", "ConstantOfShape(size)", count)
 
 
-_LOOK_UP = {"op": "embedding", "vocabulary": 2, "units": 1}
+def _predict(model, x):
+    model.predict(x)
+
+
+def _predict_list(model, x):
+    model.predict([x[0, :3], x[0]])
+
+
+def _step(model, x):
+    model.step(x, np.zeros((1, *model.layers.shapes[model.spec.nodes[-1].name])))
+
+
+_POOL = {"op": "global_avg_pool"}
+_ATTENTION = embedding(9, 256), {"op": "attention", "heads": 4}, _POOL
+_LSTM = embedding(9), {"op": "lstm", "units": 64}
 _SPECS = [
     ("contains itself", lambda: net({"block": "b"}, blocks=blocks(b={"block": "b"}))),
     ("over 50,000 nodes", lambda: repeated(dense(4), 10**9)),
@@ -118,7 +157,12 @@ _SPECS = [
     ("over 64 bits", lambda: net({"op": "avg_pool", "size": 10**400})),
     ("would work on", lambda: net({"op": "random_crop", "padding": 2**62}, shape=[4, 1])),
     ("over 64 deep", lambda: nested(lambda value: [value], 100)),
-    ("may hold 4,194,304", lambda: net(_LOOK_UP, shape=[2**30])),
+    ("may hold 4,194,304", lambda: net(embedding(2), shape=[2**30])),
+    ("over the limit of 2,147,483,647", lambda: sequence(embedding(10**12))),
+    ("no room for the weights", lambda: sequence(embedding(10**8))),
+    ("only 16,777,216 indices", lambda: sequence(embedding(10**8, 1), dtype="float")),
+    ("over the limit of 2,147,483,647", lambda: sequence(embedding(9), positions(10**12))),
+    ("no room for the weights", lambda: sequence(embedding(9), positions(10**8))),
 ]
 _WIDE = {"op": "pad", "widths": [[0, 2**30]]}
 CASES = [
@@ -130,6 +174,14 @@ CASES = [
     ("over the limit of 64 MiB", from_text, lambda: "[" + "{}," * 10**7 + "{}]"),
     ("nested too deeply", from_text, lambda: "[" * 10**5),
     ("no room for a buffer", predicting, lambda: net(_WIDE)),
+    ("over the limit of 2,147,483,647", from_ids, lambda: 10**12),
+    ("no room for the weights", from_ids, lambda: 10**8),
+    ("over the limit of 4,194,304", on_long_row, lambda: (_LSTM, 2**22 + 1, _predict)),
+    ("over the limit of 4,194,304", on_long_row, lambda: (_ATTENTION, 10**10, _step)),
+    ("over the limit of 4,194,304", on_long_row, lambda: (_ATTENTION, 10**10, _predict_list)),
+    ("at most 512", on_long_row, lambda: ([embedding(9), positions(512)], 2**22, _predict)),
+    ("no room for a buffer", on_long_row, lambda: (_ATTENTION, 2**22, _predict_list)),
+    ("no room for a buffer", on_long_row, lambda: (_LSTM, 2**22, _step)),
     ("no room for .*damaged", from_idx, [30_000, 1000, 100]),
     ("takes 8 bytes, and it has more", from_idx, [2, 2, 2]),
     ("over 50,000 nodes", from_onnx, lambda: (4, "", chain("Relu", "Relu(x)", 60_000))),

@@ -3,16 +3,19 @@
 A GraphnetError is as good as a result. These cases cap their process, so run them isolated.
 """
 
+import gc
 import gzip
 import json
+import os
 import random
 import sys
 import tempfile
 import warnings
-from contextlib import chdir
+from contextlib import chdir, contextmanager
 from functools import cache
 from math import prod
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -21,6 +24,7 @@ import graphnet as gn
 from graphnet.model.saving import files
 from graphnet.state.dummy_batch import random_batch
 from tests.data.helpers import preprocessor_for, write_idx
+from tests.stress import samples
 from tests.stress.graphs import OPS, small_spec
 from tests.stress.isolation import ROOT, cap_memory
 from tests.stress.mutations import BAIT, extreme, mutate_message, mutated_bytes, mutated_json
@@ -56,16 +60,21 @@ class Mutant:
         _bites.clear()
         with tempfile.TemporaryDirectory() as folder, chdir(folder):
             self.write()
-            try:
+            with self.may_refuse():
                 found = self.read()
                 self.reached.add("outcome read")
                 self.use(found)
-            except gn.GraphnetError as error:
-                if isinstance(error, gn.PluginError):  # It must not hide a fault of a built-in.
-                    assert isinstance(error.__cause__, MemoryError | None), error
-                self.reached.add(f"outcome {type(error).__name__}")
-                str(error)
         assert not _bites, _bites
+
+    @contextmanager
+    def may_refuse(self):
+        try:
+            yield
+        except gn.GraphnetError as error:
+            if isinstance(error, gn.PluginError):  # It must not hide a fault of a built-in.
+                assert isinstance(error.__cause__, MemoryError | None), error
+            self.reached.add(f"outcome {type(error).__name__}")
+            str(error)
 
     def use(self, model):
         graph = model.layers
@@ -140,12 +149,13 @@ class ModelFile(Mutant):
     """Unless it is changed as bytes, its checksum is right."""
 
     def write(self):
-        self.name = self.choose.choice(["trained", "sparse", "table"])
-        path = FOLDER / f"{self.name}.safetensors"
+        self.sample = self.choose.choice(samples.MODELS)
+        self.reached.add(f"model {self.sample.__name__}")
+        content, self.x, self.y = self.sample()
+        Path("model").write_bytes(mutated_bytes(self.choose, content) if self.is_raw else content)
         if self.is_raw:
-            Path("model").write_bytes(mutated_bytes(self.choose, path.read_bytes()))
             return
-        arrays, metadata = files.read(path)
+        arrays, metadata = files.read("model")
         key = self.choose.choice([*sorted(metadata), "state", "state", "arrays", "arrays"])
         if key == "arrays":
             self._mutate_array(arrays)
@@ -159,9 +169,9 @@ class ModelFile(Mutant):
     def _mutate_array(self, arrays):
         pick, names = self.choose.choice, sorted(arrays)
         array = arrays.pop(name := pick(names))
-        dtype = pick([np.bool_, np.uint8, np.int64, np.float16, np.float64, np.complex64])
+        dtype = pick([np.bool_, np.int8, np.uint8, np.int64, np.float16, np.float64, np.complex64])
         shapes = [array.ravel()[1:], array.ravel()[:0], array[None], np.array(array.flat[0])]
-        changed = pick([*shapes, array.astype(dtype), np.full(array.shape, np.nan), array])
+        changed = pick([*shapes, array.astype(dtype), np.full(array.shape, np.nan), array * 0])
         prefix = pick(["", "", "", "", "mask/", "kept/", "shelf/", "optimizer/", "(marked)/"])
         arrays[prefix + pick([name, name, name, pick(names)])] = changed
 
@@ -170,20 +180,88 @@ class ModelFile(Mutant):
 
     def use(self, model):
         assert model.spec.data_path is None
-        x, y = (IMAGES, LABELS)
-        if self.name == "table":
-            x, y = FOLDER / "rows.csv", "grade"
         for shown in (model, model.report, model.features, model.classes):
             str(shown)
-        model.predict(x)
-        model.predict_label(x)
-        model.evaluate(x, y)
-        model.fit(x, y, steps=2, validation=0.25)
-        model.save("again.safetensors")
-        if self.name == "trained":
-            model.fit(x, y, steps=1, checkpoints=gn.Checkpoints("model", resume=True))
+        x, y, resuming = self.x, self.y, gn.Checkpoints("model", resume=True)
+        uses = [
+            lambda: model.predict(x),
+            lambda: model.predict_label(x),
+            lambda: model.evaluate(x, y),
+            lambda: model.to_onnx("again.onnx"),
+            *[lambda: model.to_library("again.o")] * (self.choose.random() < 0.1),
+            lambda: model.fit(x, y, steps=2, validation=0.25),
+            lambda: model.save("again.safetensors"),
+            lambda: model.fit(x, y, steps=1, checkpoints=resuming),
+        ]
+        for use in uses:
+            with self.may_refuse():
+                use()
         with pytest.raises(gn.GraphnetError):  # Any path in its spec has been dropped.
             model.fit(steps=1)
+
+
+class TokenizerFile(Mutant):
+    def write(self):
+        content = self.choose.choice(samples.TOKENIZERS)()
+        if self.is_raw:
+            Path("tokenizer.json").write_bytes(mutated_bytes(self.choose, content.encode()))
+        else:
+            document = json.loads(content)
+            vocabulary = document["model"]["vocab"]  # It would draw nearly all the mutations.
+            document["model"]["vocab"] = {}
+            document = mutated_json(self.choose, document)
+            if isinstance(model := document.get("model"), dict):
+                changes = self.choose.random() < 0.2
+                model["vocab"] = mutated_json(self.choose, vocabulary) if changes else vocabulary
+            Path("tokenizer.json").write_text(json.dumps(document))
+
+    def read(self):
+        data = {"data": (samples.TEXTS, LABELS[: len(samples.TEXTS)])}
+        return gn.compile(samples.TEXT_SPEC, tokenizer="tokenizer.json", **data, **self.options)
+
+    def use(self, model):
+        for texts in samples.TEXTS, [("two", "texts " * 20)], [""]:
+            with self.may_refuse():
+                model.predict(texts)
+        model.save("again.safetensors")
+
+
+class CacheFolder(Mutant):
+    """No state of the cache may change an answer, or even raise an error."""
+
+    def write(self):
+        self.spec = small_spec(self.choose, "dense")
+        self.expected = self._answer()
+        for _ in range(self.choose.choice([1, 2, 5])):
+            paths = sorted(Path("cache").rglob("*"))
+            self._damage(self.choose.choice(paths), self.choose.choice(paths))
+
+    def _damage(self, path, other):
+        content = path.read_bytes() if path.is_file() else b""
+        kind = self.choose.choice(["bytes"] * 4 + ["folder", "link", "swap"])
+        self.reached.add(f"damage {kind}")
+        path.rename(f"moved {self.choose.random()}")
+        match kind:
+            case "folder":
+                path.mkdir()
+            case "link":
+                path.symlink_to(self.choose.choice([path, other, Path("nowhere")]).absolute())
+            case "swap" if other.is_file():
+                path.write_bytes(other.read_bytes())
+            case _:
+                path.write_bytes(mutated_bytes(self.choose, content))
+
+    def _answer(self):
+        gc.collect()  # Kernels that are still loaded would not be read again.
+        with patch.dict(os.environ, GRAPHNET_CACHE=str(Path("cache").absolute())):
+            model = gn.compile(self.spec, threads=1)
+            return model.predict(random_batch(model._state, 3))
+
+    def run(self):
+        with tempfile.TemporaryDirectory() as folder, chdir(folder):
+            self.write()
+            for _ in range(2):  # The second reads what the first has written anew.
+                np.testing.assert_array_equal(self._answer(), self.expected)
 
 
 class OnnxFile(Mutant):
@@ -192,7 +270,7 @@ class OnnxFile(Mutant):
 
         from graphnet.onnx.reading.translator import OPERATORS
 
-        content = _onnx_file(self.choose.randrange(len(OPS) + 20))
+        content = samples.onnx_file(self.choose)
         if self.is_raw:
             content = mutated_bytes(self.choose, content)
         else:
@@ -204,32 +282,3 @@ class OnnxFile(Mutant):
 
     def read(self):
         return gn.from_onnx("model.onnx", **self.options)
-
-
-# What exporters of other frameworks write: shapes that are worked out from constants.
-_COMPUTED_SHAPES = """<ir_version: 9, opset_import: ["": 18]>
-net (float[N, 2, 6] x) => (float[N, 6] y)
-<int64[1] zero = {0}, int64[1] rest = {-1}, int64[2] size = {12, 6}, int64[2] wide = {1, 6}> {
-    shape = Shape(x)
-    rows = Gather(shape, zero)
-    target = Concat<axis = 0>(rows, rest)
-    flat = Reshape(x, target)
-    weight = ConstantOfShape<value = float[1] {0.5}>(size)
-    half = Constant<value = float {0.5}>()
-    bias = Expand(half, wide)
-    y = Gemm(flat, weight, bias)
-}"""
-
-
-@cache
-def _onnx_file(number):
-    import onnx
-
-    if number >= len(OPS) + 12:
-        return onnx.parser.parse_model(_COMPUTED_SHAPES).SerializeToString()
-    if number < len(OPS):
-        spec = small_spec(random.Random(number), OPS[number])
-    else:
-        spec = [FOLDER / "spec.json", ROOT / "specs/attention.json"][number % 2]
-    gn.compile(spec, jit=False).to_onnx("exported.onnx")
-    return Path("exported.onnx").read_bytes()

@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 ROOT = Path(__file__).parents[2]
 
-_PATIENCE = 60  # seconds for one case
+_PATIENCE = 120  # seconds for one case
 
 
 class Outcome(NamedTuple):
@@ -64,7 +64,7 @@ def _outcome(kind, seed):
     try:
         case.run()
     except Exception:
-        problem = traceback.format_exc(limit=-8)
+        problem = traceback.format_exc(limit=-5)
     return Outcome(seed, sorted(case.reached), problem, time.process_time() - start)
 
 

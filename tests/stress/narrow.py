@@ -1,13 +1,11 @@
 """Runs random int8 and bfloat16 products between guard pages, against exact arithmetic."""
 
 import random
-from contextlib import ExitStack
 from math import prod
 from unittest.mock import patch
 
 import numpy as np
 
-import graphnet as gn
 from graphnet.codegen.llvm import plan as cpu_plan
 from graphnet.codegen.llvm.target import host_target
 from graphnet.ir import apply
@@ -18,9 +16,7 @@ from graphnet.runtime import Backend
 from graphnet.runtime.cpu import native
 from graphnet.schedule import build_schedule
 from graphnet.transforms import Program
-from tests.stress.graphs import OPS, fitting_lengths, small_spec
 from tests.stress.guards import guarded
-from tests.stress.trials import Trial
 
 # By the instruction that they leave: vector bytes, registers, and the features taken away.
 PATHS = {
@@ -154,33 +150,3 @@ class DepthwiseTrial(NarrowTrial):
         places, taps = "yx"[: len(size)], "ij"[: len(size)]
         rule = f"{places}{taps}c", f"{taps}c", f"{places}c"
         return (*extents, channels), (*size, channels), rule, (size, stride, dilation)
-
-
-class QuantizedTrial(Trial):
-    """A random graph around each op in turn, quantized, against the interpreter and its floats."""
-
-    def __init__(self, seed):
-        super().__init__(seed * 35)  # for its threads, vectors and guards
-        self.spec = small_spec(random.Random(seed), OPS[seed % len(OPS)])
-        self.ops = {node["op"] for node in self.spec["nodes"]}
-        self.reached = {f"op {OPS[seed % len(OPS)]}"}
-
-    def run(self):
-        model, rng = gn.compile(self.spec, jit=False), np.random.default_rng(self.seed)
-        x, _ = self._data(model, rng, 9, rng.choice(fitting_lengths(model.layers)))
-        if not (model.weight_uses or model.tables):
-            return
-        small = model.apply("quantize", x)
-        self.reached |= {f"products {row['products']}" for row in small.report.rows}
-        with guarded(self.at_start, self.splits_arena), ExitStack() as patches:
-            for module, name, value in self._settings():
-                patches.enter_context(patch.object(module, name, value))
-            native_twin = gn.compile(self.spec, threads=self.threads)
-            found = native_twin.rebuild(small.spec, small.weights).predict(x)
-        expected = small.predict(x)
-        # Now and then an activation rounds the other way.
-        assert np.linalg.norm(found - expected) <= 0.01 * np.linalg.norm(expected) + 1e-6
-        assert (
-            small.report.summary["int8 arrays"]
-            or max(row["error"] for row in small.report.rows) > 0.02
-        )

@@ -2,14 +2,22 @@
 
 import pytest
 
+from tests.stress import fuzzing
 from tests.stress.excesses import CASES, Excess
-from tests.stress.fuzzing import IdxFolder, ModelFile, OnnxFile, Option, SpecFile
 from tests.stress.isolation import failures
 
 
 @pytest.mark.parametrize(
     ("mutant", "count"),
-    [(SpecFile, 30), (Option, 15), (IdxFolder, 50), (ModelFile, 15), (OnnxFile, 20)],
+    [
+        (fuzzing.SpecFile, 30),
+        (fuzzing.Option, 15),
+        (fuzzing.IdxFolder, 50),
+        (fuzzing.ModelFile, 15),
+        (fuzzing.TokenizerFile, 30),
+        (fuzzing.OnnxFile, 20),
+        (fuzzing.CacheFolder, 3),
+    ],
 )
 def test_a_mutated_file_is_read_or_refused(mutant, count):
     assert not failures(mutant, range(count))

@@ -10,6 +10,8 @@ from graphnet.ir.runtime_params import RuntimeParams
 from graphnet.runtime import Backend
 from graphnet.schedule import build_schedule
 from graphnet.transforms import Program
+from tests.native.running import need
+from tests.stress.conversions import ImportedTrial, LibraryTrial
 from tests.stress.graphs import OPS
 from tests.stress.guards import guarded
 from tests.stress.isolation import failures, outcomes
@@ -52,3 +54,12 @@ def test_the_graphs_draw_on_every_op():
 
 def test_generated_code_keeps_within_its_buffers():
     assert not failures(Trial, range(0, 240, 9))
+
+
+def test_so_does_that_of_imported_models():
+    assert not failures(ImportedTrial, range(0, 500, 101))
+
+
+def test_so_do_native_libraries():
+    need("cc")
+    assert not failures(LibraryTrial, range(0, 500, 101))

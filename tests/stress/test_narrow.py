@@ -1,5 +1,6 @@
+from tests.stress.conversions import QuantizedTrial
 from tests.stress.isolation import failures
-from tests.stress.narrow import DepthwiseTrial, NarrowTrial, QuantizedTrial
+from tests.stress.narrow import DepthwiseTrial, NarrowTrial
 
 
 def test_narrow_products_are_exact_and_keep_within_their_buffers():
@@ -11,4 +12,4 @@ def test_depthwise_products_are_exact_and_keep_within_their_buffers():
 
 
 def test_random_graphs_in_int8():
-    assert not failures(QuantizedTrial, range(0, 100, 9))
+    assert not failures(QuantizedTrial, range(0, 500, 47))

@@ -1,7 +1,7 @@
 """Runs a random graph as generated code between guard pages, and compares with the interpreter."""
 
 import random
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from unittest.mock import patch
 
 import numpy as np
@@ -28,15 +28,16 @@ from tests.stress.graphs import (
 )
 from tests.stress.guards import guarded
 
-METHODS = ["predict", "sparse", "step", "predict", "fit", "sparse", "curvature"]
 _TOLERANCES = {"float32": 1e-4, "float64": 1e-9}
 _VECTORS = [(16, 16), (32, 16), (64, 32), (64, 32)]  # bytes and registers
 _YES_OR_NO = ("binary_cross_entropy", "logistic", "hinge")
 
 
 class Trial:
+    methods = ("predict", "sparse", "step", "predict", "fit", "sparse", "curvature")
+
     def __init__(self, seed):
-        self.seed, self.method = seed, METHODS[seed % len(METHODS)]
+        self.seed, self.method = seed, self.methods[seed % len(self.methods)]
         choose = random.Random(seed)
         pick = choose.choice
         self.threads, self.dtype = choose.randint(1, 4), pick(["float32", "float64"])
@@ -55,7 +56,7 @@ class Trial:
         self.is_ragged = self.is_named and choose.random() < 0.7
         self.reached.add(f"sizes {['fixed', 'named', 'ragged'][self.is_named + self.is_ragged]}")
         self.reached.add(f"vector {self.vectors[0] * 8}")
-        if self.method not in ("predict", "sparse"):
+        if self.method in ("step", "fit", "curvature"):
             self._add_training(choose)
 
     def _add_training(self, choose):
@@ -86,14 +87,39 @@ class Trial:
             self.spec["passes"] = [{"pass": "clip", "max_norm": 0.5}]
 
     def run(self):
+        with self.between_guards() as place:
+            found = self._outcome(jit=True, place=place)
+        for name, values in self._outcome(jit=False).items():
+            self.compare(found[name], values, name)
+
+    def compare(self, found, expected, name=""):
+        slack = _TOLERANCES[self.dtype] * max(np.abs(expected).max(), 0.01)
+        assert np.isfinite(expected).all(), name
+        np.testing.assert_allclose(found, expected, rtol=0, atol=slack, err_msg=name)
+
+    @contextmanager
+    def between_guards(self):
+        """Yields a function that puts a caller's array between guard pages too."""
         with guarded(self.at_start, self.splits_arena) as guards, ExitStack() as patches:
             for module, name, value in self._settings():
                 patches.enter_context(patch.object(module, name, value))
-            found = self._outcome(True, self.dtype, lambda x: guards.users(x, self.users_slack))
-        for name, values in self._outcome(False, self.dtype).items():
-            slack = _TOLERANCES[self.dtype] * max(np.abs(values).max(), 0.01)
-            assert np.isfinite(values).all(), name
-            np.testing.assert_allclose(found[name], values, rtol=0, atol=slack, err_msg=name)
+            yield lambda x: guards.users(x, self.users_slack)
+
+    def model(self, jit):
+        model = gn.compile(self.spec, jit=jit, dtype=self.dtype, threads=self.threads)
+        if self.method == "sparse":
+            rng = np.random.default_rng(self.seed)
+            shapes = {name: model.weights[name].shape for name in model.prunable}
+            model.set_masks({name: rng.random(dims) < 0.03 for name, dims in shapes.items()})
+        return model
+
+    def batch(self, model, place=np.asarray):
+        """The same inputs and targets at each call."""
+        rng, lengths = np.random.default_rng(self.seed), fitting_lengths(model.layers)
+        if not self.is_ragged or is_named(model.layers.shapes[model._state.outputs[0]][1:]):
+            return tuple(map(place, self._data(model, rng, self.rows, rng.choice(lengths))))
+        rows = [self._data(model, rng, 1, length) for length in rng.choice(lengths, self.rows)]
+        return [place(x)[0] for x, _ in rows], [y[0] for _, y in rows]
 
     def _settings(self):
         target = host_target()._replace(vector_bytes=self.vectors[0], registers=self.vectors[1])
@@ -114,16 +140,9 @@ class Trial:
                 self.reached |= {f"dense {form}" for form, is_used in forms.items() if is_used}
         return kernels
 
-    def _outcome(self, jit, dtype, place=np.asarray):
-        model = gn.compile(self.spec, jit=jit, dtype=dtype, threads=self.threads)
-        rng = np.random.default_rng(self.seed)
-        if self.is_ragged and not is_named(model.layers.shapes[model._state.outputs[0]][1:]):
-            lengths = rng.choice(fitting_lengths(model.layers), self.rows)
-            x, y = zip(*(self._data(model, rng, 1, length) for length in lengths), strict=True)
-            x, y = [place(row)[0] for row in x], [row[0] for row in y]
-        else:
-            length = rng.choice(fitting_lengths(model.layers))
-            x, y = (place(values) for values in self._data(model, rng, self.rows, length))
+    def _outcome(self, jit, place=np.asarray):
+        model = self.model(jit)
+        x, y = self.batch(model, place)
         match self.method:
             case "step":
                 return {"loss": model.step(x, y), **model.weights}
@@ -132,11 +151,7 @@ class Trial:
                 return {"loss": history.loss, **model.weights}
             case "curvature":
                 return model.curvature(x, y, sampled=self.seed % 3 == 0)
-            case "sparse":
-                shapes = {name: model.weights[name].shape for name in model.prunable}
-                model.set_masks({name: rng.random(dims) < 0.03 for name, dims in shapes.items()})
-        found = model.predict(x)
-        return {"prediction": np.concatenate(found) if isinstance(found, list) else found}
+        return {"prediction": prediction(model, x)}
 
     def _data(self, model, rng, count, length):
         shapes, loss = model.layers.shapes, self.spec.get("loss", {}).get("op")
@@ -152,6 +167,12 @@ class Trial:
         y = rng.random(outputs)
         y = y / y.sum(-1, keepdims=True) if loss == "distillation" else y
         return x, (y.round() if loss in _YES_OR_NO else y).astype(self.dtype)
+
+
+def prediction(model, x):
+    """As one array, even for rows of different lengths."""
+    found = model.predict(x)
+    return np.concatenate(found) if isinstance(found, list) else found
 
 
 def built_in(kind):
