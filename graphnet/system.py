@@ -27,6 +27,7 @@ def own_cores() -> int:
 
 
 def keep_to_share(cores: int) -> None:
+    """Limits `own_cores` from now on."""
     _core_shares.append(cores)
 
 
@@ -51,7 +52,7 @@ def usable_memory(root: Path = _ROOT) -> int:
 
 
 def second_level_cache(root: Path = _ROOT) -> int | None:
-    """The first core's share of it, in bytes; None where the system does not say."""
+    """The first core's share of L2, in bytes; None where the system does not say."""
     if sys.platform == "darwin":
         size, cores = (_sysctl(f"hw.perflevel0.{name}") for name in ("l2cachesize", "cpusperl2"))
         return size // cores if cores else None
@@ -64,7 +65,7 @@ def second_level_cache(root: Path = _ROOT) -> int | None:
 
 
 def _sysctl(name: str) -> int:
-    """0 if there is no such number."""
+    """One of macOS's settings, or 0 if it has none of that name."""
     value, size = ctypes.c_int64(), ctypes.c_size_t(8)
     nothing = None, ctypes.c_size_t(0)
     ctypes.CDLL(None).sysctlbyname(name.encode(), ctypes.byref(value), ctypes.byref(size), *nothing)
@@ -111,6 +112,7 @@ def _cgroup_numbers(root: Path, controller: str, files: list[str]) -> Iterator[l
 
 
 def _text(path: Path) -> str:
+    """Empty if the file cannot be read."""
     with suppress(OSError):
         return path.read_text()
     return ""

@@ -41,6 +41,7 @@ def fail_if(condition: Value, status: Status) -> None:
 
 
 def fail_on(status: Value) -> None:
+    """Returns `status` from the generated function, unless it is OK."""
     status.code.return_if(status.differs(Status.OK), status)
 
 
@@ -59,7 +60,7 @@ def copy_bytes(source: Value, target: Value, size: Integer) -> None:
 def copy(
     source: Strided, target: Strided, shape: Sequence[Integer], convert: Conversion | None = None
 ) -> None:
-    """Axes that lie end to end on both sides are copied as one."""
+    """Copies the corner `shape` of an array. Axes that are contiguous on both sides are merged."""
     code = source.start.code
     axes = list(zip(shape, source.strides, target.strides, strict=True))
     run: Integer = 1
@@ -102,7 +103,7 @@ def rescaling(moments: NDArray[np.float64], constants: Constants) -> Conversion:
 
 
 def standardising(statistics: NDArray[np.float64], constants: Constants) -> Conversion:
-    """As `Series.standardised`."""
+    """Clips and standardises each variable of a forecast, as `Series.standardised` does."""
 
     def standardised(value: Value, place: Integer) -> Value:
         low, high, mean, std = (_entry(value.code, constants, x, place) for x in statistics)
@@ -116,7 +117,7 @@ def clipped(value: Value, low: Value | float, high: Value | float) -> Value:
 
 
 def _entry(code: Function, constants: Constants, table: NDArray[Any], at: Integer) -> Value:
-    """A table of one entry serves every place."""
+    """Loads `table[at]`, or the only entry if there is just one."""
     start = constants.pointer(code, table.astype(np.float64))
     return start.at(F64, at if table.size > 1 else 0).load(F64)
 

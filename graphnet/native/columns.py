@@ -76,7 +76,10 @@ def _hash(text: str) -> int:
 
 
 def _finder() -> Function:
-    """`find(text, entries, count, default)`: as it is spelt, or else in lower case."""
+    """`find(text, entries, count, default)` gives a category's number, by binary search.
+
+    It looks for the text as it is spelt, and then in lower case.
+    """
     code = Function(I64, POINTER, POINTER, I64, I64)
     text, entries, count, default = code.parameters
     empty = code.variable(code.constant(BYTE, 0))
@@ -94,7 +97,7 @@ def _finder() -> Function:
 
 
 def _hashes(text: Value) -> Sequence[Value]:
-    """Of the text with single spaces between its words, and of that with ASCII in lower case."""
+    """Two hashes of the text with single spaces between its words: as is, and in lower case."""
     code = text.code
     start, no = code.constant(_HASH, _FNV_START), code.constant(BOOL, False)
     with code.loop(0, 2**62, carried=[start, start, no, no]) as each:

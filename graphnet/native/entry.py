@@ -21,6 +21,8 @@ from graphnet.state.model_state import ModelState
 
 
 class _Choice(NamedTuple):
+    """The function that runs one Plan, and the least call that is given to it."""
+
     function: str
     workspace_bytes: int
     least_rows: int
@@ -33,15 +35,15 @@ class _Choice(NamedTuple):
 def library_module(
     model: ModelState, signature: Signature, platform: Platform, is_shared: bool
 ) -> LibraryModule:
-    module, choices, kept = LibraryModule(platform, is_shared), [], None
-    encode = (
-        module.add("encode", encoder(module, signature.encoding)) if signature.columns else None
-    )
+    """All the functions and constants of a library, not yet compiled."""
+    module, choices = LibraryModule(platform, is_shared), []
+    encode = None
+    if signature.columns:
+        encode = module.add("encode", encoder(module, signature.encoding))
     for variant in variants(model, signature, platform.target):
         main = Main(module, model, signature, variant, encode)
         name = module.add("main", main.code)
         choices.append(_Choice(name, main.workspace_bytes, variant.least_rows, variant.least_size))
-        kept = variant  # noqa: F841  While it lives, the next one shares its packed weights.
     if platform.system == "wasm" and max(x.workspace_bytes for x in choices) >= 2**31:
         raise ModelFileError("the workspace is too large for WebAssembly. Lower it by --max-size.")
     module.export(f"{signature.name}_workspace_bytes", _workspace_bytes(module, signature, choices))
@@ -52,7 +54,7 @@ def library_module(
 def _workspace_bytes(
     module: LibraryModule, signature: Signature, choices: Sequence[_Choice]
 ) -> Function:
-    """The most that any smaller call needs too, so that one workspace serves them all."""
+    """`NAME_workspace_bytes`. Its result is enough for every smaller call too."""
     size_t = I32 if module.platform.system == "wasm" else I64
     code = Function(size_t, *[I64] * (1 + len(signature.sizes)))
     rows, *given = code.parameters
@@ -68,13 +70,14 @@ def _workspace_bytes(
 def _predict(
     module: LibraryModule, graph: Graph, signature: Signature, choices: Sequence[_Choice]
 ) -> Function:
+    """`NAME_predict`. It uses no optional instruction, since it is what checks the processor."""
     code, given = predict_function(signature)
     fail_if(is_supported(module, code) ^ 1, Status.UNSUPPORTED_PROCESSOR)
     fail_if(_is_out_of_range(signature, given.rows, given.sizes), Status.BAD_SIZE)
     for each in graph.requirements:
         slack = each.size.evaluate(given.sizes)
         fail_if(slack < 0 if each.may_exceed else slack.differs(0), Status.BAD_SIZE)
-    fail_if(given.rows.equals(0), Status.OK)
+    code.return_if(given.rows.equals(0), code.constant(I32, Status.OK))
     pointers = [*given.inputs, *given.outputs, given.workspace]
     are_null = (code.emit(BOOL, f"icmp eq {pointer}, null") for pointer in pointers)
     fail_if(reduce(or_, are_null), Status.NULL_POINTER)
@@ -84,7 +87,7 @@ def _predict(
 
 
 def _run(module: LibraryModule, signature: Signature, choices: Sequence[_Choice]) -> Function:
-    """Calls the last choice that the call reaches."""
+    """Calls the Plan for the call's rows and sizes. Later choices are for larger calls."""
     code, given = predict_function(signature)
     greatest = _greatest(signature, given.rows, given.sizes)
     chosen, *others = (Value(code, given.workspace.type, f"@{x.function}") for x in choices)
@@ -97,6 +100,7 @@ def _run(module: LibraryModule, signature: Signature, choices: Sequence[_Choice]
 
 
 def _greatest(signature: Signature, rows: Value, sizes: Mapping[str, Value]) -> Value:
+    """The largest of the named sizes that are not fixed."""
     open_sizes = (sizes[each.name] for each in signature.sizes if not each.is_fixed)
     return reduce(lambda a, b: a.intrinsic("smax", b), open_sizes, rows.code.integer(0))
 

@@ -21,14 +21,8 @@ _MEANINGS = {
     Status.NULL_POINTER: "An array or the workspace is NULL.",
     Status.UNSUPPORTED_PROCESSOR: "This processor lacks instructions that the library uses.",
 }
-_CELLS = {
-    "number": "NAN if missing",
-    "boolean": "1 or 0; NAN if missing",
-    "date": "days since 1970, in UTC; NAN if missing",
-    "time": "seconds; NAN if missing",
-    "category": "UTF-8; NULL or empty if missing",
-}
-_PLAIN = frozenset(range(32, 127)) - set(b'"\\?')  # Two question marks may start a trigraph.
+# The bytes that a C string holds as they are. Two question marks may start a trigraph.
+_PLAIN = frozenset(range(32, 127)) - set(b'"\\?')
 
 _HEADER = """\
 /* {signature}, for {platform}. */
@@ -82,14 +76,14 @@ def header_text(signature: Signature, platform: Platform) -> str:
 
 def _parameters(signature: Signature) -> Iterator[str]:
     sizes = {size.name: Size.named(size.identifier) for size in signature.sizes}
-    cells = {rule.name: f": {_CELLS[rule.kind]}" for rule in signature.columns}
 
-    def array(x: Parameter, remark: str = "") -> str:
+    def array(x: Parameter) -> str:
         dims = (size.evaluate(sizes) if isinstance(size, Size) else size for size in x.dims)
         shape = "".join(f"[{size}]" for size in ("rows", *dims))
-        return f"{_C_TYPES[x.dtype.name]}{x.identifier}, /* {shape}{remark} */"
+        meaning = x.meaning and f": {x.meaning}"
+        return f"{_C_TYPES[x.dtype.name]}{x.identifier}, /* {shape}{meaning} */"
 
-    yield from (f"const {array(x, cells.get(x.name, ''))}" for x in signature.inputs)
+    yield from (f"const {array(x)}" for x in signature.inputs)
     yield from map(array, signature.outputs)
     yield "int64_t rows,"
     for size in signature.sizes:

@@ -44,7 +44,7 @@ def _usual_compiler(platform: Platform) -> str:
 
 
 def linked(code: bytes, linker: list[str], name: str) -> bytes:
-    """It is linked under its final `name`, which a DLL records."""
+    """The bytes of the shared library. It is linked under its final `name`, which a DLL records."""
     with tempfile.TemporaryDirectory(prefix="graphnet-") as folder:
         Path(folder, _OBJECT).write_bytes(code)
         result = subprocess.run(

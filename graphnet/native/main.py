@@ -27,7 +27,7 @@ from graphnet.schedule.memory import ALIGNMENT, Block, Buffer, Space, keeps_zero
 from graphnet.schedule.plan import STEP_RECORD, STEP_WORDS, Address, count_names
 from graphnet.state.model_state import ModelState
 
-_PAGE = 4096  # or a part of one
+_PAGE = 4096  # Every system's page size is a multiple of this.
 
 # An argument of a kernel is one of these bases, an input or a kernel's address, plus an offset.
 _NUMBER, _WORKSPACE, _CONSTANTS = "number", "workspace", "constants"
@@ -35,7 +35,7 @@ _Base = str | Block | Recipe
 
 
 class Parameters(NamedTuple):
-    """Those of `NAME_predict`."""
+    """The parameters of `NAME_predict`."""
 
     inputs: list[Value]
     outputs: list[Value]
@@ -45,6 +45,7 @@ class Parameters(NamedTuple):
 
 
 def predict_function(signature: Signature) -> tuple[Function, Parameters]:
+    """An empty function with the parameters of `NAME_predict`."""
     inputs, count = len(signature.inputs), len(signature.inputs) + len(signature.outputs)
     code = Function(I32, *[POINTER] * count, *[I64] * (1 + len(signature.sizes)), POINTER)
     pointers, (rows, *sizes, workspace) = code.parameters[:count], code.parameters[count:]
@@ -53,7 +54,10 @@ def predict_function(signature: Signature) -> tuple[Function, Parameters]:
 
 
 class Main:
-    """`code` has the parameters of `NAME_predict`, and needs a workspace of `workspace_bytes`."""
+    """Generates `code`, a function that runs one Plan and needs `workspace_bytes` of workspace.
+
+    It has the parameters of `NAME_predict`. `encode` names the function that encodes a table.
+    """
 
     def __init__(
         self,
@@ -93,6 +97,7 @@ class Main:
         code.finish(code.constant(I32, Status.OK))
 
     def _reserve(self, size: int) -> int:
+        """Adds `size` bytes to the workspace, and returns their offset."""
         start, self._size = self._size, self._size + size + SLACK + -size % ALIGNMENT
         return start
 
@@ -105,6 +110,7 @@ class Main:
         return self._starts[block]
 
     def _resolved(self, argument: Argument) -> tuple[_Base, int]:
+        """A kernel's argument, as a base and an offset. Weights are added to the constants."""
         if isinstance(argument, int | Recipe):
             return (_NUMBER, argument) if isinstance(argument, int) else (argument, 0)
         assert isinstance(argument, Address)
@@ -147,7 +153,7 @@ class Main:
             arrays.clear(self._pointer(buffer), size)
 
     def _clear_idle_lanes(self) -> None:
-        """A sparse kernel looks for NaN in a whole tile, and takes a slow path if it finds one."""
+        """Stray bytes in a tile's unused rows could be NaN, which slows a sparse kernel down."""
         kernels = (recipe.description for call in self._calls for recipe in call.recipes)
         if (height := lcm(*(x.mr for x in kernels if isinstance(x, Sparse)))) > 1:
             with self.code.when((self._given.rows % height).differs(0)):
@@ -159,7 +165,7 @@ class Main:
         return Strided(start.at(type, first * product(shape)), type, shape)
 
     def _own(self, tensor: Tensor, start: Value, shape: Sequence[Integer]) -> Strided:
-        """Packed tokens have no padding."""
+        """The Plan's buffer for a tensor. Its rows are padded, unless it holds packed tokens."""
         room = tensor.dims if tensor.lead == "rows" else [shape[0], *tensor.dims]
         return Strided(start, type_in_memory(self._buffers[tensor].dtype), room)
 
@@ -236,6 +242,7 @@ class Main:
             out.at(I32, row.index * count + position.index).store(value.convert(I32))
 
     def _step_record(self, first: Value, rows: Value) -> Value:
+        """Writes the record from which kernels read a chunk's counts of rows and tokens."""
         code, loops = self.code, self._schedule.counts
         known: dict[str, Integer] = {name: rows * size for name, size in self._given.sizes.items()}
         known |= dict(zip(loops, self._shape(tuple(loops.values())), strict=True))
@@ -249,7 +256,7 @@ class Main:
         return record
 
     def _argument_table(self, arguments: Sequence[tuple[_Base, int]]) -> Value:
-        """A loop fills it, since a store for each argument would take long to compile."""
+        """All the kernels' arguments. A loop writes them, since many stores compile slowly."""
         code = self.code
         numbers = {base: at for at, base in enumerate(dict.fromkeys(x for x, _ in arguments))}
         bases, table = (self._reserved(I64.itemsize * len(each)) for each in (numbers, arguments))

@@ -28,7 +28,7 @@ class Constants:
         self._starts: dict[bytes, int] = {}
 
     def add(self, array: NDArray[Any]) -> int:
-        """Returns where it starts."""
+        """Stores the array, and returns its offset."""
         values = np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
         if (key := hashlib.sha256(values).digest()) not in self._starts:
             self.data += bytes(-len(self.data) % ALIGNMENT)
@@ -39,7 +39,7 @@ class Constants:
         return self._starts[key]
 
     def pointer(self, code: Function, array: NDArray[Any] | None = None) -> Value:
-        """To a copy of `array`, or else to the whole block."""
+        """A pointer to a stored copy of `array`, or else to the whole block."""
         start = 0 if array is None else self.add(array)
         return Value(code, POINTER, f"getelementptr (i8, ptr @constants, i64 {start})")
 
@@ -55,7 +55,7 @@ class LibraryModule:
         self._kernels: dict[Recipe, str] = {}
 
     def add(self, stem: str, function: Function, runs_anywhere: bool = False) -> str:
-        """Returns its name. One that `runs_anywhere` uses no optional instruction."""
+        """Returns the function's name. One that `runs_anywhere` uses no optional instruction."""
         name = f"{stem}.{len(self._functions)}"
         self._define(name, function, "internal", f"#{int(runs_anywhere)}")
         return name

@@ -43,6 +43,8 @@ _WORD = re.compile(r"x86-64(?:-v\d)?|[^-]+")
 
 
 class Platform(NamedTuple):
+    """A processor with its options, and a system: what `--target` names."""
+
     processor: str
     system: str
     options: tuple[str, ...] = ()

@@ -1,4 +1,4 @@
-"""A library cannot compile, so it holds a Plan for each of several capacities."""
+"""Makes a Plan for each of several capacities, since a library cannot compile one at run time."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -23,7 +23,7 @@ _SHARED_BYTES = 2**16  # Larger weights are packed in one form for all capacitie
 
 
 class Variant(NamedTuple):
-    """It serves calls from `least_rows` and `least_size` on, until a later one takes over."""
+    """A Plan for the calls with at least `least_rows` rows and a size of at least `least_size`."""
 
     plan: CpuPlan
     memory: Memory  # in which its prepared values and packed weights lie
@@ -40,7 +40,8 @@ class Variant(NamedTuple):
             if not isinstance(packing, CompressedColumns):
                 parts[block] = [Buffer.whole(*block, _BYTE)]
                 continue
-            # Its room to grow is left out, and tiles of different heights may share the values.
+            # A sparse block is stored in three parts, without its spare room. Tiles of different
+            # heights then share the values, and differ only in the offsets.
             _, offsets, values, _ = packing.bounds(setting)
             starts = Buffer(block, 0, 8 * (packing.matrix.n + 1), np.dtype(np.int64))
             count = int(self.memory.elements(starts)[-1])
@@ -64,7 +65,7 @@ def variants(model: ModelState, signature: Signature, target: Target) -> Iterato
     for least_size, binding in _bindings(signature):
         schedule = compiled.schedule_for(binding)
         chunk, least_rows = compiled.rows_that_fit(schedule), 0
-        few = (1,) if signature.sizes else (1, 4, 16)  # A sequence fills a tile by itself.
+        few = (1,) if signature.sizes else (1, 4, 16)  # One sequence fills a kernel's tile.
         for capacity in [*(rows for rows in few if rows < chunk), chunk]:
             memory = Memory(schedule, compiled.arrays, capacity, prepared=model.parameters.prepared)
             plan = NativeExecutable(schedule, memory, threads=1).prepared_plan(

@@ -56,6 +56,12 @@ class Head:
         """Whether each of its values answers a yes-or-no question of its own."""
         return self.task != "classes" and self.dims not in _ONE_VALUE
 
+    @property
+    def kind_of_scores(self) -> str:
+        """What a classifier's values are: "probabilities", or the "logits" of those."""
+        is_direct = self.last_op == "softmax" if self.task == "classes" else self._is_probability
+        return "probabilities" if is_direct else "logits"
+
     def probabilities(self, values: NDArray[Any]) -> NDArray[Any]:
         """Each class's probability, as [rows, classes]. If multi-label, that of each yes."""
         if self.task == "classes":
@@ -130,14 +136,20 @@ def find_heads(graph: Graph) -> list[Head]:
 
 
 def _head(graph: Graph, node: str, target: str, task: str) -> Head:
-    dims = graph.shapes[node]
+    positions, dims = _split_at_positions(graph.shapes[node])
+    return Head(node, target, dims, task, last_op(maker_of(graph, node)), positions)
+
+
+def _split_at_positions(dims: Dims) -> tuple[Dims, Dims]:
+    """The axes up to the last that is named, and those after it."""
     cut = max((axis + 1 for axis, size in enumerate(dims) if is_named([size])), default=0)
-    return Head(node, target, dims[cut:], task, last_op(maker_of(graph, node)), dims[:cut])
+    return dims[:cut], dims[cut:]
 
 
 def _likely_task(graph: Graph, node: str) -> str:
     is_probability = last_op(maker_of(graph, node)) in _ZERO_TO_ONE
-    return "binary" if is_probability or graph.shapes[node] in _ONE_VALUE else "classes"
+    _, dims = _split_at_positions(graph.shapes[node])
+    return "binary" if is_probability or dims in _ONE_VALUE else "classes"
 
 
 def _sigmoid(x: NDArray[Any]) -> NDArray[Any]:

@@ -92,6 +92,14 @@ def test_a_value_that_predict_refuses_is_refused(exported):
     assert library.call(arrays, [normal(1, 2), normal(1, 2, 4)]) == Status.BAD_VALUE
 
 
+def test_an_output_may_be_one_number_for_each_position(tmp_path):
+    model, x = chain(["time"], {"op": "tanh"}), normal(2, 5)
+    library, out = Library(model, tmp_path / "each", max_sizes={"time": 9}), np.empty_like(x)
+    assert library.call([x], [out], [5]) == Status.OK
+    assert_close([out], [np.tanh(x)])
+    assert (model.predict_label(x) == (x > 0)).all()
+
+
 def test_a_computed_index_is_checked(tmp_path):
     model = chain([2], {"op": "abs"}, {"op": "embedding", "vocabulary": 4, "units": 3})
     library, out = Library(model, tmp_path / "computed"), [normal(1, 2, 3)]
@@ -126,6 +134,16 @@ def test_names_reach_the_header_only_as_identifiers_and_strings(tmp_path):
     run(tmp_path / "main.exe", folder=tmp_path)
     shown = (tmp_path / "names").read_bytes().decode().split("|")[:-1]
     assert shown == [*names, *model.classes]
+
+
+def test_the_header_says_what_the_arrays_hold(tmp_path):
+    inputs = {"x": {"shape": [3, 5, 5], "divide": 255}}
+    nodes = [{"name": "flat", "op": "flatten"}, {"name": "y", **OUT}]
+    model = gn.compile({"inputs": inputs, "nodes": nodes, "loss": {"op": "cross_entropy"}})
+    model.to_library(tmp_path / "net.o")
+    header = (tmp_path / "net.h").read_text()
+    assert "[rows][3][5][5]: RGB, channels first; image files give 0 to 255; the library" in header
+    assert "float *out_y, /* [rows][5]: logits */" in header
 
 
 def test_an_array_op_is_refused_by_its_node(tmp_path):
