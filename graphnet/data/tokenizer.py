@@ -1,7 +1,8 @@
 """The tokenizer that a model holds: one of Hugging Face's, given or learned from training text."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import lru_cache
 from itertools import chain
 from os import PathLike
@@ -21,7 +22,7 @@ Text = str | tuple[str, str]
 _PAD, _START, _SEPARATOR = _SPECIAL_TOKENS = "[PAD]", "[CLS]", "[SEP]"
 _FEWEST_TOKENS = 256 + len(_SPECIAL_TOKENS)  # Each byte is a token, so no text is unknown.
 _MOST_TOKENS = 16_000
-_LIMIT = 2**20  # of tokens. The library reserves room for all, and aborts the process if it cannot.
+_LIMIT = 2**22  # of ids. The library reserves room for each, and aborts the process if it cannot.
 _LEAST_COUNT = 5  # A rarer piece would get too few updates to mean anything.
 _NO_LIMIT = 2**30  # transformers gives a larger length for a model that has none
 _CHUNK = 4096  # texts. The library's record of each is many times as large as its ids.
@@ -55,13 +56,13 @@ class Tokenizer(Options):
                     "tokenizer must be the path of a tokenizer.json, a tokenizers.Tokenizer or a "
                     f"fast tokenizer of transformers, not a {type(given).__name__}."
                 )
-            return cls(definition=given.to_str())
+            return cls(definition=_written(given, "the tokenizer"))
         path = Path(given, "tokenizer.json") if Path(given).is_dir() else Path(given)
         try:
             definition = path.read_text(encoding="utf-8-sig", errors="replace")
         except OSError as error:
             raise DataError(f"cannot read {path}: {error.strerror}.") from error
-        return cls(definition=_parsed(definition, str(path)).to_str())
+        return cls(definition=_written(_parsed(definition, str(path)), str(path)))
 
     @classmethod
     def learned_from(cls, texts: Iterable[str], most_tokens: int | None = None) -> Self:
@@ -111,7 +112,7 @@ class Tokenizer(Options):
     @property
     def size(self) -> int:
         """One more than the greatest id."""
-        return int(max(self.opened().get_vocab().values(), default=0)) + 1
+        return _size(self.opened())
 
     @property
     def special_ids(self) -> list[int]:
@@ -119,7 +120,8 @@ class Tokenizer(Options):
         opened = self.opened()
         opened.no_padding()
         marks = [n for n, token in opened.get_added_tokens_decoder().items() if token.special]
-        return [*marks, *opened.encode("").ids]
+        with _refusing("the tokenizer cannot take an empty text"):
+            return [*marks, *opened.encode("").ids]
 
     def spellings(self, ids: Sequence[int]) -> list[str]:
         """Each token as text. If two look alike, the later has the vocabulary's spelling."""
@@ -140,12 +142,10 @@ class Tokenizer(Options):
         tokenizer, _ = _prepared(self, most_tokens)
         ids, type_ids, lengths, is_cut = [], [], [], []
         for start in range(0, len(texts), _CHUNK):
-            try:
+            with _refusing("the tokenizer cannot take this text"):
                 rows = tokenizer.encode_batch_fast(texts[start : start + _CHUNK])
-            except Exception as error:  # The library has no class of its own for errors.
-                raise DataError(f"the tokenizer cannot take this text: {error}") from error
-            ids.append(_joined(row.ids for row in rows))
-            type_ids.append(_joined(row.type_ids for row in rows))
+                ids.append(_joined(row.ids for row in rows))
+                type_ids.append(_joined(row.type_ids for row in rows))
             lengths += [len(row) for row in rows]
             is_cut += [bool(row.overflowing) for row in rows]
         rows = Ragged(np.concatenate(ids), np.array(lengths, np.int64))
@@ -189,16 +189,36 @@ def _prepared(tokenizer: Tokenizer, most_tokens: int | None) -> tuple[Any, Paddi
     opened.no_padding()
     truncation = opened.truncation or {}
     if limit := most_tokens or truncation.get("max_length"):
-        opened.enable_truncation(limit, direction=truncation.get("direction", "right"))
+        with _refusing(f"the tokenizer cannot cut text to {limit:,} tokens"):
+            opened.enable_truncation(limit, direction=truncation.get("direction", "right"))
     return opened, padding
 
 
 def _parsed(definition: str, what: str) -> Any:
     parse = _library().Tokenizer.from_str
-    try:
+    with _refusing(f"{what} is not a tokenizer.json of Hugging Face"):
         return parse(definition)
-    except Exception as error:  # The library has no class of its own for errors.
-        raise DataError(f"{what} is not a tokenizer.json of Hugging Face: {error}.") from error
+
+
+def _size(opened: Any) -> int:
+    return int(max(opened.get_vocab().values(), default=0)) + 1
+
+
+def _written(opened: Any, what: str) -> str:
+    if (size := _size(opened)) > _LIMIT:
+        raise DataError(f"{what} has ids up to {size - 1:,}, but the limit is {_LIMIT:,} tokens.")
+    return str(opened.to_str())
+
+
+@contextmanager
+def _refusing(what: str) -> Iterator[None]:
+    """The library raises plain `Exception`, and for a panic a class that cannot be imported."""
+    try:
+        yield
+    except BaseException as error:
+        if not (isinstance(error, Exception) or type(error).__module__ == "pyo3_runtime"):
+            raise
+        raise DataError(f"{what}: {error}.") from error
 
 
 def _library() -> Any:

@@ -221,6 +221,19 @@ def test_a_tokenizer_that_does_not_suit_is_refused(tmp_path):
             compiled(spec, tokenizer=tokenizer)
 
 
+def test_a_tokenizer_that_would_end_the_process_is_refused():
+    sparse = tokenizers.Tokenizer(tokenizers.models.WordLevel({"a": 0, "b": 2**31}, "a"))
+    with pytest.raises(gn.DataError, match="the limit is 4,194,304 tokens"):
+        compiled(bag(), tokenizer=sparse)
+    marked = word_tokenizer()
+    marked.post_processor = tokenizers.processors.TemplateProcessing(
+        "[CLS] $A", special_tokens=[("[CLS]", 2)]
+    )
+    panicking = tokenizers.Tokenizer.from_str(marked.to_str().replace('"id":"[CLS]"', '"id":"x"'))
+    with pytest.raises(gn.DataError, match="cannot take this text"):
+        compiled(bag(10), tokenizer=panicking).predict(TEXTS)
+
+
 def test_a_saved_model_takes_a_tokenizer_once(tmp_path):
     compiled(bag(10)).save(path := tmp_path / "model.safetensors")
     with pytest.raises(gn.DataError, match="needs a tokenizer"):

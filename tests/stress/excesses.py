@@ -119,6 +119,12 @@ def from_ids(make):
     return partial(gn.compile, spec, data=(np.array([[1, make()]]), np.zeros((1, 1))))
 
 
+def from_texts(make):
+    """A tokenizer is learned first, which may have as many tokens as the embedding."""
+    spec = sequence(embedding(make()), _POOL, dense(1))
+    return partial(gn.compile, spec, data=(["some words"], np.zeros((1, 1))))
+
+
 def chain(operator, first, count):
     steps = [f"v{at + 1} = {operator}(v{at})" for at in range(count)]
     return f"v0 = {first} {' '.join(steps)} y = Add(x, v{count})"
@@ -157,7 +163,7 @@ _SPECS = [
     ("over 64 bits", lambda: net({"op": "avg_pool", "size": 10**400})),
     ("would work on", lambda: net({"op": "random_crop", "padding": 2**62}, shape=[4, 1])),
     ("over 64 deep", lambda: nested(lambda value: [value], 100)),
-    ("may hold 4,194,304", lambda: net(embedding(2), shape=[2**30])),
+    ("may hold 4,194,304", lambda: net(embedding(2, 1), shape=[2**30])),
     ("over the limit of 2,147,483,647", lambda: sequence(embedding(10**12))),
     ("no room for the weights", lambda: sequence(embedding(10**8))),
     ("only 16,777,216 indices", lambda: sequence(embedding(10**8, 1), dtype="float")),
@@ -175,6 +181,7 @@ CASES = [
     ("nested too deeply", from_text, lambda: "[" * 10**5),
     ("no room for a buffer", predicting, lambda: net(_WIDE)),
     ("over the limit of 2,147,483,647", from_ids, lambda: 10**12),
+    ("no room for the weights", from_texts, lambda: 10**8),
     ("no room for the weights", from_ids, lambda: 10**8),
     ("over the limit of 4,194,304", on_long_row, lambda: (_LSTM, 2**22 + 1, _predict)),
     ("over the limit of 4,194,304", on_long_row, lambda: (_ATTENTION, 10**10, _step)),

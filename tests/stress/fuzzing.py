@@ -78,7 +78,7 @@ class Mutant:
 
     def use(self, model):
         graph = model.layers
-        sizes = [*graph.shapes.values(), *(array.dims for array in graph.arrays.values())]
+        sizes = [*graph.example_shapes.values(), *(array.dims for array in graph.arrays.values())]
         if sum(map(prod, sizes)) < _QUICK and len(graph.nodes) < 200:
             batch = random_batch(model._state, 3)
             model.predict(batch)

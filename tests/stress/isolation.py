@@ -31,7 +31,7 @@ class Outcome(NamedTuple):
 def python(*arguments):
     """A child that has one BLAS thread, since each would take address space of its own."""
     command = [sys.executable, "-X", "faulthandler", *map(str, arguments)]
-    environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
+    environment = os.environ | {"OPENBLAS_NUM_THREADS": "1", "RUST_BACKTRACE": "0"}
     return subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
 
 

@@ -2,8 +2,9 @@
 
 import pytest
 
+import graphnet as gn
 from tests.stress import fuzzing
-from tests.stress.excesses import CASES, Excess
+from tests.stress.excesses import CASES, Excess, dense, net
 from tests.stress.isolation import failures
 
 
@@ -25,3 +26,10 @@ def test_a_mutated_file_is_read_or_refused(mutant, count):
 
 def test_each_excess_is_refused_under_a_cap_on_memory():
     assert not failures(Excess, range(len(CASES)))
+
+
+def test_an_onnx_array_whose_name_is_not_text_is_refused(tmp_path):
+    gn.compile(net(dense(2)), jit=False).to_onnx(path := tmp_path / "net.onnx")
+    path.write_bytes(path.read_bytes().replace(b"weight", b"wei\xffht"))
+    with pytest.raises(gn.ModelFileError, match="is damaged"):
+        gn.from_onnx(path)

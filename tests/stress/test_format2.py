@@ -30,6 +30,14 @@ def test_an_array_of_another_type_is_refused(tmp_path):
         gn.load(path)
 
 
+def test_a_run_cannot_have_settled_before_its_first_batch(tmp_path):
+    arrays, metadata = files.read(FOLDER / "int8.safetensors")
+    metadata["state"] = metadata["state"].replace('"settled":false', '"settled":true')
+    files.write(path := tmp_path / "other.safetensors", files.Contents(arrays, metadata))
+    with pytest.raises(gn.ModelFileError, match="contradict one another"):
+        gn.load(path)
+
+
 @pytest.mark.parametrize(
     ("forms", "message"),
     [

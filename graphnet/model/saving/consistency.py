@@ -37,7 +37,7 @@ def _counter_faults(graph: Graph, counters: TrainState) -> Iterator[str]:
     for name, value in asdict(counters).items():
         if isinstance(value, int) and value >= NEVER:
             yield f"its count {name!r} is beyond any run"
-    if min(counters.run_steps, counters.run_epochs) < 0:
+    if min(counters.run_steps, counters.run_epochs) < 0 or (counters.settled and not counters.row):
         yield "its counts of steps and epochs contradict one another"
 
 

@@ -86,11 +86,9 @@ def _take_initializers(model: onnx.ModelProto, folder: str) -> dict[str, Array]:
                 load_external_data_for_tensor(own, folder)
         with _reading(f"its array {tensor.name!r} is damaged"):
             arrays[tensor.name] = onnx.numpy_helper.to_array(own)
-        if tensor.name not in inputs:
-            stand_in = onnx.helper.make_tensor_value_info(
-                tensor.name, tensor.data_type, tensor.dims
-            )
-            graph.input.append(stand_in)
+            if tensor.name not in inputs:
+                described = tensor.name, tensor.data_type, tensor.dims
+                graph.input.append(onnx.helper.make_tensor_value_info(*described))
     del graph.initializer[:]
     return arrays
 
