@@ -13,7 +13,7 @@ if TYPE_CHECKING:  # A Size may stand wherever a shape holds an int.
 else:
     _Number = object
 
-# Every usual stride divides this, so two sizes that agree at its multiples are meant to be equal.
+# Every usual stride divides this, so rounding does not tell two sizes apart at its multiples.
 _DIVISIBLE = 2**12 * 3**4 * 5**2 * 7
 
 

@@ -275,7 +275,7 @@ class Tensor:
         """
         over_rows, axes = split_axes(self.shape, axis)
         if over_rows and is_named(size for at, size in enumerate(self.dims) if at not in axes):
-            # Fewer rows reach the later positions.
+            # Rows differ in length, so each position has a count of its own.
             return constant(1, self.dims).with_rows().sum(axis, keepdims)
         each_row = as_tensor(prod(self.dims[axis] for axis in axes)).astype("float")
         if not over_rows:
@@ -286,7 +286,7 @@ class Tensor:
     def _reduce(self, op: str, axis: Axes, keepdims: bool) -> Tensor:
         over_rows, axes = split_axes(self.shape, axis)
         source = self.astype(arithmetic_type([self.dtype]))
-        if is_named(self.dims[axis] for axis in axes):  # Each row has a length of its own.
+        if is_named(self.dims[axis] for axis in axes):  # The result then differs from row to row.
             source = source.with_rows()
         reduced = apply(op, source, axes=tuple(sorted(axes)), over_rows=over_rows)
         kept = tuple(1 if axis in axes else size for axis, size in enumerate(self.dims))
@@ -328,7 +328,7 @@ def as_tensor(value: Operand, dtype: DType = "float") -> Tensor:
         return value
     if isinstance(value, Size):
         return apply("size", size=value, batched=True, dtype="int32")
-    if isinstance(value, bool):  # Likely from `x == 0`, which compares the tensor itself.
+    if isinstance(value, bool):  # It probably comes from `x == 0`, which is no Tensor.
         raise TypeError("True or False is no operand; for `==` use gn.math.equal, or else 0 or 1")
     if isinstance(value, int | float):
         return constant(value, (), dtype)
@@ -415,7 +415,7 @@ def product(axes: tuple[str, str, str], left: Tensor, right: Tensor) -> Tensor:
     """Applies the primitive `contract`, in the model's float type."""
     left, right = left.astype("float"), right.astype("float")
     summed = (size for c, size in zip(axes[0], left.dims, strict=False) if c not in axes[2])
-    if is_named(summed) and not right.batched:  # Each row has a length of its own.
+    if is_named(summed) and not right.batched:  # The result then differs from row to row.
         left = left.with_rows()
     return apply("contract", left, right, axes=axes, over_rows=False)
 

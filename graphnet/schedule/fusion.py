@@ -94,7 +94,8 @@ class _Fuser:
             if tensor.loop and tensor.loop in self._bodies:
                 self._add_loop(self._bodies.pop(tensor.loop), phase)
             elif not tensor.loop:
-                # Only writes must follow the guard, so clipping's norm can join the reverse phase.
+                # Only writes to arrays must wait for the guard. Other work for the update, such as
+                # clipping's norm, may join a reverse kernel.
                 first_phase = phase if tensor in self._updates else min(phase, Phase.REVERSE)
                 self._add(tensor, phase, self._starts[first_phase])
 
@@ -142,7 +143,8 @@ class _Fuser:
         open_kernels = (n for n in options if len(self.kernels[n].tensors) < _LONG)
         chosen = min((kernel for kernel in open_kernels if kernel >= earliest), default=None)
         if chosen is not None and root.kind is Kind.REDUCE and _is_int8(self.kernels[chosen]):
-            # A sum over a row would keep threads from dividing the weights among them.
+            # In an int8 product's kernel, a reduction over a row would keep the threads from
+            # dividing the weights among them. So it goes into a later kernel.
             for operand in _streamed_operands(root):
                 if operand.op == "negate" and operand not in self._needed:
                     # A minimum negates as it reads, so a maximum can share its pass.

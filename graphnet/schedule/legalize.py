@@ -75,10 +75,10 @@ def _is_depthwise(tensor: Tensor) -> bool:
 
 
 def _unroll_thin_product(tensor: Tensor) -> Tensor | None:
-    """A product that is no matrix product becomes a multiplication and a sum.
+    """Turns a product that is no matrix product into a multiplication and a sum.
 
-    That is an outer product, which sums nothing, and one whose last axis runs along both sides,
-    such as a dot product or a depthwise convolution.
+    That applies to an outer product, which sums nothing, and to one whose last axis runs along both
+    operands, such as a dot product.
     """
     if tensor.kind is not Kind.PRODUCT:
         return None

@@ -36,7 +36,7 @@ class ReadWriteLock:
         return bool(self._slots)
 
     def slot(self) -> int | None:
-        """This thread's slot; None outside `read`."""
+        """The calling thread's slot, or None if it is not inside `read`."""
         return self._slots.get(get_ident())
 
     def read(self, function: Callable[[*Args], T], *arguments: *Args) -> T:

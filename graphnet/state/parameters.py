@@ -50,7 +50,7 @@ class Parameters:
         return self.weights | {MASK + name: mask for name, mask in self.masks.items()}
 
     def read(self, arrays: Mapping[str, Array]) -> Values:
-        """Copies, as NumPy arrays."""
+        """Copies this backend's arrays to NumPy arrays."""
         return {name: self._backend.to_numpy(array) for name, array in arrays.items()}
 
     def read_weights(self) -> Values:
@@ -60,7 +60,10 @@ class Parameters:
         return {name: mask.astype(np.bool_) for name, mask in self.read(self.masks).items()}
 
     def set_weights(self, given: Mapping[str, ArrayLike]) -> None:
-        """Changes nothing unless every value is acceptable. Masked entries stay zero."""
+        """Overwrites the given arrays, or none if a value is not valid.
+
+        Masked entries stay zero.
+        """
         self.lock.write(self._assign_weights, self.checked(given))
 
     def set_masks(self, given: Mapping[str, ArrayLike]) -> None:

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, field_validator
 
 from graphnet.text import cell_text, format_records
 
-_MOST_ROWS = 30  # that are printed of a table in the summary
+_MOST_ROWS = 30  # A table in the summary is printed up to this many rows.
 
 
 class Report(BaseModel):

@@ -1,4 +1,4 @@
-"""Lets a model learn its encoding, and its spec's "auto", from the data that it is to train on."""
+"""Opens the data that a model is to train on, and learns its encoding and "auto" sizes from it."""
 
 from collections.abc import Sequence
 from os import PathLike
@@ -26,7 +26,11 @@ from graphnet.state.model_state import ModelState
 
 
 def open_data(spec: Spec, x: object, y: object = None) -> Source:
-    """Opens data once, for `gn.compile` and the model's methods. `y` is as for `fit`."""
+    """Reads data once, and returns a `Source` for `gn.compile` and a model's methods to share.
+
+    `x` and `y` are as for `Model.fit`. `spec` says how to read a file, and which columns are
+    targets.
+    """
     if isinstance(x, Source):
         return x
     if auto_keys(spec):
@@ -37,6 +41,7 @@ def open_data(spec: Spec, x: object, y: object = None) -> Source:
 
 
 def with_data(spec: Spec, data: object, target: str | Sequence[str] | None) -> Spec:
+    """The spec with the path of `data`, if that is a file or folder, and with `target`."""
     changes: dict[str, object] = {"target": target} if target else {}
     if isinstance(data, str | PathLike):
         changes["path"] = Path(data).absolute()
@@ -46,7 +51,10 @@ def with_data(spec: Spec, data: object, target: str | Sequence[str] | None) -> S
 def graph_for(
     spec: Spec, data: object, split: Split | None, tokenizer: Tokenizer | None
 ) -> tuple[Graph, Encoding | None]:
-    """With no `data`, the spec's own is read only if its "auto" needs that."""
+    """Builds the graph, and fits an encoding to `data` if the graph needs one.
+
+    With no `data`, the spec's own data is read, but only if an "auto" needs it.
+    """
     if data is None and tokenizer:
         spec = with_option(spec, "vocabulary", tokenizer.size)
     if data is None and auto_keys(spec):
@@ -65,7 +73,10 @@ def graph_for(
 
 
 def attach_tokenizer(model: ModelState, tokenizer: Tokenizer | None) -> None:
-    """Gives a model its tokenizer. One that it has cannot be swapped: its weights expect that."""
+    """Gives a model a tokenizer.
+
+    One that it has cannot be replaced, as its weights depend on it.
+    """
     encoding = model.preprocessor.encoding or Encoding()
     if tokenizer is None:
         return
@@ -86,7 +97,10 @@ def training_examples(
     split: Split | None,
     is_trained: bool,
 ) -> Dataset:
-    """A model that has learnt nothing yet fits its encoding to the rows that `split` keeps."""
+    """Encodes the data for training.
+
+    An untrained model first fits its encoding, to the rows that `split` leaves for training.
+    """
     preprocessor, before = model.preprocessor, model.preprocessor.encoding
     if is_trained or isinstance(x, Dataset):
         return preprocessor.examples(x, y, row_weights)
@@ -116,7 +130,7 @@ def _starts_at_random(graph: Graph) -> bool:
 
 
 def _is_untouched(model: ModelState) -> bool:
-    """Whether the weights are still the random start. Any others expect their old encoding."""
+    """Whether the weights still have their random initial values, and so suit any encoding."""
     weights = model.parameters.read_weights()
     starts = model.graph.initial_values(model.train.seed)
     return _starts_at_random(model.graph) and all(

@@ -143,7 +143,7 @@ class _HeadMetrics:
         self._weight += float(weights.sum())
 
     def results(self, unseen: float) -> Results:
-        """`unseen` is the weight of rows whose label the model lacks. They count as wrong."""
+        """`unseen` is the weight of the rows whose label the model lacks, which count as wrong."""
         results: Results = {}
         prefixes = _prefixes(self._model)
         for head, metrics in self._metrics.items():

@@ -22,7 +22,8 @@ class History:
     series: dict[str, list[float]] = field(default_factory=lambda: {"loss": []})
     stopped_by: Reason | None = None  # None while the run goes on
     pending: list[str] = field(default_factory=list)  # passes that wait for training to end
-    findings: list[str] = field(default_factory=list)  # as from `Model.diagnose`, if that was run
+    # The warnings of `Model.diagnose`, if that was run.
+    findings: list[str] = field(default_factory=list)
     # The metrics that the last validation left out, each with the reason.
     undefined: dict[str, str] = field(default_factory=dict, repr=False)
     # The norms of the gradients by epoch and then by layer, if `graphnet train --report` ran.

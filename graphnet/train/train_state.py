@@ -63,7 +63,7 @@ class TrainState:
     last_window_mean: float | None = None
     settled: bool = False  # If so, the run stops as soon as the epoch has been measured.
 
-    early: Patience = field(default_factory=Patience)  # of early stopping's monitor
+    early: Patience = field(default_factory=Patience)  # watches early stopping's monitor
     best_loss: float | None = None  # the validation loss of the best weights
     showing_best: bool = False  # whether the model has the best weights, with the latest set aside
 

@@ -206,7 +206,7 @@ class Trainer:
 
     def with_train(self, changes: Mapping[str, object]) -> "Trainer":
         """A copy at the start of a new run, with keys of `spec.train` replaced."""
-        if "epochs" in changes or "steps" in changes:  # One length replaces the other.
+        if "epochs" in changes or "steps" in changes:  # A new length replaces both of the old ones.
             changes = {"epochs": None, "steps": None, **changes}
         state = self.state.for_new_run()
         if "optimizer" not in changes:
@@ -247,7 +247,7 @@ class Trainer:
     def _explain_failure(
         self, executable: Executable, batch: Dataset, params: RuntimeParams
     ) -> DivergedError:
-        executable.raise_fault()  # such as an index out of range
+        executable.raise_fault()  # If an index was out of range, that is the error.
         return diverged(self.programs.get(lower_training, batch), batch, params, self.state.step)
 
     def _count_until(self, last: RuntimeParams, row_weighted: bool) -> None:

@@ -51,7 +51,7 @@ class Program:
 
     @cached_property
     def uses(self) -> Counter[Tensor]:
-        """How many operands and roots each tensor is."""
+        """How often each tensor is used, as an operand or as a root."""
         return Counter([*self.roots, *(x for tensor in self.tensors for x in tensor.operands)])
 
     @property

@@ -58,7 +58,7 @@ def _contract(
         return xp.einsum(rule, left, right, optimize=True)[None]
     if len(right) == 1:
         left, right, axes = right, left, (axes[1], axes[0], axes[2])
-    # Without a row axis on the shared side, all rows go through one matrix product.
+    # If one side is the same for all rows, they all go through one matrix product.
     left, row = (left[0], "") if len(left) == 1 else (left, _ROW)
     rule = f"{row}{axes[0]},{_ROW}{axes[1]}->{_ROW}{axes[2]}"
     return xp.einsum(rule, left, right, optimize=True)

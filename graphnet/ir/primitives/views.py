@@ -97,7 +97,7 @@ define(
     layout=_broadcast_layout,
 )
 
-# The same values in every row.
+# Gives rows to a tensor that has none, with the same values in each.
 define(
     "repeat",
     Kind.VIEW,
