@@ -26,6 +26,7 @@ from graphnet.transforms.integer_products import with_integer_products
 from graphnet.transforms.multiply_add import with_multiply_adds
 from graphnet.transforms.one_row import with_outer_products
 from graphnet.transforms.packing import with_capacities
+from graphnet.transforms.pooling_fusion import with_pooling_fused
 from graphnet.transforms.program import Program
 from graphnet.transforms.simplify import simplify
 from graphnet.transforms.sparse_updates import with_sparse_updates
@@ -143,7 +144,7 @@ def build_schedule(
         program = with_outer_products(program, dtype)
     if bfloat16_rows:
         program = with_bfloat16_products(program, bfloat16_rows, on_cpu=native)
-    program = with_slopes_from_padding(program) if native else program
+    program = with_slopes_from_padding(with_pooling_fused(program)) if native else program
     program = with_multiply_adds(program) if is_quantized else program
     program = legalize(with_all_reduces(program) if shares_rows else program, native)
     verify(program.tensors, program.roots)
