@@ -18,12 +18,12 @@ from graphnet.schedule.kernel import Kernel, Phase
 from graphnet.schedule.legalize import legalize
 from graphnet.schedule.storage import assign_storage
 from graphnet.text import format_table, shortened
+from graphnet.transforms.approximations import with_multiply_adds
 from graphnet.transforms.bfloat16 import with_bfloat16_products
 from graphnet.transforms.binding import Binding, with_exact_sizes
 from graphnet.transforms.convolution import with_slopes_from_padding
 from graphnet.transforms.data_parallel import with_all_reduces
 from graphnet.transforms.integer_products import with_integer_products
-from graphnet.transforms.multiply_add import with_multiply_adds
 from graphnet.transforms.one_row import with_outer_products
 from graphnet.transforms.packing import with_capacities
 from graphnet.transforms.pooling_fusion import with_pooling_fused

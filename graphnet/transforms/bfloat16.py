@@ -6,7 +6,8 @@ memory, sums and weights stay float32.
 
 from math import prod
 
-from graphnet.ir import Kind, Tensor, apply, is_named
+from graphnet.ir import Kind, Tensor, apply
+from graphnet.transforms.approximations import rough_erf, rounding_attention
 from graphnet.transforms.program import Program
 from graphnet.transforms.rewrite import rewrite
 from graphnet.transforms.weight_products import behind_views
@@ -17,10 +18,15 @@ _FEWEST_CHANNELS = 16
 
 def with_bfloat16_products(program: Program, rows: int, on_cpu: bool) -> Program:
     """`rows` is the usual size of a batch."""
+    inexact: set[Tensor] = set()  # what follows from a rounded product
 
     def mark(tensor: Tensor) -> Tensor | None:
+        if "precision" in tensor.attrs or not inexact.isdisjoint(tensor.operands):
+            inexact.add(tensor)
         if "precision" in tensor.attrs or tensor.dtype != "float":
             return None
+        if tensor.op == "erf" and tensor in inexact:
+            return rough_erf(*tensor.operands)
         if tensor.kind is Kind.ATTENTION:
             return rounding_attention(tensor)
         if tensor.op != "contract":
@@ -34,14 +40,6 @@ def with_bfloat16_products(program: Program, rows: int, on_cpu: bool) -> Program
         return apply("contract", *tensor.operands, **tensor.attrs, precision="bfloat16")
 
     return rewrite(program, [mark])
-
-
-def rounding_attention(attention: Tensor) -> Tensor | None:
-    """With leave to round its products' factors; None if its heads are too small to gain by it."""
-    query, _, value, *_ = attention.operands
-    if is_named(sizes := (query.dims[-1], value.dims[-1])) or min(sizes) < _LEAST_SIDE:
-        return None
-    return apply(attention.op, *attention.operands, **attention.attrs, precision="bfloat16")
 
 
 def _sizes(product: Tensor, rows: int) -> tuple[int, int, int]:

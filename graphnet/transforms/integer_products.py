@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphnet.ir import Tensor, apply, attributed_to, constant
-from graphnet.math import clip, maximum
-from graphnet.transforms.bfloat16 import rounding_attention
+from graphnet.ir import Tensor, apply, attributed_to
+from graphnet.math import maximum
+from graphnet.transforms.approximations import rough_erf, rounding_attention
 from graphnet.transforms.bounds import Bounds, bounds_of, zero_padded_image
 from graphnet.transforms.program import Program
 from graphnet.transforms.stretches import Stretches
@@ -30,17 +30,6 @@ from graphnet.transforms.weight_products import (
 _MOST_TERMS = 2**31 // (255 * 128)  # of a sum that cannot overflow
 _LARGEST_POOL = 9  # pixels of a window that is written out
 _LEAST_STEP = 1e-30  # so that a vector of equal values is not divided by 0
-# The odd polynomial that is nearest to erf up to the limit, where it is 1. Highest power first.
-_ERF_LIMIT = 2.7
-_ERF_TERMS = (
-    6.4531696e-6,
-    -2.017543e-4,
-    2.7141661e-3,
-    -0.020954033,
-    0.10517493,
-    -0.37158775,
-    1.1275893,
-)
 
 
 class _Rounded(NamedTuple):
@@ -84,7 +73,7 @@ class _Rewriter:
             self._inexact.add(tensor)
             return self._product(tensor, product).with_dims(tensor.dims)
         if tensor.op == "erf" and tensor in self._inexact:
-            return _rough_erf(self.new[tensor.operands[0]])
+            return rough_erf(self.new[tensor.operands[0]])
         if (image := zero_padded_image(tensor, self._bounds)) is not None:
             return replayed(self.new[image], [tensor.operands[0], tensor])
         operands = tuple(self.new[x] for x in tensor.operands)
@@ -225,12 +214,3 @@ def _round_vectors(x: Tensor, product: WeightProduct) -> _Rounded:
     step = maximum((high - low) * (1 / 255), _LEAST_STEP)
     levels = _levels(x - low, 1 / step)
     return _Rounded(levels, rearranged(step, letters, result), 0, rearranged(low, letters, result))
-
-
-def _rough_erf(x: Tensor) -> Tensor:
-    """Off by at most 1.4e-4, far below the error of the int8 product before it."""
-    x = clip(x, -_ERF_LIMIT, _ERF_LIMIT)
-    square = x * x
-    return x * reduce(
-        lambda total, term: total * square + term, _ERF_TERMS[1:], constant(_ERF_TERMS[0])
-    )

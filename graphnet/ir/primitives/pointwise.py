@@ -103,7 +103,7 @@ define(
 # vary. The attribute `input` says how a product rounds its other factor.
 # `transforms.integer_products` removes it before scheduling.
 define("dequantize", Kind.ELEMENTWISE, shape=lambda dims, *_, **__: dims, dtype=lambda *_: "float")
-# `a · b + c`, with one rounding or two. Only int8 programs have it, so it has no derivative.
+# `a · b + c`, with one rounding or two. It comes after differentiation, so it has no derivative.
 define(
     "multiply_add",
     Kind.ELEMENTWISE,

@@ -7,6 +7,7 @@ gradient. Lane `column * fold + j` then belongs to the j-th of those numbers.
 
 from collections.abc import Sequence
 from functools import partial, reduce
+from itertools import chain
 from math import ceil, prod
 from operator import add
 from typing import NamedTuple
@@ -175,10 +176,12 @@ class _Microkernel:
         runs = [x.load(real.wide(lanes)) for x in a_rows] if self._by_lane and count > 1 else []
         for j, b_row in enumerate(b_rows if wholes else ()):
             row = [b_row.at(real, n * lanes).load(real.wide(lanes)) for n in range(self._whole)]
-            factors = [run.shuffle(run, [j] * lanes) for run in runs] or [
-                self._word(each.at(element, j * a_stride)).splat(lanes) for each in a_rows
-            ]
-            factors += [self._code.constant(real.wide(lanes), 0)] * shifts_a
+            # Each is loaded only when it is used, or a full tile would run out of registers.
+            loads = (self._word(each.at(element, j * a_stride)).splat(lanes) for each in a_rows)
+            factors = chain(
+                [run.shuffle(run, [j] * lanes) for run in runs] or loads,
+                [self._code.constant(real.wide(lanes), 0)] * shifts_a,
+            )
             pairs = zip(((a, b) for a in factors for b in row), totals, strict=True)
             totals = [self._dot(a, b, total) for (a, b), total in pairs]
         return totals + (self._folded_terms(a_rows, b_rows, folded) if folded else [])

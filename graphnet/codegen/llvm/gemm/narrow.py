@@ -7,7 +7,7 @@ A bfloat16 product finds floats in memory, and rounds them as it packs A and B.
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from math import prod
+from math import lcm, prod
 
 from graphnet.codegen.llvm.code import F32, I32, Integer, Value
 from graphnet.codegen.llvm.gemm.arithmetic import arithmetic_of
@@ -31,6 +31,7 @@ class Narrow(Dense):
     source: Product
     words: Words
     pitch: int  # the words in scratch for each row of A
+    group: int  # the rows of a transposed A that are packed together; 0 if it is not transposed
     by_tile: tuple[Access, ...]  # of the epilogue: each tile first asks for its own cache lines
 
     def generate(self, setting: Setting) -> KernelBuilder:
@@ -69,7 +70,12 @@ def plan_narrow(
     keeps_a = has_blocks and 4 * m * k <= _MOST_KEPT_BYTES
     packs_a: APacking = None if words.dtype == "int8" else "all" if keeps_a else "a strip"
     pitch = setting.staggered((k if keeps_a else block) + setting.lanes)
-    rows = {"all": m + 2 * plan.tile.mr, "a strip": plan.tile.mr, None: 0}[packs_a]
+    is_along_m = [source.left.strides[axis] for axis in m_axes(nest)] == [1]
+    is_transposed = packs_a and is_along_m and source.depths[-1].left_stride != 1
+    # Whole vectors of rows, so that each cache line of A is fetched once.
+    group = lcm(plan.tile.mr, setting.lanes) if is_transposed else 0
+    together = group or plan.tile.mr
+    rows = {"all": m + 2 * together, "a strip": together, None: 0}[packs_a]
     plan = replace(
         plan,
         packs_a=packs_a,
@@ -79,7 +85,9 @@ def plan_narrow(
         sizes=(0 if fixed else block * plan.nc, rows * pitch, plan.sizes[2]),
     )
     by_tile = () if plan.prefetched else _far_accesses(nest, m, setting)
-    return Narrow(**vars(plan), source=source, words=words, pitch=pitch, by_tile=by_tile)
+    return Narrow(
+        **vars(plan), source=source, words=words, pitch=pitch, group=group, by_tile=by_tile
+    )
 
 
 def _far_accesses(nest: Nest, m: int, setting: Setting) -> tuple[Access, ...]:
@@ -94,13 +102,10 @@ def _far_accesses(nest: Nest, m: int, setting: Setting) -> tuple[Access, ...]:
 class _NarrowKernel(DenseKernel):
     def __init__(self, plan: Narrow, setting: Setting):
         self._source, self._words, self._pitch = plan.source, plan.words, plan.pitch
-        self._by_tile = plan.by_tile
+        self._group, self._by_tile = plan.group, plan.by_tile
         self._first_term: Integer = 0
         self._length: Integer = plan.source.depths[-1].extent
         super().__init__(plan, setting)
-        left = plan.source.left
-        is_along_m = [left.strides[axis] for axis in m_axes(plan.nest)] == [1]
-        self._a_is_transposed = is_along_m and plan.source.depths[-1].left_stride != 1
 
     def _own_k(self) -> Range:
         start, stop = super()._own_k()
@@ -118,22 +123,27 @@ class _NarrowKernel(DenseKernel):
         strides = [depth.left_stride for depth in self._source.depths]
         packer, skipped = self._packer(strides, [each.a_stride for each in k_ranges])
         is_kept = self._plan.packs_a == "all"
-        before = (m - self._m[0]) * self._pitch if is_kept else 0
+        within = (m - self._m[0]) % self._group if self._group else 0
+        before = (m - self._m[0] - within) * self._pitch if is_kept else 0
         first_k, _ = self._k if is_kept else self._k_block
-        strip = self._a.at(I32, before - first_k * k_ranges[0].a_stride)
-        rows = [
-            strip.at(I32, row * (1 if self._a_is_transposed else self._pitch)) for row in range(mr)
-        ]
+        packed = self._a.at(I32, before - first_k * k_ranges[0].a_stride)
+        step = 1 if self._group else self._pitch
+        rows = [packed.at(I32, within + row * step) for row in range(mr)]
+
+        def source(row: int) -> Value:
+            return self._share.start(self._source.left, indices_of(row)).at(code.real, skipped)
+
         is_first_block = code.integer(self._n_block[0]).equals(self._n[0])
         with code.when(is_first_block) if is_kept else nullcontext():
-            sources = [
-                self._share.start(self._source.left, indices_of(row)).at(code.real, skipped)
-                for row in range(1 if self._a_is_transposed else mr)
-            ]
-            if self._a_is_transposed:
-                packer.panel(sources[0], strip, mr, 1)
-            else:
-                packer.rows(sources, rows)
+            if not self._group:
+                packer.rows(list(map(source, range(mr))), rows)
+                return rows
+            count = (
+                code.integer(within).equals(0).select(code.least(self._group, self._m[1] - m), 0)
+            )
+            with code.loop(0, count, lanes := code.setting.lanes) as each:
+                start = source(0).at(code.real, each.index)
+                packer.panel(start, packed.at(I32, each.index), lanes, 1)
         return rows
 
     def _tile(
@@ -158,14 +168,14 @@ class _NarrowKernel(DenseKernel):
         if self._words.dtype == "int8":
             return super()._a_ranges()
         extents = [depth.extent for depth in self._product.depths]
-        pitch = self._plan.tile.mr if self._a_is_transposed else 1
+        pitch = self._group or 1
         return [
             k_range._replace(a_stride=pitch * prod(extents[level + 1 :]))
             for level, k_range in enumerate(self._k_ranges())
         ]
 
     def _adjacent_rows(self) -> int:
-        return self._plan.tile.mr if self._words.dtype == "float" and self._a_is_transposed else 1
+        return self._plan.tile.mr if self._group else 1
 
     def _prefetch(self, column: Integer, panel: Value, nr: int, strip: Integer) -> Prefetch | None:
         is_packed = self._plan.packs_b == "ahead"
