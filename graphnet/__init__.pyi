@@ -79,6 +79,7 @@ from .report import (
 from .runtime import Backend as Backend
 from .runtime.mpi import launched_ranks as launched_ranks
 from .runtime.ranks import Ranks as Ranks
+from .schedule.work import Work as Work
 from .spec import (
     Block as Block,
     DataSpec as DataSpec,

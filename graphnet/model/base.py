@@ -183,14 +183,17 @@ class ModelBase:
         graph: Graph | SpecLike,
         weights: Mapping[str, ArrayLike] | None = None,
         encoding: Encoding | None = None,
+        precision: str | None = None,
     ) -> Self:
         """A model of another graph, with this one's arrays where name and shape agree.
 
-        `encoding` replaces this model's, for a graph with other inputs.
+        `encoding` replaces this model's, for a graph with other inputs. So does `precision`,
+        which is as for `gn.compile`.
         """
         graph = graph.copy() if isinstance(graph, Graph) else build_graph(graph)
+        backend = self.backend.with_precision(precision) if precision else None
         with self._lock:
-            model = type(self)(self._trainer.rebuild(graph))
+            model = type(self)(self._trainer.rebuild(graph, backend, weights or ()))
         if encoding:
             model._state.preprocessor.set_encoding(encoding)
         model.set_weights(weights or {})

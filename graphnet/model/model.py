@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
+from math import inf
+from numbers import Real
 from typing import Any, Literal
 
 from numpy.typing import ArrayLike
@@ -89,6 +91,15 @@ class Model(InferenceModel):
             if self._stepper.trainer is not self._trainer:
                 self._stepper = Stepper(self._trainer)
             return self._stepper.step(x, y, row_weights)
+
+    def scale_learning_rate(self, factor: float) -> None:
+        """Sets the factor by which the schedule's rate is multiplied, until a new run starts.
+
+        It is for schedules of your own, and a callback may call it. `plateau` cuts the same factor.
+        """
+        if not (isinstance(factor, Real) and 0 <= factor < inf):
+            raise SpecError(f"the factor must be a finite number, 0 or more, not {factor!r}.")
+        self._trainer.scale_rate(float(factor))
 
     @property
     def train_state(self) -> TrainState:

@@ -95,6 +95,12 @@ class Backend:
         rounding = ", bfloat16" * (self.precision == "bfloat16")
         return f"{self.name} ({'generated code' if self.jit else 'interpreter'}{rounding})"
 
+    def with_precision(self, precision: str) -> "Backend":
+        """The same backend, but for the precision of its products."""
+        return Backend(
+            self.name, self.jit, self.dtype, self.threads, self.tf32, self.ranks, precision
+        )
+
     @property
     def is_native(self) -> bool:
         """Whether it runs generated machine code on the CPU."""

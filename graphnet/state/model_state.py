@@ -1,6 +1,9 @@
 """A graph with its parameters and its encoding: all that prediction needs."""
 
+from collections.abc import Collection
 from math import prod
+
+import numpy as np
 
 from graphnet.data import Dataset, Encoding, Label, Preprocessor, Split
 from graphnet.errors import DataError
@@ -60,13 +63,20 @@ class ModelState:
         self.split = split
         return parts
 
-    def rebuild(self, graph: Graph, backend: Backend | None = None) -> "ModelState":
-        """A new state of `graph`. Arrays and masks of the same name and shape carry over."""
+    def rebuild(
+        self, graph: Graph, backend: Backend | None = None, to_be_set: Collection[str] = ()
+    ) -> "ModelState":
+        """A new state of `graph`. Arrays and masks of the same name and shape carry over.
+
+        The caller sets the arrays `to_be_set`, so no random numbers are drawn for them.
+        """
         weights = {
             name: values
             for name, values in _fitting(self.parameters.read_weights(), graph).items()
             if graph.arrays[name].is_int8 == self.graph.arrays[name].is_int8
         }
+        for name in graph.arrays.keys() & to_be_set:
+            weights[name] = np.zeros(graph.arrays[name].dims, np.int8)
         if weights.keys() != graph.arrays.keys():
             weights = initial_weights(graph) | weights
         rebuilt = ModelState(graph, backend or self.backend, weights, self.preprocessor.encoding)

@@ -1,6 +1,6 @@
 """`Trainer`: the only code that advances a run."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from copy import deepcopy
 from functools import partial
 from math import nan
@@ -13,7 +13,7 @@ from graphnet.data import Dataset
 from graphnet.errors import DivergedError
 from graphnet.graph import Graph
 from graphnet.ir.runtime_params import RUNTIME_PARAMS, RuntimeParams
-from graphnet.runtime import Executable
+from graphnet.runtime import Backend, Executable
 from graphnet.runtime.executable import Inputs
 from graphnet.spec.train import CV_LOSS
 from graphnet.state.model_state import ModelState
@@ -178,6 +178,10 @@ class Trainer:
         if self.best_weights and not self.state.showing_best:
             self._swap_best()
 
+    def scale_rate(self, factor: float) -> None:
+        """From the next step on, the rate is the schedule's times `factor`."""
+        self.state.plateau_scale = factor
+
     def forget_row_weights(self) -> None:
         """Allows passes to run without row weights, though training had them."""
         self.state.row_weighted = False
@@ -217,9 +221,11 @@ class Trainer:
             graph.check_freeze()
         return self.copy(graph, state)
 
-    def rebuild(self, graph: Graph) -> "Trainer":
+    def rebuild(
+        self, graph: Graph, backend: Backend | None = None, to_be_set: Collection[str] = ()
+    ) -> "Trainer":
         """A trainer for another graph, at the start of a new run and with a fresh optimizer."""
-        return Trainer(self.model.rebuild(graph), self.state.for_new_run())
+        return Trainer(self.model.rebuild(graph, backend, to_be_set), self.state.for_new_run())
 
     def read_optimizer_state(self) -> Values:
         return self.model.parameters.read(self.programs.optimizer_state)

@@ -43,15 +43,15 @@ from graphnet.schedule.memory import Block, Buffer, MemoryPlan, Space, plan_memo
 from graphnet.schedule.nest import Nest, Output
 from graphnet.schedule.nest_builder import Pointer, nest_of
 from graphnet.schedule.plan import FIRST_TOKEN, ORDER, Address, Interpreted, Plan, count_names
+from graphnet.schedule.work import work_of
 
-# Work is counted in scalar instructions; a product's multiply-add costs about half of one.
+# Work is counted in scalar instructions.
 WORK_A_THREAD = 300_000  # in a whole program, to pay for waking it and for the barriers
 WORK_TO_SHARE = 30_000  # in a kernel that has no rows
 # Barriers grow with the kernels, and each wastes more work on wider vectors. Past this product of
 # kernels and lanes, a thread needs more than WORK_A_THREAD.
 _KERNEL_LANES = 160
 _LARGE_TABLE = 2**20  # values, of an embedding's gradient
-_WEIGHT_FETCH = 3  # what it costs to bring a weight from memory
 
 _Argument = Operand | int
 
@@ -306,14 +306,7 @@ class CpuPlan(Plan[Call, Rounds]):
         call.followers.append(self._nest_call(merge, [result, *partials]))
 
     def _work(self, nest: Nest) -> int:
-        capacity = self._capacities[nest.lead]
-        rows = capacity if nest.batched else 1
-        work = (len(nest.instructions) + len(nest.outputs)) * prod(nest.extents) * rows
-        if nest.product:
-            k = prod(depth.extent for depth in nest.product.depths)
-            k *= capacity if nest.product.over_rows else 1
-            work += k * (prod(nest.extents) * rows // 2 + nest.extents[-1] * _WEIGHT_FETCH)
-        return work
+        return sum(work_of(nest, self._capacities[nest.lead]))
 
 
 def _right_side(nest: Nest, arguments: Sequence[_Argument]) -> Pointer | None:

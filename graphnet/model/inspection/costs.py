@@ -8,6 +8,8 @@ from graphnet.ir.primitives.products import term_count
 from graphnet.ir.sizes import value_of
 from graphnet.model.saving import files, saved
 from graphnet.schedule.views import base_of
+from graphnet.schedule.work import Work, work_by_node
+from graphnet.state.dummy_batch import random_batch
 from graphnet.train.trainer import Trainer
 from graphnet.transforms import lower_prediction
 from graphnet.transforms.simplify import narrow_positions
@@ -56,6 +58,15 @@ class Costs:
     def bytes(self) -> int:
         """The size of the model's file, without the optimizer's state."""
         return files.size(saved.pack(self._trainer, optimizer=False))
+
+    def work(self, rows: int = 1) -> dict[str, Work]:
+        """The compiler's estimate of the time that each node takes to predict `rows` rows.
+
+        Named sizes count as in `flops`. A node that is fused into another's kernel is left out.
+        """
+        prediction = self._model.programs.prediction(self._model.outputs)
+        schedule = prediction.schedule(random_batch(self._model, 1), fixed_sizes=True)
+        return work_by_node(schedule, rows)
 
     def __repr__(self) -> str:
         return (
