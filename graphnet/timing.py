@@ -3,6 +3,8 @@
 import time
 from collections.abc import Sequence
 
+import numpy as np
+
 from graphnet.data import Dataset
 from graphnet.model import Model
 
@@ -10,7 +12,8 @@ _MOST_ROWS = 256
 _MOST_FLOPS = 2**31  # in one call, which is a few hundredths of a second
 _FEWEST_CALLS, _MOST_CALLS = 2, 7  # The first call also compiles.
 _ENOUGH_SECONDS = 0.1
-_TURNS = 3
+_MOST_TURNS, _REPEATS = 12, 3
+_ALIKE = 1.03  # times the best
 
 
 def timed_rows(model: Model, data: Dataset) -> Dataset:
@@ -18,11 +21,19 @@ def timed_rows(model: Model, data: Dataset) -> Dataset:
     return data.take(slice(min(max(_MOST_FLOPS // max(model.costs.flops, 1), 1), _MOST_ROWS)))
 
 
-def latencies_ms(pairs: Sequence[tuple[Model, Dataset]]) -> list[float]:
-    """Models take turns, so that a busy moment misleads less. All ranks get the same figures."""
-    turns = [[latency_ms(*pair) for pair in pairs] for _ in range(_TURNS)]
-    ranks = pairs[0][0].backend.ranks
-    return [ranks.largest("a latency", min(each)) for each in zip(*turns, strict=True)]
+def latencies_ms(pairs: Sequence[tuple[Model, Dataset]], turns: int = _MOST_TURNS) -> list[float]:
+    """The milliseconds that each model takes for its rows. All ranks get the same figures.
+
+    Other work on the machine can only slow a call, and seldom twice by the same amount. So the
+    models take up to `turns` turns, until each one's best time has been seen three times.
+    """
+    ranks, times = pairs[0][0].backend.ranks, []
+    for _ in range(turns):
+        times.append([ranks.largest("a latency", latency_ms(*pair)) for pair in pairs])
+        best = np.min(times, axis=0)
+        if (np.sum(times <= best * _ALIKE, axis=0) >= _REPEATS).all():
+            break
+    return [float(each) for each in best]
 
 
 def latency_ms(model: Model, rows: Dataset) -> float:

@@ -33,3 +33,12 @@ def test_a_model_that_takes_its_columns_as_they_are_is_timed_on_the_array(monkey
     monkeypatch.setattr(model, "predict", given.append)
     latency_ms(model, rows)
     assert given[0] is rows
+
+
+def test_a_stall_does_not_count(monkeypatch):
+    model = gn.compile(gn.template("linear"), data=TABLE, target="y", jit=False)
+    first, second = [19, 13, 16, 30, 10, 10.1, 14, 10.2], [2] * 8
+    times = iter(np.column_stack([first, second]).ravel())
+    monkeypatch.setattr(gn.timing, "latency_ms", lambda model, rows: next(times))
+    assert gn.timing.latencies_ms([(model, None)] * 2) == [10, 2]
+    assert not list(times)
