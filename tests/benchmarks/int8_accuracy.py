@@ -20,7 +20,7 @@ from .quantizers import quantized
 from .report import print_table
 
 _TEXTS_TO_CALIBRATE = 256
-_IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 def images(path, data, mean=0.5, std=0.5, every=1):
@@ -38,14 +38,14 @@ def images(path, data, mean=0.5, std=0.5, every=1):
 
 
 def sst2(path, data):
-    train, dev = (_rows(data / "text" / f"sst2-{x}.tsv", "\t")[1:] for x in ("train", "dev"))
+    train, dev = (table_rows(data / "text" / f"sst2-{x}.tsv", "\t")[1:] for x in ("train", "dev"))
     labels = np.array([int(label) for _, label in dev])
     return _calibration(path, train), _tokens(path, [x for x, _ in dev]), partial(_classes, labels)
 
 
 def next_word(path, data):
     """The last token of each of 400 sentences, from those before it."""
-    train, dev = (_rows(data / "text" / f"sst2-{x}.tsv", "\t")[1:] for x in ("train", "dev"))
+    train, dev = (table_rows(data / "text" / f"sst2-{x}.tsv", "\t")[1:] for x in ("train", "dev"))
     rows = _tokens(path, [text.rstrip(" .") for text, _ in dev[:400]])
     labels = np.array([x["input_ids"][0, -1] for x in rows])
     starts = [{name: values[:, :-1] for name, values in x.items()} for x in rows]
@@ -55,7 +55,7 @@ def next_word(path, data):
 def stsb(path, data):
     from scipy.stats import spearmanr
 
-    train, test = (_rows(data / "text" / f"stsb-{x}.csv", ",")[1:] for x in ("train", "test"))
+    train, test = (table_rows(data / "text" / f"stsb-{x}.csv", ",")[1:] for x in ("train", "test"))
 
     def judge(outputs, exact):
         vectors = np.stack([y.mean(1)[0] for y in outputs])
@@ -68,8 +68,8 @@ def stsb(path, data):
 
 
 TASKS = {
-    "resnet18": partial(images, mean=_IMAGENET[0], std=_IMAGENET[1]),
-    "mobilenetv2": partial(images, mean=_IMAGENET[0], std=_IMAGENET[1]),
+    "resnet18": partial(images, mean=IMAGENET[0], std=IMAGENET[1]),
+    "mobilenetv2": partial(images, mean=IMAGENET[0], std=IMAGENET[1]),
     "distilbert": sst2,
     "minilm": stsb,
     "vit": partial(images, every=5),
@@ -82,7 +82,7 @@ def _classes(labels, outputs, exact):
     return answers, np.mean(answers == labels), 1 if exact is None else np.mean(answers == exact)
 
 
-def _rows(path, delimiter):
+def table_rows(path, delimiter):
     quoting = csv.QUOTE_NONE if delimiter == "\t" else csv.QUOTE_MINIMAL
     with path.open(encoding="utf-8", newline="") as file:
         return list(csv.reader(file, delimiter=delimiter, quoting=quoting))

@@ -197,6 +197,21 @@ def pruning_and_pretraining(comm):
     assert_close(shared.weights, alone.weights)
 
 
+@scenario(2)
+def ranks_share_the_kronecker_factors_and_compress_alike(comm):
+    shared, alone = pair(comm, PLAIN)
+    [ours], [theirs] = (
+        model.kronecker_factors(model.dataset(X, Y), ["out.weight"]) for model in (shared, alone)
+    )
+    for name in ("mean", "covariance", "outputs"):
+        assert_allclose(getattr(ours, name), getattr(theirs, name), rtol=1e-4, atol=1e-6)
+    # Its decisions follow the clock, so the ranks can be compared only with one another.
+    small = shared.apply("compress", X, speedup=50, time_limit=2, quantize=False)
+    assert small.layers.shapes["h"] < (12,)
+    for weights in comm.allgather(dict(small.weights)):
+        assert_close(small.weights, weights)
+
+
 @scenario(2, 3)
 def a_rank_reads_only_its_block_of_large_data(comm):
     """All other rows are spoilt for it, but for those by which ranks compare their data."""

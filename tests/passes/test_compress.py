@@ -10,9 +10,13 @@ import pytest
 
 import graphnet as gn
 from graphnet.cli import main
-from graphnet_passes.compress import search
+from graphnet_passes.compress import retraining
+from graphnet_passes.compress.cost_model import CostModel
 from graphnet_passes.compress.cuts import Cuts
+from graphnet_passes.compress.hints import hint_nodes
 from graphnet_passes.compress.search import Search
+from graphnet_passes.compress.student import Student
+from graphnet_passes.compress.teacher import Teacher
 from tests.passes.nets import build, dense, node, rows, scrambled
 
 
@@ -22,8 +26,8 @@ def steady_and_short(monkeypatch):
         return (model.costs.flops + 200) / (2000 if model.layers.is_quantized else 1000)
 
     monkeypatch.setattr(gn.timing, "latency_ms", milliseconds)
-    monkeypatch.setattr(search, "_LEAST_STEPS", 1)
-    monkeypatch.setattr(search, "_EPOCHS", 4)
+    monkeypatch.setattr(retraining, "_LEAST_STEPS", 1)
+    monkeypatch.setattr(retraining, "_EPOCHS", 4)
 
 
 def examples(count=600, seed=0):
@@ -41,7 +45,7 @@ def trained():
     return model
 
 
-def transformer(blocks=2):
+def transformer(blocks=2, pooling=None):
     nodes, stream = [dense("stem", units=8)], "stem"
     for n in range(blocks):
         nodes += [
@@ -52,7 +56,8 @@ def transformer(blocks=2):
             dense(f"back{n}", units=8),
             node(stream := f"block{n}", "add", f"mixed{n}", f"back{n}"),
         ]
-    return build([*nodes, node("mean", "global_avg_pool"), dense("y")], shape=["time", 4])
+    nodes += [pooling or node("mean", "global_avg_pool"), dense("y")]
+    return build(nodes, shape=["time", 4])
 
 
 def sequences(count):
@@ -97,13 +102,15 @@ def test_blocks_that_add_a_constant_become_that_constant():
     model, x = transformer(), sequences(100)
     idle = {name: model.weights[name] * 0 for name in ("attend0.output", "back1.weight")}
     model.set_weights(idle | {"back1.bias": np.arange(8), "attend0.output_bias": np.ones(8)})
-    cuts = Cuts(model, model.dataset(x, model.predict(x)), {x.name for x in model.spec.nodes})
+    cuts = Cuts(
+        Student(model, {}), model.dataset(x, model.predict(x)), {x.name for x in model.spec.nodes}
+    )
     cuts.steps_to(0)
-    small = cuts.after(8)  # four heads, and four vectors of neurons
+    small = cuts.after(8).model  # four heads, and four vectors of neurons
     assert {"norm0", "wide1"}.isdisjoint(x.name for x in small.spec.nodes)
     assert small.layers["attend0"].op == small.layers["back1"].op == "parameter"
     np.testing.assert_allclose(small.predict(sequences(7)), model.predict(sequences(7)), atol=1e-9)
-    least = cuts.after(cuts.steps_to(0)).layers
+    least = cuts.after(cuts.steps_to(0)).model.layers
     assert (least["attend1"].plugin.heads, least["wide0"].plugin.units) == (1, 16)
 
 
@@ -132,7 +139,9 @@ def test_it_goes_on_after_ctrl_c(trained, goal, tmp_path, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Search, "_mark", interrupt)
         trained.apply("compress", *examples(), checkpoints=gn.Checkpoints(path), **goal)
-    monkeypatch.setattr(Search, "_rank", lambda x: ranked.append(x._student.costs.flops) or rank(x))
+    monkeypatch.setattr(
+        Search, "_rank", lambda x: ranked.append(x._student.model.costs.flops) or rank(x)
+    )
     resumed = gn.Checkpoints(path, resume=True)
     small = trained.apply("compress", *examples(), checkpoints=resumed, **goal)
     assert small.report.summary["met"] and max(ranked) < trained.costs.flops
@@ -174,3 +183,77 @@ def test_an_ensemble_is_first_thinned_to_one_member(goal):
     model.fit(x, x[:, 0] > 0, epochs=3, progress=False)
     small = model.apply("compress", x, x[:, 0] > 0, **goal)
     assert small.layers["all"].options["members"] == 1 and small.report.summary["drop"] <= 0.1
+
+
+def test_a_log_gets_a_line_for_each_stage(trained, capsys):
+    trained.apply("compress", *examples(), speedup=3, progress=True)
+    lines = capsys.readouterr().err.splitlines()
+    assert all(line.startswith("compress: up to ") for line in lines)
+    stages = [line.split(", ")[1] for line in lines]
+    assert stages[-3:] == ["timing a cut", "retraining", "quantizing and verifying"]
+
+
+def residual_convolutions():
+    nodes, stream = [node("stem", "conv2d", filters=6, kernel=1, activation="relu")], "stem"
+    for n in range(2):
+        nodes += [
+            node(f"first{n}", "conv2d", stream, filters=5, kernel=1, activation="relu"),
+            node(f"second{n}", "conv2d", filters=6, kernel=1),
+            node(f"sum{n}", "add", stream, f"second{n}"),
+            node(stream := f"stream{n}", "relu"),
+        ]
+    return build([*nodes, node("mean", "global_avg_pool"), dense("y")], shape=[8, 8, 2])
+
+
+def test_hints_are_the_teachers_values_in_the_channels_that_stay():
+    model = scrambled(residual_convolutions())
+    weights = model.weights
+    for name in ("first0.weight", "first1.weight", "y.weight"):
+        weights[name][..., [1, 4], :] = 0  # Nothing reads these channels.
+    model.set_weights(weights)
+    teacher = Teacher(model, model.input_data(rows(80, 8, 8, 2)))
+    cuts = Cuts(teacher.student(), teacher.lessons(64), {"stem", "second0", "second1"})
+    cuts.steps_to(0)
+    student = cuts.after(2)
+    assert student.channels == {"stream0": [0, 2, 3, 5], "stream1": [0, 2, 3, 5]}
+    lessons = teacher.lessons(8, student.channels)
+    for loss in teacher.hint_losses(student):
+        found = student.model.activations(lessons, loss.input)[loss.input]
+        np.testing.assert_allclose(found, lessons.targets[loss.target], atol=1e-9)
+
+
+def test_no_hint_makes_work_at_positions_that_nothing_reads():
+    model = transformer(pooling=node("first", "slice", axis=0, stop=1))
+    assert hint_nodes(model.layers) == ["mixed0", "block0", "first"]
+
+
+def test_augmented_texts_keep_their_ends_and_their_masks():
+    spec = {
+        "inputs": {name: {"shape": ["time"], "dtype": "int64"} for name in ("ids", "mask")},
+        "nodes": [
+            node("words", "embedding", "ids", vocabulary=2000, units=2),
+            node("kinds", "embedding", "mask", vocabulary=40, units=2),
+            node("both", "add", "words", "kinds"),
+        ],
+    }
+    model = gn.compile(spec, jit=False)
+    ids = [np.array([50, *[n] * (n + 1), 60]) for n in range(40)]
+    data = model.input_data({"ids": ids, "mask": [row % 50 % 40 for row in ids]})
+    lessons = Teacher(model, data).lessons(200)
+    texts, masks = (list(lessons.inputs[name]) for name in ("ids", "mask"))
+    assert all(row[0] == 50 and row[-1] == 60 for row in texts)
+    assert 80 < sum(len(set(row[1:-1])) > 1 for row in texts) < 160
+    is_kept = np.concatenate(texts) % 50 % 40 == np.concatenate(masks)
+    assert 0.95 < is_kept.mean() < 1  # A few tokens are swapped for others of the vocabulary.
+    np.testing.assert_array_equal(np.concatenate(list(data.inputs["ids"])), np.concatenate(ids))
+
+
+def test_the_cost_model_predicts_the_compilers_estimate_of_a_cut():
+    nodes = [dense("a", units=96, activation="gelu"), dense("b", units=64), dense("y")]
+    model = build(nodes, shape=[48])
+    units = gn.UnitMap(model.layers)
+    removed = np.concatenate([units.layers["a"][:64], units.layers["b"][:16]])
+    small = model.rebuild(units.without(removed))
+    before, after = (sum(map(sum, each.costs.work(16).values())) for each in (model, small))
+    share = CostModel(model, units, 16, in_int8=False).share_left(removed)
+    assert share == pytest.approx(after / before, rel=0.01) and share < 0.4

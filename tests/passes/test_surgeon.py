@@ -79,3 +79,12 @@ def test_a_table_may_lack_its_labels_but_not_hold_wrong_ones(tmp_path):
         model.apply(
             "obd", table("bad.csv", ["size", "big", "small", "big", "big"]), retrain_epochs=0
         )
+
+
+def test_the_predicted_rise_follows_a_confident_classifier():
+    nodes = [dense("h", units=60, activation="tanh"), dense("y", units=10)]
+    model = scrambled(build(nodes, shape=[30], loss={"op": "cross_entropy"}))
+    model.set_weights({"y.weight": model.weights["y.weight"] * 4})
+    options = {"level": "unit", "retrain_epochs": 0, "criterion": "obs", "remove": 0.6}
+    row = model.apply("obd", rows(3000, 30), **options).report.rows[1]
+    assert row["predicted_rise"] == pytest.approx(row["rise"], rel=0.25)

@@ -57,6 +57,21 @@ def head_options(node: Node, attention: Tensor, heads: int) -> dict[str, Any]:
     return {"heads": heads, "head_size": size, "kv_heads": shared and max(shared * heads // had, 1)}
 
 
+def shape_options(node: Node, kept: list[NDArray[np.bool_]]) -> dict[str, Any]:
+    """The `shape` of a node that states one, when only `kept` stays of each axis."""
+    sizes = zip(node.options["shape"], kept, strict=True)
+    return {"shape": [size if x.all() or size == -1 else int(x.sum()) for size, x in sizes]}
+
+
+def slice_options(node: Node, value: Tensor, kept: list[NDArray[np.bool_]]) -> dict[str, Any]:
+    """The bounds at which a `slice` takes the same units, when only `kept` stays of its input."""
+    axis = node.plugin.model_dump()["axis"]
+    stays, taken = kept[axis], places(value)[axis]
+    if taken is None or stays.all() or value.attrs["steps"][axis] != 1:
+        return {}
+    return {"start": int(stays[: taken[0]].sum()), "stop": int(stays[: taken[-1] + 1].sum())}
+
+
 def follows(graph: Graph, node: Node, traced: Trace, kept: Kept, training: bool) -> bool:
     """Whether `node`, given only what is kept, has the primitives that it has in `traced`."""
 

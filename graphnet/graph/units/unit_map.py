@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -19,6 +19,8 @@ from graphnet.graph.units.resizing import (
     follows,
     head_options,
     results,
+    shape_options,
+    slice_options,
     width_option,
     width_options,
 )
@@ -28,6 +30,20 @@ from graphnet.ir.sizes import value_of
 from graphnet.spec import Input, Node
 
 Units = Sequence[int] | Labels
+
+
+class Product(NamedTuple):
+    """A matrix product or an attention, with the units whose loss makes it smaller."""
+
+    node: str
+    is_attention: bool
+    times: float  # how often it is made for one row
+    axes: list[Labels]  # for each of its loops, the unit at each index
+
+    @property
+    def multiplications(self) -> float:
+        """For one row."""
+        return self.times * prod(map(len, self.axes))
 
 
 class UnitMap:
@@ -95,19 +111,39 @@ class UnitMap:
         return list(find_readers(self._graph, self._traces[False], self._units_of))
 
     @cached_property
+    def products(self) -> list[Product]:
+        """The products and attentions that predict one row."""
+        found = []
+        for y in self._tensors[False]:
+            times = value_of(y.loop.length, self._sizes) if y.loop else 1.0
+            times /= value_of(y.dims[0], self._sizes) if y in self._narrow else 1
+            if y.op == "attention":
+                axes = [*self._units_of(y), self._units_of(y.operands[1])[0]]
+                found.append(Product(y.origin, True, 2 * times, axes))
+            elif y.op == "contract":
+                axes = [units for side in y.operands for units in self._units_of(side)]
+                by_letter = dict(zip("".join(y.attrs["axes"][:2]), axes, strict=True))
+                found.append(Product(y.origin, False, times, list(by_letter.values())))
+        return found
+
+    @cached_property
     def work(self) -> NDArray[np.float64]:
         """The multiplications that each unit adds to the products in predicting one row."""
         work = np.zeros(self.count + 1)
-        for times, axes in self._products:
-            for units in axes:
-                np.add.at(work, units, times * prod(map(len, axes)) / len(units))
+        for product in self.products:
+            for units in product.axes:
+                np.add.at(work, units, product.multiplications / len(units))
         return work[:-1]
 
-    def work_without(self, removed: Units) -> float:
-        """The multiplications that are left in predicting one row."""
-        stays = ~np.isin(np.append(np.arange(self.count), -1), removed)
-        counts = ((times, [int(stays[x].sum()) for x in axes]) for times, axes in self._products)
-        return sum(times * prod(each) for times, each in counts)
+    @property
+    def narrowed_nodes(self) -> set[str]:
+        """The nodes that `predict` computes at one position only, since no other is read."""
+        return {name for name, x in self._traces[False].values.items() if x in self._narrow}
+
+    def of_node(self, name: str) -> list[Labels]:
+        """For each axis of a node's value, the unit at each index. Unknown, it has none."""
+        values = self._traces[False].values
+        return self._units_of(values[name]) if name in values else []
 
     def along(self, array: str) -> list[Labels]:
         """For each axis of an array, the unit at each index."""
@@ -139,21 +175,9 @@ class UnitMap:
         return Graph(spec.replace(inputs=inputs, nodes=nodes))
 
     @cached_property
-    def _products(self) -> list[tuple[float, list[Labels]]]:
-        """How often each product is made, and the units along each of its loops."""
+    def _narrow(self) -> dict[Tensor, int]:
         values = self._traces[False].values
-        narrow = needed_positions([values[name] for name in values if self._graph.is_output(name)])
-        products = []
-        for y in self._tensors[False]:
-            times = value_of(y.loop.length, self._sizes) if y.loop else 1.0
-            times /= value_of(y.dims[0], self._sizes) if y in narrow else 1
-            if y.op == "attention":
-                products.append((2 * times, [*self._units_of(y), self._units_of(y.operands[1])[0]]))
-            elif y.op == "contract":
-                axes = [units for side in y.operands for units in self._units_of(side)]
-                by_letter = dict(zip("".join(y.attrs["axes"][:2]), axes, strict=True))
-                products.append((times, list(by_letter.values())))
-        return products
+        return needed_positions([values[name] for name in values if self._graph.is_output(name)])
 
     def _follow(self, features: Mapping[str, Units] | None) -> dict[str, Labels]:
         """Labels every tensor of both modes. Returns the labels at which units start."""
@@ -246,9 +270,12 @@ class UnitMap:
 
     def _resized(self, node: Node, removed: Units) -> Node:
         value = self._traces[False].before_activation[node.name]
-        if node.op == "reshape" and value in self._flow.head_reshapes:
-            kept = [int(np.isin(x, removed, invert=True).sum()) for x in self._units_of(value)]
-            return node.replace(shape=(node.options["shape"][0], *kept[1:]))
+        if node.op in ("reshape", "parameter"):
+            kept = [~np.isin(units, removed) for units in self._units_of(value)]
+            return node.replace(**shape_options(node, kept))
+        if node.op == "slice" and value.op == "slice":
+            kept = [~np.isin(units, removed) for units in self._units_of(value.operands[0])]
+            return node.replace(**slice_options(node, value, kept))
         if node.name not in self._starts or (stays := self._stays(node.name, removed)).all():
             return node
         if node.name in self._attentions:

@@ -47,11 +47,11 @@ def make_report(
         for name, model, each in (("before", original, first), ("after", result, score))
     ]
     summary = {"layers": _changed_layers(original.layers, result.layers), "costs": costs}
-    summary |= {**facts, "rows judged": judge.rows.rows, "rows timed": judge.timed.rows}  # type: ignore[dict-item]
+    summary |= {**facts, "rows judged": judge.rows.rows, "timed_rows": judge.timed.rows}  # type: ignore[dict-item]
     verdict = {"goal": goal, "asked": asked, "reached": reached, "met": is_met}
     verdict |= {"speedup": score.speedup, "drop": score.drop}
     verdict |= {} if is_unseen or not judge.has_labels else {"caution": _FLATTERED}
-    verdict["outcome"] = _outcome(goal, asked, is_met, score, judge.has_labels)
+    verdict["outcome"] = _outcome(goal, asked, is_met, score, judge)
     return gn.Report(
         title=_TITLE,
         summary=rounded(summary | verdict),
@@ -59,9 +59,10 @@ def make_report(
     )
 
 
-def _outcome(goal: str, asked: float, is_met: bool, score: Score, has_labels: bool) -> str:
-    measure = "a drop" if has_labels else "a change in its answers"
+def _outcome(goal: str, asked: float, is_met: bool, score: Score, judge: Judge) -> str:
+    measure = "a drop" if judge.has_labels else "a change in its answers"
     result = f"{score.speedup:.3g} times as fast, with {measure} of {score.drop:.3g}"
+    result += f" on {judge.rows.rows:,} rows"
     if not is_met:
         return f"The goal, {goal} {asked:g}, was NOT met. The best model found is {result}."
     if score.speedup == 1:

@@ -1,29 +1,29 @@
-"""The original model as a teacher: its answers, its student, and training against the clock."""
+"""The original model as a teacher. It answers rows just before the student learns from them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from math import ceil, prod
+from math import prod
 from typing import Any
 
 import numpy as np
 
 import graphnet as gn
-from graphnet_passes.compress.clock import Clock
+from graphnet_passes.compress.augmentation import augmented, longer_first
+from graphnet_passes.compress.hints import hint_nodes
+from graphnet_passes.compress.student import Student, for_training
 from graphnet_passes.obd.retraining import as_target, softened
 from graphnet_passes.statistics import Array, end_to_end
 
 _TEMPERATURE = 3.0
-_MOST_ANSWERS = 2**28  # numbers that are kept
+# Of all hints together, each as its 1 − R². Their gradient is far less noisy than that of classes,
+# so beside those they count for much.
+_HINT_WEIGHT, _HINT_WEIGHT_FOR_CLASSES = 1.0, 30.0
+_AUGMENTED = 0.5, 0.75  # the share of the rows, in the first pass through the data and later
+_MOST_NUMBERS = 2**25  # in the targets of the rows that are answered at once
 _FIRST_ROWS = 64
-_LARGE_TABLE = 2**20  # numbers; to update more would take longer than the rest of a step
-_BATCH = 32
-_RATE_BY_WIDTH, _MOST_RATE = 0.07, 3e-3  # Adam's rate is the first over a typical layer's width.
-_WARMUP = 0.05  # of the steps
-_TIMED_STEPS = 6
-_CHECKED_ROWS = 256
-_SECONDS_A_REPORT = 1.0
+_CALIBRATION_ROWS = 128
 
 
 def taught_nodes(model: gn.Model) -> dict[str, gn.Head | None]:
@@ -38,131 +38,90 @@ def taught_nodes(model: gn.Model) -> dict[str, gn.Head | None]:
 
 
 class Teacher:
-    def __init__(self, model: gn.Model, train: gn.Dataset, clock: Clock):
-        self._model, self._clock, self._nodes = model, clock, taught_nodes(model)
+    """`taught` counts the rows that it has answered, and is its place in the data."""
+
+    def __init__(self, model: gn.Model, train: gn.Dataset):
+        self._model = self._answering = model
+        self._graph, self._outputs = model.layers, taught_nodes(model)
+        self._hints = [name for name in hint_nodes(self._graph) if name not in self._outputs]
+        self._nodes = [*self._outputs, *self._hints]
         weights = np.ones(train.rows) if train.row_weights is None else train.row_weights
-        self._order = np.random.default_rng(model.spec.train.seed).permutation(
-            np.flatnonzero(weights)
-        )
-        self._train = train
-        self._answers = model.activations(train.take(self._order[:_FIRST_ROWS]), self._nodes)
-        arrays = model.layers.arrays
-        widths = [arrays[use.array].dims[-1] for use in model.weight_uses]
-        self._rate = min(_RATE_BY_WIDTH / float(np.median(widths or [1])), _MOST_RATE)
+        self._seed = model.spec.train.seed
+        self._order = np.random.default_rng(self._seed).permutation(np.flatnonzero(weights))
+        self._train = gn.Dataset(train.inputs, row_weights=train.row_weights, sizes=train.sizes)
+        self.rows, self.taught = len(self._order), 0
+        first = self.real_rows(_FIRST_ROWS)
+        values = model.activations(first, self._nodes)
+        self._variances = {
+            name: float(end_to_end(each).var(0).mean()) or 1.0 for name, each in values.items()
+        }
+        size = sum(prod(first.longest(self._graph.shapes[name])) for name in self._nodes)
+        self.most_rows = max(_MOST_NUMBERS // size, 1)  # to ask `lessons` for
 
-    def lessons(self, least: int, until: float) -> gn.Dataset:
-        """Training rows in random order, with its answers as their targets.
+    def real_rows(self, count: int) -> gn.Dataset:
+        """The same random rows each time, without targets."""
+        return self._train.take(self._order[:count])
 
-        It answers `least` rows, and more until the clock has spent `until`.
-        """
-        shapes = self._model.layers.shapes
-        size = sum(prod(self._train.longest(shapes[node])) for node in self._nodes)
-        order, pieces, done = self._order[: max(_MOST_ANSWERS // size, 1)], [], 0
-        while done < len(order) and (done < least or self._clock.spent < until):
-            self._clock.announce(f"running the original, {done:,} rows so far")
-            rows = order[done : done + max(_FIRST_ROWS, done // 8)]
-            pieces.append(self._model.activations(self._train.take(rows), self._nodes))
-            done += len(rows)
-        data, targets = self._train.take(order[:done]), dict[str, Any]()
-        for node, head in self._nodes.items():
-            form, parts = _lesson(head)[1], [piece[node] for piece in pieces]
-            if isinstance(parts[0], list):
-                targets[_key(node)] = [form(row) for part in parts for row in part]
-            else:
-                targets[_key(node)] = form(np.concatenate(parts))
-        data = replace(data, targets=targets, labels=frozenset(), unseen=0.0, folds=None)
-        return self._model.input_data(data)
+    def answer_in_int8(self) -> None:
+        """That is several times as fast, and its errors are far below a student's."""
+        with suppress(gn.SpecError):  # It has no weight that is large enough.
+            self._answering = self._model.apply(
+                "quantize", self.real_rows(_CALIBRATION_ROWS), progress=False
+            )
 
-    def student(self) -> gn.Model:
-        """A copy that learns only from the teacher, without dropout."""
-        spec, losses = self._model.spec, []
-        for node, head in self._nodes.items():
-            keys = _lesson(head)[0]
+    def student(self) -> Student:
+        """An uncut student, whose losses are those of the outputs."""
+        losses = []
+        for name, head in self._outputs.items():
+            keys = _loss_of(head)[0]
             if keys["op"] == "mse":  # The loss is then about 1 − R², whatever the output's scale.
-                keys["weight"] = 1 / (float(end_to_end(self._answers[node]).var(0).mean()) or 1)
-            losses.append(gn.LossSpec(input=node, target=_key(node), **keys))
-        nodes = [node.replace(**self._for_student(node)) for node in spec.nodes]
-        train = gn.Train(batch_size=_BATCH, seed=spec.train.seed)
-        return self._model.rebuild(spec.replace(nodes=nodes, loss=losses, train=train))
+                keys["weight"] = 1 / self._variances[name]
+            losses.append(gn.LossSpec(input=name, target=_target_of(name), **keys))
+        channels = {name: list(range(self._graph.shapes[name][-1])) for name in self._hints}
+        return Student(for_training(self._model, losses), channels)
 
-    def graduate(self, student: gn.Model) -> gn.Model:
-        """The student's layers and arrays, under the teacher's settings again."""
-        own, graph = self._model.spec, self._model.layers
+    def hint_losses(self, student: Student) -> list[gn.LossSpec]:
+        """They are added only for retraining, since a loss fixes the width of its node."""
+        classifies = any(head and head.classifies for head in self._outputs.values())
+        weight = _HINT_WEIGHT_FOR_CLASSES if classifies else _HINT_WEIGHT
+        weight /= max(len(student.channels), 1)
+        return [
+            gn.LossSpec(op="mse", input=x, target=_target_of(x), weight=weight / self._variances[x])
+            for x in student.channels
+        ]
 
-        def restored(node: gn.Node) -> gn.Node:
-            if node.name not in graph or (old := graph[node.name]).op != node.op:
-                return node
-            settings = {"frozen": old.frozen, "lr_scale": old.lr_scale, **old.options}
-            settings.pop("cross_validate", None)  # The student has seen the rows of every fold.
-            return node.replace(**{key: settings.get(key) for key in self._for_student(old)})
+    def lessons(self, count: int, channels: Mapping[str, list[int]] | None = None) -> gn.Dataset:
+        """The next rows, real and augmented, with its outputs as targets, and these hints."""
+        data = self._next_rows(count)
+        values = self._answering.activations(data, self._nodes)
+        forms = {name: _loss_of(head)[1] for name, head in self._outputs.items()}
+        for name, kept in (channels or {}).items():
+            is_whole = len(kept) == self._graph.shapes[name][-1]
+            forms[name] = np.asarray if is_whole else partial(np.take, indices=kept, axis=-1)
+        targets = {_target_of(name): _mapped(form, values[name]) for name, form in forms.items()}
+        return self._model.input_data(replace(data, targets=targets))
 
-        nodes = list(map(restored, student.spec.nodes))
-        return student.rebuild(student.spec.replace(nodes=nodes, loss=own.loss, train=own.train))
-
-    def distil(
-        self,
-        student: gn.Model,
-        lessons: gn.Dataset,
-        until: float,
-        epochs: float,
-        on_the_way: Callable[[gn.Model], object] = lambda student: None,
-    ) -> gn.Model:
-        """Trains for `epochs`, or as many steps as end when the clock has spent `until`.
-
-        If that makes the student worse, it stays as it was, and later calls take a lower rate.
-        """
-        clock, epoch_steps = self._clock, ceil(lessons.rows / _BATCH)
-        if clock.spent >= until:
-            return student
-        clock.announce("retraining")
-        checked = lessons.take(slice(_CHECKED_ROWS))
-        before = student.evaluate(checked, metrics=())["loss"]
-        with suppress(gn.DivergedError):
-            seconds = self._seconds_a_step(student, lessons)
-            steps = int(min((until - clock.spent) / seconds, epochs * epoch_steps))
-            if steps < 1:
-                return student
-
-            def report(model: gn.Model, history: gn.History) -> bool:
-                clock.announce(f"retraining, step {model.train_state.run_steps:,} of {steps:,}")
-                on_the_way(model)
-                return clock.spent >= until
-
-            schedule = {"name": "cosine", "warmup": _WARMUP * steps / epoch_steps}
-            trained = student.copy(steps=steps, schedule=schedule, optimizer=self._optimizer)
-            every = gn.Every(ceil(_SECONDS_A_REPORT / seconds), report)
-            trained.fit(lessons, steps=steps, callbacks=[every], progress=False)
-            if trained.evaluate(checked, metrics=())["loss"] <= before:
-                return trained
-        self._rate /= 4
-        return student
-
-    @property
-    def _optimizer(self) -> dict[str, Any]:
-        return {"name": "adam", "lr": self._rate}
-
-    def _seconds_a_step(self, student: gn.Model, lessons: gn.Dataset) -> float:
-        times: list[float] = []
-        every = gn.Every(1, lambda model, history: times.append(self._clock.spent))
-        twin = student.copy(optimizer=self._optimizer)
-        twin.fit(lessons, steps=_TIMED_STEPS, callbacks=[every], progress=False)
-        return max(float(np.median(np.diff(times))), 1e-6)
-
-    def _for_student(self, node: gn.Node) -> dict[str, Any]:
-        keys: dict[str, Any] = {"frozen": False, "lr_scale": None}
-        match node.op:
-            case "dropout":
-                keys["rate"] = 0
-            case "attention":
-                keys["dropout"] = None
-            case "ensemble_mean":  # The teacher's answers tell of every row, so no fold can judge.
-                keys["cross_validate"] = None
-            case "embedding":
-                keys["frozen"] = node.options["vocabulary"] * node.options["units"] > _LARGE_TABLE
-        return keys
+    def _next_rows(self, count: int) -> gn.Dataset:
+        seed = [self._seed, self.taught]
+        rng = np.random.default_rng([*seed, 1])
+        rows = self._order.take(self.taught + np.arange(count), mode="wrap")
+        chosen = np.flatnonzero(rng.random(count) < _AUGMENTED[self.taught >= self.rows])
+        self.taught += count
+        if not len(chosen):
+            return self._train.take(rows)
+        partners = rng.choice(self._order, len(chosen))
+        rows[chosen], partners = longer_first(self._train, rows[chosen], partners)
+        data = self._train.take(rows)
+        mixed = augmented(self._graph, data.take(chosen), self._train.take(partners), seed)
+        inputs: dict[str, Any] = {}
+        for name, real in data.inputs.items():
+            inputs[name] = real if isinstance(real, np.ndarray) else list(real)
+            for place, row in zip(chosen, mixed[name], strict=True):
+                inputs[name][place] = row
+        return self._model.input_data(replace(data, inputs=inputs))
 
 
-def _lesson(head: gn.Head | None) -> tuple[dict[str, Any], Callable[[Array], Array]]:
+def _loss_of(head: gn.Head | None) -> tuple[dict[str, Any], Callable[[Array], Array]]:
     """The keys of the student's loss, and what makes its target of the teacher's values."""
     if head and head.task == "classes":
         keys = {"op": "distillation", "temperature": _TEMPERATURE}
@@ -172,5 +131,9 @@ def _lesson(head: gn.Head | None) -> tuple[dict[str, Any], Callable[[Array], Arr
     return {"op": "mse"}, np.asarray
 
 
-def _key(node: str) -> str:
+def _mapped(form: Callable[[Array], Array], rows: Array | list[Array]) -> Any:
+    return list(map(form, rows)) if isinstance(rows, list) else form(rows)
+
+
+def _target_of(node: str) -> str:
     return f"(teacher) {node}"

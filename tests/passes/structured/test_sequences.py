@@ -64,6 +64,37 @@ def test_heads_between_dense_layers_go_with_their_reshapes():
     assert_predicts_alike(small, model)
 
 
+@pytest.mark.parametrize("rounds", [1, 3])
+def test_the_last_group_of_heads_that_share_keys_counts_as_one_unit(rounds):
+    nodes = []
+    for name, heads in zip("qkv", (4, 2, 2), strict=True):
+        nodes += [dense(name, "x", units=2 * heads)]
+        nodes += [node(name * 2, "reshape", shape=["time", heads, 2])]
+    nodes += [node("a", "dot_product_attention", "qq", "kk", "vv")]
+    model = net(*nodes, node("joined", "reshape", shape=["time", 8]), dense("out"))
+    small = cut(model, 0.5, nodes=["q", "k", "v"], rounds=rounds)
+    assert small.report.summary["layers"] == [{"name": "q+k+v", "before": 2, "after": 1}]
+    assert small.report.summary["reached"] == 0.5 and small.layers.shapes["a"][1] == 2
+
+
+def test_heads_go_with_their_share_of_a_learned_bias():
+    nodes = [node("bias", "parameter", shape=[3, 1, 1]) | {"inputs": []}]
+    model = net(*nodes, node("a", "attention", "x", "bias", heads=3, masked="add"))
+    silence(model, "a.output", slice(2))
+    small = cut(model, 0.3, nodes=["a"])
+    assert small.weights["bias.value"].shape == (2, 1, 1)
+    assert_predicts_alike(small, model)
+
+
+def test_a_gated_layer_loses_a_unit_from_each_half():
+    halves = [node("gate", "slice", "h", stop=4), node("value", "slice", "h", start=4)]
+    model = net(dense("h", units=8), *halves, node("glu", "mul", "gate", "value"), dense("out"))
+    silence(model, "out.weight", [1])
+    small = cut(model, 0.25, nodes=["h"])
+    assert small.layers["h"].plugin.units == 6
+    assert_predicts_alike(small, model)
+
+
 def test_a_head_stands_in_for_its_twin():
     model = net(node("a", "attention", heads=3))
     twins = {name: w for name, w in model.weights.items() if name[:3] in ("a.q", "a.k", "a.v")}

@@ -28,6 +28,9 @@ class StructuredLevel(ABC):
     first_labels: Labels
     positions: dict[str, list[int]]  # where each index that is left was at first
     reasons: dict[str, str]
+    # By family, a layer and a position for each unit. Units are counted as they were at first,
+    # since a cut can regroup them: the last heads that share their keys become a unit each.
+    first_units: dict[str, list[tuple[str, int]]]
 
     @classmethod
     def of(cls, model: gn.Model, nodes: Sequence[str] | None, goal: str) -> Self:
@@ -42,17 +45,23 @@ class StructuredLevel(ABC):
         stops = units.stops
         reasons |= {name: _stopped_by(graph, stops[name]) for name in labels if name in stops}
         positions = {name: list(range(len(each))) for name, each in labels.items()}
-        level = cls(goal, labels, positions, reasons)
-        if not level.removable(model, units).any():
+        first_units = {}
+        for family in families(units, unheld(graph, units, positions)):
+            numbers, firsts = np.unique(layers[name := family.layers[0]], return_index=True)
+            places = firsts[np.isin(numbers, family.units)].tolist()
+            first_units["+".join(family.layers)] = [(name, at) for at in places]
+        if not first_units:
             why = " ".join(f"{name!r}: {reason}." for name, reason in list(reasons.items())[:8])
             raise gn.SpecError(f"no {cls.noun} can be removed. {why}".strip())
-        return level
+        return cls(goal, labels, positions, reasons, first_units)
 
     def present(self, model: gn.Model) -> dict[str, int]:
         """Units that several layers share count once, under all their names."""
-        units = self.unit_map(model)
-        every = families(units, self.removable(model, units))
-        return {"+".join(family.layers): len(family.units) for family in every}
+        left = {(name, at) for name, each in self.positions.items() for at in each}
+        return {
+            family: sum((name, at) in left for name, at in places)
+            for family, places in self.first_units.items()
+        }
 
     def rank(
         self, model: gn.Model, saliency: Values, sample: gn.Dataset | None, method: Method
@@ -79,7 +88,11 @@ class StructuredLevel(ABC):
         return {name: [first[at] for at in self.positions[name]] for name, first in firsts}
 
     def removable(self, model: gn.Model, units: gn.UnitMap) -> Array:
-        return unheld(model.layers, units, self.positions)
+        """A unit that has been regrouped was its family's last, so its parts stay."""
+        removable, present = unheld(model.layers, units, self.positions), self.present(model)
+        for family in families(units, removable):
+            removable[family.units] = len(family.units) <= present.get("+".join(family.layers), 0)
+        return removable
 
     def keeping(self, stays: Values) -> Self:
         left = {name: np.compress(stays[name], at).tolist() for name, at in self.positions.items()}

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -14,7 +13,8 @@ _DIRECT_WORK = 10**9  # multiplications, up to which a refit is always solved ex
 _USUAL_ITERATIONS = 30
 _LEAST_GAIN = 1e-5  # of an iteration, as a share of what all so far have gained
 _ROUNDINGS = 100  # A spread or a ridge of fewer units in the last place would be noise.
-_SCARCE_RIDGE = 0.05
+_SCARCE_RIDGE, _LARGE_RIDGE = 0.05, 0.01
+_SMALL_MATRIX = 128
 
 
 @dataclass(eq=False)
@@ -48,11 +48,12 @@ class Regression:
         assert outputs is not None
         return outputs.diagonal() if outputs.ndim == 2 else outputs
 
-    @cached_property
+    @property
     def normalised(self) -> tuple[Array, Array]:
         """Each input's spread, and the correlations, with a ridge that grows as data gets scarce.
 
-        Both are about the mean if an offset can take that, and otherwise about zero.
+        Both are about the mean if an offset can take that, and otherwise about zero. They are not
+        kept, since all layers' together would take several times the model's memory.
         """
         noise = _ROUNDINGS * float(np.finfo(self.factors.covariance.dtype).eps)
         moments = self.factors.covariance.astype(np.float64)
@@ -150,6 +151,25 @@ def _pooled(pool: list[gn.KroneckerFactors]) -> gn.KroneckerFactors:
         covariance=np.sum(parts, axis=0),
         outputs=np.sum(outputs, axis=0) if outputs else None,
     )
+
+
+def inverse_of(correlations: Array) -> Array:
+    """By Cholesky's factor. With a large ridge float32 is exact enough, and twice as fast."""
+    is_damped = len(correlations) > _SMALL_MATRIX and correlations[0, 0] >= 1 + _LARGE_RIDGE
+    factor = _inverse_cholesky(correlations.astype(np.float32) if is_damped else correlations)
+    return np.asarray(factor.T @ factor)
+
+
+def _inverse_cholesky(matrix: Array) -> Array:
+    """NumPy cannot invert a triangle as such, so this goes by halves, in matrix products."""
+    if len(matrix) <= _SMALL_MATRIX:
+        return np.linalg.inv(np.linalg.cholesky(matrix))
+    half, inverse = len(matrix) // 2, np.zeros_like(matrix)
+    inverse[:half, :half] = first = _inverse_cholesky(matrix[:half, :half])
+    corner = matrix[half:, :half] @ first.T
+    inverse[half:, half:] = second = _inverse_cholesky(matrix[half:, half:] - corner @ corner.T)
+    inverse[half:, :half] = -second @ (corner @ first)
+    return inverse
 
 
 def columns_alike(mask: Array) -> list[tuple[Array, Array]]:

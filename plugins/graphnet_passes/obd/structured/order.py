@@ -1,7 +1,7 @@
 """The order in which units go: cheapest first, by the loss for what they save."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -22,6 +22,7 @@ class Family(NamedTuple):
 
 
 class Step(NamedTuple):
+    layers: tuple[str, ...]  # of the family
     units: Array
     rise: float  # in the loss, after all earlier steps
 
@@ -48,11 +49,15 @@ def few_at_a_time(family: Family, left: int, spare: int) -> int:
 
 
 def cheapest_first(
-    units: gn.UnitMap, removable: Array, saliencies: UnitSaliency, savings: Array, rule: StepRule
+    units: gn.UnitMap,
+    every: Sequence[Family],
+    saliencies: UnitSaliency,
+    savings: Array,
+    rule: StepRule,
 ) -> Iterator[Step]:
     """Each family offers its cheapest units. Of those that cost nothing, the largest go first."""
-    widths = {name: len(np.unique(each)) for name, each in units.layers.items()}
-    every = families(units, removable)
+    layers = units.layers
+    widths = {name: len(np.unique(layers[name])) for family in every for name in family.layers}
     left = [family.units for family in every]
     while True:
         rises, offers = saliencies.by_unit + _TINY, []
@@ -67,4 +72,4 @@ def cheapest_first(
         left[place] = np.setdiff1d(left[place], best, assume_unique=True)
         for name in every[place].layers:
             widths[name] -= len(best)
-        yield Step(best, saliencies.remove(best))
+        yield Step(every[place].layers, best, saliencies.remove(best))

@@ -8,8 +8,9 @@ import numpy as np
 
 import graphnet as gn
 from graphnet_passes.obd.level import Cut, Level, Method
+from graphnet_passes.obd.structured.confidence import beyond_quadratic
 from graphnet_passes.obd.structured.least_squares import Regression, measure
-from graphnet_passes.obd.structured.order import Step, cheapest_first, few_at_a_time
+from graphnet_passes.obd.structured.order import Step, cheapest_first, families, few_at_a_time
 from graphnet_passes.obd.structured.saliency import UnitSaliency, summed
 from graphnet_passes.statistics import Array, Values
 
@@ -44,8 +45,8 @@ class Ranking:
         method: Method,
     ):
         self._level, self._model, self._is_loss = level, model, method.is_loss
+        self._sample = sample
         self._units = units = level.unit_map(model)
-        self._removable = level.removable(model, units)
         readers = [reader for reader in units.readers if reader.reads_units]
         by_gradient = method is Method.SURGEON
         self._regressions = measure(model, units, readers, sample, by_gradient) if sample else []
@@ -54,12 +55,13 @@ class Ranking:
         )
         self.by_unit = saliencies.by_unit.copy()  # what `scores` reports; it does not decide cuts
         savings = _savings(model, units, level.goal)
-        steps = cheapest_first(units, self._removable, saliencies, savings, few_at_a_time)
+        every = families(units, level.removable(model, units))
+        steps = cheapest_first(units, every, saliencies, savings, few_at_a_time)
         self._rest = _one_by_one(steps)
         self._order: dict[int, float] = {}  # each unit with its saliency
 
     def cut(self, keep: int, trial: bool = False) -> Cut:
-        count = max(int(self._removable.sum()) - keep, 0)
+        count = max(sum(self._level.present(self._model).values()) - keep, 0)
         self._order.update(islice(self._rest, max(count - len(self._order), 0)))
         removed = self._units.allowed(list(self._order)[:count])
         stays = {name: ~np.isin(each, removed) for name, each in self._units.layers.items()}
@@ -67,6 +69,8 @@ class Ranking:
         encoding = level.encoding(self._model, stays)
         model = without_units(self._model, self._units, removed, regressions, encoding)
         rise = sum(self._order[unit] for unit in removed) if self._is_loss else None
+        if rise and self._sample and not trial:
+            rise = beyond_quadratic(self._model, self._sample, rise)
         return Cut(model, level, rise)
 
     def scores(self) -> dict[str, dict[str, float]]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 import graphnet as gn
-from graphnet_passes.obd.structured.least_squares import Regression
+from graphnet_passes.obd.structured.least_squares import Regression, inverse_of
 from graphnet_passes.statistics import Array, Values
 
 _LEAST_CURVATURE = 1e-9  # as a share of the greatest
@@ -80,8 +80,8 @@ class _Residuals:
         spread, correlations = regression.normalised
         weights = regression.matrix(arrays)
         self._weights = weights * spread[:, None]
-        self._inverse = np.linalg.inv(correlations)
-        self._shares, self._rows = np.empty_like(correlations), np.empty_like(correlations)
+        self._inverse = inverse_of(correlations)
+        self._shares, self._rows = np.empty_like(self._inverse), np.empty_like(self._inverse)
         self._removed_inputs = 0
 
         self._owners = regression.units
@@ -93,6 +93,7 @@ class _Residuals:
             errors = regression.mean_square * (weights**2).sum(1)  # if weights went one by one
             rises = regression.matrix(saliency).sum(1)
             self._prices = np.array([rises[x].sum() / (errors[x].sum() or np.inf) for x in inputs])
+        self._weights = self._weights.astype(self._inverse.dtype)
         sizes, self._groups = np.array(list(map(len, inputs))), []
         for size in np.unique(sizes):
             places = np.flatnonzero(sizes == size)
