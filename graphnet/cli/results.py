@@ -13,6 +13,7 @@ from graphnet.cli.holdout import Holdout
 from graphnet.text import counted, is_main_metric, metric_text
 
 _MOST_METRICS = 9
+_NOTICEABLE_BYTES = 10**7
 _COSTS = ("parameters", "size", "latency")
 
 
@@ -98,7 +99,7 @@ def _figures(result: Result, data: gn.Dataset | None) -> dict[str, Any]:
 
 
 def _explain_file_size(file: Path, model_bytes: int) -> None:
-    if (size := file.stat().st_size) > 1.5 * model_bytes:
+    if (size := file.stat().st_size) > model_bytes + _NOTICEABLE_BYTES:
         note(f"{file} takes {bytes_text(size)}, since it also holds what --resume needs.")
 
 
