@@ -12,7 +12,7 @@ from pathlib import Path
 
 import graphnet as gn
 from graphnet.cli import main
-from graphnet.graph import sketch
+from graphnet.graph import build_with_dummy_sizes
 from tests.manual.pages import blocks_of
 
 # A command that needs no shell, and so no new interpreter.
@@ -32,7 +32,7 @@ def follow(page):
         if "file" in block.flags:
             Path(block.flags["file"]).write_text(block.text, encoding="utf-8")
         if block.language == "json":
-            sketch(gn.load_spec(json.loads(block.text)))
+            build_with_dummy_sizes(gn.load_spec(json.loads(block.text)))
         elif "output" in block.flags:
             _find(block.text, printed.getvalue())
         elif block.language in ("sh", "python") and "file" not in block.flags:

@@ -38,18 +38,23 @@ def _table(subject, *chosen):
         rows = [[f"`{f.alias or key}`", _default(f), _meaning(f)] for key, f in fields]
         return _markdown(["key", "default", "meaning"], rows)
     kind = KINDS[subject]
-    plugins = [
-        plugin
-        for word in chosen
-        for name, plugin in built_ins(kind).items()
-        if word in (name, plugin.__module__.rpartition(".")[2])
-    ]
+    plugins = [plugin for word in chosen for plugin in _named_by(word, kind)]
     header = [subject, "what it is", "options"]
     rows = [[f"`{p.registered_as}`", _summary(p), _options(p, kind)] for p in plugins]
     if chosen == ("activations",):
         header.append("init")
         rows = [[*row, f"`{plugin.suits}`"] for row, plugin in zip(rows, plugins, strict=True)]
     return _markdown(header, rows)
+
+
+def _named_by(word, kind):
+    plugins = [
+        plugin
+        for name, plugin in built_ins(kind).items()
+        if word in (name, plugin.__module__.rpartition(".")[2])
+    ]
+    assert plugins, f"no {kind.kind} or module of them is called {word!r}"
+    return plugins
 
 
 def _markdown(header, rows):
