@@ -2,10 +2,8 @@
 
 from graphnet.ir.runtime_params import RUNTIME_PARAMS
 from graphnet.runtime.backend import Backend, available_backends, capacity_for, ranks_of
-from graphnet.runtime.cpu import emit_llvm
 from graphnet.runtime.diagnosis import (
     KernelDifference,
-    NonFiniteValue,
     compare_kernels,
     first_non_finite,
 )
@@ -19,14 +17,12 @@ __all__ = [
     "Backend",
     "Executable",
     "KernelDifference",
-    "NonFiniteValue",
     "Prepared",
     "as_cupy",
     "assign",
     "available_backends",
     "capacity_for",
     "compare_kernels",
-    "emit_llvm",
     "empty_on_gpu",
     "first_non_finite",
     "is_on_gpu",

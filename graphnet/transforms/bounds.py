@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from math import inf
 
 from graphnet.ir import Kind, Tensor
-from graphnet.transforms.pooling import zero_padded_copy
+from graphnet.transforms.pool_padding import zero_padded_copy
 
 Bounds = tuple[float, float]
 

@@ -4,6 +4,8 @@ The update computes it from its two factors, and the guard and clipping take its
 So an array as large as the weight is neither stored nor swept twice.
 """
 
+from typing import Any
+
 import numpy as np
 
 from graphnet.ir import Tensor, apply
@@ -12,7 +14,7 @@ from graphnet.transforms.program import Program
 from graphnet.transforms.rewrite import rewrite
 
 
-def with_outer_products(program: Program, dtype: np.dtype[np.floating]) -> Program:
+def with_outer_products(program: Program, dtype: np.dtype[Any]) -> Program:
     """Equal to `program` for batches of at most one row."""
     if dtype == np.float32:  # The factors' squares need a wider type, so as not to overflow.
         program = rewrite(program, [_factor_sum_of_squares])

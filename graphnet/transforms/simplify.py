@@ -11,7 +11,7 @@ from graphnet.ir.narrowing import narrowed
 from graphnet.math import broadcast_to, sqrt
 from graphnet.transforms.convolution import add_windows_by_group, flip_cropped_convolution
 from graphnet.transforms.loops import hoist_product, narrow_product, sink_product
-from graphnet.transforms.pooling import crop_selection, pool_zero_padding
+from graphnet.transforms.pool_padding import crop_selection, pool_zero_padding
 from graphnet.transforms.program import Program
 from graphnet.transforms.rewrite import rewrite
 

@@ -9,10 +9,10 @@ import pytest
 
 from graphnet import load_spec
 from graphnet.codegen.llvm.module import module_text, target_machine
+from graphnet.codegen.llvm.plan import emit_llvm
 from graphnet.codegen.llvm.step_loop import runtime_functions
 from graphnet.graph import build_graph
 from graphnet.ir import PRIMITIVES
-from graphnet.runtime import emit_llvm
 from graphnet.schedule import build_schedule
 from graphnet.system import YIELD_FUNCTION
 from graphnet.transforms import lower_prediction

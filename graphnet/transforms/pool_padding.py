@@ -6,8 +6,9 @@ fill. The selection is a second copy of the image, and its gradient is a third.
 
 from math import inf
 
-from graphnet.ir import Kind, Tensor, apply
+from graphnet.ir import Tensor, apply
 from graphnet.ir.sizes import typical
+from graphnet.transforms.weight_products import behind_views
 
 
 def pool_zero_padding(tensor: Tensor) -> Tensor | None:
@@ -24,9 +25,7 @@ def pool_zero_padding(tensor: Tensor) -> Tensor | None:
         rank = len(windows.attrs["size"])
         is_pool = set(range(rank, 2 * rank)) <= set(tensor.attrs["axes"])
     else:  # The gradient compares the windows with their maxima, which have been rewritten.
-        maxima = tensor.operands[1]
-        while maxima.kind is Kind.VIEW:
-            maxima = maxima.operands[0]
+        maxima, _ = behind_views(tensor.operands[1], ["broadcast", "reshape"])
         is_pool = maxima.op == "max" and maxima.operands[0].operands[:1] == (image,)
     if not is_pool:
         return None
