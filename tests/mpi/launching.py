@@ -1,4 +1,4 @@
-"""Starts real MPI jobs, on this host alone, and leaves no process behind."""
+"""Starts real MPI jobs, on this machine alone, and leaves no process behind."""
 
 import os
 import shutil
@@ -36,10 +36,12 @@ class Ended(NamedTuple):
 
 
 @contextmanager
-def started(ranks, arguments, folder):
-    command = [MPIEXEC, "-n", str(ranks), sys.executable, *arguments]
+def started(ranks, arguments, folder, hosts=None):
+    launcher = [*hosts.prefix, MPIEXEC, *hosts.options] if hosts else [MPIEXEC]
+    command = [*launcher, "-n", str(ranks), sys.executable, *arguments]
+    environment = ENVIRONMENT | (hosts.environment if hosts else {})
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    with subprocess.Popen(command, cwd=folder, env=ENVIRONMENT, text=True, **pipes) as job:
+    with subprocess.Popen(command, cwd=folder, env=environment, text=True, **pipes) as job:
         try:
             yield job
         finally:

@@ -16,7 +16,7 @@ from graphnet.ir import Array
 from graphnet.runtime.mpi import host
 from graphnet.runtime.mpi.nccl import Nccl
 from graphnet.runtime.mpi.rendezvous import Rendezvous
-from graphnet.runtime.mpi.waiting import wait
+from graphnet.runtime.mpi.waiting import timeout, wait
 from graphnet.runtime.ranks import Ranks, T
 
 if TYPE_CHECKING:
@@ -24,12 +24,13 @@ if TYPE_CHECKING:
 
 
 class MpiRanks(Ranks):
-    """It talks on copies of the communicator, so it never meets the caller's own messages."""
+    """Ranks that talk on copies of the communicator, apart from the caller's own messages."""
 
     def __init__(self, comm: MPI.Intracomm):
         from mpi4py import MPI
 
         super().__init__(shares_rows=True)
+        timeout()  # to refuse a bad setting now
         self.rank, self.size = comm.rank, comm.size
         self._mpi, self._operations = MPI, {"sum": MPI.SUM, "max": MPI.MAX}
         self._comm, self._host = comm.Dup(), comm.Split_type(MPI.COMM_TYPE_SHARED)
@@ -42,7 +43,7 @@ class MpiRanks(Ranks):
         return float(self.rendezvous.meet(topic, value).max())
 
     def from_first(self, topic: str, make: Callable[[], T]) -> T:
-        """Its error is raised on every rank."""
+        """Calls `make` on the first rank. Every rank gets its result, or raises its error."""
         made: T | GraphnetError | None
         try:
             made = make() if self.is_first else None
@@ -72,14 +73,14 @@ class MpiRanks(Ranks):
 
     @contextmanager
     def together(self, topic: str, details: int = 0) -> Iterator[None]:
-        """Stands around communication. A rank that drops out of it can only abort the job."""
+        """Encloses collective calls. After an exception among them, the job can only be aborted."""
         self.rendezvous.meet(topic, details=details)
         self.rendezvous.is_broken = True
         yield
         self.rendezvous.is_broken = False
 
     def broadcast(self, array: NDArray[Any]) -> None:
-        """In place, from the first rank."""
+        """Overwrites `array` with that of the first rank."""
         wait(self._comm.Ibcast(array))
 
     def exchange(

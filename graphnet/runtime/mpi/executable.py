@@ -112,6 +112,7 @@ class SharedExecutable(Executable):
             self._must_copy_arrays = False
 
     def _details(self, data: Inputs, settings: Iterable[NDArray[Any]]) -> int:
+        """A checksum of the schedule, the settings and a few rows, which the ranks compare."""
         checksum = self._checksum
         samples = (data[name] for name in sorted(self._needed(data)))
         for array in (*settings, *(x[:: len(x) // _ROWS_COMPARED + 1] for x in samples)):

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def divide_cores(everyone: MPI.Comm, host: MPI.Comm) -> None:
-    """Equally on all hosts, so that what each rank computes for itself has the same bits."""
+    """Gives every rank as many threads, so that work which each repeats has the same bits."""
     from threadpoolctl import threadpool_limits
 
     own = affinity()
@@ -24,7 +24,7 @@ def divide_cores(everyone: MPI.Comm, host: MPI.Comm) -> None:
 
 
 def share_of_cores(own: Set[int], everyones: Sequence[Set[int]], usable: int) -> int:
-    """The sets are affinity masks, which a launcher may have made apart."""
+    """One rank's cores. The sets are affinity masks, which a launcher may have made disjoint."""
     if usable < len(own):  # A container's quota, on which all of them draw.
         return max(1, usable // len(everyones))
     return max(1, len(own) // sum(not own.isdisjoint(mask) for mask in everyones))

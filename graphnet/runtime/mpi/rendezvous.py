@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from graphnet.errors import RanksError
-from graphnet.runtime.mpi.waiting import wait
+from graphnet.runtime.mpi.waiting import completes, wait
 
 if TYPE_CHECKING:
     from mpi4py import MPI
@@ -38,8 +38,8 @@ class Rendezvous:
         """Each rank's value. `details` is a checksum of what must be the same on all of them."""
         if self.is_broken:
             raise RanksError("an earlier error left the ranks out of step, so the job must end.")
-        found = self._gather([crc32(topic.encode()), details, value], inf)
-        assert found is not None
+        wait(self._start([crc32(topic.encode()), details, value]), may_sleep=True)
+        found = self._finish()
         if (found[:, :2] != found[0, :2]).any():
             raise RanksError(self._explain(topic, found))
         return found[:, 2]
@@ -49,25 +49,31 @@ class Rendezvous:
         if self.is_broken and not self._has_left and self._comm.rank > 0:
             time.sleep(GRACE_SECONDS)  # The first rank may be saving, or reporting the same error.
         topic = _FAILED if has_failed else _FINISHED
-        deadline = time.monotonic() + GRACE_SECONDS if has_failed else inf
+        # A rank that has finished waits without limit, since the first may have work of its own.
+        deadline = time.monotonic() + (GRACE_SECONDS if has_failed else inf)
         while not (self._has_left or self.is_broken):
-            found = self._gather([topic, 0, 0], deadline)
-            self._has_left = found is None or bool((found[:, 0] < 0).all())
+            if completes(self._start([topic, 0, 0]), deadline - time.monotonic(), may_sleep=True):
+                self._has_left = bool((self._finish()[:, 0] < 0).all())
         self._has_left = True
         return not self.is_broken
 
     def abort(self) -> None:
+        """Ends the whole job. On any other communicator, MPICH would wait to reach each rank."""
+        from mpi4py import MPI
+
         sys.stdout.flush()
         sys.stderr.flush()
         time.sleep(0.1)  # The launcher drops whatever output it has not yet passed on.
-        self._comm.Abort(1)
+        MPI.COMM_WORLD.Abort(1)
 
-    def _gather(self, record: list[float], deadline: float) -> NDArray[np.float64] | None:
+    def _start(self, record: list[float]) -> MPI.Request:
+        """Begins to gather every rank's record."""
         # MPI writes to these until the request completes, even if this rank stops waiting.
         self._buffers = np.array(record, np.float64), np.empty((self._comm.size, len(record)))
         self.is_broken = True
-        if not wait(self._comm.Iallgather(*self._buffers), may_sleep=True, deadline=deadline):
-            return None
+        return self._comm.Iallgather(*self._buffers)
+
+    def _finish(self) -> NDArray[np.float64]:
         self.is_broken, found = False, self._buffers[1]
         if self.first_to_fail is None and _FAILED in found[:, 0]:
             self.first_to_fail = int(np.argmax(found[:, 0] == _FAILED))
