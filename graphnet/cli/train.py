@@ -114,7 +114,7 @@ def train(
     )
     runtime = opt.Runtime(backend=backend, threads=threads, precision=precision)
     spec = None if is_model else flags.applied_to_spec(open_spec(source))
-    if (data := data or (spec and spec.data_path)) is None:
+    if (data := data or (spec.data_path if spec else None)) is None:
         raise gn.DataError(f"there is no data to train on. Name it: graphnet train {source} DATA")
     files = DataFiles(data, target, parse_validation(validation), row_weights)
 
