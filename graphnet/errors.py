@@ -43,7 +43,7 @@ class RanksError(GraphnetError):
 
 @contextmanager
 def blamed_on(culprit: str) -> Iterator[None]:
-    """Turns a crash inside a plugin's code into an error that names the plugin."""
+    """A context that turns a crash in a plugin's code into a `PluginError` naming `culprit`."""
     try:
         yield
     except GraphnetError:

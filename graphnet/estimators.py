@@ -38,11 +38,20 @@ _LEAST_DISTINCT_SHARE = 0.25  # of the rows
 
 
 class _GraphNet(BaseEstimator):  # type: ignore[misc]
-    """The template `tabular`, or any spec. A parameter that is None keeps the spec's value.
+    """Trains the template `tabular`, or any spec, as a scikit-learn estimator.
 
-    A data frame goes through graphnet's own encoding, so it may hold text, dates and gaps. An
-    array must hold finite numbers, which are standardised unless the spec gives their shape.
-    `dtype` follows an array's, and is float32 for a frame.
+    A data frame goes through graphnet's own encoding, so it may hold text, dates and missing
+    values. An array must hold finite numbers, which are standardised unless the spec gives their
+    shape. After `fit`, `model_` is the `gn.Model` and `history_` its history.
+
+    Args:
+        spec: The network. By default, the template `tabular`.
+        hidden_layer_sizes: The widths of the template's hidden layers.
+        learning_rate, weight_decay, dropout, epochs, batch_size: None keeps the spec's value.
+        validation: The share of the rows to hold out.
+        random_state: The seed. None keeps the spec's.
+        backend, jit, threads: As for `gn.compile`.
+        dtype: The float type. By default that of an array, and float32 for a frame.
     """
 
     def __init__(
@@ -186,6 +195,7 @@ class GraphNetClassifier(ClassifierMixin, _GraphNet):  # type: ignore[misc]
         self.class_weight = class_weight
 
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Trains a new model on the rows `X` and the labels `y`, and returns the estimator."""
         labels, spec = _checked_y(self, y, dtype=None), self._spec()
         check_classification_targets(labels)
         self._indicator_type = labels.dtype if is_multilabel(labels) else None
@@ -202,7 +212,7 @@ class GraphNetClassifier(ClassifierMixin, _GraphNet):  # type: ignore[misc]
         return self._fit(X, numbers, sample_weight, _for_task(spec, "classes"))
 
     def predict_proba(self, X: Any) -> Array:
-        """[rows, classes]; for several labels, the probability of each."""
+        """Returns [rows, classes] in the order of `classes_`, or each label's probability."""
         x = self._inputs(X)
         found = np.asarray(self.model_.predict_proba(x), np.float64)
         if self._indicator_type is not None:
@@ -212,6 +222,7 @@ class GraphNetClassifier(ClassifierMixin, _GraphNet):  # type: ignore[misc]
         return probabilities
 
     def predict(self, X: Any) -> Array:
+        """Returns each row's likeliest class, or for several labels a matrix of 0 and 1."""
         probabilities = self.predict_proba(X)
         if self._indicator_type is not None:
             return (probabilities > 0.5).astype(self._indicator_type)
@@ -236,11 +247,13 @@ class GraphNetRegressor(RegressorMixin, _GraphNet):  # type: ignore[misc]
     __doc__ = _GraphNet.__doc__
 
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Trains a new model on the rows `X` and the numbers `y`, and returns the estimator."""
         numbers = _checked_y(self, y, dtype=np.float64)
         self._target_shape = numbers.shape[1:]
         return self._fit(X, numbers, sample_weight, _for_task(self._spec(), "numbers"))
 
     def predict(self, X: Any) -> Array:
+        """Returns the predictions for `X`, with each row shaped as in the `y` of `fit`."""
         x = self._inputs(X)
         return np.asarray(self.model_.predict(x), np.float64).reshape(-1, *self._target_shape)
 
@@ -270,10 +283,10 @@ def _checked_weights(sample_weight: ArrayLike | None, rows: int) -> Array:
 
 
 def _merged(x: Array, y: Array, weights: Array) -> tuple[Array, Array, Array]:
-    """Equal rows as one, with the sum of their weights, in an order that their values decide.
+    """Merges equal rows into one with the sum of their weights, and sorts the rows by value.
 
     So a weight of 2 trains exactly as a repeated row does, and no row is both trained on and held
-    out. Data with few distinct rows stays as it is, since merging would leave it too few steps.
+    out. Data with few distinct rows stays as it is, since merging would leave too few steps.
     """
     if x.size > _MOST_MERGED:
         return x, y, weights
@@ -291,7 +304,7 @@ def _for_task(spec: Spec, task: str) -> Spec:
 
 
 def _for_labels(spec: Spec, count: int) -> Spec:
-    """With a yes-or-no output for each label, in place of "auto"."""
+    """The spec with a yes-or-no output for each label, in place of "auto"."""
     nodes = [node.replace(units=count) if node.has_auto_units else node for node in spec.nodes]
     loss = {"op": "binary_cross_entropy"} if spec.loss == "auto" else spec.loss
     return spec.replace(nodes=nodes, loss=loss)

@@ -40,19 +40,19 @@ def atomic_write(path: PathName, durable: bool = True) -> Iterator[BinaryIO]:
     """
     target = _resolved(path)
     prefix = f".graphnet-{hashlib.sha256(os.fsencode(target.name)).hexdigest()[:8]}"
-    _remove_stale_drafts(target.parent, prefix)
-    draft = target.with_name(f"{prefix}-{uuid4().hex}.tmp")
+    _remove_stale_temporaries(target.parent, prefix)
+    temporary = target.with_name(f"{prefix}-{uuid4().hex}.tmp")
     try:
-        with draft.open("xb") as file:
+        with temporary.open("xb") as file:
             if target.exists():
-                shutil.copymode(target, draft)
+                shutil.copymode(target, temporary)
             yield file
             if durable:
                 file.flush()
                 os.fsync(file.fileno())
-        draft.replace(target)
+        temporary.replace(target)
     finally:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
 
 
 def require_writable(path: PathName) -> None:
@@ -69,7 +69,7 @@ def is_signed(path: Path) -> bool:
 
 
 def _resolved(path: PathName) -> Path:
-    """Renaming would replace a device or a read-only file too, so those are refused here."""
+    """The real path. A device or a read-only file is refused, since a rename would replace it."""
     target = Path(path).resolve()
     if target.exists() and not target.is_file():
         raise OSError(errno.EINVAL, "it is not a regular file")
@@ -78,9 +78,9 @@ def _resolved(path: PathName) -> Path:
     return target
 
 
-def _remove_stale_drafts(folder: Path, prefix: str) -> None:
-    """A process that is killed as it writes leaves its draft behind."""
-    for draft in folder.glob(f"{prefix}-*.tmp"):
+def _remove_stale_temporaries(folder: Path, prefix: str) -> None:
+    """Removes the temporary files that a killed process has left behind."""
+    for temporary in folder.glob(f"{prefix}-*.tmp"):
         with suppress(OSError):
-            if draft.stat().st_mtime < _PROCESS_START:
-                draft.unlink()
+            if temporary.stat().st_mtime < _PROCESS_START:
+                temporary.unlink()

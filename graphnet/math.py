@@ -29,26 +29,68 @@ from graphnet.ir.sizes import can_match, is_named, typical
 from graphnet.ir.tensor import matched, product
 
 
-def _unary(op: str) -> Callable[[Operand], Tensor]:
-    return lambda x: elementwise(op, x)
+def abs(x: Operand) -> Tensor:
+    """|x|, for each element."""
+    return elementwise("abs", x)
 
 
-abs = _unary("abs")
-cos = _unary("cos")
-erf = _unary("erf")
-exp = _unary("exp")
-expm1 = _unary("expm1")
-floor = _unary("floor")
-log = _unary("log")
-log1p = _unary("log1p")
-round = _unary("round")
-sin = _unary("sin")
-sqrt = _unary("sqrt")
-tanh = _unary("tanh")
+def cos(x: Operand) -> Tensor:
+    """The cosine, for each element."""
+    return elementwise("cos", x)
+
+
+def erf(x: Operand) -> Tensor:
+    """The error function, for each element."""
+    return elementwise("erf", x)
+
+
+def exp(x: Operand) -> Tensor:
+    """eˣ, for each element."""
+    return elementwise("exp", x)
+
+
+def expm1(x: Operand) -> Tensor:
+    """eˣ − 1, which keeps its digits near 0, for each element."""
+    return elementwise("expm1", x)
+
+
+def floor(x: Operand) -> Tensor:
+    """The greatest whole number that is at most x, for each element."""
+    return elementwise("floor", x)
+
+
+def log(x: Operand) -> Tensor:
+    """The natural logarithm, for each element."""
+    return elementwise("log", x)
+
+
+def log1p(x: Operand) -> Tensor:
+    """log(1 + x), which keeps its digits near 0, for each element."""
+    return elementwise("log1p", x)
+
+
+def round(x: Operand) -> Tensor:
+    """The nearest whole number, and at a tie the even one, for each element."""
+    return elementwise("round", x)
+
+
+def sin(x: Operand) -> Tensor:
+    """The sine, for each element."""
+    return elementwise("sin", x)
+
+
+def sqrt(x: Operand) -> Tensor:
+    """The square root, for each element."""
+    return elementwise("sqrt", x)
+
+
+def tanh(x: Operand) -> Tensor:
+    """The hyperbolic tangent, for each element."""
+    return elementwise("tanh", x)
 
 
 def tensor(value: Operand, dtype: object = float) -> Tensor:
-    """A number or an array, as a constant. A named size gives each row's own length."""
+    """A number or an array as a constant tensor. A named size gives each row's own length."""
     return as_tensor(value, as_dtype(dtype)).astype(dtype)
 
 
@@ -68,12 +110,12 @@ def where(condition: Operand, yes: Operand, no: Operand) -> Tensor:
 
 
 def maximum(a: Operand, b: Operand) -> Tensor:
-    """Passes NaN on. At a tie the gradient goes to `b`."""
+    """The larger of `a` and `b`, or NaN if either is. At a tie the gradient goes to `b`."""
     return elementwise("maximum", a, b)
 
 
 def minimum(a: Operand, b: Operand) -> Tensor:
-    """Passes NaN on. At a tie the gradient goes to `b`."""
+    """The smaller of `a` and `b`, or NaN if either is. At a tie the gradient goes to `b`."""
     if maximum(a, b).dtype in INTEGERS:  # The least integer has no negative.
         return where(elementwise("less", a, b), a, b)
     return -maximum(*(-x if isinstance(x, int) else -as_tensor(x) for x in (a, b)))
@@ -85,7 +127,7 @@ def clip(x: Operand, low: Operand, high: Operand) -> Tensor:
 
 
 def sign(x: Tensor) -> Tensor:
-    """-1, 0 or 1."""
+    """-1, 0 or 1, for each element."""
     return (x > 0) - (x < 0)
 
 
@@ -131,14 +173,14 @@ def norm(tensors: Tensor | Iterable[Tensor], axis: Axes = None) -> Tensor:
     def root_of_squares(values: Iterable[Tensor]) -> Tensor:
         return sqrt(reduce(add, ((x * x).sum(axis, axis is not None) for x in values)))
 
-    # Both sums come from one pass over the data; the shrunken one serves if the plain overflows.
-    shrink = overflow_shield()
+    # Both sums come from one pass over the data. The scaled one is used if the other overflows.
+    shrink = overflow_safe_scale()
     plain = root_of_squares(parts)
     y = where(plain < float("inf"), plain, root_of_squares(x * shrink for x in parts) / shrink)
     return with_derivative(y, parts, lambda g: [where(y, g * (x / y), 0) for x in parts])
 
 
-def overflow_shield() -> Tensor:
+def overflow_safe_scale() -> Tensor:
     """A power of two so small that no sum of squares of finite numbers times it can overflow."""
     return sqrt(apply("tiny")) * 2.0**-16
 
@@ -149,7 +191,7 @@ def one_hot(labels: Tensor, classes: int) -> Tensor:
 
 
 def broadcast_to(x: Operand, shape: Sequence[int]) -> Tensor:
-    """As in NumPy. The shape of a batch starts with `gn.ROWS`."""
+    """Repeats `x` to `shape`, as in NumPy. The shape of a batch starts with `gn.ROWS`."""
     batched, dims = split_rows(shape)
     result = as_tensor(x).expanded(dims)
     if result.batched and not batched:
@@ -158,7 +200,7 @@ def broadcast_to(x: Operand, shape: Sequence[int]) -> Tensor:
 
 
 def pad(x: Tensor, widths: Sequence[tuple[int, int]], value: float = 0.0) -> Tensor:
-    """Adds (before, after) elements to the first axes of each row."""
+    """Adds (before, after) elements of `value` to each of the first axes of a row."""
     if len(widths) > len(x.dims) or any(typical(width) < 0 for pair in widths for width in pair):
         raise ShapeError(f"cannot pad {describe(x.shape)} by {list(widths)}")
     widths = [*widths, *[(0, 0)] * (len(x.dims) - len(widths))]

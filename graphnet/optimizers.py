@@ -99,6 +99,7 @@ class Adam(Optimizer):
         return weight - rate * mean / self.typical_size(ctx, gradient)
 
     def typical_size(self, ctx: UpdateContext, gradient: Tensor) -> Tensor:
+        """The root of the bias-corrected average of the squared gradients, plus `eps`."""
         square = running_average(ctx, "square", gradient * gradient, self.betas[1])
         return sqrt(square) * (1 / sqrt(total_weight(ctx, self.betas[1]))) + self.eps
 
@@ -145,6 +146,6 @@ def running_average(ctx: UpdateContext, name: str, value: Tensor, decay: float) 
 
 
 def total_weight(ctx: UpdateContext, decay: float) -> Tensor:
-    """1 − decayᵗ: dividing an average by it removes the bias toward the zero it began at."""
+    """1 − decayᵗ. Dividing a running average by it corrects the bias of its start at zero."""
     # In float32, subtracting 0.999 from 1 would lose three of seven digits.
     return -expm1(ctx.step * log(decay)) if decay else tensor(1)

@@ -38,7 +38,10 @@ _BASELINE = "The baseline always gives the commonest class, or the mean."
 
 
 def gradient_recorder(data: Dataset) -> Callable[[Model, History], None]:
-    """A callback for `fit`, which records each layer's gradient on `data` for the report."""
+    """Returns a callback for `fit` that records each layer's gradient norm on `data`.
+
+    `write_report` then charts them.
+    """
 
     def record(model: Model, history: History) -> None:
         epoch = len(history.loss)
@@ -56,9 +59,10 @@ def write_report(
     validation: Dataset | None = None,
     title: str = "",
 ) -> None:
-    """Writes one HTML page about a run. It judges the model on `validation`, or else on `train`.
+    """Writes one self-contained HTML page about the run that gave `history`, to `path`.
 
-    Under MPI every rank must call it, and the first writes.
+    It evaluates the model on `validation`, or else on `train`. Under MPI every rank must call it,
+    and the first writes.
     """
     train, judged = model.dataset(train), model.dataset(validation or train)
     rows = counted(judged.rows, "held-out row" if validation else "training row")
@@ -138,7 +142,7 @@ def _answers(model: Model, judged: Dataset, rows: str) -> Iterator[Section]:
 
 
 def _residuals(model: Model, answer: Answer, truth: Any) -> Iterator["Figure"]:
-    """A table's targets have units of their own, so each gets its own chart."""
+    """A chart of residuals for each target column, since each has its own units."""
     names = model.encoding.target_names if model.encoding and len(model.heads) == 1 else []
     if len(names) != prod(answer.head.dims):
         names = [answer.head.target]
@@ -147,7 +151,7 @@ def _residuals(model: Model, answer: Answer, truth: Any) -> Iterator["Figure"]:
 
 
 def _probabilities(answer: Answer, truth: Any, suffix: str) -> Section:
-    """Of two classes, the positive one is shown. Of more, the rarest, and the model's choice."""
+    """Precision, recall and calibration. Of many classes, only the rarest get a curve."""
     chances = answer.probabilities
     if answer.head.is_multi_label:
         chances, is_true, names = chances.reshape(-1, 1), truth.reshape(-1, 1) > 0, ["yes"]
@@ -173,7 +177,7 @@ def _probabilities(answer: Answer, truth: Any, suffix: str) -> Section:
 
 
 def _importance(model: Model, data: Dataset) -> dict[str, float]:
-    """Of a table's columns. Empty for other data, and where it would take long."""
+    """The importance of a table's columns. Empty for other data, and where it would take long."""
     columns = len(model.features)
     if not 0 < columns <= _MOST_COLUMNS or data.rows < 2:
         return {}
@@ -210,7 +214,7 @@ def _health(model: Model, history: History, train: Dataset) -> Section:
 
 
 def _dead_relus(model: Model, data: Dataset) -> list[dict[str, Any]]:
-    """Every one counts, also where `diagnose` would take it as normal or as meant."""
+    """Counts each layer's dead units, also where `diagnose` would take them for normal."""
     nodes = model.layers.nodes
     alive: dict[str, Any] = {node.name: False for node in nodes if last_op(node) == "relu"}
     step = _rows_at_once(model, data, list(alive))

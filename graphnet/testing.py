@@ -26,9 +26,9 @@ __all__ = ["check_op"]
 _Given = Sequence[int | str] | NDArray[Any]
 
 _LENGTH = 8  # of a named size; the shorter rows have half of it
-_NUDGE = 1e-6
+_STEP = 1e-6
 _SLOPE_TOLERANCE = 1e-6  # of the steepest slope
-_MOST_PROBES = 100  # entries of one array that are nudged
+_MOST_PROBES = 100  # entries of one array whose gradient is checked
 
 
 def check_op(
@@ -66,7 +66,7 @@ def check_op(
 
 
 class _Case:
-    """An op in one mode, with values. Its objective is a random weighting of its result."""
+    """An op in one mode, with values to run it on. Its objective is a random sum of its results."""
 
     def __init__(
         self,
@@ -135,6 +135,8 @@ class _Case:
 
 
 class _Runner:
+    """Runs a case's program on one backend."""
+
     def __init__(
         self, case: _Case, program: Program, backend: Backend, binding: Binding | None = None
     ):
@@ -145,7 +147,7 @@ class _Runner:
         self._executable = backend.build(schedule, self._arrays, case.params.rows)
 
     def results(self) -> Values:
-        """For the values that the case has now."""
+        """The program's results, for the values that the case has now."""
         for name, array in self._arrays.items():
             assign(array, self._case.arrays[name])
         executable = self._executable
@@ -174,7 +176,7 @@ def _check_gradients(case: _Case) -> None:
         allowed = _SLOPE_TOLERANCE * max(1.0, np.abs(gradient).max())
         for position in case.rng.permutation(values.size)[:_MOST_PROBES]:
             index = tuple(map(int, np.unravel_index(position, values.shape)))
-            slope = _slope(case, forward, values, index)
+            slope = _central_difference(case, forward, values, index)
             if not abs(slope - gradient[index]) <= allowed:
                 raise AssertionError(
                     f"{case.title}: the gradient of {name} at {list(index)} is "
@@ -184,14 +186,14 @@ def _check_gradients(case: _Case) -> None:
                 )
 
 
-def _slope(case: _Case, forward: _Runner, values: NDArray[Any], index: Dims) -> float:
+def _central_difference(case: _Case, forward: _Runner, values: NDArray[Any], index: Dims) -> float:
     middle = values[index]
-    values[index] = middle + _NUDGE
+    values[index] = middle + _STEP
     above = forward.results()["the result"]
-    values[index] = middle - _NUDGE
+    values[index] = middle - _STEP
     below = forward.results()["the result"]
     values[index] = middle
-    return float(((above - below) * case.inputs["weighting"]).sum() / (2 * _NUDGE))
+    return float(((above - below) * case.inputs["weighting"]).sum() / (2 * _STEP))
 
 
 def _check_backends(case: _Case, dtype: str) -> None:
@@ -208,7 +210,10 @@ def _check_backends(case: _Case, dtype: str) -> None:
 
 
 def _check_lengths(case: _Case) -> None:
-    """Every other row is cut to half its length, in the sizes that are first in their rows."""
+    """Checks that a row's answer does not depend on the lengths of the other rows.
+
+    Every second row is cut to half its length, in each named size that is a row's first axis.
+    """
     later = size_names(size for dims in case.dims.values() for size in dims[1:])
     ragged = sorted(case.sizes.keys() - later)
     if not ragged:

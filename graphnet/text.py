@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 def format_table(
     header: Sequence[str], rows: Iterable[Sequence[str]], right: Collection[str] = ()
 ) -> str:
-    """`right` names the columns of numbers. Columns with nothing in them are left out."""
+    """A table as aligned text. `right` names the columns of numbers. Empty ones are left out."""
     columns = [
         _padded(list(map(printable, [name, *cells])), name in right)
         for name, *cells in zip(header, *rows, strict=True)
@@ -16,11 +16,13 @@ def format_table(
 
 
 def format_records(rows: Sequence[Mapping[str, object]]) -> str:
+    """Dicts as a table, with a column for each key."""
     columns = list(dict.fromkeys(key for row in rows for key in row))
     return format_table(columns, ([cell_text(row.get(key)) for key in columns] for row in rows))
 
 
 def cell_text(value: object) -> str:
+    """A value as a table shows it: briefly, and with "-" for None."""
     match value:
         case None:
             return "-"
@@ -38,6 +40,7 @@ def cell_text(value: object) -> str:
 
 
 def metric_text(name: str, value: float | None) -> str:
+    """A metric's value as text, with accuracies in percent."""
     return f"{value:.2%}" if value is not None and name.endswith("accuracy") else cell_text(value)
 
 
@@ -50,15 +53,17 @@ def is_main_metric(name: str) -> bool:
 
 
 def counted(count: int, noun: str) -> str:
+    """Such as "1 row" or "1,200 rows"."""
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def printable(text: str) -> str:
-    """A user's name for something cannot break a line, steer the terminal or spoil XML."""
+    """Escapes control characters, so that a user's text cannot break a line, a terminal or XML."""
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
 def shortened(items: Sequence[object], most: int = 4) -> str:
+    """The items joined by commas, with "…" in place of all but the first and last few."""
     return ", ".join(
         map(str, items if len(items) <= most else [*items[: most - 2], "…", items[-1]])
     )

@@ -1,4 +1,9 @@
-"""Turns what users have (arrays, tables, images) into checked arrays that suit a graph."""
+"""Turns what users have (arrays, tables, text, images) into checked arrays that suit a graph.
+
+`sources` and `tables` read the data. `fitting` decides once, from the training rows, how to encode
+it. The result is an `Encoding`, in which each column has a *rule*: a small saved record that parses
+and encodes one cell. `preprocessor` applies the encoding, and gives a `Dataset`.
+"""
 
 from graphnet.data.dataset import Dataset
 from graphnet.data.encoding import Encoding, Label

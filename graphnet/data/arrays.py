@@ -1,4 +1,4 @@
-"""Makes real arrays of the right shape out of what the caller passed."""
+"""Converts what the caller passed to arrays of the right shape, and checks their values."""
 
 from collections.abc import Callable, Collection, Mapping
 from math import prod
@@ -12,13 +12,13 @@ from graphnet.ir import ROWS, Dims, describe
 from graphnet.runtime import as_cupy, is_on_gpu, on_host
 
 Array = NDArray[Any]
-Rows = Any  # an array, or `Ragged` where rows were given one by one and may differ in length
+Rows = Any  # an array, or a `Ragged` if the rows were given as a list
 # Names the place of an entry for an error, from its index: "y, row 3" or "a.csv, line 5".
 Place = Callable[[Dims], str]
 
 
 def as_array(value: object, what: str, may_stay_on_gpu: bool = False) -> Array:
-    """`value` as an array with rows, of any dtype."""
+    """`value` as an array with an axis of rows, of any dtype. `what` names it in errors."""
     if type(value) is not np.ndarray:
         if isinstance(value, np.ma.MaskedArray) and value.mask.any():
             raise DataError(f"{what} has masked entries. Fill them in, or remove their rows.")
@@ -60,10 +60,13 @@ def shaped(array: Array, dims: Dims, what: str) -> Array:
 
 
 def with_rows(dims: Dims) -> str:
+    """A row's shape as errors show it, such as "[rows, 3]"."""
     return describe((ROWS, *dims))
 
 
 def place_in(what: str) -> Place:
+    """Names the entries of the array `what` by row and column."""
+
     def place(index: Dims) -> str:
         row, *rest = index
         if not rest:
@@ -74,6 +77,7 @@ def place_in(what: str) -> Place:
 
 
 def first_false(good: NDArray[np.bool_]) -> Dims:
+    """The index of the first entry that is False."""
     return tuple(map(int, np.unravel_index(good.argmin(), good.shape)))
 
 
@@ -85,7 +89,7 @@ def require(good: NDArray[np.bool_], array: Array, place: Place, rule: str) -> N
 
 
 def require_indices(array: Array, bounds: Array, place: Place, signed: bool = False) -> None:
-    """`bounds` broadcasts to a row, and is inf where any number will do."""
+    """Refuses an index out of range. `bounds` broadcasts to a row, and is inf for no index."""
     array = on_host(array)
     is_plain = array.dtype.kind in "iu" and array.size and bounds.size == 1
     if is_plain and array.min() >= 0 and array.max() < bounds.item():
@@ -112,6 +116,7 @@ def are_indices(array: Array, size: int | Array) -> NDArray[np.bool_]:
 
 
 def by_name(given: object, names: Collection[str], argument: str, role: str) -> dict[str, object]:
+    """The argument `x` or `y` as a dict with exactly these `names`."""
     if isinstance(given, np.ndarray) or not isinstance(given, Mapping):
         if len(names) == (given is not None):
             return dict.fromkeys(names, given)
@@ -142,7 +147,7 @@ def _long_axes(dims: Dims) -> Dims:
 
 
 def _is_same_layout(given: Dims, wanted: Dims) -> bool:
-    # Flat rows fold into a plane, but not into colour images: those are stored in two orders.
+    # A flat row may become a matrix, but not a colour image, whose channels could be first or last.
     return given == wanted or len(wanted) == 1 or (len(given), len(wanted)) == (1, 2)
 
 

@@ -17,9 +17,10 @@ from graphnet.plugin import Options
 
 
 class Vocabulary:
-    """Finds a cell among values: as it is spelt, or else by its key. "" stands for missing.
+    """Finds a cell among `values`: by its exact spelling, or else by its `key_of`.
 
-    A cell that is a number by its type also finds the one value that equals it, such as "02134".
+    The value "" stands for a missing cell. A cell whose type is a number also finds the one value
+    that equals it as a number, such as "02134".
     """
 
     def __init__(
@@ -34,7 +35,7 @@ class Vocabulary:
         self._numbers = {n: at for at, n in enumerate(numbers) if once[n] == 1} | {None: -1}
 
     def index(self, cell: object) -> int:
-        """-1 for any other cell."""
+        """The position of the cell's value, or -1 if it has none."""
         text = tidy(text_of(cell))
         if text in self._exact:
             return self._exact[text]
@@ -46,21 +47,23 @@ class Vocabulary:
 
 
 class Category(Options):
-    """A cell is the number of its value. That gives a 1 at its position, then its effects.
+    """The rule for a categorical column: one-hot encoding, followed by any target encoding.
 
-    Any other value gives zeros.
+    A cell gives a 1 at the position of its value, and then that value's `effects`. An unknown value
+    gives zeros.
     """
 
     kind: Literal["category"] = "category"
     name: str
     values: tuple[str, ...] = ()
-    spellings: tuple[str, ...] = ()  # others that the training table had, for exports to list
-    missing: tuple[str, ...] = ()  # marks beside those of MISSING
-    not_missing: tuple[str, ...] = ()  # those of MISSING that are values here
+    spellings: tuple[str, ...] = ()  # other spellings in the training table, for exports
+    missing: tuple[str, ...] = ()  # marks of a missing value, besides `cells.MISSING`
+    not_missing: tuple[str, ...] = ()  # marks in `cells.MISSING` that are values here
     by_number: bool = False  # whether 012 finds 12, and 1.10 finds 1.1
-    # Target encoding, for too many categories to one-hot: each one's shift of the target's mean.
+    # Target encoding, where there are too many values for one-hot: how each shifts the target's
+    # mean.
     effects: dict[str, tuple[float, ...]] = Field(default_factory=dict)
-    # For each fold, the effects in the others. Training row i is in fold i mod their number.
+    # For each fold, the effects measured on the other folds. Training row i is in fold i % folds.
     cross_fitted: tuple[dict[str, tuple[float, ...]], ...] = ()
 
     @property
@@ -79,9 +82,9 @@ class Category(Options):
         return Vocabulary(self.known, self.missing_keys, self.by_number)
 
     def listed_spellings(self) -> dict[str, int]:
-        """For exports, which compare text exactly: training's spellings and the usual ones.
+        """Each known spelling with its row in `rows`, for exports, which compare text exactly.
 
-        Each has its number among `rows`.
+        These are the spellings seen in training, and their usual changes of case.
         """
         words = {*self.known, *self.spellings, *self.missing_keys, *self.missing, "NaN", "NaT"}
         words |= {f"{key_of(word)}.0" for word in words if word.isdecimal()}
@@ -90,7 +93,7 @@ class Category(Options):
         return {text: index(text) % count for text in sorted({f(x) for x in words for f in cases})}
 
     def rows(self, effects: dict[str, tuple[float, ...]]) -> Array:
-        """The inputs for each known value, and last for any other."""
+        """A row of inputs for each known value, and a last one for any other."""
         known, count = self.known, len(self.values)
         rows = np.eye(len(known) + 1, self.width, dtype=np.float32)
         nothing = (0.0,) * (self.width - count)
@@ -98,6 +101,7 @@ class Category(Options):
         return rows
 
     def read(self, table: Table, is_training: bool = False) -> EncodedColumn:
+        """Prepares to encode this rule's column. Training rows get the cross-fitted effects."""
         found = table[self.name].cells
         numbers = np.array(list(map(self.vocabulary().index, found.values)), int)
         folds = np.stack(list(map(self.rows, is_training * self.cross_fitted or [self.effects])))
@@ -113,6 +117,7 @@ class Category(Options):
         return EncodedColumn(write, {"unseen": remark})
 
     def cell_writer(self, at: int) -> CellWriter:
+        """A function that encodes one cell into a row, from position `at` on."""
         vocabulary, rows = self.vocabulary(), self.rows(self.effects)
 
         @lru_cache(4096, typed=True)
@@ -140,16 +145,17 @@ class Category(Options):
 
 
 def _code_number(text: str) -> float | None:
-    """Of a short numeral, which a float holds exactly."""
+    """The value of a numeral that is short enough for a float to hold exactly, or None."""
     if not text[-1:].isdigit() or len(text) > 15 or text[-4:-3] == ",":
         return None
     return cells.number_readings(text.replace(",", "."))[0]
 
 
 def merge_spellings(found: Cells, missing: Collection[str]) -> tuple[Array, list[str]]:
-    """For each row the number of its value; and the values in order, in their commonest spellings.
+    """Merges the spellings of one value, such as "Male" and " male".
 
-    Missing is the value "". If both are common, "a" and "A" stay apart, as do "Na" and "NA".
+    Returns each row's value as a number, and the sorted values in their commonest spellings. A
+    missing cell has the value "". "a" and "A" stay apart if both are common, as do "Na" and "NA".
     """
     tidied, totals = [tidy(text_of(cell)) for cell in found.values], Counter[str]()
     for text, times in zip(tidied, found.counts.tolist(), strict=True):

@@ -19,15 +19,15 @@ from graphnet.spec import DataSpec
 
 Rule = Number | Boolean | Date | Time | Category
 
-_FEW = 20  # So few distinct values are never ids, unless no two rows share one.
-_MOST_CODES = 5
+_FEW = 20  # A column with so few distinct values is no id, unless no two rows share one.
+_MOST_CODES = 5  # So few consecutive whole numbers are read as categories.
 _ID_NAME = re.compile(r"(.*[\W_])?(?i:id|uuid|key|index|idx)|.*[a-z](Id|ID)|(?i:id[\W_].*)")
 _SERIAL_NAME = re.compile(r"(?i:(.*[\W_])?(no|nr|serial|row|row.?num(ber)?)\.?|.*#)")
 _INDEX_NAME = re.compile(r"Unnamed: 0(\.\d)?|__index_level_\d__|level_0")  # as pandas saves one
 
 
 class ColumnTypes:
-    """Gives rules that can parse their columns, and have no statistics yet."""
+    """Infers the type of each column. Its rules can parse cells, but have no statistics yet."""
 
     def __init__(self, table: Table, options: DataSpec):
         self._table, self._options = table, options
@@ -46,7 +46,7 @@ class ColumnTypes:
         return rule or self._of_words(name)
 
     def numeric(self, name: str) -> Number | Date | Time | None:
-        """None for a column of words or codes."""
+        """The rule for a column of numbers, dates or times. None for one of words or codes."""
         guess = self._guess(name)
         if isinstance(guess, Number):
             rule = self.number(name)
@@ -55,7 +55,10 @@ class ColumnTypes:
         return self._date(name) if isinstance(guess, Date) else self._time(name) if guess else None
 
     def number(self, name: str) -> Number:
-        """With the column's own decimal mark; else the spec's; else that of the other columns."""
+        """The rule that reads a column as numbers.
+
+        Its decimal mark is the column's own, or else the spec's, or else that of the other columns.
+        """
         rule = self._sampled_number(name)
         marks = self._proven_marks(rule)
         mark = rule.decimal or min(marks, default=None) or self._options.decimal or self._table_mark
@@ -65,7 +68,10 @@ class ColumnTypes:
         return Boolean(name=name, missing=self._options.missing)
 
     def category(self, name: str) -> Category:
-        """NA is a value among codes such as EU and AS, and so are the words Na and Nan."""
+        """The rule that reads a column as categories.
+
+        NA is taken for a value among codes such as EU and AS, and so are the words Na and Nan.
+        """
         texts = {tidy(text_of(cell)) for cell in self._table[name].cells.values}
         marks = {
             text for text in texts if len(text) < 4 and text.casefold() in ("na", "nan", "nat")
@@ -79,7 +85,10 @@ class ColumnTypes:
         return Category(name=name, missing=self._options.missing, not_missing=kept)
 
     def split_keys(self, features: Sequence[Rule] = ()) -> SplitKeys | None:
-        """The columns `data.time` and `data.group`. A time is parsed by its rule, if it has one."""
+        """The values of the columns `data.time` and `data.group`, or None if neither is set.
+
+        If the time is one of the `features`, that rule parses it.
+        """
         time, group, times, groups = self._options.time, self._options.group, None, None
         if time:
             [name] = self._table.require([time])
@@ -95,43 +104,43 @@ class ColumnTypes:
         return SplitKeys(times, groups) if time or group else None
 
     def _guess(self, name: str) -> NumericRule | None:
-        """The kind of value that most cells are. A few stray words are refused later, by place."""
+        """The rule that most cells fit. The few that do not are refused when they are read."""
         if name not in self._guesses:
             missing = self._options.missing
             kinds = [self._sampled_number(name), Date(name=name, missing=missing)]
             kinds.append(Time(name=name, missing=missing))
-            strays: dict[int, int] = {}
+            misfits: dict[int, int] = {}
             for at, rule in enumerate([] if self._table[name].is_categorical else kinds):
-                if 0 not in strays.values() and (count := self._strays(rule)) is not None:
-                    strays[at] = count
-            self._guesses[name] = kinds[min(strays, key=strays.__getitem__)] if strays else None
+                if 0 not in misfits.values() and (count := self._count_misfits(rule)) is not None:
+                    misfits[at] = count
+            self._guesses[name] = kinds[min(misfits, key=misfits.__getitem__)] if misfits else None
         return self._guesses[name]
 
-    def _strays(self, rule: NumericRule) -> int | None:
-        """How many cells are not of the rule's kind; None if they are too many to be typos."""
+    def _count_misfits(self, rule: NumericRule) -> int | None:
+        """How many cells do not fit the rule, or None if they are too many to be typos."""
         column = self._table[rule.name]
         if not _is_likely(rule, column):
             return None
         bulk, readings = column.parse_in_bulk(rule.form), rule.other_readings(self._table)
         words = keys_of(self._options.not_missing)
-        strays, marks, values = [], [], self._table.rows - int(np.isnan(bulk.values).sum())
+        misfits, marks, values = [], [], self._table.rows - int(np.isnan(bulk.values).sum())
         values -= int((~np.isnan(bulk.values[bulk.rows])).sum())
         for cell, each, times in zip(bulk.cells.values, readings, bulk.cells.counts, strict=True):
             if each == (None, None):
-                strays.append(times)
+                misfits.append(times)
             elif each[0] == each[0]:
                 values += times
             elif key_of(text_of(cell)) in words:
                 marks.append(times)
-        if sum(strays) > max(1, values / 5) or sum(strays) >= values:
+        if sum(misfits) > max(1, values / 5) or sum(misfits) >= values:
             return None
-        are_values = marks or (strays and min(strays) > 1)  # such as "3+" among 0, 1 and 2
-        if are_values and column.distinct_count() - len(strays) <= _FEW:
+        are_values = marks or (misfits and min(misfits) > 1)  # such as "3+" among 0, 1 and 2
+        if are_values and column.distinct_count() - len(misfits) <= _FEW:
             return None
-        return int(sum(strays))
+        return int(sum(misfits))
 
     def _sampled_number(self, name: str) -> Number:
-        """With the unit that most of a sample ends in, and the decimal mark that it proves."""
+        """A rule with the unit and the decimal mark that a sample of the cells shows."""
         column, rule = self._table[name], Number(name=name, missing=self._options.missing)
         texts = [cell for cell in dict.fromkeys(column.sample) if isinstance(cell, str)]
         is_varied = len(texts) > _FEW or self._stated.get(name) == "number"
@@ -143,7 +152,9 @@ class ColumnTypes:
             for at in cells.proven([rule.readings(text)]):
                 return rule.model_copy(update={"decimal": ".,"[at]})
         if _is_likely(rule, column):
-            column.parse_in_bulk("")  # Cells with a mark are then parsed one by one, as evidence.
+            # Only whole numbers are then parsed in bulk, so each cell with a mark is seen as
+            # evidence.
+            column.parse_in_bulk("")
         return rule
 
     def _proven_marks(self, rule: Number) -> set[Literal[".", ","]]:
@@ -153,12 +164,16 @@ class ColumnTypes:
 
     @cached_property
     def _table_mark(self) -> Literal[".", ","] | None:
+        """The decimal mark of the table's other numbers, if they agree on one."""
         numbers = (rule for rule in map(self._guess, self._table.names) if isinstance(rule, Number))
         marks = {mark for rule in numbers for mark in self._proven_marks(rule)}
         return marks.pop() if len(marks) == 1 else None
 
     def _mark_by_size(self, rule: Number) -> Literal[".", ","] | None:
-        """Beside 950, 1.250 is over a thousand: with a decimal point, 950 would be 950.000."""
+        """Decides what a cell such as 1.250 means from the sizes of the others.
+
+        Beside 950 it is over a thousand, since with a decimal point 950 would be written 950.000.
+        """
         bulk, readings = (
             self._table[rule.name].parse_in_bulk(rule.form),
             rule.other_readings(self._table),
@@ -177,7 +192,7 @@ class ColumnTypes:
         return None
 
     def _are_codes(self, rule: Number) -> bool:
-        """Such as 02134, 012 beside 12, 1.10 beside 1.1, and whole numbers too long for a float."""
+        """Whether numerals are codes: 02134, 012 beside 12, 1.10 beside 1.1, or very long ones."""
         column = self._table[rule.name]
         bulk = column.parse_in_bulk(rule.form)
         texts = [text_of(cell).strip() for cell in bulk.cells.values if not isinstance(cell, float)]
@@ -199,6 +214,7 @@ class ColumnTypes:
         return any("." in key and key[-1] == "0" and key.rstrip("0") in keys for key in keys)
 
     def _of_numbers(self, rule: Number) -> Rule | str:
+        """The rule for a column of numbers, which may hold booleans, categories or ids."""
         name, values = rule.name, rule.values(self._table)
         present = values[values == values]
         if not len(present) or (present != np.floor(present)).any():
@@ -214,10 +230,11 @@ class ColumnTypes:
             return bounded if is_bare and not rule.marks else rule
         if 2 < count == high - low + 1 <= _MOST_CODES and rows >= 10 * count:
             return self.category(name)  # One-hot codes lose nothing, and assume no order.
-        # Measurements that lie as close together as these would sometimes be equal.
+        # Distinct numbers that lie this densely are a counter: measurements would sometimes repeat.
         is_dense = rows > 0.9 * (high - low) or (rows >= 200 and rows**2 > 40 * (high - low))
         is_counter = count == rows > _FEW and is_dense
-        is_scale = np.diff(distinct).min(initial=2) > 1 or 1800 <= low < high <= 2100  # or years
+        # A column of steps wider than 1, or of years, is a scale and no counter.
+        is_scale = np.diff(distinct).min(initial=2) > 1 or 1800 <= low < high <= 2100
         is_serial = _SERIAL_NAME.fullmatch(name) or (
             is_first and not self._table.has_header and low >= 10_000
         )
@@ -227,6 +244,7 @@ class ColumnTypes:
         return self.category(name) if is_named and name.lower().endswith("id") else rule
 
     def _of_words(self, name: str) -> Rule | str:
+        """The rule for a column of words, or the reason to leave it out."""
         column = self._table[name]
         sample = [
             key for cell in column.sample if (key := key_of(text_of(cell))) not in cells.MISSING
@@ -243,6 +261,7 @@ class ColumnTypes:
         return self.boolean(name) if is_boolean else rule
 
     def _date(self, name: str) -> Date:
+        """The rule for dates, with the order of day and month that the cells show."""
         rule = Date(name=name, missing=self._options.missing, order=self._options.date_order)
         readings = rule.other_readings(self._table)
         if orders := Counter(at for each in readings for at in cells.proven([each])):
@@ -257,7 +276,7 @@ class ColumnTypes:
         return rule
 
     def _time(self, name: str) -> Time:
-        """Beside 1:02:10, 59:30 is minutes and seconds."""
+        """The rule for times. Beside a cell such as 1:02:10, 59:30 is minutes and seconds."""
         rule = Time(name=name, missing=self._options.missing)
         readings = rule.other_readings(self._table)
         short = [each[0] or 0 for each in readings if cells.is_ambiguous(each)]
@@ -266,7 +285,7 @@ class ColumnTypes:
 
 
 def _is_likely(rule: NumericRule, column: Column) -> bool:
-    """Whether enough of a few cells suit the rule for it to be tried on all."""
+    """Whether enough of a few sampled cells fit the rule to make trying all worth while."""
     found = [rule.readings(cell) for cell in column.sample[:: max(1, len(column.sample) // 12)]]
     filled = [each for each in found if each[0] == each[0]]
     return 4 * filled.count((None, None)) <= 3 * len(filled)

@@ -16,7 +16,11 @@ from graphnet.ir.sizes import value_of
 
 @dataclass(slots=True, eq=False)  # Not frozen: that would cost each `step` a microsecond.
 class Dataset:
-    """Shapes are exact, and labels and indices are in range. `Preprocessor` makes these."""
+    """Inputs and targets that have been checked and encoded for one model.
+
+    `model.dataset` makes one, and every method that takes data takes it. Its shapes are exact, and
+    its labels and indices are in range. `inputs` and `targets` hold the arrays by name.
+    """
 
     inputs: dict[str, Rows]
     targets: dict[str, Rows] = field(default_factory=dict)
@@ -29,18 +33,20 @@ class Dataset:
 
     @property
     def rows(self) -> int:
+        """The number of rows."""
         return len(next(iter(self.inputs.values())))
 
     @property
     def has_lists(self) -> bool:
-        """Whether any rows were given one by one, so that answers go back in the same form."""
+        """Whether any rows were given as a list. The answers are then lists too."""
         return any(isinstance(x, Ragged) for x in (*self.inputs.values(), *self.targets.values()))
 
     def longest(self, dims: Dims) -> Dims:
-        """A shape in numbers, with each named size as it is in the row where it is largest."""
+        """Returns `dims` in numbers, with each named size at its largest among the rows."""
         return tuple(int(np.max(value_of(size, self.sizes))) for size in dims)
 
     def take(self, indices: NDArray[np.integer] | slice) -> "Dataset":
+        """Returns a `Dataset` of the rows at `indices`, which is an array or a slice."""
         return Dataset(
             {name: taken(array, indices) for name, array in self.inputs.items()},
             {name: taken(array, indices) for name, array in self.targets.items()},
@@ -52,18 +58,21 @@ class Dataset:
         )
 
     def split(self, share: float, seed: int) -> tuple["Dataset", "Dataset"]:
-        """The rows to train on, and a `share` held out: by `split_keys`, or else at random."""
+        """Returns the rows to train on, and a `share` of them held out for validation.
+
+        They are chosen by `split_keys` if there are any, and otherwise at random within each class.
+        """
         held = held_out(self.strata(), Split(share, seed), self.split_keys)
         kept = trained_on(held, self.split_keys)
         return self.take(np.flatnonzero(kept)), self.take(np.flatnonzero(held))
 
     def strata(self) -> Array:
-        """Each row's class in the first target that has classes; else all 0."""
+        """Returns each row's class in the first target that has classes, or else zeros."""
         found = (strata_of(array, name in self.labels) for name, array in self.targets.items())
         return next((each for each in found if each is not None), np.zeros(self.rows))
 
     def feeds(self) -> dict[str, Rows]:
-        """The arrays under the names that a program's inputs have."""
+        """Returns the arrays under the names of a compiled program's inputs."""
         feeds = {f"input/{name}": array for name, array in self.inputs.items()}
         for name, array in self.targets.items():
             feeds[f"target/{name}"] = array
@@ -76,13 +85,14 @@ class Dataset:
         return feeds
 
     def check_finite(self) -> None:
+        """Raises a `DataError` that names the first NaN or infinity, if there is one."""
         for role, arrays in (("input", self.inputs), ("target", self.targets)):
             for name, array in arrays.items():
                 require_finite(*flat_values(array, f"{role} {name!r}"), "is not a finite number")
 
 
 def strata_of(target: Rows, are_labels: bool) -> Array | None:
-    """Each row's class, if the target is a label, two-valued or one-hot. Units do not matter."""
+    """Each row's class, if the target holds labels, two values or one-hot rows. Else None."""
     if isinstance(target, Ragged):
         return None
     columns: Array = target.reshape(len(target), -1)

@@ -27,16 +27,20 @@ Remarks = dict[tuple[str, str], str]  # by column, and by "missing", "clipped" o
 
 
 class Encoding(Options):
-    """Fitted once, on the training rows, and saved with the model."""
+    """How a model turns a table, text and labels into arrays.
 
-    columns: tuple[str, ...] = ()  # all that the training table had, in its order
+    It is fitted once, on the training rows, and saved with the model.
+    """
+
+    columns: tuple[str, ...] = ()  # all the columns of the training table, in order
     features: tuple[Feature, ...] = ()  # They fill the inputs in order, each input row-major.
     left_out: dict[str, str] = Field(default_factory=dict)  # by column: the reason
-    targets: tuple[Feature, ...] = ()  # The columns to predict. These rules only parse.
+    targets: tuple[Feature, ...] = ()  # the columns to predict, whose rules only parse
     classes: dict[str, tuple[Label, ...]] = Field(default_factory=dict)  # by the graph's target
-    # By the graph's target, if it is standardised: for each position of its last axis, or for all.
+    # For each target that is standardised: one scale, or one for each position of its last axis.
     scales: dict[str, tuple[Scale, ...]] = Field(default_factory=dict)
-    # By input, for each width that its last axis had before a pruning: the positions that stayed.
+    # For each input whose features were pruned: by each earlier width of its last axis, the
+    # positions that were kept.
     picks: dict[str, dict[int, tuple[int, ...]]] = Field(default_factory=dict)
     # Whether images lose their alpha and have deep pixels clipped, as a model of format 1 expects.
     raw_pixels: bool = False
@@ -46,6 +50,7 @@ class Encoding(Options):
 
     @property
     def feature_names(self) -> list[str]:
+        """The names of the columns that are encoded as features, in order."""
         return [column.name for column in self.features]
 
     @property
@@ -55,6 +60,7 @@ class Encoding(Options):
 
     @property
     def target_names(self) -> list[str]:
+        """The names of the columns to predict."""
         return [column.name for column in self.targets]
 
     @property
@@ -64,6 +70,7 @@ class Encoding(Options):
 
     @property
     def width(self) -> int:
+        """The number of values that the features give for one row."""
         return sum(column.width for column in self.features)
 
     @property
@@ -75,7 +82,10 @@ class Encoding(Options):
         )
 
     def positions(self, inputs: Mapping[str, Dims]) -> dict[str, tuple[str, range]]:
-        """By column: the input that it fills, and its positions there, row-major."""
+        """Returns for each column the input that it fills, and its flat positions there.
+
+        `inputs` has the shape of each input, by name.
+        """
         if not self.features:
             return {}
         spans, places = iter(zip(self.features, self.spans(), strict=True)), {}
@@ -87,7 +97,7 @@ class Encoding(Options):
         return places
 
     def without(self, names: Collection[str]) -> "Encoding":
-        """For narrower inputs. Tables may hold these columns or not."""
+        """Returns a copy without the features `names`. Later tables may hold them or not."""
         for name in set(names) - set(self.feature_names):
             raise DataError(f"there is no feature {name!r}. {suggest(name, self.feature_names)}")
         features = tuple(column for column in self.features if column.name not in names)
@@ -97,38 +107,39 @@ class Encoding(Options):
         return self.model_copy(update={"features": features, "left_out": left_out})
 
     def picking(self, name: str, width: int, positions: Sequence[int]) -> "Encoding":
-        """For an input that takes only `positions` of arrays that are `width` wide."""
+        """Returns a copy in which input `name` keeps only `positions` of arrays `width` wide."""
         wider = {each: at for each, at in self.picks.get(name, {}).items() if each > width}
         picks = self.picks | {name: wider | {width: tuple(positions)}}
         return self.model_copy(update={"picks": picks})
 
     def picked(self, name: str, array: Array, dims: Dims) -> Array:
-        """An array for the input as it was before a pruning, without the features that went."""
+        """Drops the pruned features from an `array` for input `name`, whose shape is now `dims`."""
         for width, positions in sorted(self.picks.get(name, {}).items(), reverse=True):
             if prod(array.shape[1:]) == prod(wide := (*dims[:-1], width)):
                 array = shaped(array, wide, f"input {name!r}").take(positions, axis=-1)
         return array
 
     def with_classes(self, target: str, classes: tuple[Label, ...]) -> "Encoding":
+        """Returns a copy that has these labels for the graph's `target`."""
         return self.model_copy(update={"classes": self.classes | {target: classes}})
 
     def in_units(self, target: str, values: Array) -> Array:
-        """Undoes the standardisation of a target."""
+        """Returns standardised `values` of the graph's `target` in the target's own units."""
         if target not in self.scales:
             return values
         means, stds = self.moments(target)
         return np.asarray(values * stds + means)
 
     def moments(self, target: str) -> Array:
-        """A standardised target's means, and its deviations."""
+        """Returns a standardised target's means and its standard deviations, as two rows."""
         return np.array([(scale.mean, scale.std) for scale in self.scales[target]]).T
 
     def example_table(self, rows: int) -> dict[str, Array]:
-        """Made-up columns that the model takes, in the types that a data frame would hold."""
+        """Returns `rows` made-up rows that the model accepts, as a dict of typed columns."""
         return {rule.name: np.resize(_usual_cells(rule), rows) for rule in self.features}
 
     def names_by_position(self, table: Table) -> list[str]:
-        """What to call the columns of a table that has no header."""
+        """Returns the names for the columns of a table that has no header."""
         used = {*self.input_names, *self.target_names}
         others = set(self.columns) - set(() if self.series else self.target_names)
         for kept in (set(self.columns), others, set(self.input_names), used):
@@ -141,6 +152,7 @@ class Encoding(Options):
         )
 
     def require_width(self, table: Table, needed: int) -> None:
+        """Raises a `DataError` unless the features give the `needed` number of values."""
         if self.width != needed:
             names = self.feature_names
             shown = ", ".join(names[:8]) + (", ..." if len(names) > 8 else "")
@@ -153,7 +165,11 @@ class Encoding(Options):
     def encode(
         self, table: Table, inputs: Mapping[str, Dims], is_training: bool = False
     ) -> tuple[dict[str, tuple[Array, Place]], Remarks]:
-        """The inputs, and remarks on unusual cells. Training rows get cross-fitted effects."""
+        """Encodes `table` for inputs of these shapes. Training rows get cross-fitted effects.
+
+        Returns each input's array with a function that names its cells, and remarks on unusual
+        cells.
+        """
         table.require(self.feature_names, "The model needs each column that it has learnt from.")
         self.require_width(table, sum(map(prod, inputs.values())))
         readings = [column.read(table, is_training) for column in self.features]
@@ -177,14 +193,16 @@ class Encoding(Options):
 
     @property
     def dtype(self) -> type[np.floating]:
-        return np.float32 if self.changes_inputs else np.float64  # the same bits as in an array
+        """The type of the encoded values. Unchanged numbers stay float64, as in an array."""
+        return np.float32 if self.changes_inputs else np.float64
 
     def spans(self) -> list[slice]:
-        """Each feature's positions in a row of all inputs."""
+        """Returns each feature's positions in a row of all the inputs."""
         return list(spans_of({each.name: (each.width,) for each in self.features}).values())
 
 
 def spans_of(shapes: Mapping[str, Dims]) -> dict[str, slice]:
+    """Where each shape lies if they are all flattened and laid end to end."""
     ends = zip(shapes.items(), accumulate(map(prod, shapes.values())), strict=True)
     return {name: slice(end - prod(dims), end) for (name, dims), end in ends}
 

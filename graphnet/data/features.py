@@ -16,19 +16,21 @@ from graphnet.data.tables.column import Cells
 from graphnet.data.tables.dates import DAY
 
 _FEW_VALUES = 20  # With so few values, each gets a position, however rare it is.
-_MOST_VALUES = 100  # that can each have a position
-_COMMONEST = 32  # that keep a position where there are more
-_LEAST_COUNT = 3  # of rows, for a value to get a position or an effect
-_MOST_EFFECTS = 8
+_MOST_VALUES = 100  # the most values that are one-hot encoded
+_COMMONEST = 32  # With more, this many keep their one-hot position.
+_LEAST_COUNT = 3  # A value needs this many rows to get a position or an effect.
+_MOST_EFFECTS = 8  # Of a target with many classes, the commonest get an effect each.
 _PRIOR_ROWS = 10  # An effect shrinks as if this many more rows had shown none.
 _FOLDS = 5
 
 
 @dataclass(frozen=True)
 class TrainingRows:
+    """The rows of a table that are trained on, from which rules take their statistics."""
+
     table: Table
     rows: Array
-    outcomes: Array | None = None  # for each: its class number, or its target as a float
+    outcomes: Array | None = None  # each row's class number, or its target as a float
 
     def fitted(self, rule: Rule, is_stated: bool = False) -> Rule | str:
         """The rule with its statistics, or the reason to leave its column out."""
@@ -46,7 +48,8 @@ class TrainingRows:
         is_constant = changes.get("low", present.min()) == changes.get("high", present.max())
         if is_constant and not (changes["flag"] or is_stated):
             return "constant"
-        if isinstance(rule, Date):  # the cycles that come round in the data, and that it varies in
+        # A date gets each cycle that the data spans in full and varies within.
+        if isinstance(rule, Date):
             span = np.ptp(usual_range(present))
             changes["cycles"] = tuple(
                 name
@@ -58,7 +61,7 @@ class TrainingRows:
         return rule.model_copy(update=changes)
 
     def refitted(self, rule: Rule, is_scaled: bool | None = None) -> Rule:
-        """With the figures of these rows, and the same positions."""
+        """The rule with the statistics of these rows, and with its width unchanged."""
         if isinstance(rule, Category):
             width = rule.width - len(rule.values)
             return self._with_effects(rule, *self._values(rule), width) if width else rule
@@ -81,8 +84,9 @@ class TrainingRows:
     def _category(self, rule: Category) -> Category:
         numbers, values = self._values(rule)
         counts = np.bincount(numbers, minlength=len(values))
-        if slip := next(iter({f"{value}." for value in values}.intersection(values)), None):
-            message = f"column {rule.name!r} holds both {slip[:-1]!r} and {slip!r}, as two values."
+        if misspelt := next(iter({f"{value}." for value in values}.intersection(values)), None):
+            pair = f"{misspelt[:-1]!r} and {misspelt!r}"
+            message = f"column {rule.name!r} holds both {pair}, as two values."
             warnings.warn(f"{self.table.title}: {message}", stacklevel=1)
         least = 1 if len(values) <= _FEW_VALUES else min(_LEAST_COUNT, counts.max())
         kept = np.flatnonzero(counts >= least)
@@ -99,7 +103,7 @@ class TrainingRows:
     def _with_effects(
         self, rule: Category, numbers: Array, values: list[str], width: int | None = None
     ) -> Category:
-        """Adds target encoding. With no `width`, not if the effects hardly exceed chance."""
+        """Adds target encoding. Unless `width` is given, it must do better than chance."""
         if self.outcomes is None:
             return rule
         columns = self.outcomes[:, None]

@@ -36,7 +36,7 @@ from graphnet.spec.auto import (
     with_option,
 )
 
-_MOST_CLASSES = 20  # More are suspect, if most rows have a label of their own.
+_MOST_CLASSES = 20  # More classes are refused, if most rows have a label of their own.
 
 
 def fit_encoding(
@@ -46,14 +46,17 @@ def fit_encoding(
     graph: Graph | None = None,
     tokenizer: Tokenizer | None = None,
 ) -> tuple[Graph, Encoding | None]:
-    """Fits to the rows that `split` keeps. With no `graph`, builds one by filling in "auto"."""
+    """Fits an encoding to the rows that `split` keeps for training.
+
+    With no `graph`, it also builds one, by filling in the spec's "auto" values.
+    """
     if spec.data and spec.data.window:
         return fit_series(spec, source, split, graph)
     return _Fit(spec, source, split, graph).graph_and_encoding(tokenizer)
 
 
 def refit_encoding(graph: Graph, source: Source, split: Split | None, old: Encoding) -> Encoding:
-    """With the statistics of other rows, for the same graph."""
+    """The encoding with the statistics of other training rows, for the same graph."""
     if old.series:
         return refit_series(graph, source, split, old)
     fit, features = _Fit(graph.spec, source, split, graph), old.features
@@ -75,6 +78,8 @@ def fit_head(
 
 
 class _Fit:
+    """Reads the targets and chooses the training rows, from which all else is then fitted."""
+
     def __init__(self, spec: Spec, source: Source, split: Split | None, graph: Graph | None):
         self._spec, self._source, self._options = spec, source, spec.data or DataSpec()
         self._table, self._graph = source.x if isinstance(source.x, Table) else None, graph
@@ -85,7 +90,8 @@ class _Fit:
         self._kept: Array | slice = slice(None)  # those of them that are not held out
         self._task, self._heads = _stated_task(spec), self._several_heads()
         self._rules: dict[str, list[Rule]] = {}
-        self._targets = self._read_targets()  # A sole one, whose name may be open, is under "".
+        # A single target has the key "", since the graph that names it may not be built yet.
+        self._targets = self._read_targets()
         if sole := self._targets.get(""):
             self._task = self._task or self._likely_task(sole)
             if self._task == "classes" and _is_one_column(sole) and auto_keys(spec):
@@ -125,7 +131,7 @@ class _Fit:
         return graph, encoding if encoding != Encoding() else None
 
     def scales(self, graph: Graph, names: list[str]) -> dict[str, tuple[Scale, ...]]:
-        """One for each position of a flat target. The pixels of an image share one."""
+        """The scales of the targets `names`: one for each value of a flat row, else one for all."""
         scales = {}
         for name in names:
             if given := self._targets.get(name if self._heads else ""):
@@ -137,7 +143,7 @@ class _Fit:
         return scales
 
     def text_encoding(self, tokenizer: Tokenizer | None) -> Encoding:
-        """With no `tokenizer`, one is learned from the training rows, if they are text."""
+        """The encoding of text. With no `tokenizer`, it learns one from the training rows."""
         encoding, texts = Encoding(), Texts.in_list(self._source.x)
         if table := self._table:
             table.require(self._options.left_out)
@@ -182,10 +188,11 @@ class _Fit:
         return build_graph(filled_in(spec, shapes, units, task, rows))
 
     def _vocabulary(self, encoding: Encoding) -> int:
-        """That of the tokenizer; or for rows of ids, what holds the greatest of them."""
+        """The tokenizer's size, or for rows of ids, one more than the greatest."""
         if encoding.tokenizer:
             return encoding.tokenizer.size
-        if self._table or are_texts(x := self._source.x):  # The tokenizer is yet to come.
+        # Without a tokenizer, this is a trial graph.
+        if self._table or are_texts(x := self._source.x):
             return 1
         arrays = x.values() if isinstance(x, Mapping) else [x]
         rows = (as_ragged(each, "x").values if isinstance(each, list) else each for each in arrays)
@@ -268,14 +275,19 @@ class _Fit:
         )
 
     def _features(self, table: Table, names: list[str]) -> Mapping[str, Rule | str]:
-        """A stated shape that has just a position for each column gets just that."""
+        """The rule of each column, or the reason to leave it out.
+
+        If the spec's shape has exactly one position for each column of numbers, each gets just
+        that.
+        """
         types, rows = self._types, self.training_rows(table)
         if self._is_verbatim(self._graph):
             return {name: rows.refitted(types.number(name), is_scaled=False) for name in names}
         stated = set(table.require(self._options.columns))
         rules = {name: types.feature(name) for name in names}
         [shape] = (each.shape for each in self._spec.inputs.values())
-        if shape == "auto" and list(rules.values()) == ["id"]:  # y against 1 to n
+        # A lone counter is the feature, as when y is fitted against 1 to n.
+        if shape == "auto" and list(rules.values()) == ["id"]:
             rules = {name: types.numeric(name) or "id" for name in names}
         for name, rule in rules.items():
             rules[name] = rule if isinstance(rule, str) else rows.fitted(rule, name in stated)
@@ -292,7 +304,7 @@ class _Fit:
         }
 
     def _is_verbatim(self, graph: Graph | None) -> bool:
-        """Whether the spec scales or arranges its inputs itself, or looks them up."""
+        """Whether columns go in unchanged, since the spec scales, arranges or looks them up."""
         first, *others = self._spec.inputs.values()
         is_flat = first.shape == "auto" or len(first.shape) == 1
         nodes = graph.nodes if graph else self._spec.nodes
@@ -366,5 +378,5 @@ def _as_classes(targets: Targets) -> Targets:
 
 
 def _is_unbounded(graph: Graph, node: str) -> bool:
-    """Whether it can give standardised values, as a sigmoid or a ReLU cannot."""
+    """Whether a node can give standardised values, which a sigmoid or a ReLU cannot."""
     return not (graph[node].activation or graph.is_activation(node) or "softmax" in graph[node].op)

@@ -54,7 +54,10 @@ def refit_series(graph: Graph, source: Source, split: Split | None, old: Encodin
 def _columns(
     table: Table, options: DataSpec, targets: tuple[str, ...]
 ) -> tuple[Series, dict[str, str]]:
-    """With no `targets`, every variable is one. Also gives the columns that are left out."""
+    """Chooses the variables and the time column. Also returns the columns that are left out.
+
+    With no `targets`, every variable is a target.
+    """
     assert options.window and options.horizon
     types = ColumnTypes(table, options)
     targets = targets or tuple(table.require(options.target_names))
@@ -92,7 +95,7 @@ def _variable(types: ColumnTypes, name: str, is_target: bool = False) -> Variabl
 
 
 def _scaled(steps: Steps, split: Split | None) -> tuple[Series, int]:
-    """The series with the scales of the steps that are trained on; and their windows' count."""
+    """The series with the scales of its training steps, and the number of training windows."""
     starts = steps.example_starts(is_training=True)[0]
     values, keys = steps.values, steps.split_keys(starts)
     if split:
@@ -105,7 +108,7 @@ def _scaled(steps: Steps, split: Split | None) -> tuple[Series, int]:
 
 
 def _with_scale(rule: Variable, values: Array) -> Variable:
-    """Scales it as a target: a trend may leave its past range, so only outliers set a bound."""
+    """Scales a variable like a target. Only outliers are clipped, since a trend may go on."""
     present = values[values == values]
     return rule.model_copy(
         update=dict(Scale.of(present, is_target=True) if len(present) else Scale())

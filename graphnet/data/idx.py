@@ -32,7 +32,7 @@ def read_idx(folder: Path, part: Part, role: Literal["images", "labels"]) -> Arr
 
 
 def _read(stream: BufferedIOBase, path: Path) -> Array:
-    """Never unzips more than the header announces."""
+    """Reads one array, and never unzips more than its header announces."""
     start = stream.read(4)
     if len(start) < 4 or start[:2] != b"\0\0" or start[2] not in _DTYPES or not start[3]:
         raise DataError(f"{path} is not an IDX file: it starts with {start!r}.")
@@ -54,7 +54,7 @@ def _read(stream: BufferedIOBase, path: Path) -> Array:
 
 
 def _find(folder: Path, part: Part, role: str) -> Path:
-    """Unzipping often leaves the archive beside the file, or the file in a folder of its name."""
+    """Finds the file, also beside its own archive or in a folder of its own name."""
     pattern = re.compile(rf"(?!\.)(.*?){_PART_NAMES[part]}[-_.]{role}{IDX_NAME}", re.IGNORECASE)
     paths = [*sorted(folder.glob("*")), *sorted(folder.glob("*idx*/*"))]
     found: dict[str, Path] = {}  # by prefix, such as "emnist-digits-"

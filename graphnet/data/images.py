@@ -25,8 +25,9 @@ if TYPE_CHECKING:
 SUFFIXES = {".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp"}
 SUFFIXES |= {".pbm", ".pgm", ".ppm"}
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
-PRETRAINED_SIDE, PRETRAINED_CROP = 224, 224 / 256  # as ImageNet's models are judged
-_DRAFT_MARGIN = 2  # times the final size, so that resampling still smooths the decoder's result
+PRETRAINED_SIDE, PRETRAINED_CROP = 224, 224 / 256  # as ImageNet's models are evaluated
+# A JPEG is decoded at this multiple of its final size, so that resampling still smooths it.
+_DRAFT_MARGIN = 2
 _SAMPLED = 200  # images, from which "auto" takes its shape
 _SIDEWAYS = (5, 6, 7, 8)  # the EXIF orientations that swap width and height
 _OVERSHOOT = 0.25  # how far resampling may carry float pixels beyond 0 and 1
@@ -41,7 +42,7 @@ _PREFERRED_SPLITS = {"train": ["train"], "test": ["test", "validation", "train"]
 
 
 def find_images(path: Path, part: Part) -> tuple[Path, list[Path]]:
-    """The folder that holds the classes, and the images in it in order. The list may be empty."""
+    """The folder that holds the classes, and its image files in order, if it has any."""
     if not path.is_dir():
         return path.parent, [path] if path.suffix.lower() in SUFFIXES else []
     folder = _split_folder(path, part)
@@ -64,7 +65,7 @@ def labels_of(folder: Path, images: list[Path]) -> Array:
 
 
 def channel_axis(dims: Dims) -> int | None:
-    """Where a row has its channels, 0 or 2, if it can be an image. Named sizes are no channels."""
+    """The axis of channels, 0 or 2, if a row of this shape can be an image. Else None."""
     axes = (2, 0) if len(dims) == 3 else ()
     return next(
         (axis for axis in axes if not is_named([dims[axis]]) and dims[axis] in _MODES), None
@@ -78,9 +79,10 @@ def read_images(
     crop: float | None = None,
     side: int | None = None,
 ) -> Array:
-    """Rows of pixels from 0 to 255: of `dims` if given, else as most images are, channels last.
+    """Reads images as rows of pixels from 0 to 255.
 
-    `is_raw` is `Encoding.raw_pixels`; `crop` and `side` are `data.crop` and `data.image_size`.
+    The rows have the shape `dims`, or by default that of most images, with channels last. `is_raw`
+    is `Encoding.raw_pixels`, and `crop` and `side` are `data.crop` and `data.image_size`.
     """
     from PIL import ImageOps
 
@@ -129,7 +131,7 @@ def read_images(
 
 
 def _in_numbers(dims: Dims, images: list[Path], side: int | None) -> Dims:
-    """Named sizes become `side`, or else what most images have."""
+    """`dims` with `side`, or else the usual size of the images, in place of named sizes."""
     height, width, channels = _usual_dims(images)
     height, width = (side, side) if side else (height, width)
     is_planar = channel_axis(dims) == 0 or not is_named(dims[1:])
@@ -145,7 +147,10 @@ def _in_numbers(dims: Dims, images: list[Path], side: int | None) -> Dims:
 def _central_box(
     size: tuple[int, int], wanted: tuple[int, int], share: float
 ) -> tuple[float, float, float, float]:
-    """Of the proportions of `wanted`. Its margin takes only pixels that the image has to spare."""
+    """The central crop of an image, in the proportions of `wanted`.
+
+    It covers `share` of the image, but no fewer pixels than `wanted` if the image has that many.
+    """
     fitting = min(size[0] / wanted[0], size[1] / wanted[1])
     scale = max(share * fitting, min(fitting, 1))
     width, height = (min(scale * side, most) for side, most in zip(wanted, size, strict=True))
@@ -204,7 +209,7 @@ def _white_level(levels: Array, file_format: str | None) -> float | None:
 
 
 def _to_8_bits(levels: Array, white: float | None) -> Image:
-    """Pillow's own conversion would clip at 255. NaN is black."""
+    """Scales deep pixels to 8 bits, where Pillow would clip them at 255. NaN becomes black."""
     from PIL import Image
 
     finite = levels[np.isfinite(levels)]
@@ -214,7 +219,7 @@ def _to_8_bits(levels: Array, white: float | None) -> Image:
 
 
 def _on_background(image: Image) -> Image:
-    """On white; but a white drawing would vanish there, and goes on black."""
+    """Puts a transparent image on white, or on black if it is white itself."""
     from PIL import Image
 
     image = image.convert("RGBA")

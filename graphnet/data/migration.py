@@ -4,9 +4,10 @@ from typing import Any
 
 
 def migrate_encoding(old: dict[str, Any], options: dict[str, Any]) -> dict[str, Any]:
-    """Format 1 left marks to the spec, clipped nothing, and took 012 and 12 for one code.
+    """Converts an encoding of format 1. `options` is the spec's `data`, and both are JSON.
 
-    Both arguments are JSON: the encoding, and the spec's `data`.
+    Format 1 took the marks of missing values from the spec, clipped nothing, and read 012 and 12 as
+    one category.
     """
     by_kind: dict[str, dict[str, Any]] = {
         "number": {"decimal": options.get("decimal")},

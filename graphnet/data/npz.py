@@ -16,7 +16,7 @@ from graphnet.errors import DataError
 
 
 def read_npy(path: Path) -> Array:
-    """Mapped, so that only the rows in use take memory."""
+    """Maps the file into memory, so that only the rows in use take any."""
     path.stat()
     try:
         return storage.mapped(np.lib.format.open_memmap(path, mode="r"))
@@ -28,7 +28,7 @@ def read_npy(path: Path) -> Array:
 
 
 def read_npz(path: Path, names: Collection[str], part: Part, usual: str = "") -> dict[str, Array]:
-    """The named arrays. A lone one may go by its `usual` name, as in x, X, x_train or X_test."""
+    """Reads the named arrays. A single one may have its `usual` name, as in x, X or x_train."""
     stored = _stored_names(path)
     aliases = [usual, usual.upper()] if usual and len(names) == 1 else []
     arrays = {}
@@ -51,7 +51,7 @@ def _stored_names(path: Path) -> list[str]:
 
 
 def _mapped_copy(source: IO[bytes]) -> Array:
-    """In a temporary file with no name, since Windows cannot delete one that is mapped."""
+    """Unpacks an array into a nameless temporary file: Windows cannot delete a mapped one."""
     format = np.lib.format
     is_first_version = format.read_magic(source) == (1, 0)
     read_header = format.read_array_header_1_0 if is_first_version else format.read_array_header_2_0

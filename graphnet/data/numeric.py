@@ -1,7 +1,7 @@
-"""The rules by which a number, a date or a time becomes inputs: plain data, saved with the model.
+"""The rules that encode numbers, booleans, dates and times. They are saved with the model.
 
 A rule is a pure function of one cell. `read` applies it to a column, `cell_writer` to one cell, and
-the ONNX export follows the same definition.
+the exports follow the same definition.
 """
 
 import math
@@ -40,17 +40,21 @@ CellWriter = Callable[[Any, Any], str | None]
 
 
 class EncodedColumn(NamedTuple):
-    """One column of one table, under its rule."""
+    """One column of a table, parsed and ready to be encoded a chunk of rows at a time."""
 
     write: Callable[[slice, Array], None]  # encodes these rows into zeros [rows, width]
     remarks: dict[str, str]  # by "missing", "clipped" or "unseen"
 
 
 class NumericRule(Scale):
-    """A cell is one value v. It gives v scaled, then sin and cos of 2πv / period for each cycle."""
+    """Parses a cell as one value v, and encodes that.
+
+    The encoding is v standardised, then the sine and cosine of 2πv / period for each period, and
+    then a flag for a missing value if training had any.
+    """
 
     name: str
-    missing: tuple[str, ...] = ()  # marks beside those of NO_NUMBER
+    missing: tuple[str, ...] = ()  # marks of a missing value, besides `cells.NO_NUMBER`
     fill: float | None = None  # stands for a missing v; None refuses one
     flag: bool = False  # whether a last position holds 1 where v is missing
 
@@ -59,11 +63,12 @@ class NumericRule(Scale):
 
     @property
     def form(self) -> Form:
+        """The form of the cells that can be parsed in bulk."""
         return "."
 
     @property
     def convention(self) -> int | None:
-        """Which of its readings an ambiguous cell has; None if training left that open."""
+        """Which reading of an ambiguous cell is meant, or None if training did not show that."""
         return 0
 
     @property
@@ -80,7 +85,7 @@ class NumericRule(Scale):
         return 1 + 2 * len(self.periods) + self.flag
 
     def readings(self, cell: Any) -> Readings:
-        """NaN if the cell is missing."""
+        """The cell's value under each of the two conventions. Both are NaN if it is missing."""
         found = self._readings(cell)
         if self.missing or found == (None, None):
             key = key_of(text_of(cell))
@@ -99,7 +104,7 @@ class NumericRule(Scale):
         return bulk.readings[key]
 
     def values(self, table: Table) -> Array:
-        """v for each row; NaN where it is missing."""
+        """The value v of each row of this rule's column, with NaN where it is missing."""
         column, readings = table[self.name], self.other_readings(table)
         bulk, values = column.parse_in_bulk(self.form), list(map(self._chosen, readings))
         if None in values:
@@ -116,6 +121,7 @@ class NumericRule(Scale):
         return bulk.values
 
     def read(self, table: Table, is_training: bool = False) -> EncodedColumn:
+        """Parses this rule's column, and counts its missing and clipped values."""
         values, (low, high), remarks = self.values(table), self.bounds, {}
         if missing := np.count_nonzero(np.isnan(values)):
             if self.fill is None:
@@ -142,6 +148,7 @@ class NumericRule(Scale):
         return EncodedColumn(write, remarks)
 
     def cell_writer(self, at: int) -> CellWriter:
+        """A function that encodes one cell into a row, from position `at` on."""
         mean, std, fill, marks = self.mean, self.std, self.fill, self.marks
         low, high = self.bounds
         periods = [(at + 1 + 2 * k, period) for k, period in enumerate(self.periods)]
@@ -190,16 +197,19 @@ class NumericRule(Scale):
         return None if self.convention is None else readings[self.convention]
 
     @abstractmethod
-    def _problem(self, readings: Readings) -> str: ...
+    def _problem(self, readings: Readings) -> str:
+        """Why a cell with these readings is refused, as the end of a sentence."""
 
     def _shown(self, value: float) -> str:
         return f"{value:.4g}"
 
 
 class Number(NumericRule):
+    """v is the number in the cell, which may have separators, a currency sign or a unit."""
+
     kind: Literal["number"] = "number"
     decimal: Literal[".", ","] | None = None  # If None, 1.234 has a point, and 1,234 is refused.
-    unit: str = ""  # that a cell may end in. Any other is refused, since none is converted.
+    unit: str = ""  # A cell may end in this unit. Others are refused, and never converted.
 
     @property
     def form(self) -> Form:
@@ -238,7 +248,7 @@ class Number(NumericRule):
 
 
 class Boolean(NumericRule):
-    """Yes is 1 and no is 0; see `TRUTHS`.
+    """v is 1 for yes and 0 for no. `cells.TRUTHS` has the spellings.
 
     A column of the numbers 0 and 1 may be a count that was never higher in training. It has those
     two as its bounds, so a later 2 is clipped and not refused.
@@ -275,8 +285,8 @@ class Date(NumericRule):
     """v is in days since 1970, in UTC."""
 
     kind: Literal["date"] = "date"
-    order: Literal["dmy", "mdy"] | None = None  # of 01/02/2024, which None refuses
-    first_year: int = dates.FIRST_YEAR  # of the hundred that a two-digit year is one of
+    order: Literal["dmy", "mdy"] | None = None  # With None, a date such as 01/02/2024 is refused.
+    first_year: int = dates.FIRST_YEAR  # A two-digit year lies in the 100 years from this one.
     cycles: tuple[Literal["year", "week", "day"], ...] = ()
 
     @property

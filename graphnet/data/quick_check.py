@@ -1,4 +1,4 @@
-"""A quick check for batch after batch of one kind: the full one is slower than a small step."""
+"""A quick check for batches like an earlier one. The full check takes longer than a small step."""
 
 from dataclasses import dataclass
 
@@ -14,7 +14,7 @@ _FEW = 64  # Up to this many values, Python's min and max are faster than NumPy'
 
 @dataclass(frozen=True, slots=True)
 class QuickCheck:
-    """Checks arrays like a pair that passed the full check. Any others need the full one."""
+    """Checks arrays of the same shapes and types as a pair that passed the full check."""
 
     kinds: tuple[object, ...]
     input: str
@@ -29,7 +29,11 @@ class QuickCheck:
     def learn(
         cls, x: Array, y: Array, checked: Dataset, target: Target, bounds: Array | None
     ) -> "QuickCheck | None":
-        """`bounds` are those of the input's indices, if it has any."""
+        """The check for arrays like `x` and `y`, or None if they always need the full one.
+
+        `checked` is what the full check made of them, and `bounds` are those of the input's
+        indices.
+        """
         if bounds is not None and (x.dtype.kind not in "iu" or np.isinf(bounds).any()):
             return None
         [(x_name, x_checked)] = checked.inputs.items()
@@ -53,6 +57,7 @@ class QuickCheck:
         return not self.limit or _lie_below(y, self.limit)
 
     def examples(self, x: Array, y: Array) -> Dataset | None:
+        """The arrays as a `Dataset`, or None if they need the full check."""
         if _kinds(x, y) != self.kinds or not 0 < len(x) == len(y) or not self.allows(x, y):
             return None
         return Dataset(

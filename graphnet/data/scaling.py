@@ -1,4 +1,4 @@
-"""Standardisation that a wild cell, a sentinel or rounding noise cannot upset."""
+"""Standardisation that is robust to outliers, sentinel values and rounding noise."""
 
 import numpy as np
 from pydantic import Field
@@ -20,15 +20,17 @@ class Scale(Options):
 
     @classmethod
     def of(cls, values: Array, is_target: bool = False) -> "Scale":
-        """The bounds lie half the usual values' range beyond those.
+        """Fits a scale to `values`. Its bounds lie half the usual range beyond that range.
 
-        Clipping a target changes what is learnt, so it has a bound only on a side with outliers.
+        Clipping a target changes what is learnt, so a target gets a bound only on a side with
+        outliers.
         """
         least, most = usual_range(values, 0.02 if is_target else 0.5)
         margin = most / 2 - least / 2
         low, high = np.nan_to_num([least - margin, most + margin]).tolist()
         clipped = np.clip(values, low, high)
-        # In units of the largest, so that squares neither overflow nor vanish.
+        # The sums are made in units of the largest value, so that squares neither overflow nor
+        # vanish.
         unit = float(np.exp2(np.frexp(max(-low, high))[1] - 1))
         clipped /= unit
         mean, std = float(clipped.mean()) * unit, float(clipped.std()) * unit
@@ -76,6 +78,7 @@ def usual_range(values: Array, most_outliers: float = 0.5) -> tuple[float, float
 
 
 def _usual_count(distances: Array, width: float) -> int:
+    """How many of the sorted distances from the median come before the first outlier."""
     before = np.maximum(np.append(0, distances[:-1]), width)
-    is_wild = (distances / 25 > width) | (distances / 3 > before)
-    return int(is_wild.argmax()) if is_wild.any() else len(distances)
+    is_outlier = (distances / 25 > width) | (distances / 3 > before)
+    return int(is_outlier.argmax()) if is_outlier.any() else len(distances)

@@ -41,7 +41,7 @@ def as_ragged(rows: object, what: str) -> Ragged:
 
 
 def named_input(value: object, dims: Dims, what: str, may_stay_on_gpu: bool) -> Rows:
-    """An array, or the rows of a list, with the stated sizes of `dims`."""
+    """Checks an input whose shape has named sizes, and returns an array or a `Ragged`."""
     if not is_list_of_rows(value, dims):
         array = as_numbers(value, what, may_stay_on_gpu)
         return array.reshape(len(array), *_fitted(array.shape[1:], dims, what))
@@ -51,7 +51,7 @@ def named_input(value: object, dims: Dims, what: str, may_stay_on_gpu: bool) -> 
 
 
 def _fitted(given: Dims, dims: Dims, what: str) -> Dims:
-    """A last axis of size 1 may be left out."""
+    """Checks the shape of a row against `dims`. A last axis of size 1 may be left out."""
     shape = (*given, 1) if len(given) == len(dims) - 1 and dims[-1] == 1 else given
     pairs = zip(shape, dims, strict=False)
     if len(shape) != len(dims) or not all(n == size or is_named([size]) for n, size in pairs):
@@ -77,7 +77,7 @@ def _require_within_limit(length: int, what: str) -> None:
 
 
 def sizes_of(graph: Graph, inputs: Mapping[str, Rows]) -> Sizes:
-    """Inputs must agree on each named size, and the sizes must suit every node."""
+    """Each row's value of each named size. The inputs must agree, and suit every node."""
     sizes: Sizes = {}
     sources: dict[str, str] = {}
     for name, rows in inputs.items():
@@ -128,7 +128,7 @@ def require_lengths(rows: Ragged, size: int, sizes: Sizes, what: str) -> None:
 
 
 def flat_values(rows: Rows, what: str) -> tuple[Array, Place]:
-    """An array with all the values, and the names of its places."""
+    """One array with all the rows' values, and a function that names its entries in errors."""
     if not isinstance(rows, Ragged):
         return rows, place_in(what)
 

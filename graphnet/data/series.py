@@ -1,4 +1,4 @@
-"""A table in time order as windows: a row is some steps of it, and its target the next ones."""
+"""Cuts a time series into windows: a row is some steps of a table, and its target the next ones."""
 
 import warnings
 from dataclasses import dataclass
@@ -22,10 +22,12 @@ from graphnet.plugin import Count, Options
 from graphnet.spec import DataSpec
 
 Variable = Annotated[Number | Boolean, Field(discriminator="kind")]
-Clock = Annotated[Number | Date | Time, Field(discriminator="kind")]
+TimeRule = Annotated[Number | Date | Time, Field(discriminator="kind")]
 
-_MOST_FILLED = 0.25  # of the cells of a target that is trained on
-_MOST_REPEATED = 0.1  # of the times, as when clocks go back. More are several series in one table.
+_MOST_FILLED = 0.25  # the share of a training window's target that may be filled in
+# The share of times that may repeat, as when clocks go back. With more, the table holds several
+# series.
+_MOST_REPEATED = 0.1
 _MONTH = 30.44  # days
 
 
@@ -36,7 +38,7 @@ class Series(Options):
     horizon: Count
     variables: tuple[Variable, ...] = Field(min_length=1)  # The targets come first.
     targets: Count  # how many
-    time: Clock | None = None  # With none, the steps are in the table's order.
+    time: TimeRule | None = None  # With none, the steps are in the table's order.
     group: str | None = None  # a column that tells several series apart
 
     @property
@@ -54,7 +56,7 @@ class Series(Options):
         return np.asarray((values.clip(low, high) - mean) / std)
 
     def steps(self, table: Table) -> "Steps":
-        """The rows of a table, by series and then by time."""
+        """Sorts a table's rows by series and then by time, and parses them."""
         table.require(self.names, "The model needs each column that it has learnt from.")
         groups, times = np.zeros(table.rows, np.int64), None
         if self.group and table.find(self.group):
@@ -76,25 +78,25 @@ class Series(Options):
 
 @dataclass(frozen=True, eq=False)
 class Steps:
-    """One table's steps in order. Windows are known by the number of their first step."""
+    """One table's steps in order. A window is identified by the number of its first step."""
 
     series: Series
     table: Table
-    rows: Array  # of the table
+    rows: Array  # each step's row in the table
     groups: Array
     values: Array  # [steps, variables], in their own units; NaN where one is missing
     times: Array | None
 
     @cached_property
     def order_keys(self) -> Array:
-        """The times; or else numbers that put the ends of all the series together."""
+        """The times, or without any, numbers by which all the series end together."""
         if self.times is not None:
             return self.times
         return np.asarray(np.arange(len(self.rows)) - self._ends, np.float64)
 
     @cached_property
     def filled(self) -> Array:
-        """A gap holds the last value before it, since later ones are not known yet."""
+        """The values with each gap filled by the value before it: later ones are not known yet."""
         numbers = np.arange(len(self.values))[:, None]
         latest = np.maximum.accumulate(np.where(np.isnan(self.values), -1, numbers))
         is_known = latest >= np.searchsorted(self.groups, self.groups)[:, None]
@@ -102,6 +104,7 @@ class Steps:
         return np.where(is_known, np.take_along_axis(self.values, latest, 0), means)
 
     def check_spacing(self) -> None:
+        """Refuses many repeated times, and warns of uneven steps."""
         if self.series.time is None or not len(gaps := self._gaps(slice(None))):
             return
         column = f"{self.table.title}, column {self.series.time.name!r}"
@@ -115,7 +118,7 @@ class Steps:
             warnings.warn(message, stacklevel=1)
 
     def remarks(self) -> dict[str, str]:
-        """By column, on its missing and its clipped values."""
+        """A remark for each column that has missing or clipped values."""
         low, high, *_ = self.series.statistics
         is_clipped = (self.values < low) | (self.values > high)
         counts = {
@@ -152,9 +155,9 @@ class Steps:
         return np.asarray(ends - self.series.window)
 
     def example_starts(self, is_training: bool) -> tuple[Array, str]:
-        """The starts of the windows that have a target, and a sentence on the others.
+        """The starts of the windows that have a target, and a warning about the others.
 
-        A model is judged only on values that were there. A few that are filled in can train it.
+        Evaluation uses only targets that were all there. Training also takes those with a few gaps.
         """
         series, starts = self.series, self.starts(with_targets=True)
         missing = np.isnan(self.values[:, : series.targets]).sum(1)
@@ -194,7 +197,7 @@ class Steps:
         return np.asarray(self.table.text(self.series.group)[self.rows[steps]])
 
     def future(self, starts: Array) -> dict[str, Array]:
-        """The columns that tell apart the steps after these windows, which end their series."""
+        """The series, time and step number of each step after these windows, as columns."""
         series, last = self.series, starts + self.series.window - 1
         ahead, columns = np.arange(1, series.horizon + 1), {}
         if series.group and self.table.find(series.group):
@@ -232,9 +235,9 @@ def _windows(values: Array, length: int, starts: Array) -> Array:
     return storage.taken(sliding_window_view(values, length, axis=0).swapaxes(1, 2), starts)
 
 
-def _times_after(clock: Clock, last: float, gap: Array, ahead: Array) -> Array:
-    """Dates a month or more apart follow the calendar, and keep to a month's end."""
-    if not isinstance(clock, Date):
+def _times_after(rule: TimeRule, last: float, gap: Array, ahead: Array) -> Array:
+    """The times of later steps. Dates that are months apart follow the calendar."""
+    if not isinstance(rule, Date):
         return np.asarray(last + gap * ahead)
     moment = np.datetime64(round(last * DAY), "s")
     if not (months := round(float(gap) / _MONTH)) or abs(gap / _MONTH - months) > 0.06:

@@ -25,22 +25,27 @@ from graphnet.spec import DataSpec, Spec
 
 @dataclass
 class Source:
-    """Data that has been opened, so that it can be used twice and is read once."""
+    """Data that has been opened but not encoded. It can be used many times, and is read once.
+
+    `gn.open_data` and `model.open_data` make one.
+    """
 
     x: object  # a Table, an array or a dict of arrays
     y: object = None  # an array or a dict of arrays
-    has_classes: bool = False  # whether the format itself says so
-    files: list[Path] = field(default_factory=list)  # for each row, if it is an image
-    remarks: dict[str, str] | None = None  # collects by column what would otherwise be warned of
-    target_names: tuple[str, ...] = ()  # of a Table, in place of y
-    text_names: tuple[str, ...] = ()  # of a Table, in place of the columns that the model knows
+    has_classes: bool = False  # whether the format implies classes, as a folder of images does
+    files: list[Path] = field(default_factory=list)  # each row's file, if the rows are images
+    remarks: dict[str, str] | None = None  # if a dict, it gets each column's warnings instead
+    target_names: tuple[str, ...] = ()  # the columns of `x` that take the place of `y`
+    text_names: tuple[str, ...] = ()  # the columns of text, if not those the model knows
 
     @property
     def has_targets(self) -> bool:
+        """Whether the data holds targets, in `y` or in columns of `x`."""
         return self.y is not None or bool(self.target_names)
 
     @property
     def rows(self) -> int:
+        """The number of rows."""
         x = next(iter(self.x.values())) if isinstance(self.x, Mapping) else self.x
         if isinstance(x, list | tuple | Ragged):  # The rows may differ in length.
             return len(x)
@@ -49,12 +54,15 @@ class Source:
 
 @dataclass(frozen=True)
 class SourceReader:
+    """Opens data in the way that a spec and its encoding ask for."""
+
     spec: Spec
-    targets: Collection[str]  # those that are wanted: none, to predict
+    targets: Collection[str]  # the graph's targets, or none if only inputs are wanted
     encoding: Encoding | None = None
     reads_images: bool = True  # Otherwise a folder gives only its files and their labels.
 
     def open(self, x: object, y: object = None, part: Part = "train") -> Source:
+        """Opens `x`, and `y` with it. `part` picks among the files of a folder or an archive."""
         if isinstance(x, Source):
             return x
         if isinstance(x, str | PathLike):
@@ -84,6 +92,7 @@ class SourceReader:
         return bool(self.encoding and self.encoding.tokenizer) or takes_tokens(self.spec)
 
     def _is_dict_of_columns(self, x: object, y: object) -> bool:
+        """Whether a dict holds a table's columns, and not an array for each input."""
         if not isinstance(x, Mapping):
             return False
         if any(isinstance(v, str) or are_texts(v) for v in x.values()) and self._reads_text:
@@ -117,7 +126,7 @@ class SourceReader:
         return Source(pixels, self._folder_labels(folder, files), True, files)
 
     def pixels_of(self, files: list[Path]) -> Array:
-        """Image files, as the first input takes them."""
+        """Reads image files into the shape of the first input."""
         name, first = next(iter(self.spec.inputs.items()))
         dims, options = None if first.shape == "auto" else first.dims, self.spec.data or DataSpec()
         if dims and self.encoding and name in self.encoding.picks:
@@ -141,7 +150,7 @@ class SourceReader:
         return Source(x, y.popitem()[1] if len(y) == 1 else y)
 
     def _open_npy(self, path: Path, y: object) -> Source:
-        """A table if the model or the target asks for one; else an array, with y beside it."""
+        """Opens an array, as a table if the model or a named target asks for one."""
         x = read_npy(path)
         if isinstance(y, str | PathLike) and str(y).lower().endswith(".npy"):
             y = read_npy(Path(y))
@@ -183,7 +192,7 @@ class SourceReader:
 
 
 def _are_names(y: object, header: Any) -> bool:
-    """A list of text may also be each row's label, unless the data is a file, with no `header`."""
+    """Whether `y` names columns. Beside data in memory, a list of text may be labels instead."""
     if not (isinstance(y, list | tuple) and y and all(isinstance(name, str) for name in y)):
         return isinstance(y, str)
     if header is None or isinstance(header, np.ndarray):

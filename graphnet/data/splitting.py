@@ -11,7 +11,7 @@ from graphnet.errors import DataError
 
 
 class Split(NamedTuple):
-    """On the same data, these hold out the same rows."""
+    """Which rows are held out: the same `share` and `seed` pick the same rows of the same data."""
 
     share: float
     seed: int
@@ -22,14 +22,14 @@ class SplitKeys(NamedTuple):
 
     times: Array | None = None
     groups: Array | None = None
-    last_times: Array | None = None  # of a forecast, whose target spans from `times` to these
+    last_times: Array | None = None  # A forecast's target runs from `times` to these.
 
     def take(self, rows: NDArray[np.integer] | slice) -> "SplitKeys":
         return SplitKeys(*(None if keys is None else keys[rows] for keys in self))
 
 
 def held_out(strata: Array, split: Split, keys: SplitKeys | None = None) -> NDArray[np.bool_]:
-    """True for about `split.share` of the rows. Where they are drawn, evenly from each stratum."""
+    """True for about `split.share` of the rows: chosen by `keys`, or evenly from each stratum."""
     rows = len(strata)
     if not 0 < split.share < 1:
         raise DataError(f"the share to hold out must lie between 0 and 1, not {split.share}.")
@@ -51,7 +51,7 @@ def held_out(strata: Array, split: Split, keys: SplitKeys | None = None) -> NDAr
 
 
 def trained_on(held: NDArray[np.bool_], keys: SplitKeys | None) -> NDArray[np.bool_]:
-    """The other rows, but none whose target shares a step with that of a row which is held out."""
+    """The rows that are not held out, less the windows whose targets overlap held-out ones."""
     if keys is None or keys.times is None or keys.last_times is None:
         return ~held
     if not (kept := keys.last_times < keys.times[held].min()).any():
@@ -63,7 +63,7 @@ def trained_on(held: NDArray[np.bool_], keys: SplitKeys | None) -> NDArray[np.bo
 
 
 def folds_of(strata: Array, count: int, seed: int, keys: SplitKeys | None = None) -> Array:
-    """Each row's fold of `count`: whole groups, spans of time, or else evenly from each stratum."""
+    """Each row's fold out of `count`: by group, by span of time, or evenly from each stratum."""
     rows, rng = len(strata), np.random.default_rng(seed)
     times, groups, _ = keys or SplitKeys()
     if groups is not None and (numbers := np.unique(groups, return_inverse=True)[1]).any():
@@ -77,11 +77,11 @@ def folds_of(strata: Array, count: int, seed: int, keys: SplitKeys | None = None
 
 
 def _priorities(keys: SplitKeys, strata: Array, count: int, rng: "np.random.Generator") -> Array:
-    """Rows with the least go first, and rows with equal ones stay together."""
+    """The order in which rows are held out, least first. Rows with equal values stay together."""
     if keys.groups is None:
         return -np.asarray(keys.times)
     _, groups, sizes = np.unique(keys.groups, return_inverse=True, return_counts=True)
-    if keys.times is not None:  # the groups that begin last
+    if keys.times is not None:  # The groups that begin last are held out first.
         by_group = -_least_by_group(groups, keys.times)
     else:  # A group that alone would be too much comes last.
         by_group = _stratified_places(groups, strata, rng) + (sizes > 2 * count)
@@ -109,7 +109,7 @@ def _least_by_group(groups: Array, values: Array) -> Array:
 
 
 def _first_rows(priorities: Array, count: int) -> NDArray[np.bool_]:
-    """As near to `count` as can be, with some rows on either side."""
+    """True for about `count` rows of least priority, but never for none or for all."""
     distinct, sizes = np.unique(priorities, return_counts=True)
     if len(distinct) < 2:
         raise DataError(

@@ -1,4 +1,4 @@
-"""Large arrays live in temporary files, and are gone through a chunk of rows at a time."""
+"""Keeps large arrays in temporary files, and goes through them a chunk of rows at a time."""
 
 import errno
 import mmap
@@ -25,7 +25,7 @@ _mappings: WeakSet[mmap.mmap] = WeakSet()
 
 
 def allocate(shape: Dims, dtype: DTypeLike) -> Array:
-    """Zeros. Of a large array, the system keeps in memory only as much as it can spare."""
+    """An array of zeros. A large one is mapped from a file, so it need not fit in memory."""
     size = prod(shape) * np.dtype(dtype).itemsize
     if size <= LARGEST_IN_MEMORY:
         return np.zeros(shape, dtype)
@@ -35,14 +35,14 @@ def allocate(shape: Dims, dtype: DTypeLike) -> Array:
 
 
 def mapped(array: np.memmap[Any, Any]) -> Array:
-    """As a plain array, whose pages `chunks` lets go of. Its mode must not be copy-on-write."""
+    """A mapped array as a plain one, whose pages `chunks` releases. Never pass copy-on-write."""
     if array.nbytes > LARGEST_IN_MEMORY and isinstance(array.base, mmap.mmap):
         _mappings.add(array.base)
     return np.asarray(array)
 
 
 def chunks(shape: Dims) -> Iterator[slice]:
-    """Slices of rows. Mapped pages are released on the way, so a sweep takes little memory."""
+    """Slices that cover the rows. Mapped pages are released on the way, to save memory."""
     rows, step = shape[0], max(1, CHUNK_VALUES // max(1, prod(shape[1:])))
     for number, start in enumerate(range(0, rows, step), 1):
         yield slice(start, min(start + step, rows))
@@ -51,7 +51,7 @@ def chunks(shape: Dims) -> Iterator[slice]:
 
 
 def taken(array: Array, rows: NDArray[np.integer] | slice) -> Array:
-    """`array[rows]`, however large that is."""
+    """`array[rows]`, in a temporary file if it is large."""
     is_large = isinstance(array, np.ndarray) and array.nbytes > LARGEST_IN_MEMORY
     if isinstance(rows, slice) or not is_large:
         return array[rows]

@@ -123,7 +123,7 @@ def rules_by_target(
 
 
 def _checked(array: Array, target: Target, what: str, place: Place) -> Array:
-    """`array` in the prediction's shape; or, for class numbers, without its last axis."""
+    """Checks a target's values, and returns them in the prediction's shape, or as class numbers."""
     if target.task == "classes":
         return _checked_classes(array, target, what, place)
     fitted = shaped(array, target.dims, what)

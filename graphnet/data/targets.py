@@ -1,4 +1,4 @@
-"""Reads targets, turns labels into class numbers, and checks that the loss can take the result."""
+"""Reads targets from arrays and tables, and finds their labels."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -40,21 +40,22 @@ from graphnet.ir.ragged import Ragged
 class Targets:
     """The values of one target, as the user gave them."""
 
-    values: Array  # numbers; or, with `labels`, the number of each row's label
+    values: Array  # numbers, or with `labels`, each row's position among those
     place: Place
     labels: Sequence[Label] | None = None  # distinct, and in order
     by_number: bool = False  # whether the label "012" finds the class "12"
-    rows: Ragged | None = None  # If they differ in length, `values` has each position as a row.
+    # Set if rows differ in length. `values` then has a row for each position.
+    rows: Ragged | None = None
 
     @classmethod
     def of_rows(cls, y: object, what: str) -> "Targets":
-        """From a list with a target for each position of each row."""
+        """Reads a list of rows, each with a target for each of its positions."""
         values, place = flat_values(rows := as_ragged(y, what), what)
         return replace(cls.of_array(values, what), place=place, rows=rows)
 
     @classmethod
     def of_array(cls, y: object, what: str, dims: Dims = ()) -> "Targets":
-        """`dims` are those of the prediction, if they are known."""
+        """Reads an array or a list. `dims` is the shape of the prediction, if that is known."""
         if is_list_of_rows(y, dims):
             return cls.of_rows(y, what)
         values, place = as_array(y, what), place_in(what)
@@ -70,7 +71,7 @@ class Targets:
         return targets.as_labels() if str(getattr(y, "dtype", "")) == "category" else targets
 
     def in_numbers(self, target: Target, sizes: Sizes, what: str) -> Target:
-        """The target as `values` must meet it, with no named size left."""
+        """The graph's target with numbers for its named sizes, as `values` must fit it."""
         if self.rows is not None:
             require_lengths(self.rows, target.dims[0], sizes, what)
             target = target._replace(dims=target.dims[1:])
@@ -78,14 +79,16 @@ class Targets:
         return target._replace(dims=shared_dims(target.dims, sizes, what)) if is_open else target
 
     def by_row(self, values: Array) -> Rows:
+        """`values`, grouped into rows again if the rows differ in length."""
         return values if self.rows is None else self.rows.with_values(values)
 
     def all_in_row(self, flags: Array) -> Array:
+        """For each row, whether all of its flags are True."""
         each = np.asarray(flags.reshape(len(flags), -1).all(axis=1))
         return each if self.rows is None else np.logical_and.reduceat(each, self.rows.edges[:-1])
 
     def as_labels(self) -> "Targets":
-        """Each distinct number is a label."""
+        """The same targets, with each distinct number taken as a label."""
         if self.labels is not None:
             return self
         distinct, numbers = np.unique(self.values, return_inverse=True)
@@ -95,7 +98,10 @@ class Targets:
         return replace(self, values=numbers, labels=labels)
 
     def classes_for(self, target: Target, are_codes: bool) -> tuple[Label, ...] | None:
-        """None where the values are what the loss takes. With `are_codes`, 2 and 4 are labels."""
+        """The labels of the classes, or None if the loss can take the values as they are.
+
+        With `are_codes`, whole numbers that are not class numbers, such as 2 and 4, are labels.
+        """
         count = class_count(target)
         if not count or (target.task == "classes" and self.values.shape[1:] == target.dims):
             return None
@@ -126,7 +132,7 @@ class Targets:
         return seen + (", ..." if len(labels) > 10 else "")
 
     def class_numbers(self, classes: tuple[Label, ...]) -> tuple[Array, str]:
-        """-1 for an unknown label, and a sentence on the first of those."""
+        """Each label's number among `classes` or -1, and a message about the first unknown one."""
         given, exact = self.as_labels(), {label: number for number, label in enumerate(classes)}
         labels = given.labels or ()
         found = [exact.get(label, -1) for label in labels]
@@ -144,7 +150,7 @@ class Targets:
 
 
 def target_rule(types: ColumnTypes, name: str, is_numeric: bool) -> Rule:
-    """How to parse a column to predict. `is_numeric` says that it cannot hold labels."""
+    """The rule that parses a column to predict. With `is_numeric`, it cannot hold labels."""
     rule = types.numeric(name)
     if rule and not isinstance(rule, Date):
         return rule
@@ -154,7 +160,7 @@ def target_rule(types: ColumnTypes, name: str, is_numeric: bool) -> Rule:
 
 
 def columns_by_target(names: Sequence[str], targets: Mapping[str, Target]) -> dict[str, list[str]]:
-    """Columns go to the targets of their names, or else fill the targets in order."""
+    """Assigns columns to the targets of the same names, or else to the targets in order."""
     if set(names) == targets.keys() or len(targets) == 1:
         return {name: list(names) if len(targets) == 1 else [name] for name in targets}
     widths = {
@@ -172,7 +178,7 @@ def columns_by_target(names: Sequence[str], targets: Mapping[str, Target]) -> di
 def read_targets(
     table: Table, rules: Mapping[str, Sequence[Rule]]
 ) -> tuple[dict[str, Targets], Array, str]:
-    """Of the rows that have every target: those targets, the rows, and a sentence on the others."""
+    """The targets of the rows that have them all, those rows, and a warning about the others."""
     columns = {rule.name: _column(table, rule) for each in rules.values() for rule in each}
     present = np.stack([values == values for values, _ in columns.values()], axis=1)
     rows, remark = np.flatnonzero(present.all(axis=1)), ""
@@ -212,7 +218,7 @@ def _column(table: Table, rule: Rule) -> tuple[Array, list[Label] | None]:
 
 
 def class_count(target: Target) -> int | None:
-    """How many labels the target tells apart; None for numbers, or for several binary answers."""
+    """The number of classes of a target. None for numbers, and for several binary labels."""
     if target.task == "classes":
         return target.dims[-1]
     return 2 if target.task != "numbers" and prod(target.dims) == 1 else None

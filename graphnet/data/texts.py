@@ -23,12 +23,12 @@ from graphnet.spec.auto import auto_nodes
 IDS, MASK, TYPES, POSITIONS = "input_ids", "attention_mask", "token_type_ids", "position_ids"
 
 _FIRST_POSITION = 2  # the number that RoBERTa, MPNet, BART and OPT give a row's first token
-_PROSE_WORDS = 3  # in the mean cell of a column that holds sentences
+_PROSE_WORDS = 3  # A column with so many words in its average cell holds sentences.
 
 
 @dataclass(frozen=True)
 class Texts:
-    """For each row a text, or a pair of them."""
+    """A text for each row, or a pair of texts."""
 
     rows: Sequence[Text]
     table: Table | None = None
@@ -36,7 +36,7 @@ class Texts:
 
     @classmethod
     def in_table(cls, table: Table, columns: Sequence[str]) -> "Texts":
-        """A missing cell is an empty text, and marks such as NA are words."""
+        """Reads one or two columns. A missing cell is an empty text, and NA is a word."""
         if len(columns) not in (1, 2):
             raise DataError(f"the text is one column, or a pair of them; not {list(columns)}.")
         columns = table.require(columns, "That is the model's text. --text names another.")
@@ -47,7 +47,7 @@ class Texts:
 
     @classmethod
     def in_list(cls, x: Any) -> "Texts | None":
-        """None unless `x` is a list, an array or a series of strings, or of pairs of them."""
+        """Reads a list, array or series of strings, or of pairs of them. None for anything else."""
         if not are_texts(x):
             return None
         rows = x.tolist() if isinstance(x, np.ndarray) else list(x)
@@ -65,7 +65,7 @@ class Texts:
         return self.table.place_in(self.columns)((row,)) if self.table else f"row {row}"
 
     def strings(self, rows: Array) -> Iterator[str]:
-        """Of these rows, with the halves of a pair apart."""
+        """The texts of these rows, with each half of a pair on its own."""
         for text in map(self.rows.__getitem__, rows.tolist()):
             yield from [text] if isinstance(text, str) else text
 
@@ -83,7 +83,7 @@ def are_texts(x: Any) -> bool:
 
 
 def takes_tokens(spec: Spec) -> bool:
-    """Whether a table can only be text to this spec, since it names some or takes rows of ids."""
+    """Whether the spec reads a table as text: it names a text column, or takes rows of ids."""
     if (spec.data and spec.data.text) or auto_nodes(spec, "vocabulary"):
         return True
     first, *others = spec.inputs.values()
@@ -92,7 +92,7 @@ def takes_tokens(spec: Spec) -> bool:
 
 
 def text_columns(table: Table, options: DataSpec, targets: Collection[str]) -> list[str]:
-    """Those of `data.text`; else the one or two that hold sentences; else the only one of words."""
+    """The columns of text: `data.text`, or those with sentences, or the only one with words."""
     if options.text_names:
         return table.require(options.text_names)
     unused = set(map(table.find, [*targets, *options.left_out, *options.split_columns]))
@@ -123,7 +123,7 @@ def _mean_words(table: Table, name: str) -> float:
 
 
 class TokenInputs:
-    """Which inputs of a graph take tokens, and how many. It refuses a graph that takes none."""
+    """Fills a graph's inputs from tokens. A graph that cannot take tokens is refused."""
 
     def __init__(self, graph: Graph):
         self._graph = graph
@@ -144,11 +144,12 @@ class TokenInputs:
 
     @cached_property
     def most_tokens(self) -> int | None:
+        """The most tokens that the graph takes in a row, or None for no limit."""
         limits = greatest_size(self._length, self._graph.requirements), *self._position_limits()
         return min(filter(None, limits), default=None)
 
     def _position_limits(self) -> Iterator[int]:
-        """Of the embeddings that look up positions which the graph counts, as RoBERTa's does."""
+        """The limit of each embedding of positions that the graph counts, as in RoBERTa."""
         graph = self._graph
         for node in (node for node in graph.nodes if node.op == "embedding"):
             [source] = node.inputs
@@ -164,7 +165,7 @@ class TokenInputs:
             )
 
     def filled(self, tokenizer: Tokenizer, texts: Texts) -> tuple[dict[str, Rows], str]:
-        """The inputs, and a sentence on the text that was cut. Only a fixed length is padded."""
+        """The inputs, and a warning if any text was cut. Rows are padded only to a fixed length."""
         if not texts.rows:
             raise DataError("the data has no rows.")
         ids, type_ids, is_cut = tokenizer.tokens(texts.rows, self.most_tokens)

@@ -25,7 +25,8 @@ _MOST_TOKENS = 16_000
 _LIMIT = 2**22  # of ids. The library reserves room for each, and aborts the process if it cannot.
 _LEAST_COUNT = 5  # A rarer piece would get too few updates to mean anything.
 _NO_LIMIT = 2**30  # transformers gives a larger length for a model that has none
-_CHUNK = 4096  # texts. The library's record of each is many times as large as its ids.
+# Texts are tokenized so many at a time, since the library's result is far larger than the ids.
+_CHUNK = 4096
 
 
 class Tokens(NamedTuple):
@@ -41,14 +42,14 @@ class Padding(NamedTuple):
 
 
 class Tokenizer(Options):
-    """Plain data, saved with the model. The library is imported only when there is text."""
+    """A tokenizer's definition, which is saved with the model. The library loads on first use."""
 
     definition: str = Field(repr=False)  # the text of a tokenizer.json
     is_learned: bool = False  # from the model's own training rows
 
     @classmethod
     def of(cls, given: Any) -> Self:
-        """From a tokenizer.json or its folder, or a tokenizer of tokenizers or transformers."""
+        """Takes a tokenizer.json or its folder, or a tokenizer of tokenizers or transformers."""
         if not isinstance(given, str | PathLike):
             given = _backend_of(given) if hasattr(given, "backend_tokenizer") else given
             if not isinstance(given, _library().Tokenizer):
@@ -66,7 +67,7 @@ class Tokenizer(Options):
 
     @classmethod
     def learned_from(cls, texts: Iterable[str], most_tokens: int | None = None) -> Self:
-        """Byte-level BPE on lower case, with each digit apart. It is the same on every run."""
+        """Trains byte-level BPE on lower case, with each digit apart. It is deterministic."""
         if most_tokens is not None and most_tokens < _FEWEST_TOKENS:
             raise DataError(
                 f"a learned vocabulary has {_FEWEST_TOKENS} tokens or more, but the embedding "
@@ -138,7 +139,7 @@ class Tokenizer(Options):
         return _prepared(self, most_tokens)[1]
 
     def tokens(self, texts: Sequence[Text], most_tokens: int | None) -> Tokens:
-        """Unpadded rows. With no `most_tokens`, text is cut only if the tokenizer says so."""
+        """Tokenizes without padding. With no `most_tokens`, only the tokenizer's own limit cuts."""
         tokenizer, _ = _prepared(self, most_tokens)
         ids, type_ids, lengths, is_cut = [], [], [], []
         for start in range(0, len(texts), _CHUNK):

@@ -20,11 +20,13 @@ from graphnet.plugin import Declaration
 from graphnet.spec import Problem
 from graphnet.spec.problems import refuse
 
-_MOST_WITHIN_AN_OP = 2**40  # numbers a row. Windows take no memory, so this is generous.
+_MOST_WITHIN_AN_OP = 2**40  # numbers in a row. Windows take no memory, so this is generous.
 
 
 @dataclass(frozen=True)
 class Analysis:
+    """The results of tracing. `Graph` has a documented property for each."""
+
     shapes: dict[str, Dims]
     targets: dict[str, Target]
     arrays: dict[str, Declaration]
@@ -37,6 +39,7 @@ class Analysis:
 
 
 def analyse(graph: Topology) -> Analysis:
+    """Traces the graph in both modes, and raises a SpecError for anything that does not fit."""
     training, inference = trace(graph, True), trace(graph, False)
     _check_modes_agree(graph, training, inference)
     refuse(_size_problems(graph, training), graph.file)
@@ -67,7 +70,7 @@ def _check_modes_agree(graph: Topology, training: Trace, inference: Trace) -> No
 
 
 def _size_problems(graph: Topology, traced: Trace) -> Iterator[Problem]:
-    """An op's value may be small, and its padding or its windows vast."""
+    """Unknown named sizes, and values within an op, such as its windows, that are too large."""
     known = size_names(size for given in graph.inputs.values() for size in given.dims)
     for x in ancestors(traced.values.values()):
         if unknown := size_names([*x.dims, x.attrs["size"] if x.op == "size" else 0]) - known:

@@ -1,7 +1,7 @@
 """Expands blocks into plain nodes, each with a full name and explicit inputs.
 
-The node `conv` of the block node `stage` becomes `stage/conv`, or `stage/0/conv` in the first
-of several repeats. The node that gives the last value takes the name `stage` itself.
+The node `conv` of the block node `stage` becomes `stage/conv`, or `stage/0/conv` in the first of
+several repeats. The node that gives the last value takes the name `stage` itself.
 """
 
 import json
@@ -29,20 +29,20 @@ from graphnet.text import counted
 
 MAX_NESTING = 32
 _MOST_BULK = MAX_BULK // 2  # leaves room for what passes add, so that a saved model loads
-_MOST_BULK_OF_ARGUMENT = 2**20  # Blocks that pass one on could double it at each level.
+_MOST_BULK_OF_ARGUMENT = 2**20  # Nested blocks could double an argument at each level.
 _LITERAL_KEYS = ("name", "block", "inputs", "inserted_by")  # in which "$" is only a character
 
 
 @dataclass(frozen=True)
 class _Scope:
-    """One pass through a list of nodes: the spec's own, or a block's in one repeat."""
+    """One expansion of a list of nodes: the spec's own, or a block's in one repeat."""
 
     path: JsonPath
     nodes: Sequence[Node]
     inputs: Mapping[str, str]  # the full name behind each of its inputs
     prefix: str = ""
     parameters: Mapping[str, Any] = field(default_factory=dict)
-    twin: str | None = None  # the prefix of the nodes whose arrays these nodes use
+    shared_prefix: str | None = None  # the prefix of the nodes whose arrays these nodes use
     frozen: bool = False
     lr_scale: float = 1.0
 
@@ -64,6 +64,7 @@ class Expansion:
         self.nodes = [_with_names(node, self.final_name) for node in self.nodes]
 
     def final_name(self, name: str) -> str:
+        """What a node is called in the end, since a block's last node takes the block's name."""
         while name in self._renamed:
             name = self._renamed[name]
         return name
@@ -79,7 +80,9 @@ class Expansion:
             place = (*scope.path, position)
             try:
                 node = _filled_in(written, scope.parameters)
-                node = _inherit(_with_names(_wired(node, scope, position), full_name), scope)
+                node = _inherit(
+                    _with_names(_with_default_input(node, scope, position), full_name), scope
+                )
                 self._bulk += bulk(json.dumps(node.given(), default=plain).encode())
                 _require_room(len(self.nodes) + 1, self._bulk)
                 if node.block:
@@ -99,20 +102,30 @@ class Expansion:
         inputs = dict(zip(block.inputs, node.inputs, strict=True))
         # A block that has a parameter of that name applies it itself.
         lr_scale = 1.0 if "lr_scale" in (*block.params, *block.defaults) else node.lr_scale
-        nodes_each, bulk_each = self._node_counts[node.block], 0  # then as in the last repeat
+        # These estimate the size of a repeat: at first the least, and then that of the one before.
+        nodes_each, bulk_each = self._node_counts[node.block], 0
         for index in range(node.repeat):
             nodes_before, bulk_before, left = len(self.nodes), self._bulk, node.repeat - index
             _require_room(nodes_before + nodes_each * left, bulk_before + bulk_each * left)
-            prefix, twin = _prefixes(node, index)
+            prefix, shared_prefix = _prefixes(node, index)
             parameters = block.defaults | node.arguments | {"index": index}
             path = ("blocks", node.block, "nodes")
             self._expand(
-                _Scope(path, block.nodes, inputs, prefix, parameters, twin, node.frozen, lr_scale)
+                _Scope(
+                    path,
+                    block.nodes,
+                    inputs,
+                    prefix,
+                    parameters,
+                    shared_prefix,
+                    node.frozen,
+                    lr_scale,
+                )
             )
             inputs = inputs | dict.fromkeys(block.inputs[:1], prefix + block.result)
             nodes_each, bulk_each = len(self.nodes) - nodes_before, self._bulk - bulk_before
             if self._problems:
-                break  # the other repeats would only say the same
+                break  # The other repeats would report the same problems.
         self._renamed[prefix + block.result] = node.name
 
 
@@ -124,6 +137,7 @@ def _require_room(nodes: int, their_bulk: int) -> None:
 
 
 def _filled_in(node: Node, parameters: Mapping[str, Any]) -> Node:
+    """The node with the block's parameters in place of its placeholders."""
     keys = node.given()
     open_keys = [key for key in keys if key not in _LITERAL_KEYS and has_placeholder(keys[key])]
     for key in open_keys:
@@ -135,8 +149,8 @@ def _filled_in(node: Node, parameters: Mapping[str, Any]) -> Node:
     return Node(**keys) if open_keys else node
 
 
-def _wired(node: Node, scope: _Scope, position: int) -> Node:
-    """With the inputs that go without saying."""
+def _with_default_input(node: Node, scope: _Scope, position: int) -> Node:
+    """The node with its default input: the node before it, or the only input."""
     if "inputs" in node.model_fields_set or (node.op and input_counts(node.plugin).most == 0):
         return node
     inputs = (scope.nodes[position - 1].name,) if position else tuple(scope.inputs)
@@ -165,19 +179,19 @@ def _with_names(node: Node, rename: Callable[[str], str]) -> Node:
 
 
 def _inherit(node: Node, scope: _Scope) -> Node:
-    """With what the block node around it says of all its nodes."""
+    """The node with the `frozen`, `lr_scale` and `share` of the block node around it."""
     changes: dict[str, Any] = {"frozen": True} if scope.frozen else {}
     if scope.lr_scale != 1:
         changes["lr_scale"] = node.lr_scale * scope.lr_scale
-    if scope.twin is not None:
-        changes["share"] = scope.twin + node.name.removeprefix(scope.prefix)
+    if scope.shared_prefix is not None:
+        changes["share"] = scope.shared_prefix + node.name.removeprefix(scope.prefix)
         if node.op:
             changes |= {"init": None, "mask": None}
     return node.replace(**changes) if changes else node
 
 
 def _prefixes(node: Node, index: int) -> tuple[str, str | None]:
-    """What the names in one repeat start with, and those of the nodes that they share with."""
+    """The prefix of the names in one repeat, and that of the nodes whose arrays they share."""
     folder = f"/{index}/" if "repeat" in node.model_fields_set else "/"
     if isinstance(node.share, str):
         return node.name + folder, node.share + folder
@@ -199,7 +213,7 @@ def _argument_problems(node: Node, block: Block) -> Iterator[Problem]:
 
 
 def _list_problems(spec: Spec) -> Iterator[Problem]:
-    """Names that are used twice, and names that stand for nothing."""
+    """Names that are used twice, and names that refer to nothing."""
     yield from (each.under("nodes") for each in _name_problems(spec.nodes, spec.inputs, spec))
     for name, block in spec.blocks.items():
         for problem in _name_problems(block.nodes, block.inputs, spec):

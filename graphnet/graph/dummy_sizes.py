@@ -1,4 +1,4 @@
-"""What can be known of a spec's graph before the data has filled in its "auto"."""
+"""Builds a graph before there is data to fill in its "auto" values, so that it can be shown."""
 
 from graphnet.errors import SpecError
 from graphnet.graph.graph import Graph
@@ -7,7 +7,7 @@ from graphnet.ir import Dims
 from graphnet.spec import InvalidSpec, Spec, SpecLike, load_spec
 from graphnet.spec.auto import auto_keys, filled_in, reconstructed_input, with_option
 
-# Pairs of stand-ins for a row of a table, an image and a sequence.
+# Two dummy shapes each for a row of a table, an image and a sequence.
 _SHAPES: list[tuple[Dims, Dims]] = [
     ((12,), (24,)),
     ((64, 64, 3), (128, 128, 6)),
@@ -16,7 +16,10 @@ _SHAPES: list[tuple[Dims, Dims]] = [
 
 
 def build_with_dummy_sizes(source: SpecLike) -> tuple[Graph, Graph]:
-    """The graph with two different stand-ins for "auto". What they disagree on is not known."""
+    """Builds the graph twice, with different dummy sizes in place of "auto".
+
+    Whatever differs between the two depends on the data.
+    """
     spec = load_spec(source)
     if not auto_keys(spec):
         graph = build_graph(spec)

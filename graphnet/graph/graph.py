@@ -38,23 +38,24 @@ _DERIVED = ("spec", "network", "_analysis")
 class Graph(Topology):
     """A spec's nodes, checked, with blocks expanded and every input explicit.
 
-    An edit is cheap: what follows from the nodes, such as `shapes`, is worked out again only
-    when it is next read. Nodes are never renamed.
+    `graph[name]` gives a node. Passes edit the graph with `insert_after`, `update` and `remove`. An
+    edit is cheap: what follows from the nodes, such as `shapes`, is worked out again only when it
+    is next read. Nodes are never renamed.
     """
 
     def __init__(self, spec: Spec):
         require_filled_in(spec)
         expansion = Expansion(spec)
         super().__init__(spec, expansion.nodes, expansion.places)
-        self.editor = "edit"  # what new nodes give as `inserted_by`: the pass that is running
+        self.editor = "edit"  # the running pass, which new nodes record as `inserted_by`
         self._known_shapes: dict[str, Dims] = {}  # as last traced
         self.outputs, self.losses = find_outputs(self, spec, expansion.final_name)
         self.verify()
-        self._drop_idle_shares()
+        self._drop_unused_shares()
 
     @cached_property
     def spec(self) -> Spec:
-        """The flat spec as edited, from which the same graph is built again."""
+        """The graph as a spec with no blocks, from which the same graph is built again."""
         losses = tuple(self.losses) if isinstance(self._source.loss, tuple) else None
         return self._source.replace(
             blocks=None,
@@ -65,7 +66,7 @@ class Graph(Topology):
 
     @cached_property
     def network(self) -> nx.DiGraph[str]:
-        """Inputs and nodes by name, each with `op`, `shape`, `parameters` and `inserted_by`."""
+        """A networkx graph of inputs and nodes, with `op`, `shape`, `parameters`, `inserted_by`."""
         import networkx as nx  # It is slow to import, and prediction does without it.
 
         parameters: Counter[str] = Counter()
@@ -83,36 +84,40 @@ class Graph(Topology):
 
     @property
     def shapes(self) -> dict[str, Dims]:
-        """Of inputs and nodes, without the rows."""
+        """The shape of one row of each input and node, by name."""
         return self._analysis.shapes
 
     @property
     def targets(self) -> dict[str, Target]:
-        """What `y` must supply. A loss whose target is not here takes it from the graph."""
+        """The targets that `y` must supply, by name. Other losses take theirs from the graph."""
         return self._analysis.targets
 
     @property
     def arrays(self) -> dict[str, Declaration]:
-        """By full name; a shared array once, under its owner."""
+        """Every array's declaration, by full name. A shared array appears under its owner only."""
         return self._analysis.arrays
 
     @property
     def trained_arrays(self) -> dict[str, Declaration]:
-        """Those that a training step updates."""
+        """The declarations of the arrays that a training step updates, by full name."""
         return {n: x for n, x in self.arrays.items() if x.trainable and not self.is_frozen(x.node)}
 
     @property
     def fixed_masks(self) -> dict[str, NDArray[np.bool_]]:
+        """The masks that the spec gives, by array. False marks an absent connection."""
         return self._analysis.fixed_masks
 
     @property
     def min_rows(self) -> dict[str, int]:
-        """By node, where training needs more than one row."""
+        """The fewest rows in a training batch, for each node that needs more than one."""
         return self._analysis.min_rows
 
     @property
     def index_bounds(self) -> dict[str, NDArray[np.float64]]:
-        """By input that holds indices: what each entry of a row stays below; inf for a number."""
+        """For each input that holds indices, the number that each entry must stay below.
+
+        The bound is inf for an entry that is no index.
+        """
         return self._analysis.index_bounds
 
     @property
@@ -122,27 +127,28 @@ class Graph(Topology):
 
     @property
     def index_limits(self) -> dict[str, int]:
-        """By input that holds nothing but indices: the greatest of their bounds."""
+        """For each input that holds nothing but indices, the greatest of their bounds."""
         bounds = self.index_bounds.items()
         return {name: int(each.max()) for name, each in bounds if np.isfinite(each).all()}
 
     @property
     def requirements(self) -> list[Requirement]:
-        """What the named sizes of any data must meet."""
+        """The conditions that the named sizes of any data must meet."""
         return self._analysis.requirements
 
     @property
     def example_sizes(self) -> dict[str, int]:
-        """A value for each named size that the graph can take: for costs, profiles and trials."""
+        """A value for each named size that the graph accepts, as for costs and profiles."""
         return example_sizes(self.shapes.values(), self.requirements)
 
     @property
     def example_shapes(self) -> dict[str, Dims]:
-        """`shapes`, in numbers, at the `example_sizes`."""
+        """The `shapes`, with the `example_sizes` in place of named sizes."""
         sizes = self.example_sizes
         return {name: tuple(value_of(n, sizes) for n in dims) for name, dims in self.shapes.items()}
 
     def initial_values(self, seed: int) -> dict[str, NDArray[np.float64]]:
+        """Returns every array's starting values for `seed`, by full name."""
         values = {name: initial_array(array, seed) for name, array in self.arrays.items()}
         for name, mask in self.fixed_masks.items():
             values[name][~mask] = 0
@@ -181,17 +187,18 @@ class Graph(Topology):
         self._known_shapes = dict(self.shapes)
 
     def copy(self) -> Graph:
-        twin = copy.copy(self)
+        """Returns a copy that can be edited without changing this graph."""
+        duplicate = copy.copy(self)
         for name in ("inputs", "outputs", "losses", "_nodes", "_ranks", "_known_shapes"):
-            setattr(twin, name, getattr(self, name).copy())
-        twin._readers = {name: readers.copy() for name, readers in self._readers.items()}
-        return twin
+            setattr(duplicate, name, getattr(self, name).copy())
+        duplicate._readers = {name: readers.copy() for name, readers in self._readers.items()}
+        return duplicate
 
     def select(self, patterns: Sequence[str] | None) -> list[Node]:
-        """The nodes that match any name or glob, or all for None.
+        """Returns the nodes that match any of the names or globs, or all nodes for None.
 
-        A node also answers to the block nodes that it is in and, if a pass inserted it, to the
-        node that it follows.
+        A node also matches by the name of a block node that it is in and, if a pass inserted it, by
+        that of the node that it follows. A pattern that matches nothing is a SpecError.
         """
         if patterns is None:
             return list(self.nodes)
@@ -210,11 +217,15 @@ class Graph(Topology):
         return acts_as_activation(self[name].plugin, name, self._known_shapes[name])
 
     def free_name(self, wanted: str) -> str:
+        """Returns `wanted`, or if that is taken, the first free one of `wanted_2` and so on."""
         names = chain([wanted], (f"{wanted}_{number}" for number in count(2)))
         return next(name for name in names if name not in self)
 
     def insert_after(self, source: str, name: str, op: str, /, **keys: Any) -> Node:
-        """Adds a node that reads `source`. Readers, outputs and losses move to it; targets stay."""
+        """Adds and returns a node `name` that applies `op` to `source`. `keys` are its options.
+
+        The nodes, outputs and losses that read `source` now read the new node. Targets do not move.
+        """
         if name in self:
             raise SpecError(f"{duplicate_name(name)} `graph.free_name` finds one.")
         if len(self._nodes) >= MAX_NODES:
@@ -223,19 +234,14 @@ class Graph(Topology):
         node = Node(
             **{"name": name, "op": op, "inputs": [source], "inserted_by": self.editor} | keys
         )
-        self._ranks[name], self._known_shapes[name] = (
-            self._ranks[source],
-            self._known_shapes[source],
-        )
+        self._ranks[name] = self._ranks[source]
+        self._known_shapes[name] = self._known_shapes[source]
         self._redirect(source, name)
         self._put(node)
         return node
 
     def update(self, name: str, /, **keys: Any) -> None:
-        """Changes keys or options of a node. None takes one away.
-
-        With a new `op`, the options of the old op that the new one lacks are dropped.
-        """
+        """Changes keys or options of the node `name`. A value of None removes the key."""
         if keys.keys() & {"name", "block"}:
             raise SpecError(f"node {name!r} cannot be renamed, or be made a block")
         node = self[name]
@@ -245,7 +251,7 @@ class Graph(Topology):
         self._put(node.replace(**keys))
 
     def remove(self, name: str) -> None:
-        """Takes out a node. Whatever read it reads its one input."""
+        """Removes a node that has one input. Whatever read the node now reads that input."""
         if len(inputs := self[name].inputs) != 1:
             raise SpecError(f"node {name!r} cannot be removed: it has {len(inputs)} inputs, not 1")
         self.losses = [
@@ -279,8 +285,8 @@ class Graph(Topology):
         for name in _DERIVED:
             vars(self).pop(name, None)
 
-    def _drop_idle_shares(self) -> None:
-        """A block that shares marks all its nodes, since only tracing shows which have arrays."""
+    def _drop_unused_shares(self) -> None:
+        """Removes `share` from nodes without arrays. A block that shares sets it on all."""
         for node in self.nodes:
             if node.share and node.name not in self._analysis.nodes_with_arrays:
                 self._nodes[node.name] = node.replace(share=None)

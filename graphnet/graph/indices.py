@@ -8,10 +8,11 @@ from graphnet.graph.tracing import Trace
 from graphnet.ir import Kind, Tensor, is_named
 from graphnet.spec.problems import refuse
 
-MAX_INDEX_ROW = 2**22  # numbers in a row of such an input, since each gets a bound of its own
+MAX_INDEX_ROW = 2**22  # The most numbers in a row of such an input: each gets its own bound.
 
 
 def index_bounds(graph: Topology, traced: Trace) -> dict[str, NDArray[np.float64]]:
+    """For each input that holds indices, the number that each entry must stay below."""
     bounds: dict[Tensor, NDArray[np.float64]] = {}
     for indices, size in (pair for ctx in traced.contexts.values() for pair in ctx.index_limits):
         if not is_checked_in_data(indices):
@@ -23,7 +24,10 @@ def index_bounds(graph: Topology, traced: Trace) -> dict[str, NDArray[np.float64
         if x.row_size > MAX_INDEX_ROW:
             message = f"a row with indices may hold {MAX_INDEX_ROW:,} numbers, not {x.row_size:,}."
             refuse([graph.problem(x.origin, message, "shape")], graph.file)
-        by_column, columns = bounds.setdefault(x, np.full(x.row_size, np.inf)), _seen(x, views)
+        by_column, columns = (
+            bounds.setdefault(x, np.full(x.row_size, np.inf)),
+            _positions_read(x, views),
+        )
         by_column[columns] = np.minimum(by_column[columns], size)
     return {
         x.origin: each if is_named(x.dims) else each.reshape(x.dims) for x, each in bounds.items()
@@ -41,12 +45,13 @@ def signed_inputs(traced: Trace) -> frozenset[str]:
 
 
 def is_checked_in_data(indices: Tensor) -> bool:
-    """If not, the program checks them as it runs."""
+    """Whether indices come straight from an input. The program checks any others as it runs."""
     x, views = _behind_views(indices)
     return x.op == "input" and not (indices.loop or (views and is_named(x.dims)))
 
 
 def _behind_views(x: Tensor) -> tuple[Tensor, list[Tensor]]:
+    """The tensor that `x` is a view of, and the views that lead from it to `x`."""
     views: list[Tensor] = []
     while x.kind is Kind.VIEW:
         views.append(x)
@@ -54,7 +59,8 @@ def _behind_views(x: Tensor) -> tuple[Tensor, list[Tensor]]:
     return x, views[::-1]
 
 
-def _seen(x: Tensor, views: list[Tensor]) -> NDArray[np.intp]:
+def _positions_read(x: Tensor, views: list[Tensor]) -> NDArray[np.intp]:
+    """The flat positions in a row of `x` that the views read."""
     columns = np.arange(x.row_size).reshape(1, *x.dims)
     for view in views:
         assert view.primitive.compute is not None

@@ -15,13 +15,13 @@ from graphnet.plugin import Declaration, Initializer, Op, blamed_on
 from graphnet.spec import Node, Problem
 from graphnet.spec.arrays import is_by_array, read_init, read_mask
 
-# An activation behind one of these still decides how the layer before it starts.
+# An activation after one of these ops still chooses the initializer of the layer before it.
 _LOOKED_THROUGH = frozenset({"add", "avg_pool", "dropout", "max_pool"})
 _LOOKED_THROUGH |= {"batch_norm", "group_norm", "layer_norm", "rms_norm"}
 
 
 def initial_array(declaration: Declaration, seed: int) -> NDArray[np.float64]:
-    """Each array has its own generator, so adding a node changes no other node's weights."""
+    """An array's starting values. Each has its own generator, so other nodes do not affect it."""
     name, dims = declaration.full_name, declaration.dims
     init = read_init(Op.suits if declaration.init is None else declaration.init)
     if not isinstance(init, Initializer):
@@ -35,7 +35,7 @@ def initial_array(declaration: Declaration, seed: int) -> NDArray[np.float64]:
 
 
 def resolve_arrays(graph: Topology, table: ArrayTable) -> dict[str, Declaration]:
-    """Every array with its init: the spec's, or the op's, or the one that suits."""
+    """Every array with its initializer: the spec's, the op's, or the one for its activation."""
     suited = _suited_inits(graph)
     arrays = {}
     for node in graph.nodes:
@@ -58,7 +58,7 @@ def resolve_masks(graph: Topology, table: ArrayTable) -> dict[str, NDArray[np.bo
 
 
 def setting_problems(graph: Topology, node: Node, table: ArrayTable) -> Iterator[Problem]:
-    """An `init` or `mask` that does not fit the node's arrays."""
+    """The ways in which a node's `init` or `mask` does not fit its arrays."""
     declared = table.declared[node.name]
     for key, setting in (("init", node.init), ("mask", node.mask)):
         parts = by_array(setting, declared)
@@ -87,7 +87,7 @@ def _setting_fault(node: Node, table: ArrayTable, key: str, name: str, part: Any
 
 
 def _check_own_init(node: Node, declaration: Declaration) -> None:
-    """The init that the op's code gave."""
+    """Raises a PluginError if an op's code has given an array a bad initializer."""
     try:
         init = None if declaration.init is None else read_init(declaration.init)
         if isinstance(init, np.ndarray):
@@ -98,6 +98,7 @@ def _check_own_init(node: Node, declaration: Declaration) -> None:
 
 
 def by_array(setting: Any, declared: dict[str, Declaration]) -> dict[str, Any]:
+    """An `init` or `mask` by array name. A single one belongs to the first trainable array."""
     if is_by_array(setting):
         return dict(setting)
     first = [name for name, declaration in declared.items() if declaration.trainable][:1]
@@ -111,9 +112,9 @@ def _suited_inits(graph: Topology) -> dict[str, str]:
         if activation := node.activation_plugin:
             suited[node.name] = activation.suits
             continue
-        wishes = (
+        preferred = (
             suited[reader.name] if reader.op in _LOOKED_THROUGH else reader.plugin.suits
             for reader in graph.readers(node.name)
         )
-        suited[node.name] = next((wish for wish in wishes if wish != Op.suits), Op.suits)
+        suited[node.name] = next((choice for choice in preferred if choice != Op.suits), Op.suits)
     return suited

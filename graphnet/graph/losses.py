@@ -17,9 +17,9 @@ _MOVING = (*RESHAPING, "concat", "slice", "transpose", "dropout")
 
 
 class Target(NamedTuple):
-    """One key of `y`."""
+    """One of the targets that `y` supplies."""
 
-    node: str  # what it is compared with
+    node: str  # the node that is compared with it
     dims: Dims
     task: str  # see `Loss.task`
 
@@ -42,12 +42,12 @@ def maker_of(graph: Topology, name: str) -> Node:
 
 
 def last_op(node: Node) -> str:
-    """Its activation, or else its op."""
+    """The name of the last op that a node applies: its activation, or else its own op."""
     return (node.activation_plugin or node.plugin).registered_as
 
 
 def ensemble_of(graph: Topology, loss: LossSpec) -> Node | None:
-    """The `ensemble_mean` that the loss reads, if it can judge each member in the mean's place."""
+    """The `ensemble_mean` that the loss reads, if the loss can be taken of each member instead."""
     node = graph[loss.input]
     is_plain = not node.activation or last_op(node) in loss.plugin.takes_logits_of
     return node if node.op == "ensemble_mean" and is_plain else None
@@ -63,6 +63,7 @@ def cross_validated(graph: Topology) -> dict[str, list[LossSpec]]:
 
 
 def data_targets(graph: Topology, trace: Trace) -> dict[str, Target]:
+    """The targets that the data must supply, by name."""
     targets: dict[str, Target] = {}
     for loss in graph.losses:
         if not (graph.takes_target_from_graph(loss) or loss.plugin.task == "penalty"):
@@ -72,6 +73,7 @@ def data_targets(graph: Topology, trace: Trace) -> dict[str, Target]:
 
 
 def loss_problems(graph: Topology, trace: Trace) -> Iterator[Problem]:
+    """The ways in which the losses do not fit their inputs and targets."""
     targets = data_targets(graph, trace)
     for place, loss in enumerate(graph.losses):
         if message := _target_fault(graph, trace, loss, targets):
@@ -136,7 +138,7 @@ def _input_fault(graph: Topology, trace: Trace, loss: LossSpec) -> str | None:
 
 
 def _ops_behind(graph: Topology, node: Node) -> Iterator[str]:
-    """Those that computed the node's values, where the nodes since then have only moved them."""
+    """The ops that computed a node's values, looking through nodes that only move them."""
     reached = {node.name}
     for each in reversed(graph.nodes):
         if each.name in reached and each.op in _MOVING and not each.activation:

@@ -11,7 +11,7 @@ from graphnet.spec.problems import refuse
 def find_outputs(
     graph: Topology, spec: Spec, final_name: Callable[[str], str]
 ) -> tuple[list[str], list[LossSpec]]:
-    """The outputs, and the losses with `input` and `target` filled in."""
+    """The names of the outputs, and the losses with their `input` and `target` filled in."""
     losses = [
         loss.replace(input=final_name(loss.input), target=final_name(loss.target))
         for loss in spec.losses
@@ -23,12 +23,13 @@ def find_outputs(
 
 
 def check_outputs(graph: Topology) -> None:
+    """Raises a SpecError for an unknown output, or a node that reaches no output or loss."""
     refuse(_output_problems(graph), graph.file)
     refuse(_unused_problems(graph), graph.file)
 
 
 def _unread_nodes(graph: Topology, losses: list[LossSpec]) -> list[str]:
-    """Of several, each must have a loss: otherwise one is likely to be a slip."""
+    """The default outputs. If there are several, each needs a loss: else one is likely a slip."""
     unread = [node.name for node in graph.nodes if not graph.readers(node.name)]
     targets = {loss.target for loss in losses if loss.target != loss.input}
     penalised = {loss.input for loss in losses if loss.plugin.task == "penalty"}
@@ -62,7 +63,7 @@ def _output_problems(graph: Topology) -> Iterator[Problem]:
 
 
 def _unused_problems(graph: Topology) -> Iterator[Problem]:
-    """The ends of the branches that lead nowhere."""
+    """The nodes and inputs that nothing reads."""
     targets = {loss.target for loss in graph.losses}
     for name in [*graph.inputs, *(node.name for node in graph.nodes)]:
         if not (graph.readers(name) or graph.is_output(name) or name in targets):

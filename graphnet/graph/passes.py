@@ -35,7 +35,7 @@ def build_graph(source: SpecLike) -> Graph:
 
 
 def apply_graph_pass(graph: Graph, pass_: Pass | PassSpec) -> Graph:
-    """An edited copy of `graph`."""
+    """Returns a copy of `graph` that the pass has edited."""
     plugin = pass_.plugin if isinstance(pass_, PassSpec) else pass_
     culprit = f"pass {plugin.registered_as!r}"
     if not isinstance(plugin, GraphPass):

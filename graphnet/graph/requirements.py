@@ -16,7 +16,7 @@ _NO_LIMIT = 2**18
 
 
 class Requirement(NamedTuple):
-    """`size` must be 0, or if `may_exceed` at least 0."""
+    """A condition on named sizes: `size` must be 0, or with `may_exceed` at least 0."""
 
     node: str
     size: Size
@@ -24,12 +24,13 @@ class Requirement(NamedTuple):
     need: str  # in words
 
     def is_met(self, sizes: Mapping[str, Any]) -> Any:
-        """For sizes that are numbers, or arrays with one for each row."""
+        """Whether it holds for `sizes`, which are numbers or arrays with one for each row."""
         value = self.size.evaluate(sizes)
         return value >= 0 if self.may_exceed else value == 0
 
 
 def size_requirements(values: Iterable[Tensor]) -> list[Requirement]:
+    """The conditions under which every tensor behind `values` has a valid shape."""
     found: dict[tuple[Size, bool], Requirement] = {}
     for tensor in ancestors(values):
         for size, may_exceed, need in _needs(tensor):
@@ -60,7 +61,7 @@ def _needs(y: Tensor) -> Iterator[tuple[int, bool, str]]:
 
 
 def greatest_size(size: int, requirements: list[Requirement]) -> int | None:
-    """The most that a named size may be, by the requirements on it alone; None for no limit."""
+    """The largest value that a named size's own requirements allow, or None for no limit."""
     if not isinstance(size, Size):
         return size
     options = np.arange(1, _NO_LIMIT + 1)
@@ -73,13 +74,10 @@ def greatest_size(size: int, requirements: list[Requirement]) -> int | None:
 
 
 def example_sizes(shapes: Iterable[Dims], requirements: list[Requirement]) -> dict[str, int]:
-    """The size nearest to a usual one that meets the requirements, given to every name."""
+    """One value for all named sizes: the nearest to 32 that meets the requirements."""
     names = sorted(size_names(size for dims in shapes for size in dims))
     options = np.arange(1, _LARGEST_EXAMPLE + 1)
     met = [each.is_met(dict.fromkeys(names, options)) for each in requirements]
     fitting = options[np.all(met, axis=0)] if met else options
-    return (
-        dict.fromkeys(names, int(min(fitting, key=lambda n: abs(n - _USUAL), default=_USUAL)))
-        if names
-        else {}
-    )
+    nearest = fitting[abs(fitting - _USUAL).argmin()] if len(fitting) else _USUAL
+    return dict.fromkeys(names, int(nearest))

@@ -1,4 +1,4 @@
-"""The arrays that nodes declare while they are traced, and who shares whose."""
+"""The arrays that nodes declare while they are traced, and how nodes share them."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -32,7 +32,10 @@ class Source(NamedTuple):
 
 
 class ArrayTable:
-    """A node may be traced before the owner of its arrays, so `problems` comes last."""
+    """Collects the arrays of one trace.
+
+    A node may be traced before the owner of an array that it shares, so call `problems` at the end.
+    """
 
     def __init__(self, graph: Topology):
         self.tensors: dict[str, Tensor] = {}  # by full name
@@ -41,6 +44,7 @@ class ArrayTable:
         self._sources: dict[tuple[str, str], Source] = {}  # so that a long chain is followed once
 
     def declare(self, declaration: Declaration) -> Tensor:
+        """The tensor for an array that a node declares, which may be another node's."""
         node, name = declaration.node, declaration.name
         if name in self.declared[node] or not name or "." in name:
             raise PluginError(
@@ -155,5 +159,5 @@ def check_size(what: str, dims: Dims) -> None:
 
 
 def _swap_last(axes: Dims) -> Dims:
-    """For a convolution's weight too, the last two axes are its inputs and outputs."""
+    """Swaps the last two axes, which are a weight's inputs and outputs, also in a convolution."""
     return (*axes[:-2], *axes[-2:][::-1])

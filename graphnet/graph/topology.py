@@ -16,7 +16,7 @@ from graphnet.text import counted
 
 
 class Topology:
-    """What tracing reads. `Graph` adds what tracing finds, and the edits."""
+    """The part of a `Graph` that tracing reads. `Graph` adds what tracing finds, and the edits."""
 
     def __init__(self, spec: Spec, nodes: Sequence[Node], places: Sequence[JsonPath]):
         """`nodes` have their blocks expanded, and `places` say where in `spec` each was written."""
@@ -27,7 +27,7 @@ class Topology:
         self._source = spec
         self._nodes: dict[str, Node] = {}
         self._places: dict[str, JsonPath] = {name: ("inputs", name) for name in spec.inputs}
-        self._ranks = dict.fromkeys(spec.inputs, -1)  # the order of nodes that could go either way
+        self._ranks = dict.fromkeys(spec.inputs, -1)  # breaks ties in the topological order
         self._readers: dict[str, dict[str, None]] = {}  # ordered sets, by the name that is read
         for rank, (node, place) in enumerate(zip(nodes, places, strict=True)):
             if node.name in self:
@@ -46,7 +46,7 @@ class Topology:
 
     @cached_property
     def nodes(self) -> list[Node]:
-        """In topological order, and otherwise as they were written."""
+        """The nodes in topological order, and otherwise in the order in which they were written."""
         problems = list(_link_problems(self, list(self._nodes.values())))
         sources = {
             name: [source for source in node.inputs if source in self._nodes]
@@ -60,20 +60,20 @@ class Topology:
         return [self._nodes[name] for name in names]
 
     def lineage(self, name: str) -> Iterator[str]:
-        """`name` and, for as long as a pass inserted that, what it follows."""
+        """Yields `name`, and then each node's input for as long as a pass inserted that node."""
         yield name
         while (node := self._nodes.get(name)) and node.inserted_by and node.inputs:
             yield (name := node.inputs[0])
 
     def is_frozen(self, name: str) -> bool:
-        """Whether training leaves a node alone, by its `frozen` or by `train.freeze`."""
+        """Whether training leaves the node unchanged, by its `frozen` or by `train.freeze`."""
         for pattern in reversed(self._source.train.freeze):
             if matches(self.lineage(name), pattern.removeprefix("!")):
                 return self[name].frozen or not pattern.startswith("!")
         return self[name].frozen
 
     def readers(self, name: str) -> list[Node]:
-        """The nodes that read a node or an input."""
+        """Returns the nodes that read the node or input `name`."""
         names = sorted(self._readers.get(name, ()), key=self._ranks.__getitem__)
         return [self._nodes[each] for each in names]
 
@@ -83,15 +83,16 @@ class Topology:
         return name in self.outputs or is_judged or (name in self._nodes and self._is_target(name))
 
     def takes_target_from_graph(self, loss: LossSpec) -> bool:
-        """Whether the target is a value of the graph, as in an autoencoder, and not in `y`."""
+        """Whether the loss's target is a node or input, as in an autoencoder, and not in `y`."""
         return loss.target in self and loss.target not in self.lineage(loss.input)
 
     def problem(self, name: str, message: str, *path: str | int) -> Problem:
-        """A problem with a node or an input, at the place where it was written."""
+        """Returns a `Problem` with a node or an input, at the place in the spec that defines it."""
         place = (*self._places.get(name, ()), *path)
         return Problem(place, message, None if name in self.inputs else name)
 
     def loss_problem(self, place: int, message: str, *path: str) -> Problem:
+        """Returns a `Problem` with the loss whose number is `place`."""
         is_listed = isinstance(self._source.loss, tuple)
         return Problem(("loss", *[place] * is_listed, *path), message)
 
@@ -116,9 +117,10 @@ class Topology:
 
 
 def matches(names: Iterable[str], pattern: str) -> bool:
-    """With a slash added, "stage" and "stage/*" each match both `stage` and `stage/conv`.
+    """Whether any of the names matches a name or glob.
 
-    An imported node's name has dots for its modules, so "stage" also matches `stage.conv`.
+    "stage" and "stage/*" each match both `stage` and `stage/conv`. An imported node's name has dots
+    between its modules, so "stage" also matches `stage.conv`.
     """
     globs = (pattern, f"{pattern}/*", f"{pattern}.*")
     return any(
@@ -127,7 +129,7 @@ def matches(names: Iterable[str], pattern: str) -> bool:
 
 
 def _link_problems(graph: Topology, nodes: list[Node]) -> Iterator[Problem]:
-    """What each node asks of other nodes, and they do not offer."""
+    """Unknown inputs and owners of arrays, and wrong numbers of inputs."""
     names = [*graph.inputs, *(node.name for node in nodes)]
     for node in nodes:
         for place, name in enumerate(node.inputs):
@@ -169,6 +171,8 @@ def duplicate_name(name: str) -> str:
 
 
 class InputCounts(NamedTuple):
+    """How many inputs an op takes. `most` is None for any number."""
+
     least: int
     most: int | None
 
@@ -183,6 +187,7 @@ class InputCounts(NamedTuple):
 
 
 def input_counts(op: Op) -> InputCounts:
+    """Reads how many inputs an op takes from the signature of its `forward`."""
     return _counts(type(op))
 
 

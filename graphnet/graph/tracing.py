@@ -21,6 +21,8 @@ _ALWAYS_LINEAR = frozenset({"add", "subtract", "negate", "copy", "with_derivativ
 
 @dataclass
 class Trace:
+    """The tensors of every node, in training or in inference mode."""
+
     table: ArrayTable
     # Each input, after divide, mean and std, and each node, after its activation.
     values: dict[str, Tensor] = field(default_factory=dict)
@@ -30,12 +32,12 @@ class Trace:
 
     @property
     def arrays(self) -> dict[str, Tensor]:
-        """By full name, a shared one under its owner's."""
+        """The tensor of each array, by full name. A shared array appears under its owner only."""
         return self.table.tensors
 
 
 def trace(graph: Topology, training: bool, distinct: bool = False) -> Trace:
-    """With `distinct`, even a node that changes nothing has a tensor and gradient of its own."""
+    """Traces every node. With `distinct`, even one that changes nothing gets its own tensor."""
     traced = Trace(ArrayTable(graph))
     problems: list[Problem] = []
     for name in [*graph.inputs, *(node.name for node in graph.nodes)]:
@@ -57,7 +59,7 @@ def trace(graph: Topology, training: bool, distinct: bool = False) -> Trace:
 
 
 def forward(op: Op, ctx: Context, *inputs: Tensor) -> Tensor:
-    """An op's value. If its code is at fault, the error names it."""
+    """Calls an op's `forward` and checks the result. Errors in its code name the op."""
     culprit = f"op {op.registered_as!r} of node {ctx.name!r}"
     with blamed_on(culprit):
         value: object = op.forward(ctx, *inputs)
@@ -68,6 +70,7 @@ def forward(op: Op, ctx: Context, *inputs: Tensor) -> Tensor:
 
 
 def scaled_input(name: str, spec: Input) -> Tensor:
+    """An input's tensor, after its `divide`, `mean` and `std`."""
     check_size("a row", spec.dims)
     x = apply("input", name=f"input/{name}", dims=spec.dims, batched=True, dtype=spec.storage)
     x = x if spec.divide is None else x / spec.divide
@@ -91,13 +94,13 @@ def trace_node(graph: Topology, node: Node, traced: Trace, training: bool) -> No
 
 
 def _updates(graph: Topology, traced: Trace) -> dict[str, Tensor]:
-    """State that several nodes share takes the mean of what each would store."""
-    wishes: defaultdict[str, list[Tensor]] = defaultdict(list)
+    """The next value of each state array. For a shared one, the mean of what its nodes store."""
+    stored: defaultdict[str, list[Tensor]] = defaultdict(list)
     for ctx in traced.contexts.values():
         for state, value in dict(ctx.updates).items():
             if not graph.is_frozen(state.attrs["name"].rpartition(".")[0]):
-                wishes[state.attrs["name"]].append(value)
-    return {name: _mean(values) for name, values in wishes.items()}
+                stored[state.attrs["name"]].append(value)
+    return {name: _mean(values) for name, values in stored.items()}
 
 
 def _mean(values: list[Tensor]) -> Tensor:
@@ -120,7 +123,7 @@ def acts_as_activation(op: Op, name: str, dims: Dims) -> bool:
     try:
         tensors = ancestors([forward(op, ctx, x)])
     except GraphnetError:
-        return False  # `dims` are those of its value, which an activation would accept
+        return False  # `dims` is the shape of the op's result, which an activation would accept.
     varying = {x}
     for tensor in tensors:
         if not varying.isdisjoint(tensor.operands):

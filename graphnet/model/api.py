@@ -38,13 +38,24 @@ def compile(
     comm: object = None,
     precision: str | None = None,
 ) -> Model:
-    """Checks a spec and runs its graph passes. Machine code is made when it is first needed.
+    """Checks a spec, runs its graph passes, and returns a model with new weights.
 
-    `data`, a table, a folder or (x, y), fills in "auto" and fits the encoding, on all its rows
-    but the share `validation`. `fit` with no arguments then trains on it, if it is a path.
-    `tokenizer`, a tokenizer.json or a Hugging Face tokenizer, turns text into the inputs.
-    The ranks of `comm`, an mpi4py communicator, share the rows of each batch.
-    `precision="bfloat16"` lets products round their factors, where the processor is faster so.
+    Machine code is generated when it is first needed.
+
+    Args:
+        spec: A `Spec`, a dict, or the path of a JSON file.
+        data: A table, a folder or a pair (x, y). It fills in the spec's "auto" values and fits the
+            encoding. If it is a path, `fit` with no arguments trains on it.
+        target: The column of `data` to predict.
+        validation: The share of the rows to hold out. The encoding is fitted without them.
+        tokenizer: A tokenizer.json or a Hugging Face tokenizer, which turns text into the inputs.
+        backend: "numpy" for the CPU, or "cupy" for a GPU.
+        jit: Whether to generate machine code. Without it, an interpreter runs the model.
+        dtype: The type of the weights and the arithmetic, float32 or float64.
+        threads: The most CPU threads to use. By default, one for each core.
+        tf32: Whether a GPU's matrix products may use TensorFloat-32.
+        comm: An mpi4py communicator, whose ranks share the rows of each batch.
+        precision: "bfloat16" lets products round their factors, where the processor is faster so.
     """
     chosen = Backend(backend, jit, dtype, threads, tf32, comm, precision)
     spec = with_data(load_spec(spec), data, target)
@@ -69,9 +80,10 @@ def load(
     comm: object = None,
     precision: str | None = None,
 ) -> Model:
-    """A saved model, in the float type that it had unless `dtype` is given.
+    """Reads the model file at `path`, and returns the model with its training state.
 
-    `precision` is as for `compile`, and so is `tokenizer`, for a model saved without one.
+    The model has the float type that it was saved in, unless `dtype` is given. `tokenizer` is for a
+    model that was saved without one. The other options are those of `compile`.
     """
     contents = ranks_of(comm).from_first("load a model", lambda: files.read(path))
     asked = dtype
@@ -101,11 +113,16 @@ def from_onnx(
     threads: int | None = None,
     precision: str | None = None,
 ) -> Model:
-    """A model that takes the file's inputs, laid out as they are there.
+    """Imports an ONNX file as a model that takes the file's inputs, in the file's layout.
 
-    `loss` is a loss's name, or as in a spec. Left out, it is one that suits the output.
-    `sizes` gives numbers for sizes that the file names; the others stay open.
-    `tokenizer` is as for `compile`.
+    Args:
+        path: The ONNX file.
+        divide, mean, std: Make the model compute (x / divide - mean) / std from its input. Each is
+            a number, or has one for each channel.
+        loss: A loss's name, or a loss as in a spec. By default, one that suits the output.
+        sizes: Numbers for sizes that the file names. The other named sizes stay variable.
+
+    The other options are those of `compile`.
     """
     scaling = {"divide": divide, "mean": mean, "std": std}
     given = _tokenizer(tokenizer)
@@ -119,11 +136,14 @@ def from_onnx(
 def from_torch(
     module: object, example: object, *, axes: Mapping[int, str] | None = None, **options: Any
 ) -> Model:
-    """PyTorch's own ONNX export of `module`, read by `from_onnx`, which takes the `options`.
+    """Imports a `torch.nn.Module`, by PyTorch's own ONNX export and then `from_onnx`.
 
-    `example` is a batch for its `forward`: a tensor, a tuple of them, or a dict by argument.
-    `axes` names the axes that may vary besides the batch, as in `{1: "time"}`. Left out, that is
-    axis 1 of the inputs that are matrices of integers.
+    Args:
+        module: The module. It is exported in inference mode, and left as it was.
+        example: A batch for its `forward`: a tensor, a tuple of them, or a dict by argument.
+        axes: The axes that may vary besides the batch, with their names, as in `{1: "time"}`. By
+            default, axis 1 of each input that is a matrix of integers.
+        options: Those of `from_onnx`.
     """
     from tempfile import TemporaryDirectory
 
@@ -142,7 +162,11 @@ def compare(
     backends: Sequence[Backend] | None = None,
     show: bool = True,
 ) -> Comparison:
-    """Runs a step on each backend, on the first batch of the data or on a random one."""
+    """Runs a training step on several backends, and compares each kernel with the interpreter.
+
+    It uses the first batch of `x` and `y`, or else a random one, and leaves `subject` unchanged.
+    `backends` defaults to all that are available. With `show`, the result is also printed.
+    """
     trainer = _own_trainer(subject)
     model = trainer.model
     rows = max(model.train.batch_size, model.min_rows)
@@ -157,7 +181,11 @@ def compare(
 def profile(
     subject: Model | SpecLike, rows: int | None = None, predict: bool = False, seconds: float = 1.0
 ) -> Report:
-    """Time, GFLOP/s and bytes for each kernel of a training step, or of `predict`."""
+    """Returns a report of each kernel's time, GFLOP/s and bytes, measured on random data.
+
+    It times a training step, or with `predict` a prediction, for about `seconds`. `rows` defaults
+    to the spec's batch size.
+    """
     trainer = _own_trainer(subject)
     if rows is not None and rows < 1:
         raise GraphnetError(f"rows must be at least 1, not {rows}.")
@@ -169,4 +197,5 @@ def _tokenizer(given: object) -> Tokenizer | None:
 
 
 def _own_trainer(subject: Model | SpecLike) -> Trainer:
+    """The trainer of a copy, so that the user's model does not change."""
     return (subject.copy() if isinstance(subject, Model) else compile(subject))._trainer

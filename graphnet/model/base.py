@@ -45,7 +45,7 @@ class ModelBase:
 
     @property
     def spec(self) -> Spec:
-        """As the passes have left it."""
+        """The model's spec, with blocks expanded and as the passes have left it."""
         return self._state.spec
 
     @property
@@ -55,45 +55,45 @@ class ModelBase:
 
     @property
     def graph(self) -> nx.DiGraph[str]:
-        """The inputs and nodes, as a networkx graph."""
+        """The inputs and nodes as a networkx graph, with each one's op, shape and parameters."""
         return self.layers.network
 
     @property
     def backend(self) -> Backend:
-        """How it runs."""
+        """Where and how the model runs: the device, the float type and the threads."""
         return self._state.backend
 
     @property
     def heads(self) -> list[Head]:
-        """The nodes that its losses judge, each with its target; with no loss, the outputs."""
+        """The nodes that the losses read, each with its target. With no loss, the outputs."""
         return list(self._state.heads)
 
     @property
     def classes(self) -> list[Label] | None:
-        """The labels of the first output that has classes."""
+        """The labels of the first output that has classes, in order. None if no output has."""
         return next((self._state.classes(head) for head in self.heads if head.classifies), None)
 
     @property
     def encoding(self) -> Encoding | None:
-        """How it reads a table's columns and the user's labels."""
+        """How the model encodes a table's columns, text and labels. None for plain arrays."""
         return self._state.preprocessor.encoding
 
     @property
     def tokenizer(self) -> Any:
-        """A copy of its `tokenizers.Tokenizer`, as for decoding ids; None if it has none."""
+        """A copy of the model's `tokenizers.Tokenizer`, as for decoding ids, or None."""
         encoding = self.encoding
         return encoding.tokenizer.opened() if encoding and encoding.tokenizer else None
 
     @property
     def features(self) -> dict[str, tuple[str, range]]:
-        """For each column of its table: the input that it fills, and its positions there."""
+        """For each column of the model's table: the input that it fills, and its positions."""
         graph = self._state.graph
         inputs = {name: graph.shapes[name] for name in graph.inputs}
         return self.encoding.positions(inputs) if self.encoding else {}
 
     @property
     def report(self) -> Report | None:
-        """What the pass that made this model did."""
+        """The report of the pass that made this model, or None."""
         return self._state.report
 
     @report.setter
@@ -104,12 +104,15 @@ class ModelBase:
 
     @property
     def weights(self) -> Mapping[str, NDArray[Any]]:
-        """Copies of all arrays, running statistics included. `set_weights` changes them."""
+        """Copies of all arrays by name, running statistics included. See `set_weights`."""
         state = self._state
         return ReadOnlyWeights(self._read(state, state.parameters.read_weights))
 
     def set_weights(self, weights: Mapping[str, ArrayLike] | ModelBase) -> None:
-        """Sets any subset, or every array whose name another model shares. All or nothing."""
+        """Sets some arrays from a dict by name, or all whose names another model shares.
+
+        If any of them does not fit, it raises a `DataError` and changes nothing.
+        """
         if isinstance(weights, ModelBase):
             theirs = weights.weights
             weights = {name: theirs[name] for name in self._state.graph.arrays if name in theirs}
@@ -120,12 +123,15 @@ class ModelBase:
 
     @property
     def masks(self) -> dict[str, NDArray[np.bool_]]:
-        """False where a weight is pruned or not connected. Arrays with no mask are left out."""
+        """The mask of each array that has one: False where a weight is pruned or absent."""
         state = self._state
         return self._read(state, state.parameters.read_masks)
 
     def set_masks(self, masks: Mapping[str, ArrayLike]) -> None:
-        """Holds weights at zero where their mask is False. The spec's own masks stay in force."""
+        """Takes masks by array name, and holds the weights at zero where a mask is False.
+
+        The masks in the spec stay in force.
+        """
         with self._lock:
             self._state.parameters.set_masks(masks)
 
@@ -142,29 +148,36 @@ class ModelBase:
     ) -> Dataset:
         """Reads, checks and encodes inputs and targets once, for any method that takes them.
 
-        Of an IDX folder, `part` picks the files. Only "train" can teach the model its labels.
+        `x`, `y` and `row_weights` are as for `fit`. `part` is "train" or "test", and picks the
+        files of a folder that holds both. Only "train" data can teach the model new labels.
         """
         with self._lock:
             return read_examples(self._state, x, y, row_weights, part)
 
     def input_data(self, x: object) -> Dataset:
-        """As `dataset`, for inputs alone."""
+        """Reads, checks and encodes inputs alone, as a `Dataset` for `predict` and the like."""
         return self._state.preprocessor.inputs(x)
 
     def open_data(
         self, x: object, y: object = None, *, part: Part = "train", with_targets: bool = True
     ) -> Source:
-        """Opens a file or a folder as this model reads it, but encodes nothing yet."""
+        """Opens a file, folder or frame as this model reads it, and encodes nothing yet.
+
+        The result can be given to several methods, and is read only once.
+        """
         return self._state.preprocessor.open(x, y, part, with_targets)
 
     def split(self, data: Dataset, share: float | None = None) -> tuple[Dataset, Dataset]:
-        """Rows to train on and rows held out: the saved split again, unless `share` is new."""
+        """Returns the rows of `data` to train on, and those to hold out for validation.
+
+        It repeats the model's saved split, unless `share` asks for another share of the rows.
+        """
         with self._lock:
             return self._state.split_data(data, share)
 
     @property
     def validation_split(self) -> Split | None:
-        """The share and the seed by which rows were held out; None if none were."""
+        """The share and the seed by which rows were held out, or None if none were."""
         return self._state.split
 
     @validation_split.setter
@@ -174,7 +187,10 @@ class ModelBase:
     # Copies
 
     def copy(self, **train: Any) -> Self:
-        """An independent twin. Keywords replace keys of `spec.train`, and start a new run."""
+        """Returns an independent copy.
+
+        Keywords replace keys of `spec.train`, and then the copy starts a new run.
+        """
         with self._lock:
             return type(self)(self._trainer.with_train(train) if train else self._trainer.copy())
 
@@ -185,10 +201,10 @@ class ModelBase:
         encoding: Encoding | None = None,
         precision: str | None = None,
     ) -> Self:
-        """A model of another graph, with this one's arrays where name and shape agree.
+        """Returns a model of `graph`, with this one's arrays where name and shape agree.
 
-        `encoding` replaces this model's, for a graph with other inputs. So does `precision`,
-        which is as for `gn.compile`.
+        `weights` then sets further arrays by name. `encoding` replaces this model's, for a graph
+        with other inputs. So does `precision`, which is as for `gn.compile`.
         """
         graph = graph.copy() if isinstance(graph, Graph) else build_graph(graph)
         backend = self.backend.with_precision(precision) if precision else None
@@ -215,7 +231,7 @@ class ModelBase:
         return self._trainer.model
 
     def _read(self, state: ModelState, function: Callable[[*Args], T], *arguments: *Args) -> T:
-        """Calls a function that only reads `state`, beside other such calls and between updates."""
+        """Calls a function that only reads `state`. It may run beside others, between updates."""
         if state.backend.name == "numpy":
             return state.parameters.lock.read(function, *arguments)
         with self._lock:  # A GPU runs one call at a time.
@@ -225,5 +241,6 @@ class ModelBase:
 def read_examples(
     state: ModelState, x: object, y: object, row_weights: object, part: Part = "train"
 ) -> Dataset:
+    """Inputs with their targets. It takes no lock, so `part` must be "test" unless one is held."""
     state.graph.require_loss()
     return state.preprocessor.examples(x, y, row_weights, part=part)

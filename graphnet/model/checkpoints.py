@@ -1,4 +1,4 @@
-"""Saves a run or a long pass as it goes, and takes it up again."""
+"""Saves a training run or a long pass as it goes, and resumes it."""
 
 import time
 import warnings
@@ -31,11 +31,11 @@ from graphnet.train.train_state import TrainState
 from graphnet.train.trainer import Trainer
 
 _LEAST_SECONDS = 5.0  # between checkpoints, unless the user says otherwise
-_MOST_SHARE = 0.02  # of a run's time that is then spent on saving
+_MOST_SHARE = 0.02  # By default, saving takes at most this share of a run's time.
 
 
 class RunStatus(NamedTuple):
-    """Where the run in a checkpoint stands."""
+    """How far the run in a checkpoint has come, as `Checkpoints.status` returns it."""
 
     train: Train  # its settings
     state: TrainState
@@ -44,7 +44,7 @@ class RunStatus(NamedTuple):
 
 
 class _PassProgress(NamedTuple):
-    """The last round that a pass has marked."""
+    """The last round that a pass has finished."""
 
     trainer: Trainer  # of the model that the pass was given; its result gets another
     mark: Mark
@@ -52,10 +52,14 @@ class _PassProgress(NamedTuple):
 
 
 class Checkpoints(Bookmark):
-    """Has `fit` save to `path` every so many seconds, on Ctrl-C or SIGTERM, and at the end.
+    """Makes `fit` save to `path` every so many seconds, on Ctrl-C or SIGTERM, and at the end.
 
-    With `resume`, the model first becomes the one in `path`, or in the file that `resume` names.
     Given to `apply`, it saves and resumes the rounds of the pass, and saves nothing at the end.
+
+    Args:
+        path: The file to write. It is an ordinary model file, which also records the run.
+        every: The seconds between two saves. By default at least 5, and more for a large model.
+        resume: True to continue the run in `path`, or another file to continue from.
     """
 
     def __init__(self, path: PathName, every: float | None = None, resume: bool | PathName = False):
@@ -68,7 +72,7 @@ class Checkpoints(Bookmark):
 
     @staticmethod
     def status(path: PathName) -> RunStatus:
-        """Reads where the run in a checkpoint stands."""
+        """Reads the checkpoint at `path`, and returns how far its run has come."""
         contents = files.read(path)
         record, trainer = RunRecord.within(contents, str(path)), saved.unpack(contents, str(path))
         train, state = trainer.model.train, trainer.state
@@ -77,8 +81,8 @@ class Checkpoints(Bookmark):
     def restore_encoding(self, model: ModelBase) -> bool:
         """Gives `model` the encoding of the run to resume, if fitting anew would give another.
 
-        That holds for a run that began in model format 1. Says whether `model` has changed, in
-        which case its data must be read again. `fit` calls this before it reads any.
+        That is so for a run that began in model format 1. Returns whether `model` has changed, in
+        which case its data must be read again. `fit` calls this before it reads any data.
         """
         trainer = model._trainer
         if not self.resume:
@@ -95,7 +99,7 @@ class Checkpoints(Bookmark):
         return True
 
     def begin_fit(self, model: ModelBase, data: Examples) -> History:
-        """Resumes the run, if that was asked for. Returns the history so far."""
+        """Called by `fit`. Resumes the run if asked to, and returns its history so far."""
         spec = model._trainer.model.spec
         self._begin(model, RunRecord.of_fit(model._trainer.model, data), None)
         if self.resume:
@@ -113,7 +117,7 @@ class Checkpoints(Bookmark):
         return self._history
 
     def begin_pass(self, model: ModelBase, entry: PassSpec, data: Examples) -> None:
-        """For `apply`. Resumes the pass, if that was asked for."""
+        """Called by `apply`. Resumes the pass `entry`, if that was asked for."""
         self._begin(model, RunRecord.of_pass(model._trainer.model, entry, data), entry)
         if self.resume:
             contents, record = self._read(model._trainer)
@@ -122,7 +126,11 @@ class Checkpoints(Bookmark):
 
     @contextmanager
     def saving(self) -> Iterator[None]:
-        """After any other error, such as divergence, the last checkpoint is the better one."""
+        """A context that saves on Ctrl-C or SIGTERM, and when a `fit` ends.
+
+        After any other error, such as divergence, it keeps the last checkpoint, which is the better
+        one.
+        """
         with orderly_exit(self._save_if_begun):
             yield
             if not self._applied:
@@ -133,7 +141,7 @@ class Checkpoints(Bookmark):
             self.save()
 
     def save_if_due(self) -> None:
-        """A disk that is full for now does not end the run."""
+        """Saves if it is time to. If that fails, as on a full disk, it warns and goes on."""
         if (start := time.monotonic()) < self._due:
             return
         try:
@@ -146,6 +154,7 @@ class Checkpoints(Bookmark):
         self._plan_next(time.monotonic() - start)
 
     def save(self) -> None:
+        """Writes the run as it stands to `path`."""
         self.save_as(self.path)
         self.position = self._describe()
 
@@ -167,15 +176,18 @@ class Checkpoints(Bookmark):
         return self._record.edits
 
     def begin_passes(self) -> None:
+        """Records that training has ended, and that the passes which waited for it have begun."""
         self._record.edits = True
 
     def mark(self, number: int, model: ModelBase, notes: Any) -> None:
+        """Records that a pass has finished round `number` with `model`, and saves if it is due."""
         arrays, metadata = saved.pack(model._trainer)
         mark = Mark(round=number, notes=notes, metadata=metadata)
         self._progress = _PassProgress(self._model._trainer, mark, arrays)
         self.save_if_due()
 
     def last(self) -> tuple[Any, Any] | None:
+        """Returns the model and the notes of the last round that was marked, or None."""
         if (progress := self._present_progress()) is None:
             return None
         trainer = self._unpacked(
@@ -209,7 +221,7 @@ class Checkpoints(Bookmark):
         return saved.unpack(contents, self._source, lambda dtype: like.model.backend)
 
     def _present_progress(self) -> _PassProgress | None:
-        """None once the pass that marked it has ended."""
+        """The last marked round of the running pass. None once that pass has ended."""
         progress = self._progress
         return progress if progress and progress.trainer is self._model._trainer else None
 
@@ -226,7 +238,8 @@ class Checkpoints(Bookmark):
         trainer, history = self._model._trainer, self._history
         rule = history.stopped_by if trainer.state.stopped else None
         if self.passes_begun and not pending(trainer.model.spec, "edit_model"):
-            return History(stopped_by=rule)  # The pass may have been asked for a small file.
+            # The history is dropped, since the pass may have been asked for a small file.
+            return History(stopped_by=rule)
         # An epoch that is still open is measured again when the run goes on.
         closed = None if rule or self.passes_begun else trainer.state.epoch - self._first_epoch
         series = {name: values[:closed] for name, values in history.series.items()}

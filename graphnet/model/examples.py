@@ -15,19 +15,19 @@ from graphnet.train.trainer import Trainer
 
 
 class Bookmark:
-    """Where a long pass keeps its place. Unless the run has checkpoints, it keeps nothing."""
+    """Lets a long pass record its progress. Unless the run has checkpoints, it records nothing."""
 
     def mark(self, number: int, model: Any, notes: Any) -> None:
-        """After round `number`. `notes` is whatever else the pass needs, as JSON can hold it."""
+        """Records `model` after round `number`, with any `notes` that JSON can hold."""
 
     def last(self) -> tuple[Any, Any] | None:
-        """On resuming: the model and the notes that were last marked."""
+        """On resuming, returns the model and the notes that were last marked. Otherwise None."""
         return None
 
 
 @dataclass(frozen=True)
 class Examples:
-    """The data that a pass is given."""
+    """The data that a pass is given: the training and validation rows, if there are any."""
 
     train: Dataset | None = None
     validation: Dataset | None = None
@@ -35,7 +35,7 @@ class Examples:
     bookmark: Bookmark = field(default_factory=Bookmark)
 
     def require(self) -> Dataset:
-        """The training data, for a pass that cannot do without."""
+        """Returns the training data, or raises a `DataError` that asks the user for some."""
         if self.train is None:
             raise DataError(
                 "this pass needs training data, as arrays or a file: model.apply(name, x, y)."
@@ -46,7 +46,10 @@ class Examples:
 def gather_examples(
     trainer: Trainer, x: object, y: object, row_weights: object, validation: object, progress: bool
 ) -> Examples:
-    """`validation` is a share of `x`, a pair, or anything that `x` may be."""
+    """Reads and checks the arguments of `fit`, and holds out the validation rows.
+
+    `validation` is a share of `x`, a pair, or anything that `x` may be.
+    """
     model, is_trained = trainer.model, trainer.state.step > 0
     split = model.split_for(float(validation)) if isinstance(validation, Real) else None
     train = None
@@ -76,7 +79,7 @@ def examples_for_pass(
     validation: object,
     progress: bool,
 ) -> Examples:
-    """As `gather_examples`, for `Model.apply`."""
+    """As `gather_examples`, for `Model.apply`. Some passes can do without targets."""
     if y is None and not entry.plugin.needs_targets:
         x = x if x is None else _with_any_targets(trainer, x, row_weights)
         row_weights = None
@@ -94,12 +97,13 @@ def examples_for_pass(
 
 
 def _with_any_targets(trainer: Trainer, x: object, row_weights: object = None) -> Dataset:
-    """A file or a table may hold targets, and need not. Any that it holds must be sound."""
+    """Reads the inputs, and the targets too if the file or table holds them."""
     model, source = trainer.model, None
     if isinstance(x, Dataset):
         return model.preprocessor.examples(x, None, row_weights)
     if model.graph.targets:
-        with suppress(DataError):  # If the inputs are at fault, reading them alone says so.
+        # If the inputs are at fault, the last line raises the error again.
+        with suppress(DataError):
             source = model.preprocessor.open(x)
     if source is not None and source.has_targets:
         return training_examples(model, source, None, row_weights, None, trainer.state.step > 0)
@@ -109,7 +113,7 @@ def _with_any_targets(trainer: Trainer, x: object, row_weights: object = None) -
 
 
 def narrowed_for(model: ModelState, data: Examples) -> Examples:
-    """Without the features that a pass has removed since the data was read."""
+    """The data without the features that a pass has removed since it was read."""
     train, validation = (
         x and model.preprocessor.examples(x) for x in (data.train, data.validation)
     )

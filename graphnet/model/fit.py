@@ -30,7 +30,7 @@ from graphnet.train.trainer import Trainer
 
 @dataclass(kw_only=True)
 class Fit:
-    """Decides what `Model.fit` runs, and has `Loop` train. Its fields are the arguments."""
+    """Decides what `Model.fit` runs, and has `Loop` train. Its fields are that method's options."""
 
     model: ModelBase
     epochs: int | None
@@ -66,7 +66,7 @@ class Fit:
 
     @property
     def _trainer(self) -> Trainer:
-        """Looked up each time, since a pass or resuming gives the model a new trainer."""
+        """The model's present trainer. A pass, or resuming, gives it a new one."""
         return self.model._trainer
 
     @property
@@ -82,6 +82,7 @@ class Fit:
         return bool(self.checkpoints and self.checkpoints.passes_begun)
 
     def _run(self, goal: Goal) -> History:
+        """Runs the first passes, trains, and runs the passes that wait for a trained model."""
         history = self._history
         for callback in self.callbacks:
             callback.on_start(self.model, history)
@@ -116,7 +117,8 @@ class Fit:
             )
             if any(node.op == "ensemble_mean" for node in model.graph.nodes):
                 raise SpecError(problem)
-            # The template's `train` is often copied to a single network.
+            # Users often copy the template's `train` to a single network, so this is only a
+            # warning.
             warnings.warn(f"this run will not stop early. {problem}", stacklevel=1)
         if rule and rule.needs_validation and validation is None:
             raise DataError(
@@ -149,6 +151,7 @@ class Fit:
         return None, gather_examples(trainer, x, y, row_weights, validation, self.progress)
 
     def _goal(self) -> Goal:
+        """The epoch and the step at which this call is to stop."""
         state = self._trainer.state
         if self.epochs is not None or self.steps is not None:
             return Goal(
@@ -160,7 +163,7 @@ class Fit:
         return self._end_of_run()
 
     def _end_of_run(self) -> Goal:
-        """The end of the run in `spec.train`; once past it, the next multiple of its length."""
+        """The end of the run in `spec.train`. Once past that, the next multiple of its length."""
         state, (epochs, steps) = self._trainer.state, run_length(self._trainer.model.train)
         return Goal(
             state.epoch + epochs - state.run_epochs % epochs,
@@ -168,7 +171,7 @@ class Fit:
         )
 
     def _total(self) -> Goal:
-        """On resuming, epochs and steps count from the start of the run."""
+        """The goal of a resumed run, whose epochs and steps count from its start."""
         state, (epochs, steps) = self._trainer.state, run_length(self._trainer.model.train)
         if self.epochs is not None or self.steps is not None:
             epochs, steps = (NEVER if each is None else each for each in (self.epochs, self.steps))

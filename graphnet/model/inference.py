@@ -38,19 +38,25 @@ class InferenceModel(ModelBase):
     # Prediction and evaluation
 
     def predict(self, x: object) -> Any:
-        """The output's values in inference mode; with several outputs, a dict of them."""
+        """Returns the output for each row of `x`, in inference mode and in the target's units.
+
+        Several outputs give a dict by name. An output that keeps an axis in which the rows differ
+        is a list of arrays. For classes, see `predict_label` and `predict_proba`.
+        """
         predictor = self._predictor
         if (state := predictor.model) is self._trainer.model and state.backend.name == "numpy":
-            # The lines below do the same, but their calls would cost a small model a tenth.
+            # This is the general case below, written out: its calls would slow a small model by a
+            # tenth.
             return state.parameters.lock.read(predictor.predict, x)
         predictor = self._current_predictor()
         return self._read(predictor.model, predictor.predict, x)
 
     def forecast(self, x: object) -> dict[str, NDArray[Any]]:
-        """The steps that follow the last rows of a table, as a dict of columns.
+        """Returns the steps that follow the last rows of the table `x`, as a dict of columns.
 
-        Those are the series, if there are several; the time, if its steps are even; the number of
-        the step, from 1; and each target. The model must have been trained with `data.window`.
+        The columns are the series, if there are several; the time, if its steps are even; the
+        number of the step, from 1; and each target. The model must have been trained with
+        `data.window`.
         """
         windows, columns = self._state.preprocessor.last_windows(x)
         names = self.encoding.target_names if self.encoding else []
@@ -59,21 +65,21 @@ class InferenceModel(ModelBase):
         return columns | dict(zip(names, values.reshape(-1, len(names)).T, strict=True))
 
     def predict_proba(self, x: object) -> Any:
-        """[rows, classes], in the order of `classes`."""
+        """Returns the probabilities for `x` as [rows, classes], in the order of `classes`."""
         return _sole(
             {node: each.by_row(each.probabilities) for node, each in self._class_answers(x).items()}
         )
 
     def predict_label(self, x: object, threshold: float | None = None) -> Any:
-        """The likeliest class of each row, under the label that training gave it.
+        """Returns the likeliest class of each row of `x`, as the label that it had in training.
 
-        Of two classes, `threshold` is the probability from which on the positive one is given.
+        With two classes, `threshold` is the least probability at which the positive one is given.
         """
         found = self._class_answers(x)
         return _sole({node: each.by_row(each.labels(threshold)) for node, each in found.items()})
 
     def answers(self, data: Dataset) -> list[Answer]:
-        """For each head: its values, probabilities and labels, and the truth if `data` has it."""
+        """Returns for each head its values, probabilities and labels, and any truth in `data`."""
         state = self._state
         return self._read(state, answers, state, state.preprocessor.inputs(data), state.heads)
 
@@ -85,10 +91,11 @@ class InferenceModel(ModelBase):
         *,
         metrics: Collection[str] | None = None,
     ) -> Metrics:
-        """The mean loss without penalties, and each output's metrics, or those named in `metrics`.
+        """Returns the mean loss without penalties, and each output's metrics, by name.
 
-        One that is undefined on this data is left out. The result's `undefined` says why, and
-        so does a warning, unless `metrics` is given.
+        `x`, `y` and `row_weights` are as for `fit`, and `metrics` narrows the result to those
+        named. A metric that is undefined on this data is left out. The result's `undefined` says
+        why, and so does a warning, unless `metrics` is given.
         """
         state = self._state
         data = read_examples(state, x, y, row_weights, "test")
@@ -102,7 +109,7 @@ class InferenceModel(ModelBase):
     def baseline(
         self, x: object, y: object = None, row_weights: ArrayLike | None = None
     ) -> Metrics:
-        """The metrics of always giving this data's commonest class, or its mean."""
+        """Returns the metrics of always predicting this data's commonest class, or its mean."""
         state = self._state
         data = read_examples(state, x, y, row_weights, "test")
         return self._read(state, evaluation.baseline, state, data)
@@ -112,7 +119,10 @@ class InferenceModel(ModelBase):
     def activations(
         self, x: object, nodes: Iterable[str], before_activation: bool = False
     ) -> Values:
-        """The values of any nodes or inputs, in inference mode."""
+        """Returns the values of any `nodes` or inputs for `x`, by name, in inference mode.
+
+        With `before_activation`, a node's value is taken before its `activation` is applied.
+        """
         state, names = self._state, (nodes,) if isinstance(nodes, str) else tuple(nodes)
         for name in set(names) - state.graph.shapes.keys():
             raise SpecError(f"there is no node {name!r}. {suggest(name, state.graph.shapes)}")
@@ -121,11 +131,11 @@ class InferenceModel(ModelBase):
         return {name: as_given(rows) for name, rows in values.items()}
 
     def input_gradients(self, x: object, output: object = None) -> Any:
-        """For each row, the gradient of one output value with respect to the input.
+        """Returns for each row the gradient of one output value with respect to the input.
 
         `output` is a class, an index, a node's name, or a pair of a name and either. With no class
-        or index, it is the score of each row's likeliest class, or else the sum of the values.
-        It runs in inference mode. Several inputs give a dict.
+        or index, the value is the score of each row's likeliest class, or else the sum of the
+        outputs. It runs in inference mode. Several inputs give a dict.
         """
         state = self._state
         data = state.preprocessor.inputs(x)
@@ -140,9 +150,10 @@ class InferenceModel(ModelBase):
         repeats: int = 5,
         max_rows: int = 10_000,
     ) -> dict[str | int, float]:
-        """By column, in their order: the rise in loss when its values are shuffled.
+        """Returns for each column, in order, the rise in loss when its values are shuffled.
 
-        It is the mean of `repeats` shuffles, on a sample of at most `max_rows` rows.
+        Each is the mean of `repeats` shuffles, on a sample of at most `max_rows` rows. A text model
+        gives the rise for each of the 200 commonest tokens, when others take its place.
         """
         state = self._state
         data = read_examples(state, x, y, row_weights, "test")
@@ -151,12 +162,15 @@ class InferenceModel(ModelBase):
     def gradients(
         self, x: object, y: object = None, row_weights: ArrayLike | None = None
     ) -> tuple[float, Values]:
-        """The loss and the unclipped gradients of the next step. Changes nothing."""
+        """Returns the next step's loss on this batch, and its unclipped gradients by array name.
+
+        The model does not change.
+        """
         with self._lock:
             return preview.gradients(self._trainer, self.dataset(x, y, row_weights))
 
     def gradient_norms(self, x: object, y: object = None) -> dict[str, float]:
-        """By node, the length of its arrays' gradient in the next step, on a sample of the rows."""
+        """Returns for each node the norm of its arrays' gradient, on a sample of the rows."""
         with self._lock:
             sample = health.sample(self._state, self.dataset(x, y))
             return health.gradient_norms(self._trainer, sample)
@@ -164,19 +178,20 @@ class InferenceModel(ModelBase):
     def trace(
         self, x: object, y: object = None, row_weights: ArrayLike | None = None
     ) -> dict[str, preview.NodeTrace]:
-        """Each node's value and gradient in the next step. Changes nothing."""
+        """Returns each node's value and gradient in a step on this batch, without updating."""
         with self._lock:
             return preview.trace(self._trainer, self.dataset(x, y, row_weights))
 
     def diagnose(self, x: object, y: object = None) -> list[str]:
-        """Dead ReLUs, saturated sigmoids and vanishing gradients, layer by layer."""
+        """Returns a message for each layer with dead ReLUs, saturation or a vanishing gradient."""
         with self._lock:
             return health.diagnose(self._state, self.dataset(x, y))
 
     def input_moments(self, x: object, arrays: Collection[str] | None = None) -> list[InputMoments]:
-        """For each product that reads one of `arrays`, or any: statistics of its other factor.
+        """Returns statistics of the inputs that `arrays`, or all weights, are multiplied by.
 
-        Compiled code sums them a chunk at a time, in inference mode and over real positions only.
+        There is one record for each product. Compiled code sums them over `x` a chunk at a time, in
+        inference mode and without padding.
         """
         state = self._state
         return self._read(state, input_moments, state, state.preprocessor.inputs(x), arrays)
@@ -195,7 +210,7 @@ class InferenceModel(ModelBase):
 
     @property
     def weight_uses(self) -> list[WeightUse]:
-        """The products of `predict` that read an array, in whatever op."""
+        """The matrix products of `predict` that read an array, in whatever op they are."""
         return weight_uses(self._state.graph)[0]
 
     @property
@@ -211,9 +226,10 @@ class InferenceModel(ModelBase):
         *,
         sampled: bool = False,
     ) -> Values:
-        """The Gauss-Newton diagonal of the mean loss, in inference mode.
+        """Returns the Gauss-Newton diagonal of the mean loss by array name, in inference mode.
 
-        `sampled` gives an unbiased estimate, from one reverse pass in place of one an output.
+        With `sampled` it is an unbiased estimate, which takes one reverse pass and not one for each
+        output.
         """
         self._state.graph.require_floats("differentiated")
         with self._lock:
@@ -221,21 +237,21 @@ class InferenceModel(ModelBase):
 
     @property
     def schedule(self) -> Schedule:
-        """That of a training step; with no loss, that of `predict`."""
+        """The kernels of a training step, in order. With no loss, those of `predict`."""
         with self._lock:
             batch = random_batch(self._state, 1)
             return preview.main_program(self._trainer, batch).schedule(batch)
 
     @property
     def gpu_schedule(self) -> Schedule:
-        """The `schedule` that it would have on a GPU."""
+        """The `schedule` that the model would have on a GPU."""
         with self._lock:
             batch = random_batch(self._state, 1)
             return preview.main_program(self._trainer, batch).gpu_schedule(batch)
 
     @property
     def costs(self) -> Costs:
-        """Its `parameters`, `flops` and `bytes`."""
+        """The model's number of `parameters`, its `flops` for one row, and its file's `bytes`."""
         return Costs(self._trainer)
 
     def _class_answers(self, x: object) -> dict[str, Answer]:
@@ -249,4 +265,5 @@ class InferenceModel(ModelBase):
 
 
 def _sole(values: Values) -> NDArray[Any] | Values:
+    """The only value of a dict, or else the dict."""
     return values.popitem()[1] if len(values) == 1 else values

@@ -1,4 +1,4 @@
-"""`Model`: a graph with its parameters and its encoding, and all that users do with one."""
+"""`Model`: the methods that train a model, make new ones from it, and save it."""
 
 from __future__ import annotations
 
@@ -33,12 +33,16 @@ from graphnet.train.trainer import Trainer
 
 
 class Model(InferenceModel):
-    """Made by `gn.compile` or `gn.load`.
+    """A network with its weights, its encoding and its training state.
 
-    `x` is an array, a dict of arrays, a data frame, a path or a `Dataset`; with a tokenizer, also
-    a list of strings. Returned arrays are
-    the caller's. Threads may share a model: calls in inference mode run at the same time, also
-    during a `fit`, and all others take turns.
+    `gn.compile`, `gn.load`, `gn.from_onnx` and `gn.from_torch` make one.
+
+    In every method, `x` is an array, a dict of arrays, a data frame, a path or a `Dataset`. With a
+    tokenizer it may also be a list of strings. `y` holds the targets, or names their columns in
+    `x`. Arrays that are returned are copies.
+
+    Threads may share a model. Calls in inference mode run at the same time, also during a `fit`,
+    and all others take turns.
     """
 
     def __init__(self, trainer: Trainer):
@@ -64,10 +68,21 @@ class Model(InferenceModel):
         progress: bool | None = None,
         diagnose: bool | None = None,
     ) -> History:
-        """Trains `epochs` or `steps` more, or else to the end of what `spec.train` asks for.
+        """Trains the model in place, and returns the history of the loss and the metrics.
 
-        `x` may also be an iterable of batches or rows, or None for the spec's data.
-        `diagnose` warns of layers that no longer learn; left out, it goes with `progress`.
+        Args:
+            x: The inputs, or an iterable of batches or rows. By default, the spec's `data.path`.
+            y: The targets, or the names of their columns in `x`.
+            validation: A share of `x` to hold out, a pair (x, y), or anything that `x` may be.
+            epochs, steps: How much longer to train. By default, to the end of `spec.train`'s run.
+            batch_size, shuffle: Replace those of `spec.train`, for this call.
+            row_weights: Each row's weight in the loss.
+            callbacks: `Callback`s, or functions that get the model and the history after each
+                epoch.
+            before_pass: Gets the trained model before the passes that wait for it change it.
+            checkpoints: Saves the run as it goes, and can resume it.
+            progress: Whether to show progress. By default, only in a terminal or a notebook.
+            diagnose: Whether to warn of layers that no longer learn. By default, as `progress`.
         """
         progress = self._shows_progress(progress)
         fit = Fit(
@@ -121,10 +136,11 @@ class Model(InferenceModel):
         checkpoints: Checkpoints | None = None,
         **options: Any,
     ) -> Model:
-        """A new model, made by running the pass `name` on this one.
+        """Runs the pass `name` on a copy of this model, and returns the result.
 
-        If training had row weights, a pass that learns from the targets needs them too.
-        `checkpoints` lets a long pass be interrupted and resumed.
+        `options` are the pass's own, and the data arguments are as for `fit`. If training had row
+        weights, a pass that learns from the targets needs them too. `checkpoints` lets a long pass
+        be interrupted and resumed. The new model's `report` says what the pass did.
         """
         if not isinstance(checkpoints, Checkpoints | None):
             raise SpecError("checkpoints must be a gn.Checkpoints(path).")
@@ -149,12 +165,16 @@ class Model(InferenceModel):
         image_size: int | None = None,
         validation: float | None = None,
     ) -> Model:
-        """A new model, whose last layer and loss suit `data`, set up for `fit` to fine-tune it.
+        """Returns a model whose last layer and loss suit `data`, set up for `fit` to fine-tune.
 
-        `data` is a file, a folder, a data frame or a pair (x, y), and `target` a column or the
-        labels. `freeze` has names or globs of nodes that are not to be trained, `lr` is the rate
-        of the others, and `image_size` is a new side for the input. `validation` is as for
-        `gn.compile`.
+        Args:
+            data: A file, a folder, a data frame or a pair (x, y).
+            target: The column to predict, or the labels.
+            task: "classes" or "numbers". By default, the targets decide.
+            freeze: Names or globs of the nodes that are not to be trained.
+            lr: The learning rate of the other nodes. By default, `fine_tuning_rate`.
+            image_size: A new height and width for the input.
+            validation: The share of the rows that will be held out, as for `gn.compile`.
         """
         globs = (freeze,) if isinstance(freeze, str) else tuple(freeze)
         transfer = Transfer(task, globs, lr, image_size, validation)
@@ -163,13 +183,17 @@ class Model(InferenceModel):
 
     @property
     def fine_tuning_rate(self) -> float:
-        """A learning rate at which Adam adapts its weights and does not undo them."""
+        """A learning rate at which Adam adapts trained weights without destroying them."""
         return fine_tuning_rate(self._state.graph)
 
     # Saving and exporting
 
     def save(self, path: PathName, optimizer: bool = True) -> None:
-        """`optimizer=False` leaves out what only resuming needs. Of ranks, the first writes."""
+        """Writes the model to a safetensors file at `path`, atomically, for `gn.load`.
+
+        `optimizer=False` leaves out what only further training needs. Under MPI, the first rank
+        writes.
+        """
         if str(path).lower().endswith(".onnx"):
             raise ModelFileError(f"save would not write ONNX to {path}. Use to_onnx.")
         if not self.backend.ranks.is_first:
@@ -179,7 +203,7 @@ class Model(InferenceModel):
         files.write(path, contents)
 
     def to_onnx(self, path: PathName) -> None:
-        """Writes what `predict` computes, for other runtimes. Of ranks, the first writes."""
+        """Writes an ONNX file that computes what `predict` does. Under MPI, rank 0 writes."""
         if self.backend.ranks.is_first:
             with self._lock:
                 export_onnx(self._state, path)
@@ -192,10 +216,10 @@ class Model(InferenceModel):
         sizes: Mapping[str, int] | None = None,
         max_sizes: Mapping[str, int] | None = None,
     ) -> None:
-        """Writes `predict` as a native library, and its C header as NAME.h beside it.
+        """Writes `predict` as a native library, with its C header as NAME.h beside it.
 
-        `path` ends in .so, .dylib, .dll, .wasm or .o. `target` names a processor and a system
-        other than these. `sizes` fixes named sizes, and `max_sizes` limits them.
+        `path` ends in .so, .dylib, .dll, .wasm or .o. `target` names another processor and system
+        than this machine's. `sizes` fixes named sizes, and `max_sizes` limits them.
         """
         from graphnet.native import write_library
 

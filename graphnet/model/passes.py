@@ -51,7 +51,7 @@ _STAGES: dict[Stage, type] = {"prepare_model": PreparesModel, "edit_model": Edit
 
 
 def apply_pass(model: M, entry: PassSpec, data: Examples) -> M:
-    """Runs each stage that the pass has. `model` is a copy that nobody else holds."""
+    """Runs each stage that the pass has, and returns the result. It may change `model`."""
     plugin = entry.plugin
     model._trainer.model.report = None
     if isinstance(plugin, GraphPass):
@@ -72,14 +72,14 @@ def apply_pass(model: M, entry: PassSpec, data: Examples) -> M:
 
 
 def pending(spec: Spec, stage: Stage) -> list[PassSpec]:
-    """The passes that wait for that stage."""
+    """The spec's passes that wait for `stage`."""
     return [entry for entry in spec.passes if stage in _stages(entry)]
 
 
 def check_pending(model: ModelBase, data: Examples) -> None:
-    """Lets the first pass that waits for a trained model refuse it now.
+    """Lets the first pass that waits for a trained model refuse it before training.
 
-    Those after it get a model that it has changed, so they cannot judge this one.
+    Later passes will get a model that the first has changed, so they cannot judge this one.
     """
     state = model._trainer.model
     for entry in pending(state.spec, "edit_model")[:1]:
@@ -89,13 +89,17 @@ def check_pending(model: ModelBase, data: Examples) -> None:
 
 
 def run_pending(model: ModelBase, stage: Stage, data: Examples) -> None:
-    """In place. Each pass leaves the spec, unless it has more to do during or after training."""
+    """Runs the passes that wait for `stage` on `model`, in place.
+
+    Each pass then leaves the spec, unless it has more to do during or after training.
+    """
     for entry in pending(model._trainer.model.spec, stage):
         later = isinstance(entry.plugin, EditsGradients | EditsModel)
         remaining = list(model._trainer.model.spec.passes)
         if stage == "edit_model" or not later:
             remaining.remove(entry)
-        elif model._trainer.state.step:  # It stayed, but has prepared this model already.
+        # The pass stayed in the spec, but has already prepared this model.
+        elif model._trainer.state.step:
             continue
         model._trainer = _run_stage(model, entry, stage, data, remaining)
 
@@ -103,7 +107,7 @@ def run_pending(model: ModelBase, stage: Stage, data: Examples) -> None:
 def _run_stage(
     model: ModelBase, entry: PassSpec, stage: Stage, data: Examples, remaining: Iterable[PassSpec]
 ) -> Trainer:
-    """The pass's graph and arrays, at the same point of the same run as `model`."""
+    """Returns a trainer with the pass's graph and arrays, at the same point of `model`'s run."""
     before, given = model._trainer, _copy_for_pass(model)
     active = given._trainer.model.spec.passes
     with blamed_on(f"pass {entry.name!r}"):
@@ -122,14 +126,14 @@ def _run_stage(
 
 
 def _copy_for_pass(model: M) -> M:
-    """Without the passes that wait, which a `fit` inside the pass would run again."""
+    """A copy without the waiting passes, which a `fit` inside the pass would run again."""
     trainer, spec = model._trainer, model._trainer.model.spec
     graph = _with_passes(spec, [entry for entry in spec.passes if not _stages(entry)])
     return type(model)(trainer.copy(graph, trainer.state.without_best()))
 
 
 def _on_host(data: Examples) -> Examples:
-    """A pass is written for NumPy, whatever the backend."""
+    """The data in NumPy arrays, which is what passes expect on every backend."""
 
     def copied(part: Dataset | None) -> Dataset | None:
         return part and replace(part, inputs={key: on_host(x) for key, x in part.inputs.items()})

@@ -25,10 +25,11 @@ def render(
     view: str = "graph",
     blocks: Blocks | None = None,
 ) -> str:
-    """Draws a network as SVG, PNG, PDF or DOT, by the suffix. Returns the DOT text.
+    """Draws a model or a spec, and returns the picture as DOT text.
 
-    `view` is "graph", "schedule", or the name of an `Overlay`. Left out, `blocks` are open in a
-    small graph and folded in a large one.
+    With a `path`, it also writes SVG, PNG, PDF or DOT, by the suffix. `view` is "graph",
+    "schedule", or the name of an `Overlay`. `blocks` is "open" or "folded". By default they are
+    open in a small graph, and folded in a large one.
     """
     if blocks not in (None, "folded", "open"):
         raise GraphnetError(f'blocks are "folded" or "open", not {blocks!r}.')
@@ -51,9 +52,9 @@ def render(
 
 
 def plot(models: Model | Sequence[Model], path: PathName, view: str | None = None) -> None:
-    """Charts what a pass did to one model or to several, as SVG, PNG or PDF.
+    """Writes a chart of what a pass did to one model or several, as SVG, PNG or PDF.
 
-    `view` is the name of a `Chart`. Left out, it is one that accepts the first model.
+    `view` is the name of a `Chart`. By default, it is one that accepts the first model.
     """
     models, charts = [models] if isinstance(models, Model) else list(models), views_of(Chart)
     if not models:

@@ -1,4 +1,4 @@
-"""What a checkpoint holds besides the model, and the proof that a run is still the same one."""
+"""What a checkpoint holds besides the model, and the checks that a resumed run is the same one."""
 
 import hashlib
 import json
@@ -38,16 +38,16 @@ class Mark(BaseModel):
 
 
 class RunRecord(BaseModel):
+    """The metadata that makes a model file a checkpoint. Its field names are part of the format."""
+
     model_config = ConfigDict(extra="forbid", ser_json_inf_nan="constants", defer_build=True)
 
-    recipe: str  # digests of what the run began with
+    recipe: str  # a digest of the spec that the run began with
     data: str
     history: History | None = None
     edits: bool = False  # training has ended, and the passes that waited for that have begun
     mark: Mark | None = None
-    keeps_encoding: bool = (
-        False  # The run began in format 1, whose encodings were fitted otherwise.
-    )
+    keeps_encoding: bool = False  # whether it began in format 1, which fitted encodings otherwise
 
     @classmethod
     def of_fit(cls, model: ModelState, data: Examples) -> "RunRecord":
@@ -55,7 +55,7 @@ class RunRecord(BaseModel):
 
     @classmethod
     def of_pass(cls, model: ModelState, entry: PassSpec, data: Examples) -> "RunRecord":
-        """The recipe of `apply` is the pass with its options, and the model with its weights."""
+        """For `apply`, the recipe is the pass with its options, and the model with its weights."""
         digest = hashlib.sha256(repr((_recipe_digest(model.spec), entry.plugin)).encode())
         for weights in model.parameters.read_weights().values():
             digest.update(weights.tobytes())
@@ -63,6 +63,7 @@ class RunRecord(BaseModel):
 
     @classmethod
     def within(cls, contents: Contents, source: str) -> "RunRecord":
+        """Reads the record in a model file. `source` names the file in errors."""
         if _KEY not in contents.metadata:
             raise ModelFileError(
                 f"{source} is a model, but no checkpoint of a run, so there is nothing to resume. "
@@ -82,7 +83,10 @@ class RunRecord(BaseModel):
 def require_same_run(
     record: RunRecord, saved: Spec, asked: RunRecord, spec: Spec, source: str
 ) -> None:
-    """`spec` may be the one that the run began with, or the one that its passes have left."""
+    """Refuses to resume a run with another network or other data.
+
+    `spec` may be the one that the run began with, or the one that its passes have left.
+    """
     same_recipe = asked.recipe in (record.recipe, _recipe_digest(saved))
     # Other data also gives other sizes for "auto", and another seed holds out other rows.
     if asked.data != record.data and (same_recipe or saved.inputs != spec.inputs):
@@ -137,7 +141,7 @@ def _other_data(source: str) -> DataError:
 
 
 def _recipe(spec: Spec) -> dict[str, object]:
-    """All that must stay as it is through a run, under the words that an error has for it."""
+    """The parts of a spec that must not change during a run, each under its name in errors."""
     keys = spec.to_dict()
     return {
         "train.seed": spec.train.seed,
@@ -159,14 +163,14 @@ def _recipe_digest(spec: Spec) -> str:
 
 
 def _data_digest(model: ModelState, data: Examples) -> str:
-    """Of the rows as they are fed, and of what the encoding has taken out of them."""
+    """A digest of the encoded rows and of the encoding."""
     encoding = model.preprocessor.encoding
     text = encoding.model_dump_json(exclude=_NOT_DIGESTED) if encoding else ""
     return _digest(text.encode(), data)
 
 
 def format_1_digest(contents: Contents, data: Examples) -> str | None:
-    """What `data` would have been recorded as in this file, if that has format 1."""
+    """The digest that release 0.1 would have recorded for `data`. None for a newer file."""
     if not _is_format_1(contents):
         return None
     encoding = json.loads(contents.metadata["state"])["encoding"] or {}

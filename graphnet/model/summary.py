@@ -11,12 +11,16 @@ from graphnet.spec import SpecLike, load_spec
 
 
 def summary(subject: Model | SpecLike) -> dict[str, Any]:
-    """What `graphnet check --json` prints. What depends on "auto" is None."""
+    """Returns the nodes, shapes, outputs, losses and passes of a model or spec, as plain data.
+
+    This is what `graphnet check --json` prints. Values that depend on "auto" are None.
+    """
     if isinstance(subject, Model):
         graph = twin = subject.layers
         knows_loss = True
     else:
-        graph, twin = build_with_dummy_sizes(subject)  # They have different stand-ins for "auto".
+        # The two graphs have different dummy sizes in place of "auto".
+        graph, twin = build_with_dummy_sizes(subject)
         knows_loss = load_spec(subject).loss != "auto"
     nodes = list(map(_agreed, _nodes(graph), _nodes(twin)))
     counts = [node["parameters"] for node in nodes]
@@ -31,7 +35,7 @@ def summary(subject: Model | SpecLike) -> dict[str, Any]:
 
 
 def emit(model: Model, language: str = "llvm") -> str:
-    """The code of the model's schedule for one batch, as "llvm" IR or as "cuda" C."""
+    """Returns the code that is generated for one batch, as "llvm" IR or as "cuda" C."""
     from graphnet.codegen.cuda.plan import emit_cuda
     from graphnet.codegen.llvm.plan import emit_llvm
 
@@ -64,6 +68,7 @@ def _nodes(graph: Graph) -> list[dict[str, Any]]:
 
 
 def _agreed(node: dict[str, Any], twin: dict[str, Any]) -> dict[str, Any]:
+    """A node's record, with None wherever the two graphs disagree."""
     shape = [a if a == b else None for a, b in zip(node["shape"], twin["shape"], strict=True)]
     parameters = node["parameters"] if node["parameters"] == twin["parameters"] else None
     return node | {"shape": shape, "parameters": parameters}

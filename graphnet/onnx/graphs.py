@@ -16,6 +16,7 @@ def nested(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
 
 
 def names_read(nodes: Iterable[NodeProto]) -> set[str]:
+    """The names that the nodes read, those in their inner graphs included."""
     names: set[str] = set()
     for node in nested(nodes):
         names.update(node.input, (y.name for each in node.attribute for y in each.g.output))
@@ -23,7 +24,7 @@ def names_read(nodes: Iterable[NodeProto]) -> set[str]:
 
 
 def needed(nodes: Sequence[NodeProto], outputs: Iterable[str]) -> list[NodeProto]:
-    """Those that `outputs` are computed by, in their order."""
+    """The nodes that `outputs` depend on, in their order."""
     names, kept = set(outputs), []
     for node in reversed(nodes):
         if not names.isdisjoint(node.output):

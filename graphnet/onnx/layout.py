@@ -26,7 +26,7 @@ from graphnet.onnx.views import (
 
 
 class LayoutBuilder(ABC):
-    """Builds a graph, and adds the moves that cannot be put off any longer."""
+    """The base of both translations. It adds *moves*: transposes, reshapes and broadcasts."""
 
     def __init__(self) -> None:
         self._moves: dict[tuple[str, str, Dims], str] = {}
@@ -37,18 +37,21 @@ class LayoutBuilder(ABC):
 
     @abstractmethod
     def may_lose_axes(self, name: str) -> bool:
-        """Whether the tensor broadcasts alike without its leading axes of size 1."""
+        """Whether the tensor broadcasts the same way without its leading axes of size 1."""
 
     def keeps_order(self, name: str) -> bool:
         """Whether other operands should follow this tensor's order of axes."""
         return False
 
     def repeating(self, view: View, axis: int) -> View:
-        """The value stored once along `axis`, if it is known to be the same all along it."""
+        """The value stored only once along `axis`, if it is known to be constant along it."""
         return view
 
     def arrange(self, view: View, groups: Sequence[Axis]) -> str:
-        """A tensor with an axis for each group. Together they hold all the stored factors."""
+        """The name of a tensor that holds the view with an axis for each group of factors.
+
+        Together, the groups must hold all of the view's stored factors.
+        """
         factors = [f for f in chain(*groups) if f.size != 1]
         if has_batch(factors):
             raise ShapeError(MIXES_ROWS)
@@ -66,10 +69,11 @@ class LayoutBuilder(ABC):
         return self._reshape(name, dims, tuple(map(size_of, groups)))
 
     def materialized(self, view: View) -> str:
-        """A tensor that holds the value as it is."""
+        """The name of a tensor that holds the value in the view's own shape and order."""
         return self.arrange(view, view.axes)
 
     def reshaped(self, view: View, dims: Dims) -> View:
+        """The view in the shape `dims`. Values are moved only if regrouping cannot do it."""
         if not can_match(prod(view.dims), prod(dims)):
             raise DifferentSizes(prod(view.dims), prod(dims))
         if not (result := view.regrouped(dims) or self._recut(view, dims).regrouped(dims)):
@@ -77,9 +81,9 @@ class LayoutBuilder(ABC):
         return result
 
     def isolated(self, view: View, axes: Sequence[int], last: bool = False) -> View:
-        """The same value, with a stored axis for each of `axes`, and for each other factor.
+        """The same value, with one stored axis for each of `axes` and each other factor.
 
-        With `last`, those of `axes` are the last ones, in that order.
+        With `last`, those of `axes` come last, in that order.
         """
         axes = [axis % view.ndim for axis in axes]
         parts = {(at, 0): view.axes[at] for at in axes}
@@ -98,7 +102,10 @@ class LayoutBuilder(ABC):
         return replace(view, name=name, stored=stored, axes=tuple(rebuilt))
 
     def in_memory_order(self, view: View, axis: int, array: Array) -> tuple[View, Array]:
-        """Spares a transpose of a flattened image, by reordering a weight's first axis instead."""
+        """Puts the factors of `axis` in their stored order, and `array`'s first axis likewise.
+
+        Reordering a weight in this way spares the transpose of a flattened image.
+        """
         factors = view.axes[axis]
         order = sorted(range(len(factors)), key=lambda n: factors[n].place)
         apart = array.reshape(*(f.size for f in factors), *array.shape[1:])
@@ -120,9 +127,10 @@ class LayoutBuilder(ABC):
     def aligned(
         self, views: Sequence[View], apart: Collection[int] = (), last: bool = False
     ) -> tuple[View, list[View]]:
-        """The operands, stored so that they broadcast, and how an elementwise result is stored.
+        """Stores the operands of an elementwise op so that they broadcast.
 
-        The axes in `apart` may differ between the operands, and each gets a stored axis, as in
+        Returns a nameless view for the op's result, and the operands as they are then stored. The
+        axes in `apart` may differ between the operands, and each gets a stored axis, as in
         `isolated`. The result has the first operand's sizes there.
         """
         rank = max(view.ndim for view in views)
@@ -176,7 +184,10 @@ class LayoutBuilder(ABC):
         return View("", tuple(sizes[n] for n in kept), tuple(axes), lead.dtype), operands
 
     def joined(self, views: Sequence[View], axis: int) -> tuple[View, list[str]]:
-        """The operands of a concatenation, and how its result is stored but for the axis's size."""
+        """Stores the operands of a concatenation. Returns a view for its result, and their names.
+
+        Along `axis`, that view still has the size of the first operand.
+        """
         result_view, operands = self.aligned(views, [axis])
         at, names = result_view.position(axis), []
         for x in operands:
@@ -187,6 +198,7 @@ class LayoutBuilder(ABC):
         return result_view, names
 
     def _cut(self, view: View, cuts: Sequence[Sequence[int | None]]) -> View:
+        """Reshapes each axis into the parts in `cuts`. An axis whose cut is None stays whole."""
         dims = (
             size if part is None else 1 if size == 1 else part
             for size, cut in zip(view.dims, cuts, strict=True)
@@ -195,7 +207,7 @@ class LayoutBuilder(ABC):
         return self.reshaped(view, tuple(dims))
 
     def _recut(self, view: View, dims: Dims) -> View:
-        """The value stored in `dims` less the batch, for a reshape that cuts across its factors."""
+        """Stores the value in `dims` without the batch, for a reshape that cuts across factors."""
         factors = view.factors
         batch = next((n for n, f in enumerate(factors) if f.place == BATCH), None)
         if batch is None:
@@ -218,7 +230,7 @@ class LayoutBuilder(ABC):
 
 
 def _first_place(axis: Axis) -> tuple[float, ...]:
-    """An axis of size 1 that is in no place goes first, and one that repeats last."""
+    """A key that sorts axes by memory. Those of size 1 go first, and repeated ones last."""
     places = stored_places(axis) or [f.place for f in axis if f.is_stored]
     return min(places) if places else (inf,) * (size_of(axis) != 1)
 
@@ -228,7 +240,7 @@ def _stored_count(view: View) -> int:
 
 
 def _common_cut(axes: Sequence[Axis]) -> list[int | None]:
-    """The sizes of the factors into which operands cut an axis that they share."""
+    """The sizes of the factors into which all operands can cut an axis that they share."""
     long = [axis for axis in axes if size_of(axis) != 1]
     for axis in long:
         if not can_match(size_of(axis), size_of(long[0])):
@@ -244,7 +256,7 @@ def _common_cut(axes: Sequence[Axis]) -> list[int | None]:
 
 
 def _without_batch(dims: Dims, before: int, batch: int) -> tuple[Dims, int]:
-    """`dims` without the batch, which follows `before` elements, and the place where it was."""
+    """`dims` without the batch, and its position. `before` elements come before the batch."""
     for at, size in enumerate(dims):
         outer = exact_quotient(before, prod(dims[:at]))
         if outer and typical(size) > 1 and (inner := exact_quotient(size, outer * batch)):

@@ -12,6 +12,7 @@ from graphnet.errors import ModelFileError
 
 
 def export_module(module: Any, example: Any, path: Path, axes: Mapping[int, str] | None) -> None:
+    """Writes `module` as ONNX at `path`. `example` and `axes` are as for `gn.from_torch`."""
     import torch
 
     if not isinstance(module, torch.nn.Module):
@@ -39,14 +40,13 @@ def export_module(module: Any, example: Any, path: Path, axes: Mapping[int, str]
 
 
 def _by_name(module: Any, example: Any) -> dict[str, Any]:
-    """In the order of the arguments of `forward`."""
+    """The example's tensors by name, in the order of the arguments of `forward`."""
     signature = inspect.signature(module.forward)
     try:
         if isinstance(example, Mapping):
             signature.bind(**example)
-            return {name: example[name] for name in signature.parameters if name in example} | dict(
-                example
-            )
+            ordered = {name: example[name] for name in signature.parameters if name in example}
+            return ordered | dict(example)
         return dict(signature.bind(*example if isinstance(example, tuple) else [example]).arguments)
     except TypeError as error:
         raise ModelFileError(f"the example does not fit the module's `forward`: {error}.") from None
@@ -60,15 +60,11 @@ def _open_axes(x: Any, axes: Mapping[int, str] | None) -> dict[int, str]:
 
 @contextmanager
 def _for_export(module: Any) -> Iterator[None]:
-    """In inference mode, and giving a flat dict of tensors. The module is left as it was."""
-    modes, logger = (
-        {each: each.training for each in module.modules()},
-        logging.getLogger("torch.onnx"),
-    )
-    level, hook = (
-        logger.level,
-        module.register_forward_hook(lambda _, __, y: dict(_tensors("output", y))),
-    )
+    """Puts the module in inference mode, and has it return a flat dict of tensors, for a while."""
+    modes = {each: each.training for each in module.modules()}
+    logger = logging.getLogger("torch.onnx")
+    level = logger.level
+    hook = module.register_forward_hook(lambda _, __, y: dict(_tensors("output", y)))
     logger.setLevel(logging.ERROR)
     module.eval()
     try:
@@ -81,7 +77,7 @@ def _for_export(module: Any) -> Iterator[None]:
 
 
 def _tensors(name: str, result: Any) -> Iterator[tuple[str, Any]]:
-    """Other things, such as a language model's cache, are left out."""
+    """The tensors in a module's result, with names. Others, such as a cache, are left out."""
     if isinstance(result, Mapping):
         for key, each in result.items():
             yield from _tensors(str(key), each)

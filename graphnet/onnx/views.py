@@ -1,8 +1,10 @@
-"""Puts off reshapes, transposes and broadcasts until an operator needs its axes in a certain form.
+"""Lazy reshapes, transposes and broadcasts, for translating to and from ONNX.
 
 graphnet has channels last and keeps the batch apart. ONNX has channels first, and merges the batch
-with time or heads. A translation in either direction keeps each value as its last operator left
-it, and only notes which factors each of its axes is merged from.
+with time or heads. So each value stays stored as its last operator left it, and a `View` notes
+which factors each of its axes is merged from. For example, a tensor stored as [time, 8] is seen as
+[batch · 2, time, 4] by the axes ((batch, outer part of axis 1), (axis 0,), (inner part of axis
+1,)).
 """
 
 from collections.abc import Iterable
@@ -28,7 +30,7 @@ MIXES_ROWS = "it works along the batch, and graphnet keeps rows apart"
 
 
 class Factor(NamedTuple):
-    """A part of an axis. Sorted by place, a view's factors are in the order of memory."""
+    """A part of an axis. Sorting a view's factors by place gives their order in memory."""
 
     size: int
     place: tuple[int, ...]  # the stored axis, and then which part of it
@@ -43,18 +45,24 @@ Axis: TypeAlias = tuple[Factor, ...]
 
 @dataclass(frozen=True)
 class View:
-    """A value whose elements are those of the tensor `name`, whose rows have the shape `stored`."""
+    """A value whose elements are those of the tensor `name`, seen in another shape or order.
+
+    `stored` is the shape of that tensor's rows, and `axes` has the factors of each of the value's
+    axes.
+    """
 
     name: str
     stored: Dims
     axes: tuple[Axis, ...]
     dtype: np.dtype[Any] = FLOAT32
-    # For indices that count through the batch: what is added for each earlier row. A tuple has one
-    # number for each entry of the last axis.
+    # Nonzero for indices that count through the batch, such as arange(batch): the value is the
+    # stored one plus this times the row's number. A tuple has a step for each entry of the last
+    # axis.
     row_step: int | tuple[int, ...] = 0
 
     @classmethod
     def of(cls, name: str, stored: Dims) -> Self:
+        """The view that sees a tensor just as it is stored."""
         return cls(name, stored, tuple((Factor(size, (at,)),) for at, size in enumerate(stored)))
 
     @property
@@ -75,10 +83,11 @@ class View:
 
     @property
     def is_permuted(self) -> bool:
+        """Whether the factors are in another order than in memory."""
         return (places := stored_places(self.factors)) != sorted(places)
 
     def position(self, axis: int) -> int:
-        """The stored axis, once `LayoutBuilder.isolated` has given `axis` one of its own."""
+        """The stored axis that holds `axis`, once `LayoutBuilder.isolated` has given it its own."""
         return self.axes[axis][0].place[0]
 
     def transposed(self, order: Iterable[int]) -> "View":
@@ -88,10 +97,11 @@ class View:
         return replace(self, axes=tuple(axes))
 
     def widened(self, rank: int) -> "View":
+        """The view with axes of size 1 in front, up to `rank`."""
         return self.with_axes([()] * (rank - self.ndim) + list(self.axes))
 
     def expanded(self, dims: Dims) -> "View":
-        """Each axis of size 1 repeats to the size in `dims`."""
+        """The view broadcast to `dims`."""
         pairs = zip(self.widened(len(dims)).axes, dims, strict=True)
         return self.with_axes(
             (Factor(size, REPEATED),) if size_of(axis) == 1 != size else axis
@@ -99,16 +109,16 @@ class View:
         )
 
     def with_name(self, name: str) -> "View":
-        """A view of another tensor, which is stored as this one is."""
+        """The same view of another tensor, which is stored as this one is."""
         return replace(self, name=name)
 
     def regrouped(self, dims: Dims) -> "View | None":
-        """The value reshaped, unless an axis would then end in the middle of two factors."""
+        """The view reshaped to `dims`, or None if that would cut across its factors."""
         axes = _regrouped(self, dims)
         return None if axes is None else self.with_axes(axes)
 
     def through(self, inner: "View") -> "View":
-        """This view, with each of its stored axes replaced by that axis of `inner`."""
+        """This view of `inner`'s tensor, where `inner` has the shape that this one has stored."""
         axes = (
             tuple(chain(*(inner.axes[f.place[0]] if f.is_stored else [f] for f in axis)))
             for axis in self.axes
@@ -120,7 +130,7 @@ Operand: TypeAlias = View | Array  # An array is the same for every row.
 
 
 class DifferentSizes(ShapeError):
-    """Two sizes would have to be equal."""
+    """Two sizes that would have to be equal are not."""
 
     def __init__(self, a: int, b: int):
         super().__init__(f"an axis of {a} meets one of {b}")
@@ -132,7 +142,7 @@ def size_of(factors: Iterable[Factor]) -> int:
 
 
 def holds_values(factors: Iterable[Factor]) -> bool:
-    """Whether a row's values may differ along them."""
+    """Whether a row's values may differ along these factors."""
     return bool(stored_places(factors))
 
 
@@ -168,10 +178,12 @@ def compact(array: Array) -> Array:
 
 
 def stored_places(factors: Iterable[Factor]) -> list[tuple[int, ...]]:
+    """The places in memory of the factors that hold more than one value."""
     return [f.place for f in factors if f.is_stored and f.size != 1]
 
 
 def _regrouped(view: View, dims: Dims) -> list[Axis] | None:
+    """Deals the view's factors out to axes of `dims`, and splits one where an axis ends in it."""
     if dims == view.dims:
         return list(view.axes)
     queue, axes = _coalesced(view), []

@@ -14,7 +14,7 @@ _NORMAL_PEAK = 0.3989422804014327  # 1 / √2π
 
 
 class Rectifier(Op):
-    """An activation that silences about half of its inputs."""
+    """An activation like ReLU, after which a layer needs He initialization."""
 
     suits: ClassVar[str] = "he"
 
@@ -80,7 +80,7 @@ class Gelu(Rectifier):
             cubic = near * (1 + 0.044715 * near * near)
             return x * (0.5 + 0.5 * math.tanh(cubic * (2 * _NORMAL_PEAK)))
         below = 0.5 + 0.5 * math.erf(x * 0.5**0.5)
-        # Stated as one factor, the slope is all that the reverse pass needs to keep.
+        # With the derivative given as one factor, the reverse pass needs to keep only that.
         slope = below + x * math.exp(x * x * -0.5) * _NORMAL_PEAK
         return math.with_derivative(x * below, [x], lambda g: [g * slope])
 

@@ -1,4 +1,4 @@
-"""Multi-head attention, and the two ways of telling it where each position lies."""
+"""Multi-head attention, with rotary or learned positions."""
 
 from typing import Literal
 
@@ -88,7 +88,7 @@ class Attention(Op):
         return y + ctx.param(f"{name}_bias", [units], 0.0, is_weight=False) if self.bias else y
 
     def _rotated(self, x: Tensor) -> Tensor:
-        """Element i of a head's first half and element i of its second turn as one point."""
+        """Applies rotary positions. Element i of each half of a head forms one rotated pair."""
         time, heads, size = x.dims
         if size % 2:
             raise ShapeError(f"`rotary` needs heads of an even size, not {size}")

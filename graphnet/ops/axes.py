@@ -1,4 +1,4 @@
-"""Reads the options that speak of axes. Specs leave out the batch and put channels last."""
+"""Reads the options that refer to axes. Specs leave out the batch, and put channels last."""
 
 import ast
 import operator
@@ -12,8 +12,8 @@ from graphnet.plugin import Count
 
 T = TypeVar("T")
 
-Whole = Annotated[int, Field(strict=True)]
-Width = Annotated[Whole, Field(ge=0)]
+Integer = Annotated[int, Field(strict=True)]
+Width = Annotated[Integer, Field(ge=0)]
 Sizes = Count | tuple[Count, ...]
 Padding = Literal["valid", "same"] | Width | tuple[Width | tuple[Width, Width], ...]
 
@@ -54,10 +54,11 @@ def _checked_size(text: str) -> str:
 
 
 # A whole number that may depend on named sizes.
-Extent = Whole | Annotated[str, Field(max_length=200), AfterValidator(_checked_size)]
+Extent = Integer | Annotated[str, Field(max_length=200), AfterValidator(_checked_size)]
 
 
 def channels(x: Tensor) -> int:
+    """The size of the last axis."""
     if not x.dims:
         raise ShapeError("its input has shape [], with no axis of features; reshape it to [1]")
     return x.dims[-1]
@@ -118,7 +119,7 @@ def same_widths(sizes: Dims, span: Dims, stride: Dims) -> list[tuple[int, int]]:
 
 
 def _same_total(size: int, span: int, stride: int) -> int:
-    """Spelled so that `size` is compared with nothing, as a named size cannot be, where it can."""
+    """The total of "same" padding. It avoids `max` where it can, since `size` may be named."""
     total = (size - 1) // stride * stride + span - size
     return 0 if span == 1 else total if span >= stride else max(total, 0)
 

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from graphnet import math
 from graphnet.ir import Tensor
-from graphnet.ops.axes import Whole, from_end
+from graphnet.ops.axes import Integer, from_end
 from graphnet.plugin import Context, Op, register
 
 
@@ -113,7 +113,7 @@ class Reduce(Op):
     """The sum, mean, maximum or minimum over some axes of each row."""
 
     how: Literal["sum", "mean", "max", "min"] = Field(description="What to take.")
-    axes: tuple[Whole, ...] = Field((-1,), min_length=1, description="The axes to take it over.")
+    axes: tuple[Integer, ...] = Field((-1,), min_length=1, description="The axes to take it over.")
     keep: bool = Field(False, description="Whether those axes stay, with size 1.")
 
     def forward(self, ctx: Context, x: Tensor) -> Tensor:
@@ -125,7 +125,7 @@ class Reduce(Op):
 class Cumsum(Op):
     """The running sum along one axis."""
 
-    axis: Whole = Field(-1, description="The axis to sum along.")
+    axis: Integer = Field(-1, description="The axis to sum along.")
     reverse: bool = Field(False, description="Whether to start from the end.")
     exclusive: bool = Field(False, description="Whether each sum leaves out its own position.")
 

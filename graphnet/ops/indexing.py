@@ -8,7 +8,7 @@ from graphnet import math
 from graphnet.errors import ShapeError
 from graphnet.ir import Tensor
 from graphnet.ir.sizes import typical
-from graphnet.ops.axes import SIZE_HELP, Extent, Whole, size_from
+from graphnet.ops.axes import SIZE_HELP, Extent, Integer, size_from
 from graphnet.plugin import Context, Op, register
 
 _Type = Literal["float", "int32", "int64", "bool"]
@@ -40,7 +40,7 @@ class Range(Op):
 
     start: Extent = Field(0, description=f"The first: a number, or {SIZE_HELP}.")
     stop: Extent = Field(description="What to stop before, likewise.")
-    step: Whole = Field(1, description="The distance between them.")
+    step: Integer = Field(1, description="The distance between them.")
 
     def forward(self, ctx: Context) -> Tensor:
         start, stop, step = size_from(self.start), size_from(self.stop), self.step

@@ -45,7 +45,7 @@ class CrossEntropy(Loss):
         return math.sqrt(total) * (scaled - p * scaled.sum(-1, keepdims=True))
 
     def _shares(self, target: Tensor) -> Tensor:
-        """What each class's log-probability counts for."""
+        """The weight of each class's log-probability, after smoothing and class weights."""
         classes = channels(target)
         if classes < 2:
             raise ShapeError(

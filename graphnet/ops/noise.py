@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 from graphnet import math
 from graphnet.errors import ShapeError
 from graphnet.ir import ROWS, Tensor, describe
-from graphnet.ops.axes import Sizes, Whole, Width, from_end, per_axis, positions
+from graphnet.ops.axes import Integer, Sizes, Width, from_end, per_axis, positions
 from graphnet.plugin import Context, Op, register
 
 
@@ -39,7 +39,7 @@ class SampleNormal(Op):
 class RandomFlip(Op):
     """In training, mirrors some of the rows along one axis."""
 
-    axis: Whole = Field(-2, description="The axis to mirror; by default an image's width.")
+    axis: Integer = Field(-2, description="The axis to mirror; by default an image's width.")
     rate: float = Field(0.5, ge=0, le=1, description="The chance that a row is mirrored.")
 
     def forward(self, ctx: Context, x: Tensor) -> Tensor:

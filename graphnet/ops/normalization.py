@@ -1,4 +1,4 @@
-"""The norms. Those that centre do so before they square."""
+"""Normalization layers. Those that subtract a mean do so before they square, to keep digits."""
 
 from math import prod, sqrt
 
@@ -42,7 +42,7 @@ class BatchNorm(Normalization):
         n = x.count(axes)
         mean = x.mean(axes)
         centred = x - mean
-        # Dividing inside the sum, it overflows only if the variance itself does.
+        # With the division inside, the sum overflows only if the variance does.
         variance = (centred * (1 / n) * centred).sum(axes)
         for running, batch in (running_mean, mean), (running_var, variance * (n / (n - 1))):
             ctx.update(running, self.decay * running + (1 - self.decay) * batch)
@@ -69,7 +69,7 @@ class LayerNorm(Normalization):
         gamma, beta = (
             self.gamma_and_beta(ctx, x) if self.bias else (ctx.param("gamma", [n], 1.0), 0)
         )
-        # A power of two changes no digit and cancels below, yet keeps every sum from overflowing.
+        # Scaling by a power of two is exact and cancels below, and keeps the sums from overflowing.
         shrink = 0.5 ** (2 * n).bit_length()
         small = x * shrink
         centred = small - small.mean(-1, keepdims=True)
@@ -79,7 +79,7 @@ class LayerNorm(Normalization):
         normal = centred * scale
 
         def derivative(g: Tensor) -> list[Tensor]:
-            """Both means come from one pass, which the derived form would take two for."""
+            """Takes both means in one pass over the data, where autodiff would take two."""
             by_normal = g * gamma
             shift, stretch = (y.mean(-1, keepdims=True) for y in (by_normal, by_normal * normal))
             return [(by_normal - shift - normal * stretch) * (scale * shrink), g * normal]
@@ -113,8 +113,8 @@ class GroupNorm(Normalization):
         size, places = channels(x) // self.groups, range(-len(x.dims), -1)
 
         def group_mean(values: Tensor) -> Tensor:
-            """For each channel. Positions go first, so the large sum runs along the channels."""
-            # Dividing inside the sum, it overflows only if the mean itself does.
+            """Each channel's group mean. Positions are summed first, which vectorizes."""
+            # With the division inside, the sum overflows only if the mean does.
             sums = (values * (1 / (size * x.count(places)))).sum(places)
             means = sums.with_dims((self.groups, size)).sum(-1, keepdims=True)
             return means.expanded((self.groups, size)).with_dims(gamma.dims)

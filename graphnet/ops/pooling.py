@@ -13,7 +13,7 @@ from graphnet.plugin import Context, Op, register
 
 
 def _before_channels(x: Tensor) -> Dims:
-    """The position axes of `x`. In its windows, the same numbers name the axes of one window."""
+    """The position axes of `x`. On its windows, the same numbers give the axes of a window."""
     return tuple(range(-1 - len(positions(x)), -1))
 
 

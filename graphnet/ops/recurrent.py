@@ -15,24 +15,29 @@ from graphnet.plugin import Context, Count, Init, Op, register
 State = tuple[Tensor, ...]  # The hidden state comes first.
 Cell = Callable[[State, Tensor], State]  # (the state, one position of x) -> the next state
 
-_NARROW = 4  # An input with this many times fewer channels than units shares their product.
+_NARROW = 4  # An input with so many times fewer channels than units joins the state's product.
 
 
 class Arrays(NamedTuple):
-    """Those of one direction."""
+    """The arrays of one direction."""
 
     weight: Tensor
     recurrent: Tensor
     bias: Tensor
 
     def gates(self, x: Tensor, hidden: Tensor) -> Tensor:
-        """The product with a wide input is moved out of the loop, and stored for all positions."""
+        """The gates before their activations.
+
+        A wide input has its own product, which the compiler moves out of the loop.
+        """
         if channels(x) * _NARROW > channels(hidden):
             return x @ self.weight + self.bias + hidden @ self.recurrent
         return math.concat([x, hidden]) @ math.concat([self.weight, self.recurrent], 0) + self.bias
 
 
 class Recurrent(Op):
+    """The base of the recurrent layers. A subclass gives one step, as `cell`."""
+
     gates: ClassVar[int]
     follows_sizes = True
 
@@ -60,6 +65,7 @@ class Recurrent(Op):
         return self.run(ctx, x, hidden)
 
     def run(self, ctx: Context, x: Tensor, *initial: Tensor | None) -> Tensor:
+        """Runs each direction from its part of the `initial` states, and joins the results."""
         length(x)
         suffixes = ["", "_reverse"] if self.bidirectional else [""]
         results = []
@@ -142,11 +148,11 @@ class Gru(Recurrent):
         def step(state: State, x: Tensor) -> State:
             [hidden] = state
             columns = slice(None if self.reset_after else edge)
-            recalled = self.split(hidden @ recurrent[:, columns] + bias[columns])
+            from_hidden = self.split(hidden @ recurrent[:, columns] + bias[columns])
             inputs = self.split(x @ arrays.weight + arrays.bias)
-            reset, update = (math.sigmoid(inputs[gate] + recalled[gate]) for gate in range(2))
+            reset, update = (math.sigmoid(inputs[gate] + from_hidden[gate]) for gate in range(2))
             if self.reset_after:
-                memory = reset * recalled[2]
+                memory = reset * from_hidden[2]
             else:
                 memory = (reset * hidden) @ recurrent[:, edge:] + bias[edge:]
             candidate = math.tanh(inputs[2] + memory)
@@ -177,8 +183,8 @@ class Lstm(Recurrent):
     def cell(self, ctx: Context, arrays: Arrays, suffix: str) -> Cell:
         def step(state: State, x: Tensor) -> State:
             hidden, memory = state
-            admit, forget, candidate, emit = self.split(arrays.gates(x, hidden))
-            memory = math.sigmoid(forget) * memory + math.sigmoid(admit) * math.tanh(candidate)
-            return math.sigmoid(emit) * math.tanh(memory), memory
+            input_, forget, candidate, output = self.split(arrays.gates(x, hidden))
+            memory = math.sigmoid(forget) * memory + math.sigmoid(input_) * math.tanh(candidate)
+            return math.sigmoid(output) * math.tanh(memory), memory
 
         return step

@@ -6,7 +6,7 @@ from graphnet import math
 from graphnet.errors import ShapeError
 from graphnet.ir import Dims, Tensor, describe
 from graphnet.ir.sizes import typical
-from graphnet.ops.axes import SIZE_HELP, Extent, Whole, from_end, size_from
+from graphnet.ops.axes import SIZE_HELP, Extent, Integer, from_end, size_from
 from graphnet.plugin import Context, Op, register
 
 
@@ -51,7 +51,7 @@ class Broadcast(Op):
 class Transpose(Op):
     """The axes in another order."""
 
-    axes: tuple[Whole, ...] | None = Field(None, description="The new order; default: reversed.")
+    axes: tuple[Integer, ...] | None = Field(None, description="The new order; default: reversed.")
 
     def forward(self, ctx: Context, x: Tensor) -> Tensor:
         if self.axes is None:
@@ -70,8 +70,8 @@ class Slice(Op):
     stop: Extent | None = Field(
         None, description=f"The index to stop before. Either may be {SIZE_HELP}."
     )
-    step: Whole = Field(1, description="The distance between indices; negative runs backwards.")
-    axis: Whole = Field(-1, description="The axis to cut.")
+    step: Integer = Field(1, description="The distance between indices; negative runs backwards.")
+    axis: Integer = Field(-1, description="The axis to cut.")
 
     def forward(self, ctx: Context, x: Tensor) -> Tensor:
         if self.step == 0:
@@ -96,7 +96,7 @@ class Pad(Op):
 class Concat(Op):
     """The inputs, end to end."""
 
-    axis: Whole = Field(-1, description="The axis along which to join them.")
+    axis: Integer = Field(-1, description="The axis along which to join them.")
 
     def forward(self, ctx: Context, first: Tensor, *others: Tensor) -> Tensor:
         return math.concat([first, *others], from_end(first, self.axis))

@@ -51,7 +51,7 @@ class TransposedConvolution(Convolution):
     def _windows(self, x: Tensor, weight: Tensor) -> Tensor:
         places, taps = "yxz"[: len(self.axes)], "ijk"[: len(self.axes)]
         if self.groups == 1:
-            # In this order it is the gradient of a convolution's input, and has that one's kernels.
+            # In this order the product is a convolution's input gradient, and gets those kernels.
             swapped = weight.transpose(*range(len(taps)), -1, -2)
             return math.contract(f"{places}c, {taps}fc -> {places}{taps}f", x, swapped)
         rule = f"{places}gc, {taps}cgf -> {places}{taps}gf"
@@ -160,7 +160,7 @@ class Resize(Op):
 
 
 def _taken(x: Tensor, indices: Tensor, axis: int) -> Tensor:
-    """`take` works along a row's first axis, so that one and `axis` change places."""
+    """Looks up along `axis`. `take` works along a row's first axis, so the two are swapped."""
     order = list(range(x.ndim))
     order[1], order[axis + 1] = axis + 1, 1
     return math.take(x.transpose(order), indices).transpose(order)

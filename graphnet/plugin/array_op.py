@@ -1,4 +1,4 @@
-"""Ops given as array functions, for what primitives cannot say."""
+"""Ops that are written as array functions, for what the primitives cannot express."""
 
 from abc import abstractmethod
 from functools import partial
@@ -13,21 +13,25 @@ from graphnet.plugin.kinds import Op
 
 
 class ArrayOp(Op):
-    """An op that the compiled step pauses for. `xp` is the array module, NumPy or CuPy.
+    """An op that is written with arrays. The compiled step pauses to call it.
 
-    Every array has the rows first, and each row must be computed from that row alone.
+    Its methods get the array module `xp`, which is NumPy or CuPy. Every array has the rows first,
+    and each row must be computed from that row alone.
     """
 
     @abstractmethod
     def compute(self, xp: Any, *args: Any, **kwargs: Any) -> Array:
-        """The result, from one array for each input."""
+        """Returns the result, given `xp` and one array for each input."""
 
     def gradient(self, xp: Any, *args: Any, **kwargs: Any) -> Array | tuple[Array, ...]:
-        """From the result's gradient and then the inputs: a gradient for each input."""
+        """Returns each input's gradient, given `xp`, the result's gradient and the inputs."""
         raise NotImplementedError("define `gradient` to train the layers before this op")
 
     def forward(self, ctx: Context, *inputs: Tensor) -> Tensor:
-        """Override this to pass arrays from `ctx.param` too; they arrive repeated in each row."""
+        """Returns the tensor that calls `compute`.
+
+        Override this to pass arrays from `ctx.param` too. They arrive repeated in each row.
+        """
         inputs = tuple(x.astype(float).with_rows() for x in inputs)
         call = partial(apply, "host_call", name=f"op {self.registered_as!r} of node {ctx.name!r}")
 

@@ -15,18 +15,20 @@ Count = Annotated[int, Field(gt=0), BeforeValidator(_refuse_booleans)]
 
 
 class Options(BaseModel):
-    """Immutable, with no unknown keys and no NaN."""
+    """A pydantic model that is immutable, and refuses unknown keys, NaN and infinity."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
 
 class Plugin(Options):
-    """A named piece of the vocabulary. Its fields are its options in a spec."""
+    """The base of everything that a spec can name. Its fields are its options in a spec."""
 
     kind: ClassVar[str]
-    reserved_keys: ClassVar[frozenset[str]] = frozenset({"name"})  # stand beside its options
+    # Keys that a spec puts beside the options, and that no field may therefore be called.
+    reserved_keys: ClassVar[frozenset[str]] = frozenset({"name"})
     registered_as: ClassVar[str] = ""
 
     @classmethod
     def missing_methods(cls) -> list[str]:
+        """Returns the names of the methods that the class must still define."""
         return sorted(cls.__abstractmethods__)

@@ -33,6 +33,7 @@ class Declaration:
 
     @property
     def full_name(self) -> str:
+        """The name under which the array is saved, `NODE.name`."""
         return f"{self.node}.{self.name}"
 
     @property
@@ -43,7 +44,10 @@ class Declaration:
 
 
 class Context:
-    """One node's view of the program that is being built."""
+    """What an op's `forward` can ask for: arrays, state and random numbers.
+
+    `name` is the node's name. `training` is False at inference, and always on a frozen node.
+    """
 
     def __init__(self, name: str, training: bool, declare: Callable[[Declaration], Tensor]):
         self.name = name
@@ -64,17 +68,18 @@ class Context:
         is_weight: bool | None = None,
         sparse: bool = False,
     ) -> Tensor:
-        """A trainable array, saved as `NODE.name`.
+        """Declares a trainable array, which is saved as `NODE.name`, and returns its tensor.
 
-        `is_weight` says whether decay, penalties and pruning apply. By default they do, unless the
-        name is `bias`, `gamma` or `beta`. With `sparse`, an update changes only the entries that
-        `take` has read, under any optimizer.
+        `init` is an initializer, a number or values. By default it suits the activation that
+        follows. `is_weight` says whether decay, penalties and pruning apply. By default they do,
+        unless the name is `bias`, `gamma` or `beta`. With `sparse`, any optimizer changes only the
+        entries that `take` has read.
         """
         dims = _array_dims(shape)
         return self._declare(Declaration(self.name, name, dims, init, True, is_weight, sparse))
 
     def state(self, name: str, shape: Sequence[int], init: Init = 0.0) -> Tensor:
-        """An array that no gradient reaches. It changes only through `update`."""
+        """Declares and returns an array that is not trained. Only `update` changes it."""
         return self._declare(Declaration(self.name, name, _array_dims(shape), init, False))
 
     def update(self, state: Tensor, value: Operand) -> Tensor:
@@ -86,23 +91,27 @@ class Context:
         return new
 
     def uniform(self, shape: Sequence[int]) -> Tensor:
-        """Numbers in [0, 1), new for each step, node and call, and the same on every backend."""
+        """Returns random numbers in [0, 1) of `shape`, which starts with `gn.ROWS` for a batch.
+
+        They are new for each step, node and call, and the same on every backend.
+        """
         batched, dims = split_rows(shape)
         stream = zlib.crc32(f"{self.name}/{next(self._draws)}".encode())
         return apply("uniform", dims=dims, stream=stream, batched=batched)
 
     def normal(self, shape: Sequence[int]) -> Tensor:
-        """Standard normal numbers, by the Box-Muller transform."""
+        """Returns standard normal numbers of `shape`, made from `uniform` ones by Box-Muller."""
         return sqrt(-2 * log1p(-self.uniform(shape))) * cos(math.tau * self.uniform(shape))
 
     def require_rows(self, rows: int) -> None:
-        """Has training on smaller batches refused before it starts."""
+        """Declares that a training batch needs `rows` rows. Smaller ones are refused early."""
         self.min_rows = max(self.min_rows, rows)
 
     def require_indices(self, indices: Tensor, size: int, signed: bool = False) -> None:
-        """Has the data behind `indices` checked for whole numbers from 0 to `size` - 1.
+        """Declares that `indices` must be whole numbers from 0 to `size` - 1.
 
-        If they are `signed`, they may start at -`size`.
+        The data is then checked before the model runs. If they are `signed`, they may start at
+        -`size`.
         """
         if signed:
             self.signed_indices.add(indices)
@@ -110,7 +119,11 @@ class Context:
 
 
 class UpdateContext(Context):
-    """An optimizer's view of one weight. Its `state` arrays belong to that weight."""
+    """What an optimizer's `update` can ask for. Its `state` arrays belong to one weight array.
+
+    `lr` is the scheduled learning rate, `step` counts the updates from 1, and `curvature()`
+    estimates the Gauss-Newton diagonal on this batch.
+    """
 
     def __init__(
         self, name: str, declare: Callable[[Declaration], Tensor], curvature: Callable[[], Tensor]

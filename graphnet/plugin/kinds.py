@@ -23,13 +23,14 @@ class Op(Plugin):
     )
     # The initializer that suits the layer before this op, if this op is an activation.
     suits: ClassVar[str] = "glorot"
-    # Whether its formula is the same at every width, though its choice of primitives is not.
-    # Pruning then takes that on trust.
+    # True if the op computes the same formula at every width, though with other primitives. Unit
+    # pruning then does not check that.
     follows_sizes: ClassVar[bool] = False
 
     if TYPE_CHECKING:  # Each op names as many inputs as it takes.
 
-        def forward(self, *args: Any, **kwargs: Any) -> Tensor: ...
+        def forward(self, *args: Any, **kwargs: Any) -> Tensor:
+            """Returns the node's value, given a `Context` and one tensor for each input."""
     else:
 
         @abstractmethod
@@ -38,7 +39,7 @@ class Op(Plugin):
 
 
 class Loss(Plugin):
-    """What training minimises."""
+    """What training minimises. A subclass defines `forward`, and the kind of target in `task`."""
 
     kind = "loss"
     reserved_keys = frozenset({"op", "input", "target", "weight"})
@@ -46,18 +47,17 @@ class Loss(Plugin):
     # probabilities over the last axis, "binary" from 0 to 1, "margin" as -1 or 1.
     # A "penalty" has no target, and `forward` ignores that argument.
     task: ClassVar[Literal["numbers", "classes", "binary", "margin", "penalty"]] = "numbers"
-    # Activations that it sees through: reading such a node, it gets the node's input.
+    # The activations that the loss applies itself. If its node ends in one, it gets the logits.
     takes_logits_of: ClassVar[tuple[str, ...]] = ()
 
     @abstractmethod
     def forward(self, prediction: Tensor, target: Tensor) -> Tensor:
-        """The loss of each row or of each output. Their mean is minimised."""
+        """Returns the loss of each row or of each output. Training minimises their mean."""
 
     def hessian_root(self, prediction: Tensor, target: Tensor, vector: Tensor) -> Tensor | None:
-        """R · vector, where R · Rᵀ is the Hessian of `forward(...)` summed over a row.
+        """Returns R · vector, where R · Rᵀ is the Hessian of a row's summed loss.
 
-        None has it derived if `forward` is elementwise. Any other loss on classes then takes the
-        Hessian of cross-entropy.
+        With None, graphnet derives it, which is possible if `forward` is elementwise.
         """
         return None
 
@@ -75,7 +75,7 @@ class Optimizer(Plugin):
 
     @abstractmethod
     def update(self, ctx: UpdateContext, weight: Tensor, gradient: Tensor) -> Tensor:
-        """The weight's next value."""
+        """Returns the next value of one weight array, given its gradient."""
 
 
 class Initializer(Plugin):
@@ -85,7 +85,10 @@ class Initializer(Plugin):
 
     @abstractmethod
     def sample(self, rng: "np.random.Generator", shape: Dims) -> NDArray[np.float64]:
-        """The last axis of `shape` counts outputs; the others, the inputs to each."""
+        """Returns starting values of `shape`, drawn from `rng`.
+
+        The last axis of `shape` counts the outputs, and the others count the inputs to each.
+        """
 
 
 class Pass(Plugin):
@@ -103,7 +106,7 @@ class Pass(Plugin):
     reserved_keys = frozenset({"pass"})
     stages: ClassVar = ("edit_graph", "edit_gradients", "prepare_model", "edit_model")
     needs_targets: ClassVar[bool] = True  # If not, `apply` takes an array of inputs alone.
-    fits_targets: ClassVar[bool] = False  # whether it trains on any that it is given all the same
+    fits_targets: ClassVar[bool] = False  # whether it still trains on targets that it is given
     outcome: ClassVar[str] = "edited"  # what the commands call its result, as in NAME.unedited
 
     nodes: tuple[str, ...] | None = Field(None, description="Names or globs to narrow it to.")
@@ -126,7 +129,10 @@ class Criterion(Plugin):
         curvature: Callable[[], NDArray[Any]],
         rng: "np.random.Generator",
     ) -> NDArray[Any]:
-        """What it costs to zero each entry of `weight`. `curvature()` is computed on demand."""
+        """Returns the cost of zeroing each entry of `weight`, in its shape.
+
+        `curvature()` computes the Gauss-Newton diagonal for this array when it is called.
+        """
 
 
 KINDS: list[type[Plugin]] = [Op, Loss, Optimizer, Initializer, Pass, Criterion]

@@ -46,12 +46,13 @@ def register(name: str) -> Callable[[type[P]], type[P]]:
 
 
 def registered(kind: type[P]) -> dict[str, type[P]]:
-    """All plugins of a kind, such as `Op`, by name."""
+    """Returns all plugins of a kind, such as `gn.Op`, by name."""
     _load_installed()
     return cast(dict[str, type[P]], dict(sorted(_of_kind(kind.kind).items())))
 
 
 def lookup(kind: type[P], name: str) -> type[P]:
+    """Returns the plugin class of this kind and name. An unknown name is a SpecError."""
     known = _of_kind(kind.kind, until=name)
     # Finding the installed packages takes longer than a small model needs to load.
     failures = [] if name in known else _load_installed()
@@ -63,7 +64,7 @@ def lookup(kind: type[P], name: str) -> type[P]:
 
 
 def load_plugins(path: str | Path) -> None:
-    """Runs a Python file for the plugins that it registers."""
+    """Runs the Python file at `path`, so that its plugins are registered."""
     import runpy
 
     with blamed_on(f"plugin file {path}"):
@@ -91,7 +92,10 @@ def _modules_of(name: str) -> list[str]:
 
 @cache
 def _load_installed() -> list[str]:
-    """A package that fails to load is reported only to those who miss one of its names."""
+    """Loads the installed plugin packages, and returns a message for each that fails.
+
+    Those messages are shown only when a name cannot be found.
+    """
     from importlib.metadata import entry_points
 
     failures = []

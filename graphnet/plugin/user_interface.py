@@ -1,6 +1,6 @@
-"""The plugins that bring a pass before users: its commands and its pictures.
+"""The plugins that give a pass a command and pictures.
 
-Their `model` is a `gn.Model`, which this layer comes too early to name.
+Their `model` is a `gn.Model`. It is typed as `Any`, since this package cannot import that class.
 """
 
 from abc import abstractmethod
@@ -27,7 +27,7 @@ class Command(Plugin):
     applies: ClassVar[str]  # the name of the pass
 
     def outputs(self) -> list[Path]:
-        """The files that `finish` writes. They are checked before any work is done."""
+        """Returns the files that `finish` writes. They are checked before any work is done."""
         return []
 
     def finish(self, result: Any, apply: Callable[..., Any]) -> None:
@@ -50,14 +50,14 @@ class View(Plugin):
 
     @abstractmethod
     def accepts(self, model: Any) -> bool:
-        """Whether the model, usually by its `report`, holds what this view shows."""
+        """Returns whether `model`, usually in its `report`, holds what this view shows."""
 
     def prepare(self, model: Any, data: Path, target: str | list[str] | None) -> Any:
-        """For `graphnet render --data`: a model that this view accepts."""
+        """For `graphnet render --data`: returns a model that this view accepts."""
         raise GraphnetError(f"--view {self.registered_as} takes no --data.")
 
     def caption(self, model: Any) -> str:
-        """A sentence to go with the picture in an HTML report."""
+        """Returns a sentence to go with the picture in an HTML report."""
         return ""
 
 
@@ -86,4 +86,4 @@ class Overlay(View):
 
     @abstractmethod
     def annotate(self, model: Any) -> Mapping[str, Annotation]:
-        """By node. Other nodes are drawn in grey."""
+        """Returns an annotation for each node of interest. The others are drawn in grey."""

@@ -22,7 +22,7 @@ STYLES = {
     "loss": {"fillcolor": "#fde7e7", "color": "#cc5a5a"},
 }
 
-# The first three have the same widths, so that a picture still fits on another machine.
+# The first three fonts have the same widths, so a picture still fits on another machine.
 _FONT = "Arial,Liberation Sans,Helvetica,DejaVu Sans,sans-serif"
 _HEAVY = "8"
 _FRAME = {"style": "rounded,filled", "fillcolor": "#faf8fe", "color": "#b9a8e0", "labeljust": "l"}
@@ -43,7 +43,7 @@ def new_dot(heading: str, summary: str, **settings: str) -> Any:
 
 
 class Diagram:
-    """`twin` has other stand-ins for "auto". What the two disagree on is drawn as `?`."""
+    """Draws a graph. `twin` has other dummy sizes for "auto", and what differs is drawn as `?`."""
 
     def __init__(
         self,
@@ -57,7 +57,7 @@ class Diagram:
         for name, mask in masks.items():
             self._masked[graph.arrays[name].node] += mask.size - int(mask.sum())
         self._graph, self._twin, self._knows_loss = graph, twin or graph, knows_loss
-        self._blocks = find_blocks(graph)
+        self._blocks = _find_blocks(graph)
         self._folds = blocks == "folded" or (blocks is None and len(graph.nodes) > _MOST_OPEN_NODES)
         # Generated ids, because DOT gives meaning to a colon, and to more, in a name.
         self._ids = {name: f"n{number}" for number, name in enumerate(graph.shapes)}
@@ -82,7 +82,7 @@ class Diagram:
                 self._add_folded(dot, block, nodes)
             else:
                 self._add_open(dot, block, nodes, styles)
-        self._add_wires(dot)
+        self._add_edges(dot)
         self._add_losses(dot)
         return str(dot.source)
 
@@ -124,8 +124,8 @@ class Diagram:
         label = card(block, f"block × {count}" if count > 1 else "block", *notes)
         dot.node(self._ids[block], label, **STYLES["block"], **self._border(nodes))
 
-    def _add_wires(self, dot: Any) -> None:
-        """Heavy wires stay straight, so the longest path is the spine and skips go around it."""
+    def _add_edges(self, dot: Any) -> None:
+        """Graphviz keeps heavy edges straight, so the longest path is straight and skips curve."""
         graph, ids = self._graph, self._ids
         depths = dict.fromkeys(graph.inputs, 0)
         wires: dict[tuple[str, str, int], str] = {}
@@ -206,8 +206,11 @@ def _agreed(value: object, other: object) -> object:
     return value if value == other else "?"
 
 
-def find_blocks(graph: Graph) -> dict[str, list[Node]]:
-    """The nodes of each outermost block. `stage/…` lie inside, and `stage` gives its value."""
+def _find_blocks(graph: Graph) -> dict[str, list[Node]]:
+    """The nodes of each outermost block, found by name: a saved model has only plain nodes.
+
+    The nodes `stage/…` lie inside the block, and `stage` gives its value.
+    """
     blocks = {name.partition("/")[0] for name in graph.shapes if "/" in name}
     blocks &= {node.name for node in graph.nodes}
     owners: dict[str, str] = {}
@@ -223,7 +226,7 @@ def find_blocks(graph: Graph) -> dict[str, list[Node]]:
 
 
 def repeats(block: str, nodes: list[Node]) -> list[list[Node]]:
-    """Its nodes, repeat by repeat. The one that has taken the block's name is in the last."""
+    """A block's nodes, grouped by repeat. The node with the block's own name is in the last."""
     numbered = defaultdict(list)
     for node in nodes:
         number, slash, _ = node.name.removeprefix(f"{block}/").partition("/")

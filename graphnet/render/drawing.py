@@ -18,7 +18,7 @@ from graphnet.spec.spec import Preview
 
 Destination: TypeAlias = str | PathLike[str] | None
 
-_MOST_BOXES = 300  # in a picture that nobody has asked for by name; more are slow to lay out
+_MOST_BOXES = 300  # in a preview. More would be slow to lay out.
 
 
 def draw(

@@ -21,7 +21,7 @@ _MOST_POINTS = 1500
 
 
 def confusion(truth: NDArray[Any], answers: NDArray[Any], labels: Sequence[object]) -> Figure:
-    """Of class numbers. Of many classes, those with the most mistakes; the rest count as one."""
+    """The confusion matrix of class numbers. Of many classes, the least confused are merged."""
     names = [brief(label, 20) for label in labels]
     if len(names) > _MOST_CLASSES:
         mistakes = np.bincount(truth[truth != answers], minlength=len(names))
@@ -57,6 +57,7 @@ def confusion(truth: NDArray[Any], answers: NDArray[Any], labels: Sequence[objec
 
 
 def residuals(truth: NDArray[Any], answers: NDArray[Any], name: str) -> Figure:
+    """Charts of the truth against the answers, and of the errors."""
     errors = truth - answers
     some = np.random.default_rng(0).choice(len(truth), min(len(truth), _MOST_POINTS), replace=False)
     dots: dict[str, Any] = {"s": 12, "color": COLOURS[0], "alpha": 0.55, "linewidths": 0}
@@ -84,7 +85,7 @@ def residuals(truth: NDArray[Any], answers: NDArray[Any], name: str) -> Figure:
 def precision_recall(
     truth: NDArray[np.bool_], chances: NDArray[Any], names: Sequence[str]
 ) -> Figure:
-    """A curve for each column of the two [rows, classes] arrays, over its level by chance."""
+    """A curve for each column of the two [rows, classes] arrays, with its chance level."""
     with new_figure(4.7, 4.2) as figure:
         axes = figure.add_subplot()
         for number, name in enumerate(names):

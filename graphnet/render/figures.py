@@ -1,4 +1,4 @@
-"""The look that all charts share, and their way into a file."""
+"""The style that all charts share, and the writing of a chart to a file."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ _STYLE: dict[Any, Any] = {
 
 @contextmanager
 def new_figure(width: float, height: float) -> Iterator[Figure]:
-    """In inches."""
+    """Yields an empty figure of this size in inches, with graphnet's style in force."""
     from matplotlib import rc_context
     from matplotlib.figure import Figure
 
@@ -61,6 +61,7 @@ def figure_svg(figure: Figure) -> str:
 
 
 def brief(name: object, most: int = _LONGEST_NAME) -> str:
+    """A name as printable text of at most `most` characters."""
     text = printable(str(name))
     return text if len(text) <= most else f"{text[: most - 1]}…"
 

@@ -43,6 +43,7 @@ def write_picture(path: Path, content: bytes) -> None:
 
 
 def lay_out(dot: str, suffix: str) -> bytes:
+    """Runs Graphviz on DOT text, and returns the picture in the format `suffix`."""
     from pygraphviz import AGraph
 
     with _graphviz, _without_font_warnings():
@@ -53,7 +54,7 @@ def lay_out(dot: str, suffix: str) -> bytes:
 
 
 def _signed(content: bytes, suffix: str) -> bytes:
-    """With the signature where the format allows a comment. DOT text has it from the start."""
+    """Adds graphnet's signature where the format allows a comment. DOT text already has it."""
     signature = SIGNATURE.encode()
     match suffix:
         case ".dot":
@@ -70,7 +71,7 @@ def _signed(content: bytes, suffix: str) -> bytes:
 
 @contextmanager
 def _without_font_warnings() -> Iterator[None]:
-    """The wheel's Fontconfig is older than most systems' settings, and says so, from C."""
+    """Hides the warnings that the wheel's old Fontconfig prints about newer system settings."""
     with tempfile.TemporaryFile() as caught, os.fdopen(os.dup(_STDERR), "wb") as stderr:
         try:
             os.dup2(caught.fileno(), _STDERR)

@@ -16,7 +16,7 @@ _VALUE_LENGTH = 24
 
 
 def card(heading: str, subject: str, *notes: str, below: str = "") -> str:
-    """A bold heading, with what it is beside it; small print; and perhaps a table below."""
+    """A node's label: a bold heading with its subject, notes in small print, and HTML `below`."""
     beside = subject and font(f"  {subject}", 11, INK)
     small_print = (font(line, 9, FAINT_INK) for line in _filled(notes))
     return _table(font(heading, 11, INK, "<B>{}</B>") + beside, *small_print, below)
@@ -36,7 +36,7 @@ def options_text(options: Mapping[str, Any]) -> str:
 
 
 def _filled(notes: Iterable[str]) -> list[str]:
-    """Short notes share a line, which keeps a deep network on one page."""
+    """The notes as lines. Short ones share a line, which keeps a deep network on one page."""
     lines: list[str] = []
     for note in filter(None, notes):
         if lines and len(joined := f"{lines[-1]} · {note}") <= _LINE_LENGTH:
@@ -58,7 +58,7 @@ def font(text: str, size: int, colour: str, style: str = "{}") -> str:
 
 
 def _escape(text: str) -> str:
-    """Graphviz reads backslashes even in HTML."""
+    """Escapes text for a label. Graphviz reads backslashes even in HTML."""
     visible = printable(text.replace("\xa0", " "))  # Lines have been broken by now.
     return html.escape(visible).replace("\\", "\\\\").replace("]", "&#93;")
 

@@ -73,7 +73,7 @@ def _line(axes: Axes, values: Sequence[float], colour: str, label: str) -> None:
 
 
 def _finish(axes: Axes, quantity: str) -> None:
-    """Values that span more than a power of ten get a log scale."""
+    """Labels the axes, with a log scale if the values span more than a power of ten."""
     values = np.concatenate([line.get_ydata() for line in axes.lines])
     positive = values[values > 0]
     if positive.size and not (values < 0).any() and positive.max() > 10 * positive.min():

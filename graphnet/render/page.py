@@ -19,7 +19,7 @@ class Table(NamedTuple):
 
 
 class Section(NamedTuple):
-    """All is plain text but the pictures, which are SVG."""
+    """One part of the page. The pictures are SVG, and all else is plain text."""
 
     title: str
     text: str = ""

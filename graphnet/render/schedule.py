@@ -12,7 +12,8 @@ from graphnet.schedule import Kernel, Phase, Schedule
 from graphnet.text import counted, shortened
 
 _WIDTH = "3.4"  # of a column, in inches
-# Each wire that crosses a row claims one spacing there, so the gap is made of many small ones.
+# Each edge that crosses a row takes up one spacing there, so the gap between the columns is made of
+# many small spacings.
 _SPACING, _GAP = "0.03", "64"
 _LAYOUT = {"splines": "line", "nodesep": _SPACING, "ranksep": "0.16"}
 _STYLES = {
@@ -46,7 +47,7 @@ def schedule_dot(graph: Graph, schedule: Schedule) -> str:
 
 
 def _add_grid(dot: Any, columns: dict[Phase, list[Kernel]], ids: dict[Kernel, str]) -> None:
-    """The columns end level, where the loss turns one into the other. The shorter is spread."""
+    """Lays out the two columns so that they end level, at the loss. The shorter is spread out."""
     height = max(map(len, columns.values()))
     rows: list[list[str]] = [[] for _ in range(height + 1)]
     for phase, kernels in columns.items():

@@ -31,7 +31,7 @@ def read_mask(mask: Any) -> NDArray[np.bool_]:
 
 
 def check_each(read: Callable[[Any], object], setting: object) -> Any:
-    """An `init` or `mask` as plain JSON, once `read` has accepted the part for each array."""
+    """Returns an `init` or `mask` as plain JSON, once `read` has accepted each array's part."""
     parts = plain(setting)
     if is_by_array(parts):
         refuse(each.under(name) for name, part in parts.items() for each in _faults(read, part))

@@ -26,7 +26,7 @@ Name = Annotated[str, Field(min_length=1)]
 
 
 class Section(Options):
-    """A JSON object. It is written out with only the keys that it was given."""
+    """An immutable JSON object of a spec. Only the keys that it was given are written out."""
 
     model_config = ConfigDict(serialize_by_alias=True, str_max_length=10_000)
 
@@ -43,27 +43,28 @@ class Section(Options):
         refuse(self._problems(keys, problems))
 
     def given(self) -> dict[str, Any]:
-        """The keys that were set, as JSON spells them, with their values."""
+        """Returns the keys that were set, as JSON spells them, with their values."""
         own = keys_of(type(self)).items()
         found = {key: getattr(self, name) for key, name in own if name in self.model_fields_set}
         return found | (self.model_extra or {})
 
     def replace(self, /, **changes: Any) -> Self:
-        """A checked copy with some keys changed. None takes a key away."""
+        """Returns a checked copy with some keys changed. A value of None removes the key."""
         keys = self.given() | changes
         removed = {key for key, value in changes.items() if value is None}
         return type(self)(**{key: value for key, value in keys.items() if key not in removed})
 
     def to_dict(self) -> dict[str, Any]:
+        """Returns the keys that were set, as plain JSON data."""
         return self.model_dump(mode="json")
 
     def _conflicts(self) -> Iterator[Problem]:
-        """What is wrong between keys that are each valid alone."""
+        """The problems between keys that are each valid alone."""
         yield from ()
 
     @classmethod
     def _problems(cls, keys: Mapping[str, Any], of_fields: list[Problem]) -> list[Problem]:
-        """All that is wrong with `keys`."""
+        """All the problems with `keys`, given those that pydantic found in the fields."""
         return of_fields
 
     @model_serializer(mode="wrap")
@@ -90,6 +91,7 @@ class Entry(Section, Generic[P]):
 
     @property
     def plugin(self) -> P:
+        """The plugin that this entry names, configured with its options."""
         return cast(P, self._configure(self.given()))
 
     @model_validator(mode="before")
@@ -138,6 +140,7 @@ def configure(
 
 
 def unless_bare_name(keys: object, naming_key: str) -> object:
+    """Returns `keys`, but refuses a name alone where an object is needed."""
     if isinstance(keys, str):
         raise ValueError(f"must be an object, such as {shown({naming_key: keys})}")
     return keys
@@ -161,7 +164,7 @@ def _as_list(value: Any) -> Any:
 
 
 def _stray_booleans(model: BaseModel, keys: Mapping[str, Any]) -> Iterator[Problem]:
-    """Left alone, pydantic would read true as the number 1."""
+    """Booleans given for numbers, which pydantic would otherwise read as 0 and 1."""
     for key, name in keys_of(type(model)).items():
         if isinstance(keys.get(key), bool) and type(getattr(model, name)) in (int, float):
             yield Problem((key,), f"must be a number, not {shown(keys[key])}.")

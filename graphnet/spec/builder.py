@@ -81,14 +81,17 @@ class Builder:
         self._nodes: dict[str, Node] = {}
 
     def input(self, name: str, shape: Sequence[int | str] | Literal["auto"], **keys: Any) -> Value:
-        """Adds an input. `shape` is a row's, and `keys` are `divide`, `mean` and `std`."""
+        """Adds an input, and returns it as a value for other nodes to read.
+
+        `shape` is that of one row, and `keys` are `dtype`, `divide`, `mean` and `std`.
+        """
         self._require_free(name)
         keys["shape"] = shape
         self._inputs[name] = Input(**keys)
         return Value(name, self)
 
     def node(self, op: str, /, *inputs: object, name: str | None = None, **keys: Any) -> Value:
-        """Adds a node that reads `inputs`. `keys` are the op's options and a node's own keys.
+        """Adds and returns a node that reads `inputs`. `keys` are its options and other keys.
 
         `net.dense(x, units=3)` is short for `net.node("dense", x, units=3)`. With no `name`, the
         nodes of an op are numbered: `dense1`, `dense2`.
@@ -107,7 +110,7 @@ class Builder:
         return Value(name, self)
 
     def spec(self, **keys: Any) -> Spec:
-        """The spec of all that was added. `keys` are its other keys, such as `loss` and `train`.
+        """Returns the spec of all that was added. `keys` are others, such as `loss` and `train`.
 
         A value may stand wherever a node's name does, and a loss may be given by its name alone.
         """

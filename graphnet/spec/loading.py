@@ -23,7 +23,7 @@ from graphnet.spec.spec import PassSpec, Spec
 
 SpecLike: TypeAlias = Spec | Mapping[str, Any] | str | PathLike[str]
 
-# What people write that JSON does not allow, by how the text goes on from the error.
+# Advice for common mistakes, by a pattern for the text at the place of the error.
 _SLIPS = {
     r"//|/\*|#": "JSON has no comments.",
     r"['“”‘’]": 'JSON needs straight double quotes (").',  # noqa: RUF001
@@ -44,7 +44,10 @@ class _Object(dict[str, Any]):
 
 
 def load_spec(source: SpecLike) -> Spec:
-    """Checks each key and option. How the nodes fit together is checked by `Graph`."""
+    """Returns the `Spec` in a JSON file or a dict, or raises a SpecError with every problem.
+
+    It checks each key and option. How the nodes fit together is checked when a graph is built.
+    """
     if isinstance(source, Spec):
         return source
     if isinstance(source, str | PathLike):
@@ -55,7 +58,10 @@ def load_spec(source: SpecLike) -> Spec:
 
 
 def parse_spec(text: bytes, file: Path | None = None, checks_passes: bool = True) -> Spec:
-    """`file` is named in errors. Passes that are not checked now are when they are first used."""
+    """Reads a spec from JSON text. `file` is named in errors.
+
+    Without `checks_passes`, each pass is checked only when it is first used.
+    """
     if bulk(text) > MAX_BULK:
         raise InvalidSpec([Problem((), too_bulky("the spec"))], file)
     try:

@@ -76,7 +76,7 @@ def _nearest_key(wrong: str, keys: Collection[str]) -> str | None:
 
 
 def _root_causes(errors: list[ErrorDetails], keys: Collection[str]) -> Iterator[ErrorDetails]:
-    """A misspelt key is not missing as well, and a list of faulty items is not too short."""
+    """Drops errors that follow from others, such as a key that is missing since it is misspelt."""
     unknown = (
         str(details["loc"][-1]) for details in errors if details["type"] == "extra_forbidden"
     )
@@ -87,7 +87,7 @@ def _root_causes(errors: list[ErrorDetails], keys: Collection[str]) -> Iterator[
 
 
 def _locate(details: ErrorDetails, value: Any) -> tuple[JsonPath, JsonPath | None]:
-    """The error's path, less the labels of a union's members, and the path of that union."""
+    """The error's path without the labels of a union's members, and the path of that union."""
     path: JsonPath = ()
     union = None
     for depth, step in enumerate(details["loc"], 1):
@@ -107,7 +107,10 @@ def _holds(value: object, step: str | int) -> bool:
 
 
 def _best_attempt(union: JsonPath, attempts: list[tuple[JsonPath, ErrorDetails]]) -> list[Problem]:
-    """The complaints of the member that the value came nearest to, or else all that would do."""
+    """The problems of the union's member that the value came nearest to.
+
+    If it came near none, the one problem lists all the kinds of value that would do.
+    """
     near = [(path, each) for path, each in attempts if path != union or not _kind(each)]
     if near := [(path, each) for path, each in near if path != union] or near[:1]:
         return [problem for path, each in near for problem in _problems(path, each, ())]

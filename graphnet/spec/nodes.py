@@ -64,7 +64,8 @@ _Size = Annotated[
         lambda size: "name" if str(size).isidentifier() and isinstance(size, str) else "number"
     ),
 ]
-_LARGE_MEAN = 256  # times the `std`; rounding to float32 would then cost the input several digits
+# With a mean of more than so many deviations, rounding to float32 would cost several digits.
+_LARGE_MEAN = 256
 
 
 class Input(Section):
@@ -85,12 +86,13 @@ class Input(Section):
 
     @property
     def dims(self) -> Dims:
+        """The shape of one row, with each name as a named size."""
         assert self.shape != "auto"
         return tuple(Size.named(size) if isinstance(size, str) else size for size in self.shape)
 
     @property
     def storage(self) -> DType:
-        """The type in which its data reaches the network."""
+        """The type in which the data reaches the network: float64 if the mean is very large."""
         means, stds = (x if isinstance(x, tuple) else [x] for x in (self.mean or 0, self.std or 1))
         is_large = max(map(abs, means)) > _LARGE_MEAN * min(map(abs, stds))
         return "float64" if is_large and self.dtype == "float" else self.dtype
@@ -176,15 +178,17 @@ class Node(Entry[Op]):
 
     @property
     def activation_plugin(self) -> Op | None:
+        """The op that the `activation` key names, with its options, or None."""
         return None if self.activation is None else configure(Op, "op", self.activation)
 
     @property
     def has_auto_units(self) -> bool:
+        """Whether the node leaves its number of units to the data."""
         return self.options.get("units") == "auto"
 
     @property
     def arguments(self) -> dict[str, Any]:
-        """What a block node passes to its block."""
+        """The keys that a block node passes to its block as parameters."""
         return {key: value for key, value in self.given().items() if key not in _OWN_KEYS}
 
     def _conflicts(self) -> Iterator[Problem]:
@@ -210,14 +214,14 @@ class Node(Entry[Op]):
         return [
             problem._replace(node=name)
             for problem in problems
-            if problem in of_fields or not _awaits(problem, deferred)
+            if problem in of_fields or not _may_be_resolved(problem, deferred)
         ]
 
 
 _OWN_KEYS = keys_of(Node).keys() - _LAYER_KEYS
 
 
-def _awaits(problem: Problem, deferred: set[str]) -> bool:
+def _may_be_resolved(problem: Problem, deferred: set[str]) -> bool:
     """Whether filling in the placeholders of the `deferred` keys may end the problem."""
     if problem.kind == "key":
         return False
@@ -245,6 +249,7 @@ class Block(Section):
 
     @property
     def result(self) -> str:
+        """The name of the node that gives the block's value."""
         return self.output or self.nodes[-1].name
 
     def _conflicts(self) -> Iterator[Problem]:

@@ -13,6 +13,8 @@ _MOST_SHOWN = 30
 
 
 class Problem(NamedTuple):
+    """One mistake in a spec, with the JSON path to it and the node that it concerns."""
+
     path: JsonPath
     message: str  # the cause, and then the likely fix
     node: str | None = None
@@ -20,6 +22,7 @@ class Problem(NamedTuple):
     kind: Literal["key", "shape", "other"] = "other"
 
     def under(self, *path: str | int) -> "Problem":
+        """The same problem, seen from the object that holds this one at `path`."""
         return self._replace(path=(*path, *self.path))
 
     def __str__(self) -> str:
@@ -30,7 +33,7 @@ class Problem(NamedTuple):
 
 
 class InvalidSpec(SpecError, ValueError):
-    """Every problem found. As a ValueError it passes up through pydantic, gaining its path."""
+    """Holds every problem found. It is a ValueError so that pydantic passes it up with a path."""
 
     def __init__(self, problems: Iterable[Problem], file: Path | None = None):
         self.problems = list(problems)
@@ -46,7 +49,7 @@ class InvalidSpec(SpecError, ValueError):
 
 
 def refuse(problems: Iterable[Problem], file: Path | None = None) -> None:
-    """Raises if there are any. A mistake in a block counts once, however often it is repeated."""
+    """Raises `InvalidSpec` if there are problems. One in a repeated block is reported once."""
     distinct: dict[tuple[JsonPath, str], Problem] = {}
     for problem in problems:
         distinct.setdefault((problem.path, problem.message), problem)

@@ -29,6 +29,7 @@ class _Generator(GenerateJsonSchema):
 
 
 def json_schema() -> Schema:
+    """Returns the JSON Schema of a spec, with the options of every plugin that is registered."""
     plugins = {kind: registered(kind) for kind, _ in _ENTRIES.values()}
     models: list[type[BaseModel]] = [Spec, *(p for each in plugins.values() for p in each.values())]
     references, schema = models_json_schema(
@@ -50,7 +51,7 @@ def json_schema() -> Schema:
 
 
 def _options(kind: type[Plugin], model: Schema) -> Schema:
-    """A plugin's options, open to the keys that stand beside them."""
+    """The schema of a plugin's options, which allows the entry's own keys beside them."""
     options = {key: model[key] for key in model if key not in ("additionalProperties", "title")}
     if kind in (Op, Initializer):
         options["properties"] = {key: _deferred(each) for key, each in model["properties"].items()}
@@ -74,7 +75,7 @@ def _add_plugins(entry: Schema, kind: type[Plugin], key: str) -> None:
 
 
 def _node_forms() -> dict[str, Schema]:
-    """What pydantic cannot derive, because functions check it."""
+    """The schemas that pydantic cannot derive, because functions check those keys."""
     numbers = {"type": ["number", "boolean", "array"], "items": _ref("Numbers")}
     return {
         "Placeholder": {"type": "string", "pattern": PLACEHOLDER.pattern},

@@ -44,11 +44,12 @@ class PassSpec(Entry[Pass]):
 
     @classmethod
     def of(cls, name: str, /, **options: Any) -> Self:
-        """Makes one from Python, where `pass` cannot be a keyword."""
+        """Returns the entry for the pass `name`. Python does not allow `pass` as a keyword."""
         return cls(**{"pass": name, **options})
 
     @property
     def name(self) -> str:
+        """The name of the pass."""
         return self.pass_
 
 
@@ -129,6 +130,7 @@ class DataSpec(Section):
 
     @property
     def split_columns(self) -> list[str]:
+        """The columns `time` and `group`, as far as they are given."""
         return [name for name in (self.time, self.group) if name]
 
     @property
@@ -139,10 +141,12 @@ class DataSpec(Section):
 
     @property
     def text_names(self) -> tuple[str, ...]:
+        """The columns in `text`, always as a tuple."""
         return (self.text,) if isinstance(self.text, str) else self.text or ()
 
     @property
     def target_names(self) -> tuple[str, ...]:
+        """The columns in `target`, always as a tuple."""
         return (self.target,) if isinstance(self.target, str) else self.target or ()
 
 
@@ -185,28 +189,30 @@ class Spec(Section):
 
     @property
     def losses(self) -> tuple[LossSpec, ...]:
+        """The losses, always as a tuple. It is empty for none, and for "auto"."""
         if isinstance(self.loss, LossSpec):
             return (self.loss,)
         return self.loss if isinstance(self.loss, tuple) else ()
 
     @property
     def target_losses(self) -> tuple[LossSpec, ...]:
-        """The losses but the penalties, which have no target."""
+        """The losses that have a target, which are all but the penalties."""
         return tuple(loss for loss in self.losses if loss.plugin.task != "penalty")
 
     @property
     def file(self) -> Path | None:
-        """The file that it was read from."""
+        """The file that the spec was read from, or None."""
         return self._source.file
 
     @property
     def data_path(self) -> Path | None:
+        """The path in `data.path`, taken from the folder of the spec's file, or None."""
         if self.data is None or self.data.path is None:
             return None
         return self._source.folder / self.data.path
 
     def read_from(self, file: Path) -> Self:
-        """A copy that names `file` in errors, and looks for its data beside it."""
+        """Returns a copy that names `file` in errors, and looks for its data beside that file."""
         spec = self.model_copy()
         spec._source = _Source(file, file.absolute().parent)
         return spec
@@ -217,7 +223,7 @@ class Spec(Section):
         return spec
 
     def to_json(self) -> str:
-        """JSON text with a line for each node, loss and pass."""
+        """Returns the spec as JSON text, with a line for each node, loss and pass."""
         members = (f"  {_line(key)}: {_lines(value)}" for key, value in self.to_dict().items())
         return "{\n" + ",\n".join(members) + "\n}\n"
 

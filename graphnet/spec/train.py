@@ -104,12 +104,12 @@ class EarlyStopping(Section):
 
     @property
     def series(self) -> str:
-        """The monitor's name in the history."""
+        """The name that the monitored metric has in the history."""
         return "val_" + self.monitor.removeprefix("val_") if self.needs_validation else CV_LOSS
 
     @property
     def needs_validation(self) -> bool:
-        """False if it watches an ensemble's loss on the training rows that members hold out."""
+        """Whether it needs validation data, as every monitor but "cv_loss" does."""
         return self.monitor != CV_LOSS
 
 
@@ -150,10 +150,11 @@ class Train(Section):
 
     @property
     def optimizers(self) -> tuple[OptimizerSpec, ...]:
+        """The optimizers in their order, always as a tuple."""
         return self.optimizer if isinstance(self.optimizer, tuple) else (self.optimizer,)
 
     def with_rate(self, lr: float) -> "Train":
-        """With this learning rate for the first optimizer. Later ones keep their ratio to it."""
+        """Returns a copy whose first optimizer has the rate `lr`. Later ones keep their ratio."""
         first = self.optimizers[0].plugin.lr
         scaled = [x.replace(lr=lr * (x.plugin.lr / first if first else 1)) for x in self.optimizers]
         return self.replace(optimizer=scaled if isinstance(self.optimizer, tuple) else scaled[0])

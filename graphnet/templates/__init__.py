@@ -18,12 +18,12 @@ TEMPLATES = {
 
 
 def template(name: str) -> Spec:
-    """The spec of the template `name`. Give `gn.compile` the data with it, to fill in its sizes."""
+    """Returns the spec of the template `name`. Give it to `gn.compile` with the data."""
     return load_spec(json.loads(template_text(name)))
 
 
 def template_text(name: str) -> str:
-    """The template as JSON, laid out for editing."""
+    """Returns the template `name` as JSON text, laid out for editing."""
     if name not in TEMPLATES:
         raise SpecError(f"there is no template {name!r}. {suggest(name, TEMPLATES)}")
     return files(__name__).joinpath(f"{name}.json").read_text(encoding="utf-8")

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from graphnet.collector import collector_paused
 from graphnet.graph import Graph, Trace, trace
 from graphnet.ir import ROWS, Tensor, ancestors, apply, attributed_to, constant
-from graphnet.math import broadcast_to, overflow_shield
+from graphnet.math import broadcast_to, overflow_safe_scale
 from graphnet.plugin import Optimizer
 from graphnet.transforms.autodiff import backpropagate
 from graphnet.transforms.index_checks import with_index_checks
@@ -138,7 +138,7 @@ def _guard(tensors: list[Tensor]) -> Tensor:
     It makes the same sums as `math.norm`, so gradient clipping can reuse them.
     """
     with attributed_to("(guard)"):
-        shrunken = (tensor * overflow_shield() for tensor in tensors)
+        shrunken = (tensor * overflow_safe_scale() for tensor in tensors)
         return sum(((x * x).sum() for x in shrunken), constant(0)) * 0
 
 

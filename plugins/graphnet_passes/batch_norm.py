@@ -42,9 +42,9 @@ class InsertBatchNorm(gn.Pass):
                 graph.update(name, bias=False, **_settings(graph[name], without=["bias"]))
 
     def adapt_model(self, old: gn.Model, new: gn.Model, data: gn.Examples) -> None:
-        """Makes each new norm add what the dropped bias did, and change nothing else.
+        """Sets each new norm to add the bias that its layer lost, so that predictions stay.
 
-        With data it does so at the data's own statistics, so that training does not jump either.
+        With data, the norm gets that data's statistics, so that training does not jump either.
         """
         before, graph = old.layers, new.layers
         inserted = [node for node in graph.nodes if node.name not in before]
@@ -113,7 +113,7 @@ def _move_activation(graph: gn.Graph, layer: gn.Node, norm: str, arrays: list[st
 
 
 def _settings(node: gn.Node, without: Collection[str]) -> dict[str, Any]:
-    """The node's `init` and `mask`, where they go by array name, with some arrays left out."""
+    """The node's `init` and `mask`, if they are given by array name, `without` some arrays."""
     return {
         key: {array: part for array, part in setting.items() if array not in without} or None
         for key, setting in (("init", node.init), ("mask", node.mask))

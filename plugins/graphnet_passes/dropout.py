@@ -21,17 +21,17 @@ class InsertDropout(gn.Pass):
     def edit_graph(self, graph: gn.Graph) -> None:
         activations = self._activations(graph)
         if self.input_rate:
-            # A zeroed index would not be a missing one, but another.
+            # Indices get no dropout: a zeroed index would be another index, not a missing one.
             for name in [name for name in graph.inputs if name not in graph.index_bounds]:
                 _insert(graph, name, name, self.input_rate)
         for name in activations if self.rate else []:
             source = [name, *_norms_behind(graph, name)][-1]
             if is_hidden(graph, source) and not _starts_skip_path(graph, source):
-                # Named after the user's node, it is the same whether `batch_norm` has run or not.
+                # It is named after the user's node, so the name does not depend on `batch_norm`.
                 _insert(graph, source, [*graph.lineage(name)][-1], self.rate)
 
     def _activations(self, graph: gn.Graph) -> list[str]:
-        """Choosing a layer chooses its activation, even if that is a node of its own."""
+        """The chosen nodes that end in an activation, or the activation nodes after them."""
         found = []
         for node in graph.select(self.nodes):
             if is_activated(graph, node.name):

@@ -18,7 +18,7 @@ class FoldBatchNorm(gn.Pass):
         tied = tied_nodes(graph)
         folded: Values = {}
         rows = []
-        # All are judged first: taking one norm out would put the next directly behind the layer.
+        # Obstacles are found first, since removing one norm would put the next behind the layer.
         norms = select_ops(graph, self.nodes, ["batch_norm"])
         for norm, obstacle in [(norm, _obstacle(graph, norm, tied, masks)) for norm in norms]:
             rows.append({"norm": norm.name, "folded": not obstacle, "obstacle": obstacle})
@@ -33,6 +33,7 @@ class FoldBatchNorm(gn.Pass):
 
 
 def _obstacle(graph: gn.Graph, norm: gn.Node, tied: set[str], masks: Values) -> str | None:
+    """Why the norm cannot be folded, or None if it can."""
     [source] = norm.inputs
     if source in graph.inputs or graph[source].op not in LAYERS or graph[source].activation:
         return "it is not directly behind a layer"
@@ -57,7 +58,7 @@ def _folded_arrays(norm: gn.Node, weights: Mapping[str, Array]) -> Values:
 
 
 def _take_out(graph: gn.Graph, norm: gn.Node) -> None:
-    """The node stays, as an identity, where its name or its activation is still needed."""
+    """Removes the norm. It stays as an identity if its name or its activation is still needed."""
     if norm.activation or graph.is_output(norm.name):
         graph.update(norm.name, op="identity", **dict.fromkeys([*norm.options, "init", "mask"]))
     else:

@@ -1,4 +1,4 @@
-"""Greedy layer-by-layer training: each hidden layer first learns to keep what its input holds."""
+"""Greedy layer-wise pretraining: each hidden layer first learns to reconstruct its own input."""
 
 from math import prod
 from typing import Any
@@ -56,7 +56,7 @@ class Pretrain(gn.Pass):
         decoder, windows = graph.free_name("decoder"), graph.free_name("windows")
         nodes = [*encoder, gn.Node(name=decoder, op="dense", units=seen)]
         if window:
-            nodes.append(_copier(layer, windows, seen))
+            nodes.append(_window_extractor(layer, windows, seen))
         spec = {
             "inputs": {source: {"shape": graph.shapes[source]}},
             "nodes": nodes,
@@ -84,7 +84,10 @@ class Pretrain(gn.Pass):
         return result
 
 
-def _copier(convolution: gn.Node, name: str, size: int) -> gn.Node:
-    """A convolution reconstructs each of its windows. With a unit weight, this node gives them."""
+def _window_extractor(convolution: gn.Node, name: str, size: int) -> gn.Node:
+    """A frozen convolution that gives the windows which `convolution` is to reconstruct.
+
+    Its weight must be set to the identity.
+    """
     plain = dict.fromkeys(["groups", "activation", "init", "mask"])
     return convolution.replace(name=name, filters=size, bias=False, frozen=True, **plain)

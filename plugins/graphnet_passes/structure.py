@@ -5,9 +5,10 @@ from collections.abc import Collection, Iterator, Sequence
 import graphnet as gn
 
 LAYERS = ("dense", *(f"{kind}{rank}d" for kind in ("conv", "conv_transpose") for rank in (1, 2, 3)))
-SEQUENCE_LAYERS = ("attention", "lstm", "gru", "rnn")  # These are not linear, with no activation.
+# These are non-linear without any activation.
+SEQUENCE_LAYERS = ("attention", "lstm", "gru", "rnn")
 
-# These are no activations, yet a layer that reaches an output through them is an output layer.
+# A layer that reaches an output through only these ops is still an output layer.
 _FINISHING = frozenset(
     {"softmax", "log_softmax", "identity", "linear", "scale", "batch_norm", "dropout"}
     | {"reshape", "flatten", "transpose", "slice", "concat"}
@@ -17,6 +18,7 @@ _FINISHING = frozenset(
 def select_ops(
     graph: gn.Graph, patterns: Sequence[str] | None, ops: Collection[str]
 ) -> list[gn.Node]:
+    """The nodes of `ops` that the patterns select. It is an error if patterns select none."""
     found = [node for node in graph.select(patterns) if node.op in ops]
     if patterns and not found:
         raise gn.SpecError(f"`nodes` {list(patterns)} names no {' or '.join(ops)} node.")
@@ -24,7 +26,7 @@ def select_ops(
 
 
 def only_readers(graph: gn.Graph, name: str) -> Iterator[gn.Node]:
-    """The nodes that follow, for as long as each is the only use of the one before."""
+    """The chain of nodes after `name`, for as long as each is the only reader of the last."""
     while not graph.is_output(name) and len(readers := graph.readers(name)) == 1:
         yield readers[0]
         name = readers[0].name
@@ -48,12 +50,13 @@ def is_activated(graph: gn.Graph, name: str) -> bool:
 
 
 def is_hidden(graph: gn.Graph, name: str) -> bool:
+    """Whether more than an activation or a reshaping lies between the node and an output."""
     names = [name, *(node.name for node in followers(graph, name, _FINISHING))]
     return not graph.is_output(names[-1])
 
 
 def hidden_layers(graph: gn.Graph, patterns: Sequence[str] | None) -> list[gn.Node]:
-    """Leaves out those that never see the data, such as a layer on a learned first state."""
+    """The selected hidden layers that depend on the data, unlike one on a learned constant."""
     fed = set(graph.inputs)
     for node in graph.nodes:
         if not fed.isdisjoint(node.inputs):
@@ -66,7 +69,7 @@ def hidden_layers(graph: gn.Graph, patterns: Sequence[str] | None) -> list[gn.No
 
 
 def tied_nodes(graph: gn.Graph) -> set[str]:
-    """Those that borrow an array, and those that lend one."""
+    """The nodes that share an array with another, as its owner or not."""
     tied = set()
     for node in graph.nodes:
         if isinstance(node.share, str):

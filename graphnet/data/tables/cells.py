@@ -13,7 +13,7 @@ import numpy as np
 # None where it cannot be written so.
 Readings = tuple[float | None, float | None]
 
-# These marks are keys, as `key_of` gives them. Saved models rely on them.
+# The marks of a missing value, as `key_of` gives them. Saved models rely on this set.
 MISSING = frozenset({"", "?", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "\\n"})
 # These could be categories or labels, so they mark a missing value only among numbers or dates.
 NO_NUMBER = MISSING | {"-", "--", "–", "—", ".", "..", "none", "missing", "unknown"}
@@ -38,7 +38,7 @@ _QUANTITY = re.compile(r"(.*?\d) ?((?:°|[^\W\d_])(?:[^\W_]|/){0,9})")
 
 
 def native(cell: Any) -> Any:
-    """The cell as one of Python's own values; None for every library's missing value."""
+    """The cell as a plain Python value. Every library's missing value becomes None."""
     if isinstance(cell, np.datetime64 | np.timedelta64):
         return cell.astype(f"{cell.dtype.kind}8[us]").item()
     if isinstance(cell, np.generic):
@@ -58,16 +58,20 @@ def text_of(cell: object) -> str:
 
 
 def tidy(text: str) -> str:
-    """With one spelling for accents and spaces."""
+    """The text with accents in one normal form, and single spaces."""
     return " ".join(unicodedata.normalize("NFC", text).replace("\0", "").split())
 
 
 def folded(text: str) -> str:
+    """The tidy text in lower case, with full-width characters as ASCII."""
     return tidy(text).translate(_NARROW).casefold()
 
 
 def key_of(text: str) -> str:
-    """One for "Male" and " male", and for "3" and "3.0"; two for "1.1" and "1.10"."""
+    """The key by which cells are compared.
+
+    "Male" and " male" have the same key, as have "3" and "3.0", but "1.1" and "1.10" do not.
+    """
     key = folded(text).removesuffix(" 00:00:00")
     if decimal := _DECIMAL.fullmatch(key):
         return f"{decimal[1]}.{decimal[2]}" if decimal[2].strip("0") else decimal[1]
@@ -80,14 +84,15 @@ def keys_of(marks: tuple[str, ...]) -> frozenset[str]:
 
 
 def name_key(name: str) -> str:
-    """Column names with one key are one name: "Body Mass", "body_mass" and "bodyMass"."""
+    """The key by which names are compared: one for "Body Mass", "body_mass" and "bodyMass"."""
     return re.sub(r"[\s_-]", "", folded(name))
 
 
 def number_readings(text: str) -> Readings:
-    """With a decimal point, and with a decimal comma.
+    """The number in `text` if it has a decimal point, and if it has a decimal comma.
 
-    Reads 1e3, "1 234.5", $12, 12% (as 12), and an accountant's (12), 12- and $- (-12, -12 and 0).
+    It reads 1e3, "1 234.5", $12, 12% (as 12), and an accountant's (12), 12- and $- (-12, -12 and
+    0).
     """
     text = tidy(text).translate(_NARROW)
     pieces = _SYMBOL.split(text, maxsplit=1)
@@ -117,7 +122,7 @@ def is_number(text: str) -> bool:
 
 
 def proven(readings: Iterable[Readings]) -> set[int]:
-    """The conventions that some cell must have been written in. "1,234" proves neither."""
+    """The conventions, 0 or 1, that some cell can only be read in. "1,234" proves neither."""
     return {int(a is None) for a, b in readings if (a is None) != (b is None)}
 
 

@@ -24,7 +24,7 @@ _PLAIN = {
 
 
 class Cells(NamedTuple):
-    """Dictionary-encoded: row i holds values[codes[i]]. Values are native, and None if missing."""
+    """A dictionary-encoded column: row i holds `values[codes[i]]`, which is None if missing."""
 
     codes: Array
     values: list[Any]
@@ -42,7 +42,7 @@ class Cells(NamedTuple):
 
     @classmethod
     def _of_objects(cls, cells: Sequence[Any]) -> "Cells":
-        """Keyed by type too, since True equals 1. Lists and dicts become their text."""
+        """Tells cells apart by type too, since True equals 1. Lists and dicts become text."""
         code_of: dict[tuple[type, Any], int] = {}
         keys = ((type(cell), cell if isinstance(cell, Hashable) else str(cell)) for cell in cells)
         codes = [code_of.setdefault(key, len(code_of)) for key in keys]
@@ -55,15 +55,17 @@ class Cells(NamedTuple):
 
 
 class BulkParse(NamedTuple):
-    """A column's plain cells as numbers, and the others, which need a parser."""
+    """A column whose plain cells have been parsed at once. The others need a rule's parser."""
 
     values: Array  # float64 for each row, NaN if empty. A parser fills in the other `rows`.
     rows: Array
     cells: Cells  # of those rows
-    readings: dict[object, list[Readings]]  # of those cells, remembered by parser
+    readings: dict[object, list[Readings]]  # of those cells, cached for each kind of rule
 
 
 class Column:
+    """One column's cells. It caches what has been parsed of them."""
+
     def __init__(self, data: Array | Cells, is_categorical: bool = False):
         self._data = data
         self.is_categorical = is_categorical  # whether the source says so
@@ -75,7 +77,7 @@ class Column:
 
     @cached_property
     def sample(self) -> list[Any]:
-        """Cells from all over the column. They suggest what to try; all the cells decide."""
+        """Cells from all over the column. They suggest a type, which all the cells then confirm."""
         rows = len(self._data.codes if isinstance(self._data, Cells) else self._data)
         codes, values = self._cells_at(sample_rows(rows))
         return [values[code] for code in codes.tolist()]
@@ -84,6 +86,7 @@ class Column:
         return len(self.cells.values)
 
     def parse_in_bulk(self, form: Form) -> BulkParse:
+        """Parses the cells that are plainly of `form`. Only the latest result is cached."""
         if "" in self._parses and form in (".", ","):  # Whole numbers are plain under any mark.
             form = ""
         if form not in self._parses:
@@ -94,7 +97,7 @@ class Column:
         return self._parses[form]
 
     def _plain(self, form: Form) -> Array:
-        """inf for a cell that is not plain."""
+        """Each row's value: NaN for an empty cell, and inf for one that is not plain."""
         data = self._data
         if isinstance(data, Cells) or data.dtype.kind not in _DTYPE_KINDS.get(form, "fiu"):
             codes, cells = self.cells
@@ -114,7 +117,7 @@ class Column:
 
 
 def column_of(data: Any) -> Column:
-    """From a list, an array, or a column of pandas, polars or Arrow."""
+    """Wraps a list, an array, or a column of pandas, polars or Arrow."""
     if type(data) is np.ndarray and data.dtype.kind in "fiu":
         return Column(data)
     declared = str(getattr(data, "dtype", getattr(data, "type", ""))).lower()

@@ -25,7 +25,7 @@ from graphnet.data.tables.text_file import TextFile
 from graphnet.errors import DataError
 from graphnet.system import own_cores
 
-_MEMORY_MB = 1000  # Beside that, each thread needs 1 MB for each column.
+_MEMORY_MB = 1000  # DuckDB's limit. Each thread gets 1 MB more for each column.
 _GROUP = 64  # columns
 _DIALECT = """quote='"', escape='"', comment=''"""
 # DuckDB would take 1_2 and 012 for twelve; in a table they are codes.
@@ -58,7 +58,7 @@ class Database:
         self._groups: set[int] = set()
 
     def sniff(self, lines: str) -> str:
-        """The delimiter; nothing if the lines have one column."""
+        """The delimiter of these lines, or "" if they have one column."""
         sample = self._folder / "sample.csv"
         sample.write_text(lines, encoding="utf-8", newline="\n")
         options = f"{_DIALECT}, skip=0, header=false, all_varchar=true, ignore_errors=true"
@@ -106,7 +106,7 @@ class Database:
                 load(file.path, file.delimiter, skipped=layout.first_line - 1)
             elif file.delimiter != " ":
                 load(_copy_text(file, layout.first_line, copy), file.delimiter)
-        # The layout mends each irregular row, or names it.
+        # If DuckDB failed, `layout.rows` repairs each irregular row, or names it in an error.
         if not self.rows or (file.delimiter == "\t" and self._has_tabs()):
             load(copy, ",", longest=_copy_rows(layout, copy))
         for used in self._folder.glob("*.csv"):
@@ -116,7 +116,7 @@ class Database:
         return [StoredColumn(self, at) for at in range(len(ids))]
 
     def _has_tabs(self) -> bool:
-        """A cell with a tab may be several lines, which plain quotes have joined."""
+        """Whether a cell holds a tab, a sign that stray quotes have joined several lines."""
         [found] = self.query("SELECT count(*) FROM cells WHERE chr(9) IN concat(*COLUMNS(*))")
         return bool(found[0])
 
@@ -125,7 +125,7 @@ class Database:
             return list(self._connection.execute(query, parameters).fetchnumpy().values())
 
     def table_of(self, at: int) -> str:
-        """A query's time grows with its table's width, so a wide one is copied in groups."""
+        """The table to query for column `at`. Wide tables are slow, so they are split up."""
         start = at - at % _GROUP
         if self._width > _GROUP and start not in self._groups:
             ids = ", ".join(f"c{each}" for each in range(start, min(start + _GROUP, self._width)))
@@ -149,7 +149,7 @@ class Database:
 
     @cached_property
     def values(self) -> Array:
-        """Room for each column as numbers."""
+        """Memory for every column as numbers."""
         return storage.allocate((self._width, self.rows), np.float64)
 
     @cached_property
@@ -162,6 +162,7 @@ class Database:
         self.rows, self._width = int(rows), width
 
     def _drop_other_rows(self, ids: list[str], layout: Layout) -> None:
+        """Drops blank rows, repeated headers, and the totals and notes at the end."""
         filled = "coalesce(" + ", ".join(f"nullif(trim({each}), '')" for each in ids) + ")"
         is_blank = f"coalesce(c0, '') < '!' AND {filled} IS NULL"  # The first test is quick.
         if blank := int(self.query(f"SELECT count(*) FROM cells WHERE {is_blank}")[0][0]):
@@ -253,12 +254,12 @@ class StoredColumn(Column):
 
 
 def _pattern(path: Path) -> str:
-    """DuckDB takes a file's name for a glob."""
+    """The path with its glob characters escaped, since DuckDB takes it for a glob."""
     return re.sub(r"[*?[]", r"[\g<0>]", str(path.absolute()))
 
 
 def _stored_type(kind: str) -> str:
-    """Lists, structs and numbers too long for 64 bits become text."""
+    """The type to hold a Parquet column in. Lists, structs and huge integers become text."""
     if re.fullmatch(r"DECIMAL\(\d+,[1-9]\d*\)", kind):
         return "DOUBLE"
     kind = kind.removesuffix(" WITH TIME ZONE")
@@ -276,7 +277,7 @@ def _copy_text(file: TextFile, first_line: int, copy: Path) -> Path:
 
 
 def _copy_rows(layout: Layout, copy: Path) -> int:
-    """Gives a bound on the bytes of a row."""
+    """Writes the layout's rows as regular CSV, and returns a bound on the bytes of a row."""
     with copy.open("w", encoding="utf-8", newline="") as out:
         writer = csv.writer(out, lineterminator="\n")
         return 4 * max((int(writer.writerow(cells)) for _, cells in layout.rows()), default=0)

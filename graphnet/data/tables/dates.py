@@ -35,7 +35,7 @@ _DURATION = re.compile(r"(?:(-?\d+) days?,? ?)?([-+]?)(.*)")
 
 
 def date_readings(cell: Any, first_year: int = FIRST_YEAR) -> Readings:
-    """With the day first, and with the month first."""
+    """The cell's date if the day comes first, and if the month does."""
     cell = getattr(cell, "start_time", cell)  # of pandas' Period
     if isinstance(cell, date):
         seconds = (cell.toordinal() - _EPOCH) * DAY
@@ -56,7 +56,7 @@ def date_readings(cell: Any, first_year: int = FIRST_YEAR) -> Readings:
 
 
 def time_readings(cell: object) -> Readings:
-    """Of a time or a duration: with 45:30 as hours and minutes, and as minutes and seconds."""
+    """The cell's seconds if 45:30 is hours and minutes, and if it is minutes and seconds."""
     if isinstance(cell, time | timedelta):
         return _seconds(cell), _seconds(cell)
     match = _DURATION.fullmatch(folded(cell)) if isinstance(cell, str) else None

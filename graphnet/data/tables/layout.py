@@ -14,7 +14,7 @@ from graphnet.errors import DataError
 from graphnet.text import counted
 
 MARGIN = 30  # the most records that titles or notes may take
-_HEAD = 100
+_HEAD = 100  # records, from which the layout is found
 _TOTAL = re.compile(r"((grand |sub-?)?totals?|sum|summe|gesamt)( ?[:(].*)?", re.I)
 
 Record = list[str]
@@ -23,6 +23,8 @@ Records = Callable[[], Iterator[tuple[int, list[Any]]]]  # each with its line
 
 @dataclass(frozen=True)
 class Layout:
+    """Where the table lies among the records, and how to get its rows."""
+
     path: Path
     records: Records
     warn: Callable[[str], None]
@@ -40,7 +42,10 @@ class Layout:
         return self.header if has_words or _names_values(self.header, self.head) else None
 
     def rows(self) -> Iterator[tuple[int, list[Any]]]:
-        """All of one width. In a single column, a blank line is an empty cell."""
+        """Yields each row's line and cells, all of one width.
+
+        In a table of one column, a blank line is an empty cell.
+        """
         short, blank, headers, width = [], 0, 0, self.width
         repeated = self.repeatable_header
         for line, cells in self.records():
@@ -101,7 +106,7 @@ class Layout:
 def find_layout(
     path: Path, records: Records, expected: Collection[str], warn: Callable[[str], None]
 ) -> Layout:
-    """A row that holds the `expected` names is the header, whatever it looks like."""
+    """Finds the header and the first row. A row with the `expected` names is always the header."""
     texts = ((line, list(map(text_of, cells))) for line, cells in records())
     head = list(islice(((line, cells) for line, cells in texts if any(cells)), _HEAD))
     if not head:
@@ -127,7 +132,7 @@ def find_layout(
 
 
 def _is_repeat(cells: Sequence[Any], header: Record) -> bool:
-    """Each file that was joined on may have brought its own byte-order mark."""
+    """Whether a row repeats the header, perhaps behind the byte-order mark of a joined file."""
     return [text_of(cells[0]).removeprefix("\ufeff"), *cells[1:]] == header
 
 
@@ -136,7 +141,7 @@ def _without_repeats(rows: list[Record], header: Record) -> list[Record]:
 
 
 def _named_row(rows: list[Record], expected: Collection[str]) -> int | None:
-    """Of the rows that hold those names, the first that is longest: a title may hold them too."""
+    """The first of the longest rows that hold the `expected` names. A title may hold them too."""
     wanted = set(map(name_key, expected))
     top = enumerate(rows[:MARGIN] if wanted else [])
     found = [at for at, cells in top if _filled(cells) >= len(wanted) and _holds(cells, wanted)]
@@ -150,7 +155,7 @@ def _holds(cells: Record, keys: set[str]) -> bool:
 
 
 def _first_full_row(rows: list[Record]) -> int:
-    """Titles and notes have fewer cells than the rows below them, or fill few."""
+    """The first row that is no title. Titles have fewer cells than the table, or fill few."""
     width, fullest = _usual_width(rows), max(map(_filled, rows))
     for at, cells in enumerate(rows[:MARGIN]):
         is_titled = bool(cells[0]) and not is_number(cells[0])
@@ -160,6 +165,7 @@ def _first_full_row(rows: list[Record]) -> int:
 
 
 def _is_header(first: Record, rest: list[Record]) -> bool:
+    """Whether the first row holds only words, none of which recurs in its column."""
     recurs = any(top and top in below for top, below in _by_column(first, rest))
     return not (recurs or any(map(_is_value, first)))
 

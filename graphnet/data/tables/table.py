@@ -32,7 +32,16 @@ def is_records(x: object) -> bool:
 
 
 class Table:
-    """With no header, the columns are c1 to cN. A file's header holds the `expected` names."""
+    """A table's columns by name, as they were read and before any encoding.
+
+    `names` are the columns, `rows` is their length, and `title` names the table in errors.
+
+    Args:
+        source: The `Path` of a CSV, Parquet or spreadsheet file, a data frame, a dict of columns, a
+            list of records or an array. With no header, its columns are c1 to cN.
+        expected: Names that a file's header holds, which help to find it.
+        encoding: A text file's encoding. By default it is detected.
+    """
 
     def __init__(self, source: Any, expected: Collection[str] = (), encoding: str | None = None):
         self.title = str(source) if isinstance(source, Path) else "the table"
@@ -52,10 +61,11 @@ class Table:
         return self._column(self.position(name))
 
     def position(self, name: str) -> int:
+        """Returns the number of the column `name`, or raises a `DataError`."""
         return self._positions[name if name in self._positions else self.require([name])[0]]
 
     def rename(self, names: Sequence[str]) -> None:
-        """Below a header, a column with neither name nor values is a stray separator."""
+        """Gives the columns these names. One with neither a name nor values is left out."""
         named = [
             (tidy(name) or f"c{at + 1}", at)
             for at, name in enumerate(names)
@@ -70,12 +80,15 @@ class Table:
             self._by_key[name_key(name)].append(name)
 
     def find(self, name: str) -> str | None:
-        """The table's own spelling of a name."""
+        """Returns the table's own spelling of `name`, ignoring case and separators, or None."""
         alike = [name] if name in self._positions else self._by_key.get(name_key(name), [])
         return alike[0] if len(alike) == 1 else None
 
     def require(self, names: Collection[str], why: str = "") -> list[str]:
-        """The table's own spelling of each name. `why` says so if no other column would do."""
+        """Returns the table's own spelling of each name, or raises a `DataError`.
+
+        `why` is the error's advice if the table has no similar name.
+        """
         found = {name: self.find(name) for name in names}
         if missing := [name for name, own in found.items() if own is None]:
             listed = ", ".join(map(repr, missing[:5])) + (", ..." if len(missing) > 5 else "")
@@ -89,17 +102,20 @@ class Table:
         return list(map(str, found.values()))
 
     def text(self, name: str) -> Array:
-        """The cells as they were written."""
+        """Returns the cells of the column `name` as an array of strings, as they were written."""
         codes, values = self[name].cells
         return np.asarray(np.array(list(map(text_of, values)), object)[codes])
 
     def refuse(self, name: str, cell: object, problem: str) -> NoReturn:
-        """Names the first place that holds `cell`."""
+        """Raises a `DataError` with `problem`, at the first row whose value is `cell`."""
         row = int(np.argmax(self.text(name) == text_of(cell)))
         raise DataError(f"{self.place_in([name])((row,))}: {text_of(cell)!r:.60} {problem}")
 
     def place_in(self, names: Sequence[str], dims: Dims = ()) -> Place:
-        """For an array [rows, *dims] that was made of these columns."""
+        """Returns a function that names the cell behind an index of an array [rows, *dims].
+
+        `names` has the column for each flat position of a row.
+        """
 
         def place(index: Dims) -> str:
             where = f"row {index[0]}"
@@ -146,12 +162,12 @@ class Table:
 
 @lru_cache(1024)
 def _warn_once(path: Path, modified: int, message: str) -> None:
-    """A file is often read several times: to compile, to fit and to judge."""
+    """Warns once for each version of a file, which is often read several times."""
     warnings.warn(f"{path}: {message}", stacklevel=1)
 
 
 def _sheet(path: Path, expected: Collection[str], warn: Callable[[str], None]) -> Records:
-    """Of the visible sheets that hold the `expected` names, the largest."""
+    """The records of the largest visible sheet, preferring those that hold the `expected` names."""
     from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetVisibleEnum
 
     try:

@@ -35,7 +35,7 @@ class TextFile:
         return self.encoding == "utf-8" and not _is_zipped(self.path)
 
     def blocks(self) -> Iterator[str]:
-        """Whole lines, each ending in a line feed."""
+        """Yields the decoded text in blocks of whole lines, each ending in a line feed."""
         line, is_sound = 1, True
         with io.TextIOWrapper(_open(self.path), self.encoding, errors="replace") as text:
             while block := _unzipped(self.path, lambda: text.read(_BLOCK) + text.readline()):
@@ -50,7 +50,7 @@ class TextFile:
                 yield block if block.endswith("\n") else block + "\n"
 
     def records(self) -> Iterator[tuple[int, list[str]]]:
-        """Each record, with its first line."""
+        """Yields each record's first line number, and its stripped cells."""
         lines: list[str] = []  # of the record being read
 
         def read() -> Iterator[str]:
@@ -83,7 +83,7 @@ class TextFile:
 def open_text(
     path: Path, encoding: str | None, sniff: Callable[[str], str], warn: Callable[[str], None]
 ) -> TextFile:
-    """`sniff` gives the delimiter of some lines, or nothing if they have one column."""
+    """Finds a file's encoding and delimiter. `sniff` gives that of some lines, or "" for none."""
     file = TextFile(path, encoding or _unzipped(path, lambda: _encoding(path)), warn)
     every = (line for block in file.blocks() for line in io.StringIO(block))
     lines = list(islice(filter(str.strip, every), _SAMPLED_LINES))
@@ -100,7 +100,7 @@ def open_text(
     body = lines[min(len(lines) // 2, 20) : len(lines) - min(len(lines) // 4, 10)]  # no titles
     bare = re.sub(r'"[^"]*"', "x", head).splitlines()
     bare = bare[len(bare) // 4 : len(bare) - len(bare) // 4]
-    # In every line, these outrank commas, which are then decimal marks.
+    # A tab or semicolon in every line is the delimiter, and any commas are then decimal marks.
     sure = (mark for mark in "\t;" if all(mark in line for line in [lines[0], *bare]))
     delimiter = next(sure, None) or sniff("".join(body))
     if delimiter in ("", "\t") and _is_regular([len(line.split()) for line in bare]):
@@ -127,7 +127,7 @@ def _unzipped(path: Path, read: Callable[[], str]) -> str:
 
 
 def _encoding(path: Path) -> str:
-    """UTF-8, if nearly all that is not ASCII reads so. Any other is charset-normalizer's choice."""
+    """UTF-8, if nearly all of the text is valid as that, and else charset-normalizer's choice."""
     with _open(path) as file:  # Only the first block that is not ASCII can tell.
         blocks = iter(partial(file.read, _BLOCK), b"")
         sample = next((block for block in blocks if not block.isascii() or b"\0" in block), b"")

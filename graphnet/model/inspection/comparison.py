@@ -12,22 +12,27 @@ from graphnet.schedule import build_schedule
 from graphnet.text import format_records
 from graphnet.train.trainer import Trainer
 
-# Of a kernel's largest value: room for the rounding of long sums that are added in another order.
+# The allowed difference, as a share of a kernel's largest value. Long sums round differently when
+# they are added in another order.
 TOLERANCES = {"float32": 1e-4, "float64": 1e-11}
 
 
 @dataclass(frozen=True, repr=False)
 class Comparison:
+    """The result of `gn.compare`: how far each backend is from the interpreter, by kernel."""
+
     backends: list[str]  # each is compared with the interpreter
     kernels: list[KernelDifference]
     tolerance: float
 
     @property
     def agrees(self) -> bool:
+        """Whether every difference is small enough to be rounding."""
         return self.first_disagreement is None
 
     @property
     def first_disagreement(self) -> str | None:
+        """A description of the first kernel that differs by more than rounding, or None."""
         for number, (kernel, scale, differences) in enumerate(self.kernels):
             for backend, difference in zip(self.backends, differences, strict=True):
                 if difference > self.tolerance * scale:
@@ -39,7 +44,7 @@ class Comparison:
         return None
 
     def rows(self) -> list[dict[str, Any]]:
-        """One record a kernel, with the largest difference under each backend's name."""
+        """Returns a record for each kernel, with the largest difference by backend."""
         return [
             {"step": number, "phase": str(kernel.phase), "nodes": kernel.nodes}
             | {"allowed": self.tolerance * scale}

@@ -16,13 +16,14 @@ from graphnet.transforms.simplify import narrow_positions
 
 
 class Costs:
-    """Each is worked out when it is read. Masked weights count for nothing."""
+    """A model's size and work, each computed when it is read. Masked weights are not counted."""
 
     def __init__(self, trainer: Trainer):
         self._trainer, self._model = trainer, trainer.model
 
     @property
     def parameters(self) -> int:
+        """The number of trainable weights that are not masked."""
         arrays, masks = self._model.graph.arrays, self._model.parameters.read_masks()
         return sum(
             int(masks[name].sum()) if name in masks else prod(array.dims)

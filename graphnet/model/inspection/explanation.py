@@ -110,7 +110,7 @@ def _flat_tokens(rows: Any) -> tuple[NDArray[Any], NDArray[Any]]:
 
 
 def _columns(model: ModelState) -> Iterator[tuple[str | int, str, Any]]:
-    """Each column's name, the input that it fills, and its index there."""
+    """Each column's name, the input that it fills, and its index in that input."""
     shapes = {name: model.graph.shapes[name] for name in model.graph.inputs}
     encoding = model.preprocessor.encoding
     if encoding and (positions := encoding.positions(shapes)):
@@ -131,6 +131,7 @@ def _columns(model: ModelState) -> Iterator[tuple[str | int, str, Any]]:
 
 
 def _node_and_entry(model: ModelState, output: object) -> tuple[str, object]:
+    """Reads `output` as a node, and a class or index in it or None."""
     names = [node.name for node in model.graph.nodes]
     if isinstance(output, tuple) and len(output) == 2 and isinstance(output[0], str):
         if output[0] not in names:
@@ -150,7 +151,7 @@ def _node_and_entry(model: ModelState, output: object) -> tuple[str, object]:
 def _direction(
     model: ModelState, data: Dataset, node: str, head: Head | None, entry: object
 ) -> Any:
-    """For each row, what each of the node's values counts for in the one that is differentiated."""
+    """For each row, the weight of each of the node's values in the sum that is differentiated."""
     if entry is None and head and head.task == "classes":
         classes = np.arange(head.dims[-1])
         scores = node_values(model, data, (node,))[node]
@@ -158,9 +159,9 @@ def _direction(
             lambda x: 1.0 * (head.class_numbers(on_host(x))[..., None] == classes), scores
         )
     shape = model.graph.shapes[node]
-    dims = shape[-1:] if is_named(shape) else shape  # Every position gets the same.
+    dims = shape[-1:] if is_named(shape) else shape  # Every position gets the same weights.
     dims = () if is_named(dims) else dims
-    direction = np.ones(dims) if entry is None else _picking(model, dims, head, entry)
+    direction = np.ones(dims) if entry is None else _one_hot(model, dims, head, entry)
     if head:  # `predict` gives a standardised target in its own units.
         ends = in_units(model, head, np.stack([np.zeros(dims), direction]))
         direction = ends[1] - ends[0]
@@ -170,12 +171,13 @@ def _direction(
     return np.broadcast_to(direction, (data.rows, *dims))
 
 
-def _picking(model: ModelState, dims: Dims, head: Head | None, entry: object) -> NDArray[Any]:
-    """1 at the entry of the node's last axis that a label or an index names, and 0 elsewhere."""
+def _one_hot(model: ModelState, dims: Dims, head: Head | None, entry: object) -> NDArray[Any]:
+    """An array with 1 at the entry of the last axis that a label or an index names, and else 0."""
     width = dims[-1] if dims else 1
     classes = model.classes(head) if head and head.classifies and not head.is_multi_label else []
     if entry in classes and width == 1 and not isinstance(entry, Integral):
-        return np.full(dims, 1.0 if classes.index(entry) else -1.0)  # One score serves both.
+        # One score stands for both classes.
+        return np.full(dims, 1.0 if classes.index(entry) else -1.0)
     if entry in classes and width > 1:
         entry = classes.index(entry)
     if not (isinstance(entry, Integral) and -width <= int(entry) < width):

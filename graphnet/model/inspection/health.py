@@ -23,12 +23,12 @@ _FEWEST_ROWS, _MOST_ROWS = 64, 1024
 _MOST_VALUES = 2**22  # of all nodes together, over the rows that are looked at
 _FEWEST_ROWS_IF_LARGE, _MOST_VALUES_IF_LARGE = 8, 2**25  # Such rows have many positions each.
 
-_DEAD_SHARE = 0.5  # of a layer's units; sound networks often lose a third
-_DEAD_SHARE_IF_WIDE, _WIDE = 0.8, 128  # and a layer of more units than this, two thirds
+_DEAD_SHARE = 0.5  # of a layer's units. Healthy networks often lose a third.
+_DEAD_SHARE_IF_WIDE, _WIDE = 0.8, 128  # A healthy wide layer may lose two thirds.
 _FEWEST_DEAD = 3  # Fewer are often dead by chance.
-_FLAT_SLOPE = 0.04  # of the steepest: a sigmoid beyond 0.01 and 0.99
+_FLAT_SLOPE = 0.04  # of the steepest slope. A sigmoid has it at 0.01 and at 0.99.
 _SATURATED_SHARE = 0.9  # of a layer's values
-_VANISHED_RATIO = 1e-3  # to the largest gradient of a later layer
+_VANISHED_RATIO = 1e-3  # of a layer's gradient to the largest of any later layer
 
 
 def diagnose(model: ModelState, data: Dataset) -> list[str]:
@@ -37,18 +37,22 @@ def diagnose(model: ModelState, data: Dataset) -> list[str]:
     rows = sample(model, data)
     # For one small batch, the interpreter has finished before machine code would be ready.
     is_large = rows.rows * _row_values(model, data) > 2 * _MOST_VALUES
-    twin = _twin(model, jit=is_large and model.backend.jit)
-    graph = model.graph  # A node that only `train.freeze` holds is pretrained, and as it should be.
+    local = _local_copy(model, jit=is_large and model.backend.jit)
+    graph = model.graph  # Nodes that only `train.freeze` holds are pretrained, and are not judged.
     judged = (node.name for node in graph.nodes if node.frozen or not graph.is_frozen(node.name))
-    stuck = dict(_stuck_layers(twin, rows, judged))
-    if stuck and not is_large and rows.rows < min(data.rows, _MOST_ROWS):  # Units may yet wake.
-        stuck = dict(_stuck_layers(_twin(model, model.backend.jit), _some(data, _MOST_ROWS), stuck))
-    norms = gradient_norms(Trainer(twin), rows) if rows.rows >= model.min_rows else {}
+    stuck = dict(_stuck_layers(local, rows, judged))
+    # A unit that looks dead on a few rows may fire on more.
+    if stuck and not is_large and rows.rows < min(data.rows, _MOST_ROWS):
+        stuck = dict(
+            _stuck_layers(_local_copy(model, model.backend.jit), _some(data, _MOST_ROWS), stuck)
+        )
+    norms = gradient_norms(Trainer(local), rows) if rows.rows >= model.min_rows else {}
     others = {name: norm for name, norm in norms.items() if name not in stuck}
     return [*stuck.values(), *_vanished_gradients(model, others)]
 
 
 def sample(model: ModelState, data: Dataset) -> Dataset:
+    """As many rows of `data` as can be inspected quickly."""
     values = _row_values(model, data)
     fewest = min(_FEWEST_ROWS, max(_MOST_VALUES_IF_LARGE // values, _FEWEST_ROWS_IF_LARGE))
     return _some(data, max(min(_MOST_VALUES // values, _MOST_ROWS), fewest, model.min_rows))
@@ -59,7 +63,7 @@ def _row_values(model: ModelState, data: Dataset) -> int:
 
 
 def gradient_norms(trainer: Trainer, batch: Dataset) -> dict[str, float]:
-    """By node, from the inputs on: the length of the gradient of all its arrays."""
+    """For each node, in the graph's order, the norm of the gradient of all its arrays."""
     model = trainer.model
     squares = defaultdict[str, float](float)
     for name, gradient in gradients(trainer, batch)[1].items():
@@ -74,7 +78,8 @@ def _some(data: Dataset, most: int) -> Dataset:
     return data.take(np.sort(rows))
 
 
-def _twin(model: ModelState, jit: bool) -> ModelState:
+def _local_copy(model: ModelState, jit: bool) -> ModelState:
+    """A copy of the model that runs on this rank alone."""
     backend = Backend(model.backend.name, jit, model.backend.dtype, model.backend.threads)
     return model.rebuild(model.graph, backend)
 
@@ -82,8 +87,10 @@ def _twin(model: ModelState, jit: bool) -> ModelState:
 def _stuck_layers(
     model: ModelState, data: Dataset, among: Iterable[str]
 ) -> Iterator[tuple[str, str]]:
+    """The layers `among` those named that are dead or saturated, each with a message."""
     graph = model.graph
-    results = {*graph.outputs, *(head.node for head in model.heads)}  # These may well be extreme.
+    # Outputs may well be saturated.
+    results = {*graph.outputs, *(head.node for head in model.heads)}
     spared = results | graph.inputs.keys()
     ops = {name: last_op(graph[name]) for name in among if name not in spared}
     names = tuple(name for name, op in ops.items() if op in ("relu", "sigmoid", "tanh"))
@@ -97,7 +104,8 @@ def _dead(model: ModelState, values: NDArray[Any]) -> Iterator[str]:
     alive = values.any(axis=tuple(range(max(values.ndim - 1, 1))))
     dead, units, optimizer = int((~alive).sum()), alive.size, model.train.optimizers[0].plugin
     share = _DEAD_SHARE_IF_WIDE if units > _WIDE else _DEAD_SHARE
-    is_meant = model.parameters.masks or optimizer.l1 or optimizer.l2  # These switch units off.
+    # Masks and penalties switch units off on purpose.
+    is_meant = model.parameters.masks or optimizer.l1 or optimizer.l2
     if dead == units or (dead >= max(share * units, _FEWEST_DEAD) and not is_meant):
         yield (
             f"{dead:,} of {units:,} ReLU units are dead: they gave 0 on all of "

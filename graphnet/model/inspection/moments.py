@@ -22,9 +22,10 @@ _SAMPLE = 256  # vectors
 
 @dataclass(frozen=True)
 class InputMoments:
-    """Of the vectors that one product multiplies by an array: tokens, windows or rows.
+    """Statistics of the vectors that one product multiplies by an array.
 
-    The product is `vectors[:, g] @ matrices(array)[g]` for each group g. Most have one group.
+    The vectors are tokens, windows or rows. The product is `vectors[:, g] @ matrices(array)[g]` for
+    each group g, and most products have one group.
     """
 
     use: WeightUse
@@ -35,11 +36,11 @@ class InputMoments:
     sample: NDArray[Any]  # [some hundreds, groups, terms]
 
     def matrices(self, array: NDArray[Any]) -> NDArray[Any]:
-        """[groups, terms, outputs], from values of the array's shape."""
+        """Rearranges values of the array's shape as [groups, terms, outputs]."""
         return self._view(np.ascontiguousarray(array)).reshape(self.use.shape)
 
     def set_matrices(self, array: NDArray[Any], matrices: NDArray[Any]) -> None:
-        """The reverse of `matrices`: writes into a contiguous `array`."""
+        """The inverse of `matrices`: writes them into `array`, which must be contiguous."""
         if not array.flags.c_contiguous:
             raise ValueError("the array must be contiguous")
         self._view(array)[...] = matrices.reshape(self.use.layout.dims)
@@ -73,6 +74,8 @@ def input_moments(
 
 
 class _Totals:
+    """Adds up one product's statistics over the chunks, and keeps a sample of its vectors."""
+
     def __init__(self, number: int):
         self._number = number
         self._totals: dict[str, NDArray[Any]] = {}

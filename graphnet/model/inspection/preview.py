@@ -16,12 +16,14 @@ from graphnet.transforms import lower_gradients, lower_trace, lower_training
 
 
 class NodeTrace(NamedTuple):
+    """One node's value in a training step, and the gradient of the loss with respect to it."""
+
     value: NDArray[Any]
     gradient: NDArray[Any]  # of the loss, with respect to that value
 
 
 def main_program(trainer: Trainer, batch: Dataset) -> CompiledProgram:
-    """The training step; with no loss, or in int8, prediction."""
+    """The program of a training step. For a model with no loss or in int8, that of `predict`."""
     if trainer.model.graph.losses and not trainer.model.graph.is_quantized:
         return trainer.programs.get(lower_training, batch)
     return trainer.model.programs.prediction(trainer.model.outputs)

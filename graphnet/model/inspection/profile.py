@@ -24,7 +24,10 @@ _MIN_RUNS = 5
 
 
 def profile_kernels(trainer: Trainer, rows: int, predicting: bool, seconds: float) -> Report:
-    """On random data and copies of the arrays. A time is a median, less the cost of timing."""
+    """Times each kernel on random data and copies of the arrays.
+
+    Each time is a median, less the cost of taking a time.
+    """
     model = trainer.model
     backend, batch = model.backend, random_batch(model, rows)
     if backend.name != "numpy":
@@ -69,7 +72,7 @@ def profile_kernels(trainer: Trainer, rows: int, predicting: bool, seconds: floa
 
 
 def _type_of(kernel: Kernel, real: np.dtype[Any]) -> str:
-    """That of its product's factors."""
+    """The type of the factors of a kernel's product, or else the model's float type."""
     precisions = {precision_of(x) for x in kernel.tensors if x.kind is Kind.PRODUCT} - {"float"}
     return precisions.pop() if precisions else real.name
 
@@ -99,7 +102,7 @@ def _record(
 
 
 def _operations(tensor: Tensor, rows: int) -> int:
-    """A product counts as by the direct method, and any other primitive as one an element."""
+    """Counts a product as the direct method would do it, and others as one for each element."""
     if tensor.kind is Kind.ATTENTION:
         is_main = tensor.attrs["part"] in ("result", "value_gradient")
         return 2 * attention.term_count(tensor) * rows * is_main

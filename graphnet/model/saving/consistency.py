@@ -1,4 +1,4 @@
-"""Whether the parts of a model file fit one another. A checksum only shows that it is whole."""
+"""Checks that the parts of a model file fit together. The checksum only shows that it is whole."""
 
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -13,6 +13,7 @@ from graphnet.train.train_state import NEVER, TrainState
 def faults(
     graph: Graph, values: Values, counters: TrainState, encoding: Encoding | None
 ) -> Iterator[str]:
+    """Yields a clause for each way in which the parts do not fit."""
     yield from _array_faults(graph, values)
     yield from _counter_faults(graph, counters)
     if encoding:
@@ -51,10 +52,7 @@ def _encoding_faults(graph: Graph, encoding: Encoding) -> Iterator[str]:
     for name, target in graph.targets.items():
         if name in encoding.classes and len(encoding.classes[name]) != class_count(target):
             yield f"its labels for {name!r} are not as many as the classes"
-        if name in encoding.scales and (len(encoding.scales[name]),) not in (
-            (1,),
-            target.dims[-1:],
-        ):
+        if name in encoding.scales and len(encoding.scales[name]) not in (1, *target.dims[-1:]):
             yield f"its scales for {name!r} are not as many as the values"
     if (series := encoding.series) and (
         series.targets > len(series.variables) or (len(graph.inputs), len(graph.targets)) != (1, 1)

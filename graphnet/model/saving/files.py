@@ -22,12 +22,14 @@ _OTHER_KINDS = {".json": "A spec goes to gn.compile.", ".onnx": "ONNX goes to gn
 
 
 class Contents(NamedTuple):
+    """All that a model file holds."""
+
     arrays: Values
     metadata: dict[str, str]
 
 
 def write(path: PathName, contents: Contents) -> None:
-    """Whatever happens, `path` holds either the old file or the whole new one."""
+    """Writes atomically: whatever happens, `path` holds the old file or the whole new one."""
     metadata = {"graphnet_format": str(FORMAT), **contents.metadata}
     header, arrays = _layout(contents, _checksum(Contents(contents.arrays, metadata)))
     with _writing(path), files.atomic_write(path) as file:
@@ -48,6 +50,7 @@ def require_writable(path: PathName) -> None:
 
 
 def read(path: PathName) -> Contents:
+    """Reads a model file, and checks its format and checksum."""
     from safetensors import SafetensorError, safe_open
 
     if not Path(path).is_file():
@@ -72,7 +75,7 @@ def read(path: PathName) -> Contents:
 
 
 def is_model_file(path: PathName) -> bool:
-    """Tells a model file, even a damaged one, from a spec."""
+    """Whether `path` is a model file, even a damaged one, and not a spec."""
     try:
         with Path(path).open("rb") as file:
             start = file.read(9)

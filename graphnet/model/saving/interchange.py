@@ -46,7 +46,10 @@ def import_onnx(
 
 
 def _takes_photographs(graph: Graph) -> bool:
-    """A model that gives an image back, as a U-Net does, must see all of the one that it gets."""
+    """Whether image files should be cropped for this model, as classifiers expect.
+
+    A model that gives an image back, as a U-Net does, must see all of its input.
+    """
     first, *others = (graph.shapes[name] for name in graph.inputs)
     gives_images = any(len(graph.shapes[name]) == 3 for name in graph.outputs)
     return channel_axis(first) is not None and not (others or gives_images)

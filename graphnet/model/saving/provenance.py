@@ -14,6 +14,8 @@ _BUILT_IN = ("graphnet", "graphnet_passes")
 
 
 class Origin(NamedTuple):
+    """The module and the package that define a plugin."""
+
     kind: str
     name: str
     module: str
@@ -21,7 +23,7 @@ class Origin(NamedTuple):
 
 
 def origins(spec: Spec) -> list[Origin]:
-    """Those of the plugins that do not come with graphnet."""
+    """The origins of the spec's plugins that do not come with graphnet."""
     found = []
     for plugin in dict.fromkeys(type(plugin) for plugin in _plugins_of(spec)):
         root = plugin.__module__.partition(".")[0]
@@ -33,7 +35,7 @@ def origins(spec: Spec) -> list[Origin]:
 
 
 def require_installed(needed: Sequence[Origin], source: str) -> None:
-    """Only looks names up: nothing that a file names is ever imported."""
+    """Raises an error that says what to install. Nothing that a file names is imported."""
     known = {(kind.kind, name) for kind in KINDS if needed for name in registered(kind)}
     missing: dict[str, list[Origin]] = {}
     for origin in needed:

@@ -1,4 +1,4 @@
-"""A model's saved form: what goes into a model file or a pickle, and the way back."""
+"""Packs a model into arrays and metadata, for a model file or a pickle, and unpacks it again."""
 
 import json
 import zlib
@@ -31,7 +31,7 @@ from graphnet.train.trainer import Trainer
 BackendFor: TypeAlias = Callable[..., Backend]
 
 BEST = "shelf/"  # early stopping's second set of weights, under format 1's name
-KEPT = "kept/"
+KEPT = "kept/"  # the values of a masked array that are not masked
 MARKED = "(marked)/"  # in a checkpoint: the arrays of the model that a pass is working on
 
 
@@ -41,7 +41,7 @@ def _optional(model: type[BaseModel]) -> BeforeValidator:
 
 
 class State(BaseModel):
-    """All that is neither the spec nor an array."""
+    """The part of a saved model that is neither its spec nor an array."""
 
     model_config = ConfigDict(extra="forbid", ser_json_inf_nan="constants", defer_build=True)
 
@@ -54,7 +54,7 @@ class State(BaseModel):
 
 
 def pack(trainer: Trainer, optimizer: bool = True) -> Contents:
-    """`optimizer=False` leaves out what only resuming needs."""
+    """The model's arrays and metadata. `optimizer=False` leaves out what only resuming needs."""
     model, counters = trainer.model, trainer.state
     values = model.parameters.read_weights()
     if optimizer:
@@ -76,7 +76,10 @@ def pack(trainer: Trainer, optimizer: bool = True) -> Contents:
 
 @collector_paused()
 def unpack(contents: Contents, source: str, backend_for: BackendFor = Backend) -> Trainer:
-    """`source` names the file in errors. `backend_for` is given the saved float type as `dtype`."""
+    """The inverse of `pack`. `source` names the file in errors.
+
+    `backend_for` makes the backend, and is given the saved float type as `dtype`.
+    """
     try:
         spec_text = contents.metadata["spec"].encode()
         state = State.model_validate_json(_current_state(contents.metadata))
@@ -121,10 +124,11 @@ def _trainer(graph: Graph, stored: Values, state: State, backend: Backend) -> Tr
 
 
 def _without_pruned(values: Values, masks: Values) -> Values:
-    stored: Values = {MASK + name: pack_mask(mask) for name, mask in masks.items()}
+    """The arrays to store: masks as compressed bits, and of masked arrays the kept values."""
+    stored: Values = {MASK + name: _pack_mask(mask) for name, mask in masks.items()}
     for name, value in values.items():
         mask = _mask_for(name, masks)
-        if mask is not None and is_sparse(value, mask):
+        if mask is not None and _is_sparse(value, mask):
             stored[KEPT + name] = value[mask]
         else:
             stored[name] = value
@@ -135,25 +139,25 @@ def _with_pruned(stored: Values, graph: Graph) -> tuple[Values, Values]:
     """The arrays in their full shapes, and the masks."""
     values = dict(stored)
     masks = {
-        name: unpack_mask(name, values.pop(MASK + name), array.dims)
+        name: _unpack_mask(name, values.pop(MASK + name), array.dims)
         for name, array in graph.arrays.items()
         if MASK + name in values
     }
     for name, kept in under(KEPT, stored).items():
         if KEPT + name not in graph.arrays:
             del values[KEPT + name]
-            values[name] = spread(name, kept, _mask_for(name, masks))
+            values[name] = _scattered(name, kept, _mask_for(name, masks))
     return values, masks
 
 
 def _mask_for(name: str, masks: Values) -> NDArray[np.bool_] | None:
-    """A weight's mask also serves its best copy and the optimizer's state for it."""
+    """A weight's mask, which also applies to its best copy and its optimizer state."""
     owners = name, name.removeprefix(BEST), name.removeprefix("optimizer/").rpartition(".")[0]
     return next((masks[owner] for owner in owners if owner in masks), None)
 
 
 def _without_path(spec: Spec) -> Spec:
-    """A model file must not make graphnet read some other file."""
+    """The spec without `data.path`: a model file must not make graphnet read other files."""
     return spec.replace(data=spec.data.replace(path=None)) if spec.data else spec
 
 
@@ -169,11 +173,11 @@ def under(prefix: str, values: Values) -> Values:
     }
 
 
-def pack_mask(mask: NDArray[np.bool_]) -> NDArray[np.uint8]:
+def _pack_mask(mask: NDArray[np.bool_]) -> NDArray[np.uint8]:
     return np.frombuffer(zlib.compress(np.packbits(mask).tobytes()), np.uint8)
 
 
-def unpack_mask(name: str, packed: NDArray[Any], dims: Dims) -> NDArray[np.bool_]:
+def _unpack_mask(name: str, packed: NDArray[Any], dims: Dims) -> NDArray[np.bool_]:
     size = ceil(prod(dims) / 8)
     try:
         bits = zlib.decompressobj().decompress(packed.tobytes(), size + 1)
@@ -186,12 +190,12 @@ def unpack_mask(name: str, packed: NDArray[Any], dims: Dims) -> NDArray[np.bool_
     )
 
 
-def is_sparse(values: NDArray[Any], mask: NDArray[np.bool_]) -> bool:
+def _is_sparse(values: NDArray[Any], mask: NDArray[np.bool_]) -> bool:
     """Whether `values[mask]` loses nothing."""
     return values.shape == mask.shape and not values[~mask].any()
 
 
-def spread(name: str, kept: NDArray[Any], mask: NDArray[np.bool_] | None) -> NDArray[Any]:
+def _scattered(name: str, kept: NDArray[Any], mask: NDArray[np.bool_] | None) -> NDArray[Any]:
     if mask is None or kept.shape != (mask.sum(),):
         raise DataError(f"{name!r} has no mask that fits its {kept.size} values")
     values = np.zeros(mask.shape, kept.dtype)

@@ -9,21 +9,22 @@ from graphnet.graph.losses import RESHAPING, last_op
 from graphnet.ir import Dims
 from graphnet.spec import Node, Spec
 
-_SQUASHING = ("softmax", "log_softmax", "sigmoid")
+_HEADS = ("dense", "ensemble_dense", "conv2d")
+_TO_PROBABILITIES = ("softmax", "log_softmax", "sigmoid")
 # What may stand between a last layer and the output.
-_AFTER_HEAD = {*RESHAPING, *_SQUASHING, "transpose", "scale", "dropout", "global_avg_pool"}
+_AFTER_HEAD = {*RESHAPING, *_TO_PROBABILITIES, "transpose", "scale", "dropout", "global_avg_pool"}
 _AFTER_HEAD |= {"div", "tanh"}  # a temperature, or a soft cap
-_SMALL = {"name": "normal", "std": 1e-3}  # so that the first steps do not unsettle the backbone
+_HEAD_INIT = {"name": "normal", "std": 1e-3}  # so that the first steps do not unsettle the backbone
 
 
 class Backbone:
-    """What a graph's first output is computed from, without its last layer.
+    """The nodes that a graph's first output is computed from, without its last layer.
 
     A graph that ends in features, as an encoder does, has no such layer and is all backbone.
     """
 
     def __init__(self, graph: Graph, is_trained: bool):
-        """`is_trained` says that the output has been fitted to a target, and so is no feature."""
+        """`is_trained` says that the output was fitted to a target, and so holds no features."""
         self._graph = graph
         output = graph.spec.target_losses[0].input if graph.spec.target_losses else graph.outputs[0]
         self._mean = graph[output] if graph[output].op == "ensemble_mean" else None
@@ -32,11 +33,7 @@ class Backbone:
         pick = graph[last] if last not in graph.inputs and graph[last].op == "take" else None
         pick = pick if pick and graph.shapes[last] == graph.shapes[pick.inputs[0]][-1:] else None
         last = pick.inputs[0] if pick else last
-        is_layer = last not in graph.inputs and graph[last].op in (
-            "dense",
-            "ensemble_dense",
-            "conv2d",
-        )
+        is_layer = last not in graph.inputs and graph[last].op in _HEADS
         is_head = is_layer and (is_trained or _gives_scores(graph[last]))
         self._old = graph[last] if is_head else None
         moves = ("identity", "transpose")  # An imported output has its channels moved to the front.
@@ -53,13 +50,13 @@ class Backbone:
             self.nodes = self._ancestors(self.features)
 
     def with_head(self, for_each_position: bool) -> Spec:
-        """The head's units and the loss are "auto"."""
+        """The spec of the backbone and a new head, whose units and loss are "auto"."""
         nodes, source = list(self.nodes), self.features
         if self.positions and not for_each_position:
             nodes += self._pooling()
             source = nodes[-1].name
-        keys: dict[str, Any] = {"op": "dense", "init": _SMALL}
-        if self._old and self._mean:  # Its members must differ from the start.
+        keys: dict[str, Any] = {"op": "dense", "init": _HEAD_INIT}
+        if self._old and self._mean:  # An ensemble's members must start from different weights.
             keys = {"op": self._old.op, "init": self._old.init}
         nodes.append(Node(name=self.head, inputs=[source], units="auto", **keys))
         nodes += [self._mean.replace(inputs=[self.head], activation=None)] if self._mean else []
@@ -83,11 +80,13 @@ class Backbone:
         return nodes
 
     def _behind(self, name: str, ops: Collection[str]) -> str:
+        """Follows `name` back through nodes of `ops`, and returns the first other one."""
         while name not in self._graph.inputs and self._graph[name].op in ops:
             node = self._graph[name]
             if node.activation and last_op(node) not in ops:
                 break
-            if any(self._graph.shapes[other] for other in node.inputs[1:]):  # not by one number
+            # It must divide by one number only.
+            if any(self._graph.shapes[other] for other in node.inputs[1:]):
                 break
             name = node.inputs[0]
         return name
@@ -100,5 +99,5 @@ class Backbone:
 
 
 def _gives_scores(layer: Node) -> bool:
-    """A layer with another activation, such as BERT's pooler, gives features."""
-    return layer.activation is None or last_op(layer) in _SQUASHING
+    """Whether a layer gives scores. With another activation, as in BERT's pooler, it does not."""
+    return layer.activation is None or last_op(layer) in _TO_PROBABILITIES

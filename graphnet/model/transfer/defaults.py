@@ -1,4 +1,4 @@
-"""How to train a pretrained backbone with a new head, when the user says nothing."""
+"""The default settings for fine-tuning a pretrained backbone with a new head."""
 
 from math import ceil, prod
 
@@ -7,21 +7,23 @@ import numpy as np
 from graphnet.graph import Graph
 from graphnet.spec import Spec, Train
 
-_TABLES = ("embedding", "position_embedding", "parameter")  # Their arrays are not summed over.
-_RATE_BY_INPUTS, _LOWEST_RATE, _HIGHEST_RATE = 0.04, 3e-5, 2e-3
-_HIGHEST_CONVOLUTIONAL_RATE = 5e-5  # An export has folded away the norms that would steady it.
+# Their weights are looked up, and not summed.
+_TABLES = ("embedding", "position_embedding", "parameter")
+_RATE_TIMES_FAN_IN, _LOWEST_RATE, _HIGHEST_RATE = 0.04, 3e-5, 2e-3
+# An ONNX export has folded away the batch norms that would allow a higher rate.
+_HIGHEST_CONVOLUTIONAL_RATE = 5e-5
 _SCORE_STEP = 0.5  # the most that one update of the head may move a score
-_MOST_HEAD_SCALE = 10  # over a rate that the user has given
-_SMALL = 10**6  # parameters, up to which a run is as long as one from scratch
+_MOST_HEAD_SCALE = 10  # The head's rate is at most this many times one that the user gives.
+_SMALL = 10**6  # A model with no more parameters trains as long as a new one would.
 _STEPS, _FEWEST_EPOCHS, _MOST_EPOCHS = 400, 3, 20
-_BATCH, _MANY_ROWS = 16, 4000  # from which on a batch is twice as large
+_BATCH, _MANY_ROWS = 16, 4000  # With so many rows, the batch is twice as large.
 _WARMUP = 0.1  # of the run
 
 
 def fine_tuning_rate(graph: Graph) -> float:
-    """Adam moves every weight by the rate, so a unit moves by that times its number of inputs.
+    """A rate in inverse proportion to the median fan-in of the weights.
 
-    The number that counts is the median over all weights.
+    Adam moves every weight by about the rate, so it moves a unit by the rate times its fan-in.
     """
     shapes = [
         array.dims
@@ -32,13 +34,13 @@ def fine_tuning_rate(graph: Graph) -> float:
         return _HIGHEST_RATE
     inputs, counts = [prod(dims[:-1]) for dims in shapes], list(map(prod, shapes))
     median = np.quantile(inputs, 0.5, weights=counts, method="inverted_cdf")
-    is_delicate = sum(counts) > _SMALL and any(node.op == "conv2d" for node in graph.nodes)
-    highest = _HIGHEST_CONVOLUTIONAL_RATE if is_delicate else _HIGHEST_RATE
-    return _rounded(min(max(_RATE_BY_INPUTS / median, _LOWEST_RATE), highest))
+    is_large_convnet = sum(counts) > _SMALL and any(node.op == "conv2d" for node in graph.nodes)
+    highest = _HIGHEST_CONVOLUTIONAL_RATE if is_large_convnet else _HIGHEST_RATE
+    return _rounded(min(max(_RATE_TIMES_FAN_IN / median, _LOWEST_RATE), highest))
 
 
 def training_for(graph: Graph, rows: int) -> Train:
-    """A model that states its optimizer keeps that and its schedule. The length suits `rows`."""
+    """The `train` section for `rows` rows. A model that states an optimizer keeps it."""
     train = graph.spec.train.replace(steps=None, freeze=None, batch_size="auto", epochs="auto")
     if train.early_stopping and train.early_stopping.needs_validation:
         train = train.replace(early_stopping=None)  # Its metric was one of the old task.
@@ -56,9 +58,9 @@ def training_for(graph: Graph, rows: int) -> Train:
 
 
 def with_rates(graph: Graph, head: str, feature_sum: float, lr: float | None) -> Spec:
-    """The head starts from nothing, so it learns faster than the backbone.
+    """Sets the learning rates. The head starts from nothing, so it gets a higher one.
 
-    `feature_sum` is the sum of the sizes of the head's inputs, in an average row.
+    `feature_sum` is the sum of the absolute values of the head's inputs, in an average row.
     """
     spec = graph.spec
     train = spec.train if lr is None else spec.train.with_rate(lr)

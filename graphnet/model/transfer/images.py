@@ -14,6 +14,7 @@ _MEAN, _STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # of ImageNet, from 
 
 
 def with_image_size(spec: Spec, side: int) -> Spec:
+    """The spec with square images of `side` pixels as its first input."""
     name, first = next(iter(spec.inputs.items()))
     if (axis := channel_axis(first.dims)) is None:
         raise SpecError(f"an image size needs an input of images, not {list(first.shape)}.")
@@ -24,9 +25,10 @@ def with_image_size(spec: Spec, side: int) -> Spec:
 
 
 def with_pixel_scaling(graph: Graph) -> Spec:
-    """An imported model that convolves its input as it comes expects it scaled, as files are not.
+    """Adds ImageNet's usual scaling to an imported model that convolves its raw input.
 
-    No ONNX file says how, so it gets ImageNet's usual scaling.
+    Such a model expects scaled pixels, but image files hold 0 to 255, and ONNX does not say how to
+    scale.
     """
     spec, (name, first) = graph.spec, next(iter(graph.inputs.items()))
     axis, is_scaled = channel_axis(first.dims), (first.divide, first.mean, first.std) != (None,) * 3
@@ -43,7 +45,8 @@ def with_pixel_scaling(graph: Graph) -> Spec:
     spec = spec.replace(inputs=spec.inputs | {name: first.replace(divide=255, **scaling)})
     if axis or not has_colour:
         return spec
-    nodes, scaled = list[Node](), name  # An input's own scaling goes by its last axis.
+    # An input's own scaling is by its last axis, so channels first need nodes.
+    nodes, scaled = list[Node](), name
     for key, op, values in (("mean", "sub", _MEAN), ("std", "div", _STD)):
         constant, result = (graph.free_name(f"{name}.{each}") for each in (key, op))
         keys = {"shape": [3, 1, 1], "init": np.reshape(values, (3, 1, 1)).tolist(), "frozen": True}

@@ -28,13 +28,13 @@ from graphnet.state.model_state import ModelState
 from graphnet.state.training_data import with_data
 from graphnet.train.trainer import Trainer
 
-_SAMPLED_ROWS = 16  # that show how large the backbone's features are
-_FEW_VALUES = 20  # Whole numbers with no more are classes, whichever they are.
+_SAMPLED_ROWS = 16  # rows, to measure how large the backbone's features are
+_FEW_VALUES = 20  # A target with at most so many distinct whole numbers holds classes.
 
 
 @dataclass(frozen=True)
 class Transfer:
-    """Its fields are the options of `Model.with_head`."""
+    """Makes the model that `Model.with_head` returns. Its fields are that method's options."""
 
     task: str | None
     freeze: tuple[str, ...]
@@ -83,6 +83,7 @@ class Transfer:
         return Trainer(model.rebuild(Graph(spec)))
 
     def _with_input(self, graph: Graph, source: Source, is_trained: bool) -> Graph:
+        """The graph with the pixel scaling and the image size that the new data needs."""
         is_imported = not is_trained and graph.spec.data and graph.spec.data.crop
         spec = with_pixel_scaling(graph) if source.files and is_imported else graph.spec
         if self.image_size is None:
@@ -94,6 +95,7 @@ class Transfer:
             raise SpecError(f"the model cannot take images of {self.image_size}: {error}") from None
 
     def _for_training(self, graph: Graph, backbone: Backbone) -> Graph:
+        """The graph with sparse embeddings, and with the frozen nodes in `train.freeze`."""
         spec = graph.spec
         # A batch reads few of a vocabulary's vectors, so only those are updated.
         nodes = [
@@ -110,7 +112,7 @@ class Transfer:
 def _joined(
     old: ModelState, graph: Graph, backbone: Backbone, encoding: Encoding | None
 ) -> ModelState:
-    """The backbone's arrays and masks, and new arrays for the rest."""
+    """A model of `graph` with the backbone's arrays and masks, and new arrays for the rest."""
     kept = {node.name for node in backbone.nodes}
     names = [n for n, x in graph.arrays.items() if x.node in kept and n in old.graph.arrays]
     for name in names:
@@ -129,13 +131,14 @@ def _joined(
 
 
 def _feature_sum(model: ModelState, head: str, sample: Dataset) -> float:
+    """The mean over `sample` of the sum of the absolute values that the head reads."""
     [source] = model.graph[head].inputs
     values, _ = flat_values(node_values(model, sample, (source,))[source], source)
     return float(abs(values).sum(-1).mean())
 
 
 def _data_options(spec: Spec, source: Source) -> DataSpec:
-    """The old ones, without what was about the old target, or about columns that are gone."""
+    """The old `data` section, without what concerns the old target or columns that are gone."""
     old, table = spec.data or DataSpec(), source.x if isinstance(source.x, Table) else None
 
     def present(*names: str | None) -> bool:
@@ -155,7 +158,7 @@ def _data_options(spec: Spec, source: Source) -> DataSpec:
 
 
 def _input_encoding(old: Encoding, spec: Spec, source: Source) -> Encoding:
-    """Features stay as the backbone knows them. Text may be in other columns."""
+    """The old encoding of the inputs. A text model may find its text in other columns."""
     table = source.x
     if not isinstance(table, Table) or not (old.features or old.tokenizer):
         return old
@@ -198,7 +201,7 @@ def _positions_as_rows(source: Source, positions: Dims) -> Source:
 
 
 def _with_task(spec: Spec, source: Source, task: str | None, was_regression: bool) -> Spec:
-    """Beyond what "auto" finds: whole numbers may be classes, and so may columns of 0 and 1."""
+    """Takes some whole numbers, and columns of 0 and 1, for classes, where "auto" would not."""
     options, values = spec.data or DataSpec(), _target_values(spec, source)
     if values is not None and values.dtype.kind in "fiub" and task != "numbers":
         distinct = np.unique(values).astype(np.float64)
@@ -215,7 +218,7 @@ def _with_task(spec: Spec, source: Source, task: str | None, was_regression: boo
 
 
 def _target_values(spec: Spec, source: Source) -> Array | None:
-    """None for labels that are text."""
+    """The targets as an array, or None for a table's labels."""
     if not (isinstance(table := source.x, Table) and source.target_names):
         y = _sole(source.y)
         if isinstance(y, Mapping):

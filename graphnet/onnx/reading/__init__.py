@@ -1,4 +1,9 @@
-"""Reads an ONNX file as a graph and its arrays."""
+"""Imports an ONNX file as a graph and its arrays.
+
+`files` and `inputs` open it. `translator` goes through its nodes, and calls the rule that the other
+modules register for each operator. The rules add nodes to a `SpecBuilder`. `fusion` then joins
+those into layers, and `naming` writes the spec.
+"""
 
 import warnings
 from collections.abc import Callable, Collection, Mapping
@@ -28,9 +33,10 @@ from graphnet.onnx.views import Array, Axis, DifferentSizes, View, holds_values
 def read_onnx(
     path: str | PathLike[str], scaling: Scaling, loss: object, sizes: Mapping[str, int]
 ) -> tuple[Graph, dict[str, Array]]:
-    """`loss` is as in a spec, or a loss's name; None chooses one for each output.
+    """Returns the graph of the file at `path`, and its arrays by name.
 
-    `sizes` gives numbers for sizes that the file names.
+    `loss` is a loss's name, or a loss as in a spec. None chooses one for each output. `sizes` gives
+    numbers for sizes that the file names.
     """
     try:
         model, weights = open_model(path)
@@ -76,7 +82,7 @@ def _with_loss(
 
 
 def _require_size_limits(graph: Graph, caps: Collection[tuple[str, int]]) -> None:
-    """The model must refuse the data for which a shape was worked out wrongly."""
+    """Checks that the model refuses the lengths at which min(time, N) would not be time."""
     for name, cap in caps:
         limits = (x for x in graph.requirements if x.may_exceed and x.size.names == {name})
         if all(x.is_met({name: cap + 1}) or x.is_met({name: 2**31}) for x in limits):
@@ -86,7 +92,7 @@ def _require_size_limits(graph: Graph, caps: Collection[tuple[str, int]]) -> Non
 def _translated(
     model: onnx.ModelProto, weights: Mapping[str, Array], inputs: Inputs
 ) -> tuple[SpecBuilder, dict[str, str]]:
-    """Starts again each time that two sizes with different names turn out to be one."""
+    """Translates the graph, and starts again whenever two named sizes turn out to be one."""
     while True:
         builder = SpecBuilder()
         translator = Translator(model, weights, builder, inputs.batch)
@@ -117,7 +123,7 @@ def _outputs(builder: SpecBuilder, results: Mapping[str, Value], batch: int) -> 
 
 
 def _rows_of(y: View, name: str, batch: int, is_first: bool) -> tuple[Axis, ...]:
-    """The axes of an output besides the batch."""
+    """The axes of an output besides the batch, which must be an axis of its own."""
     at = y.batch_axis or 0
     is_whole = y.dims[at : at + 1] == (batch,) and not holds_values(y.axes[at])
     if y.row_step != 0:
@@ -132,6 +138,7 @@ def _rows_of(y: View, name: str, batch: int, is_first: bool) -> tuple[Axis, ...]
 
 
 def _suitable_loss(entries: Entries, name: str) -> str:
+    """The loss that an output was most likely trained with."""
     output = maker = entries[name]
     while output.op == "identity":
         output = entries[output.inputs[0]]

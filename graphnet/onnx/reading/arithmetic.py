@@ -42,7 +42,7 @@ def _asinh(f: Callable[..., View], x: View) -> View:
     return f("mul", f("sign", x), f("log1p", f("add", size, f("div", square, f("add", root, 1.0)))))
 
 
-# Each takes `SpecBuilder.elementwise`, and then the operands.
+# Operators that are spelled in other ops. Each takes `SpecBuilder.elementwise`, then the operands.
 _FORMULAS: dict[str, Callable[..., View]] = {
     "Greater": lambda f, a, b: f("less", b, a),
     "GreaterOrEqual": lambda f, a, b: f("less_equal", b, a),
@@ -161,7 +161,7 @@ def _extreme(call: Call) -> View:
 
 
 def _bounded(builder: SpecBuilder, op: str, a: View, b: View) -> View:
-    """With one number for a bound, it is an activation."""
+    """The "maximum" or "minimum" of two values. With one constant number, it is an activation."""
     x, bound = (b, a) if builder.number(a) is not None else (a, b)
     number, entry = builder.number(bound), builder.entries[x.name]
     if x.dtype.kind != "f" or not _is_scalar(bound, x) or number is None or number != number:
@@ -209,7 +209,7 @@ def _arithmetic(call: Call) -> View:
 
 
 @reads("Mod")
-def _remainder(call: Call) -> View:
+def _mod(call: Call) -> View:
     builder, (a, b), truncates = call.builder, call.views(), call.attribute("fmod", 0)
     if a.dtype.kind == "f":
         refuse("it is supported on integers only")
@@ -220,7 +220,7 @@ def _remainder(call: Call) -> View:
 
 
 def find_row_numbers(call: Call) -> None:
-    """Reads the constants that meet a batch of integers as `counting_rows`."""
+    """Applies `counting_rows` to the constants that meet a batch of integers."""
     views = [x for x in call.given if isinstance(x, View) and x.dtype.kind == "i"]
     if axes := {at - x.ndim for x in views if (at := x.batch_axis) is not None}:
         call.operands = [
@@ -229,9 +229,9 @@ def find_row_numbers(call: Call) -> None:
 
 
 def counting_rows(call: Call, x: Operand, axes: Collection[int] | None = None) -> View:
-    """Where a file fixes the batch, the rows' numbers are a constant that rises in even steps.
+    """Reads a constant that rises evenly along a fixed batch as a multiple of the row's number.
 
-    `axes`, counted from the end, are those that may be the batch; by default, any.
+    `axes`, counted from the end, are those that may be the batch. By default any may be.
     """
     builder = call.builder
     for at in range(-x.ndim, 0) if isinstance(x, np.ndarray) and x.dtype.kind == "i" else ():
@@ -247,7 +247,7 @@ def counting_rows(call: Call, x: Operand, axes: Collection[int] | None = None) -
 
 
 def combined(builder: SpecBuilder, op: str, first: Operand, second: Operand) -> View:
-    """Adds "add", "sub", "mul" or "div". One constant float becomes an option of `scale`."""
+    """Applies "add", "sub", "mul" or "div". One constant float becomes an option of `scale`."""
     a, b, f = builder.view(first), builder.view(second), builder.elementwise
     if type_of(a).kind in "iu":
         return _of_integers(builder, op, a, b)
@@ -261,16 +261,14 @@ def combined(builder: SpecBuilder, op: str, first: Operand, second: Operand) -> 
     if n is None or not 0 < abs(n) < inf or (op == "div" and abs(frexp(n)[0]) != 0.5):
         return f(op, a, b)
     factor, shift = {"add": (1, n), "sub": (1, -n), "mul": (n, 0), "div": (1 / n, 0)}[op]
-    if (
-        (entry := builder.entries[a.name]).op == "scale"
-        and factor == 1
-        and "shift" not in entry.options
-    ):
+    entry = builder.entries[a.name]
+    if entry.op == "scale" and factor == 1 and "shift" not in entry.options:
         a, factor = a.with_name(entry.inputs[0]), entry.options["factor"]
     return f("scale", a, factor=factor, shift=shift)
 
 
 def _of_integers(builder: SpecBuilder, op: str, a: View, b: View) -> View:
+    """Integer arithmetic, which also keeps track of `row_step`."""
     f = builder.elementwise
     if a.dtype.itemsize < 4:
         refuse(f"arithmetic in {a.dtype.name} is not supported")

@@ -16,12 +16,14 @@ from graphnet.ir import is_named
 from graphnet.onnx.reading.builder import Entry, SpecBuilder
 from graphnet.onnx.views import REPEATED, View, holds_values
 
-_MASKED_BELOW = -1e30  # A score that is added to a number below this leaves no trace.
+_MASKED_BELOW = -1e30  # A mask below this absorbs any score that is added to it.
 _QUERIES, _KEYS = -2, -1
 
 
 @dataclass
 class _Scores:
+    """What lies between the product of queries and keys, and the softmax."""
+
     product: str = ""
     scale: float = 1.0
     factors: list[View] = field(default_factory=list)  # further ones, such as one for each head
@@ -29,7 +31,10 @@ class _Scores:
 
 
 def attended(builder: SpecBuilder, weights: View, values: View) -> View | None:
-    """`weights @ values` as one node, if that is attention. Both are stored as they stand."""
+    """`weights @ values` as one attention node, or None if it is no attention.
+
+    Both operands must be stored in their own shape and order.
+    """
     softmax = builder.entries[_unguarded(builder, weights.name)]
     if softmax.op != "softmax" or not (scores := _scores(builder, softmax.inputs[0])):
         return None
@@ -66,7 +71,7 @@ def attended(builder: SpecBuilder, weights: View, values: View) -> View | None:
 
 
 def _unguarded(builder: SpecBuilder, name: str) -> str:
-    """The weights, before they are made 0 for a query that sees no key, as graphnet's are."""
+    """Skips the step that zeroes the weights of a query that sees no key, as graphnet does too."""
     entries, entry = builder.entries, builder.entries[name]
     if entry.op != "where" or builder.number(entry.inputs[1]) != 0:
         return name
@@ -131,10 +136,10 @@ def _absorb_step(
 
 
 def _without_zeroing(builder: SpecBuilder, name: str, mask: View) -> str:
-    """TensorFlow's exporter zeroes the scores that the mask is about to swamp, to no effect."""
+    """Skips the step in which TensorFlow's exporter zeroes scores that it then masks anyway."""
     product, fill = builder.entries[name], builder.entries[mask.name]
-    is_vast = fill.options.keys() == {"factor"} and fill.options["factor"] < _MASKED_BELOW
-    if product.op == "mul" and is_vast and mask == builder.stored(mask.name):
+    is_masking = fill.options.keys() == {"factor"} and fill.options["factor"] < _MASKED_BELOW
+    if product.op == "mul" and is_masking and mask == builder.stored(mask.name):
         hidden = builder.entries[fill.inputs[0]]
         if hidden.op == "logical_not" and hidden.inputs[0] in product.inputs:
             return product.inputs[1 - product.inputs.index(hidden.inputs[0])]
@@ -142,7 +147,7 @@ def _without_zeroing(builder: SpecBuilder, name: str, mask: View) -> str:
 
 
 def _unscaled(builder: SpecBuilder, name: str) -> tuple[View, float]:
-    """A tensor, as a view of an earlier one times a number."""
+    """A tensor as a view of an earlier one, and the number that it was multiplied by."""
     x, factor = builder.before_moves(name), 1.0
     while (entry := builder.entries[x.name]).op in ("scale", "div"):
         if entry.op == "scale" and "shift" not in entry.options:
@@ -163,7 +168,7 @@ def _in_heads(x: View) -> View:
 
 
 def _shared_heads(keys: View, values: View) -> list[View]:
-    """Without the copies that give each head of a group the same keys and values."""
+    """The keys and values without the copies that grouped-query attention makes of each head."""
     while all(x.axes[1] and x.axes[1][-1].place == REPEATED for x in (keys, values)):
         if keys.axes[1][-1].size != values.axes[1][-1].size:
             break
@@ -172,7 +177,7 @@ def _shared_heads(keys: View, values: View) -> list[View]:
 
 
 def _mask(builder: SpecBuilder, masks: list[View]) -> tuple[View | None, bool, str]:
-    """The mask that is left, whether the attention is causal, and what the mask does."""
+    """Splits the masks into a causal flag and one remaining mask, which is to "keep" or "add"."""
     masks = [x for x in masks if builder.number(x) != 0]
     added, kept, is_causal = [], [], False
     for mask in masks:
@@ -193,7 +198,10 @@ def _mask(builder: SpecBuilder, masks: list[View]) -> tuple[View | None, bool, s
 
 
 def _conditions(builder: SpecBuilder, mask: View) -> tuple[list[tuple[View, bool]], float]:
-    """If the mask is 0 or a vast negative fill: what must be true, or false, for it to be 0."""
+    """For a mask that is 0 or a huge negative fill: the conditions for 0, and the fill.
+
+    Each condition comes with the truth value that it must have.
+    """
     if builder.entries[mask.name].op == "where" and (operands := builder.operands(mask)):
         yes, no = map(builder.number, operands[1:])
         if None not in (yes, no) and max(yes, no) == 0 and min(yes, no) < _MASKED_BELOW:
@@ -202,6 +210,7 @@ def _conditions(builder: SpecBuilder, mask: View) -> tuple[list[tuple[View, bool
 
 
 def _terms(builder: SpecBuilder, x: View, holds: bool) -> Iterator[tuple[View, bool]]:
+    """Splits a condition into parts that must all have their given truth value."""
     op, operands = builder.entries[x.name].op, builder.operands(x)
     if operands and op == ("logical_and" if holds else "logical_or"):
         for operand in operands:
@@ -234,14 +243,14 @@ def _position(builder: SpecBuilder, x: View) -> tuple[int, int] | None:
         return found and (found[0], found[1] + shift)
     if entry.op == "range" and entry.option("step") == 1 and isinstance(entry.option("start"), int):
         for axis in _QUERIES, _KEYS:
-            if [f.size for f in x.axes[axis] if f.size != 1] == [*entry.dims] and x.axes[axis][
-                -1
-            ].is_stored:
+            sizes = [f.size for f in x.axes[axis] if f.size != 1]
+            if sizes == [*entry.dims] and x.axes[axis][-1].is_stored:
                 return axis, entry.option("start")
     return None
 
 
 def _is_causal_constant(builder: SpecBuilder, mask: View) -> bool:
+    """Whether the mask is a constant with 0 up to the diagonal and a huge fill above it."""
     entry = builder.entries[mask.name]
     if not entry.options.get("frozen") or mask.dims[-2:] != entry.dims or mask.is_permuted:
         return False
@@ -253,7 +262,7 @@ def _is_causal_constant(builder: SpecBuilder, mask: View) -> bool:
 
 
 def _stored_mask(builder: SpecBuilder, mask: View) -> str:
-    """As [heads, queries, keys], without the axes along which it repeats."""
+    """Stores the mask as [heads, queries, keys], without the axes along which it repeats."""
     axes = [sum(mask.axes[:-2], ()), *mask.axes[-2:]]
     slim = [axis if holds_values(axis) else () for axis in axes]
     while len(slim) > 1 and not slim[0]:

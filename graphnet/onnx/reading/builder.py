@@ -1,4 +1,4 @@
-"""A spec's nodes and arrays in the making."""
+"""Collects the nodes and arrays of the spec that is being imported."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -42,7 +42,7 @@ class Origin(NamedTuple):
 
 @dataclass
 class Entry:
-    """A node. Until it is named, it goes by a number."""
+    """A node of the spec. Until it is named, its key is a number such as "#12"."""
 
     op: str
     inputs: list[str]
@@ -53,6 +53,7 @@ class Entry:
     origin: Origin = field(default_factory=Origin)
 
     def option(self, name: str) -> Any:
+        """The value of one of the op's options, also if it is at its default."""
         return getattr(Node(name=self.op, op=self.op, **self.options).plugin, name)
 
 
@@ -60,13 +61,14 @@ Entries = dict[str, Entry]
 
 
 def require_row_fits(dims: Dims) -> None:
-    """To reorder a weight or to test a formula, the importer makes arrays as large as a row."""
+    """Refuses a row too large for memory: the importer makes arrays of a row's size."""
     check_size("a row", dims)
     if not is_named(dims):
         require_room(3 * np.intp().itemsize * prod(dims), f"a row of shape {list(dims)}")
 
 
 def uses_of(entries: Entries) -> Counter[str]:
+    """How often each node is read."""
     return Counter(source for entry in entries.values() for source in entry.inputs)
 
 
@@ -75,16 +77,18 @@ def refuse(reason: str) -> NoReturn:
 
 
 class SpecBuilder(LayoutBuilder):
+    """The nodes so far. Its methods take and give views, and add the nodes that those need."""
+
     def __init__(self) -> None:
         super().__init__()
         self.entries: Entries = {}  # An input is an entry too, under its own name.
         self.origin = Origin()  # of the nodes that are being added
         self.size_limits: set[tuple[str, int]] = (
             set()
-        )  # named sizes that were taken to stay within these
+        )  # each named size with a limit assumed for it
         self._numbers = count()
-        self._scores: set[str] = set()  # products, also scaled or masked
-        self._known: dict[str, str] = {}  # the nodes with no arrays, so that each is added once
+        self._scores: set[str] = set()  # products that may become attention scores
+        self._known: dict[str, str] = {}  # nodes without arrays, so that equal ones are added once
 
     def add(
         self,
@@ -94,11 +98,11 @@ class SpecBuilder(LayoutBuilder):
         distinct: bool = False,
         **options: Any,
     ) -> str:
-        """The new node's name, or unless it must be `distinct`, that of an equal one."""
+        """Adds a node and returns its name. Unless it is `distinct`, an equal one may be reused."""
         key = repr((op, inputs, options))
         if not (arrays or distinct or op == "dropout") and key in self._known:
             return self._known[key]
-        if len(self.entries) >= 4 * MAX_NODES:  # Many of them go again.
+        if len(self.entries) >= 4 * MAX_NODES:  # Fusion will remove many of them.
             refuse(TOO_MANY_NODES)
         name = next(name for n in self._numbers if (name := f"#{n}") not in self.entries)
         self.entries[name] = self.entry(op, inputs, arrays, options)
@@ -114,7 +118,7 @@ class SpecBuilder(LayoutBuilder):
         arrays: Mapping[str, Array],
         options: Mapping[str, Any],
     ) -> Entry:
-        """Traces the op to find its shape. Options that are at their defaults are left out."""
+        """Makes a node, and traces its op for its shape. Default options are left out."""
         node = Node(name=op, op=op, **{key: _spelled(value) for key, value in options.items()})
 
         def declare(array: Declaration) -> Tensor:
@@ -131,21 +135,22 @@ class SpecBuilder(LayoutBuilder):
         return Entry(op, list(inputs), changed, dict(arrays), y.dims, y.dtype, self.origin)
 
     def stored(self, name: str) -> View:
+        """The view of a node's value just as it is stored."""
         return View.of(name, self.entries[name].dims)
 
     def layer(self, op: str, x: View, *more: str, **keys: Any) -> View:
-        """Adds an op that keeps the number and the order of the axes that `isolated` has made."""
+        """Applies an op that keeps the number and order of the axes that `isolated` stored."""
         return x.through(self.stored(self.add(op, x.name, *more, **keys)))
 
     def elementwise(self, op: str, *operands: Operand | float, **keys: Any) -> View:
-        """A Python number takes the type of the other operands."""
+        """Applies an op to broadcast operands. A Python number takes the type of the others."""
         typed = [x for x in operands[op == "where" :] if isinstance(x, View | np.ndarray)]
         dtype = np.dtype(bool) if op in _GIVE_CONDITIONS else type_of([*typed, operands[-1]][0])
         views = [self.view(x) for x in operands]
         result_view, stored = self._operands_of_one_shape(views)
         numbers = list(map(self.number, stored))
         if op == "less_equal" and numbers[0] == 0 and self._counts_from_zero(stored[1].name):
-            # Hugging Face builds its masks from such a constant.
+            # Hugging Face starts its masks from `arange(n) >= 0`, which is always true.
             return self.view(np.array(True)).expanded(result_view.dims)
         if op == "where" and numbers[0] is not None:
             return replace(views[1 if numbers[0] else 2].expanded(result_view.dims), dtype=dtype)
@@ -170,7 +175,7 @@ class SpecBuilder(LayoutBuilder):
 
     def cast(self, x: View, dtype: np.dtype[Any]) -> View:
         wanted = graphnet_type(dtype)
-        # A node's conditions are floats.
+        # A node holds a condition as the float 0 or 1, so bool needs no cast to bool.
         is_ready = self.entries[x.name].dtype == wanted or x.dtype == dtype == np.bool_
         return replace(
             x, name=x.name if is_ready else self.add("cast", x.name, to=wanted), dtype=dtype
@@ -186,7 +191,10 @@ class SpecBuilder(LayoutBuilder):
         return replace(self.stored(name), dtype=np.dtype(np.int64))
 
     def view(self, value: Operand | float, trainable: bool = False) -> View:
-        """Constants become nodes: a number, a range, or a parameter without what repeats in it."""
+        """A value as a view. A constant becomes a number, a range or a parameter node.
+
+        Unless it is `trainable`, it is stored only once along each axis on which it repeats.
+        """
         if isinstance(value, View):
             return value
         array = np.asarray(value)
@@ -215,7 +223,7 @@ class SpecBuilder(LayoutBuilder):
         return self.reshaped(result, slim.shape).expanded(array.shape)
 
     def number(self, x: Operand | str) -> Any:
-        """The value of all its elements, if it is one constant number, and otherwise None."""
+        """The value of all the elements of `x`, if that is one constant number. Else None."""
         if isinstance(x, np.ndarray):
             return shortest(x.flat[0]) if x.size == 1 and x.dtype != object else None
         entry = self.entries[self.before_moves(x if isinstance(x, str) else x.name).name]
@@ -223,12 +231,12 @@ class SpecBuilder(LayoutBuilder):
         return value if not isinstance(value, str) else _NOT_FINITE.get(value)
 
     def size(self, x: View) -> int | None:
-        """Likewise for a whole number, which may be a named size."""
+        """As `number`, for a whole number that may be a named size."""
         entry = self.entries[self.before_moves(x.name).name]
         return size_from(entry.options["value"]) if entry.op == "constant" else None
 
     def before_moves(self, name: str) -> View:
-        """A tensor, as a view of the last node before it that did more than move values."""
+        """A tensor as a view of the last node before it that did more than move values."""
         entry = self.entries[name]
         if entry.op not in MOVES:
             return self.stored(name)
@@ -240,7 +248,7 @@ class SpecBuilder(LayoutBuilder):
         return x.regrouped(entry.dims) or self.stored(name)
 
     def operands(self, x: View) -> list[View]:
-        """An elementwise node's inputs, each seen as `x` sees the node, or none if that fails."""
+        """An elementwise node's inputs, each seen as `x` sees the node. Empty if impossible."""
         entry = self.entries[x.name]
         fits = x.stored == entry.dims and all(
             f.size == x.stored[f.place[0]] for f in x.factors if f.is_stored
@@ -268,16 +276,16 @@ class SpecBuilder(LayoutBuilder):
             return self._reshape(entry.inputs[0], self.entries[entry.inputs[0]].dims, argument)
         if op == "reshape" and len(argument) == 1:
             return self.add("flatten", name)
-        # With -1 for them, the channels can be pruned.
+        # With -1 in place of their number, the channels can still be pruned.
         has_channels = op == "reshape" and argument and argument[-1:] == old[-1:]
         return self.add(op, name, shape=(*argument[:-1], -1) if has_channels else argument)
 
     def keeps_order(self, name: str) -> bool:
-        """Attention is recognised only if its scores stay as their product has left them."""
+        """Attention is recognised only if its scores stay in the order that their product gave."""
         return name in self._scores
 
     def repeating(self, view: View, axis: int) -> View:
-        """Where a file fixes the batch, a constant may have a copy for each row."""
+        """Drops the copies that a constant has for each row, in a file with a fixed batch."""
         slim = view.with_axes(each if any(f.is_stored for f in each) else () for each in view.axes)
         entry = self.entries[self.materialized(slim)]
         if entry.op != "parameter":
@@ -310,13 +318,13 @@ def _meets_last_axes(x: View, lead: View) -> bool:
 
 
 def type_of(value: Operand | float) -> np.dtype[Any]:
-    """An array of objects holds named sizes."""
+    """A value's ONNX type. An array of objects holds named sizes, which are int64."""
     dtype = value.dtype if isinstance(value, View) else np.asarray(value).dtype
     return np.dtype(np.int64) if dtype == np.dtype(object) else dtype
 
 
 def graphnet_type(dtype: np.dtype[Any]) -> DType:
-    """Floats of any width are computed in the model's type, and narrow integers in int32."""
+    """The type that holds `dtype`: the model's own for any float, and int32 for small integers."""
     if dtype.name in ("float16", "bfloat16", "float32", "float64"):
         return "float"
     if dtype.name in ("int8", "uint8", "int16", "uint16", "int32"):
@@ -327,7 +335,7 @@ def graphnet_type(dtype: np.dtype[Any]) -> DType:
 
 
 def shortest(number: Any) -> Any:
-    """A Python number. A float32 is as it was written, such as 1e-05 for 9.999999747e-06."""
+    """A NumPy number as a Python one. A float32 is shortened: 1e-05, not 9.999999747e-06."""
     if isinstance(number, np.float32):
         return float(str(number))
     if isinstance(number, np.integer | np.bool_):
@@ -336,7 +344,7 @@ def shortest(number: Any) -> Any:
 
 
 def _spelled(value: Any) -> Any:
-    """As in JSON, which has neither named sizes nor infinity."""
+    """An option as JSON holds it, with named sizes and infinities as text."""
     if isinstance(value, list | tuple):
         return list(map(_spelled, value))
     if isinstance(value, Size) and value.names & BATCH_SIZE.names:

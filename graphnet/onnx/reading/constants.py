@@ -1,4 +1,4 @@
-"""Works out the nodes that do not depend on the data, such as those that compute a shape.
+"""Constant folding: works out the nodes that do not depend on the data, such as shapes.
 
 A shape with a named size in it is an array of objects, each an int or a `Size`.
 """
@@ -59,7 +59,10 @@ def _samples(size: int) -> list[int]:
 
 
 def folded(call: Call, allowed: int) -> _Folded | None:
-    """The node's results, unless they depend on the numbers that named sizes stand for."""
+    """The node's results, or None if they depend on the values of named sizes.
+
+    Results of more than `allowed` numbers are refused.
+    """
     arrays = [call.constant(place) for place in range(len(call.operands)) if call.has(place)]
     if any(x.dtype == object for x in arrays):
         result = _on_sizes(call, arrays, allowed)
@@ -100,9 +103,10 @@ def _sliced_array(call: Call, x: Array) -> Array:
 
 
 def _on_sizes(call: Call, arrays: list[Array], allowed: int) -> _Folded | None:
+    """Folds a node some of whose operands hold named sizes, or gives None if it cannot."""
     x, data = arrays[0], arrays if call.op == "Concat" else arrays[:1]
     if call.op in MOVING and all(each.dtype != object for each in arrays[len(data) :]):
-        # The operator moves the elements' numbers, which then pick the elements.
+        # The operator is run on the elements' positions, which then pick the elements.
         elements = np.concatenate([each.astype(object).ravel() for each in data])
         parts = np.split(
             np.arange(len(elements)), np.cumsum([each.size for each in data[:-1]], dtype=int)
@@ -131,7 +135,7 @@ def _on_sizes(call: Call, arrays: list[Array], allowed: int) -> _Folded | None:
 
 
 def _capped_name(builder: SpecBuilder, arrays: list[Array]) -> Array | None:
-    """min(time, 512) is taken to be time. PyTorch writes it after it has cut a table of 512."""
+    """Takes min(time, 512) to be time, and notes the limit. PyTorch writes that to cut a table."""
     if len(arrays) != 2 or any(x.size != 1 for x in arrays):
         return None
     size, cap = sorted((x.item() for x in arrays), key=lambda each: isinstance(each, int))
@@ -154,7 +158,7 @@ def _smaller(a: int | None, b: int) -> int | None:
 
 
 def _quotient(a: int, b: int) -> int | None:
-    """ONNX rounds toward zero. A length that is negative for short data is an error anyway."""
+    """Divides sizes, rounding toward zero as ONNX does. A size's typical sign stands for all."""
     if typical(b) <= 0:
         return None
     if isinstance(b, Size):
@@ -184,7 +188,7 @@ _ON_SIZES: dict[str, Callable[..., Any]] = _COMPARISONS | {
 
 
 def _evaluated(call: Call, arrays: list[Array], allowed: int) -> tuple[Array, ...]:
-    """By the onnx package's reference implementation."""
+    """Runs the node in the onnx package's reference evaluator."""
     if {"int32", "int64"} <= {x.dtype.name for x in arrays}:  # A shape has lost its cast to int32.
         arrays = [x.astype(np.int64) if x.dtype == np.int32 else x for x in arrays]
     node = onnx.NodeProto()
@@ -209,10 +213,8 @@ def _result_size(node: onnx.NodeProto, arrays: dict[str, Array], opset: int) -> 
         k: onnx.helper.make_tensor_type_proto(element(x.dtype), x.shape) for k, x in arrays.items()
     }
     small = {name: onnx.numpy_helper.from_array(x) for name, x in arrays.items() if x.size <= 64}
-    schema, opsets = (
-        onnx.defs.get_schema(node.op_type, opset),
-        [onnx.helper.make_opsetid("", opset)],
-    )
+    schema = onnx.defs.get_schema(node.op_type, opset)
+    opsets = [onnx.helper.make_opsetid("", opset)]
     results = onnx.shape_inference.infer_node_outputs(schema, node, types, small, None, opsets)
     return sum(prod(dim.dim_value for dim in y.tensor_type.shape.dim) for y in results.values())
 

@@ -1,4 +1,4 @@
-"""Opens an ONNX file, and parts its arrays from its graph."""
+"""Opens and checks an ONNX file, and separates its arrays from its graph."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -59,13 +59,13 @@ def opset_of(model: onnx.ModelProto | onnx.FunctionProto) -> int:
 
 
 def require_loaded(tensors: Iterable[onnx.TensorProto]) -> None:
-    """The onnx package would look for the data of any other in the working folder."""
+    """Refuses external data here, which the onnx package would look for in the working folder."""
     if any(map(uses_external_data, tensors)):
         raise ModelFileError("a function's default value cannot be external data")
 
 
 def _define_erfc(model: onnx.ModelProto) -> None:
-    """Keras's exporter leaves TensorFlow's Erfc in a GELU, though ONNX has no such operator."""
+    """Defines Erfc as a function. Keras's exporter leaves it in a GELU, though ONNX lacks it."""
     if nodes := [n for n in nested(model.graph.node) if (n.domain, n.op_type) == ("", "Erfc")]:
         for node in nodes:
             node.domain = "tensorflow"

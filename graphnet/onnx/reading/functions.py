@@ -32,6 +32,7 @@ def definition(call: Call) -> onnx.FunctionProto:
 
 
 def body_of(function: onnx.FunctionProto, caller: NodeProto) -> list[NodeProto]:
+    """A function's nodes, with the attributes that `caller` gives it."""
     given: Iterable[onnx.AttributeProto] = [*function.attribute_proto, *caller.attribute]
     attributes = {each.name: each for each in given}
     return [_bound(node, attributes) for node in function.node]

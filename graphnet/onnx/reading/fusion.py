@@ -1,4 +1,4 @@
-"""Joins what ONNX spells in several steps: a layer, its bias and its activation are one node."""
+"""Fuses what ONNX spells in several steps: a layer, its bias and its activation become one node."""
 
 from collections.abc import Callable, Collection
 from dataclasses import replace
@@ -17,7 +17,10 @@ _ACTIVATIONS |= {"clamp", "hard_sigmoid", "hard_swish", "softmax", "log_softmax"
 
 
 def fuse_nodes(builder: SpecBuilder, outputs: Collection[str]) -> None:
-    """Each output is an `identity`, so that it can give its name to the node before it."""
+    """Fuses the builder's nodes in place, and drops those that `outputs` do not need.
+
+    Each output is an `identity` node, which gives its name to the node before it.
+    """
 
     def needed() -> Entries:
         names = set(outputs)
@@ -38,7 +41,7 @@ def fuse_nodes(builder: SpecBuilder, outputs: Collection[str]) -> None:
 
 
 def _join(entries: Entries, absorb: Callable[[Entry, Entry, list[Entry]], bool]) -> None:
-    """Where a node absorbs its only reader, it takes that reader's name and place."""
+    """Lets each node `absorb` its only reader, and so take that reader's name and place."""
     uses = uses_of(entries)
     for name, reader in list(entries.items()):
         for source in reader.inputs:
@@ -49,7 +52,7 @@ def _join(entries: Entries, absorb: Callable[[Entry, Entry, list[Entry]], bool])
 
 
 def _add_before_reshaping(entries: Entries) -> None:
-    """Keras gives a projection a bias for each head, once the units have been cut into heads."""
+    """Moves a bias into its dense layer, where Keras adds it after splitting into heads."""
     uses = uses_of(entries)
     for name, total in entries.items():
         if total.op != "add" or [entries[x].op for x in total.inputs] != ["reshape", "parameter"]:
@@ -65,7 +68,7 @@ def _add_before_reshaping(entries: Entries) -> None:
 
 
 def _vector(layer: Entry, reader: Entry, others: list[Entry]) -> Array | None:
-    """The number for each of the layer's channels that the reader adds or multiplies by."""
+    """The vector by channel that `reader` adds to the layer or multiplies it by, or None."""
     if reader.dims != layer.dims:
         return None
     if reader.op == "scale" and (reader.options["factor"] == 1 or "shift" not in reader.options):
@@ -94,7 +97,7 @@ def _absorb_bias(layer: Entry, reader: Entry, others: list[Entry]) -> bool:
 
 
 def _absorb_gamma_and_beta(norm: Entry, reader: Entry, others: list[Entry]) -> bool:
-    """A norm whose own are neutral, as PyTorch exports a group norm."""
+    """Takes a scale or shift into a norm that has none, as PyTorch exports a group norm."""
     if norm.op not in ("group_norm", "layer_norm", "rms_norm") or not others:
         return False
     key, arrays = "beta" if _adds(reader) else "gamma", norm.arrays
@@ -121,12 +124,12 @@ def _absorb_activation(layer: Entry, reader: Entry, others: list[Entry]) -> bool
 
 
 def _absorb_identity(source: Entry, reader: Entry, others: list[Entry]) -> bool:
-    """A layer that has its module's name keeps that."""
+    """Takes over an output's name, unless the layer is named after its module."""
     return reader.op == "identity" and not (source.arrays and source.origin.name)
 
 
 def _find_position_embeddings(entries: Entries) -> None:
-    """The sum of a sequence and a table's entries 0, 1, 2 and so on."""
+    """Replaces the sum of a sequence and a table's entries 0, 1, 2, … by one node."""
     for name, entry in entries.items():
         for x, table in (entry.inputs, entry.inputs[::-1]) if entry.op == "add" else ():
             found = entries[table]

@@ -124,7 +124,7 @@ def _scatter_elements(call: Call) -> View:
 
 
 def _scattered(builder: SpecBuilder, old: View, matches: View, updates: View) -> View:
-    """Each element takes the last update that names it. The updates are along the last axis."""
+    """Gives each element the last update that matches it. The updates lie along the last axis."""
     numbers = builder.elementwise("where", matches, builder.range(matches.dims[-1]), -1)
     last = reduced(builder, numbers, "max", [matches.ndim - 1])
     last = last.with_axes(last.axes[:-1])
@@ -133,12 +133,15 @@ def _scattered(builder: SpecBuilder, old: View, matches: View, updates: View) ->
 
 
 def _axis_last(x: View, axis: int) -> View:
-    """An axis of size 1 stays in its place."""
+    """Moves `axis` to the end, and leaves an axis of size 1 in its place."""
     return x.with_axes([*x.axes[:axis], (), *x.axes[axis + 1 :], x.axes[axis]])
 
 
 def _flat_indices(call: Call, x: View, first: int) -> tuple[View, int]:
-    """Points in some axes of `x` as indices into those axes merged, and how many axes they are."""
+    """Turns points in several axes of `x` into indices of those axes merged.
+
+    Also returns the number of those axes.
+    """
     builder, given = call.builder, call.given[1]
     depth = int(dims_of(given)[-1])
     sizes, terms = x.dims[first : first + depth], []
@@ -202,7 +205,7 @@ def _within_row(builder: SpecBuilder, indices: View, size: int) -> View:
 
 
 def _taken(builder: SpecBuilder, table: View, indices: View, shared: list[int]) -> View:
-    """`take` knows one axis, so the axes that both have are merged with it, a named one first."""
+    """Looks up with a `take` node. It knows one axis, so the `shared` axes are merged with that."""
     rank, sizes = table.ndim - 1, table.dims
     merged = sorted([*shared, rank], key=lambda at: not is_named([sizes[at]]))
     own = [at for at in range(rank) if at not in shared and sizes[at] != 1]
@@ -225,7 +228,7 @@ def _taken(builder: SpecBuilder, table: View, indices: View, shared: list[int]) 
 
 
 def _selected(builder: SpecBuilder, table: View, indices: View) -> View:
-    """Two named axes cannot be merged, so each index is compared with every position."""
+    """Looks up by comparing each index with every position, where named axes cannot be merged."""
     size = table.dims[-1]
     matches = builder.elementwise("equal", _wrapped(builder, indices, size), builder.range(size))
     y = reduced(builder, builder.elementwise("where", matches, table, 0), "sum", [table.ndim - 1])

@@ -34,7 +34,7 @@ _MADE_UP = re.compile(r"s\d+|unk_+\d+|.*_1")
 
 
 class Inputs:
-    """The first axis of each is the batch.
+    """A file's inputs. The first axis of each is the batch.
 
     A file that fixes the batch at 1 is run on each row alone, so it may do anything with that axis.
     """
@@ -69,12 +69,12 @@ class Inputs:
 
     @property
     def names(self) -> list[str]:
-        """Of the sizes besides the batch."""
+        """The named sizes, apart from the batch."""
         sizes = (size for shape in self._shapes.values() for size in shape[1:])
         return list(dict.fromkeys(size for size in sizes if isinstance(size, str)))
 
     def unify(self, a: int, b: int) -> bool:
-        """Makes two sizes equal, if a number for one name does that, or one meaning for two."""
+        """Tries to make two sizes equal, by fixing one name or merging two. Says if it could."""
         first, second = (size.names if isinstance(size, Size) else set() for size in (a, b))
         if len(names := (first | second) - BATCH_SIZE.names) == 1:
             return self._solve(names.pop(), a - b)
@@ -88,7 +88,7 @@ class Inputs:
         return True
 
     def _solve(self, name: str, difference: int) -> bool:
-        """PyTorch's older exporter may write the example's length into a shape."""
+        """Fixes `name` where `difference` is 0, as when an exporter has written in a length."""
 
         def at(number: int) -> int:
             return int(value_of(difference, dict.fromkeys(BATCH_SIZE.names, 3) | {name: number}))
@@ -103,6 +103,7 @@ class Inputs:
         return True
 
     def add_to(self, builder: SpecBuilder) -> dict[str, View]:
+        """Adds the inputs to `builder`, and returns their values by name."""
         values = {}
         for name, (_, *shape) in self._shapes.items():
             dtype = "float" if self._scaling else graphnet_type(self._types[name])
@@ -119,7 +120,7 @@ class Inputs:
         return values
 
     def _scaled(self, builder: SpecBuilder, x: View, spec: Input) -> tuple[View, Input]:
-        """An input's own scaling is by its last axis. For channels first, nodes do it."""
+        """Applies the scaling: by the input's own keys for channels last, and else by nodes."""
         lengths, dims = {np.size(value) for value in self._scaling.values()} - {1}, spec.dims
         if len(dims) < 2 or not lengths == {dims[0]} != {dims[-1]}:
             return x, spec.replace(**self._scaling)
@@ -130,10 +131,11 @@ class Inputs:
         return x, spec
 
     def _fix(self, sizes: Mapping[str, int]) -> None:
+        """Puts the user's numbers in place of named sizes, and "time" in place of made-up names."""
         known = dict.fromkeys(
             n for shape in self._shapes.values() for n in shape if isinstance(n, str)
         )
-        # What an exporter calls s70 or unk__3, on the axis after the batch of a sequence.
+        # A sequence's length, which an exporter calls s70 or unk__3, becomes "time".
         lengths = (shape[1] for shape in self._shapes.values() if len(shape) in (2, 3))
         made_up = dict.fromkeys(n for n in lengths if isinstance(n, str) and _MADE_UP.fullmatch(n))
         free = (name for n in count(1) if (name := f"time{n}" if n > 1 else "time") not in known)
@@ -176,7 +178,7 @@ def _type_and_shape(given: onnx.ValueInfoProto) -> tuple[np.dtype[Any], list[int
 
 
 def _spellable(name: str) -> str:
-    """A file may name a size by any text, and a spec only by a word."""
+    """A size's name as a word that a spec allows. A file may use any text."""
     word = re.sub(r"\W+", "_", name, flags=re.ASCII).strip("_")
     is_free = (
         word.isidentifier()

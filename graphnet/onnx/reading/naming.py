@@ -20,7 +20,7 @@ _SCOPES = "pkg.torch.onnx.name_scopes"
 
 
 def module_of(node: onnx.NodeProto) -> str:
-    """From a name such as /layer1/layer1.0/conv1/Conv, or from the newer exporter's scopes."""
+    """The module of a node, from a name such as /layer1/conv1/Conv or from its metadata."""
     for each in node.metadata_props:
         if each.key == _SCOPES:
             return str(["", *re.findall(r"'([\w.]*)'", each.value)][-2:][0])
@@ -40,21 +40,21 @@ def _dotted(parts: list[str]) -> str:
 
 
 def parameter_name(name: str) -> str:
-    """An initializer's name, unless an exporter has made it up."""
+    """An initializer's name, or "" if an exporter has made it up."""
     if "/ReadVariableOp" in name:  # TensorFlow's mark of a weight
         return f"{_dotted(name.partition('/ReadVariableOp')[0].split('/')[:-1])}.weight"
     return name if _PATH.fullmatch(name) or (name.isidentifier() and is_learned(name)) else ""
 
 
 def is_learned(name: str) -> bool:
-    """A file does not say which constants are weights, but their names mostly do."""
+    """Guesses from its name whether a constant is a weight, since a file does not say."""
     return bool(_LEARNED.search(name.rpartition(".")[2].lower())) and "running" not in name
 
 
 def spec_nodes(
     entries: Entries, outputs: Mapping[str, str]
 ) -> tuple[list[dict[str, Any]], dict[str, Array]]:
-    """The nodes as a person would write them, and their arrays. `outputs` names some."""
+    """The nodes as a spec writes them, and their arrays. `outputs` gives some their names."""
     names = _names(entries, outputs)
     ties, nodes, arrays = _Ties(), [], dict[str, Array]()
     before = [name for name, entry in entries.items() if entry.op == "input"]
@@ -84,7 +84,7 @@ def _is_small_constant(entry: Entry) -> bool:
 
 
 def _names(entries: Entries, outputs: Mapping[str, str]) -> dict[str, str]:
-    """A module's name goes to its layer. Its other nodes are numbered within it."""
+    """Names each node. A module's name goes to its layer, and its other nodes are numbered."""
     names = {key: key for key, entry in entries.items() if entry.op == "input"}
     names |= {key: name for name, key in outputs.items()}
     taken, numbers = set(names.values()), Counter[str]()
@@ -92,7 +92,7 @@ def _names(entries: Entries, outputs: Mapping[str, str]) -> dict[str, str]:
         origin = entry.origin
         wanted = [origin.parameter] if entry.op == "parameter" else [origin.name, origin.module]
         if entry.op == "parameter" and "frozen" in entry.options and is_learned(origin.parameter):
-            continue  # It only stands beside that weight.
+            continue  # This constant is only used with that weight, and must not take its name.
         name = next((each for each in wanted if each and each not in taken), "")
         if key not in names and entry.arrays and name:
             names[key] = name
@@ -108,13 +108,13 @@ def _names(entries: Entries, outputs: Mapping[str, str]) -> dict[str, str]:
 
 
 class _Ties:
-    """Finds the weights that an earlier node has too. Exporters copy one to transpose it."""
+    """Finds the weights that an earlier node has too, even if an exporter has transposed them."""
 
     def __init__(self) -> None:
         self._seen: defaultdict[Any, list[tuple[str, Entry, Array]]] = defaultdict(list)
 
     def find(self, node: str, entry: Entry) -> dict[str, Any]:
-        """The node's `share`."""
+        """The node's `share` key, which is empty if it shares nothing."""
         share: dict[str, Any] = {}
         partner = None  # a node with which it shares an array already
         for name, array in entry.arrays.items():
@@ -136,7 +136,7 @@ class _Ties:
 
 
 def _is_tied(entry: Entry, other: Entry, array: Array) -> bool:
-    """Both have this array. Layers that were never trained may be equal by chance, or as copies."""
+    """Whether two nodes with an equal array share it. Untrained layers may be equal by chance."""
     if entry.origin.name and entry.origin.name == other.origin.name:
         return True
     is_copy = entry.op == other.op and entry.origin.parameter and other.origin.parameter

@@ -79,9 +79,10 @@ def _group_norm(call: Call) -> View:
 
 
 def _with_whole_channels(x: View) -> View | None:
-    """PyTorch spells a group norm as an instance norm of [batch, groups, all the rest].
+    """Undoes PyTorch's spelling of a group norm as an instance norm of [batch, groups, rest].
 
-    If the groups are the outer part of the last stored axis, this gives the value with that axis.
+    If the groups are the outer part of the last stored axis, this gives the value with all of that
+    axis as its channels. Otherwise it gives None.
     """
     last = len(x.stored) - 1
     parts = sorted(
@@ -93,7 +94,7 @@ def _with_whole_channels(x: View) -> View | None:
 
 
 def _for_each(array: Array, channels: int) -> Array:
-    """A number for each group, as one for each channel."""
+    """Repeats a number for each group to give one for each channel."""
     return np.repeat(array, channels // len(array))
 
 

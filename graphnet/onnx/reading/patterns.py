@@ -76,7 +76,7 @@ class _Subgraph(NamedTuple):
 
 
 def recognise_formulas(builder: SpecBuilder, needed: Callable[[], Entries]) -> None:
-    """The last node of each formula becomes its op, and the others are left with no reader."""
+    """Replaces the last node of each formula by its op, which leaves the others unread."""
     order = {name: place for place, name in enumerate(builder.entries)}
     replaced: set[str] = set()
     for name, entry in reversed(needed().items()):
@@ -95,16 +95,14 @@ def recognise_formulas(builder: SpecBuilder, needed: Callable[[], Entries]) -> N
 
 
 def _subgraphs(builder: SpecBuilder, last: str, order: Mapping[str, int]) -> Iterator[_Subgraph]:
-    """Ever larger ones that end in `last`."""
+    """Yields ever larger subgraphs that end in `last` and have one input."""
     front, nodes, constants = {last}, Entries(), Entries()
     while front and len(nodes) < _MOST_NODES:
         entry = builder.entries[name := max(front, key=order.__getitem__)]
         is_smooth = entry.op in _SMOOTH and entry.dtype == "float"
         if entry.op == "reduce":
-            is_smooth &= entry.options.keys() == {"how", "keep"} and entry.options["how"] in (
-                "mean",
-                "sum",
-            )
+            is_smooth &= entry.options.keys() == {"how", "keep"}  # over the last axis only
+            is_smooth &= entry.options["how"] in ("mean", "sum")
         if not is_smooth or (entry.op == "relu" and entry.dims[-1:] != (1,)):
             return
         nodes = {name: entry} | nodes
@@ -130,6 +128,7 @@ def _constant(entry: Entry) -> Any:
 def _op_of(
     builder: SpecBuilder, subgraph: _Subgraph
 ) -> tuple[str, dict[str, Array], dict[str, Any]] | None:
+    """The activation or norm that a subgraph computes, with its arrays and options, or None."""
     vectors = [x.arrays["value"] for x in subgraph.constants.values() if x.arrays]
     ops, dims = (
         {entry.op for entry in subgraph.nodes.values()},

@@ -1,6 +1,6 @@
 """Reads the matrix products. One with a constant matrix is a dense layer."""
 
-from dataclasses import replace
+from collections.abc import Iterable
 from string import ascii_letters
 
 import numpy as np
@@ -42,7 +42,7 @@ def _matmul(call: Call) -> View:
 
 
 def matrix_product(builder: SpecBuilder, left: Operand, right: Operand) -> View:
-    """As NumPy's `matmul`."""
+    """The product as NumPy's `matmul` defines it: a dense layer, attention or a `matmul` node."""
     if any(x.dtype.kind != "f" and x.dtype.name != "bfloat16" for x in (left, right)):
         refuse("it is supported on floats only")
     if isinstance(right, np.ndarray) and right.ndim == 2:
@@ -58,7 +58,8 @@ def matrix_product(builder: SpecBuilder, left: Operand, right: Operand) -> View:
         return y.with_axes(y.axes[:-1])
     if has_batch(b.axes[-1]) and not has_batch(a.axes[-2]):
         return _swapped(matrix_product(builder, _swapped(b), _swapped(a)))
-    if has_batch(lines := a.axes[-2]):  # Its factors become axes of the stack.
+    # The factors of an axis with the batch become axes of the stack.
+    if has_batch(lines := a.axes[-2]):
         a = a.with_axes([*a.axes[:-2], *((f,) for f in lines), (), a.axes[-1]])
         b = b.with_axes([*b.axes[:-2], *[()] * len(lines), *b.axes[-2:]])
         y = matrix_product(builder, a, b)
@@ -92,7 +93,7 @@ def _dense(builder: SpecBuilder, x: View, weight: Array) -> View:
 
 @reads("Einsum")
 def _einsum(call: Call) -> View:
-    """The operands are multiplied in order, each time as a stack of matrices."""
+    """Multiplies the operands in order, each time as a stack of matrices."""
     builder, views = call.builder, call.views()
     terms, result = _letters(call.attribute("equation"), [x.ndim for x in views])
     x, own = views[0], terms[0]
@@ -101,32 +102,23 @@ def _einsum(call: Call) -> View:
         x, y = _summed(builder, x, own, other + later), _summed(builder, y, other, own + later)
         stack = [c for c in own if c in other and c in later]
         inner = [c for c in own if c in other and c not in later]
-        rows, columns = ([c for c in a if c not in b] for a, b in ((own, other), (other, own)))
-        left = x.with_axes(
-            sum((x.axes[own.index(c)] for c in group), ()) for group in [*stack, rows, inner]
-        )
-        is_layer = (
-            isinstance(weight := call.given[place], np.ndarray)
-            and not stack
-            and weight.shape == y.dims
-        )
-        if is_layer and isinstance(weight, np.ndarray):
-            right: Operand = weight.transpose([other.index(c) for c in inner + columns]).reshape(
-                left.dims[-1], -1
-            )
-        else:
-            right = y.with_axes(
-                sum((y.axes[other.index(c)] for c in group), ())
-                for group in [*stack, inner, columns]
-            )
+        rows, columns = [c for c in own if c not in other], [c for c in other if c not in own]
+        left = _grouped(x, own, [*stack, rows, inner])
+        right: Operand = _grouped(y, other, [*stack, inner, columns])
+        weight = call.given[place]
+        if isinstance(weight, np.ndarray) and not stack and weight.shape == y.dims:  # a dense layer
+            order = [other.index(c) for c in inner + columns]
+            right = weight.transpose(order).reshape(left.dims[-1], -1)
         product = matrix_product(builder, left, right)
         sizes = [x.dims[own.index(c)] for c in rows] + [y.dims[other.index(c)] for c in columns]
-        x, own = (
-            builder.reshaped(product, (*product.dims[:-2], *sizes)),
-            "".join(stack + rows + columns),
-        )
-    x = _summed(builder, x, own, result)
-    return replace(x, axes=tuple(x.axes[own.index(c)] for c in result))
+        x = builder.reshaped(product, (*product.dims[:-2], *sizes))
+        own = "".join(stack + rows + columns)
+    return _grouped(_summed(builder, x, own, result), own, result)
+
+
+def _grouped(x: View, letters: str, groups: Iterable[Iterable[str]]) -> View:
+    """`x`, whose axes are `letters`, with one axis for each group of them."""
+    return x.with_axes(sum((x.axes[letters.index(c)] for c in group), ()) for group in groups)
 
 
 def _summed(builder: SpecBuilder, x: View, letters: str, kept: str) -> View:
@@ -142,11 +134,8 @@ def _letters(equation: str, ranks: list[int]) -> tuple[list[str], str]:
         for term, rank in zip(terms, ranks, strict=True)
     ]
     dots = unused[: max(counts)]
-    right = (
-        right
-        if arrow
-        else "..." + "".join(sorted(c for c in left if c.isalpha() and left.count(c) == 1))
-    )
+    if not arrow:
+        right = "..." + "".join(sorted(c for c in left if c.isalpha() and left.count(c) == 1))
     terms = [
         term.replace("...", dots[len(dots) - n :]) for term, n in zip(terms, counts, strict=True)
     ]

@@ -13,7 +13,7 @@ from graphnet.onnx.views import Array
 
 
 def join_projections(builder: SpecBuilder, entries: Entries) -> None:
-    """The last of the four layers becomes the node, and the others are left with no reader."""
+    """Replaces each output layer by an `attention` node, which leaves the others unread."""
     uses = uses_of(entries)
     for name, last in list(entries.items()):
         if last.op != "dense" or not (core := _attention_before(builder, last)):
@@ -32,7 +32,7 @@ def join_projections(builder: SpecBuilder, entries: Entries) -> None:
 
 
 def _attention_before(builder: SpecBuilder, dense: Entry) -> Entry | None:
-    """The attention whose heads the layer reads, side by side, if they are as large as its keys."""
+    """The attention whose joined heads `dense` reads, if they have the size of its keys."""
     x = builder.before_moves(dense.inputs[0])
     core = builder.entries[x.name]
     if core.op != "dot_product_attention" or x.is_permuted:
@@ -70,7 +70,11 @@ def _moves_before(entries: Entries, name: str, ops: Collection[str] = MOVES) -> 
 
 
 def _projection(entries: Entries, name: str) -> tuple[list[str], Array | slice] | None:
-    """If [length, heads, size] is some columns of a dense layer: the nodes between, and which."""
+    """Finds the dense layer whose columns give the tensor `name`, [length, heads, size].
+
+    Returns the nodes from `name` back to that layer, and the columns. None if there is no such
+    layer.
+    """
     path = _moves_before(entries, name, {"reshape", "flatten", "transpose", "slice"})
     dense = entries[path[-1]]
     if dense.op != "dense" or len(dense.dims) != 2 or dense.dims[0] != entries[name].dims[0]:
@@ -80,7 +84,7 @@ def _projection(entries: Entries, name: str) -> tuple[list[str], Array | slice] 
     length = 3 if is_named(dense.dims) else dense.dims[0]  # Any number serves for a name.
 
     def sample(entry: Entry) -> list[int]:
-        """Between a dense layer and its heads, only multiples of the length can be named."""
+        """The node's shape at the sample length. Its named sizes are multiples of the length."""
         return [
             typical(n) // typical(dense.dims[0]) * length if is_named([n]) else n
             for n in entry.dims

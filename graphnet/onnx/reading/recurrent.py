@@ -14,7 +14,7 @@ _ACTIVATIONS = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid",
 
 @reads(*GATES)
 def _recurrent(call: Call) -> Result:
-    """Each output is a node of its own. Those that are used come to share their arrays."""
+    """Makes a node for each output. Those that are used end up sharing their arrays."""
     builder, options = call.builder, _options(call)
     directions, units = 1 + options["bidirectional"], options["units"]
     batch_first = call.require("layout", 0, 1)

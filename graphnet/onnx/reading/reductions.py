@@ -20,7 +20,7 @@ _GLOBAL = {"GlobalAveragePool": "Mean", "GlobalMaxPool": "Max"}
 
 
 def reduced(builder: SpecBuilder, x: View, how: str, axes: Sequence[int]) -> View:
-    """The reduced axes stay, with size 1."""
+    """The "sum", "mean", "max" or "min" over `axes`, which stay with size 1."""
     # Each factor is reduced where it lies, so that nothing is moved.
     owners = [at for at, axis in enumerate(x.axes) for _ in axis]
     apart = x.with_axes((factor,) for factor in x.factors)
@@ -78,7 +78,7 @@ def _reduce(call: Call) -> View:
 
 
 def _product(builder: SpecBuilder, x: View, axis: int) -> View:
-    """No primitive takes a product, so halves are multiplied until one entry is left."""
+    """The product along `axis`. No primitive takes one, so halves are multiplied repeatedly."""
     while (size := int(x.dims[axis])) > 1:
         x = padded(builder, x, {axis: (0, 1)} if size % 2 else {}, 1)
         halves = (sliced(builder, x, axis, start, size + size % 2, 2) for start in (0, 1))

@@ -100,7 +100,7 @@ def _ratio(new: int, old: int) -> Fraction:
 def _options(
     method: _Method, x: View, changes: dict[int, tuple[int, Fraction]]
 ) -> dict[str, object]:
-    """Those of the op `resize`, if it computes the same."""
+    """The options with which the op `resize` computes the same, or none if it cannot."""
     is_exact = all(
         size * s.denominator == x.dims[at] * s.numerator for at, (size, s) in changes.items()
     )
@@ -164,6 +164,7 @@ def _taps(method: _Method, length: int, size: int, scale: float) -> tuple[Array,
 
 
 def _interpolated(builder: SpecBuilder, x: View, axis: int, places: Array, weights: Array) -> View:
+    """Resizes one axis, as a weighted sum of look-ups."""
     table = x.with_axes([*x.axes[:axis], (), *x.axes[axis + 1 :], x.axes[axis]])
     shape = (-1, *[1] * (x.ndim - axis - 1))
     terms = [

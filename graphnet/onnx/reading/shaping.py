@@ -61,7 +61,7 @@ def _range(call: Call) -> View:
 
 
 def positions(builder: SpecBuilder, size: int) -> View:
-    """range(size). A product of named sizes is stored with both axes, or it could not be parted."""
+    """range(size). A product of named sizes is stored as two axes, so that it can be split."""
     for rows in map(Size.named, sorted(size_names([size]))):
         if isinstance(columns := exact_quotient(size, rows), Size):
             starts = builder.elementwise(
@@ -73,6 +73,7 @@ def positions(builder: SpecBuilder, size: int) -> View:
 
 
 def row_numbers(builder: SpecBuilder, batch: int) -> View:
+    """arange(batch), which is stored as 0 and has a `row_step` of 1."""
     return replace(builder.view(np.array(0)), axes=((Factor(batch, BATCH),),), row_step=1)
 
 
@@ -95,6 +96,7 @@ def _reshape(call: Call) -> View:
 
 
 def _rest(whole: int, known: int) -> int:
+    """The size that -1 stands for in a shape whose other sizes multiply to `known`."""
     if not isinstance(known, Size):
         return whole // known
     if (quotient := exact_quotient(whole, known)) is not None:

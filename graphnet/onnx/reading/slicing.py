@@ -43,7 +43,7 @@ def _empty(x: View, axis: int) -> Array:
 
 
 def _bound(index: int, size: int, lowest: int, highest: int) -> int:
-    """Counted from the front. With a named size it is not clipped, so the data must reach it."""
+    """A slice's bound, counted from the front. On a named size it is not clipped, but required."""
     if not isinstance(index, Size) and abs(index) >= _ENDLESS:
         return highest if index > 0 else lowest
     is_negative = not is_never_negative(index) and is_never_negative(-index)
@@ -54,7 +54,7 @@ def _bound(index: int, size: int, lowest: int, highest: int) -> int:
 
 
 def sliced(builder: SpecBuilder, x: View, axis: int, start: int, stop: int, step: int = 1) -> View:
-    """The bounds count from the front, so a backward slice may stop at -1."""
+    """x[start:stop:step] along `axis`. Bounds count from the front, so -1 is before the first."""
     if (start, stop, step) == (0, x.dims[axis], 1):
         return x
     count = (abs(step) - 1 + (stop - start) * (1 if step > 0 else -1)) // abs(step)
@@ -78,7 +78,7 @@ def sliced(builder: SpecBuilder, x: View, axis: int, start: int, stop: int, step
 
 
 def _picked(builder: SpecBuilder, x: View, axis: int, indices: View) -> View:
-    """For a bound such as 512 - time, which a `slice` node would count from the end."""
+    """Slices by a look-up, for a bound such as 512 - time that `slice` would count from the end."""
     x = builder.isolated(x, [axis], last=True)
     others = range(len(x.stored) - 1)
     table = builder.materialized(builder.stored(x.name).transposed([-1, *others]))
@@ -87,7 +87,7 @@ def _picked(builder: SpecBuilder, x: View, axis: int, indices: View) -> View:
 
 
 def entry_at(builder: SpecBuilder, x: View, axis: int, index: int) -> View:
-    """x[index] along an axis, which goes."""
+    """x[index] along `axis`, without that axis."""
     y = sliced(builder, x, axis, index, index + 1)
     return y.with_axes(y.axes[:axis] + y.axes[axis + 1 :])
 
@@ -98,13 +98,8 @@ def _split(call: Call) -> Result:
     call.require("num_outputs", parts)
     whole = call.x.dims[axis]
     each = (whole + parts - 1) // parts
-    return tuple(
-        _pieces(
-            call,
-            axis,
-            call.setting("split", 1) or [*[each] * (parts - 1), whole - each * (parts - 1)],
-        )
-    )
+    even = [*[each] * (parts - 1), whole - each * (parts - 1)]
+    return tuple(_pieces(call, axis, call.setting("split", 1) or even))
 
 
 def _pieces(call: Call, axis: int, sizes: Sequence[int]) -> list[Operand]:
@@ -145,6 +140,7 @@ def _pad(call: Call) -> View:
 def padded(
     builder: SpecBuilder, x: View, widths: dict[int, tuple[int, int]], value: float = 0
 ) -> View:
+    """`x` with (before, after) elements of `value` on each axis in `widths`."""
     if not widths:
         return x
     if not np.isfinite(value) or x.dtype.kind != "f":  # The op's margin is a finite float.
@@ -159,7 +155,7 @@ def padded(
 
 
 def _extended(builder: SpecBuilder, x: View, widths: dict[int, tuple[int, int]], mode: str) -> View:
-    """Padding with the input's own values."""
+    """Pads with the input's own values: at the "edge", by "reflect" or by "wrap"."""
     for axis, (before, after) in widths.items():
         n = x.dims[axis]
         if mode != "edge" and not is_named([n]) and max(before, after) > n - (mode == "reflect"):

@@ -67,23 +67,28 @@ Scope = MutableMapping[str, Value]
 
 
 class Translator:
+    """Translates ONNX nodes into the nodes of `builder`. Unknown operators are refused first."""
+
     def __init__(
         self, model: onnx.ModelProto, arrays: Mapping[str, Array], builder: SpecBuilder, batch: int
     ):
         self.builder, self._batch, self._opset = builder, batch, opset_of(model)
         self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
-        # Maps a constant's identity to the name of the weight that was made from it.
+        # By the id of a constant: the constant, and the name of the weight that it was made from.
         self._weights = {id(x): (x, parameter_name(name)) for name, x in arrays.items()}
         self._names_weights = model.producer_name in ("pytorch", "graphnet")
-        # What folded constants may hold in all, so that a few bytes cannot ask for all memory.
+        # The most numbers that folded constants may hold in all, so that a small file cannot take
+        # all memory.
         self._allowance = 2**25 + model.ByteSize() + 2 * sum(x.size for x in arrays.values())
         self._steps_left, self._depth = 8 * MAX_NODES, 0
         bodies = [needed_nodes(model.graph), *(f.node for f in self._called(model.graph))]
-        if unknown := sorted({self._operator(n) for body in bodies for n in nested(body)} - {""}):
+        if unknown := sorted(
+            {self._unsupported(n) for body in bodies for n in nested(body)} - {""}
+        ):
             refuse(f"graphnet does not support the operator {', '.join(map(repr, unknown))}")
 
     def run(self, graph: onnx.GraphProto, scope: Scope) -> list[Value]:
-        """The graph's outputs. `scope` has its inputs, and all that it can see from outside."""
+        """Returns the graph's outputs. `scope` has its inputs, and any outer values."""
         require_loaded(graph.initializer)
         scope = ChainMap({x.name: onnx.numpy_helper.to_array(x) for x in graph.initializer}, scope)
         return self._run(needed_nodes(graph), scope, [each.name for each in graph.output])
@@ -143,7 +148,7 @@ class Translator:
         return result
 
     def _folded(self, call: Call) -> tuple[Array, ...]:
-        """The results, if they can be worked out now."""
+        """The node's results if they are constants that can be worked out now, and else ()."""
         is_layer = call.op in _NEVER_FOLDED or (call.op in _LAYERS and any(call.trainable))
         is_outdated = call.opset < _FOLDED_FROM_OPSET.get(call.op, 0)
         if is_layer or is_outdated or not all(isinstance(x, np.ndarray) for x in call.given):
@@ -164,7 +169,7 @@ class Translator:
         self, function: onnx.FunctionProto, caller: NodeProto, operands: list[Any]
     ) -> Result:
         nodes = body_of(function, caller)
-        if unknown := next(filter(None, map(self._operator, nodes)), None):
+        if unknown := next(filter(None, map(self._unsupported, nodes)), None):
             refuse(f"it is defined by the operator {unknown!r}, which graphnet does not support")
         scope: dict[str, Any] = dict(zip_longest(function.input, operands))
         wanted = [y for y, name in zip(function.output, caller.output, strict=False) if name]
@@ -173,8 +178,8 @@ class Translator:
         self._opset = outer
         return tuple(next(results) if name else [] for name in caller.output)
 
-    def _operator(self, node: NodeProto) -> str:
-        """Its name if it is not supported."""
+    def _unsupported(self, node: NodeProto) -> str:
+        """The node's operator if it is not supported, and else ""."""
         if (node.domain, node.op_type, node.overload) in self._functions:
             return ""
         if node.domain not in STANDARD:
@@ -196,9 +201,10 @@ def needed_nodes(graph: onnx.GraphProto) -> list[NodeProto]:
 
 
 def _by_rule(call: Call) -> Result:
-    """A row's number may only go into indices, where it picks that same row.
+    """Calls the operator's rule, and keeps track of values that depend on the row's number.
 
-    Whatever else is computed from it has a shape, which exporters use, but no value.
+    Such a value may only go into indices that pick the same row. Anything else that is computed
+    from it has a shape, which exporters use, but is refused as an output.
     """
     if call.op not in RULES:
         refuse("it is supported on constants only")
@@ -219,6 +225,7 @@ def _by_rule(call: Call) -> Result:
 
 @contextmanager
 def error_context(place: str) -> Iterator[None]:
+    """Turns any error in the block into a `ModelFileError` that starts with `place`."""
     try:
         yield
     except (GraphnetError, *_FAULTS, *_FAULTS_OF_ONNX) as error:

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from graphnet.ir import Dims, is_named
 from graphnet.ir.layout import window_span
 from graphnet.onnx.reading.builder import refuse
@@ -15,7 +17,7 @@ Widths = list[tuple[int, int]]
 
 
 def channels_last(call: Call, x: View) -> tuple[View, int]:
-    """Also how many stored axes come before the spatial ones: those merged with the batch."""
+    """Stores `x` with channels last, and counts the stored axes that ONNX has in its batch."""
     if x.ndim < 3:
         refuse("its input needs an axis of channels and a spatial one")
     x = call.builder.isolated(x, [*range(2, x.ndim), 1], last=True)
@@ -35,46 +37,34 @@ def _convolution(call: Call) -> View:
 
 @reads("ConvTranspose")
 def _transposed_convolution(call: Call) -> View:
-    (x, extra), weight, groups = (
-        channels_last(call, call.x),
-        call.constant(1),
-        call.unread.get("group", 1),
-    )
+    (x, extra), weight = channels_last(call, call.x), call.constant(1)
     options, span = _window(call, kernel := weight.shape[2:])
-    added, stride = call.attribute("output_padding", [0] * len(span)), options["stride"]
-    mode, wanted = call.unread.get("auto_pad", b"NOTSET"), call.attribute("output_shape")
-    if wanted or mode.startswith(b"SAME"):
-        call.attribute("auto_pad"), call.attribute("pads")
-        sizes = call.x.dims[2:]
-        wanted = (
-            wanted[-len(span) :]
-            if wanted
-            else [n * step for n, step in zip(sizes, stride, strict=True)]
-        )
-        totals = [
-            (n - 1) * s + a + k - m
-            for n, s, a, k, m in zip(sizes, stride, added, span, wanted, strict=True)
-        ]
-        added = [a - min(total, 0) for a, total in zip(added, totals, strict=True)]
-        halves = [(max(total, 0) // 2, (max(total, 0) + 1) // 2) for total in totals]
-        widths = halves if mode == b"SAME_UPPER" else [pair[::-1] for pair in halves]
-    else:
-        widths = _widths(call, span, stride)
+    widths, added = _transposed_widths(call, span, options["stride"])
     options |= {key: [1] * extra + options[key] for key in options}
-    options |= {
-        "padding": _plain_padding([(0, 0)] * extra + widths),
-        "output_padding": [0] * extra + added,
-    }
-    apart = weight.reshape(groups, -1, *weight.shape[1:]).transpose(
-        *range(3, weight.ndim + 1), 1, 0, 2
-    )
-    return _layer(
-        call,
-        "conv_transpose",
-        x,
-        apart.reshape(*[1] * extra, *kernel, len(weight) // groups, -1),
-        options,
-    )
+    options["padding"] = _plain_padding([(0, 0)] * extra + widths)
+    options["output_padding"] = [0] * extra + added
+    # [channels, filters of a group, *kernel] becomes [*kernel, channels of a group, filters].
+    groups = call.unread.get("group", 1)
+    apart = weight.reshape(groups, -1, *weight.shape[1:])
+    moved = apart.transpose(*range(3, apart.ndim), 1, 0, 2)
+    moved = moved.reshape(*[1] * extra, *kernel, len(weight) // groups, -1)
+    return _layer(call, "conv_transpose", x, moved, options)
+
+
+def _transposed_widths(call: Call, span: Dims, stride: Dims) -> tuple[Widths, list[int]]:
+    """What a `ConvTranspose` cuts from both ends of each axis, and what it adds at the end."""
+    added = call.attribute("output_padding", [0] * len(span))
+    mode, wanted = call.unread.get("auto_pad", b"NOTSET"), call.attribute("output_shape")
+    if not (wanted or mode.startswith(b"SAME")):
+        return _widths(call, span, stride), added
+    call.attribute("auto_pad")
+    call.attribute("pads")  # The size of the output overrides it.
+    sizes = np.array(call.x.dims[2:], object)
+    wanted = wanted[-len(span) :] if wanted else sizes * stride
+    totals = ((sizes - 1) * stride + added + span - wanted).tolist()
+    halves = [(max(total, 0) // 2, (max(total, 0) + 1) // 2) for total in totals]
+    added = [n - min(total, 0) for n, total in zip(added, totals, strict=True)]
+    return halves if mode == b"SAME_UPPER" else [pair[::-1] for pair in halves], added
 
 
 def _window(call: Call, kernel: Sequence[int]) -> tuple[dict[str, Any], Dims]:
@@ -131,6 +121,7 @@ def _pool(call: Call) -> View:
 
 
 def _widths(call: Call, span: Dims, stride: Dims) -> Widths:
+    """The padding before and after each axis, from `pads` or `auto_pad`."""
     mode = call.require("auto_pad", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
     none = [0] * 2 * len(span)
     if mode == "NOTSET":
@@ -145,7 +136,7 @@ def _widths(call: Call, span: Dims, stride: Dims) -> Widths:
 
 
 def _rounded_up(width: tuple[int, int], length: int, size: int, stride: int) -> tuple[int, int]:
-    """Room for a last, partial window, unless that would start in the padding."""
+    """The padding under `ceil_mode`: room for a last window, unless it starts in the padding."""
     before, after = width
     if is_named([length]):
         return before, min(after + stride - 1, size - 1)
@@ -154,16 +145,13 @@ def _rounded_up(width: tuple[int, int], length: int, size: int, stride: int) -> 
 
 
 def _padding(widths: Widths, positions: Dims, span: Dims, stride: Dims) -> Any:
-    """The shortest way to write it."""
+    """The shortest form of the option `padding` for these widths."""
     is_comparable = not is_named(positions) or all(
         k >= s for k, s in zip(span, stride, strict=True)
     )
     plain = _plain_padding(widths)
-    return (
-        "same"
-        if plain != "valid" and is_comparable and widths == same_widths(positions, span, stride)
-        else plain
-    )
+    is_same = plain != "valid" and is_comparable and widths == same_widths(positions, span, stride)
+    return "same" if is_same else plain
 
 
 def _plain_padding(widths: Widths) -> Any:
@@ -172,4 +160,5 @@ def _plain_padding(widths: Widths) -> Any:
 
 
 def _once(values: Sequence[int]) -> Any:
+    """One number if all are equal, and else the list."""
     return values[0] if len(set(values)) == 1 else values

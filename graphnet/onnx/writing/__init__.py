@@ -35,7 +35,7 @@ _TAKE_INTEGERS = (layers.Embedding, shaping.Concat, shaping.Pad, functions.Cumsu
 def write_onnx(
     path: PathName, graph: Graph, weights: Mapping[str, Array], encoding: Encoding | None
 ) -> None:
-    """If the arrays are too many for one file, they go into NAME.data beside it."""
+    """Writes the model to `path`. Arrays too large for one file go into NAME.data beside it."""
     graph, weights, int8_weights = in_floats(graph, weights)
     model, arrays = _model(graph, weights, encoding or Encoding())
     if int8_weights:
@@ -140,7 +140,7 @@ def _inputs(builder: OnnxBuilder, graph: Graph, encoding: Encoding) -> dict[str,
 
 
 def _standardised(builder: OnnxBuilder, x: View, series: Series, dims: Dims) -> View:
-    """As `Series.standardised`. A flat window has the variables once for each step."""
+    """Does what `Series.standardised` does. A flat window repeats the variables for each step."""
     by_position = np.tile(series.statistics, dims[-1] // len(series.variables))
     values = builder.materialized(x)
     for op, numbers in zip(("Max", "Min", "Sub", "Div"), by_position, strict=True):
@@ -179,7 +179,7 @@ class _Writer:
         return _Value(translate(self.builder, y, {ancestors([y])[0]: x}, {}), y)
 
     def op(self, op: Op, node: str, *inputs: _Value) -> _Value:
-        """By ONNX's own operator if there is one, and otherwise by the op's primitives."""
+        """Writes an op as ONNX's own operator if there is one, and otherwise as its primitives."""
         self._arrays, traced = {}, [x.stand_in() for x in inputs]
         y = forward(op, Context(node, False, self._declare), *traced)
         if result := self._by_rule(op, inputs, y):

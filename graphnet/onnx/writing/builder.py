@@ -1,4 +1,4 @@
-"""An ONNX graph in the making. Each tensor's first axis is the batch, or else has size 1."""
+"""Collects the nodes of an ONNX graph. Each tensor's first axis is the batch, or has size 1."""
 
 import hashlib
 from collections import Counter
@@ -34,7 +34,7 @@ def exported_type(dtype: DType) -> np.dtype[Any]:
 
 class OnnxBuilder(LayoutBuilder):
     def __init__(self, reserved: Sequence[str], learned: Mapping[str, Array]):
-        """`reserved` has the names of the inputs and outputs to come."""
+        """`reserved` has the names of the inputs and outputs, and `learned` the weights by name."""
         super().__init__()
         self.scope = ""  # the node or column that is being written
         self.arrays: dict[str, Array] = {}
@@ -45,7 +45,7 @@ class OnnxBuilder(LayoutBuilder):
         self._constants: dict[tuple[str, Dims, bytes], str] = {}
         self._learned = {id(_owner(x)): name for name, x in learned.items()}
         self._sizes: dict[str, tuple[str, int]] = {}  # the input and axis that give each name
-        self._uncast: dict[str, View] = {}  # for an exact copy in floats, the original
+        self._uncast: dict[str, View] = {}  # the original of each lossless cast, by its name
 
     def input(self, name: str, element: int, dims: Dims) -> str:
         self._inputs.append(_value_info(name, element, dims))
@@ -55,7 +55,7 @@ class OnnxBuilder(LayoutBuilder):
         return name
 
     def constant(self, array: Array) -> str:
-        """Keeps the array's type. Equal arrays are stored once, and a weight under its name."""
+        """Adds an initializer of the array's type. Equal ones are stored once."""
         label = self._learned.get(id(_owner(array)))
         content = hashlib.sha256(np.ascontiguousarray(array).data).digest()
         if (key := (label or array.dtype.name, array.shape, content)) not in self._constants:
@@ -64,7 +64,7 @@ class OnnxBuilder(LayoutBuilder):
         return self._constants[key]
 
     def view(self, operand: Operand) -> View:
-        """An array becomes a constant with no batch axis, which only broadcasting can use."""
+        """An operand as a view. An array becomes a constant, which has no batch axis."""
         if isinstance(operand, View):
             return operand
         slim = operand[tuple(slice(None if stride else 1) for stride in operand.strides)]
@@ -77,6 +77,7 @@ class OnnxBuilder(LayoutBuilder):
         return replace(View.of(name, slim.shape), dtype=dtype).expanded(operand.shape)
 
     def add(self, op: str, *arguments: Argument, **attributes: Any) -> str:
+        """Adds a node with one output, unless an equal one exists. Returns the output's name."""
         return self.add_several(op, 1, *arguments, **attributes)[0]
 
     def add_several(
@@ -125,7 +126,7 @@ class OnnxBuilder(LayoutBuilder):
         return replace(x, name=name, dtype=dtype)
 
     def size(self, size: int) -> str:
-        """An int64 tensor of shape [1]."""
+        """The name of an int64 tensor of shape [1] that holds a size, which may be named."""
         if not isinstance(size, Size):
             return self._named([size])
         shapes = {name: self._sizes[name] for name in size.names}
@@ -143,7 +144,7 @@ class OnnxBuilder(LayoutBuilder):
         )
 
     def with_rows(self, operand: Operand) -> View:
-        """Repeats a value that has no rows for each."""
+        """Repeats a value that has no batch axis for each row."""
         x = self.view(operand)
         rows = self.add("Shape", self._inputs[0].name, end=1)
         shape = self.add("Concat", rows, [1] * len(x.stored), axis=0) if x.stored else rows
@@ -151,7 +152,7 @@ class OnnxBuilder(LayoutBuilder):
 
     @contextmanager
     def inner_graph(self) -> Iterator[list[onnx.NodeProto]]:
-        """The nodes that are added meanwhile go into a list of their own."""
+        """Yields a list, which gets the nodes that are added within the block."""
         outer = self._nodes, dict(self._known), dict(self._moves)
         self._nodes = []
         yield self._nodes
@@ -161,7 +162,7 @@ class OnnxBuilder(LayoutBuilder):
         return self._free_name(f"{self.scope}/{kind}")
 
     def model(self, title: str, outputs: Mapping[str, View]) -> onnx.ModelProto:
-        """What the outputs need of all that was added. `arrays` is left with its initializers."""
+        """The model of the nodes that the outputs need. Its initializers are left in `arrays`."""
         names: dict[str, str] = {}  # the tensors that are outputs, and their names as such
         results = [self._output(name, y, names) for name, y in outputs.items()]
         nodes = needed(self._nodes, names)
@@ -215,7 +216,7 @@ class OnnxBuilder(LayoutBuilder):
 
 @dataclass(frozen=True)
 class _RuntimeSize:
-    """A size at run time, with the arithmetic that `Size.evaluate` does."""
+    """A size that is computed at run time. It has the arithmetic that `Size.evaluate` uses."""
 
     builder: OnnxBuilder
     name: str
@@ -239,7 +240,7 @@ class _RuntimeSize:
 
 
 def _owner(array: Array) -> object:
-    """What a view shares with the array that it was made from."""
+    """The array that owns the memory, which its views have in common."""
     return array if array.base is None else array.base
 
 

@@ -1,7 +1,7 @@
-"""Rounds odd numbers of channels between convolutions up, with zeros.
+"""Pads the channels between convolutions with zeros, up to a multiple of four.
 
-ONNX Runtime keeps its fast convolution for inputs with a multiple of four channels. Without this,
-a layer pruned from 32 filters to 17 would make the network slower.
+ONNX Runtime keeps its fast convolution for inputs with a multiple of four channels. Without this, a
+layer pruned from 32 filters to 17 would make the network slower.
 """
 
 from collections.abc import Mapping, Sequence
@@ -23,7 +23,7 @@ _BY_CHANNEL |= {"Add", "Mul"}
 def pad_channels(
     nodes: Sequence[onnx.NodeProto], arrays: dict[str, Array], outputs: set[str]
 ) -> None:
-    """Changes the nodes and arrays in place."""
+    """Changes the nodes and arrays in place. The tensors in `outputs` keep their shapes."""
     ties: nx.Graph[str] = nx.Graph()
     for node in nodes:
         ties.add_node(node.output[0])
@@ -42,7 +42,7 @@ def pad_channels(
 
 
 def _pad_group(group: set[str], nodes: list[onnx.NodeProto], arrays: dict[str, Array]) -> None:
-    """`group` has tensors with the same channels, and `nodes` all that write or read them."""
+    """Pads a `group` of tensors with the same channels. `nodes` write or read them."""
     ends = [node for node in nodes if not _passes_channels(node, arrays)]
     writers = [node for node in ends if node.output[0] in group]
     readers = [node for node in ends if node.input[0] in group]

@@ -18,13 +18,14 @@ from graphnet.onnx.writing.builder import FLOAT, OnnxBuilder
 def encoded_inputs(
     builder: OnnxBuilder, encoding: Encoding, shapes: Mapping[str, Dims]
 ) -> dict[str, View]:
+    """Adds an input for each column, and returns the graph's inputs as encoded from those."""
     parts = []
     for column in encoding.features:
         builder.scope = column.name
         if isinstance(column, Category):
             parts.append(_category(builder, column))
         else:
-            parts += _measure(builder, column)
+            parts += _numeric(builder, column)
     builder.scope = "encoding"
     row = builder.add("Concat", *parts, axis=1)
     inputs, ends = {}, accumulate(map(prod, shapes.values()))
@@ -34,8 +35,8 @@ def encoded_inputs(
     return inputs
 
 
-def _measure(builder: OnnxBuilder, column: NumericRule) -> list[str]:
-    """In float64, as in graphnet: float32 would round a timestamp before its mean is taken off."""
+def _numeric(builder: OnnxBuilder, column: NumericRule) -> list[str]:
+    """Encodes a numeric column in float64: float32 would round a timestamp before it is centred."""
     add = builder.add
 
     def exact(number: float) -> str:

@@ -28,14 +28,14 @@ from graphnet.plugin import Op
 
 @dataclass(frozen=True)
 class OpCall:
-    """One use of an op."""
+    """One node's op, with its inputs and arrays as they have been exported."""
 
     builder: OnnxBuilder
     inputs: list[View]
     arrays: Mapping[str, Array]
     traced: Tensor  # its first input, for the functions that read options
     dims: Dims  # of its result
-    dtype: np.dtype[Any]  # likewise
+    dtype: np.dtype[Any]  # of its result
 
     @property
     def x(self) -> View:
@@ -60,12 +60,14 @@ class OpCall:
 
 
 Rule = TypeVar("Rule", bound=Callable[..., View | None])
-# By exact class: a user's subclass may compute something else.
-# A rule may give None, and so leave the op to its primitives.
+# The rule for each op, by exact class, since a user's subclass may compute something else. A rule
+# that gives None leaves the op to its primitives.
 RULES: dict[type[Op], Callable[[Any, OpCall], View | None]] = {}
 
 
 def writes(*ops: type[Op]) -> Callable[[Rule], Rule]:
+    """A decorator that registers a function as the rule that exports these ops."""
+
     def register(rule: Rule) -> Rule:
         RULES.update(dict.fromkeys(ops, rule))
         return rule
@@ -105,10 +107,8 @@ def _convolution(op: convolution.Convolution, call: OpCall) -> View:
     window, span = _window(call, weight.shape[:-2], op.stride, op.dilation)
     widths = padding_widths(call.traced, op.padding, span, window["strides"])
     if is_named(_pads(widths)):
-        call, widths = (
-            replace(call, inputs=[padded(call.builder, call.x, dict(enumerate(widths)))]),
-            [(0, 0)] * len(span),
-        )
+        call = replace(call, inputs=[padded(call.builder, call.x, dict(enumerate(widths)))])
+        widths = [(0, 0)] * len(span)
     moved = weight.transpose(-1, -2, *range(len(span)))
     return call.on_channels_first(
         "Conv", moved, *call.bias(), pads=_pads(widths), group=op.groups, **window
@@ -170,18 +170,13 @@ def _pads(widths: list[tuple[int, int]]) -> Dims:
 
 @writes(upsampling.Resize)
 def _resize(op: upsampling.Resize, call: OpCall) -> View | None:
-    """Only for whole scales do ONNX's rules of rounding give PyTorch's values."""
+    """Exports whole scales only: for others, ONNX does not round as PyTorch does."""
     ratios = op.ratios(call.traced)
     if len(ratios) > 3 or any(is_named(pair) or pair[0] % pair[1] for pair in ratios):
         return None
     scales = np.array([1, 1, *(new // old for new, old in ratios)])
-    coordinates = (
-        "asymmetric"
-        if op.mode == "nearest"
-        else "align_corners"
-        if op.align_corners
-        else "half_pixel"
-    )
+    linear = "align_corners" if op.align_corners else "half_pixel"
+    coordinates = "asymmetric" if op.mode == "nearest" else linear
     options = {
         "mode": op.mode,
         "coordinate_transformation_mode": coordinates,
@@ -225,7 +220,7 @@ def _layer_norm(op: normalization.LayerNorm, call: OpCall) -> View:
 
 @writes(normalization.RmsNorm)
 def _rms_norm(op: normalization.RmsNorm, call: OpCall) -> View:
-    """In the steps that ONNX Runtime fuses. Opset 20 has no operator for it."""
+    """Spells it in the steps that ONNX Runtime fuses, since opset 20 has no operator for it."""
     add, x = call.builder.add, call.builder.isolated(call.x, [-1], last=True)
     root = add("Sqrt", add("Add", add("ReduceMean", add("Pow", x.name, 2.0), [-1]), op.eps))
     return x.with_name(add("Mul", add("Div", x.name, root), call.arrays["gamma"]))
@@ -233,7 +228,7 @@ def _rms_norm(op: normalization.RmsNorm, call: OpCall) -> View:
 
 @writes(normalization.GroupNorm)
 def _group_norm(op: normalization.GroupNorm, call: OpCall) -> View:
-    """As PyTorch spells it: an instance norm of [groups, all the rest]."""
+    """Spells it as PyTorch does: an instance norm of [groups, all the rest]."""
     builder, x = call.builder, call.channels_first()
     grouped = builder.add("Reshape", builder.materialized(x), [0, op.groups, -1])
     normal = builder.add(
@@ -309,7 +304,7 @@ def _elementwise(call: OpCall, op: str, *arguments: Any, **attributes: Any) -> V
 
 
 def _activation(name: str, **options: str) -> Callable[[Op, OpCall], View]:
-    """`options` gives the op's option for each of the operator's attributes."""
+    """A rule for the operator `name`. `options` has the op's option for each attribute."""
     return lambda op, call: _elementwise(
         call, name, **{k: getattr(op, options[k]) for k in options}
     )

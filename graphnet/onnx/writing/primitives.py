@@ -40,7 +40,7 @@ def translate(
     inputs: Mapping[Tensor, Operand],
     weights: Mapping[str, Array],
 ) -> Operand:
-    """What does not depend on the data is worked out here, and comes back as an array."""
+    """Exports the primitives behind `result`. A constant result comes back as an array."""
     known, tensors = dict(inputs), ancestors([result])
     for y in tensors:
         if y.op == "loop":
@@ -98,7 +98,7 @@ def _evaluate(y: Tensor, arrays: list[Array], weights: Mapping[str, Array]) -> A
 
 
 def _cast(builder: OnnxBuilder, x: View, dtype: DType) -> View:
-    """The narrow types round or saturate here, and are then held in a wide one."""
+    """Casts `x`. A narrow type only rounds or saturates, and the result is held in a wide one."""
     if dtype in ("int8", "uint8") and x.dtype.kind == "f":
         limits = np.iinfo(dtype)
         x = x.with_name(builder.add("Clip", x.name, float(limits.min), float(limits.max)))
@@ -108,7 +108,7 @@ def _cast(builder: OnnxBuilder, x: View, dtype: DType) -> View:
 
 
 def _generated(builder: OnnxBuilder, y: Tensor) -> View:
-    """What depends on a named size."""
+    """A constant, a range or a size that depends on a named size."""
     dtype = exported_type(y.dtype)
     if y.op == "constant":
         return builder.view(np.array(y.attrs["value"], dtype)).expanded(y.dims)
@@ -118,7 +118,7 @@ def _generated(builder: OnnxBuilder, y: Tensor) -> View:
 
 
 def with_batch_axis(builder: OnnxBuilder, x: View) -> View:
-    """A constant gets a first axis of size 1, as every other tensor has at least."""
+    """Gives a constant a first axis of size 1, where other tensors have the batch."""
     if x.name not in builder.arrays:
         return x
     return x.with_name(builder.add("Unsqueeze", x.name, [0]))
@@ -159,7 +159,7 @@ def _spell(builder: OnnxBuilder, op: str, x: str, *others: str) -> str:
 
 
 def _moved(builder: OnnxBuilder, y: Tensor, x: View) -> View:
-    """The primitives that read one tensor. They keep its order of axes where they can."""
+    """Exports a view or a reduction, and keeps the input's order of axes where it can."""
     attrs = y.attrs
     match y.op:
         case "reshape":
@@ -223,7 +223,7 @@ def padded(
 
 
 def _windows(builder: OnnxBuilder, y: Tensor, x: View) -> View:
-    """Each axis in turn is replaced by [windows, taps]."""
+    """Gathers windows. Each axis in turn is replaced by [windows, taps]."""
     name, rank, dims = builder.materialized(x), len(y.attrs["size"]), list[int]()
     for axis, (size, stride, gap) in enumerate(
         zip(*(y.attrs[k] for k in ("size", "stride", "dilation")), strict=True)
@@ -258,7 +258,7 @@ def _take(builder: OnnxBuilder, y: Tensor, table: Operand, indices: Operand) -> 
 
 
 def _contract(builder: OnnxBuilder, y: Tensor, left: Operand, right: Operand) -> View:
-    """Any product is a MatMul of [stack, m, k] by [stack, k, n], once its axes are grouped."""
+    """Exports any product as a MatMul of [stack, m, k] by [stack, k, n], by grouping its axes."""
     of_left, of_right, result = y.attrs["axes"]
     sizes = dict(zip(of_left + of_right, y.operands[0].dims + y.operands[1].dims, strict=True))
     if not isinstance(left, View):
@@ -290,7 +290,7 @@ def _contract(builder: OnnxBuilder, y: Tensor, left: Operand, right: Operand) ->
 
 
 def _attention(builder: OnnxBuilder, y: Tensor, operands: Mapping[str, View]) -> View:
-    """As PyTorch spells it, which is the form that runtimes know."""
+    """Spells attention as PyTorch does, which is the form that runtimes know."""
     add, (queries, heads, size), keys = builder.add, y.dims, operands["key"].dims[0]
 
     def by_head(role: str, *order: int) -> str:
