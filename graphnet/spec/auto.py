@@ -13,6 +13,7 @@ _STEPS, _FEWEST_EPOCHS, _MOST_EPOCHS = 1600, 5, 400
 
 
 def auto_keys(spec: Spec) -> list[JsonPath]:
+    """Returns the JSON path of each "auto" in the spec that the data must fill in."""
     paths: list[JsonPath] = [
         ("inputs", name, "shape") for name, each in spec.inputs.items() if each.shape == "auto"
     ]

@@ -8,7 +8,7 @@ from graphnet.graph import Graph
 from graphnet.spec import load_spec
 
 
-def intake_of(spec, encoding=None):
+def preprocessor_of(spec, encoding=None):
     return Preprocessor(Graph(load_spec(spec)), encoding)
 
 
@@ -16,7 +16,7 @@ def preprocessor_for(shape=(2,), units=2, loss="cross_entropy", encoding=None, *
     """For one dense layer, `out`, on one input, `x`."""
     nodes = [{"name": "flat", "op": "flatten"}, {"name": "out", "op": "dense", "units": units}]
     spec = {"inputs": {"x": {"shape": list(shape)}}, "nodes": nodes, "loss": {"op": loss}}
-    return intake_of(spec | keys, encoding)
+    return preprocessor_of(spec | keys, encoding)
 
 
 def write_idx(path, array):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from graphnet.errors import DataError
-from tests.data.helpers import intake_of, preprocessor_for
+from tests.data.helpers import preprocessor_for, preprocessor_of
 
 X = np.zeros((3, 2))
 PAIR = {
@@ -77,15 +77,15 @@ def test_what_is_not_real_numbers_is_refused(x, message):
 
 def test_several_inputs_need_a_dict_of_equal_lengths():
     with pytest.raises(DataError, match="a dict with an array for each input 'a', 'words'"):
-        intake_of(PAIR).inputs(X)
+        preprocessor_of(PAIR).inputs(X)
     with pytest.raises(DataError, match="input 'a' has 3, input 'words' has 2"):
-        intake_of(PAIR).inputs({"a": X, "words": X[:2]})
+        preprocessor_of(PAIR).inputs({"a": X, "words": X[:2]})
 
 
 @pytest.mark.parametrize("index", [5, -1, 0.5, np.nan])
 def test_embedding_indices_are_checked(index):
     with pytest.raises(DataError, match=f"row 1, column 0: {index} is not an index from 0 to 4"):
-        intake_of(PAIR).inputs({"a": X[:2], "words": [[0, 4], [index, 0]]})
+        preprocessor_of(PAIR).inputs({"a": X[:2], "words": [[0, 4], [index, 0]]})
 
 
 @pytest.mark.parametrize("label", [3, -1, 0.5, np.nan, np.inf])
