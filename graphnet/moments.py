@@ -50,7 +50,7 @@ class Moments:
         """The unbiased variance, for weights that count rows. It needs two rows or more."""
         if self.weight <= 1:
             raise DataError("a variance needs at least two rows of data.")
-        return self.scatter / (self.weight - 1)
+        return np.asarray(self.scatter / (self.weight - 1))
 
     def _scatter_of(self, distances: NDArray[Any], weights: NDArray[Any]) -> NDArray[Any]:
         if not self._full:

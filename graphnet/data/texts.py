@@ -175,7 +175,7 @@ class TokenInputs:
         filled = {self.ids: ids, MASK: ids.with_values(ones), TYPES: type_ids}
         inputs: dict[str, Rows] = {}
         for name in self._graph.inputs:
-            rows = ids.with_values(ids.positions) if name == POSITIONS else filled[name]
+            rows: Rows = ids.with_values(ids.positions) if name == POSITIONS else filled[name]
             if not is_named([self._length]):
                 padding = tokenizer.padding(self.most_tokens)
                 fill = {self.ids: padding.id, TYPES: padding.type_id}.get(name, 0)

@@ -52,7 +52,8 @@ def _samples(size: int) -> list[int]:
         return [size]
     least = dict.fromkeys(size.names, 1)
     points = [least, *(least | {name: 2**24} for name in least)]
-    sweeps = [dict.fromkeys(least, _LENGTHS), *(least | {name: _LENGTHS} for name in least)]
+    sweeps: list[dict[str, Any]] = [least | {name: _LENGTHS} for name in least]
+    sweeps.append(dict.fromkeys(least, _LENGTHS))
     swept = np.concatenate([size.evaluate(each) for each in sweeps])
     signs = np.unique(np.sign(swept)).tolist()
     return [typical(size), *map(size.evaluate, points), *signs]

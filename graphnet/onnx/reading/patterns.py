@@ -192,7 +192,8 @@ def unwrapped(builder: SpecBuilder, name: str, size: int) -> str:
     if found is None or len(sources) != 1:
         return name
     [source] = sources
-    is_same = np.array_equal(*(np.where(x < 0, x + size, x) for x in (found, given)))
+    after, before = (np.where(x < 0, x + size, x) for x in (found, given))
+    is_same = np.array_equal(after, before)
     return (
         source if is_same and builder.entries[source].dims == builder.entries[name].dims else name
     )
