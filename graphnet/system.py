@@ -17,6 +17,11 @@ SYSTEM = {"win32": "windows", "darwin": "macos"}.get(sys.platform, "linux")
 # The C function with which a thread offers its core to another.
 YIELD_FUNCTION = "SwitchToThread" if sys.platform == "win32" else "sched_yield"
 
+# How to ask for Arm's dot product instructions: with `getauxval` on Linux, and on Windows with
+# `IsProcessorFeaturePresent`.
+AT_HWCAP, HWCAP_DOT_PRODUCT = 16, 1 << 20
+PF_DOT_PRODUCT = 43
+
 _ROOT = Path("/")
 _core_shares: list[int] = []
 
@@ -62,6 +67,15 @@ def second_level_cache(root: Path = _ROOT) -> int | None:
             mask = _text(folder / "shared_cpu_map").replace(",", "") or "1"
             return 1024 * int(kilobytes) // max(int(mask, 16).bit_count(), 1)
     return None
+
+
+def has_arm_dot_product() -> bool:
+    """Whether this Arm processor has the instructions for dot products of bytes."""
+    if sys.platform == "darwin":  # All of Apple's processors have them.
+        return True
+    if sys.platform == "win32":
+        return bool(ctypes.windll.kernel32.IsProcessorFeaturePresent(PF_DOT_PRODUCT))
+    return bool(ctypes.CDLL(None).getauxval(ctypes.c_ulong(AT_HWCAP)) & HWCAP_DOT_PRODUCT)
 
 
 def _sysctl(name: str) -> int:

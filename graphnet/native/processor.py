@@ -4,6 +4,7 @@ from collections import defaultdict
 
 from graphnet.codegen.llvm.code import BOOL, I32, I64, POINTER, Function, Value
 from graphnet.native.objects import LibraryModule
+from graphnet.system import AT_HWCAP, HWCAP_DOT_PRODUCT, PF_DOT_PRODUCT
 
 _EAX, _EBX, _ECX, _EDX = range(4)
 # For CPUID's leaf, its subleaf and a register: the bit that tells of each feature.
@@ -29,9 +30,6 @@ _CPUID_CODE = bytes.fromhex(
     "5b c3"  # pop rbx; ret
 )
 
-_AT_HWCAP, _HWCAP_DOT_PRODUCT = 16, 1 << 20  # on Linux
-_PF_DOT_PRODUCT = 43  # on Windows
-
 
 def is_supported(module: LibraryModule, code: Function) -> Value:
     """In a virtual machine CPUID takes many microseconds, so the first yes is remembered."""
@@ -46,9 +44,9 @@ def is_supported(module: LibraryModule, code: Function) -> Value:
     if "dotprod" not in platform.options or platform.system == "macos":
         return code.constant(BOOL, True)
     if platform.system == "windows":
-        feature = code.constant(I32, _PF_DOT_PRODUCT)
+        feature = code.constant(I32, PF_DOT_PRODUCT)
         return code.call(I32, "IsProcessorFeaturePresent", feature).differs(0)
-    return (code.call(I64, "getauxval", code.integer(_AT_HWCAP)) & _HWCAP_DOT_PRODUCT).differs(0)
+    return (code.call(I64, "getauxval", code.integer(AT_HWCAP)) & HWCAP_DOT_PRODUCT).differs(0)
 
 
 def _remembered(code: Function) -> Value:

@@ -7,7 +7,7 @@ from threading import RLock
 from typing import Any, NamedTuple
 
 from graphnet.collector import collector_paused
-from graphnet.system import SYSTEM, hold_across_fork, second_level_cache
+from graphnet.system import has_arm_dot_product, hold_across_fork, second_level_cache
 
 _llvm_lock = RLock()
 hold_across_fork(_llvm_lock)
@@ -68,7 +68,8 @@ def host_target() -> Target:
     target = Target.of(triple, cpu, features.flatten())
     if not target.is_arm:
         return target
-    if SYSTEM == "macos" and not target.has("dotprod"):  # LLVM may go by the name alone there.
-        target = target._replace(features="+neon,+dotprod")
+    # LLVM leaves this feature out of the list that it makes on Linux and macOS.
+    if has_arm_dot_product() and not target.has("dotprod"):
+        target = target._replace(features=f"{target.features or '+neon'},+dotprod")
     # Arm's cores differ far more in their caches than those of x86, for which blocks are tuned.
     return target._replace(cache_bytes=min(max(second_level_cache() or 2**20, 2**18), 2**21))
