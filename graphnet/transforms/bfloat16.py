@@ -61,11 +61,6 @@ def _sizes(product: Tensor, rows: int) -> tuple[int, int, int]:
 
 
 def _is_faster_in_floats(x: Tensor) -> bool:
-    """Windows of few channels are slow to pack, and Winograd's kernel saves more than bfloat16."""
+    """Windows of few channels are slow to pack."""
     x, _ = behind_views(x, ["reshape"])
-    if x.op != "windows":
-        return False
-    window = [x.attrs[key] for key in ("size", "stride", "dilation")]
-    if x.dims[-1] < _FEWEST_CHANNELS:
-        return bool(x.dims[-1] * x.attrs["size"][-1] < _FEWEST_CHANNELS)
-    return window == [(3, 3), (1, 1), (1, 1)]
+    return x.op == "windows" and bool(x.dims[-1] * x.attrs["size"][-1] < _FEWEST_CHANNELS)

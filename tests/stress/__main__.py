@@ -9,13 +9,14 @@ from itertools import groupby
 from tests.stress import conversions, fuzzing
 from tests.stress.excesses import CASES, Excess
 from tests.stress.isolation import outcomes
-from tests.stress.narrow import DepthwiseTrial, NarrowTrial
+from tests.stress.narrow import DepthwiseTrial, NarrowTrial, WinogradTrial
 from tests.stress.trials import Trial
 
 _KINDS = {
     "graphs": Trial,
     "narrow": NarrowTrial,
     "depthwise": DepthwiseTrial,
+    "winograd": WinogradTrial,
     "quantized": conversions.QuantizedTrial,
     "imported": conversions.ImportedTrial,
     "libraries": conversions.LibraryTrial,

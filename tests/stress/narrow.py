@@ -87,10 +87,7 @@ class NarrowTrial:
         ):
             found = result(Backend(threads=choose.randint(1, 3)))
         expected = result(Backend(jit=False))
-        if self.is_int8:
-            np.testing.assert_array_equal(found, expected)
-        else:
-            np.testing.assert_allclose(found, expected, rtol=0, atol=2e-5 * abs(expected).max())
+        self._compare(found, expected)
         if self.form == "dense":  # The interpreter is itself held to plain NumPy.
             x, w = (
                 v if self.is_int8 else bfloat16_values(np, bfloat16_bits(np, v)) for v in (x, w)
@@ -98,6 +95,12 @@ class NarrowTrial:
             exact = x.astype(float) @ w.astype(float)
             slack = 0 if self.is_int8 else 2e-5 * abs(exact).max()
             np.testing.assert_allclose(expected, exact, rtol=0, atol=slack)
+
+    def _compare(self, found, expected):
+        if self.is_int8:
+            np.testing.assert_array_equal(found, expected)
+        else:
+            np.testing.assert_allclose(found, expected, rtol=0, atol=2e-5 * abs(expected).max())
 
     def _shapes(self):
         """The dims of both factors, the product's letters, and any window."""
@@ -150,3 +153,26 @@ class DepthwiseTrial(NarrowTrial):
         places, taps = "yx"[: len(size)], "ij"[: len(size)]
         rule = f"{places}{taps}c", f"{taps}c", f"{places}c"
         return (*extents, channels), (*size, channels), rule, (size, stride, dilation)
+
+
+class WinogradTrial(NarrowTrial):
+    """In bfloat16. It rounds transformed patches, where the interpreter rounds pixels."""
+
+    def __init__(self, seed):
+        super().__init__(2 * seed + 1)
+        self.form = self._choose.choice(["winograd", "winograd gradient"])
+        self.reached = {f"bfloat16 {self.form}"}
+
+    def _compare(self, found, expected):
+        scale = abs(expected).max()
+        error = np.linalg.norm((found - expected) / scale) / np.linalg.norm(expected / scale)
+        assert error < 0.02
+        np.testing.assert_allclose(found, expected, rtol=0, atol=0.04 * scale)
+
+    def _shapes(self):
+        height, width = (self._choose.choice([2, 4, 7, 8, 15]) for _ in range(2))
+        channels, n = (self._choose.choice([17, 48, 50, 64, 66]) for _ in range(2))
+        image, window = (height + 2, width + 2, channels), ((3, 3), (1, 1), (1, 1))
+        if self.form == "winograd":
+            return image, (3, 3, channels, n), ("yxijc", "ijcn", "yxn"), window
+        return image, (height, width, n), ("yxijc", "yxn", "ijcn"), window

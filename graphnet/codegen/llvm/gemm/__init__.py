@@ -34,11 +34,11 @@ def plan_product(
     return (
         plan_depthwise(nest, setting, capacity)
         or (plan_sparse(nest, setting, capacity, fixed) if fixed and may_be_sparse else None)
-        or plan_narrow(nest, setting, capacity, fixed, split_k)
         or (
             plan_gradient(nest, setting, capacity)
             if split_k
             else plan_winograd(nest, setting, capacity, fixed)
         )
+        or plan_narrow(nest, setting, capacity, fixed, split_k)
         or plan_dense(nest, setting, capacity, fixed, split_k)
     )

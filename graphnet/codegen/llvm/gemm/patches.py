@@ -11,13 +11,16 @@ from functools import cache
 from math import ceil, prod
 from typing import NamedTuple
 
-from graphnet.codegen.llvm.code import Integer, Type, Value
+from graphnet.codegen.llvm.code import I32, Integer, Type, Value
+from graphnet.codegen.llvm.gemm.arithmetic import Arithmetic, arithmetic_of
 from graphnet.codegen.llvm.gemm.division import Range
+from graphnet.codegen.llvm.gemm.words import in_bfloat16
 from graphnet.codegen.llvm.kernel import KernelBuilder
 from graphnet.codegen.llvm.vectors import for_vectors
 from graphnet.schedule.nest import Depth
 
 Matrix = Sequence[Sequence[float]]
+Store = Callable[[Value, Integer, Value], None]  # puts a vector at an index of a run
 
 # By m. The other points are their negatives, 0 and infinity. For m = 4 the usual 1 and 2 give two
 # to five times the error of these, with which Aᵀ and Bᵀ are still exact in float32.
@@ -63,6 +66,7 @@ class Image(NamedTuple):
     channels: int
     strides: tuple[int, int, int]  # between rows of the batch, down and across
     m: int
+    terms: int = 1  # in a word of a plane: a float, or two bfloat16
 
     @property
     def patches(self) -> tuple[int, int]:
@@ -102,11 +106,16 @@ class Image(NamedTuple):
         patch: Sequence[Integer],
         planes: Value,
         plane_size: int,
+        store: Store,
     ) -> None:
         """Writes Bᵀ·d·B."""
         sources = self.cells(code, start, patch, border=2)
         destinations = spaced(code, planes, plane_size, self.planes)
-        transform(code, transforms(self.m).input, sources, destinations, self.channels)
+        transform(code, transforms(self.m).input, sources, destinations, self.channels, store=store)
+
+    def arithmetic(self, code: KernelBuilder) -> Arithmetic:
+        precision = "bfloat16" if self.terms > 1 else "float"
+        return arithmetic_of(precision, code.real, code.setting.target)
 
     def prefetch(
         self,
@@ -146,6 +155,30 @@ def transposed(matrix: Matrix) -> Matrix:
     return list(zip(*matrix, strict=True))
 
 
+def _store(start: Value, index: Integer, values: Value) -> None:
+    start.at(values.type, index).store(values)
+
+
+def storing(code: KernelBuilder, terms: int, term: Value | int | None = None) -> Store:
+    """For words of so many `terms`. With two, the values are rounded to bfloat16.
+
+    Neighbours in a run then share a word, unless the whole run is one `term` of a sum. An even term
+    starts each word, and the next fills its other half.
+    """
+    if terms == 1:
+        return _store
+    if term is None:
+        return lambda start, index, values: _store(start, index, in_bfloat16(code, values))
+    half = (code.integer(term) & 1).convert(I32)
+    kept, shift = half * 0xFFFF, half * 16
+
+    def store_half(start: Value, index: Integer, values: Value) -> None:
+        bits = in_bfloat16(code, values).cast("zext", I32)
+        _store(start, index, start.at(I32, index).load(bits.type) & kept | bits << shift)
+
+    return store_half
+
+
 def transform(
     code: KernelBuilder,
     matrix: Matrix,
@@ -155,6 +188,7 @@ def transform(
     stride: int = 1,
     edit: Callable[[int, Value], Value] = lambda _, value: value,
     part: Range | None = None,
+    store: Store = _store,
 ) -> None:
     """M·X·Mᵀ, where each cell of the square X is a run of `length` numbers, or a `part` of it."""
     real, side = code.real, len(matrix[0])
@@ -167,7 +201,7 @@ def transform(
         places = iter(destinations)
         for row in zip(*columns, strict=True):
             for value in _times(matrix, row):
-                next(places).at(real, index).store(value)
+                store(next(places), index, value)
 
     for_vectors(code, *(part or (0, length)), length, body)
 

@@ -28,6 +28,7 @@ from graphnet.codegen.llvm.gemm.patches import (
     TRANSFORM_CYCLES,
     Image,
     spaced,
+    storing,
     transform,
     transforms,
 )
@@ -60,10 +61,12 @@ class TransformedKernels:
     filters: int
     strides: Dims  # of the weights: down, across, between channels and between filters
     vectors: int  # the width of a panel
+    terms: int  # the channels in a word
     is_parallel: ClassVar[bool] = True
 
     def plane_size(self, setting: Setting) -> int:
-        return setting.staggered(self.channels * (self.filters + -self.filters % setting.lanes))
+        words = self.channels // self.terms
+        return setting.staggered(words * (self.filters + -self.filters % setting.lanes))
 
     def bounds(self, setting: Setting) -> list[int]:
         return [0, (self.m + 2) ** 2 * self.plane_size(setting) * setting.itemsize]
@@ -83,10 +86,11 @@ class TransformedKernels:
             with code.loop(0, self.channels) as channel:
                 corner = weights.at(real, channel.index * deep + column * stride)
                 taps = [corner.at(real, y * down + x * across) for y in range(3) for x in range(3)]
-                nr = columns + -columns % code.setting.lanes
-                start = planes.at(real, column * self.channels + channel.index * nr)
+                nr, word = columns + -columns % code.setting.lanes, channel.index // self.terms
+                start = planes.at(real, column * (self.channels // self.terms) + word * nr)
                 places = spaced(code, start, self.plane_size(code.setting), (self.m + 2) ** 2)
-                transform(code, transforms(self.m).kernel, taps, places, columns, stride)
+                matrix, store = transforms(self.m).kernel, storing(code, self.terms, channel.index)
+                transform(code, matrix, taps, places, columns, stride, store=store)
 
         for_panels(code, filters, self.filters, Tile(1, self.vectors), panel)
 
@@ -128,8 +132,10 @@ class Winograd:
                 count = code.least(self.strip, last - strip.index)
                 with code.loop(0, count) as each:
                     patch = unflatten(strip.index + each.index, image.patches)
-                    planes = inputs.at(real, each.index * image.channels)
-                    image.transform_patch(code, left, patch, planes, gaps[1])
+                    planes = inputs.at(real, each.index * (image.channels // image.terms))
+                    image.transform_patch(
+                        code, left, patch, planes, gaps[1], storing(code, image.terms)
+                    )
                 with code.loop(0, image.planes) as plane:
                     starts = zip((kernels, inputs, sums), gaps, strict=True)
                     b, a, c = (start.at(real, plane.index * gap) for start, gap in starts)
@@ -149,20 +155,20 @@ class Winograd:
     def _multiply(
         self, code: KernelBuilder, count: Integer, filters: Range, a: Value, b: Value, c: Value
     ) -> None:
-        real, channels, mr = code.real, self.image.channels, self.tile.mr
+        real, words, mr = code.real, self.image.channels // self.image.terms, self.tile.mr
 
         def panel(column: Integer, columns: int) -> None:
-            nr, b_panel = columns + -columns % code.setting.lanes, b.at(real, column * channels)
+            nr, b_panel = columns + -columns % code.setting.lanes, b.at(real, column * words)
             next_plane = b_panel.at(real, self.kernels.plane_size(code.setting))
             with code.loop(0, count, mr) as m:
-                a_rows = spaced(code, a.at(real, m.index * channels), channels, mr)
+                a_rows = spaced(code, a.at(real, m.index * words), words, mr)
                 c_rows = spaced(code, c.at(real, m.index * self.pitch + column), self.pitch, mr)
                 ahead = None
                 if self.kernels.bounds(code.setting)[-1] > _CACHED_BYTES:
                     ahead = Prefetch.part(
-                        code, next_plane, channels, nr, m.index // mr, self.strip // mr
+                        code, next_plane, words, nr, m.index // mr, self.strip // mr
                     )
-                k_ranges = [KRange((0, channels), 1, nr)]
+                k_ranges = [KRange((0, words), 1, nr)]
                 microkernel(
                     code,
                     a_rows,
@@ -171,6 +177,7 @@ class Winograd:
                     c_rows,
                     columns,
                     prefetches=[ahead] if ahead else [],
+                    arithmetic=self.image.arithmetic(code),
                 )
 
         for_panels(code, filters, self.kernels.filters, self.tile, panel)
@@ -183,7 +190,7 @@ class Winograd:
         filters: Range,
         pixels: Value,
     ) -> None:
-        height, width, *_, m = self.image
+        height, width, m = self.image.height, self.image.width, self.image.m
         row, top, left = patch[0], patch[1] * m, patch[2] * m
         with (
             code.loop(0, code.least(m, height - top) if height % m else m) as y,
@@ -198,13 +205,17 @@ def plan_winograd(
 ) -> Winograd | None:
     """The patch size and the division that take the fewest cycles, unless the direct sum does."""
     assert nest.product is not None
-    if not nest.batched or m_axes(nest) != (0, 1, 2) or len(nest.extents) != 4:
+    is_image = nest.batched and m_axes(nest) == (0, 1, 2) and len(nest.extents) == 4
+    if not is_image or nest.product.precision == "int8":
         return None
     (_, height, width, filters), (apart, down, across, _) = nest.extents, nest.sides[0].strides
     window = patches.window_axes(nest.product.depths, down, across)
     if not window or filters < patches.MIN_CHANNELS:
         return None
     channels, lanes, all_pixels = window[-1].extent, setting.lanes, m_size(nest, capacity)
+    narrow = 2 if nest.product.precision == "bfloat16" else 1  # the terms that a dot then takes
+    terms = 1 if channels % narrow else narrow
+    words = channels // terms
     divisions = [divide(nest, setting, capacity, whole_n=True)]
     if not any(output.batched for output in nest.accumulators):
         divisions.append((Division((0, 1, 2), False, (1, setting.team)), all_pixels))
@@ -213,19 +224,20 @@ def plan_winograd(
     strides = *(axis.right_stride for axis in window), nest.sides[1].strides[-1]
 
     def candidate(m: int, division: Division, pixels: int) -> tuple[float, Winograd]:
-        image = Image(height, width, channels, (apart, down, across), m)
+        image = Image(height, width, channels, (apart, down, across), m, terms)
         count = ceil(pixels / (height * width) * prod(image.patches))
         tile = choose_tile(min(count, _LONGEST_STRIP), filters, setting, vectors)
         # A strip is as short as repays fetching the kernels, so that it stays in the cache.
         strips = ceil(count / min(max(channels * filters // 256, 2 * tile.mr), _LONGEST_STRIP))
         strip, pitch = ceil(count / strips / tile.mr) * tile.mr, filters + -filters % lanes
-        kernels = TransformedKernels(m, channels, filters, strides, vectors)
+        kernels = TransformedKernels(m, channels, filters, strides, vectors, terms)
         planes = 0 if fixed else kernels.plane_size(setting)
-        planes_of = planes, setting.staggered(strip * channels), setting.staggered(strip * pitch)
+        planes_of = planes, setting.staggered(strip * words), setting.staggered(strip * pitch)
         sizes = *(image.planes * size for size in planes_of), m * m * pitch
 
         own = min(ceil(pitch / lanes / vectors / division.grid[1]) * vectors, pitch / lanes)
-        per_weight = max(strips * strip / 2, _FETCH_CYCLES) + (0 if fixed else TRANSFORM_CYCLES)
+        per_weight = max(strips * strip / 2, _FETCH_CYCLES) / terms
+        per_weight += 0 if fixed else TRANSFORM_CYCLES
         transforming = count * (channels / lanes + own) * TRANSFORM_CYCLES
         cycles = image.planes * (channels * own * per_weight + transforming)
         return cycles, Winograd(nest, division, image, kernels, tile, strip, pitch, sizes)
@@ -234,7 +246,9 @@ def plan_winograd(
     candidates = [candidate(m, *division) for m in sizes for division in divisions]
     cycles, best = min(candidates, key=lambda each: each[0])
     own_vectors = ceil(filters / lanes) / setting.team
-    direct = 9 * channels * max(all_pixels / 2, _FETCH_CYCLES) + all_pixels * TRANSFORM_CYCLES
+    direct = (
+        9 * channels * max(all_pixels / 2, _FETCH_CYCLES) / narrow + all_pixels * TRANSFORM_CYCLES
+    )
     return best if cycles < own_vectors * direct else None
 
 

@@ -16,7 +16,9 @@ from graphnet.codegen.llvm.gemm.microkernel import microkernel
 from graphnet.codegen.llvm.gemm.patches import (
     TRANSFORM_CYCLES,
     Image,
+    Store,
     spaced,
+    storing,
     transform,
     transforms,
     transposed,
@@ -33,6 +35,7 @@ from graphnet.ir import Dims
 from graphnet.schedule.nest import Depth, Nest
 
 _STRIP_BYTES = 192 * 1024  # of transformed patches, to stay in the second-level cache
+_NARROW_STRIP = 8  # words. A longer one in bfloat16 leaves too little time to prefetch the next.
 
 
 @dataclass(frozen=True)
@@ -57,11 +60,11 @@ class WinogradGradient:
             count = code.least(self.strip, last - strip.index)
             with code.loop(0, count) as each:
                 patch = unflatten(strip.index + each.index, image.patches)
-                planes = inputs.at(real, each.index * image.channels)
-                image.transform_patch(code, left, patch, planes, self.sizes[0] // image.planes)
-                self._transform_gradient(
-                    code, right, patch, gradients.at(real, each.index * self.pitch)
-                )
+                word, store = each.index // image.terms, storing(code, image.terms, each.index)
+                planes, gap = inputs.at(real, word * image.channels), self.sizes[0] // image.planes
+                image.transform_patch(code, left, patch, planes, gap, store)
+                planes = gradients.at(real, word * self.pitch)
+                self._transform_gradient(code, right, patch, planes, store)
             with code.loop(0, image.planes) as plane:
                 for batch, apart in (left, image.strides[0]), (right, self.gradient_strides[0]):
                     this_strip = strip.index, self.strip
@@ -75,7 +78,7 @@ class WinogradGradient:
         return code.done()
 
     def _transform_gradient(
-        self, code: KernelBuilder, start: Value, patch: list[Integer], planes: Value
+        self, code: KernelBuilder, start: Value, patch: list[Integer], planes: Value, store: Store
     ) -> None:
         """Where a patch overhangs the image, the gradient is 0."""
         image, filters = self.image, self.nest.extents[-1]
@@ -90,7 +93,7 @@ class WinogradGradient:
 
         destinations = spaced(code, planes, self.sizes[1] // image.planes, image.planes)
         matrix = transposed(transforms(m).output)
-        transform(code, matrix, sources, destinations, filters, edit=masked)
+        transform(code, matrix, sources, destinations, filters, edit=masked, store=store)
 
     def _multiply(
         self,
@@ -102,16 +105,16 @@ class WinogradGradient:
         sums: Value,
     ) -> None:
         real, channels, filters = code.real, self.image.channels, self.nest.extents[-1]
-        depth = KRange((0, count), channels, self.pitch)
+        words = (count + (self.image.terms - 1)) // self.image.terms
+        depth = KRange((0, words), channels, self.pitch)
 
         def panel(column: Integer, columns: int) -> None:
             with code.loop(0, channels, self.tile.mr) as m:
                 a_rows = spaced(code, inputs.at(real, m.index), 1, self.tile.mr)
                 corner = sums.at(real, m.index * self.pitch + column)
                 places = spaced(code, corner, self.pitch, self.tile.mr)
-                microkernel(
-                    code, a_rows, gradients.at(real, column), [depth], places, columns, resumes
-                )
+                b, dot = gradients.at(real, column), self.image.arithmetic(code)
+                microkernel(code, a_rows, b, [depth], places, columns, resumes, arithmetic=dot)
 
         for_panels(code, (0, filters), filters, self.tile, panel)
 
@@ -140,22 +143,25 @@ def plan_gradient(nest: Nest, setting: Setting, capacity: int) -> WinogradGradie
     if not window or filters < patches.MIN_CHANNELS or right.strides[-1] != 1:
         return None
     channels, rows = window[-1].extent, ceil(capacity / setting.team)
+    terms = 2 if nest.product.precision == "bfloat16" else 1
 
     def cycles(image: Image) -> float:
         transforming = (channels + filters) * TRANSFORM_CYCLES
         per_patch, once = (
-            channels * filters / 2 + transforming,
+            channels * filters / (2 * terms) + transforming,
             channels * filters * TRANSFORM_CYCLES,
         )
         return image.planes * (rows * prod(image.patches) * per_patch + once)
 
     image = min(
-        (Image(height, width, channels, (apart, down, across), m) for m in (2, 4)), key=cycles
+        (Image(height, width, channels, (apart, down, across), m, terms) for m in (2, 4)),
+        key=cycles,
     )
     tile = choose_tile(image.channels, filters, setting)
     pitch = filters + -filters % setting.lanes
-    strip = max(_STRIP_BYTES // (image.planes * (image.channels + pitch) * setting.itemsize), 32)
-    planes = strip * image.channels, strip * pitch, (image.channels + tile.mr) * pitch
+    word_bytes = image.planes * (image.channels + pitch) * setting.itemsize
+    words = max(_STRIP_BYTES // word_bytes, 32) if terms == 1 else _NARROW_STRIP
+    planes = words * image.channels, words * pitch, (image.channels + tile.mr) * pitch
     sizes = tuple(image.planes * setting.staggered(size) for size in planes)
     strides = depths[0].right_stride, depths[1].right_stride, depths[2].right_stride
-    return WinogradGradient(nest, image, strides, tile, strip, pitch, sizes)
+    return WinogradGradient(nest, image, strides, tile, words * terms, pitch, sizes)
