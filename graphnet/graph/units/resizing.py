@@ -117,9 +117,9 @@ def _trace_alone(
     alone = Trace(ArrayTable(graph))
     for name in node.inputs:
         x = traced.values[name]
-        alone.values[name] = apply(
-            "input", name=name, dims=dims_of(x), batched=x.batched, dtype=x.dtype
-        )
+        fed = apply("input", name=name, dims=dims_of(x), batched=x.batched, dtype=x.dtype)
+        # A constant is folded into what reads it, so it must stay one.
+        alone.values[name] = x if x.op == "constant" and x.dims == fed.dims else fed
     trace_node(graph, node, alone, training)
     return alone
 

@@ -13,7 +13,7 @@ from graphnet_passes.compress.student import Student
 from graphnet_passes.compress.teacher import Teacher
 
 # Adam's rate, as a share of the size of a layer's weights, is the first over a typical width.
-_RATE_BY_WIDTH, _MOST_RATE = 2.3, 0.008
+_RATE_BY_WIDTH, _MOST_RATE = 1.3, 0.008
 _MOST_SCALE = 5  # between one layer's rate and the typical
 _WARMUP = 0.05  # of the time
 _STEPS_AT_ONE_RATE = 2
@@ -49,7 +49,9 @@ class Retraining:
         nodes = [node.replace(lr_scale=scales.get(node.name)) for node in spec.nodes]
         train = spec.train.replace(optimizer={"name": "adam", "lr": self._rate * typical})
         losses = [*student.model.layers.losses, *teacher.hint_losses(student)]
-        model = student.model.rebuild(spec.replace(nodes=nodes, loss=losses, train=train))
+        clip = gn.PassSpec.of("clip")  # A few doubtful rows have most of a classifier's gradient.
+        keys = {"nodes": nodes, "loss": losses, "train": train, "passes": [*spec.passes, clip]}
+        model = student.model.rebuild(spec.replace(**keys))
 
         def present() -> Student:
             return student._replace(model=model.rebuild(spec))

@@ -53,6 +53,8 @@ def _training_keys(node: gn.Node) -> dict[str, Any]:
             keys["dropout"] = None
         case "ensemble_mean":  # The teacher's answers tell of every row, so no fold can judge.
             keys["cross_validate"] = None
+        case "parameter":  # An import's constant vectors, such as rotary frequencies, stay.
+            keys["frozen"] = node.frozen and sum(size > 1 for size in node.options["shape"]) < 2
         case "embedding":
             keys["frozen"] = node.options["vocabulary"] * node.options["units"] > _LARGE_TABLE
     return keys

@@ -19,7 +19,7 @@ from graphnet_passes.statistics import Array, end_to_end
 _TEMPERATURE = 3.0
 # Of all hints together, each as its 1 − R². Their gradient is far less noisy than that of classes,
 # so beside those they count for much.
-_HINT_WEIGHT, _HINT_WEIGHT_FOR_CLASSES = 1.0, 30.0
+_HINT_WEIGHT, _HINT_WEIGHT_FOR_CLASSES = 1.0, 60.0
 _AUGMENTED = 0.5, 0.75  # the share of the rows, in the first pass through the data and later
 _MOST_NUMBERS = 2**25  # in the targets of the rows that are answered at once
 _FIRST_ROWS = 64
