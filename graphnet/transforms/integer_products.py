@@ -118,14 +118,14 @@ class _Rewriter:
         self, product: Tensor, image: Tensor, steps: Sequence[Tensor], ranges: Tensor, dynamic: bool
     ) -> _Rounded:
         """One step serves a whole image, since its windows overlap. Zero is one of the levels."""
+        is_signed, is_measured = self._bounds[image][0] < 0, not self._stretches.reaches(product)
+        pool = None if is_signed or is_measured or dynamic else self._max_pool(image)
         if image.op == "transpose":  # It is rounded as it lies, and moved as bytes.
             axes = image.attrs["axes"]
             ranges = ranges.with_dims(
                 tuple(ranges.row_size if a == axes[-1] else 1 for a in range(len(axes)))
             )
             image, steps = image.operands[0], (image, *steps)
-        is_signed, is_measured = self._bounds[image][0] < 0, not self._stretches.reaches(product)
-        pool = None if is_signed or is_measured or dynamic else self._max_pool(image)
         source = pool.source if pool else image
         x = (self.new[source] if is_signed else self._before_relu(source)) * (1 / ranges)
         peak = (abs(x) if is_signed else x).max(tuple(range(1, x.ndim)))
@@ -149,7 +149,8 @@ class _Rewriter:
         if image.op != "max" or (windows := image.operands[0]).op != "windows":
             return None
         size, rank = windows.attrs["size"], len(windows.attrs["size"])
-        if image.attrs["axes"] != tuple(range(rank, 2 * rank)) or prod(size) > _LARGEST_POOL:
+        keeps_channels = image.attrs["axes"] == tuple(range(rank, 2 * rank)) and image.dims[rank:]
+        if not keeps_channels or prod(size) > _LARGEST_POOL:
             return None
         if (padded := zero_padded_image(image, self._bounds)) is None:
             return _MaxPool(windows.operands[0], (windows,))

@@ -53,6 +53,16 @@ NETWORKS = {
             POOL,
         ],
     ),
+    "pooled in time": (
+        ["time", 6],
+        [
+            {"op": "conv1d", "filters": 16, "kernel": 3, "padding": "same", "activation": "relu"},
+            {"op": "max_pool", "size": 3, "stride": 2, "padding": 1},
+            {"op": "conv1d", "filters": 16, "kernel": 3, "padding": "same", "groups": 16},
+            {"op": "conv1d", "filters": 16, "kernel": 3, "padding": "same"},
+            POOL,
+        ],
+    ),
     "attention": (
         ["time", 24],
         [{"op": "attention", "heads": 3}, {"op": "dense", "units": 21}, POOL, OUT],
@@ -178,6 +188,15 @@ def test_compensation_beats_nearest_rounding_on_correlated_inputs():
     exact = rng.normal(0, 20, size=(1, 150, 8))
     better = compensated(exact, damped_cholesky((x.T @ x)[None]))
     assert change(x @ better, x @ exact) < 0.3 * change(x @ nearest(exact), x @ exact)
+
+
+def test_the_blocked_factor_is_that_of_the_damped_matrix():
+    x = np.random.default_rng(0).normal(size=(2, 40, 600))  # far too few rows for full rank
+    x[1, :, 7] *= 1e3
+    gram = (x.swapaxes(1, 2) @ x).astype("f4")
+    for found, exact in zip(damped_cholesky(gram), gram.astype(float), strict=True):
+        expected = np.linalg.cholesky(exact + 0.02 * exact.diagonal().mean() * np.eye(600))
+        assert change(found, expected) < 1e-4
 
 
 def test_the_moments_are_those_of_the_real_positions():

@@ -6,15 +6,26 @@ from graphnet_passes.statistics import Array
 
 TOP = 127
 _DAMPING = 0.02  # of the mean variance; it keeps a small sample from being fitted too closely
-_BLOCK = 64
+_BLOCK, _CHOLESKY_BLOCK = 64, 256
 
 
 def damped_cholesky(gram: Array) -> Array:
-    """The lower factor of each matrix in a stack, after its diagonal is raised a little."""
-    damped, diagonal = gram.astype(np.float64), np.arange(gram.shape[-1])
-    variances = damped[..., diagonal, diagonal]
-    damped[..., diagonal, diagonal] += _DAMPING * variances.mean(-1, keepdims=True) + 1e-30
-    return np.linalg.cholesky(damped)
+    """The lower factor of each matrix in a stack, after its diagonal is raised a little.
+
+    NumPy's own works in float64 and takes several times as long, so it gets only diagonal blocks.
+    """
+    factor = np.zeros(gram.shape, np.float32)
+    damping = _DAMPING * np.diagonal(gram, 0, 1, 2).mean(1)[:, None, None] + 1e-30
+    for start in range(0, gram.shape[1], _CHOLESKY_BLOCK):
+        block, known = slice(start, start + _CHOLESKY_BLOCK), factor[:, start:, :start]
+        columns = gram[:, start:, block] - known @ known[:, :_CHOLESKY_BLOCK].swapaxes(1, 2)
+        size = columns.shape[2]
+        corner = factor[:, block, block] = np.linalg.cholesky(
+            columns[:, :size] + damping * np.eye(size)
+        )
+        inverse = np.linalg.inv(corner).astype(np.float32)
+        factor[:, start + size :, block] = columns[:, size:] @ inverse.swapaxes(1, 2)
+    return factor
 
 
 def scales_of(weight: Array, axes: tuple[int, ...]) -> Array:
@@ -34,7 +45,7 @@ def compensated(levels: Array, factor: Array) -> Array:
     last term down, each choice settles one entry of that vector. This is GPTQ (Frantar et al. 2022)
     in the form that needs no inverse. Zeros stay, so pruned weights do.
     """
-    pull = (factor / np.diagonal(factor, 0, 1, 2)[:, None, :]).astype(np.float32).swapaxes(1, 2)
+    pull = (factor / np.diagonal(factor, 0, 1, 2)[:, None, :]).swapaxes(1, 2)
     rounded, errors = np.empty(levels.shape, np.int8), np.zeros(levels.shape, np.float32)
     for stop in range(levels.shape[1], 0, -_BLOCK):
         start = max(stop - _BLOCK, 0)
