@@ -145,7 +145,7 @@ class Executable(ABC):
     def _converted(self, inputs: Inputs, rows: int) -> Inputs:
         """The inputs as memory holds them: uneven rows packed or padded, and bfloat16 as bits."""
         if self.schedule.binding.capacities:
-            if not (self._batch and self._batch.suits(inputs)):
+            if not (self._batch and self._batch.has_same_lengths(inputs)):
                 self._batch, batch = None, RaggedBatch(self.schedule, inputs)
                 self.memory.counts = batch.counts
                 self._resize(rows)

@@ -34,8 +34,8 @@ class RaggedBatch:
         loops = self._schedule.counts.items()
         return tokens | {name: int(x.evaluate(self._sizes).max(initial=0)) for name, x in loops}
 
-    def suits(self, given: Mapping[str, Any]) -> bool:
-        """Whether another batch has the same lengths."""
+    def has_same_lengths(self, given: Mapping[str, Any]) -> bool:
+        """Whether another batch has this one's lengths, and so can reuse its indices."""
         return all(
             given[LENGTHS + name].tolist() == x.tolist() for name, x in self._lengths.items()
         )

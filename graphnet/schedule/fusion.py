@@ -147,7 +147,8 @@ class _Fuser:
             # dividing the weights among them. So it goes into a later kernel.
             for operand in _streamed_operands(root):
                 if operand.op == "negate" and operand not in self._needed:
-                    # A minimum negates as it reads, so a maximum can share its pass.
+                    # A minimum is -max(-x). Its kernel does the negation too, so that a maximum of
+                    # x can share that kernel.
                     operand = next(iter(_streamed_operands(operand)), operand)
                 if operand not in self.home:
                     self._place(operand, phase, chosen)

@@ -10,7 +10,7 @@ from graphnet.schedule.nest import Nest
 from graphnet.schedule.nest_builder import nest_of
 from graphnet.schedule.schedule import Schedule
 
-_TERMS_AN_INSTRUCTION = 2  # A product's multiply-add costs about half of one.
+_TERMS_PER_INSTRUCTION = 2  # A product's multiply-add costs about half of one.
 _WEIGHT_FETCH = 3  # what it costs to bring a weight from memory
 
 
@@ -30,7 +30,7 @@ def work_of(nest: Nest, capacity: int) -> Work:
         return Work(elementwise=elementwise)
     k = prod(depth.extent for depth in nest.product.depths)
     k *= capacity if nest.product.over_rows else 1
-    for_each_term = cells // _TERMS_AN_INSTRUCTION + nest.extents[-1] * _WEIGHT_FETCH
+    for_each_term = cells // _TERMS_PER_INSTRUCTION + nest.extents[-1] * _WEIGHT_FETCH
     return Work(products=k * for_each_term, elementwise=elementwise)
 
 
@@ -40,7 +40,7 @@ def work_by_node(schedule: Schedule, rows: int) -> dict[str, Work]:
     for kernel in (each for each in schedule.each_run if not each.calls_host):
         main = next((x for x in kernel.tensors if x.kind is Kind.PRODUCT), kernel.tensors[-1])
         if kernel.attends:
-            work = Work(attention=term_count(kernel.tensors[0]) * rows // _TERMS_AN_INSTRUCTION)
+            work = Work(attention=term_count(kernel.tensors[0]) * rows // _TERMS_PER_INSTRUCTION)
         else:
             nest, _ = nest_of(kernel)
             work = work_of(nest, schedule.capacity_of(nest.lead, rows))

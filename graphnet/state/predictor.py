@@ -39,9 +39,9 @@ class _Call:
 
 @dataclass(slots=True)
 class _SizedCall:
-    """A run with named sizes, as on tokens, that can be repeated on arrays of the same forms."""
+    """A run with named sizes, as on tokens, that can be repeated on arrays of the same shapes."""
 
-    forms: dict[str, object]
+    signature: dict[str, object]
     encoding: Encoding | None
     sizes: Sizes
     executable: Executable
@@ -112,11 +112,12 @@ class Predictor:
         return x if type(x) is dict else {next(iter(self.model.graph.inputs)): x}
 
     def _repeated_with_sizes(self, x: object) -> Values | None:
+        """Repeats the last run with named sizes, or returns None if `x` does not fit it."""
         model = self.model
         if not (last := self._last_sized.get(model.parameters.lock.slot())):
             return None
         arrays = self._arrays_in(x)
-        if _forms(arrays) != last.forms or model.preprocessor.encoding is not last.encoding:
+        if _signature(arrays) != last.signature or model.preprocessor.encoding is not last.encoding:
             return None
         model.preprocessor.check_values(arrays)
         data = Dataset(arrays, sizes=last.sizes)
@@ -125,15 +126,15 @@ class Predictor:
         return {node: node_result(model, data, last.executable, node) for node in model.outputs}
 
     def _remember_sizes(self, x: object, checked: Dataset) -> None:
-        """If `x` is arrays that were fed as they are, in one batch on the CPU."""
-        model, rows, forms = self.model, checked.rows, _forms(self._arrays_in(x))
-        is_fed_as_given = all(forms.values()) and forms == _forms(checked.inputs)
+        """Remembers this run if the arrays in `x` were fed unchanged, as one batch on the CPU."""
+        model, rows, signature = self.model, checked.rows, _signature(self._arrays_in(x))
+        is_fed_as_given = all(signature.values()) and signature == _signature(checked.inputs)
         if not is_fed_as_given or model.backend.name != "numpy":
             return
         compiled = model.programs.prediction(model.outputs)
         if 0 < rows <= compiled.chunk_rows(checked) and not compiled.program.mean_sizes:
             self._last_sized[model.parameters.lock.slot()] = _SizedCall(
-                forms,
+                signature,
                 model.preprocessor.encoding,
                 checked.sizes,
                 compiled.executable(checked, rows),
@@ -153,6 +154,6 @@ class Predictor:
             last.input, last.result = name, "value/" + model.outputs[0]
 
 
-def _forms(arrays: Mapping[str, Any]) -> dict[str, object]:
+def _signature(arrays: Mapping[str, Any]) -> dict[str, object]:
     """The shape and type of each value, or None for one that is no plain array."""
     return {key: (x.shape, x.dtype) if type(x) is np.ndarray else None for key, x in arrays.items()}

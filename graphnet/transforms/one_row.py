@@ -15,7 +15,7 @@ from graphnet.transforms.rewrite import rewrite
 
 
 def with_outer_products(program: Program, dtype: np.dtype[Any]) -> Program:
-    """Equal to `program` for batches of at most one row."""
+    """A program that computes the same as `program` on batches of at most one row."""
     if dtype == np.float32:  # The factors' squares need a wider type, so as not to overflow.
         program = rewrite(program, [_factor_sum_of_squares])
     return rewrite(program, [_as_elementwise])

@@ -34,7 +34,10 @@ def with_pooling_fused(program: Program) -> Program:
             return apply(x.op, *(in_windows(each, window) for each in x.operands), **x.attrs)
 
     def can_follow(x: Tensor, window: _Window) -> bool:
-        """Not if `x` is another gradient, whose product would lose its fused epilogue."""
+        """Whether `x` can be computed in window order.
+
+        Another gradient must not be, since its product would lose its fused epilogue.
+        """
         if x in tiled:
             return tiled[x][1] == window
         images = _images_read(x)
@@ -87,7 +90,7 @@ def _is_function_of_one_image(x: Tensor) -> bool:
 
 
 def _images_read(x: Tensor) -> set[Tensor] | None:
-    """What elementwise work reads at full size. None if it is too long to compute again."""
+    """The full-size tensors that elementwise work reads, or None if it is too long to repeat."""
     images, chain, unvisited = set(), set(), [x]
     while unvisited:
         part = unvisited.pop()
