@@ -25,7 +25,7 @@ from graphnet.ir import (
 from graphnet.ir.dtypes import FLOATS, INTEGERS, as_dtype
 from graphnet.ir.primitives.attention import attend, decomposed
 from graphnet.ir.shapes import Axes, split_axes, split_rows
-from graphnet.ir.sizes import can_match, is_named, typical
+from graphnet.ir.sizes import can_match, can_reach, is_named
 from graphnet.ir.tensor import matched, product
 
 
@@ -201,7 +201,7 @@ def broadcast_to(x: Operand, shape: Sequence[int]) -> Tensor:
 
 def pad(x: Tensor, widths: Sequence[tuple[int, int]], value: float = 0.0) -> Tensor:
     """Adds (before, after) elements of `value` to each of the first axes of a row."""
-    if len(widths) > len(x.dims) or any(typical(width) < 0 for pair in widths for width in pair):
+    if len(widths) > len(x.dims) or not all(can_reach(n, 0) for pair in widths for n in pair):
         raise ShapeError(f"cannot pad {describe(x.shape)} by {list(widths)}")
     widths = [*widths, *[(0, 0)] * (len(x.dims) - len(widths))]
     dims = tuple(size + sum(pair) for size, pair in zip(x.dims, widths, strict=True))

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 from graphnet.errors import ShapeError
 from graphnet.ir.layout import Dims
-from graphnet.ir.sizes import Size, is_named, typical
+from graphnet.ir.sizes import Size, can_reach, is_named, typical
 
 Axes = int | Sequence[int] | None
 
@@ -70,7 +70,8 @@ def resolve_dims(shape: Dims, wanted: Dims) -> Dims:
     keeps_rows, new = split_rows(wanted)
     if keeps_rows != batched:
         raise ShapeError(f"reshaping {describe(shape)} to {describe(wanted)} would mix rows")
-    if new.count(-1) == 1 and typical(known := -prod(new)) > 0 and typical(prod(dims) % known) == 0:
+    known = -prod(new)
+    if new.count(-1) == 1 and can_reach(known, 1) and typical(prod(dims) % known) == 0:
         return tuple(prod(dims) // known if size == -1 else size for size in new)
     return new
 
@@ -103,14 +104,14 @@ def parse_index(shape: Dims, index: Any) -> tuple[Dims, Dims, Dims, Dims]:
         else:
             start = _from_start(size, part)
             picks.append((start, 1, int(is_named([size, start]) or 0 <= start < size)))
-        if typical(picks[-1][2]) < 1:
+        if not can_reach(picks[-1][2], 1):
             raise ShapeError(f"{part} selects nothing from an axis of {size}")
     starts, steps, sizes = (tuple(pick[field] for pick in picks) for field in range(3))
     return starts, steps, sizes, tuple(result)
 
 
 def _from_start(size: int, index: int) -> int:
-    return index + size if typical(_as_size(index)) < 0 else _as_size(index)
+    return _as_size(index) if can_reach(_as_size(index), 0) else index + size
 
 
 def _sliced(size: int, part: slice) -> tuple[int, int, int]:

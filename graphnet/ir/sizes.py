@@ -162,6 +162,14 @@ def typical(size: int, value: int = _DIVISIBLE) -> int:
     return int(size.evaluate({name: value * n for n, name in enumerate(sorted(size.names), 1)}))
 
 
+def can_reach(size: int, least: int) -> bool:
+    """Whether `size` is at least `least` for some long data, as both `m - n` and `n - m` are."""
+    if not isinstance(size, Size):
+        return size >= least
+    others = dict.fromkeys(size.names, _DIVISIBLE)
+    return any(size.evaluate(others | {name: _DIVISIBLE**2}) >= least for name in others)
+
+
 def can_match(a: int, b: int) -> bool:
     """Whether two sizes are equal for suitable data, as `n // 2 * 2` and `n` are for even n."""
     return typical(a - b) == typical(a - b, 2 * _DIVISIBLE) == 0

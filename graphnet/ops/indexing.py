@@ -7,7 +7,7 @@ from pydantic import Field, StrictFloat, StrictInt
 from graphnet import math
 from graphnet.errors import ShapeError
 from graphnet.ir import Tensor
-from graphnet.ir.sizes import typical
+from graphnet.ir.sizes import can_reach
 from graphnet.ops.axes import SIZE_HELP, Extent, Integer, size_from
 from graphnet.plugin import Context, Op, register
 
@@ -45,7 +45,7 @@ class Range(Op):
     def forward(self, ctx: Context) -> Tensor:
         start, stop, step = size_from(self.start), size_from(self.stop), self.step
         span = stop - start if step > 0 else start - stop
-        if not step or typical(span) < 1:
+        if not step or not can_reach(span, 1):
             raise ShapeError(f"there is no number from {start} to {stop} in steps of {step}")
         numbers = math.arange((span - 1) // abs(step) + 1, "int64")
         numbers = numbers if step == 1 else numbers * step

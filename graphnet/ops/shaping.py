@@ -5,7 +5,7 @@ from pydantic import Field
 from graphnet import math
 from graphnet.errors import ShapeError
 from graphnet.ir import Dims, Tensor, describe
-from graphnet.ir.sizes import typical
+from graphnet.ir.sizes import can_reach
 from graphnet.ops.axes import SIZE_HELP, Extent, Integer, from_end, size_from
 from graphnet.plugin import Context, Op, register
 
@@ -42,7 +42,7 @@ class Broadcast(Op):
 
     def forward(self, ctx: Context, x: Tensor) -> Tensor:
         dims = tuple(map(size_from, self.shape))
-        if any(typical(size) < 1 for size in dims):
+        if not all(can_reach(size, 1) for size in dims):
             raise ShapeError(f"each size of {describe(dims)} must be at least 1")
         return x.expanded(dims)
 

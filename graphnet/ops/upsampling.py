@@ -9,7 +9,7 @@ from graphnet import math
 from graphnet.errors import ShapeError
 from graphnet.ir import Dims, Tensor, apply, describe, is_named
 from graphnet.ir.layout import window_span
-from graphnet.ir.sizes import typical
+from graphnet.ir.sizes import can_reach
 from graphnet.ops.axes import Padding, Sizes, Width, channels, padding_widths, per_axis, positions
 from graphnet.ops.convolution import Convolution
 from graphnet.plugin import Context, Op, register
@@ -71,7 +71,7 @@ class TransposedConvolution(Convolution):
 
 def _cropped(x: Tensor, margins: list[tuple[int, int]]) -> Tensor:
     x = math.pad(x, [(0, max(-after, 0)) for _, after in margins])
-    if any(typical(n - a - max(b, 0)) < 1 for n, (a, b) in zip(x.dims, margins, strict=False)):
+    if not all(can_reach(n - max(b, 0), a + 1) for n, (a, b) in zip(x.dims, margins, strict=False)):
         raise ShapeError(f"`padding` would leave nothing of the output, {describe(x.dims)}")
     return x[:, *(slice(before, -after if after > 0 else None) for before, after in margins)]
 
@@ -123,7 +123,7 @@ class Resize(Op):
         # The last axis goes first, while the others are still small.
         for axis, (new, old) in reversed(list(enumerate(self.ratios(x)))):
             size = y.dims[axis] * new // old
-            if typical(size) < 1:
+            if not can_reach(size, 1):
                 raise ShapeError(f"`scale` would leave nothing of {describe(x.dims)}")
             if size != y.dims[axis]:
                 y = self._resized(y, axis, size, new, old)

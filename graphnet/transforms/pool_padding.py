@@ -7,7 +7,7 @@ fill. The selection is a second copy of the image, and its gradient is a third.
 from math import inf
 
 from graphnet.ir import Tensor, apply
-from graphnet.ir.sizes import typical
+from graphnet.ir.sizes import can_reach
 from graphnet.transforms.weight_products import behind_views
 
 
@@ -63,7 +63,7 @@ def zero_padded_copy(windows: Tensor) -> Tensor | None:
     sizes = windows.attrs["size"] + (1,) * (len(image.dims) - len(windows.attrs["size"]))
     axes = zip(image.attrs["starts"], image.operands[0].dims, image.dims, sizes, strict=True)
     for before, length, padded, size in axes:
-        if max(typical(before), typical(padded - before - length)) >= size:
+        if can_reach(before, size) or can_reach(padded - before - length, size):
             return None
     return image
 

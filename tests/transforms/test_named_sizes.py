@@ -159,9 +159,21 @@ def test_what_needs_the_number_is_refused(misuse):
 
 
 @pytest.mark.parametrize("packs", [False, True])
-def test_a_difference_of_two_sizes_has_room_for_the_longest_row(packs):
+@pytest.mark.parametrize("name", ["prefix", "warm_up"], ids=["before time", "after time"])
+def test_a_difference_of_two_sizes_has_room_for_the_longest_row(name, packs):
     rows, skipped = [np.ones((6, 4)), np.ones((4, 4))], np.array([2, 1])
-    program, batch = Program({"y": X[:, Size.named("prefix") :].sum((1, 2))}), Ragged.of(rows)
-    inputs = {"x": batch, LENGTHS + "time": batch.lengths, LENGTHS + "prefix": skipped}
-    binding = Binding(capacities=(("prefix", 16), ("time", 16)), packs=packs)
+    program, batch = Program({"y": X[:, Size.named(name) :].sum((1, 2))}), Ragged.of(rows)
+    inputs = {"x": batch, LENGTHS + "time": batch.lengths, LENGTHS + name: skipped}
+    binding = Binding(capacities=((name, 16), ("time", 16)), packs=packs)
     assert run(program, inputs, {}, BACKENDS[0], binding)["y"].tolist() == [16, 12]
+
+
+@pytest.mark.parametrize("name", ["length", "width"], ids=["before time", "after time"])
+def test_the_names_of_two_sizes_do_not_decide_which_may_be_larger(name):
+    other = Size.named(name)
+    assert math.pad(X, [(0, other - TIME)]).dims == (other, 4)
+    assert X[:, TIME - other :].dims == (other, 4)
+    assert math.windows(X[:, other:], [3], [1]).dims == (TIME - other - 2, 3, 4)
+    assert X[:, other:].reshape(ROWS, TIME - other, -1, 2).dims == (TIME - other, 2, 2)
+    with pytest.raises(ShapeError, match="selects nothing"):
+        X[:, TIME + other :]

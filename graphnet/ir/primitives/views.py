@@ -11,12 +11,12 @@ from graphnet.errors import ShapeError
 from graphnet.ir.layout import Dims, Layout, window_span
 from graphnet.ir.primitive import Array, Kind, define
 from graphnet.ir.shapes import describe
-from graphnet.ir.sizes import can_match, is_named, typical
+from graphnet.ir.sizes import can_match, can_reach, is_named
 from graphnet.ir.tensor import Tensor, apply
 
 
 def _reshape_shape(old: Dims, dims: Dims) -> Dims:
-    if not can_match(prod(old), prod(dims)) or any(typical(size) < 1 for size in dims):
+    if not can_match(prod(old), prod(dims)) or not all(can_reach(size, 1) for size in dims):
         raise ShapeError(f"cannot reshape {describe(old)} to {describe(dims)}")
     if not all(can_match(a, b) for a, b in zip(*map(_before_named, (old, dims)), strict=False)):
         raise ShapeError(
@@ -171,7 +171,7 @@ def _windows_layout(source: Layout, size: Dims, stride: Dims, dilation: Dims) ->
     """Turns [height, width, channels] into [down, across, *size, channels]."""
     rank = len(size)
     spans = list(window_span(size, dilation))
-    if len(source.dims) < rank or any(spans[i] > typical(source.dims[i]) for i in range(rank)):
+    if len(source.dims) < rank or not all(map(can_reach, source.dims, spans)):
         raise ShapeError(f"a window of {spans} does not fit in {describe(source.dims)}")
     counts = [(source.dims[i] - spans[i]) // stride[i] + 1 for i in range(rank)]
     between = [source.strides[i] * stride[i] for i in range(rank)]
