@@ -7,6 +7,7 @@ the exports follow the same definition.
 import math
 from abc import abstractmethod
 from collections.abc import Callable
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
@@ -233,8 +234,10 @@ class Number(NumericRule):
     def _readings(self, cell: Any) -> Readings:
         if isinstance(cell, str):
             return cells.number_readings(tidy(cell).removesuffix(self.unit))
-        value = float(cell) if hasattr(cell, "as_integer_ratio") and abs(cell) < 1.8e308 else None
-        return value, value
+        with suppress(OverflowError, ValueError):
+            if hasattr(cell, "as_integer_ratio") and math.isfinite(value := float(cell)):
+                return value, value
+        return None, None
 
     def _chosen(self, readings: Readings) -> float | None:
         point, comma = readings

@@ -27,6 +27,7 @@ class Plugin(Options):
     # Keys that a spec puts beside the options, and that no field may therefore be called.
     reserved_keys: ClassVar[frozenset[str]] = frozenset({"name"})
     registered_as: ClassVar[str] = ""
+    former_name: ClassVar[str | None] = None  # which older model files may call it by
 
     @classmethod
     def missing_methods(cls) -> list[str]:

@@ -30,15 +30,18 @@ _USUAL = (
 _plugins: defaultdict[str, dict[str, type[Plugin]]] = defaultdict(dict)
 
 
-def register(name: str) -> Callable[[type[P]], type[P]]:
-    """A class decorator that makes a plugin available to specs under `name`."""
+def register(name: str, formerly: str | None = None) -> Callable[[type[P]], type[P]]:
+    """A class decorator that makes a plugin available to specs under `name`.
+
+    `formerly` is a name that the plugin had before. Model files that were saved then still open.
+    """
     if not isinstance(name, str) or not name:
         raise PluginError('a plugin needs a name, as in @gn.register("swish")')
 
     def add(plugin: type[P]) -> type[P]:
         if problem := _problem(plugin, name):
             raise PluginError(f"cannot register {name!r}: {_source(plugin)} {problem}")
-        plugin.registered_as = name
+        plugin.registered_as, plugin.former_name = name, formerly
         _plugins[plugin.kind][name] = plugin
         return plugin
 
@@ -118,7 +121,8 @@ def _problem(plugin: type[Plugin], name: str) -> str | None:
     is_built_in = plugin.__module__.startswith("graphnet.")
     holder = (_plugins[plugin.kind] if is_built_in else _of_kind(plugin.kind)).get(name, plugin)
     if _source(holder) != _source(plugin):
-        return f"wants a name that {_source(holder)} already has"
+        advice = f"Choose another, and if saved models use this one, add formerly={name!r}"
+        return f"wants a name that {_source(holder)} already has. {advice}"
     return None
 
 

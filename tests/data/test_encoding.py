@@ -1,4 +1,6 @@
 import pickle
+from decimal import Decimal
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -366,3 +368,14 @@ def test_a_few_rows_in_two_conventions_are_refused_each_time():
 
     with pytest.raises(gn.DataError, match="two ways"):
         model.predict({"a": ["1.5", "2.250"]})
+
+
+def test_a_cell_too_large_for_a_float_is_refused():
+    table = {"a": [1.5, 2, 7], "wait": ["1:00", "2:10", "4:00"], "open": [True, False, True]}
+    model = auto_model(table | {"y": [0.1, 0.2, 0.4]})
+    cells = 10**400, 10**5000, Decimal("1e999"), "9" * 400 + ":00", "9" * 400 + " days"
+    model.predict(record := {name: values[0] for name, values in table.items()})
+
+    for column, cell in product(record, cells):
+        with pytest.raises(gn.DataError, match=f"column '{column}'"):
+            model.predict(record | {column: cell})

@@ -11,7 +11,7 @@ import pytest
 from onnx import helper, numpy_helper
 
 import graphnet as gn
-from tests.onnx.support import noise, served
+from tests.onnx.support import noise, served, write
 
 EFFORT = int(os.environ.get("GRAPHNET_TEST_EFFORT", "1"))
 SHAPE = (2, 4, 5, 6)
@@ -207,3 +207,31 @@ def test_an_operator_gives_what_onnx_runtime_gives(op, on_constant, file):
             wrong.append(case)
     assert not wrong
     assert compared
+
+
+ARRAYS = {"c": noise(2, 1, 3, 1), "i": [-7, -1, 2, 5], "three": 3, "hot": np.float32([0, 1])}
+
+
+@pytest.mark.parametrize(
+    ("opset", "node"),
+    [
+        (9, "r = Unsqueeze <axes = [3, 0]> (c)"),
+        (11, "r = Unsqueeze <axes = [-1, -3, 2]> (c)"),
+        (9, "r = Squeeze <axes = [3, 1]> (c)"),
+        (11, "r = Squeeze <axes = [-1, -3]> (c)"),
+        (11, "r = Flatten <axis = -1> (c)"),
+        (11, "s, r = Split <axis = -2, split = [1, 2]> (c)"),
+        (11, "r = OneHot (i, three, hot)"),
+        (13, "r = Div (i, three)"),
+        (13, "r = Mod (i, three)"),
+        (13, "r = Mod <fmod = 1> (i, three)"),
+    ],
+)
+def test_a_constant_gets_the_values_and_the_shape_that_onnx_runtime_gives(opset, node, file):
+    graph = f"""(float[1, 1] x) => (float[1, N] y) {{ {node}
+        sizes = Shape (r) a = Cast <to = 1> (sizes) flat = Reshape (r, all) b = Cast <to = 1> (flat)
+        both = Concat <axis = 0> (a, b) y = Add (x, both) }}"""
+    write(file, graph, opset, all=[-1], **ARRAYS)
+
+    x = np.zeros((1, 1), np.float32)
+    np.testing.assert_allclose(gn.from_onnx(file, jit=False).predict(x), served(file, x)["y"])

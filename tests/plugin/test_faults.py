@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import graphnet as gn
-from graphnet.plugin import load_plugins
+from graphnet.plugin import load_plugins, registry
 from tests.passes.nets import build, dense, node, rows
 
 DATA = rows(8, 4), rows(8, 4, seed=1)
@@ -128,3 +128,27 @@ def test_a_plugin_file_registers_or_is_named(tmp_path):
     path.write_text("import graphnet as gn; gn.Opp")
     with pytest.raises(gn.PluginError, match=r"extra\.py raised AttributeError"):
         load_plugins(path)
+
+
+def test_a_built_in_never_stands_in_for_a_saved_plugin_of_its_name(tmp_path, monkeypatch):
+    def doubled(self, ctx, x):
+        return 2 * x
+
+    gn.registered(gn.Op)
+    with monkeypatch.context() as earlier:  # a release that had no `sin`
+        earlier.setitem(registry._plugins, "op", dict(registry._plugins["op"]))
+        del registry._plugins["op"]["sin"]
+        define(gn.Op, "sin", forward=doubled)
+        model = build([dense("h") | {"activation": "sin"}, node("y", "sin")])
+        model.save(file := tmp_path / "m.safetensors")
+        expected = model.predict(DATA[0])
+
+    with pytest.raises(gn.PluginError, match="formerly='sin'"):
+        gn.load(file)
+    monkeypatch.setitem(registry._plugins, "op", dict(registry._plugins["op"]))
+    gn.register("twice", formerly="sin")(
+        type("Twice", (gn.Op,), {"forward": doubled, "__module__": __name__})
+    )
+    loaded = gn.load(file, jit=False)
+    assert loaded.layers["y"].op == "twice"
+    np.testing.assert_allclose(loaded.predict(DATA[0]), expected, 1e-6)

@@ -21,6 +21,7 @@ NO_NUMBER |= {"#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}
 TRUTHS = dict.fromkeys(["true", "yes", "y", "t", "on", "1"], 1.0)
 TRUTHS |= dict.fromkeys(["false", "no", "n", "f", "off", "0"], 0.0)
 
+_MOST_BITS = 2000  # Python may refuse to write a longer integer in decimal.
 _NARROW = {code + 0xFEE0: code for code in range(33, 127)} | {ord("−"): "-", 0x2019: "'"}
 _SYMBOL = re.compile(r"(?:US|R|A|C|NZ|HK)?\$|[€£¥₹₩₽%]")
 _SIGNED = re.compile(r"([-+( ]*)(.*?)([-) ]*)")
@@ -54,6 +55,8 @@ def text_of(cell: object) -> str:
     """A native cell as a file would spell it."""
     if isinstance(cell, float) and cell.is_integer():
         return str(int(cell))
+    if isinstance(cell, int) and cell.bit_length() > _MOST_BITS:
+        return hex(cell)
     return "" if cell is None else str(cell).lower() if isinstance(cell, bool) else str(cell)
 
 

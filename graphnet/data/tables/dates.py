@@ -30,8 +30,8 @@ _STAMP = re.compile(
     r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?(.*?\d)"
     r"(?:(?:,? |t)(\d\d?[:.][\d:.,]+(?: ?[ap]m)?) ?(?:z|utc|gmt)?(?:([-+])(\d\d):?(\d\d)?)?)?"
 )
-_CLOCK = re.compile(r"(\d+)(?::(\d\d)(?::(\d\d))?|\.(\d\d)\.(\d\d))([.,]\d+)?(?: ?([ap])m)?")
-_DURATION = re.compile(r"(?:(-?\d+) days?,? ?)?([-+]?)(.*)")
+_CLOCK = re.compile(r"(\d{1,18})(?::(\d\d)(?::(\d\d))?|\.(\d\d)\.(\d\d))([.,]\d+)?(?: ?([ap])m)?")
+_DURATION = re.compile(r"(?:(-?\d{1,18}) days?,? ?)?([-+]?)(.*)")
 
 
 def date_readings(cell: Any, first_year: int = FIRST_YEAR) -> Readings:

@@ -18,7 +18,7 @@ from graphnet.graph import Graph
 from graphnet.ir import Dims
 from graphnet.model.saving.consistency import faults
 from graphnet.model.saving.files import Contents
-from graphnet.model.saving.provenance import Origin, origins, require_installed
+from graphnet.model.saving.provenance import Origin, origins, resolve_plugins
 from graphnet.runtime import Backend
 from graphnet.runtime.memory_limit import room_for
 from graphnet.spec import Spec, parse_spec
@@ -85,7 +85,7 @@ def unpack(contents: Contents, source: str, backend_for: BackendFor = Backend) -
         state = State.model_validate_json(_current_state(contents.metadata))
     except (KeyError, ValueError, TypeError, AttributeError) as error:
         raise ModelFileError(f"{source} has metadata that cannot be read: {error}") from error
-    require_installed(state.plugins, source)
+    spec_text = resolve_plugins(spec_text, state.plugins, source)
     backend = backend_for(dtype=state.dtype)
     try:
         # Prediction needs no pass, and finding the passes takes longer than loading a small model.

@@ -194,6 +194,8 @@ def _evaluated(call: Call, arrays: list[Array], allowed: int) -> tuple[Array, ..
         arrays = [x.astype(np.int64) if x.dtype == np.int32 else x for x in arrays]
     node = onnx.NodeProto()
     node.CopyFrom(call.node)
+    for attribute in node.attribute if call.op in ("Squeeze", "Unsqueeze") else ():
+        attribute.ints.sort()  # In old opsets, the evaluator takes the axes to be in order.
     node.input[:] = [name and f"{place}:{name}" for place, name in enumerate(node.input)]
     node.domain, feeds = "", dict(zip(filter(None, node.input), arrays, strict=True))
     _require_small(_result_size(node, feeds, call.opset) * (call.op not in NEVER_GROW), allowed)
