@@ -28,6 +28,8 @@ MOVING = NEVER_GROW | {"Expand", "Gather", "Concat", "Tile"}
 _Folded: TypeAlias = Array | tuple[Array, ...]
 
 _WIDE_INTEGERS = (onnx.TensorProto.INT32, onnx.TensorProto.INT64)
+# With the attribute `axes`, the reference evaluator gets these wrong unless the axes are sorted.
+_BY_AXES: dict[str, Callable[..., Array]] = {"Squeeze": np.squeeze, "Unsqueeze": np.expand_dims}
 _LENGTHS = np.arange(1, 2049)
 
 
@@ -190,12 +192,12 @@ _ON_SIZES: dict[str, Callable[..., Any]] = _COMPARISONS | {
 
 def _evaluated(call: Call, arrays: list[Array], allowed: int) -> tuple[Array, ...]:
     """Runs the node in the onnx package's reference evaluator."""
+    if call.op in _BY_AXES and (axes := call.unread.get("axes")):
+        return (_BY_AXES[call.op](arrays[0], tuple(axes)),)
     if {"int32", "int64"} <= {x.dtype.name for x in arrays}:  # A shape has lost its cast to int32.
         arrays = [x.astype(np.int64) if x.dtype == np.int32 else x for x in arrays]
     node = onnx.NodeProto()
     node.CopyFrom(call.node)
-    for attribute in node.attribute if call.op in ("Squeeze", "Unsqueeze") else ():
-        attribute.ints.sort()  # In old opsets, the evaluator takes the axes to be in order.
     node.input[:] = [name and f"{place}:{name}" for place, name in enumerate(node.input)]
     node.domain, feeds = "", dict(zip(filter(None, node.input), arrays, strict=True))
     _require_small(_result_size(node, feeds, call.opset) * (call.op not in NEVER_GROW), allowed)
