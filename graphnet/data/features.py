@@ -1,19 +1,22 @@
-"""Fits the statistics of a table's features, on the training rows alone."""
+"""Fits the rules of a table's features, with statistics from the training rows alone."""
 
 import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from graphnet.data.arrays import Array
 from graphnet.data.categories import Category, merge_spellings
-from graphnet.data.column_types import Rule
-from graphnet.data.numeric import CYCLES, Boolean, Date, Time
+from graphnet.data.column_types import ColumnTypes, Rule
+from graphnet.data.numeric import CYCLES, Boolean, Date, Number, Time
 from graphnet.data.scaling import Scale, usual_range
 from graphnet.data.tables import Table
 from graphnet.data.tables.cells import text_of
 from graphnet.data.tables.column import Cells
 from graphnet.data.tables.dates import DAY
+from graphnet.graph import Graph
+from graphnet.spec import DataSpec, Spec
 
 _FEW_VALUES = 20  # With so few values, each gets a position, however rare it is.
 _MOST_VALUES = 100  # the most values that are one-hot encoded
@@ -129,3 +132,43 @@ class TrainingRows:
 
         folds = tuple(effects(total - sums[:, k], count - counts[:, k]) for k in range(_FOLDS))
         return rule.model_copy(update={"effects": effects(total, count), "cross_fitted": folds})
+
+
+def fit_features(
+    spec: Spec, types: ColumnTypes, rows: TrainingRows, names: list[str], verbatim: bool
+) -> Mapping[str, Rule | str]:
+    """The fitted rule of each of the columns `names`, or the reason to leave it out.
+
+    `verbatim` columns are numbers that go in unchanged. If the spec's shape has exactly one
+    position for each column of numbers, each gets just that one.
+    """
+    if verbatim:
+        return {name: rows.refitted(types.number(name), is_scaled=False) for name in names}
+    stated = set(rows.table.require((spec.data or DataSpec()).columns))
+    rules = {name: types.feature(name) for name in names}
+    [shape] = (each.shape for each in spec.inputs.values())
+    # A lone counter is the feature, as when y is fitted against 1 to n.
+    if shape == "auto" and list(rules.values()) == ["id"]:
+        rules = {name: types.numeric(name) or "id" for name in names}
+    for name, rule in rules.items():
+        rules[name] = rule if isinstance(rule, str) else rows.fitted(rule, name in stated)
+    width = sum(rule.width for rule in rules.values() if not isinstance(rule, str))
+    if shape != (len(names),) or shape == (width,):
+        return rules
+    numbers = [each for each in map(types.numeric, names) if isinstance(each, Number)]
+    if len(numbers) < len(names):
+        return rules
+    return {
+        rule.name: rows.refitted(rule, not np.isin(rule.values(rows.table), (0, 1)).all())
+        for rule in numbers
+    }
+
+
+def is_verbatim(spec: Spec, graph: Graph | None) -> bool:
+    """Whether columns go in unchanged, since the spec scales, arranges or looks them up itself."""
+    first, *others = spec.inputs.values()
+    is_flat = first.shape == "auto" or len(first.shape) == 1
+    nodes = graph.nodes if graph else spec.nodes
+    is_scaled = (first.divide, first.mean, first.std) != (None, None, None)
+    looks_up = any(node.op in ("embedding", "category_embedding") for node in nodes)
+    return is_scaled or bool(others) or not is_flat or looks_up

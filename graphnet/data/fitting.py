@@ -13,9 +13,8 @@ from graphnet.data.arrays import Array, as_array, as_numbers
 from graphnet.data.column_types import ColumnTypes, Rule
 from graphnet.data.dataset import strata_of
 from graphnet.data.encoding import Encoding
-from graphnet.data.features import TrainingRows
+from graphnet.data.features import TrainingRows, fit_features, is_verbatim
 from graphnet.data.fitting_series import fit_series, refit_series
-from graphnet.data.numeric import Number
 from graphnet.data.scaling import Scale
 from graphnet.data.sequences import as_ragged, flat_values
 from graphnet.data.sources import Source
@@ -124,7 +123,7 @@ class _Fit:
             [(name, target)] = graph.targets.items()
             sole.classes_for(target, True)
             encoding = encoding.with_classes(name, tuple(sole.labels))
-        if is_auto or (self._table and not self._is_verbatim(graph)):
+        if is_auto or (self._table and not is_verbatim(self._spec, graph)):
             numeric = (name for name, target in graph.targets.items() if target.task == "numbers")
             names = [name for name in numeric if _is_unbounded(graph, graph.targets[name].node)]
             encoding = encoding.model_copy(update={"scales": self.scales(graph, names)})
@@ -257,7 +256,9 @@ class _Fit:
         ignored = {table.require([name])[0]: why for name, why in self._options.left_out.items()}
         targets = self._source.target_names or map(table.find, self._options.target_names)
         unused = {*targets, *ignored}
-        rules = self._features(table, [name for name in table.names if name not in unused])
+        names = [name for name in table.names if name not in unused]
+        rows, verbatim = self.training_rows(table), is_verbatim(self._spec, self._graph)
+        rules = fit_features(self._spec, self._types, rows, names, verbatim)
         left_out = {name: why for name, why in rules.items() if isinstance(why, str)}
         listed = ", ".join(f"{name!r} ({why})" for name, why in left_out.items())
         if len(left_out) == len(rules):
@@ -273,44 +274,6 @@ class _Fit:
             left_out=ignored | left_out,
             targets=tuple(chain(*self._rules.values())),
         )
-
-    def _features(self, table: Table, names: list[str]) -> Mapping[str, Rule | str]:
-        """The rule of each column, or the reason to leave it out.
-
-        If the spec's shape has exactly one position for each column of numbers, each gets just
-        that.
-        """
-        types, rows = self._types, self.training_rows(table)
-        if self._is_verbatim(self._graph):
-            return {name: rows.refitted(types.number(name), is_scaled=False) for name in names}
-        stated = set(table.require(self._options.columns))
-        rules = {name: types.feature(name) for name in names}
-        [shape] = (each.shape for each in self._spec.inputs.values())
-        # A lone counter is the feature, as when y is fitted against 1 to n.
-        if shape == "auto" and list(rules.values()) == ["id"]:
-            rules = {name: types.numeric(name) or "id" for name in names}
-        for name, rule in rules.items():
-            rules[name] = rule if isinstance(rule, str) else rows.fitted(rule, name in stated)
-        width = sum(rule.width for rule in rules.values() if not isinstance(rule, str))
-        if shape != (len(names),) or shape == (width,):
-            return rules
-        numbers = [each for each in map(types.numeric, names) if isinstance(each, Number)]
-        if len(numbers) < len(names):
-            return rules
-        binary = (np.isin(rule.values(table), (0, 1)).all() for rule in numbers)
-        return {
-            r.name: rows.refitted(r, not is_binary)
-            for r, is_binary in zip(numbers, binary, strict=True)
-        }
-
-    def _is_verbatim(self, graph: Graph | None) -> bool:
-        """Whether columns go in unchanged, since the spec scales, arranges or looks them up."""
-        first, *others = self._spec.inputs.values()
-        is_flat = first.shape == "auto" or len(first.shape) == 1
-        nodes = graph.nodes if graph else self._spec.nodes
-        is_scaled = (first.divide, first.mean, first.std) != (None, None, None)
-        looks_up = any(node.op in ("embedding", "category_embedding") for node in nodes)
-        return is_scaled or bool(others) or not is_flat or looks_up
 
     def _shapes(self, encoding: Encoding) -> dict[str, Dims]:
         inputs, x = self._spec.inputs, self._source.x

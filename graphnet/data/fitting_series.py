@@ -45,7 +45,7 @@ def fit_series(
 
 
 def refit_series(graph: Graph, source: Source, split: Split | None, old: Encoding) -> Encoding:
-    """With the scales of other steps."""
+    """The encoding with the scales of other training steps, for the same graph."""
     if not (old.series and isinstance(source.x, Table)):
         return old
     return _with_series(old, _scaled(old.series.steps(source.x), split)[0], graph)

@@ -161,7 +161,7 @@ def _with_default_input(node: Node, scope: _Scope, position: int) -> Node:
 
 
 def _with_names(node: Node, rename: Callable[[str], str]) -> Node:
-    """With `rename` applied to its own name and to each name that it mentions."""
+    """The node, with `rename` applied to its own name and to each name that it mentions."""
 
     def rename_array(full_name: str) -> str:
         owner, _, array = full_name.rpartition(".")

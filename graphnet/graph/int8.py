@@ -11,7 +11,7 @@ SCALE, INPUT_RANGE = ":scale", ":input_range"  # follow the array's name
 
 
 def scale_declarations(node: str, name: str, dims: Dims, form: Int8) -> list[Declaration]:
-    """Those that the array's node owns."""
+    """The arrays of scales that the node owns for its int8 array `name`."""
     scale, input_range = _scale_dims(name, dims, form)
     own = [Declaration(node, name + SCALE, scale, 1.0, False)]
     if form.input and not form.range_of:

@@ -15,7 +15,7 @@ _Type = Literal["float", "int32", "int64", "bool"]
 
 
 def from_start(indices: Tensor, size: int) -> Tensor:
-    """With negative indices counted from the end."""
+    """The indices, with negative ones counted from the end of an axis of `size`."""
     return math.where(indices < 0, indices + size, indices)
 
 

@@ -143,6 +143,10 @@ class OnnxBuilder(LayoutBuilder):
             View.of(self.add("Unsqueeze", numbers, [0]), (size,)), dtype=np.dtype(np.int64)
         )
 
+    def with_batch_axis(self, x: View) -> View:
+        """Gives a constant a first axis of size 1, where other tensors have the batch."""
+        return x.with_name(self.add("Unsqueeze", x.name, [0])) if x.name in self.arrays else x
+
     def with_rows(self, operand: Operand) -> View:
         """Repeats a value that has no batch axis for each row."""
         x = self.view(operand)

@@ -1,17 +1,18 @@
-"""Spells primitives in ONNX, so that any op made of them exports."""
+"""Exports the IR's primitives as ONNX operators, so that any op that is made of them exports."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from math import inf, prod
+from math import prod
 
 import numpy as np
 from onnx import TensorProto, ValueInfoProto, helper
 
 from graphnet.errors import ModelFileError
-from graphnet.ir import Dims, DType, Kind, Size, Tensor, ancestors, is_named
+from graphnet.ir import DType, Kind, Size, Tensor, ancestors, is_named
 from graphnet.ir.tensor import literal_values
-from graphnet.onnx.views import REPEATED, Array, Factor, Operand, View
+from graphnet.onnx.views import Array, Operand, View
 from graphnet.onnx.writing.builder import Argument, OnnxBuilder, exported_type
+from graphnet.onnx.writing.products import export_attention, export_contract
 
 _OPERATORS = {
     "negate": "Neg",
@@ -70,11 +71,11 @@ def _translated(
     if y.kind is Kind.ELEMENTWISE:
         value = _elementwise(builder, y, operands)
     elif y.op == "contract":
-        value = _contract(builder, y, *operands)
+        value = export_contract(builder, y, *operands)
     elif y.op == "take":
         value = View.of(_take(builder, y, *operands), y.dims)
     elif y.op == "attention":
-        value = _attention(
+        value = export_attention(
             builder, y, dict(zip(y.attrs["roles"], map(builder.view, operands), strict=True))
         )
     else:
@@ -117,17 +118,10 @@ def _generated(builder: OnnxBuilder, y: Tensor) -> View:
     return builder.with_rows(replace(View.of(builder.size(y.attrs["size"]), ()), dtype=dtype))
 
 
-def with_batch_axis(builder: OnnxBuilder, x: View) -> View:
-    """Gives a constant a first axis of size 1, where other tensors have the batch."""
-    if x.name not in builder.arrays:
-        return x
-    return x.with_name(builder.add("Unsqueeze", x.name, [0]))
-
-
 def _elementwise(builder: OnnxBuilder, y: Tensor, operands: Sequence[Operand]) -> View:
     views = list(map(builder.view, operands))
     if all(x.name in builder.arrays for x in views):
-        views[0] = with_batch_axis(builder, views[0])
+        views[0] = builder.with_batch_axis(views[0])
     if len(views) == 1:
         return views[0].with_name(_spell(builder, y.op, views[0].name))
     result_view, stored = builder.aligned(views)
@@ -163,17 +157,17 @@ def _moved(builder: OnnxBuilder, y: Tensor, x: View) -> View:
     attrs = y.attrs
     match y.op:
         case "reshape":
-            return x.regrouped(y.dims) or builder.reshaped(with_batch_axis(builder, x), y.dims)
+            return x.regrouped(y.dims) or builder.reshaped(builder.with_batch_axis(x), y.dims)
         case "transpose":
             return x.transposed(attrs["axes"])
         case "broadcast":
             return x.expanded(y.dims)
         case "windows":
-            return _windows(builder, y, with_batch_axis(builder, x))
+            return _windows(builder, y, builder.with_batch_axis(x))
         case "sum" | "max" if not attrs["axes"]:
             return x
         case "sum" | "max":
-            x = builder.isolated(with_batch_axis(builder, x), attrs["axes"])
+            x = builder.isolated(builder.with_batch_axis(x), attrs["axes"])
             places = [x.position(axis) for axis in attrs["axes"]]
             name = builder.add(f"Reduce{y.op.capitalize()}", x.name, [at + 1 for at in places])
             kept = tuple(1 if at in places else size for at, size in enumerate(x.stored))
@@ -191,7 +185,7 @@ def _moved(builder: OnnxBuilder, y: Tensor, x: View) -> View:
         return padded(
             builder, x, {at: (a, n - a - x.dims[at]) for at, (a, _, n) in changes.items()}
         )
-    return _sliced(builder, with_batch_axis(builder, x), changes) if changes else x
+    return _sliced(builder, builder.with_batch_axis(x), changes) if changes else x
 
 
 def _sliced(builder: OnnxBuilder, x: View, changes: Mapping[int, tuple[int, int, int]]) -> View:
@@ -211,7 +205,7 @@ def _sliced(builder: OnnxBuilder, x: View, changes: Mapping[int, tuple[int, int,
 def padded(
     builder: OnnxBuilder, x: View, widths: Mapping[int, tuple[int, int]], value: float = 0
 ) -> View:
-    x = builder.isolated(with_batch_axis(builder, x), list(widths))
+    x = builder.isolated(builder.with_batch_axis(x), list(widths))
     pairs = {x.position(axis): pair for axis, pair in widths.items()}
     before, after = zip(
         (0, 0), *(pairs.get(at, (0, 0)) for at in range(len(x.stored))), strict=True
@@ -246,78 +240,15 @@ def _take(builder: OnnxBuilder, y: Tensor, table: Operand, indices: Operand) -> 
             "GatherND", builder.materialized(builder.view(table)), points, batch_dims=1
         )
     if y.operands[0].batched:
-        places = builder.add("Squeeze", builder.materialized(with_batch_axis(builder, picks)), [0])
+        places = builder.add("Squeeze", builder.materialized(builder.with_batch_axis(picks)), [0])
         return builder.add("Gather", builder.materialized(builder.view(table)), places, axis=1)
     if isinstance(table, View):
         entries: Argument = builder.add(
-            "Squeeze", builder.materialized(with_batch_axis(builder, table)), [0]
+            "Squeeze", builder.materialized(builder.with_batch_axis(table)), [0]
         )
     else:
         entries = builder.constant(table.astype(exported_type(y.dtype), copy=False))
-    return builder.add("Gather", entries, builder.materialized(with_batch_axis(builder, picks)))
-
-
-def _contract(builder: OnnxBuilder, y: Tensor, left: Operand, right: Operand) -> View:
-    """Exports any product as a MatMul of [stack, m, k] by [stack, k, n], by grouping its axes."""
-    of_left, of_right, result = y.attrs["axes"]
-    sizes = dict(zip(of_left + of_right, y.operands[0].dims + y.operands[1].dims, strict=True))
-    if not isinstance(left, View):
-        left, right, of_left, of_right = right, left, of_right, of_left
-    stack = [c for c in of_left if c in of_right and c in result]
-    m = [c for c in of_left if c not in of_right]
-    k = [c for c in of_left if c not in result]
-    n = [c for c in of_right if c not in of_left]
-
-    def dims(*groups: list[str]) -> Dims:
-        return tuple(prod(sizes[c] for c in group) for group in groups)
-
-    def grouped(x: Operand, letters: str, *groups: list[str]) -> str | Array:
-        if isinstance(x, View):
-            axes = [sum((x.axes[letters.index(c)] for c in group), ()) for group in groups]
-            return builder.arrange(with_batch_axis(builder, x), axes)
-        return x.transpose([letters.index(c) for group in groups for c in group]).reshape(
-            dims(*groups)
-        )
-
-    # With a plain weight on the right, the rows serve as an axis m.
-    outer = [[c] for c in stack]
-    lines = [*outer, m] if stack or isinstance(right, View) else [[c] for c in m]
-    sides = grouped(left, of_left, *lines, k), grouped(right, of_right, *outer, k, n)
-    letters = [*stack, *m, *n]
-    product = View.of(builder.add("MatMul", *sides), dims(*lines, n))
-    apart = builder.reshaped(product, tuple(sizes[c] for c in letters))
-    return apart.transposed(letters.index(c) for c in result)
-
-
-def _attention(builder: OnnxBuilder, y: Tensor, operands: Mapping[str, View]) -> View:
-    """Spells attention as PyTorch does, which is the form that runtimes know."""
-    add, (queries, heads, size), keys = builder.add, y.dims, operands["key"].dims[0]
-
-    def by_head(role: str, *order: int) -> str:
-        x = operands[role]
-        copies = Factor(heads // x.dims[1], REPEATED)
-        return builder.materialized(
-            x.with_axes([x.axes[0], (*x.axes[1], copies), x.axes[2]]).transposed(order)
-        )
-
-    scores = add(
-        "Mul", add("MatMul", by_head("query", 1, 0, 2), by_head("key", 1, 2, 0)), y.attrs["scale"]
-    )
-    masks = []
-    if mask := operands.get("mask"):
-        slim = [axis if any(f.is_stored for f in axis) else () for axis in mask.axes]
-        masks.append(builder.arrange(with_batch_axis(builder, mask), slim))
-    if y.attrs["causal"]:
-        is_past = add(
-            "LessOrEqual", builder.range(keys).name, add("Transpose", builder.range(queries).name)
-        )
-        masks.append(add("Where", is_past, 0.0, -inf))
-    total = masks[0] if len(masks) == 1 else add("Add", *masks) if masks else None
-    weights = add("Softmax", add("Add", scores, total) if total else scores, axis=-1)
-    if mask:  # A query that sees no key gives 0.
-        weights = add("Where", add("IsNaN", weights), 0.0, weights)
-    mixed = add("MatMul", weights, by_head("value", 1, 0, 2))
-    return View.of(mixed, (heads, queries, size)).transposed([1, 0, 2])
+    return builder.add("Gather", entries, builder.materialized(builder.with_batch_axis(picks)))
 
 
 def _scan(
