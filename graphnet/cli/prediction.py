@@ -5,6 +5,7 @@ import json as json_text
 import re
 import sys
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from io import TextIOWrapper
 from pathlib import Path
 from typing import Annotated, Any, TextIO, TypeAlias
@@ -145,10 +146,13 @@ def _with_distinct_names(columns: list[Column]) -> dict[str, Array]:
 def _write_csv(columns: dict[str, Array], file: TextIO) -> None:
     writer = csv.writer(file, lineterminator="\n")
     writer.writerow(map(_as_text, columns))
-    cells = (
-        map(str if values.dtype.kind in "fib" else _as_text, values) for values in columns.values()
-    )
-    writer.writerows(zip(*cells, strict=True))
+    writer.writerows(zip(*map(_cells, columns.values()), strict=True))
+
+
+def _cells(values: Array) -> Iterator[str]:
+    if values.dtype.kind in "fib":
+        return map(str, values)
+    return map(lru_cache(_as_text), values.tolist())  # A column of labels has few distinct cells.
 
 
 def _as_text(cell: str) -> str:
