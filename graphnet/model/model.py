@@ -21,7 +21,6 @@ from graphnet.model.inference import InferenceModel
 from graphnet.model.passes import apply_pass
 from graphnet.model.saving import files, saved
 from graphnet.model.saving.interchange import export_onnx
-from graphnet.model.transfer import Transfer, fine_tuning_rate
 from graphnet.runtime import Backend
 from graphnet.spec import PassSpec
 from graphnet.train.callbacks import Callback, as_callbacks
@@ -176,6 +175,8 @@ class Model(InferenceModel):
             image_size: A new height and width for the input.
             validation: The share of the rows that will be held out, as for `gn.compile`.
         """
+        from graphnet.model.transfer import Transfer  # Prediction does without it.
+
         globs = (freeze,) if isinstance(freeze, str) else tuple(freeze)
         transfer = Transfer(task, globs, lr, image_size, validation)
         with self._lock:
@@ -184,6 +185,8 @@ class Model(InferenceModel):
     @property
     def fine_tuning_rate(self) -> float:
         """A learning rate at which Adam adapts trained weights without destroying them."""
+        from graphnet.model.transfer import fine_tuning_rate
+
         return fine_tuning_rate(self._state.graph)
 
     # Saving and exporting
