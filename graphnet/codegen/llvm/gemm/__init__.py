@@ -1,4 +1,10 @@
-"""Kernels that lead with a product, and the fixed rules that choose among them."""
+"""Kernels that start with a product C[M, N] = A[M, K] · B[K, N], and the rules that choose one.
+
+The words are those of BLIS and GotoBLAS. A *strip* is mr rows of A, and a *panel* is nr columns of
+B. The *microkernel* multiplies them into a *tile* of C, which stays in registers. To *pack* is to
+copy a strip or a panel into the order in which it is read. B is packed in *blocks* of kc terms by
+nc columns, which stay in cache.
+"""
 
 from graphnet.codegen.llvm.gemm.blocking import plan_dense
 from graphnet.codegen.llvm.gemm.dense import Dense

@@ -21,7 +21,8 @@ class Arithmetic(NamedTuple):
     element: Type  # what the strides of A count
     dot: Dot
     spare_registers: int = 0  # that `dot` needs for itself
-    shifts_a: bool = False  # whether `dot` takes a constant from A, which a row of zeros reveals
+    # Whether `dot` subtracts a constant from A. An extra row of zeros measures its effect.
+    shifts_a: bool = False
 
 
 def arithmetic_of(precision: str, real: Type, target: Target) -> Arithmetic:
@@ -36,7 +37,7 @@ def in_floats(real: Type) -> Arithmetic:
 
 
 def _in_bytes(target: Target) -> Arithmetic:
-    """uint8 times int8. Every form gives the exact sum."""
+    """The arithmetic of uint8 times int8. Every variant gives the exact sum."""
     bits = 8 * target.vector_bytes
     if target.has("avx512vnni") or (target.has("avxvnni") and bits < 512):
         return Arithmetic(I32, I8, partial(_instruction, f"llvm.x86.avx512.vpdpbusd.{bits}", I8))
@@ -71,7 +72,7 @@ def _instruction(name: str, part: Type, a: Value, b: Value, total: Value) -> Val
 
 
 def _signed_dot(a: Value, b: Value, total: Value) -> Value:
-    """Arm's `sdot` wants both sides signed, so each byte of A loses 128."""
+    """Arm's `sdot` takes two signed factors, so this subtracts 128 from each byte of A."""
     return _instruction("llvm.aarch64.neon.sdot.v4i32.v16i8", I8, a ^ -0x7F7F7F80, b, total)
 
 

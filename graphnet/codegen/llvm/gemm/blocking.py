@@ -51,7 +51,7 @@ def plan_dense(
     is_streamed = strips > 1 and (blocks > 1 or kc is not None) and packs_b != "never"
     # With many strips to use each block, the wait for it hardly counts.
     prefetching = min(strips, nr) if is_streamed and strips <= (128 if fixed else 16) else 0
-    # Rows past the end of M are summed for nothing, which matters if they are 6% of all.
+    # Rows past the end of M are wasted work. If they are over 6%, a shorter tile takes the end.
     tail = m % tile.mr if 16 * (-m % tile.mr) > m and m * n * k > _TAIL_WORK else 0
     padded_m = m + 2 * tile.mr
     sizes = (
@@ -80,7 +80,7 @@ def _tile(nest: Nest, m: int, n: int, setting: Setting, fixed: FixedSide | None)
 def _b_packing(
     product: Product, n: int, nr: int, strips: int, stays_in_cache: bool, setting: Setting
 ) -> BPacking:
-    """B is read where it lies if it is as good as a panel, or if too few strips would share one."""
+    """Packs B, unless its layout is as good as a panel's or too few strips would reuse one."""
     pitch = product.depths[-1].right_stride
     straddles_lines = pitch % setting.lanes and n > setting.lanes
     fewest_strips = 2
@@ -94,12 +94,12 @@ def _b_packing(
 def _kc(
     product: Product, capacity: int, runs_down_rows: bool, reuses_b: bool, gives_logits: bool
 ) -> int | None:
-    """A long sum is cut so that a strip of A stays in the first-level cache.
+    """The length of a block of K's first axis, or None if K stays whole.
 
-    A sum over rows needs a shorter kc, since each of its terms lies on a cache line of its own.
-    Any very long sum is cut so that it does not drift, in blocks no shorter than they are many.
-    A language model's logits are near 100, where each added term rounds by 4e-6, so their blocks
-    are short too.
+    A long sum is cut so that a strip of A stays in the first-level cache. A sum over rows needs
+    shorter blocks, since each of its terms lies on a cache line of its own. A very long sum is cut
+    to limit rounding error, in blocks of at least √k terms. A language model's logits are near 100,
+    where each added term rounds by 4e-6, so their blocks are short too.
     """
     longest, terms = (384, 192) if runs_down_rows else (2048, 512)
     first, *others = (depth.extent for depth in product.depths)
@@ -120,7 +120,7 @@ def _dense_accesses(nest: Nest) -> tuple[Access, ...]:
 
 
 def _a_is_transposed(nest: Nest) -> bool:
-    """As in a weight's gradient, where A is contiguous along M, and K runs down the rows."""
+    """Whether A is contiguous along M, as in a weight's gradient, where K runs down the rows."""
     assert nest.product is not None
     strides = [nest.product.left.strides[axis] for axis in m_axes(nest)]
     return len(nest.product.depths) == 1 and strides == [1]

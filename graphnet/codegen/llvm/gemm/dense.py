@@ -42,6 +42,8 @@ APacking = Literal["a strip", "all"] | None
 
 @dataclass(frozen=True)
 class Dense:
+    """The plan of a general product."""
+
     nest: Nest
     division: Division
     split_k: bool
@@ -52,8 +54,8 @@ class Dense:
     packs_b: BPacking
     packs_a: APacking  # with "all", the first block packs each strip for the others
     prefetching: int  # how many strips share the prefetching of the next block of B
-    prefetches_a: bool  # whether each strip of a transposed A asks for the cache lines ahead
-    prefetched: tuple[Access, ...]  # of the epilogue, which would otherwise wait for memory
+    prefetches_a: bool  # whether a transposed A is prefetched
+    prefetched: tuple[Access, ...]  # the epilogue's accesses that are prefetched
     sizes: Dims  # in scratch: the packed B, the packed A, and C
 
     def generate(self, setting: Setting) -> KernelBuilder:
@@ -87,7 +89,7 @@ class DenseKernel:
         return code.share(extent, code.thread, parts, setting.padded(1))
 
     def _row_block(self) -> int | None:
-        """Each outer index goes through the same rows, so they come in blocks that fit in cache."""
+        """How many rows to take at a time, so that they stay in cache for every outer index."""
         nest, (axes, by_rows, _) = self._plan.nest, self._plan.division
         if not (by_rows and 0 in axes and len(axes) < len(nest.extents) - 1):
             return None
@@ -147,7 +149,7 @@ class DenseKernel:
         return bool(outer) and self._plan.nest.extents[last] % self._plan.tile.mr == 0
 
     def _indices_in_strip(self, m: Integer) -> Callable[[Integer], dict[int, Integer]]:
-        """From a row of the strip to its indices. Rows past the end repeat the last one."""
+        """Maps a row of the strip to its loop indices. Rows past the end repeat the last one."""
         share = self._share
         if self._has_whole_strips():  # Then only its first row needs a division.
             first, last = share.indices(m), self._plan.division.m_axes[-1]
@@ -157,7 +159,10 @@ class DenseKernel:
     def _a_rows(
         self, m: Integer, indices_of: Callable[[Integer], dict[int, Integer]]
     ) -> list[Value]:
-        """Packed rows past the end read what follows it; their sums are ignored."""
+        """The address of each row of the strip of A.
+
+        Rows past the end give sums that are ignored.
+        """
         code, plan, share, count = self._code, self._plan, self._share, self._plan.tile.mr
         if not plan.packs_a:
             return [share.start(self._product.left, indices_of(row)) for row in range(count)]
@@ -171,14 +176,14 @@ class DenseKernel:
         return [strip.at(code.real, i) for i in range(count)]
 
     def _epilogue_ahead(self, row: dict[int, Integer], column: Integer, nr: int) -> list[Prefetch]:
-        """Each tile asks for its share of the strip's rows, which lie end to end."""
+        """Prefetches this tile's share of what the epilogue touches in the strip's rows."""
         plan, k = self._plan, prod(depth.extent for depth in self._product.depths)
         starts = (self._share.start(access, row) for access in plan.prefetched)
         step = ceil(plan.tile.mr * nr / k)
         return [Prefetch(x.at(self._code.real, column * plan.tile.mr), step, step) for x in starts]
 
     def _a_ahead(self, row: dict[int, Integer]) -> Prefetch | None:
-        """Each term lies on a cache line of its own, too far on for the processor to guess."""
+        """Prefetches a transposed A, whose terms lie too far apart for the hardware prefetcher."""
         if not self._plan.prefetches_a:
             return None
         code, first = self._code, self._share.start(self._product.left, row)
@@ -227,7 +232,7 @@ class DenseKernel:
         return self._plan.tile.mr if self._plan.packs_a else adjacent_rows(self._plan.nest)
 
     def _prefetch(self, column: Integer, panel: Value, nr: int, strip: Integer) -> Prefetch | None:
-        """Of what will take this panel's place in the next block of K, or else of N."""
+        """Prefetches what takes this panel's place in the next block of K, or else of N."""
         code, plan, right, (start, stop) = (
             self._code,
             self._plan,
@@ -261,7 +266,7 @@ class DenseKernel:
         return [first._replace(bounds=self._k_block), *rest]
 
     def _panel(self, column: Integer, columns: int) -> tuple[Value, list[KRange]]:
-        """Where a tile finds its panel of B, as at k = 0, and the strides there."""
+        """The address that a tile's panel of B has at k = 0, and the strides within it."""
         code, share, k_ranges = self._code, self._share, self._k_ranges()
         if self._plan.packs_b == "never":
             return share.start(self._product.right, share.outer).at(code.real, column), k_ranges

@@ -113,7 +113,7 @@ class _DepthwiseKernel:
             place.store(total - shift if shifts_a else total)
 
     def _words(self, start: Value, offsets: Dims, is_padded: bool) -> Value:
-        """A word for each channel. Its spare bytes are 0 if it `is_padded`, and else anything."""
+        """Loads a word for each channel. Its spare bytes are 0 if `is_padded`, and else garbage."""
         word, element, *_ = self._arithmetic
         lanes = self._code.setting.lanes
         parts = [start.at(element, at).load(element.wide(lanes)) for at in offsets]
@@ -127,7 +127,7 @@ class _DepthwiseKernel:
 
 
 def _rows_of_taps(depths: Sequence[Depth], terms: int) -> list[list[_Taps]]:
-    """A word takes so many `terms` down the window's first axis. A row of words goes across it."""
+    """Groups the taps into words of `terms` down the window, and those into rows across it."""
     (extent, left, right), *others = depths
     places = [
         tuple(sum(i * depth[side] for i, depth in zip(tap, others, strict=True)) for side in (1, 2))

@@ -19,8 +19,8 @@ Range = tuple[Integer, Integer]
 
 class Division(NamedTuple):
     m_axes: tuple[int, ...]
-    by_rows: bool  # threads take the rows that they take in other kernels,
-    grid: tuple[int, int] = (1, 1)  # or else divide M and N so many ways
+    by_rows: bool  # whether each thread takes the same rows as in other kernels
+    grid: tuple[int, int] = (1, 1)  # otherwise, the number of parts of M and of N
 
 
 def m_axes(nest: Nest) -> tuple[int, ...]:
@@ -50,12 +50,12 @@ def splits_k(nest: Nest, setting: Setting, capacity: int) -> bool:
     k = prod(depth.extent for depth in depths)
     if nest.product.over_rows:
         n, terms = nest.extents[-1], capacity * k
-        # Between cores pass either the threads' copies of C, or the rows of A and B.
+        # Either the threads' copies of C move between cores, or the rows of A and B do.
         moves_less = 1 < setting.team <= terms * (m + n + min(m, n)) / (m * n)
         return moves_less or terms >= max(6 * min(m, n), 512)
     is_layer = nest.batched and len(nest.extents) == 2 and m_axes(nest) == (0,)
     is_long = k >= max(4 * m, 192 * setting.team)
-    # A transposed B, as in the reverse pass, lies with the cores by its columns.
+    # In the reverse pass B is transposed, and each core already holds some of its columns.
     by_columns = (
         depths[0].right_stride == 1 and nest.extents[-1] >= 2 * setting.lanes * setting.team
     )
@@ -82,7 +82,7 @@ def divide(
 
 
 def _grid(nest: Nest, m: int, setting: Setting) -> tuple[int, int]:
-    """The one that leaves the busiest thread the least to multiply and to fetch."""
+    """The split of M and N that leaves the busiest thread the least to multiply and to fetch."""
 
     def cost(grid: tuple[int, int]) -> float:
         own_m = ceil(m / grid[0])
@@ -150,9 +150,10 @@ class ThreadShare:
         c: Value,
         pitch: int,
     ) -> None:
-        """Runs the epilogue on so many rows of C, which lie `pitch` apart.
+        """Runs the epilogue on `rows` rows of C, which lie `pitch` apart.
 
-        An int8 product's is one long chain of instructions, so it takes several rows at once.
+        The epilogue of an int8 product is one long chain of instructions, so it interleaves several
+        rows.
         """
         code, nest = self._code, self._nest
         together = 1
@@ -177,7 +178,7 @@ class ThreadShare:
 
 
 def unflatten(count: Integer, extents: Sequence[int]) -> list[Integer]:
-    """The digits of `count`: one that has no limit, and then one for each extent."""
+    """Splits `count` into an unbounded first index, and then one index for each extent."""
     digits: list[Integer] = []
     for extent in reversed(extents):
         digits.insert(0, count % extent)

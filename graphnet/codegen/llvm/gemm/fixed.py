@@ -48,7 +48,7 @@ class Matrix(NamedTuple):
         return prod(self.extents)
 
     def packed_size(self, lanes: int) -> int:
-        """Of one matrix of the stack, with N rounded up to whole vectors."""
+        """The elements of one matrix of the stack, with N rounded up to whole vectors."""
         return self.k * (self.n + -self.n % lanes)
 
     def moves(self, pitch: int) -> list[KRange]:
@@ -61,8 +61,10 @@ class Matrix(NamedTuple):
 
 
 class FixedSide(NamedTuple):
+    """What is known of a right side that can be packed ahead."""
+
     matrix: Matrix
-    nonzero: int  # at most so many of its values
+    nonzero: int  # an upper bound on its nonzero values
     shared_bytes: int = SHARED_BYTES
 
 
@@ -105,12 +107,12 @@ class CompressedColumns:
     matrix: Matrix
     pitch: int
     ways: int
-    room: int  # for so many weights and zeros
+    room: int  # the most entries, counting the zeros that fill columns
     is_parallel: ClassVar[bool] = False
 
     @classmethod
     def of(cls, fixed: FixedSide, pitch: int, ways: int) -> "CompressedColumns":
-        """The room is a power of two, so that pruning a little further needs no new kernel."""
+        """Rounds the room up to a power of two, so that slight pruning needs no new kernel."""
         needed = fixed.nonzero + fixed.matrix.n * ways
         return cls(fixed.matrix, pitch, ways, 1 << needed.bit_length())
 

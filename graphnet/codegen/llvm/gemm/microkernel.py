@@ -20,7 +20,7 @@ from graphnet.ir.primitives.reductions import LONGEST_CHAIN
 
 
 class Prefetch(NamedTuple):
-    """Memory that is needed next. The microkernel asks for a little of it with each term."""
+    """Memory that is needed next. The microkernel prefetches a part of it with each term."""
 
     start: Value
     step: int  # the elements from one term's part to the next one's
@@ -30,7 +30,7 @@ class Prefetch(NamedTuple):
     def part(
         cls, code: KernelBuilder, panel: Value, terms: int, nr: int, strip: Integer, strips: int
     ) -> "Prefetch":
-        """Each of the strips of A takes a part of the next panel, so that memory is never idle."""
+        """One strip's share of the next panel, so that the loads are spread over all strips."""
         step = ceil(nr / strips)
         return cls(panel.at(code.real, strip * (terms * step)), step, step)
 
@@ -47,9 +47,10 @@ def microkernel(
     adjacent: int = 1,
     arithmetic: Arithmetic | None = None,
 ) -> None:
-    """Each row has a pointer in `a_rows` and in `c_rows`. If it `resumes`, it adds to C.
+    """Sums a tile of C, and adds it to what C holds if `resumes` is true.
 
-    The rows of A come in runs of `adjacent`, within which each starts one element after the last.
+    Each row has a pointer in `a_rows` and in `c_rows`. The rows of A come in runs of `adjacent`,
+    within which each starts one element after the one before.
     """
     arithmetic = arithmetic or in_floats(code.real)
     if prod(_length(each) for each in k_ranges[1:]) > LONGEST_CHAIN:
@@ -74,7 +75,7 @@ class _Offsets(NamedTuple):
 
 
 class _Microkernel:
-    """Its totals are the whole vectors, row after row, and then the folded ones."""
+    """Writes the loops over K. The totals are the whole vectors by row, then the folded ones."""
 
     def __init__(
         self,
@@ -227,7 +228,7 @@ def _in_blocks(
     resumes: Value | None,
     arithmetic: Arithmetic,
 ) -> None:
-    """Takes K's first axis one index at a time, and its second in blocks, so as not to drift."""
+    """Limits rounding error by summing K's first axis index by index, and its second in blocks."""
     ((start, stop), a_stride, b_stride), second, *rest = k_ranges
     real, step = code.real, max(LONGEST_CHAIN // prod(map(_length, rest)), 1)
     is_empty = code.integer(stop) <= start  # It must still run once, for the zeros.
@@ -245,7 +246,7 @@ def _in_blocks(
 
 
 def _length(k_range: KRange) -> int:
-    """Every axis of K but the first is swept whole."""
+    """The length of an axis of K other than the first. Those are always swept whole."""
     start, stop = k_range.bounds
     assert start == 0 and isinstance(stop, int)
     return stop

@@ -26,13 +26,13 @@ _MOST_KEPT_BYTES = 2**23  # of a packed A that serves all blocks of N
 
 @dataclass(frozen=True)
 class Narrow(Dense):
-    """Its nest's product counts words, and `source` is that product in terms."""
+    """The plan of a narrow product. `nest` counts K in words, and `source` in terms."""
 
     source: Product
     words: Words
     pitch: int  # the words in scratch for each row of A
     group: int  # the rows of a transposed A that are packed together; 0 if it is not transposed
-    by_tile: tuple[Access, ...]  # of the epilogue: each tile first asks for its own cache lines
+    by_tile: tuple[Access, ...]  # the epilogue's accesses that each tile prefetches for itself
 
     def generate(self, setting: Setting) -> KernelBuilder:
         return _NarrowKernel(self, setting).generate()
@@ -91,7 +91,7 @@ def plan_narrow(
 
 
 def _far_accesses(nest: Nest, m: int, setting: Setting) -> tuple[Access, ...]:
-    """The epilogue's floats that are as many as those of C, if that is too many for the cache."""
+    """The epilogue's float accesses that are as large as C, if C is too large for the cache."""
     if m * nest.extents[-1] * setting.itemsize <= setting.target.cache_bytes // 2:
         return ()
     loads = (each.access for each in nest.instructions if each.op == "load" and each.access)
@@ -155,7 +155,7 @@ class _NarrowKernel(DenseKernel):
         column: Integer,
         columns: int,
     ) -> None:
-        """The rows of a block of C lie too far apart for the processor to guess the next."""
+        """Prefetches the tile's rows first, which the hardware prefetcher would miss."""
         code, last = self._code, (self._plan.division.m_axes or (0,))[-1]
         for access in self._by_tile:
             start = self._share.start(access, row).at(code.real, column)
@@ -190,7 +190,7 @@ class _NarrowKernel(DenseKernel):
         packer.panel(source.at(self._words.element, skipped), panel, columns, right.strides[-1])
 
     def _packer(self, strides: list[int], pitches: list[int]) -> tuple[WordPacker, Integer]:
-        """For the present block of K. Also gives where this thread's terms start in the source."""
+        """A packer for this block of K, and where this thread's terms start in the source."""
         bounds = (k_range.bounds for k_range in self._k_ranges())
         moves = [KRange(*each) for each in zip(bounds, strides, pitches, strict=True)]
         packer = WordPacker(self._code, self._words, moves, self._length)

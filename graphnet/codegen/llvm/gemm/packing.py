@@ -15,7 +15,11 @@ def pack_panel(
     columns: int,
     stride: int,
 ) -> None:
-    """A move's A is the source, and its B the panel. Lanes past the last column hold anything."""
+    """Copies `columns` columns, `stride` apart, into a panel.
+
+    In each move, `a_stride` is the source's and `b_stride` the panel's. Lanes past the last column
+    hold garbage.
+    """
     real, lanes = code.real, code.setting.lanes
     if stride != 1:
         pack_across(code, lambda column: source.at(real, column * stride), panel, moves, columns)
@@ -81,7 +85,7 @@ def for_moves(
 
 
 def transposed(square: list[Value]) -> list[Value]:
-    """Swaps the two off-diagonal halves, then the quarters within each half, and so on."""
+    """Transposes vectors by swapping the off-diagonal halves, then the quarters, and so on."""
     lanes = len(square)
     span = lanes // 2
     while span:

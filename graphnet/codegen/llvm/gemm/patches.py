@@ -38,7 +38,7 @@ class Transforms(NamedTuple):
 
 @cache
 def transforms(m: int) -> Transforms:
-    """By the Toom-Cook construction."""
+    """The matrices for m×m patches, by the Toom-Cook construction."""
     points = [Fraction(0), *(sign * point for point in _POINTS[m] for sign in (1, -1))]
     others = [[other for other in points if other != point] for point in points]
     scales = [prod(p - other for other in rest) for p, rest in zip(points, others, strict=True)]
@@ -125,10 +125,10 @@ class Image(NamedTuple):
         strip: tuple[Integer, int],
         plane: Integer,
     ) -> None:
-        """Asks for a part of what the next strip will touch of a batch of images at `start`.
+        """Prefetches a part of what the next strip will touch in a batch of images at `start`.
 
-        Each plane takes one part, so that memory works while the planes are multiplied. `strip` is
-        the present strip's first patch, and its length.
+        Each plane takes one part, so that the loads overlap the planes' products. `strip` is the
+        current strip's first patch, and its length.
         """
         (first, length), (down, across) = strip, self.patches
         part = ceil(row_bytes * length / (down * across * self.planes))
@@ -207,7 +207,7 @@ def transform(
 
 
 def _times(matrix: Matrix, values: Sequence[Value]) -> list[Value]:
-    """The two rows, or columns, of the points p and -p differ only in signs, so they share work."""
+    """`matrix` times `values`. The points p and -p differ only in signs, so they share work."""
     rows, values = [list(row) for row in matrix], list(values)
     if len(values) > len(rows):
         for at in range(1, len(values) - 2, 2):

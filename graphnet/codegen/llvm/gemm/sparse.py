@@ -25,7 +25,7 @@ from graphnet.ir import Dims
 from graphnet.ir.primitives.reductions import LONGEST_CHAIN
 from graphnet.schedule.nest import Access, Nest, Output
 
-_SUMS = 4  # independent ones, to hide the latency of an FMA
+_SUMS = 4  # independent sums, to hide the latency of an FMA
 _MAX_VECTORS = 4
 _SUM = Output("add", 0, Access(None, ()), 1, False)
 
@@ -101,10 +101,10 @@ class Sparse:
             sums.at(real, n * self.lanes).store(reduce(add, entry.carried[n :: self.vectors]))
 
     def _restore_nan(self, code: KernelBuilder, transposed: Value, k: int, sums: Value) -> None:
-        """A skipped zero times NaN or infinity is NaN, as in the dense kernel.
+        """Restores the NaN that a skipped zero times NaN or infinity gives in the dense kernel.
 
-        If A holds any such value, each column is summed again. A sum becomes NaN unless all those
-        values in its row have met a weight.
+        If A holds any such value, each column is summed again. A sum becomes NaN unless each of
+        those values in its row has been multiplied by a nonzero weight.
         """
         real, vector, size = code.real, code.real.wide(self.mr), k * self.mr
         zero = code.constant(vector, 0)
@@ -132,7 +132,7 @@ class Sparse:
     def _column(
         self, code: KernelBuilder, column: Integer
     ) -> tuple[Range, Callable[[Integer], tuple[Value, Value]]]:
-        """The range of a column's entries, and what gives the offset and weight of each."""
+        """The range of a column's entries, and a function that gives one's offset and weight."""
         extra, real = self.nest.argument_count, code.real
         starts, offsets, values = (code.argument(extra + n).load(POINTER) for n in range(3))
         first, last = (starts.at(I64, column + end).load(I64) for end in (0, 1))

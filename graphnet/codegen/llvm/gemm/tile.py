@@ -8,7 +8,7 @@ from graphnet.codegen.llvm.code import Integer
 from graphnet.codegen.llvm.gemm.division import Range
 from graphnet.codegen.llvm.kernel import KernelBuilder, Setting
 
-_MAX_MR = 8  # each takes a general register for its address
+_MAX_MR = 8  # Each row of a tile needs a general register for its address.
 _MAX_VECTORS = 8
 _MAX_FOLD = 4
 FMA_LATENCY = 4
@@ -28,7 +28,7 @@ class KRange(NamedTuple):
 
 
 def fold_of(columns: int, lanes: int, adjacent: int = _MAX_FOLD) -> int:
-    """How many of `adjacent` numbers of A the last vector of these columns can take at once."""
+    """How many of A's `adjacent` numbers the last vector of these columns can take at once."""
     room = lanes // max(columns % lanes or lanes, 2)
     return gcd(1 << max(room, 1).bit_length() - 1, adjacent, _MAX_FOLD)
 
@@ -42,10 +42,11 @@ def choose_tile(
     folds_k: bool = False,
     run: int = 0,
 ) -> Tile:
-    """The one that takes the fewest cycles, at two loads and two FMAs a cycle.
+    """The tile that takes the fewest cycles, at two loads and two FMAs a cycle.
 
-    `width` settles its vectors. The rows of A come in runs of `adjacent` that lie side by side, or
-    with `folds_k` its terms do. A strip that stays within a `run` of M finds its rows faster.
+    `width`, if given, fixes its number of vectors. The rows of A lie side by side in runs of
+    `adjacent`, or with `folds_k` its terms do. A strip that stays within a `run` of M computes its
+    rows' addresses faster.
     """
     vectors = ceil(n / setting.lanes)
 

@@ -227,7 +227,7 @@ def plan_winograd(
         image = Image(height, width, channels, (apart, down, across), m, terms)
         count = ceil(pixels / (height * width) * prod(image.patches))
         tile = choose_tile(min(count, _LONGEST_STRIP), filters, setting, vectors)
-        # A strip is as short as repays fetching the kernels, so that it stays in the cache.
+        # A strip is just long enough to repay fetching the kernels, so it stays in cache.
         strips = ceil(count / min(max(channels * filters // 256, 2 * tile.mr), _LONGEST_STRIP))
         strip, pitch = ceil(count / strips / tile.mr) * tile.mr, filters + -filters % lanes
         kernels = TransformedKernels(m, channels, filters, strides, vectors, terms)

@@ -32,8 +32,10 @@ class Words(NamedTuple):
 
 
 class WordPacker:
-    """For one factor. The last of the `moves` has its bounds in words, and its source's stride
-    from term to term. That axis has `length` terms.
+    """Packs one factor of a product.
+
+    The last of the `moves` has its bounds in words, but its source's stride from term to term. That
+    axis has `length` terms.
     """
 
     def __init__(self, code: KernelBuilder, words: Words, moves: Sequence[KRange], length: Integer):
@@ -42,7 +44,7 @@ class WordPacker:
         self._full = code.least(self._stop, length // words.terms)  # the words without zeros
 
     def panel(self, source: Value, target: Value, columns: int, stride: int) -> None:
-        """Each word of K gets a row of `columns` words. Lanes past those hold anything."""
+        """Packs a row of `columns` words for each word of K. Lanes past those hold garbage."""
         code, element, lanes = self._code, self._words.element, self._code.setting.lanes
         if stride == 1:
             self._along_columns(source, target, columns)
@@ -53,7 +55,7 @@ class WordPacker:
             self._across_columns(sources, target.at(I32, group.index))
 
     def rows(self, sources: Sequence[Value], targets: Sequence[Value]) -> None:
-        """The words of each source lie side by side in its target."""
+        """Packs the words of each source side by side in its target."""
         code, element, whole = self._code, self._words.element, self._whole_vectors()
 
         def copy(at: Integer, to: Integer) -> None:
@@ -113,7 +115,7 @@ class WordPacker:
         return reinterpreted(self._narrowed(values), I32)
 
     def _word(self, sources: list[Value], word: Integer, lanes: int, may_end: bool) -> Value:
-        """That word of `lanes` adjacent columns, or of one column for each of the `sources`."""
+        """Loads word number `word` of `lanes` adjacent columns, or of one column per source."""
         code, element = self._code, self._words.element
         parts = []
         for j in range(self._words.terms):
