@@ -18,7 +18,7 @@ class Attention:
     nest: AttentionNest
 
     def scratch_size(self, keys: int) -> int:
-        """In floats: the panels, and then one head's keys and values with their gradients."""
+        """The floats of scratch for the panels, and for one head's keys, values and gradients."""
         pitches = padded(self.nest.size) + padded(self.nest.value_size)
         return BLOCK * (5 * BLOCK + 6 * pitches + PITCH) + 2 * padded(keys) * pitches
 

@@ -19,7 +19,7 @@ from graphnet.ir import random
 from graphnet.ir.primitives.attention import ALONG_KEYS
 from graphnet.schedule.attention import AttentionNest, Strides
 
-BLOCK = 32  # queries, and keys. Their panels fit in the first-level cache.
+BLOCK = 32  # This many queries, or keys, make a block, whose panels fit in the first-level cache.
 PITCH = 16  # Copies are padded to a multiple of this, which every vector and tile divides.
 _WORD = Type("i32", unsigned=True)
 
@@ -41,7 +41,7 @@ class Block(NamedTuple):
 
     first: Value
     size: Integer
-    is_own: Value  # whether this task makes their results
+    is_own: Value  # whether this task computes their results
 
 
 class BlockWriter(ABC):
@@ -72,7 +72,7 @@ class BlockWriter(ABC):
         return code.done()
 
     def start_task(self, key_head: Value) -> None:
-        """Copies the keys, times the scale, and the values. In place they would alias in cache."""
+        """Copies the head's values and scaled keys, which would alias in cache if left in place."""
         nest, [start] = self.nest, self.code.scratch_parts([0])
         self.keys = Matrix(start, padded(nest.size))
         self.values = Matrix(self.after_keys(self.keys), padded(nest.value_size))
@@ -85,11 +85,11 @@ class BlockWriter(ABC):
         """Handles `self.block` of the queries of `self.head`."""
 
     def end_task(self, key_head: Value) -> None:  # noqa: B027 (only one direction has work left)
-        """Follows the last block of a task."""
+        """Runs after the last block of a task."""
 
     @contextmanager
     def _tasks(self) -> Iterator[Value]:
-        """Each thread takes a run of the tasks, with an even share of their cost."""
+        """Loops over this thread's tasks, which have an even share of the total cost."""
         code, team, key_heads = self.code, self.code.setting.team, self.nest.key_heads
         rows = code.rows()
         # Parts repeat some work, so a head is divided only if threads would be idle otherwise.
@@ -143,7 +143,7 @@ class BlockWriter(ABC):
             yield self.block_at(loop.index, stop)
 
     def block_at(self, first: Integer, stop: Value) -> Block:
-        """The parts take the blocks in turn, which evens out a causal mask."""
+        """The block that starts at `first`. Parts own blocks in turn, to even out a causal mask."""
         first = self.code.integer(first)
         is_own = (first // BLOCK % self.parts).equals(self.part)
         return Block(first, self.code.least(stop - first, BLOCK), is_own)
@@ -200,7 +200,7 @@ class BlockWriter(ABC):
         pack_across(self.code, query, panel.start, [KRange((0, size), source.step, BLOCK)], BLOCK)
 
     def store_panel(self, panel: Matrix, role: str, size: int) -> None:
-        """It goes through the scratch, where a transposition may write whole vectors."""
+        """Transposes a panel into a result, via scratch, where it may write whole vectors."""
         lines = self.spare._replace(pitch=padded(size))
         moves = [KRange((0, BLOCK), 1, lines.pitch)]
         pack_across(self.code, partial(self.line, panel), lines.start, moves, size)
@@ -209,7 +209,7 @@ class BlockWriter(ABC):
     def multiply(
         self, a: Matrix, b: Matrix, c: Matrix, m: Integer, k: Integer, adds: Value | None = None
     ) -> None:
-        """c = a · b. It fills whole tiles and all of c's pitch, so the padding holds anything."""
+        """c = a · b. It writes whole tiles and all of c's pitch, so the padding is garbage."""
         code, arithmetic = self.code, None
         if self._words:
             arithmetic = arithmetic_of("bfloat16", F32, code.setting.target)
@@ -228,7 +228,7 @@ class BlockWriter(ABC):
             for_panels(code, (0, c.pitch), c.pitch, self.tile, tile)
 
     def _rounded_left(self, a: Matrix, m: Integer, k: Integer) -> Matrix:
-        """A copy in words of two terms. A side whose size is not known is at most a block."""
+        """Copies `a` as pairs of bfloat16. A size that is not yet known is at most a block."""
         code = self.code
         if a.step != 1:
             columns = padded(m) if isinstance(m, int) else BLOCK
@@ -244,13 +244,13 @@ class BlockWriter(ABC):
         return words
 
     def _line_pairs(self, source: Matrix, start: Value, columns: int, k: Integer) -> Matrix:
-        """A copy in which each line holds the words of two of the first `k` lines."""
+        """Copies the first `k` lines as pairs of bfloat16, so that two lines become one."""
         moves = [KRange((0, (k + 1) // 2), source.pitch, columns)]
         WordPacker(self.code, Words("float", 2), moves, k).panel(source.start, start, columns, 1)
         return Matrix(start, columns)
 
     def start_block(self) -> None:
-        """Loads the block's queries, and the keys from which their dropout is drawn."""
+        """Loads the block's queries, and the random keys from which their dropout is drawn."""
         code = self.code
         self.load_panel(self.of_block("query"), self.queries, self.nest.size)
         if "noise" in self.strides:
@@ -281,8 +281,8 @@ class BlockWriter(ABC):
                 is_past = lanes >= (number - diagonal).convert(I32)
                 line.store(is_past.select(line.load(vector), -inf))
 
-    def thinned(self, key: Value, *values: Value) -> list[Value]:
-        """The values of one key, after dropout."""
+    def with_dropout(self, key: Value, *values: Value) -> list[Value]:
+        """Applies the dropout of one key to each of `values`."""
         if "noise" not in self.strides:
             return list(values)
         bits = random.fraction(random.absorb(self.random_keys, key.convert(_WORD)))

@@ -32,7 +32,7 @@ class Forward(BlockWriter):
                 self.store_panel(self.pair, "statistics", 2)
 
     def _add_keys(self, keys: Block, old_peak: Value, old_total: Value) -> list[Value]:
-        """One step of the running softmax: a higher peak shrinks all that has been summed."""
+        """One step of the running softmax. If the maximum rises, the sums so far are rescaled."""
         code, vector = self.code, self.vector
         self.score(keys)
         with code.loop(0, keys.size, carried=[old_peak]) as key:
@@ -43,7 +43,7 @@ class Forward(BlockWriter):
         with code.loop(0, keys.size, carried=[code.constant(vector, 0)]) as key:
             line = self.line(self.scores, key.index)
             powers = exp_of_negative(line.load(vector) - shift)
-            [kept] = self.thinned(keys.first + key.index, powers)
+            [kept] = self.with_dropout(keys.first + key.index, powers)
             line.store(kept)
             key.carried = [key.carried[0] + powers]
         shrink, resumes = exp_of_negative(old_peak - shift), keys.first > 0
@@ -96,7 +96,11 @@ class Reverse(BlockWriter):
                 self.store_panel(self.by_queries, "query_gradient", nest.size)
 
     def _add_keys(self, keys: Block, mean: Value) -> None:
-        """`mean` is each query's gradient by its weights, averaged under those weights."""
+        """Adds one block of keys to the gradients.
+
+        For each query, `mean` is the gradient of its attention weights, averaged under those
+        weights.
+        """
         code, nest, vector, block = self.code, self.nest, self.vector, self.block
         self.score(keys)
         values = self.from_line(self.values, keys.first)
@@ -105,7 +109,7 @@ class Reverse(BlockWriter):
         with self.lines(self.scores, keys.size) as (number, line):
             other = self.line(self.by_scores, number)
             weights = exp_of_negative(line.load(vector) - peak) * inverse
-            kept, by_weights = self.thinned(keys.first + number, weights, other.load(vector))
+            kept, by_weights = self.with_dropout(keys.first + number, weights, other.load(vector))
             line.store(kept)
             other.store(weights * (by_weights - mean))
         with code.when(keys.is_own):
@@ -136,5 +140,5 @@ class Reverse(BlockWriter):
 
 
 def _finite(peak: Value) -> Value:
-    """A query that has seen no key yet takes 0 off its scores, so that its powers are 0."""
+    """Replaces a maximum of -inf by 0, so that a query that sees no key gets weights of 0."""
     return peak.equals(-inf).select(0, peak)
