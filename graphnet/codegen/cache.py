@@ -21,7 +21,10 @@ _CHECKSUM_BYTES = 32
 
 
 def _generator_hash() -> bytes | None:
-    """Stands for graphnet's version, and also follows edits. None if there is no source to read."""
+    """A hash of the code generator's source, or None if there is no source to read.
+
+    Unlike a version number, it also changes when the source is edited.
+    """
     package = Path(__file__).parents[1]
     folders = (package / name for name in ("codegen", "schedule", "ir"))
     sources = sorted(path for folder in folders for path in folder.rglob("*.py"))
@@ -29,16 +32,16 @@ def _generator_hash() -> bytes | None:
     return sha256(llvmlite.__version__.encode() + text).digest() if sources else None
 
 
-_GENERATOR = _generator_hash()  # now, while the files are those that were imported
+_GENERATOR = _generator_hash()  # Computed on import, so that it describes the code that is running.
 
 
 def key_of(description: object) -> str:
-    """`description` is a value whose `repr` says all that the code depends on."""
+    """The cache key of a value whose `repr` says all that the code depends on."""
     return sha256((_GENERATOR or b"") + repr(description).encode()).hexdigest()
 
 
 def folder() -> Path | None:
-    """None if the cache is turned off."""
+    """The cache's folder, or None if the cache is turned off."""
     chosen = os.environ.get("GRAPHNET_CACHE")
     if chosen == "" or _GENERATOR is None:
         return None

@@ -137,7 +137,7 @@ class _Lowering:
         numbers = tuple(operand.number for operand in operands)
         stored = "uint16" if dtype == "bfloat16" else dtype
         instruction = Instruction(op, numbers, access, detail, stored)
-        # The text of the detail tells -0.0 from 0.0.
+        # The key includes the detail's `repr`, since -0.0 and 0.0 compare equal.
         number = self._numbers.setdefault((instruction, repr(detail)), len(self._instructions))
         if number == len(self._instructions):
             self._instructions.append(instruction)
@@ -188,7 +188,7 @@ class _Lowering:
                 return _cast(_elementwise(instruction.op, operands), dtype)
 
     def _minimum(self, negative: _Term) -> _Term | None:
-        """-maximum(-x, constant), as in a clamp, in the form that is one machine instruction."""
+        """Rewrites -maximum(-x, constant), as in a clamp, to a form that is one instruction."""
         outer = self._instructions[negative.number]
         if outer.op != "maximum" or not is_float(negative.dtype):
             return None
@@ -207,7 +207,7 @@ class _Lowering:
         return random.absorb(key, row + self._runtime("row_offset").convert("uint32"))
 
     def _access(self, access: Access) -> Access:
-        """A look-up's index becomes an int64 inside the table, so that memory is safe."""
+        """Clamps a look-up's index to the table, so that no access is out of bounds."""
         if lookup := access.lookup:
             index = self._terms[lookup.instruction].convert("int64").apply("maximum", 0)
             entry = index.where(index < lookup.size - 1, lookup.size - 1)
@@ -259,10 +259,11 @@ def _saturated(x: _Term, dtype: str) -> _Term:
 
 
 def _quantized(x: _Term, scale: _Term, zero: int, dtype: str) -> _Term:
-    """A sum near 1.5 · 2²³ is rounded to a whole number, which its low bits then hold.
+    """Computes round(x · scale) + zero, clamped to the range of `dtype`.
 
-    Those bits are in the order of the floats, so integers can do the clamping. That spares the
-    few units that convert and compare floats.
+    Adding 1.5 · 2²³ rounds a float to a whole number, which the low bits of the sum then hold.
+    Those bits are ordered as the floats are, so integer instructions can do the clamping. That
+    spares the few execution units that convert and compare floats.
     """
     limits = np.iinfo(dtype)
     total = x.convert("float32").apply("multiply_add", scale.convert("float32"), _ROUNDER + zero)
@@ -272,7 +273,7 @@ def _quantized(x: _Term, scale: _Term, zero: int, dtype: str) -> _Term:
 
 
 def _floor_divide(a: _Term, b: _Term) -> _Term:
-    """The processor traps on a division by 0, and on one of the least integer by -1."""
+    """Floor division that avoids the processor's traps: x / 0, and the least integer / -1."""
     has_divisor = b.apply("not_equal", 0)
     if a.dtype.startswith("u"):
         return a.apply("divide", b.where(has_divisor, 1)).where(has_divisor, 0)

@@ -1,8 +1,9 @@
 """Where a kernel keeps its sums and maxima until it ends.
 
-A total, or one short row of them, stays in registers: in memory, each addition would wait for the
-store of the one before. All others are in the output itself. A long float32 sum is instead kept in
-scratch as float64, and its registers are added to that after each block of terms.
+A single total, or one short row of totals, stays in registers: in memory, each addition would wait
+for the store of the one before. Other totals accumulate in the output itself. A long float32 sum
+accumulates in scratch as float64 instead, and its registers are added to that after each block of
+terms.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -13,11 +14,11 @@ from graphnet.codegen.llvm.kernel import KernelBuilder
 from graphnet.codegen.llvm.vectors import combined, for_vectors, horizontal, starting
 from graphnet.schedule.nest import Access, Nest, Output
 
-BLOCK = 512  # the terms of a long sum that one lane of a register takes
+BLOCK = 512  # how many terms of a long sum each lane adds before it is flushed
 
 
 def long_sum_sizes(nest: Nest) -> list[int]:
-    """In scratch, where a float64 takes the room of two float32."""
+    """The scratch that each long sum needs. A float64 counts as two float32."""
     return [2 * output.float64_size for output in nest.long_sums.values()]
 
 
@@ -28,7 +29,7 @@ def combine_into(place: Value, output: Output, value: Value, stride: int = 1) ->
 
 
 class Accumulators:
-    """Make it before any loop, since every loop carries its registers."""
+    """A kernel's accumulators. Create this before any loop, since loops carry its registers."""
 
     def __init__(
         self, code: KernelBuilder, nest: Nest, lanes: int, pointer: Callable[[Access], Value]
@@ -67,7 +68,7 @@ class Accumulators:
         running[output, column] = combined(output, running[output, column], value)
 
     def count_row(self) -> None:
-        """Call it after each run of the last loop, which adds one term to each register."""
+        """Counts one run of the innermost loop, and flushes the long sums after each block."""
         if self._blocked:
             rows = self._code.running["rows"] = self._code.running["rows"] + 1
             with self._code.when((rows % BLOCK).equals(0)):
@@ -106,7 +107,7 @@ class Accumulators:
         return self._pointer(output.access._replace(offset=0))
 
     def _columns(self, output: Output) -> Sequence[int]:
-        """Where each of the vectors starts that stay in registers."""
+        """The first column of each vector of `output` that stays in a register."""
         *outer, last = output.access.strides
         if not outer or any(outer) or output.access.lookup:
             return ()

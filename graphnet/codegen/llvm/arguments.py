@@ -17,16 +17,17 @@ from graphnet.schedule.plan import Address, PerThread
 
 Operand = Pointer | Buffer  # a part of a tensor or an array, or a buffer that the plan has added
 
-_WORTH_A_BARRIER = 2**20  # bytes of a partial sum
+# Partial sums of at least this many bytes share memory, although that costs a barrier.
+_WORTH_A_BARRIER = 2**20
 
 
 class Partition(Enum):
     """Which threads run a call, and on what."""
 
-    BY_ROWS = auto()  # each on its own rows
-    ANY = auto()  # each on some part
-    REPLICATED = auto()  # each on all of it, into a replica of its own
-    FIRST = auto()  # only the first
+    BY_ROWS = auto()  # Each thread handles its own rows.
+    ANY = auto()  # Each thread handles some part, which may differ from kernel to kernel.
+    REPLICATED = auto()  # Each thread does all of the work, into a replica of its own.
+    FIRST = auto()  # Only the first thread runs it.
 
 
 class Arguments:
@@ -61,9 +62,9 @@ class Arguments:
     def give_partials(
         self, call: Call, size: int, dtype: np.dtype[Any], may_reuse: bool = False
     ) -> list[Buffer]:
-        """Makes a buffer of `size` elements for each thread the call's next argument.
+        """Adds an argument that is, for each thread, its own buffer of `size` elements.
 
-        With `may_reuse`, large ones of one size take turns in the same bytes.
+        With `may_reuse`, large buffers share their memory with earlier ones of the same size.
         """
         partials = self._reserve(self._threads, size * dtype.itemsize, dtype)
         if may_reuse and size * dtype.itemsize >= _WORTH_A_BARRIER:

@@ -8,7 +8,8 @@ from graphnet.codegen.llvm.service import Repeat
 from graphnet.schedule.hazards import Hazards, Touch
 from graphnet.schedule.plan import Address, PerThread
 
-_REMEMBERED = 64  # touches since the last barrier; past that, one more barrier is cheap
+# The most touches to track since the last barrier. Past that, one more barrier costs little.
+_REMEMBERED = 64
 
 
 Argument = int | Address | PerThread | Recipe  # A recipe stands for the address of its code.
@@ -17,7 +18,7 @@ Argument = int | Address | PerThread | Recipe  # A recipe stands for the address
 @dataclass(eq=False)
 class Call:
     recipe: Recipe
-    team: int  # how many threads make it
+    team: int  # the number of threads that make the call
     arguments: list[Argument] = field(default_factory=list)
     touches: list[Touch] = field(default_factory=list)
     followers: list["Call"] = field(default_factory=list)  # finish the threads' partial sums
@@ -33,7 +34,7 @@ class Call:
 
 
 def repeated(body: list[Call], length: int, count: str | None, reverse: bool) -> Call:
-    """One call for a whole loop. No call of the body may have followers, or need a barrier."""
+    """Wraps a loop's body in one call. Its calls must have no followers and need no barrier."""
     arguments = [argument for call in body for argument in call.arguments]
     strides = {at: stride for at, x in enumerate(arguments) if (stride := _stride_of(x))}
     repeat = Repeat(tuple(len(call.arguments) for call in body), tuple(strides), count, reverse)
@@ -55,7 +56,10 @@ Rounds = list[list[Call]]
 
 
 def in_rounds(calls: Iterable[Call], threads: int) -> Rounds:
-    """Each call, followers included. A barrier stands only where threads' bytes meet."""
+    """Groups the calls and their followers into rounds.
+
+    A new round starts only where one thread would touch bytes that another may still be using.
+    """
     if threads == 1:
         return [[each for call in calls for each in call.with_followers]]
     rounds: Rounds = [[]]
@@ -74,7 +78,7 @@ def _in_order(calls: Iterable[Call]) -> Iterator[Call]:
     waiting: list[Call] = []
     held = Hazards()
     for call in calls:
-        # With no owner, since one thread too must keep the order of dependent calls.
+        # The owners are dropped, since dependent calls must stay in order even on one thread.
         wanted = (Touch(*touch[:2]) for each in call.with_followers for touch in each.touches)
         if waiting and (held.touch_count > _REMEMBERED or held.awaited_by(wanted)):
             yield from _in_order(waiting)

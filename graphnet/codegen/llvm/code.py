@@ -1,7 +1,7 @@
 """Writes LLVM IR as text, through values that have Python's operators.
 
-The text goes straight to instruction selection, so it must already be good code: loops carry
-their state in registers, and each value is computed outside the loops that it does not need.
+No optimizer runs before instruction selection, so the text must already be good code: loops carry
+their state in registers, and each value is computed outside the loops that it does not depend on.
 """
 
 from __future__ import annotations
@@ -18,6 +18,8 @@ Integer: TypeAlias = "Value | int"  # an int is known while generating, and cost
 
 
 class Type(NamedTuple):
+    """An LLVM type: a scalar, or a vector of `lanes` scalars."""
+
     scalar: str
     lanes: int = 1
     unsigned: bool = False  # LLVM's types have no sign, so this chooses among its instructions
@@ -36,7 +38,7 @@ class Type(NamedTuple):
 
     @property
     def suffix(self) -> str:
-        """As it stands in the name of an intrinsic."""
+        """The type as it is spelled in the name of an intrinsic, such as `v8f32`."""
         scalar = f"f{self.itemsize * 8}" if self.is_float else self.scalar
         return scalar if self.lanes == 1 else f"v{self.lanes}{scalar}"
 
@@ -51,9 +53,10 @@ F32, F64 = Type("float"), Type("double")
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Value:
-    """A scalar operand is broadcast to the lanes of the other.
+    """A constant or the result of an instruction. Its operators emit further instructions.
 
-    `//`, `%` and `>>` are for counts and bits, so they are unsigned. The others follow the type.
+    A scalar operand is broadcast to the lanes of the other. `//`, `%` and `>>` are meant for counts
+    and bits, so they are always unsigned. The other operators follow the type.
     """
 
     code: Function
@@ -132,7 +135,7 @@ class Value:
         return self if type == self.type else self.code.emit(type, f"{how} {self} to {type}")
 
     def convert(self, to: Type) -> Value:
-        """As C converts numbers."""
+        """Converts the value to another type, by C's rules."""
         source = self.type
         if source.scalar == to.scalar:
             return Value(self.code, to.wide(source.lanes), self.name)
@@ -203,7 +206,11 @@ class Value:
 
 @dataclass
 class Loop:
-    """Assign `carried` in the body. After the loop it holds the final values."""
+    """A loop that is being written.
+
+    The body assigns the next iteration's values to `carried`. After the loop, it holds the final
+    ones.
+    """
 
     index: Integer
     carried: list[Value]
@@ -215,10 +222,12 @@ class Loop:
 
 
 class Function:
+    """An LLVM function that is being written, one instruction after another."""
+
     def __init__(self, returns: Type, *parameters: Type):
         self.parameters = [Value(self, type, f"%p{n}") for n, type in enumerate(parameters)]
         self.declarations: dict[str, str] = {}  # of what it calls, by name
-        # Values that every loop and branch carries along. Enter them before the first.
+        # Values that every loop and branch carries along. Add them before the first loop.
         self.running: dict[Hashable, Value] = {}
         self._returns = returns
         self._lines = ["entry:"]
@@ -257,7 +266,10 @@ class Function:
         return self.constant(I64, value) if isinstance(value, int) else value
 
     def variable(self, first: Value) -> Value:
-        """A pointer to a place on the stack. Make it before any loop or branch."""
+        """Allocates a place on the stack that holds `first`.
+
+        Call this before any loop or branch.
+        """
         place = self.emit(POINTER, f"alloca {first.type}")
         place.store(first)
         return place
@@ -274,7 +286,7 @@ class Function:
         return vector
 
     def alike(self, *numbers: Number, lanes: int = 1) -> list[Value]:
-        """The same numbers, all of one type. With no value among them, they are integers."""
+        """Makes all the numbers values of one type, which is int64 if none is a value yet."""
         types = [number.type for number in numbers if isinstance(number, Value)] or [I64]
         type = types[0].wide(max(lanes, *(type.lanes for type in types)))
         return [
@@ -305,7 +317,10 @@ class Function:
         self.running |= {key: self.emit(first[key].type, phi) for key, phi in phis.items()}
 
     def replaced(self, value: Value, condition: Value, other: Callable[[], Value]) -> Value:
-        """`value`, but `other()` in the lanes of `condition`. It runs only if there is one."""
+        """Replaces the lanes of `value` where `condition` holds by those of `other()`.
+
+        The code of `other` runs only if there is such a lane.
+        """
         lanes = condition.type.lanes
         in_any_lane = self.emit(Type(f"i{lanes}"), f"bitcast {condition} to i{lanes}").differs(0)
         self.running[other] = value
@@ -355,13 +370,13 @@ class Function:
         loop.carried = self._take_running(final)
 
     def _take_running(self, state: list[Value]) -> list[Value]:
-        """The running values are the last of a loop's state. Returns the others."""
+        """Moves the last values of a loop's state to `running`, and returns the others."""
         count = len(state) - len(self.running)
         self.running = dict(zip(self.running, state[count:], strict=True))
         return state[:count]
 
     def _phi(self, first: Value, block: str, last: Value) -> str:
-        """`first` on the way from `block`, and `last` on the way from the present one."""
+        """A phi that takes `first` on the edge from `block`, and `last` from the current block."""
         return f"phi {first.type} [{first.name}, %{block}], [{last.name}, %{self._block}]"
 
     def _labels(self, *stems: str) -> list[str]:

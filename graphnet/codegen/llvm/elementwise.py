@@ -1,7 +1,7 @@
 """The basic instructions of `graphnet.codegen.lowering`, in LLVM.
 
-No multiplication fuses with an addition unasked, so a value has the same bits in every kernel that
-computes it. The gradient of a maximum relies on that.
+A multiplication is fused with an addition only where the nest asks for it, so a value has the same
+bits in every kernel that computes it. The gradient of a maximum relies on that.
 """
 
 import operator
@@ -13,7 +13,7 @@ from graphnet.codegen.llvm.code import Value
 
 
 def maximum(a: Value, b: Value) -> Value:
-    """Unlike llvm.maxnum, passes NaN on. Against a constant it is one instruction."""
+    """A maximum that passes NaN on, unlike llvm.maxnum. With a constant it is one instruction."""
     larger = (b > a).select(b, a)
     return b.differs(b).select(b, larger) if b.type.is_float else larger
 

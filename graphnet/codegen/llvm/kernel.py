@@ -44,11 +44,11 @@ class Setting(NamedTuple):
         return rows % self.team == 0 or rows >= 4 * self.team
 
     def padded(self, elements: int) -> int:
-        """Rounded up to whole cache lines, so that two threads never write to one."""
+        """Rounds a size up to whole cache lines, so that two threads never write to one line."""
         return elements + -elements % (CACHE_LINE // self.itemsize)
 
     def staggered(self, elements: int) -> int:
-        """An odd number of cache lines, so that blocks of this size start in different sets."""
+        """Rounds a size up to an odd number of cache lines, so that blocks use different sets."""
         line = CACHE_LINE // self.itemsize
         return (self.padded(elements) // line | 1) * line
 
@@ -68,7 +68,7 @@ class KernelBuilder(Function):
         self.real = F32 if setting.itemsize == 4 else F64
 
     def type_of(self, dtype: str) -> Type:
-        """For a nest's `dtype`, as it is in memory: there a bool is a byte."""
+        """The type in memory of a nest's `dtype`. There, a bool is a byte."""
         return self.real if dtype == "float" else _TYPES[dtype]
 
     def argument(self, number: int) -> Value:
@@ -76,7 +76,7 @@ class KernelBuilder(Function):
         return self._arguments.at(I64, number)
 
     def scratch_parts(self, sizes: Sequence[int]) -> list[Value]:
-        """New parts of the scratch, of so many of the model's floats."""
+        """Reserves parts of the scratch memory. The sizes count the model's floats."""
         padded = map(self.setting.padded, sizes)
         *starts, self._scratch_used = accumulate(padded, initial=self._scratch_used)
         return [self._scratch.at(self.real, start) for start in starts]
@@ -99,7 +99,7 @@ class KernelBuilder(Function):
         return (start, stop) if unit == 1 else (self.least(start, total), self.least(stop, total))
 
     def rows(self, lead: str = "rows") -> Value:
-        """A run-time count: "rows", or the number of one of those after the step's record."""
+        """Loads a run-time count: "rows", or by its number one that follows the step's record."""
         if lead == "rows":
             return self.runtime(lead)
         return self._step.at(I64, STEP_WORDS + int(lead)).load(I64)
@@ -109,11 +109,14 @@ class KernelBuilder(Function):
         self.call(BOOL, kernel, arguments, *self.parameters[1:])
 
     def own_rows(self, lead: str = "rows") -> tuple[Integer, Integer]:
-        """The same in every kernel, so that rows stay in one core's cache and need no barrier."""
+        """The range of rows that this thread handles.
+
+        It is the same in every kernel, so rows stay in one core's cache and need no barrier.
+        """
         return self.share(self.rows(lead), self.thread, self.setting.team)
 
     def prefetch(self, start: Value, size: int, for_writing: bool = False) -> None:
-        """Asks the cache for so many bytes. The address need not be valid."""
+        """Prefetches `size` bytes from `start`, which need not be a valid address."""
         locality, is_data = (3 if for_writing else 2), 1  # 2 is the second-level cache.
         flags = [self.constant(I32, flag) for flag in (for_writing, locality, is_data)]
         step = size if size <= 8 * CACHE_LINE else CACHE_LINE

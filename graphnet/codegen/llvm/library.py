@@ -17,6 +17,8 @@ class Description(Protocol):
 
 
 class Recipe(NamedTuple):
+    """All that is needed to generate one kernel."""
+
     description: Description
     setting: Setting
 
@@ -52,7 +54,10 @@ def named(recipes: Iterable[Recipe]) -> dict[str, Recipe]:
 
 
 def compiled(recipes: Iterable[Recipe]) -> dict[Recipe, LoadedKernel]:
-    """Kernels are compiled one at a time, so Ctrl-C and a fork wait for one at most."""
+    """Loads each recipe's kernel, and compiles those that are not cached.
+
+    They are compiled one at a time, so Ctrl-C and a fork wait for one kernel at most.
+    """
     known = {recipe: _in_use.get(recipe) for recipe in recipes}
     found = {recipe: kernel for recipe, kernel in known.items() if kernel}
     if missing := {recipe: _object_of(recipe) for recipe in known if recipe not in found}:

@@ -17,14 +17,15 @@ _LONG_ROW = 1024  # elements
 @dataclass(frozen=True)
 class Loops:
     nest: Nest
-    by_rows: bool = False  # whether threads take the rows that they take in other kernels
+    by_rows: bool = False  # whether each thread takes the same rows as in other kernels
     sizes: ClassVar[Dims] = ()  # in scratch
 
     @classmethod
     def of(cls, nest: Nest, cuts_rows: bool = False) -> "Loops":
-        """With `cuts_rows`, threads divide each row if they can, as suits a few long rows.
+        """Plans a nest's kernel.
 
-        A single loop takes its length as an argument, so arrays of all sizes share a kernel.
+        With `cuts_rows`, threads divide each row if they can, which suits a few long rows. A single
+        loop takes its length as an argument, so that arrays of all sizes share a kernel.
         """
         is_single = not nest.batched and len(nest.extents) == 1 and nest.extents[0] > 1
         if not is_single or any(output.row_size > 1 for output in nest.accumulators):
@@ -64,7 +65,10 @@ class Loops:
         return sweep.done()
 
     def _cutting_rows(self, code: KernelBuilder) -> KernelBuilder:
-        """To the accumulators, each index of the first loop is a row of its own."""
+        """Generates a kernel whose threads share each row.
+
+        The accumulators then treat each index of the first loop as a row.
+        """
         nest, setting = self.nest, code.setting
         outputs = (
             x._replace(row_size=x.access.strides[0]) if x.batched else x for x in nest.outputs

@@ -20,7 +20,7 @@ class ObjectCode(NamedTuple):
 
 
 def vector_attributes(target: Target) -> str:
-    """Unless told, LLVM splits 512-bit vectors in two on some processors that have them."""
+    """Attributes without which LLVM would split 512-bit vectors in two on some processors."""
     bits = target.vector_bytes * 8
     return f'noinline nounwind "prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}"'
 
@@ -36,7 +36,7 @@ def module_text(functions: Functions, target: Target) -> str:
 
 
 def target_machine(target: Target) -> Any:
-    """A new one each time, since an engine takes over the one that it is given."""
+    """Creates a new target machine, since an engine takes ownership of the one it is given."""
     with using_llvm() as llvm:
         family = llvm.Target.from_triple(target.triple)
         return family.create_target_machine(target.cpu, target.features, opt=2, jit=True)
@@ -46,7 +46,7 @@ _compiling_machine = cache(target_machine)
 
 
 def object_code(key: str, generate: Callable[[], Functions], target: Target) -> ObjectCode:
-    """What the cache holds under `key`. If it holds nothing, this generates and compiles it."""
+    """Returns the code that is cached under `key`, or else generates, compiles and caches it."""
     if (entry := disk.read(key)) is None:
         functions = generate()
         imports = (name for name in declarations(functions) if not name.startswith("llvm."))
@@ -58,7 +58,7 @@ def object_code(key: str, generate: Callable[[], Functions], target: Target) -> 
 
 
 def emit_object(text: str, machine: Any) -> bytes:
-    # A context of its own, since the global one never frees what a module put in it.
+    # The module gets its own context, since the global one never frees what is put in it.
     with (
         using_llvm() as llvm,
         llvm.create_context() as context,
@@ -96,7 +96,7 @@ def declarations(functions: Functions) -> dict[str, str]:
 
 @cache
 def _link(name: str) -> None:
-    """Left unresolved, a symbol would load and then crash."""
+    """Tells LLVM the address of a C function. With an unresolved symbol, code would crash."""
     if (address := symbol_address(name)) is None:
         raise BackendError(f"generated code needs {name}, which this system lacks; use jit=False")
     with using_llvm() as llvm:

@@ -1,4 +1,4 @@
-"""Nests that finish what threads have each summed in part."""
+"""Nests that combine the partial sums of several threads."""
 
 from math import prod
 
@@ -7,7 +7,7 @@ from graphnet.schedule.nest import Access, Instruction, Nest, Output
 
 
 def merging_nest(output: Output, threads: int) -> Nest:
-    """Combines the threads' copies of an accumulator, from argument 1 on, in argument 0."""
+    """Combines the threads' copies of an accumulator (arguments 1 and up) into argument 0."""
     instructions = _combined_copies(output.combine, range(1, 1 + threads), (1,), output.dtype)
     access = Access(0, (1,), dtype=output.dtype)
     result = Output("store", len(instructions) - 1, access, output.row_size, False)
@@ -15,9 +15,10 @@ def merging_nest(output: Output, threads: int) -> Nest:
 
 
 def split_product(nest: Nest, threads: int) -> tuple[Nest, Nest]:
-    """A nest that only stores the product in one more argument, and one that does the rest.
+    """Splits a nest into one that only stores its product, and one that does the rest.
 
-    The second takes one more argument for each thread, and adds those up.
+    The first stores a thread's partial product in one more argument. The second takes one more
+    argument for each thread, and adds those up.
     """
     count, strides = nest.argument_count, Layout.dense(nest.extents).strides
     stored = Output("store", 0, Access(count, strides), prod(nest.extents), nest.batched)

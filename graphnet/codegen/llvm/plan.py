@@ -46,12 +46,14 @@ from graphnet.schedule.plan import FIRST_TOKEN, ORDER, Address, Interpreted, Pla
 from graphnet.schedule.work import work_of
 
 # Work is counted in scalar instructions.
-WORK_A_THREAD = 300_000  # in a whole program, to pay for waking it and for the barriers
-WORK_TO_SHARE = 30_000  # in a kernel that has no rows
+# The least work in a program that repays waking one more thread, and its barriers.
+WORK_A_THREAD = 300_000
+WORK_TO_SHARE = 30_000  # The least work for which threads divide a kernel that has no rows.
 # Barriers grow with the kernels, and each wastes more work on wider vectors. Past this product of
 # kernels and lanes, a thread needs more than WORK_A_THREAD.
 _KERNEL_LANES = 160
-_LARGE_TABLE = 2**20  # values, of an embedding's gradient
+# An embedding's gradient with more values than this may be left to one thread.
+_LARGE_TABLE = 2**20
 
 _Argument = Operand | int
 
@@ -64,7 +66,10 @@ class Weights(NamedTuple):
 
 
 class CpuPlan(Plan[Call, Rounds]):
-    """`nonzero` counts the values of those weights that may be worth a sparse kernel."""
+    """The kernel calls that run a schedule on the CPU.
+
+    `nonzero` gives the number of nonzero values in those weights that may be worth a sparse kernel.
+    """
 
     @collector_paused()
     def __init__(
@@ -78,7 +83,7 @@ class CpuPlan(Plan[Call, Rounds]):
     ):
         self._shared_bytes = shared_bytes
         self._dtype = schedule.dtype
-        # Code knows a count by its number, so that the user's name for it is no part of a kernel.
+        # Kernels refer to a count by number, so that their code does not depend on its name.
         self._counts = {name: str(number) for number, name in enumerate(count_names(schedule))}
         self._counts["rows"] = "rows"
         self._capacities = {
@@ -190,7 +195,10 @@ class CpuPlan(Plan[Call, Rounds]):
     def _looped_product_calls(
         self, nest: Nest, arguments: Sequence[_Argument], loop: Loop
     ) -> list[Call]:
-        """Each thread multiplies its own rows. A B that the loop leaves alone is packed before."""
+        """The calls for a product inside a loop, where each thread multiplies its own rows.
+
+        If the loop does not change B, a call before the loop packs it.
+        """
         right, fixed = _right_side(nest, arguments), self._fixed_side(nest, arguments)
         is_invariant = right and not right.stride and (loop, right.buffer) not in self._loop_stores
         if is_invariant and not fixed:
@@ -204,9 +212,9 @@ class CpuPlan(Plan[Call, Rounds]):
     def _pack_ahead(
         self, call: Call, plan: ProductPlan, fixed: FixedSide | None, arguments: Sequence[_Argument]
     ) -> list[Call]:
-        """Gives `call` its packed B. Returns the call that packs it, if that is due at each run.
+        """Gives `call` its packed B, and returns the call that packs it if every run must do so.
 
-        Fixed weights are packed once for all the plans that want them in that form.
+        Fixed weights are packed once, for all the plans that want them in that form.
         """
         right = _right_side(plan.nest, arguments)
         if not (fixed and right and isinstance(plan, Dense | Sparse | Winograd)):
@@ -310,7 +318,7 @@ class CpuPlan(Plan[Call, Rounds]):
 
 
 def _right_side(nest: Nest, arguments: Sequence[_Argument]) -> Pointer | None:
-    """Where B starts, if it can be packed ahead. Only a narrow product does that for a stack."""
+    """The start of B, if it can be packed ahead. A stack can be only in int8 or bfloat16."""
     assert nest.product is not None
     right = arguments[nest.sides[1].argument or 0]
     axes = m_axes(nest)

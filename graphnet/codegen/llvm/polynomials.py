@@ -1,6 +1,6 @@
-"""Functions as vector arithmetic, good to a few units in the last place.
+"""Transcendental functions in vector arithmetic, accurate to a few units in the last place.
 
-LLVM would call the C library once for each lane. All of these pass NaN on.
+LLVM's own would call the C library once for each lane. All of these pass NaN on.
 """
 
 import math
@@ -26,12 +26,12 @@ class _Format(NamedTuple):
 
     @property
     def rounder(self) -> float:
-        """Added to x, it leaves round(x) in the low bits of the sum."""
+        """The number that, added to x, leaves round(x) in the low bits of the sum."""
         return 3.0 * (1 << self.mantissa_bits - 1)
 
     @property
     def ln2(self) -> tuple[float, float]:
-        """A part so short that its whole multiples are exact, and the rest."""
+        """ln 2 in two parts: one so short that its whole multiples are exact, and the rest."""
         unit = 1 << (self.mantissa_bits + 1) // 2
         high = round(math.log(2) * unit) / unit
         return high, float(Decimal(2).ln() - Decimal(high))
@@ -75,7 +75,7 @@ def tanh(x: Value) -> Value:
 
 
 def erf(x: Value) -> Value:
-    """Only as exact as float32."""
+    """The error function, to the accuracy of float32 only."""
     size = _at_most(x.intrinsic("fabs"), _ERF_FLAT)
     return tanh(size * _horner(size * size, _erf_coefficients())).intrinsic("copysign", x)
 
@@ -101,7 +101,10 @@ def log1p(x: Value) -> Value:
 
 
 def sine(x: Value, is_cosine: bool) -> Value:
-    """For float32 up to SINE_LIMIT. With x = n·π + r, and n whole or a half, it is ±sin r."""
+    """The sine or cosine of a float32 up to SINE_LIMIT.
+
+    With x = n·π + r, where n is whole for a sine and a half for a cosine, the result is ±sin r.
+    """
     form = _FORMATS[x.type.scalar]
     turns = _fma(x, 1 / math.pi, 0.5) if is_cosine else x * (1 / math.pi)
     rounded = turns + form.rounder
@@ -114,7 +117,7 @@ def sine(x: Value, is_cosine: bool) -> Value:
 
 
 def _within_range(x: Value) -> Value:
-    """Past these limits eˣ is 0 or infinite anyway."""
+    """Clamps x to the limits past which eˣ is 0 or infinite anyway."""
     form = _FORMATS[x.type.scalar]
     least = -(form.bias + form.mantissa_bits + 1) * math.log(2)
     return _at_most((x < least).select(least, x), (form.bias + 1.25) * math.log(2))
@@ -132,7 +135,7 @@ def _split_exp(x: Value) -> tuple[Value, Value, Value]:
 
 
 def _times_power_of_two(x: Value, twos: Value) -> Value:
-    """In two halves, since the power alone may be out of range where the result is not."""
+    """Scales in two steps, since the power alone may be out of range where the result is not."""
     half = ((twos + 2048) >> 1) - 1024  # Shifts are unsigned.
     return x * _power_of_two(half, x.type) * _power_of_two(twos - half, x.type)
 

@@ -13,9 +13,9 @@ from graphnet.codegen.llvm.vectors import for_vectors
 
 @dataclass(frozen=True)
 class Gather:
-    """Copies the step's rows of a data set (argument 1) to an input (argument 0).
+    """Copies the step's rows from a data set (argument 1) to an input (argument 0).
 
-    The order (argument 2) holds their numbers.
+    Argument 2 holds the row numbers, in the epoch's order.
     """
 
     source: np.dtype[Any]
@@ -50,7 +50,7 @@ class Gather:
 class Guard:
     """Ends the run unless the guard (argument 0) is 0."""
 
-    records_loss: bool  # which is argument 1
+    records_loss: bool  # whether it copies the loss (argument 1) to the step's record
 
     def generate(self, setting: Setting) -> KernelBuilder:
         code = KernelBuilder(setting)
@@ -64,14 +64,14 @@ class Guard:
 
 @dataclass(frozen=True)
 class Repeat:
-    """Calls a loop's kernels in each iteration. A thread keeps its rows, so it never waits.
+    """Calls a loop's kernels in each iteration. Threads keep their rows, so none has to wait.
 
     Its arguments are the loop's length, the kernels, their arguments, and the strides of those
-    that move.
+    arguments that advance with each iteration.
     """
 
     argument_counts: tuple[int, ...]  # of each kernel
-    moving: tuple[int, ...]  # among the kernels' arguments
+    moving: tuple[int, ...]  # the positions of the arguments that advance
     count: str | None  # the run-time count that takes the place of the length
     reverse: bool
 

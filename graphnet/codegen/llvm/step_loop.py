@@ -1,14 +1,14 @@
 """Generates the code that every model shares: the step loop, and the thread pool that runs it.
 
-A job is a run of steps and a table of kernel calls, cut into rounds at its barriers. Each round
-has one share for each thread. A thread claims its own share; then, if another is late, because it
-was asleep or lost its core, it steals that one's too. Shares are fixed, so no result depends on
-who ran them. For the same reason a caller that finds the pool busy can run every share itself.
+A job is a run of steps and a table of kernel calls, cut into rounds at its barriers. Each round has
+one share for each thread. A thread claims its own share. If another thread is late, because it was
+asleep or lost its core, it then steals that thread's share too. Shares are fixed, so no result
+depends on who ran them, and a caller that finds the pool busy can run every share itself.
 
-Arm may reorder what x86 does not, so plain memory passes between threads only along three edges,
-each a release that an acquire reads: a job by its slots' claims, a round's results by the clock,
-and the pool by `is_busy`. Every write to the clock is an addition, so a thread that sees a new
-round has acquired all the shares of the last one.
+Arm may reorder memory accesses that x86 does not. So plain memory passes between threads in only
+three ways, each a release that an acquire reads: a job through its slots' claims, a round's results
+through the clock, and the pool through `is_busy`. Every write to the clock is an addition, so a
+thread that sees a new round has acquired all the shares of the last one.
 """
 
 from collections.abc import Iterator
@@ -40,12 +40,14 @@ FIRST_SLOT = 3
 _PRESENT = _words("job", "threads", "start", "end", size=_LINE)
 _CALLERS = _words("count", "is_busy", size=_LINE)
 
-# The clock's high bits count rounds, for ever. A round's shares add up to one carry into them.
+# The clock's high bits count rounds, and are never reset. Each finished share adds to the low bits,
+# and the last share of a round carries into the high ones.
 _SHARE_BITS = MAX_THREADS.bit_length()
-# A claim is the round for which that slot's share is free, or one of these.
+# A slot's claim holds the number of the round whose share is free to take, or one of these.
 CLOSED, _ASLEEP, _TAKEN = -1, -2, -3
 
-# Iterations of the waiting loop. Until it yields its core, each takes tens of nanoseconds.
+# These count iterations of the waiting loop. Until the thread yields, each takes tens of
+# nanoseconds.
 _UNTIL_STEALING = 32
 _UNTIL_YIELDING = 4096
 _UNTIL_SLEEPING = 5120
@@ -62,7 +64,7 @@ def runtime_functions(target: Target) -> dict[str, Function]:
 
 
 def _share() -> Function:
-    """`share(job, thread, count)` runs a share of the job's count-th round. False ends the job."""
+    """`share(job, thread, count)` runs a share of round `count`, and returns whether to go on."""
     code = Function(BOOL, POINTER, I64, I64)
     job, thread, count = code.parameters
 
@@ -90,7 +92,10 @@ def _share() -> Function:
 
 
 def _poll(target: Target) -> Function:
-    """`poll(pool, thread, idle)` runs the shares that it can claim, and returns the new `idle`."""
+    """`poll(pool, thread, idle)` runs the shares that it can claim.
+
+    `idle` counts the polls in a row that found none, and the new count is returned.
+    """
     code = Function(I64, POINTER, I64, I64)
     pool, thread, idle = code.parameters
     present, still_idle = _record(pool, _PRESENT, code.integer(1)), code.variable(idle + 1)
@@ -164,7 +169,7 @@ def _run_on_pool(pool: Value, job: Value, threads: Value, rounds: Value) -> None
 
 
 def _post(pool: Value, job: Value, threads: Value, rounds: Value) -> Value:
-    """Opens the slots and wakes their threads. Returns where the round at which it ends is kept."""
+    """Opens the slots and wakes their threads. Returns the address of the job's end round."""
     code = pool.code
     present, now = _record(pool, _PRESENT, code.integer(1)), _load_shared(pool) >> _SHARE_BITS
     _field(present, _PRESENT, "job").store(job)
@@ -178,7 +183,7 @@ def _post(pool: Value, job: Value, threads: Value, rounds: Value) -> Value:
 
 
 def _work(target: Target) -> Function:
-    """`work(pool, thread)` never returns. It sleeps on one of Python's plain locks."""
+    """`work(pool, thread)` is a worker's endless loop. When idle, it sleeps on a Python lock."""
     code = Function(I64, POINTER, I64)
     pool, thread = code.parameters
     claim = _claim(pool, thread)
@@ -197,7 +202,10 @@ def _work(target: Target) -> Function:
 
 @contextmanager
 def flushing_subnormals(code: Function, target: Target) -> Iterator[None]:
-    """The moments of a dead unit decay into subnormals, on which arithmetic is very slow."""
+    """Makes the code in the block treat subnormal numbers as zero.
+
+    Arithmetic on them is very slow, and an optimizer's moments for a dead unit decay into them.
+    """
     if target.is_x86:
         before, during = (code.variable(code.constant(I32, 0)) for _ in range(2))
         code.call(VOID, "llvm.x86.sse.stmxcsr", before)
@@ -235,7 +243,7 @@ def _store_shared(word: Value, value: Value) -> None:
 
 
 def _swap(word: Value, old: Value | int, new: int) -> Value:
-    """Whether `word` held `old`, and so now holds `new`."""
+    """An atomic compare-and-swap. Returns whether `word` held `old`, and so now holds `new`."""
     code = word.code
     swap = f"cmpxchg {word}, {code.integer(old)}, i64 {new} acq_rel acquire"
     return code.emit(BOOL, f"extractvalue {code.emit(Type('{ i64, i1 }'), swap)}, 1")

@@ -1,5 +1,7 @@
-"""Generates a nest's loops. The last is vectorised, and each instruction is hoisted out of
-those that it does not depend on.
+"""Generates a nest's loops.
+
+The innermost loop is vectorised, and each instruction is hoisted out of the loops that it does not
+depend on.
 """
 
 from collections.abc import Sequence
@@ -30,6 +32,8 @@ class Scope(NamedTuple):
 
 
 class Sweep:
+    """Writes a nest's loops and instructions into a kernel."""
+
     def __init__(self, code: KernelBuilder, nest: Nest, prefetches_stores: bool = False):
         numbers = sorted({x.argument for x in nest.accesses if x.argument is not None})
         self._buffers = {number: code.argument(number).load(POINTER) for number in numbers}
@@ -71,7 +75,7 @@ class Sweep:
     def innermost(
         self, scope: Scope, start: Integer, stop: Integer, products: Value | None = None
     ) -> None:
-        """`products` points to where this row's product would have its column 0."""
+        """Runs the innermost loop. `products` points to column 0 of this row of the product."""
         code, nest, block = self._code, self._nest, BLOCK * self._lanes
         is_long = self._last == 0 or nest.extents[-1] > block
         if is_long and any(output.access.strides[-1] == 0 for output in nest.long_sums.values()):
@@ -81,10 +85,10 @@ class Sweep:
             self._vector_loop(scope, start, stop, products)
 
     def side_by_side(self, rows: Sequence[Scope], start: Integer, stop: Integer) -> None:
-        """Runs the last loop for several rows at once, whose `products` point to column 0.
+        """Runs the innermost loop for several rows at once, whose `products` point to column 0.
 
-        Their instructions take turns, so that none waits for the one before it. Every load comes
-        before the stores, so a row may be given twice. The nest must have no accumulators.
+        The rows' instructions are interleaved, so that none waits for the one before it. All loads
+        come before the stores, so a row may be given twice. The nest must have no accumulators.
         """
         code, nest = self._code, self._nest
 
@@ -183,7 +187,7 @@ class Sweep:
         """One address for the whole vector, or one for each lane if each has its own index."""
         start = start.at(type, scope.offsets[access.strides] + access.offset)
         if access.ahead and access.strides[-1] == 1:
-            # Each row's entry is too short a run for the processor to see what comes next.
+            # Each row's entry is too short for the hardware prefetcher to follow.
             self._code.prefetch(start.at(type, access.ahead), scope.lanes * type.itemsize)
         if access.lookup is None:
             return [start]
@@ -202,9 +206,10 @@ class Sweep:
 
 
 def _lanes(nest: Nest, setting: Setting) -> int:
-    """A polynomial is one long chain, so several are interleaved to keep the core busy.
+    """The width of the nest's vectors, which may span several registers.
 
-    A short row takes wider vectors, so that its sums stay in registers and it needs no loop.
+    A polynomial is one long chain of instructions, so several are interleaved to keep the core
+    busy. A short row takes wider vectors, so that its sums stay in registers and it needs no loop.
     """
     ops, extent = [each.op for each in nest.instructions], nest.extents[-1]
     wide = min(4 * setting.lanes, 128 // setting.itemsize)
@@ -212,7 +217,7 @@ def _lanes(nest: Nest, setting: Setting) -> int:
         return wide
     widest, vectors = 4 * setting.lanes, extent // setting.lanes
     is_in_bytes = all(access.dtype in ("int8", "uint8") for access in nest.accesses)
-    # One total of a long row would wait for each addition before it.
+    # With one register for a long row's total, each addition would wait for the one before.
     has_total = vectors >= 16 and any(x.access.strides[-1] == 0 for x in nest.accumulators)
     if has_total or (is_in_bytes and extent >= widest):
         return widest

@@ -14,16 +14,18 @@ hold_across_fork(_llvm_lock)
 
 
 class Target(NamedTuple):
+    """What the code generator needs to know about a processor."""
+
     triple: str
     cpu: str
     features: str
     vector_bytes: int
-    registers: int  # of that width
-    cache_bytes: int = 2**20  # of a core's second level
+    registers: int  # the number of vector registers
+    cache_bytes: int = 2**20  # the size of one core's second-level cache
 
     @classmethod
     def of(cls, triple: str, cpu: str, features: str) -> "Target":
-        # WebAssembly runs on either kind of processor, so it counts on the fewer registers.
+        # WebAssembly may run on x86 or Arm, so it assumes x86's smaller number of registers.
         target = cls(triple, cpu, features, 16, 16)
         if target.has("avx512f"):
             return target._replace(vector_bytes=64, registers=32)
@@ -41,7 +43,11 @@ class Target(NamedTuple):
 
     @property
     def gains_by_bfloat16(self) -> bool:
-        """Intel's and Arm's instructions for it are no faster than float32's. SSE4a means AMD."""
+        """Whether bfloat16 products are faster than float32 ones here.
+
+        They are on AMD's processors, which alone have SSE4a. Intel's and Arm's instructions are
+        not.
+        """
         return self.has("avx512bf16") and self.has("sse4a")
 
     def has(self, feature: str) -> bool:
@@ -58,7 +64,7 @@ def using_llvm() -> Iterator[Any]:
 
 
 @cache
-@collector_paused()  # It is what first imports llvmlite.
+@collector_paused()  # This function is the first to import llvmlite.
 def host_target() -> Target:
     with using_llvm() as llvm:
         llvm.initialize_native_target()

@@ -13,7 +13,7 @@ _MOST_INSTRUCTIONS = 120
 
 
 def with_window_unrolled(nest: Nest) -> Nest:
-    """The window is the few short loops just outside the last."""
+    """Unrolls the few short loops just outside the innermost one, if the nest accumulates."""
     start = len(nest.extents) - 1
     most_taps = min(_LARGEST_WINDOW, _MOST_INSTRUCTIONS // len(nest.instructions))
     while start > 1 and prod(nest.extents[start - 1 : -1]) <= most_taps:
@@ -57,7 +57,7 @@ class _Unroller:
         return output._replace(combine=combine, value=total, access=place)
 
     def _fills_once(self, output: Output) -> bool:
-        """Whether each element then gets exactly one value, so that none need be cleared."""
+        """Whether each element gets exactly one value after unrolling, and so needs no clearing."""
         nest, strides = self._nest, output.access.strides
         if output.batched != nest.batched or 0 in self._outside(strides):
             return False

@@ -51,17 +51,17 @@ def starting(code: KernelBuilder, output: Output, lanes: int) -> Value:
 
 
 def _neutral(code: KernelBuilder, output: Output, lanes: int) -> Value:
-    """As `starting`, but −0 for a sum: LLVM drops x + (−0), and must keep x + 0."""
+    """Like `starting`, but −0 for a sum: LLVM can drop x + (−0), and must keep x + 0."""
     return code.constant(code.type_of(output.dtype).wide(lanes), identity(output) or -0.0)
 
 
 def combined(output: Output, a: Value, b: Value) -> Value:
-    """`b` may have fewer lanes."""
+    """Combines two values as `output` does. `b` may have fewer lanes than `a`."""
     return OPERATIONS[output.combine](a, _widened(output, b, a.type.lanes))
 
 
 def horizontal(output: Output, vector: Value) -> Value:
-    """Folds the vector in halves, in a fixed order."""
+    """Reduces a vector to a scalar by folding it in halves, in a fixed order."""
     vector = _widened(output, vector, 1 << (vector.type.lanes - 1).bit_length())
     while (lanes := vector.type.lanes) > 2:
         halves = (vector.shuffle(vector, range(at, at + lanes // 2)) for at in (0, lanes // 2))
