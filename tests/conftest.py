@@ -54,7 +54,7 @@ def own_registry(monkeypatch):
 @pytest.fixture
 def eager_threads(monkeypatch):
     """Has even tiny kernels shared among all the threads asked for."""
-    monkeypatch.setattr(plan, "WORK_A_THREAD", 1)
+    monkeypatch.setattr(plan, "WORK_PER_THREAD", 1)
     monkeypatch.setattr(plan, "WORK_TO_SHARE", 20)
 
 

@@ -11,7 +11,7 @@ from graphnet.codegen.llvm.calls import Argument
 from graphnet.codegen.llvm.code import BOOL, F32, I32, I64, POINTER, Function, Integer, Value
 from graphnet.codegen.llvm.gemm import Sparse
 from graphnet.codegen.llvm.library import Recipe
-from graphnet.codegen.llvm.service import Guard, type_in_memory
+from graphnet.codegen.llvm.step_kernels import Guard, type_in_memory
 from graphnet.data.encoding import spans_of
 from graphnet.ir import Dims, Tensor, is_named
 from graphnet.ir.ragged import LENGTHS, POSITIONS, ROW_NUMBERS, STARTS

@@ -113,7 +113,7 @@ def dropout_clipping_and_a_short_last_batch(comm):
 @scenario(2)
 def threads_within_each_rank(comm):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(plan, "WORK_A_THREAD", 1)
+        patch.setattr(plan, "WORK_PER_THREAD", 1)
         patch.setattr(plan, "WORK_TO_SHARE", 20)
         assert_trains_alike(comm, *pair(comm, jit=True, threads=2), X, Y, epochs=1)
 

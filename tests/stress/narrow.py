@@ -82,7 +82,7 @@ class NarrowTrial:
         with (
             guarded(at_start=choose.random() < 0.3, splits_arena=True),
             patch.object(native, "host_target", lambda: self.target),
-            patch.object(cpu_plan, "WORK_A_THREAD", 1),
+            patch.object(cpu_plan, "WORK_PER_THREAD", 1),
             patch.object(cpu_plan, "WORK_TO_SHARE", 20),
         ):
             found = result(Backend(threads=choose.randint(1, 3)))

@@ -127,7 +127,7 @@ class Trial:
         yield native, "_WORTH_BORROWING", 1
         yield job, "compiled", self._compile_and_note
         if self.is_eager:
-            yield cpu_plan, "WORK_A_THREAD", 1
+            yield cpu_plan, "WORK_PER_THREAD", 1
             yield cpu_plan, "WORK_TO_SHARE", 20
 
     def _compile_and_note(self, recipes):

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from graphnet.codegen.llvm.library import Recipe
-from graphnet.codegen.llvm.service import Repeat
+from graphnet.codegen.llvm.step_kernels import Repeat
 from graphnet.schedule.hazards import Hazards, Touch
 from graphnet.schedule.plan import Address, PerThread
 

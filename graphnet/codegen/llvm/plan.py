@@ -31,7 +31,7 @@ from graphnet.codegen.llvm.library import Recipe, named
 from graphnet.codegen.llvm.loops import Loops
 from graphnet.codegen.llvm.module import module_text
 from graphnet.codegen.llvm.partials import merging_nest, split_product
-from graphnet.codegen.llvm.service import Gather, Guard
+from graphnet.codegen.llvm.step_kernels import Gather, Guard
 from graphnet.codegen.llvm.target import Target, host_target
 from graphnet.codegen.long_sums import with_long_sums_marked
 from graphnet.collector import collector_paused
@@ -47,10 +47,10 @@ from graphnet.schedule.work import work_of
 
 # Work is counted in scalar instructions.
 # The least work in a program that repays waking one more thread, and its barriers.
-WORK_A_THREAD = 300_000
+WORK_PER_THREAD = 300_000
 WORK_TO_SHARE = 30_000  # The least work for which threads divide a kernel that has no rows.
 # Barriers grow with the kernels, and each wastes more work on wider vectors. Past this product of
-# kernels and lanes, a thread needs more than WORK_A_THREAD.
+# kernels and lanes, a thread needs more than WORK_PER_THREAD.
 _KERNEL_LANES = 160
 # An embedding's gradient with more values than this may be left to one thread.
 _LARGE_TABLE = 2**20
@@ -101,7 +101,7 @@ class CpuPlan(Plan[Call, Rounds]):
         work += sum(map(term_count, attentions)) * memory.capacity // 2
         lanes = target.vector_bytes // self._dtype.itemsize
         work = int(work / max(1, len(each_run) * lanes / _KERNEL_LANES))
-        self.threads = max(1, min(threads, work // WORK_A_THREAD))
+        self.threads = max(1, min(threads, work // WORK_PER_THREAD))
         self._setting = Setting(target, self._dtype.itemsize, self.threads)
         self._arguments = Arguments(memory, self.threads)
         self.replicas = self._arguments.replicas

@@ -14,7 +14,7 @@ from graphnet.codegen.llvm.calls import Call, Rounds
 from graphnet.codegen.llvm.kernel import Setting
 from graphnet.codegen.llvm.library import Foreign, Recipe
 from graphnet.codegen.llvm.plan import CpuPlan, Weights
-from graphnet.codegen.llvm.service import Gather
+from graphnet.codegen.llvm.step_kernels import Gather
 from graphnet.codegen.llvm.target import Target, host_target
 from graphnet.ir import Array
 from graphnet.ir.runtime_params import RUNTIME_PARAMS, RuntimeParams
