@@ -19,7 +19,7 @@ def augmented(
 
     Every input gets the same random numbers, so that tokens and their mask are cut alike.
     """
-    inputs = {}
+    inputs: dict[str, Any] = {}
     for name, own in first.inputs.items():
         rng, other = np.random.default_rng(seed), second.inputs[name]
         bounds = graph.index_bounds.get(name)

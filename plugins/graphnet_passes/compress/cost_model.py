@@ -31,7 +31,7 @@ class CostModel:
         for cost, axes in self._parts:
             for units in axes:
                 np.add.at(savings, units, cost / len(units))
-        return savings[:-1].clip(1) / self._whole
+        return np.asarray(savings[:-1].clip(1) / self._whole)
 
     def share_left(self, removed: Array) -> float:
         """The share of the time that is left without these units."""

@@ -20,6 +20,7 @@ from graphnet_passes.compress.teacher import Teacher
 
 # Shares of the time limit.
 _FOR_A_RANKING, _FOR_JUDGING, _FOR_LESSONS, _FOR_A_ROUND = 0.03, 0.01, 0.005, 0.12
+_FOR_THE_CALLER = 0.01  # which reads the data and copies the model, outside the clock
 _FOR_RANKINGS = 0.25  # the most, for all of them
 _SLOW_ROW = 2e-4  # seconds to predict one. A faster model is small, and the next two do not apply.
 _LEAST_COST = 15_000  # about what one ranking, cut and verification take, in predictions
@@ -68,19 +69,20 @@ class Search:
         self._teacher = teacher = Teacher(model, train)
         if marked := data.bookmark.last():
             self._notes = notes = Notes(**marked[1])
-            precision = teacher.student().model.backend.precision
-            cut = marked[0].rebuild(marked[0].spec, precision=precision)
-            self._student, teacher.taught = Student(cut, notes.channels, notes.share), notes.taught
         else:
             timed = teacher.real_rows(_LESSON_ROWS[0])
             [milliseconds] = gn.timing.latencies_ms([(model, timed)], turns=1)
-            self._student, self._notes = teacher.student(), Notes(milliseconds / 1000 / timed.rows)
-        if (row_seconds := self._notes.row_seconds) > _SLOW_ROW:
-            if clock.limit > row_seconds * _COST_FOR_INT8:
+            self._notes = notes = Notes(milliseconds / 1000 / timed.rows)
+        if notes.row_seconds > _SLOW_ROW:
+            if clock.limit > notes.row_seconds * _COST_FOR_INT8:
                 clock.announce("quantizing the original")
                 teacher.answer_in_int8()
-            elif clock.limit < (least := row_seconds * _LEAST_COST):
+            elif clock.limit < (least := notes.row_seconds * _LEAST_COST):
                 clock.announce(f"but this model needs about {least:.0f} s before any retraining")
+        self._student = teacher.student()
+        if marked:
+            cut = marked[0].rebuild(marked[0].spec, precision=self._student.model.backend.precision)
+            self._student, teacher.taught = Student(cut, notes.channels, notes.share), notes.taught
         order = np.random.default_rng(0).permutation(held_out.rows)
         judged = self._affordable(_FOR_JUDGING, _JUDGED_ROWS)
         self._judge = Judge(model, held_out.take(order[:judged]))
@@ -124,7 +126,7 @@ class Search:
             self._advance(self._retrained(student, clock.limit * _FOR_A_ROUND * (notes.stages > 0)))
         is_changed = self._student.share < 1
         if is_changed:
-            until = clock.limit - notes.reserve
+            until = clock.limit * (1 - _FOR_THE_CALLER) - notes.reserve
             self._student = self._retraining.run(self._student, until, self._mark_if_due)
         forms = self._candidates(self._student, "retrained" if is_changed else "uncut")
         return _fastest(forms)
