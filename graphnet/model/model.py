@@ -148,7 +148,7 @@ class Model(InferenceModel):
         progress = self._shows_progress(progress)
         data = examples_for_pass(model._trainer, entry, x, y, row_weights, validation, progress)
         if checkpoints is None:
-            return apply_pass(model, entry, data)
+            return apply_pass(model, entry, data, is_spare=True)
         checkpoints.begin_pass(model, entry, data)
         with checkpoints.saving():
             return apply_pass(model, entry, replace(data, bookmark=checkpoints))

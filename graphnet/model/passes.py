@@ -50,8 +50,11 @@ class ChecksModel(Protocol):
 _STAGES: dict[Stage, type] = {"prepare_model": PreparesModel, "edit_model": EditsModel}
 
 
-def apply_pass(model: M, entry: PassSpec, data: Examples) -> M:
-    """Runs each stage that the pass has, and returns the result. It may change `model`."""
+def apply_pass(model: M, entry: PassSpec, data: Examples, is_spare: bool = False) -> M:
+    """Runs each stage that the pass has, and returns the result. It may change `model`.
+
+    `is_spare` says that nothing reads `model` meanwhile, so its arrays can be freed.
+    """
     plugin = entry.plugin
     model._trainer.model.report = None
     if isinstance(plugin, GraphPass):
@@ -63,12 +66,12 @@ def apply_pass(model: M, entry: PassSpec, data: Examples) -> M:
     if _stages(entry):
         for stage in _stages(entry):
             passes = model._trainer.model.spec.passes
-            model._trainer = _run_stage(model, entry, stage, data, passes)
+            model._trainer = _run_stage(model, entry, stage, data, passes, is_spare)
     elif isinstance(plugin, EditsGradients) and entry not in spec.passes:
         graph = _with_passes(spec, [*spec.passes, entry])
         graph.select(plugin.nodes)  # A name that matches nothing is an error now, not later.
         model._trainer = model._trainer.copy(graph)
-    return model
+    return type(model)(model._trainer)  # `model` still refers to the arrays that it began with.
 
 
 def pending(spec: Spec, stage: Stage) -> list[PassSpec]:
@@ -105,23 +108,31 @@ def run_pending(model: ModelBase, stage: Stage, data: Examples) -> None:
 
 
 def _run_stage(
-    model: ModelBase, entry: PassSpec, stage: Stage, data: Examples, remaining: Iterable[PassSpec]
+    model: ModelBase,
+    entry: PassSpec,
+    stage: Stage,
+    data: Examples,
+    remaining: Iterable[PassSpec],
+    is_spare: bool = False,
 ) -> Trainer:
     """Returns a trainer with the pass's graph and arrays, at the same point of `model`'s run."""
-    before, given = model._trainer, _copy_for_pass(model)
+    train, report, state = model.spec.train, model.report, model._trainer.state
+    given, data = _copy_for_pass(model), _on_host(narrowed_for(model._trainer.model, data))
+    if is_spare:
+        vars(model).update(vars(given))  # Its predictor and stepper hold the arrays too.
     active = given._trainer.model.spec.passes
     with blamed_on(f"pass {entry.name!r}"):
-        result = getattr(entry.plugin, stage)(given, _on_host(narrowed_for(before.model, data)))
+        result = getattr(entry.plugin, stage)(given, data)
     if not isinstance(result, type(model)):
         raise PluginError(f"pass {entry.name!r} must return a Model from {stage}, not {result!r}")
-    train, rule = before.model.train, before.model.train.early_stopping
+    rule = train.early_stopping
     if rule and not rule.needs_validation and not cross_validated(result._trainer.model.graph):
         train = train.replace(early_stopping=None)  # The pass has left it no folds to watch.
     spec = result._trainer.model.spec.replace(train=train)
     added = [other for other in spec.passes if other not in active]
     graph = _with_passes(spec, [*remaining, *added])
-    after = result._trainer.copy(graph, before.state.without_best())
-    after.model.report = after.model.report or before.model.report
+    after = result._trainer.copy(graph, state.without_best())
+    after.model.report = after.model.report or report
     return after
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from graphnet.data import Dataset, Encoding, Label, Preprocessor, Split
 from graphnet.errors import DataError
 from graphnet.graph import Graph
-from graphnet.runtime import Backend
+from graphnet.runtime import Backend, on_host
 from graphnet.runtime.memory_limit import room_for
 from graphnet.state.heads import Head, find_heads
 from graphnet.state.parameters import Parameters, Values
@@ -71,8 +71,8 @@ class ModelState:
         The caller sets the arrays `to_be_set`, so no random numbers are drawn for them.
         """
         weights = {
-            name: values
-            for name, values in _fitting(self.parameters.read_weights(), graph).items()
+            name: on_host(values)  # not copied, since the new parameters copy it
+            for name, values in _fitting(self.parameters.weights, graph).items()
             if graph.arrays[name].is_int8 == self.graph.arrays[name].is_int8
         }
         for name in graph.arrays.keys() & to_be_set:

@@ -17,6 +17,7 @@ from graphnet.state.model_state import ModelState
 from graphnet.state.programs import batch_format_of
 from graphnet.transforms.input_moments import WeightUse
 from graphnet.transforms.kronecker import blocks, lower_kronecker_factors
+from graphnet.transforms.program import Program
 
 _BY_CHUNK = ("weight", "mean")  # The other statistics add up.
 
@@ -49,6 +50,12 @@ def kronecker_factors(
     uses, program = lower_kronecker_factors(model.graph, batch_format_of(data), arrays, by_gradient)
     if not uses:
         return []
+    found = _summed(model, program, data)
+    return [each for number, use in enumerate(uses) for each in _merged(use, number, found)]
+
+
+def _summed(model: ModelState, program: Program, data: Dataset) -> dict[str, list[NDArray[Any]]]:
+    """Each result, summed over the chunks or listed for each."""
     # Not kept with the model's other programs, since its results take much memory.
     compiled = model.programs.compile(program, model.backend.ranks.shares_rows)
     found: defaultdict[str, list[NDArray[Any]]] = defaultdict(list)
@@ -59,7 +66,7 @@ def kronecker_factors(
                 found[name][0] += value
             else:
                 found[name].append(value.copy())
-    return [each for number, use in enumerate(uses) for each in _merged(use, number, found)]
+    return found
 
 
 def _merged(
