@@ -132,9 +132,9 @@ class DenseKernel:
 
         if plan.tail:
             is_last = code.integer(m + plan.tail) >= self._m[1]
-            for rows, condition in (plan.tail, is_last), (plan.tile.mr, is_last ^ 1):
+            for mr, condition in (plan.tail, is_last), (plan.tile.mr, is_last ^ 1):
                 with code.when(condition):
-                    multiply(rows)
+                    multiply(mr)
         else:
             multiply(plan.tile.mr)
         stop = code.least(m + plan.tile.mr, self._m[1])
