@@ -44,6 +44,20 @@ def test_the_backend_and_the_profile_say_which_is_in_use(gains):
     assert report.summary["peak GFLOP/s"].keys() == {"bfloat16", "float32"}
 
 
+def test_the_profile_shows_attention_in_bfloat16(gains):
+    model = gn.compile(spec_of([5, 24], [{"op": "attention", "heads": 1}]), precision="bfloat16")
+    assert {row["type"] for row in gn.profile(model, seconds=0).rows} == {"bfloat16"}
+
+
+def test_a_gelu_keeps_its_gradient_with_the_short_erf(gains):
+    nodes = [WIDE | {"activation": "gelu"}, OUT]
+    spec, x = spec_of([37], nodes, loss={"op": "cross_entropy"}), 3 * rows_of([37], 31)
+    models = [gn.compile(spec, precision=precision) for precision in ("float32", "bfloat16")]
+    exact, rounded = (model.gradients(x, np.arange(31) % 5)[1]["n0.weight"] for model in models)
+    assert change(rounded, exact) < 0.02
+    assert all(x.op != "erf" for kernel in models[1].schedule.kernels for x in kernel.tensors)
+
+
 def test_a_processor_that_gains_nothing_stays_exact(monkeypatch):
     monkeypatch.setattr(Target, "gains_by_bfloat16", False)
     spec, x = spec_of(*NETWORKS["dense"]), rows_of([37])

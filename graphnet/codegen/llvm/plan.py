@@ -13,7 +13,7 @@ import numpy as np
 
 from graphnet.codegen.llvm.accumulators import long_sum_sizes
 from graphnet.codegen.llvm.arguments import Arguments, Operand, Partition
-from graphnet.codegen.llvm.attention import Attention
+from graphnet.codegen.llvm.attention import Attention, rounds_attention
 from graphnet.codegen.llvm.calls import Call, Rounds, in_rounds, repeated
 from graphnet.codegen.llvm.gemm import (
     Dense,
@@ -153,7 +153,7 @@ class CpuPlan(Plan[Call, Rounds]):
         return in_rounds([*(gathers or ()), *calls], self.threads)
 
     def _attention_call(self, kernel: Kernel) -> Call:
-        may_round = self._setting.target.gains_by_bfloat16 and self._dtype == np.float32
+        may_round = rounds_attention(self._setting.target, self._dtype)
         nest, arguments = attention_nest_of(kernel, may_round)
         attention, (_, keys) = Attention(nest), lengths_of(kernel.tensors[0])
         scratch = attention.scratch_size(keys) * self._setting.itemsize

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from graphnet.codegen.llvm.attention import rounds_attention
+from graphnet.codegen.llvm.target import host_target
 from graphnet.errors import BackendError
 from graphnet.ir import ROWS, Dims, Kind, Tensor, describe
 from graphnet.ir.dtypes import numpy_dtype
@@ -73,6 +75,8 @@ def profile_kernels(trainer: Trainer, rows: int, predicting: bool, seconds: floa
 
 def _type_of(kernel: Kernel, real: np.dtype[Any]) -> str:
     """The type of the factors of a kernel's product, or else the model's float type."""
+    if kernel.attends and rounds_attention(host_target(), real):
+        return str(kernel.tensors[0].attrs.get("precision", real.name))
     precisions = {precision_of(x) for x in kernel.tensors if x.kind is Kind.PRODUCT} - {"float"}
     return precisions.pop() if precisions else real.name
 

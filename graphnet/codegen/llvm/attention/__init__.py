@@ -6,11 +6,20 @@ head. Both directions visit the same blocks, and the reverse one computes their 
 """
 
 from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
 
 from graphnet.codegen.llvm.attention.blocks import BLOCK, PITCH, padded
 from graphnet.codegen.llvm.attention.directions import Forward, Reverse
 from graphnet.codegen.llvm.kernel import KernelBuilder, Setting
+from graphnet.codegen.llvm.target import Target
 from graphnet.schedule.attention import AttentionNest
+
+
+def rounds_attention(target: Target, real: np.dtype[Any]) -> bool:
+    """Whether the attentions that allow it take their products in bfloat16."""
+    return target.gains_by_bfloat16 and real == np.float32
 
 
 @dataclass(frozen=True)
