@@ -277,6 +277,17 @@ def test_a_condition_on_a_lengths_remainder_is_left_to_the_data(file):
     agree(file, *(noise(2, length, 4) for length in (4, 5, 6)))
 
 
+def test_a_difference_of_two_lengths_is_divided_toward_zero(file):
+    graph = """(float[N, m, 1] a, float[N, n, 1] b) => (float[N, 1, 1] y) {
+        p = Shape <start = 1, end = 2> (a) q = Shape <start = 1, end = 2> (b) d = Sub (q, p)
+        h = Div (d, two) f = Cast <to = 1> (h) s = ReduceSum (a, one) t = ReduceSum (b, one)
+        y = Sum (s, t, f) }"""
+    model = gn.from_onnx(write(file, graph, one=[1], two=[2]), jit=False)
+
+    for m, n in (2, 5), (5, 2):
+        assert_same(model, file, noise(2, m, 1), noise(2, n, 1))
+
+
 @pytest.mark.parametrize("shift", ["Identity (back)", "Cast <to = 7> (first)"])
 def test_an_index_that_reaches_into_the_row_before_is_an_error(shift, file):
     graph = f"""{{ s = Shape (x) n = Gather (s, zero) rows = Range (zero, n, one)

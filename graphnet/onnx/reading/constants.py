@@ -15,7 +15,7 @@ from onnx.reference import ReferenceEvaluator
 
 from graphnet.errors import ShapeError
 from graphnet.ir import Size, is_named
-from graphnet.ir.sizes import typical
+from graphnet.ir.sizes import can_reach, typical
 from graphnet.onnx.reading.builder import SpecBuilder, refuse
 from graphnet.onnx.reading.call import Call
 from graphnet.onnx.views import Array, exact_quotient
@@ -161,12 +161,17 @@ def _smaller(a: int | None, b: int) -> int | None:
 
 
 def _quotient(a: int, b: int) -> int | None:
-    """Divides sizes, rounding toward zero as ONNX does. A size's typical sign stands for all."""
-    if typical(b) <= 0:
+    """Divides sizes, rounding toward zero as ONNX does, by the sign that long data gives them."""
+    if typical(b) <= 0 or _has_either_sign(a):
         return None
     if isinstance(b, Size):
         return exact_quotient(a, b)
     return a // b if typical(a) >= 0 else -(-a // b)
+
+
+def _has_either_sign(size: int) -> bool:
+    """Whether even long data can give it either sign, as a difference of two lengths has."""
+    return can_reach(size, 1) and can_reach(-size, 1)
 
 
 _COMPARISONS: dict[str, Callable[..., bool | None]] = {
@@ -182,7 +187,7 @@ _ON_SIZES: dict[str, Callable[..., Any]] = _COMPARISONS | {
     "Mul": operator.mul,
     "Neg": operator.neg,
     "Div": _quotient,
-    "Mod": lambda a, b: a % b if typical(a) >= 0 < typical(b) else None,
+    "Mod": lambda a, b: a % b if typical(b) > 0 and not can_reach(-a, 1) else None,
     "Abs": lambda a: _larger(a, -a),
     "Max": lambda *sizes: reduce(_larger, sizes),
     "Min": lambda *sizes: reduce(_smaller, sizes),
