@@ -95,6 +95,12 @@ def test_a_damaged_file_is_refused(tmp_path, name):
         preprocessor_for().inputs(tmp_path / name)
 
 
+def test_lines_of_json_are_not_taken_for_csv(tmp_path):
+    FRAME.to_json(path := tmp_path / "rows.JSONL", orient="records", lines=True, date_format="iso")
+    with pytest.raises(gn.DataError, match="is JSON, which graphnet does not read"):
+        preprocessor_for().examples(path)
+
+
 def test_a_folder_of_images_has_a_subfolder_for_each_class(tmp_path):
     pixels = rng.integers(256, size=(3, 2, 4, 3), dtype=np.uint8)
     for name, image in zip(["cat/1.png", "dog/1.bmp", "dog/2.PNG"], pixels, strict=True):

@@ -21,6 +21,7 @@ from graphnet.ir import Dims
 
 SMALL_FILE = 2**18  # bytes. Python splits a smaller file faster than DuckDB reads it.
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
+_JSON = (".json", ".jsonl", ".ndjson")
 
 
 def is_frame(x: object) -> bool:
@@ -143,6 +144,11 @@ class Table:
             header, self._columns = (database := Database(path)).load_parquet()
             self.rows = database.rows
             return header
+        if path.suffix.lower() in _JSON:  # Its commas could pass for those of a CSV file.
+            raise DataError(
+                f"{path} is JSON, which graphnet does not read as a table. Save it as CSV or "
+                "Parquet, or in Python pass a data frame or a list of dicts."
+            )
         if path.suffix.lower() in _WORKBOOKS:
             self._layout = layout = find_layout(path, _sheet(path, expected, warn), expected, warn)
         else:
