@@ -1,4 +1,3 @@
-import resource
 import shlex
 import signal
 import subprocess
@@ -29,6 +28,7 @@ def start(line):
 @contextmanager
 def room_for(most_bytes):
     """The system refuses to make a file any larger."""
+    resource = pytest.importorskip("resource", reason="Windows lacks what this test needs")
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (most_bytes, limits[1]))
     try:

@@ -23,7 +23,7 @@ class Page(HTMLParser):
 
 
 def test_the_page_stands_alone_and_keeps_users_text_as_text(run):
-    Path("pets.csv").write_text(Path("pets.csv").read_text().replace("dog", "<img>犬"))
+    Path("pets.csv").write_bytes(Path("pets.csv").read_bytes().replace(b"dog", "<img>犬".encode()))
     nodes = [SPEC["nodes"][0] | {"name": HOSTILE}, SPEC["nodes"][1]]
     write_spec(name=HOSTILE, nodes=nodes, passes=[{"pass": "obd", "retrain_epochs": 0}])
     result = run("train net.json pets.csv --epochs 2 --report run.html")

@@ -1,4 +1,5 @@
 import gzip
+import sys
 
 import numpy as np
 import pandas as pd
@@ -46,7 +47,10 @@ def as_polars():
     [
         ("a.csv.gz", as_gzip),
         ("a.xlsx", as_workbook),
-        ("a[1]*.parquet", lambda path: as_polars().write_parquet(path)),
+        (
+            "a[1].parquet" if sys.platform == "win32" else "a[1]*.parquet",
+            lambda path: as_polars().write_parquet(path),
+        ),
         ("a.tsv", lambda path: FRAME.to_csv(path, sep="\t", decimal=",", index=False)),
         ("", lambda path: as_polars()),
     ],
@@ -93,6 +97,13 @@ def test_a_damaged_file_is_refused(tmp_path, name):
     (tmp_path / name).write_bytes(b"\x1f\x8b\x08" if name.endswith("gz") else b"PAR1 and no more")
     with pytest.raises(gn.DataError, match=r"cannot be read|damaged"):
         preprocessor_for().inputs(tmp_path / name)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_binary_file_gets_no_warning_about_its_text(tmp_path):
+    (path := tmp_path / "a.bin").write_bytes("é,ü,ö\n".encode() * 99 + b"\0\1" * 99 + b"\xff\n")
+    with pytest.raises(gn.DataError, match="is not UTF-8 text"):
+        preprocessor_for().examples(path)
 
 
 def test_lines_of_json_are_not_taken_for_csv(tmp_path):

@@ -85,7 +85,9 @@ def open_text(
 ) -> TextFile:
     """Finds a file's encoding and delimiter. `sniff` gives that of some lines, or "" for none."""
     file = TextFile(path, encoding or _unzipped(path, lambda: _encoding(path)), warn)
-    every = (line for block in file.blocks() for line in io.StringIO(block))
+    remarks: list[str] = []  # They wait until the file has turned out to be text.
+    blocks = replace(file, warn=remarks.append).blocks()
+    every = (line for block in blocks for line in io.StringIO(block))
     lines = list(islice(filter(str.strip, every), _SAMPLED_LINES))
     if not lines:
         raise DataError(f"{path} is empty.")
@@ -94,6 +96,8 @@ def open_text(
             f"{path} is not UTF-8 text, or needs data.encoding. Data is a table (CSV, Parquet, "
             "xlsx), a .npy or .npz file, or a folder of images or IDX files."
         )
+    for remark in remarks:
+        warn(remark)
     if not encoding and not file.encoding.startswith("utf"):
         name = file.encoding.replace("cp", "Windows-")
         warn(f"it is read as {name}. If its text looks wrong, set data.encoding.")
