@@ -1,7 +1,8 @@
 import os
+import shutil
 import sys
 import tempfile
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 import pytest
 
@@ -10,6 +11,7 @@ from graphnet.codegen.cuda import products, sweep
 from graphnet.codegen.llvm import plan
 from graphnet.plugin import registered, registry
 from graphnet.spec.spec import Preview
+from tests.manual.pages import PAGES, blocks_of
 
 collect_ignore = ["mpi", "stress"] if sys.platform == "win32" else []  # They import `resource`.
 
@@ -36,9 +38,20 @@ def pytest_terminal_summary(terminalreporter):
         places[reason].append("/".join(report.nodeid.partition("::")[0].split("/")[:2]))
     lines = [f"{len(at)} in {', '.join(sorted(set(at)))}: {why}" for why, at in places.items()]
     lines += [f"all of tests/{name}: Windows cannot import them" for name in collect_ignore]
+    if any("test_the_samples_work" in x.nodeid for x in terminalreporter.stats.get("passed", [])):
+        lines += _skipped_samples()
     if lines:
         terminalreporter.section("skipped")
         terminalreporter.line("\n".join(lines))
+
+
+def _skipped_samples():
+    flags = [block.flags for page in PAGES for block in blocks_of(page)]
+    needs = Counter(each["needs"] for each in flags if "needs" in each)
+    tools = (tool for each in flags if "tools" in each for tool in each["tools"].split(","))
+    needs.update(tool for tool in tools if not shutil.which(tool))
+    counts = ", ".join(f"{need} ({count})" for need, count in needs.most_common())
+    return [f"samples in the manual that need: {counts}"] if needs else []
 
 
 @pytest.fixture(autouse=True)
