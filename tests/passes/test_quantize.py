@@ -262,3 +262,11 @@ def test_it_cannot_be_trained_or_edited(dense):
 def test_bad_calibration_data(dense, x, message):
     with pytest.raises(gn.DataError, match=message):
         dense[0].apply("quantize", x)
+
+
+def test_a_small_weight_is_not_measured_against_an_array_that_stays_float():
+    net = gn.Builder()
+    net.position_embedding(net.dense(net.input("x", ["time", 5]), units=17), max_length=200)
+    x = np.random.default_rng(0).normal(size=(9, 4, 5))
+    small = gn.compile(net.spec(), jit=False).apply("quantize", x)
+    assert sum(array.dtype == np.int8 for array in small.weights.values()) == 1

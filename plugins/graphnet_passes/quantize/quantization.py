@@ -88,7 +88,8 @@ class Quantize(gn.Pass):
             for name, array in graph.arrays.items()
             if array.node in nodes and len(array.dims) > 1
         }
-        largest = max((weight.size for weight in wanted.values()), default=0)
+        read = {*model.tables, *(use.array for use in model.weight_uses)}
+        largest = max((wanted[name].size for name in read & wanted.keys()), default=0)
         fewest = min(_FEWEST_WEIGHTS, largest // 4)
         wanted = {name: weight for name, weight in wanted.items() if weight.size >= fewest}
         for name, weight in wanted.items():
