@@ -28,7 +28,7 @@ def augmented(
             inputs[name] = _blended(_shifted(own, rng), _shifted(other, rng), rng)
             continue
         rows = [_spliced(*each) for each in zip(own, other, rng.random(first.rows), strict=True)]
-        if bounds is not None and _LEAST_VOCABULARY <= np.min(bounds) == np.max(bounds):
+        if bounds is not None and _LEAST_VOCABULARY <= np.min(bounds) == np.max(bounds) < np.inf:
             rows = [_with_swapped_tokens(row, int(np.min(bounds)), rng) for row in rows]
         inputs[name] = np.stack(rows) if isinstance(own, np.ndarray) else rows
     return inputs

@@ -14,14 +14,15 @@ def hint_nodes(graph: gn.Graph) -> list[str]:
 
     A plain layer is no hint, since the few units that it keeps must learn to mean other things.
     """
-    if not (blocks := find_blocks(graph)):
+    layers = {array.node for array in graph.arrays.values()}
+    if not (blocks := [block for block in find_blocks(graph) if block.nodes & layers]):
         return []
-    narrowed = gn.UnitMap(graph).narrowed_nodes
-    streams = dict.fromkeys(_stream_after(graph, block.sum, narrowed) for block in blocks)
+    units = gn.UnitMap(graph)
+    narrowed = units.narrowed_nodes
+    ends = dict.fromkeys(_stream_after(graph, block.sum, narrowed) for block in blocks)
+    streams = [name for name in ends if _has_channels(graph, units, name)]
     places = np.linspace(len(streams) - 1, -1, _MOST_HINTS, endpoint=False).round().clip(0)
-    chosen = (name for place, name in enumerate(streams) if place in places)
-    # A hint's channels are followed through cuts by their numbers, so they need a fixed count.
-    return [name for name in chosen if _has_channels(graph, name) and not graph.is_output(name)]
+    return [x for place, x in enumerate(streams) if place in places and not graph.is_output(x)]
 
 
 def _stream_after(graph: gn.Graph, name: str, narrowed: set[str]) -> str:
@@ -35,5 +36,7 @@ def _stream_after(graph: gn.Graph, name: str, narrowed: set[str]) -> str:
     return name
 
 
-def _has_channels(graph: gn.Graph, name: str) -> bool:
-    return any(isinstance(size, int) for size in graph.shapes[name][-1:])
+def _has_channels(graph: gn.Graph, units: gn.UnitMap, name: str) -> bool:
+    """A hint is followed through cuts along its last axis, which must be the only one to change."""
+    is_fixed = any(isinstance(size, int) for size in graph.shapes[name][-1:])
+    return is_fixed and all(axis.max() < 0 for axis in units.of_node(name)[:-1])
