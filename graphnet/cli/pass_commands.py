@@ -97,7 +97,7 @@ def _apply(
     apply = partial(model.apply, name, parts.train, validation=parts.validation, **options)
     checkpoints = gn.Checkpoints(checkpoint, checkpoint_every, resume)
     with telling_how_to_resume(checkpoints, paths.out, context.obj):
-        edited = apply(checkpoints=checkpoints)
+        edited = apply(checkpoints=checkpoints, progress=command.logs_progress or None)
         edited.save(paths.out, optimizer=False)
     if model.backend.ranks.is_first:
         checkpoint.unlink(missing_ok=True)

@@ -25,6 +25,7 @@ class Command(Plugin):
         | {"row_weights", "checkpoint_every", "backend", "threads", "json", "plugin"}
     )
     applies: ClassVar[str]  # the name of the pass
+    logs_progress: ClassVar[bool] = False  # whether the pass shows it without a terminal too
 
     def outputs(self) -> list[Path]:
         """Returns the files that `finish` writes. They are checked before any work is done."""

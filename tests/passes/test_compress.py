@@ -168,7 +168,12 @@ def test_the_command_saves_the_model_and_a_page(trained, tmp_path, monkeypatch, 
     command = "compress model.safetensors data.npz --speedup 4 --report page.html --json"
     with pytest.raises(SystemExit):
         main(command.split())
-    assert json.loads(capsys.readouterr().out)["report"]["summary"]["met"]
+    out, log = capsys.readouterr()
+    assert json.loads(out)["report"]["summary"]["met"]
+    stages = [
+        line.split(", ")[1] for line in log.splitlines() if line.startswith("compress: up to")
+    ]
+    assert stages[-3:] == ["timing a cut", "retraining", "quantizing and verifying"]
     assert gn.load("model.compressed.safetensors").costs.flops < trained.costs.flops
     page = (tmp_path / "page.html").read_text()
     assert "<svg" in page and "was met" in page
@@ -183,14 +188,6 @@ def test_an_ensemble_is_first_thinned_to_one_member(goal):
     model.fit(x, x[:, 0] > 0, epochs=3, progress=False)
     small = model.apply("compress", x, x[:, 0] > 0, **goal)
     assert small.layers["all"].options["members"] == 1 and small.report.summary["drop"] <= 0.1
-
-
-def test_a_log_gets_a_line_for_each_stage(trained, capsys):
-    trained.apply("compress", *examples(), speedup=3, progress=True)
-    lines = capsys.readouterr().err.splitlines()
-    assert all(line.startswith("compress: up to ") for line in lines)
-    stages = [line.split(", ")[1] for line in lines]
-    assert stages[-3:] == ["timing a cut", "retraining", "quantizing and verifying"]
 
 
 def residual_convolutions():

@@ -32,6 +32,7 @@ class CompressCommand(gn.Command):
     """Make a model several times faster and smaller, and save it. DATA needs no labels."""
 
     applies = "compress"
+    logs_progress = True
 
     report: Path | None = Field(
         None, description="Also write an HTML page, with the curve of accuracy against speed."
