@@ -6,10 +6,13 @@ from typing import Annotated
 from pydantic import Field
 
 from graphnet.ir import Tensor
-from graphnet.math import expm1, sqrt, tensor
-from graphnet.plugin import Optimizer, UpdateContext, register
+from graphnet.math import contract, expm1, sqrt, tensor
+from graphnet.plugin import Count, Optimizer, UpdateContext, register
 
 Decay = Annotated[float, Field(ge=0, lt=1)]
+
+_NEWTON_SCHULZ = 3.4445, -4.775, 2.0315  # Muon's coefficients of s, s³ and s⁵
+_SHORTEST_SIDE = 16  # Muon leaves a narrower matrix, as an output layer's usually is, to Adam.
 
 
 @register("sgd")
@@ -125,6 +128,35 @@ class Nadam(Adam):
         return self.betas[0] * (1 - 0.5 * 0.96 ** (step * self.momentum_decay))
 
 
+@register("muon")
+class Muon(Adam):
+    """Orthogonalises the momentum of each layer's matrix. Other arrays get Adam's step."""
+
+    scale: float = Field(0.2, gt=0, description="The typical step of a matrix's entry, over lr.")
+    iterations: Count = Field(5, description="The Newton-Schulz iterations in each step.")
+
+    def update(self, ctx: UpdateContext, weight: Tensor, gradient: Tensor) -> Tensor:
+        sides = weight.dims[-2:]
+        if not ctx.name.endswith(".weight") or len(sides) < 2 or min(sides) < _SHORTEST_SIDE:
+            return super().update(ctx, weight, gradient)
+        momentum = self.betas[0]
+        mean = running_average(ctx, "mean", gradient, momentum)
+        look_ahead = momentum * mean + (1 - momentum) * gradient
+        step = self._orthogonalised(look_ahead.reshape(-1, *sides)).with_dims(weight.dims)
+        return weight - ctx.lr * (self.scale * max(sides) ** 0.5) * step
+
+    def _orthogonalised(self, x: Tensor) -> Tensor:
+        """Each of a stack of matrices, with its singular values moved toward 1."""
+        linear, cubic, quintic = _NEWTON_SCHULZ
+        is_tall = x.dims[1] >= x.dims[2]  # The Gram matrix is that of the shorter side.
+        x = x * (1 / sqrt((x * x).sum((1, 2)) + 1e-30))[:, None, None]
+        for _ in range(self.iterations):
+            gram = contract("mki,mkj->mij" if is_tall else "mik,mjk->mij", x, x)
+            factor = cubic * gram + quintic * _product(gram, gram)
+            x = linear * x + (_product(x, factor) if is_tall else _product(factor, x))
+        return x
+
+
 @register("levenberg_marquardt")
 class LevenbergMarquardt(Optimizer):
     """Steps by lr · gradient / (h + damping), with h a running Gauss-Newton diagonal."""
@@ -149,3 +181,7 @@ def total_weight(ctx: UpdateContext, decay: float) -> Tensor:
     """1 − decayᵗ. Dividing a running average by it corrects the bias of its start at zero."""
     # In float32, subtracting 0.999 from 1 would lose three of seven digits.
     return -expm1(ctx.step * log(decay)) if decay else tensor(1)
+
+
+def _product(left: Tensor, right: Tensor) -> Tensor:
+    return contract("mik,mkj->mij", left, right)

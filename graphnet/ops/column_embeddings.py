@@ -15,7 +15,9 @@ from graphnet.ops.axes import channels
 from graphnet.plugin import Context, Count, Initializer, Op, register
 
 _SLOPE = {"name": "normal", "std": 0.5}
+_AMPLITUDE = {"name": "normal", "std": 0.7}
 _GAIN_RATE = 4  # A column's gain moves faster than the weights, so useless columns fade early.
+_RISE_RATE = 1 / 3  # A bin holds few rows, so it learns more slowly than the weights.
 
 
 @register("graded_normal")
@@ -42,16 +44,21 @@ class NumberEmbedding(Op):
     """
 
     units: Count = Field(4, description="The values for each number.")
-    limit: float = Field(4.0, gt=0, description="First, x becomes x / √(1 + (x / limit)²).")
+    limit: float = Field(
+        4.0, gt=0, description="The line and cosines read x / √(1 + (x / limit)²)."
+    )
 
     def forward(self, ctx: Context, x: Tensor) -> Tensor:
         leading, columns = x.dims[:-1], channels(x)
-        ratio = math.clip(x / self.limit, -1e9, 1e9)  # so that its square cannot overflow
-        x = self.limit * ratio / math.sqrt(1 + ratio * ratio)
         x, shape = x[..., None, :], (*leading, self.units, columns)
-        embedded = x * ctx.param("slope", shape, _SLOPE) + self.curve(ctx, x, shape)
+        embedded = self.squashed(x) * ctx.param("slope", shape, _SLOPE) + self.curve(ctx, x, shape)
         gain = ctx.param("gain", (*leading, 1, columns), 0.0, is_weight=False)
         return (embedded * (1 + _GAIN_RATE * gain)).with_dims((*leading, self.units * columns))
+
+    def squashed(self, x: Tensor) -> Tensor:
+        """x with its tails drawn in, so that it stays within the limit."""
+        ratio = math.clip(x / self.limit, -1e9, 1e9)  # so that its square cannot overflow
+        return self.limit * ratio / math.sqrt(1 + ratio * ratio)
 
     @abstractmethod
     def curve(self, ctx: Context, x: Tensor, shape: Dims) -> Tensor:
@@ -67,27 +74,46 @@ class PeriodicEmbedding(NumberEmbedding):
 
     def curve(self, ctx: Context, x: Tensor, shape: Dims) -> Tensor:
         shape = (self.waves, *shape)
-        amplitude = ctx.param("amplitude", shape, {"name": "normal", "std": self.waves**-0.5})
+        amplitude = ctx.param("amplitude", shape, _AMPLITUDE)
         # Some members of an ensemble start smooth and others fine, so they err in different ways.
         graded = {"name": "graded_normal", "std": self.frequency, "axis": 1}
         frequency = ctx.param("frequency", shape, graded)
         phase = ctx.param("phase", shape, {"name": "uniform", "low": -0.5, "high": 0.5})
         angle = phase * tau
-        waves = amplitude * (math.cos(x * (frequency * tau) + angle) - math.cos(angle))
+        waves = amplitude * (
+            math.cos(self.squashed(x) * (frequency * tau) + angle) - math.cos(angle)
+        )
         return waves.sum(-len(shape))
 
 
 @register("piecewise_embedding")
 class PiecewiseEmbedding(NumberEmbedding):
-    """For each number and unit: slope · x + a learned function that is linear within each bin."""
+    """For each number and unit: slope · x + a multiple of a curve that is straight in each bin."""
 
-    bins: Count = Field(24, description="The number of equal bins from −limit to limit.")
+    bins: Count = Field(32, description="They are equal, until the pass `quantile_bins` has run.")
 
     def curve(self, ctx: Context, x: Tensor, shape: Dims) -> Tensor:
-        width = 2 * self.limit / self.bins
-        starts = (np.arange(self.bins) * width - self.limit).reshape(-1, *[1] * len(shape))
-        filled = math.clip((x - starts) / width, 0, 1) - np.clip(-starts / width, 0, 1)
-        return (filled * ctx.param("rise", (self.bins, *shape), 0.0)).sum(-len(shape) - 1)
+        equal = np.linspace(-self.limit, self.limit, self.bins + 1)[:, None].repeat(shape[-1], 1)
+        edges = ctx.state("edges", equal.shape, equal)
+        edges = edges.with_dims((self.bins + 1, *[1] * (len(shape) - 1), shape[-1]))
+        starts, widths = edges[:-1], edges[1:] - edges[:-1]
+        slopes = math.where(widths > 0, 1 / math.maximum(widths, 1e-30), 0)
+        filled = math.clip((x - starts) * slopes, 0, 1) - math.clip(-starts * slopes, 0, 1)
+        # The units share one curve, which makes many bins cheap.
+        rises = ctx.param("rise", (self.bins, *shape[:-2], 1, shape[-1]), 0.0) * _RISE_RATE
+        direction = ctx.param("direction", shape, {"name": "normal", "std": 1.0})
+        return (filled * rises).sum(-len(shape) - 1) * direction
+
+
+@register("mixed_embedding")
+class MixedEmbedding(PeriodicEmbedding, PiecewiseEmbedding):
+    """For each number and unit: slope · x + the periodic curve + the piecewise linear one."""
+
+    waves: Count = Field(1, description="The cosines in each unit's sum.")
+
+    def curve(self, ctx: Context, x: Tensor, shape: Dims) -> Tensor:
+        periodic = PeriodicEmbedding.curve(self, ctx, x, shape)
+        return periodic + PiecewiseEmbedding.curve(self, ctx, x, shape)
 
 
 @register("category_embedding")

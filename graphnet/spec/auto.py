@@ -8,8 +8,9 @@ from graphnet.spec.nodes import AUTO_OPTIONS
 from graphnet.spec.problems import InvalidSpec, JsonPath, Problem
 from graphnet.spec.spec import Spec
 
-_BATCH_OVER_ROOT, _LARGEST_BATCH = 2.5, 2048
-_STEPS, _FEWEST_EPOCHS, _MOST_EPOCHS = 1600, 5, 400
+_LARGEST_BATCH, _FEWEST_EPOCHS, _MOST_EPOCHS = 2048, 5, 400
+# The batch over the root of the rows, and the steps. A step of Muon costs more and gains more.
+_USUAL_RUN, _MUON_RUN = (2.5, 1600), (5.0, 640)
 
 
 def auto_keys(spec: Spec) -> list[JsonPath]:
@@ -58,7 +59,8 @@ def filled_in(
 ) -> Spec:
     """`units` counts the classes, or the numbers to predict; None if there is no target."""
     if keys := _auto_train_keys(spec):
-        spec = spec.replace(train=spec.train.replace(**{key: _run_for(rows)[key] for key in keys}))
+        run = _run_for(rows, *_MUON_RUN if spec.train.optimizers[0].name == "muon" else _USUAL_RUN)
+        spec = spec.replace(train=spec.train.replace(**{key: run[key] for key in keys}))
     if spec.data and spec.data.horizon:
         spec = with_option(spec, "horizon", spec.data.horizon)
     for at in auto_nodes(spec, "horizon"):
@@ -90,12 +92,12 @@ def _auto_train_keys(spec: Spec) -> list[str]:
     return [key for key in ("batch_size", "epochs") if getattr(spec.train, key) == "auto"]
 
 
-def _run_for(rows: int) -> dict[str, int]:
+def _run_for(rows: int, batch_over_root: float, steps: int) -> dict[str, int]:
     """A run makes about as many steps on any data, with batches that grow as the root of its rows.
 
     So a small table gets enough updates, and the time grows more slowly than the table does.
     The batches are even, since a short last one would jolt the weights just before they are judged.
     """
-    batches = max(round(sqrt(rows) / _BATCH_OVER_ROOT), ceil(rows / _LARGEST_BATCH), 1)
-    batch_size, epochs = ceil(rows / batches), round(_STEPS / batches)
+    batches = max(round(sqrt(rows) / batch_over_root), ceil(rows / _LARGEST_BATCH), 1)
+    batch_size, epochs = ceil(rows / batches), round(steps / batches)
     return {"batch_size": batch_size, "epochs": min(max(epochs, _FEWEST_EPOCHS), _MOST_EPOCHS)}

@@ -101,6 +101,9 @@ class EarlyStopping(Section):
     )
     patience: Count = Field(default=5, description="How many epochs may pass without progress.")
     min_delta: float = Field(default=0.0, ge=0, description="The least change that is progress.")
+    average: bool = Field(
+        default=False, description="Whether to judge and keep an average of the recent weights."
+    )
 
     @property
     def series(self) -> str:

@@ -15,7 +15,7 @@ from graphnet.state.model_state import ModelState
 from graphnet.transforms.cross_validation import lower_cross_validation, temperatures
 
 # Of a larger table, only this many rows or a quarter are measured after each epoch.
-_MEASURED_ROWS = 20_000
+_MEASURED_ROWS = 10_000
 # A few rows that are all answered rightly must not make a model certain. So a temperature below 1
 # is charged for one more row, whose logits are wrong by this much.
 _UNSEEN_MISTAKE = 2.0

@@ -124,7 +124,8 @@ class Loop:
 
     def _measure(self) -> dict[str, float]:
         """The epoch's entry in the history."""
-        return {"loss": self._state.loss_sum / self._state.row} | self._validate()
+        with self._trainer.showing_averages():
+            return {"loss": self._state.loss_sum / self._state.row} | self._validate()
 
     def _validate(self) -> dict[str, float]:
         folds = self._cross_validation

@@ -1,6 +1,7 @@
 """`Trainer`: the only code that advances a run."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
 from copy import deepcopy
 from functools import partial
 from math import nan
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 from graphnet.data import Dataset
 from graphnet.errors import DivergedError
 from graphnet.graph import Graph
+from graphnet.ir import Array
 from graphnet.ir.runtime_params import RUNTIME_PARAMS, RuntimeParams
 from graphnet.runtime import Backend, Executable
 from graphnet.runtime.executable import Inputs
@@ -25,7 +27,7 @@ from graphnet.train.metrics import as_loss
 from graphnet.train.step_programs import StepPrograms, require_batch_rows
 from graphnet.train.train_state import NEVER, Patience, TrainState
 from graphnet.transforms import lower_training
-from graphnet.transforms.update import ACCUMULATED
+from graphnet.transforms.update import ACCUMULATED, LAG
 
 Losses: TypeAlias = list[float] | NDArray[np.float64]
 # Builds the error for a step whose guard failed. That takes a slow replay, so the caller decides
@@ -162,10 +164,24 @@ class Trainer:
         state = self.state
         state.epoch += 1
         state.epoch_rows, state.row, state.loss_sum = state.row, 0, 0.0
-        held_out = held_out_loss(scores)
+        past_best, held_out = self.keep_if_best(scores), held_out_loss(scores)
         self._cut_rate_on_plateau(scores["loss"] if held_out is None else held_out)
         self._change_optimizer_on_stall(scores["loss"])
-        return self.keep_if_best(scores)
+        return past_best
+
+    @contextmanager
+    def showing_averages(self) -> Iterator[None]:
+        """Meanwhile, the model has the weights that early stopping judges."""
+        parameters = self.model.parameters
+        if not (averages := self._averages()):
+            yield
+            return
+        latest = parameters.read({name: parameters.weights[name] for name in averages})
+        try:
+            parameters.set_weights(averages)
+            yield
+        finally:
+            parameters.set_weights(latest)
 
     def stop(self) -> None:
         """Ends the run because a rule has fired, and restores the best weights for good."""
@@ -302,9 +318,20 @@ class Trainer:
             return False
         watched = as_loss(rule.series, scores.get(rule.series, nan))
         if state.early.observe(watched, rule.min_delta, relative=False):
-            self.best_weights = self.model.parameters.read_weights()
+            self.best_weights = self.model.parameters.read_weights() | self._averages()
             state.best_loss = held_out_loss(scores)
         return state.early.waited >= rule.patience
+
+    def _lags(self) -> dict[str, Array]:
+        """By weight, what `early_stopping.average` keeps in the optimizer's state."""
+        rule, state = self._train.early_stopping, self.programs.optimizer_state
+        slots = {name: f"optimizer/{name}.{LAG}" for name in self.model.parameters.weights}
+        is_kept = rule is not None and rule.average
+        return {name: state[slot] for name, slot in slots.items() if is_kept and slot in state}
+
+    def _averages(self) -> Values:
+        parameters = self.model.parameters
+        return parameters.read({x: parameters.weights[x] + lag for x, lag in self._lags().items()})
 
     def _swap_best(self) -> None:
         kept, self.best_weights = self.best_weights, self.model.parameters.read_weights()
@@ -314,6 +341,8 @@ class Trainer:
     def _forget_best(self) -> None:
         state, self.best_weights = self.state, {}
         state.early, state.best_loss, state.showing_best = Patience(), None, False
+        for lag in self._lags().values():  # It trailed other weights than those now in place.
+            lag[...] = 0
 
 
 def held_out_loss(scores: Mapping[str, float]) -> float | None:

@@ -23,6 +23,8 @@ from graphnet.transforms.curvature import sampled_curvature
 from graphnet.transforms.objective import BatchFormat, LossTerm
 
 ACCUMULATED = "(accumulated)"  # ends the names of the sums that `train.accumulate` keeps
+LAG = "(lag)"  # ends the name of a weight's running average, which is stored less the weight
+_RECENCY = 6  # In that average, step t counts about as t to this power.
 
 
 @runtime_checkable
@@ -150,6 +152,10 @@ class Update:
             if optimizer.weight_decay and array.is_weight:
                 decayed = weight * (1 - ctx.lr * optimizer.weight_decay)
             new = _checked(weight, optimizer.update(ctx, decayed, gradient), culprit)
+            if (rule := self._graph.spec.train.early_stopping) and rule.average:
+                # As a difference, it starts at 0 and stays right when a caller sets the weights.
+                lag = ctx.state(LAG, weight.dims)
+                ctx.update(lag, (lag + weight - new) * ((ctx.step - 1) / (ctx.step + _RECENCY)))
             changes = {**dict(ctx.updates), weight: new}
             if uses is not None:
                 uses = uses if self._is_update is None else self._summed(f"{name}/uses", uses)

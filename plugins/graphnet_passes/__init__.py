@@ -2,6 +2,7 @@
 
 from graphnet_passes import (
     batch_norm,
+    bins,
     clip,
     compress,
     dropout,
@@ -15,6 +16,7 @@ from graphnet_passes import (
 
 __all__ = [
     "batch_norm",
+    "bins",
     "clip",
     "compress",
     "dropout",

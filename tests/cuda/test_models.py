@@ -65,7 +65,8 @@ def assert_same_weights(model, reference):
 
 @on_any_gpu
 def test_an_ensemble_is_cross_validated(machine):
-    spec = ensemble(mean={"cross_validate": True, "smoothing": 0.1}, epochs=2)
+    rule, mean = {"monitor": "cv_loss", "average": True}, {"cross_validate": True, "smoothing": 0.1}
+    spec = ensemble(16, mean=mean, epochs=2, early_stopping=rule, optimizer={"name": "muon"})
     model, reference = twins(machine, spec)
     assert model.fit(*noisy(40)).cv_loss == pytest.approx(reference.fit(*noisy(40)).cv_loss)
     assert_same_weights(model, reference)

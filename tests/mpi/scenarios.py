@@ -82,7 +82,8 @@ def assert_trains_alike(comm, shared, alone, *data, **options):
 
 @scenario(2)
 def an_ensemble_is_cross_validated(comm):
-    spec = ensemble(mean={"cross_validate": True, "smoothing": 0.1}, epochs=2, batch_size=7)
+    rule, mean = {"monitor": "cv_loss", "average": True}, {"cross_validate": True, "smoothing": 0.1}
+    spec = ensemble(mean=mean, epochs=2, batch_size=7, early_stopping=rule)
     assert_trains_alike(comm, *pair(comm, spec), *noisy(23))
 
 

@@ -93,12 +93,19 @@ def periodic_embedding(torch, x, slope, amplitude, frequency, phase, gain):
     return ((slope * x + waves(x) - waves(0 * x)) * (1 + 4 * gain)).flatten(-2)
 
 
-def piecewise_embedding(torch, x, slope, rise, gain):
+def piecewise_embedding(torch, x, slope, edges, rise, direction, gain):
     def curve(x):
-        return sum(rise[at] * (2 * x + 2 - at).clamp(0, 1) for at in range(4))
+        bins = zip(edges[:-1].detach(), edges.detach().diff(dim=0), rise, strict=True)
+        return sum(up / 3 * ((x - at) / width).clamp(0, 1) * (width > 0) for at, width, up in bins)
 
-    x = (x / (1 + x * x).sqrt())[..., None, :]
-    return ((slope * x + curve(x) - curve(0 * x)) * (1 + 4 * gain)).flatten(-2)
+    x = x[..., None, :]
+    line = slope * x / (1 + x * x / 16).sqrt()
+    return ((line + direction * (curve(x) - curve(0 * x))) * (1 + 4 * gain)).flatten(-2)
+
+
+def mixed_embedding(torch, x, slope, amplitude, frequency, phase, gain, **bins):
+    periodic = periodic_embedding(torch, x, slope, amplitude, frequency, phase, gain)
+    return periodic + piecewise_embedding(torch, x, 0, gain=gain, **bins)
 
 
 def causal_attention(torch, *inputs):
@@ -266,7 +273,8 @@ CASES = [
     Case("ensemble_dense", SERIES, ensemble_dense, {"units": 5}),
     Case("ensemble_mean", SERIES, None),  # A loss judges its members, not its value.
     Case("periodic_embedding", [[3, 5]], periodic_embedding, {"units": 2}),
-    Case("piecewise_embedding", VECTOR, piecewise_embedding, {"bins": 4, "limit": 1}),
+    Case("piecewise_embedding", VECTOR, piecewise_embedding, {"bins": 4}),
+    Case("mixed_embedding", [[3, 5]], mixed_embedding, {"units": 2, "bins": 3}),
     Case("category_embedding", [[2]], None, {"categories": [3, 5]}),
     Case("random_flip", IMAGE, None),
     Case("random_crop", IMAGE, None, {"padding": 2}),

@@ -13,12 +13,12 @@ Y = X[:, 0] + X[:, 1] * X[:, 2] > 0
 def model():
     model = gn.compile(gn.template("tabular"), data=(X, Y), jit=False)
     model.fit(X, Y, epochs=3)
-    model.set_weights({"out.temperature": 2, "out.shares": np.ones(10)})
-    model.set_masks({"h2.weight": np.random.default_rng(0).random((10, 64, 64)) < 0.9})
+    model.set_weights({"out.temperature": 2, "out.shares": np.ones(12)})
+    model.set_masks({"h2.weight": np.random.default_rng(0).random((12, 64, 64)) < 0.9})
     return model
 
 
-@pytest.mark.parametrize("count", [1, 3, 10])
+@pytest.mark.parametrize("count", [1, 3, 12])
 def test_the_kept_members_answer_as_they_did(model, count):
     thinned = model.apply("keep_members", X, count=count)
     votes, kept = model.activations(X, ["votes"])["votes"], thinned.report.summary["kept"]
@@ -28,7 +28,7 @@ def test_the_kept_members_answer_as_they_did(model, count):
     def distance(members):
         return np.square(votes[:, list(members)].mean(axis=1) - votes.mean(axis=1)).sum()
 
-    assert distance(kept) <= np.quantile(list(map(distance, combinations(range(10), count))), 0.2)
+    assert distance(kept) <= np.quantile(list(map(distance, combinations(range(12), count))), 0.2)
 
 
 def test_one_member_trains_on_at_its_temperature(model):
@@ -41,12 +41,12 @@ def test_one_member_trains_on_at_its_temperature(model):
 
 def test_a_member_without_a_share_is_kept_last(model):
     model = model.copy()
-    model.set_weights({"out.shares": np.arange(10) >= 7})
-    assert model.apply("keep_members", X, count=3).report.summary["kept"] == [7, 8, 9]
+    model.set_weights({"out.shares": np.arange(12) >= 9})
+    assert model.apply("keep_members", X, count=3).report.summary["kept"] == [9, 10, 11]
 
 
 def test_what_cannot_be_kept_is_refused(model):
-    with pytest.raises(gn.SpecError, match="has 10 members"):
-        model.apply("keep_members", X, count=11)
+    with pytest.raises(gn.SpecError, match="has 12 members"):
+        model.apply("keep_members", X, count=13)
     with pytest.raises(gn.SpecError, match="one node 'ensemble'"):
         gn.compile(gn.template("mlp"), data=(X, Y)).apply("keep_members", X)

@@ -25,6 +25,7 @@ _SEQUENCES = ["attention", "lstm", "gru", "rnn", "position_embedding"]
 _RESIZING_AND_TABLES = [
     *["group_norm", "conv_transpose1d", "conv_transpose2d", "resize", "category_embedding"],
     *["ensemble", "ensemble_dense", "ensemble_mean", "periodic_embedding", "piecewise_embedding"],
+    "mixed_embedding",
 ]
 # These jump, so they read an input, which every backend has to the same last digit.
 _JUMPING = ["floor", "round", "sign", "cast", "logical_not", "equal", "less", "less_equal"]

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import graphnet as gn
+from tests.native.running import Library
 from tests.onnx.support import served
 
 
@@ -34,6 +35,13 @@ def test_a_rare_class_is_found(template):
     found = trained(frame[:8000], template).predict_label(frame[8000:]) == "fraud"
     assert found[is_rare[8000:]].mean() > 0.25
     assert found[~is_rare[8000:]].mean() < 0.005
+
+
+def test_single_values_of_a_column_that_is_mostly_0_are_told_apart():
+    rng = np.random.default_rng(0)
+    level = rng.integers(1, 13, 1600) * (rng.random(1600) < 0.3)
+    frame = pd.DataFrame({"amount": 2.5**level * (level > 0), "y": level % 2 + level / 100})
+    assert trained(frame[:600]).evaluate(frame[600:])["r2"] > 0.95
 
 
 @pytest.fixture(scope="module")
@@ -77,18 +85,40 @@ def test_feature_removal_drops_the_useless_column(noisy):
     assert np.abs(small.predict_proba(rows.drop(columns="noise"))[:, 1] - chance).mean() < 0.08
 
 
+def test_int8_keeps_the_answers(noisy):
+    model, train, rows, _ = noisy
+    small = model.apply("quantize", train.drop(columns="y"))
+    assert {small.weights[f"h{at}.weight"].dtype.name for at in (1, 2, 3)} == {"int8"}
+    np.testing.assert_allclose(small.predict_proba(rows), model.predict_proba(rows), atol=0.02)
+
+
+def test_compress_distils_it_into_one_member(noisy):
+    model, train, rows, chance = noisy
+    small = model.apply("compress", train, speedup=2, quantize=False)
+    assert small.costs.parameters < model.costs.parameters / 10
+    assert np.abs(small.predict_proba(rows)[:, 1] - chance).mean() < 0.08
+
+
+def columns_of(model, rows):
+    return [rows[name].to_numpy(object if name == "colour" else float) for name in model.features]
+
+
 def test_the_onnx_export_gives_the_same_logits(noisy, tmp_path):
     model, _, rows, _ = noisy
     model.to_onnx(file := tmp_path / "model.onnx")
-    columns = [
-        rows[name].to_numpy(object if name == "colour" else float) for name in model.features
-    ]
-    [found] = served(file, *columns).values()
+    [found] = served(file, *columns_of(model, rows)).values()
+    np.testing.assert_allclose(found, model.predict(rows), rtol=1e-4, atol=1e-4)
+
+
+def test_the_native_library_gives_the_same_logits(noisy, tmp_path):
+    model, _, rows, _ = noisy
+    found = np.empty((len(rows), 2), np.float32)
+    assert Library(model, tmp_path / "model").call(columns_of(model, rows), [found]) == 0
     np.testing.assert_allclose(found, model.predict(rows), rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.parametrize(
-    ("rows", "batch_size", "epochs"), [(20, 10, 400), (3000, 137, 73), (2_000_000, 2048, 5)]
+    ("rows", "batch_size", "epochs"), [(20, 20, 400), (3000, 273, 58), (2_000_000, 2048, 5)]
 )
 def test_the_run_suits_the_number_of_rows(rows, batch_size, epochs):
     x = np.linspace(0, 1, rows)[:, None]

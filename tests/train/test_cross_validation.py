@@ -1,5 +1,7 @@
 """Ensembles: members train apart, and each is judged on the fold that it holds out."""
 
+from math import comb
+
 import numpy as np
 import pytest
 
@@ -136,15 +138,19 @@ def test_numbers_have_no_temperature():
     assert model.weights["out.temperature"] == 1
 
 
-def test_early_stopping_needs_no_validation_data_and_restores_the_best():
-    model, (x, y) = gn.compile(ensemble(epochs=100, early_stopping=WATCH)), noisy()
+@pytest.mark.parametrize("average", [False, True])
+def test_early_stopping_needs_no_validation_data_and_restores_the_best(average):
+    rule = WATCH | {"average": average}
+    model, (x, y) = gn.compile(ensemble(epochs=100, early_stopping=rule)), noisy()
     history = model.fit(x, y)
     assert history.stopped_by == "early_stopping"
     assert CrossValidation(model._state, model.dataset(x, y)).calibrate() == min(history.cv_loss)
 
 
-def test_a_run_in_two_parts_equals_a_run_in_one(tmp_path):
-    spec, data = ensemble(epochs=12, early_stopping=WATCH | {"patience": 20}), noisy()
+@pytest.mark.parametrize("average", [False, True])
+def test_a_run_in_two_parts_equals_a_run_in_one(tmp_path, average):
+    rule = WATCH | {"patience": 20, "average": average}
+    spec, data = ensemble(epochs=12, early_stopping=rule), noisy()
     whole, parts = gn.compile(spec), gn.compile(spec)
     whole.fit(*data)
     parts.fit(*data, epochs=8)
@@ -152,6 +158,22 @@ def test_a_run_in_two_parts_equals_a_run_in_one(tmp_path):
     parts = gn.load(tmp_path / "model")
     parts.fit(*data)
     np.testing.assert_equal(dict(parts.weights), dict(whole.weights))
+
+
+def test_the_average_favours_recent_steps_and_leaves_training_as_it_is():
+    rule, (x, _) = WATCH | {"average": True}, noisy()
+    run = {"epochs": 6, "batch_size": 90, "optimizer": {"name": "sgd", "lr": 0.02}}
+    steps = []
+
+    def note(model, history):
+        steps.append(model.weights["votes.weight"])
+
+    plain = gn.compile(ensemble(1, "mse", **run), jit=False)
+    expected = plain.fit(x, x[:, 0], callbacks=[note])
+    model = gn.compile(ensemble(1, "mse", early_stopping=rule, **run), jit=False)
+    assert model.fit(x, x[:, 0]).loss == expected.loss
+    average = np.average(steps, axis=0, weights=[comb(t + 5, 6) for t in range(1, 7)])
+    np.testing.assert_allclose(model.weights["votes.weight"], average, atol=1e-6)
 
 
 def test_a_run_that_ends_within_an_epoch_keeps_its_last_weights_if_they_are_the_best():
