@@ -135,7 +135,8 @@ class Search:
         """The mildest cut that is timed as fast enough; failing that, as nearly the fastest."""
         clock = self._clock
         tried: dict[int, tuple[float, Student]] = {}
-        while len(tried) < _MOST_TIMINGS and (steps := cuts.steps_to(share)) not in tried:
+        steps = cuts.steps_to(share)
+        while len(tried) < _MOST_TIMINGS and steps not in tried:
             clock.announce("timing a cut")
             start, cut = clock.spent, cuts.after(steps)
             model, speed = self._timed_forms(cut, _QUANTIZED_ROWS[1], is_final=False)[-1]
@@ -147,7 +148,9 @@ class Search:
             if _MARGIN <= speed[0] / goal <= _NEAR or clock.left < spared:
                 break
             times = {cuts.shares[each]: 1 / speedup for each, (speedup, _) in tried.items()}
-            share = _share_for(times, 2 / ((_MARGIN + _NEAR) * goal))
+            steps = cuts.steps_to(_share_for(times, 2 / ((_MARGIN + _NEAR) * goal)))
+            if steps in tried and tried[steps][0] > _NEAR * goal:
+                steps = max(steps - 1, 0)  # Its last step was a large one.
         fastest = max(speedup for speedup, _ in tried.values())
         least = next(each for each in (_MARGIN * goal, goal, fastest / _NEAR) if each <= fastest)
         return tried[min(each for each, (speedup, _) in tried.items() if speedup >= least)][1]
