@@ -9,6 +9,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
+import graphnet as gn
 from graphnet.estimators import GraphNetClassifier, GraphNetRegressor
 
 QUICK = {"hidden_layer_sizes": (8,), "dropout": 0, "epochs": 6, "learning_rate": 0.1, "jit": False}
@@ -16,7 +17,12 @@ QUICK = {"hidden_layer_sizes": (8,), "dropout": 0, "epochs": 6, "learning_rate":
 
 @pytest.mark.parametrize("kind", [GraphNetClassifier, GraphNetRegressor])
 def test_scikit_learns_own_checks(kind):
-    check_estimator(kind(**QUICK), on_skip=None)
+    """On the template with fewer members and bins, since the checks fit a hundred times."""
+    spec = gn.template("tabular")
+    members, embedded, hidden, *_, votes, out = spec.nodes
+    nodes = [members.replace(members=4), embedded.replace(bins=4), hidden.replace(units=8)]
+    options = QUICK | {"hidden_layer_sizes": None}
+    check_estimator(kind(spec.replace(nodes=[*nodes, votes, out]), **options), on_skip=None)
 
 
 def test_a_pipeline_is_searched_in_two_processes():

@@ -1,10 +1,13 @@
 """Compare the unedited templates for tables with their peers, and print Markdown.
 
 python -m tests.benchmarks.tables quality titanic.csv:Survived concrete.csv:strength
+python -m tests.benchmarks.tables sizes 200 2000000
+python -m tests.benchmarks.tables row adult.csv:income
 python -m tests.benchmarks.tables speed
 
-`quality` races the template `tabular` against CatBoost's defaults (pip install catboost), and
-`speed` the template `mlp` against scikit-learn's MLP.
+`quality` races the template `tabular` against CatBoost's defaults (pip install catboost),
+`sizes` against scikit-learn's histogram boosting, and `row` against its own ONNX export. `speed`
+races the template `mlp` against scikit-learn's MLP.
 """
 
 import argparse
@@ -15,19 +18,24 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
 import warnings
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from math import ceil
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from sklearn.compose import ColumnTransformer
+from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.impute import SimpleImputer
 from sklearn.metrics import log_loss, root_mean_squared_error
 from sklearn.model_selection import KFold, StratifiedKFold, train_test_split
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from threadpoolctl import threadpool_limits
 
 TEST_ROWS = 1000  # A small table is judged on several of its fifths, until it has this many.
 
@@ -56,6 +64,13 @@ def with_catboost(x: pd.DataFrame, y: pd.Series, new: pd.DataFrame, threads: int
     return (
         (model.predict_proba(new), model.classes_) if has_classes(y) else (model.predict(new), [])
     )
+
+
+def with_boosting(x: pd.DataFrame, y: pd.Series, new: pd.DataFrame, threads: int):
+    texts = {name: "category" for name in x if x[name].dtype.kind not in "fiub"}
+    with threadpool_limits(threads):
+        model = HistGradientBoostingClassifier(random_state=0).fit(x.astype(texts), y)
+        return model.predict_proba(new.astype(texts)), model.classes_
 
 
 def measure(contender, x: pd.DataFrame, y: pd.Series, threads: int) -> tuple[float, float]:
@@ -123,8 +138,8 @@ def preprocessing(x: pd.DataFrame) -> ColumnTransformer:
     )
 
 
-def write_large_table(path: Path, rows: int) -> None:
-    """An id, twelve numbers (one with gaps), three categories and two classes."""
+def generated_table(rows: int) -> pd.DataFrame:
+    """Twelve numbers (one with gaps), three categories and two classes."""
     rng = np.random.default_rng(0)
     x = rng.normal(size=(rows, 12))
     frame = pd.DataFrame((x * rng.uniform(1, 100, 12)).round(4)).add_prefix("x")
@@ -135,7 +150,53 @@ def write_large_table(path: Path, rows: int) -> None:
         score += rng.normal(0, 0.5, count)[codes]
     frame.loc[rng.random(rows) < 0.05, "x11"] = np.nan
     frame["churn"] = np.where(score + rng.normal(0, 0.5, rows) > np.median(score), "yes", "no")
-    frame.to_csv(path, index_label="id")
+    return frame
+
+
+def on_generated_rows(contender, rows: int) -> tuple[float, float, float]:
+    """The log-loss on 20,000 more rows, the seconds of CPU, and the process's peak memory in GB."""
+    x = generated_table(rows + 20_000)
+    y, start = x.pop("churn"), time.process_time()
+    answers, classes = contender(x[:rows], y[:rows], x[rows:], 1)
+    seconds, usage = time.process_time() - start, resource.getrusage(resource.RUSAGE_SELF)
+    return log_loss(y[rows:], answers, labels=classes), seconds, usage.ru_maxrss * 1024 / 1e9
+
+
+def sizes(counts: list[int], folder: Path) -> None:
+    print("| rows | model | log-loss | seconds | peak memory |\n" + "| --- " * 5 + "|")
+    for rows in counts:
+        for name, contender in (("`tabular`", with_graphnet), ("boosting", with_boosting)):
+            with ProcessPoolExecutor(1) as process:
+                error, seconds, peak = process.submit(on_generated_rows, contender, rows).result()
+            print(
+                f"| {rows:,} | {name} | {error:.3f} | {seconds:.1f} | {peak:.1f} GB |", flush=True
+            )
+
+
+def row(tables: list[str], folder: Path) -> None:
+    import graphnet as gn
+    from tests.onnx.support import session
+
+    print("| table | columns | `predict` | ONNX Runtime | file |\n" + "| --- " * 5 + "|")
+    for table in tables:
+        name, _, target = table.rpartition(":")
+        frame = pd.read_csv(name).dropna()
+        model = gn.compile(gn.template("tabular"), data=frame, target=target, threads=1)
+        model.fit(frame, steps=5, progress=False)
+        model.save(saved := folder / "model.safetensors", optimizer=False)
+        model.to_onnx(exported := folder / "model.onnx")
+        runtime, record = session(exported), frame[list(model.features)].iloc[0].to_dict()
+        feeds = {
+            each.name: np.array([record[each.name]], object if "string" in each.type else float)
+            for each in runtime.get_inputs()
+        }
+        calls = partial(model.predict, record), partial(runtime.run, None, feeds)
+        np.testing.assert_allclose(calls[0]().ravel(), calls[1]()[0].ravel(), 1e-4, 1e-4)
+        ours, theirs = (min(timeit.repeat(call, number=50, repeat=20)) / 50e-6 for call in calls)
+        print(
+            f"| {Path(name).stem} | {len(record)} | {ours:.0f} µs | {theirs:.0f} µs | "
+            f"{saved.stat().st_size / 1e6:.1f} MB |"
+        )
 
 
 def peer(path: Path, epochs: int, batch_size: int) -> None:
@@ -158,7 +219,7 @@ def timed(*command: object) -> tuple[str, float, float]:
 def speed(rows: int, epochs: int, folder: Path) -> None:
     spec, data = folder / "net.json", folder / "large.csv"
     spec.write_text(timed("-m", "graphnet", "new", "mlp")[0])
-    write_large_table(data, rows)
+    generated_table(rows).to_csv(data, index_label="id")
     flags = ["--target", "churn", "--epochs", epochs, "--out", folder / "model", "--json"]
     output, seconds, cpu = timed("-m", "graphnet", "train", spec, data, *flags)
     result = json.loads(output)
@@ -182,6 +243,10 @@ def main() -> None:
     add("tables", nargs="+", metavar="FILE:TARGET")
     add("--threads", type=int, default=1)
     add("--peer-results", type=Path, help="a file that keeps CatBoost's results for the next run")
+    add = commands.add_parser("sizes", help="error, time and memory on generated rows").add_argument
+    add("counts", nargs="+", type=int, metavar="ROWS")
+    add = commands.add_parser("row", help="the time to predict one row").add_argument
+    add("tables", nargs="+", metavar="FILE:TARGET")
     add = commands.add_parser("speed", help="end to end, on a generated CSV").add_argument
     add("--rows", type=int, default=1_000_000)
     add("--epochs", type=int, default=5)
@@ -195,7 +260,8 @@ def main() -> None:
         peer(**options)
         return
     with tempfile.TemporaryDirectory() as folder:
-        {"quality": quality, "speed": speed}[command](**options, folder=Path(folder))
+        run = {"quality": quality, "sizes": sizes, "row": row, "speed": speed}[command]
+        run(**options, folder=Path(folder))
 
 
 if __name__ == "__main__":
