@@ -9,7 +9,7 @@ import typer
 import graphnet as gn
 from graphnet.cli import options as opt
 from graphnet.cli.display import note, show_json, show_table
-from graphnet.cli.results import baseline_name
+from graphnet.cli.results import baseline_name, explain_positive_class
 from graphnet.text import cell_text, counted, metric_text
 
 _BAR_LENGTH = 30
@@ -43,6 +43,7 @@ def evaluate(
         for name, value in metrics.items()
     )
     show_table(header, rows, right=header[1:])
+    explain_positive_class(model, baseline)
 
 
 def explain(

@@ -77,6 +77,7 @@ def show_results(
         table.append([baseline_name(model), *_metric_cells(baseline, names), "", "", "", ""])
     title = f"on {parts.description}" if has_metrics else "model"
     show_table([title, *names, *_COSTS, "file"], table, right=[*names, *_COSTS])
+    explain_positive_class(model, baseline)
     if before:
         typer.echo(f"\nThe {results[-1].stage} model {_gain(before[0], last)}.")
 
@@ -85,6 +86,16 @@ def baseline_name(model: gn.Model) -> str:
     """What the baseline always answers."""
     answers = {"commonest class" if head.classifies else "mean" for head in model.heads}
     return f"always the {' or '.join(sorted(answers))}"
+
+
+def explain_positive_class(model: gn.Model, baseline: Mapping[str, float]) -> None:
+    """F1 is high for any model if it is about the commoner of two classes, so this says when."""
+    is_chosen = model.spec.data and model.spec.data.positive is not None
+    if baseline.get("recall") != 1 or is_chosen or any(head.is_multi_label for head in model.heads):
+        return
+    if len(classes := model.classes or ()) == 2:
+        rarer, commoner = map(str, classes)
+        note(f"f1 is about the commoner class, {commoner!r}. For {rarer!r}, train with --positive.")
 
 
 def _figures(result: Result, data: gn.Dataset | None) -> dict[str, Any]:

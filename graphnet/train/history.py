@@ -26,6 +26,8 @@ class History:
     findings: list[str] = field(default_factory=list)
     # The metrics that the last validation left out, each with the reason.
     undefined: dict[str, str] = field(default_factory=dict, repr=False)
+    # The validation data's metrics for always answering its commonest class or its mean.
+    baseline: dict[str, float] = field(default_factory=dict, repr=False)
     # The norms of the gradients by epoch and then by layer, if `graphnet train --report` ran.
     gradient_norms: dict[int, dict[str, float]] = field(default_factory=dict)
 

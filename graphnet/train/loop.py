@@ -13,7 +13,7 @@ from graphnet.spec.train import CV_LOSS
 from graphnet.train.batches import Batches
 from graphnet.train.callbacks import Callback
 from graphnet.train.cross_validation import CrossValidation
-from graphnet.train.evaluation import evaluate, main_metrics
+from graphnet.train.evaluation import baseline, evaluate, main_metrics
 from graphnet.train.history import History, Reason
 from graphnet.train.progress import progress_bar
 from graphnet.train.stream import Stream
@@ -67,6 +67,9 @@ class Loop:
         """Trains, with a bar if `progress` is set, and returns why it stopped."""
         trainer, title = self._trainer, self._trainer.model.spec.name or "training"
         bar = progress_bar(title, self._status) if progress else nullcontext(lambda: None)
+        if self._validation is not None:
+            found = baseline(trainer.model, self._validation)
+            self._history.baseline = {f"val_{name}": value for name, value in found.items()}
         with self._signals_deferred.installed(), bar as draw:
             with self._signals_deferred:
                 trainer.start_fit(lambda: held_out_loss(self._validate()))

@@ -177,6 +177,7 @@ def test_positive_names_the_class_that_f1_is_about(run, labels):
     line = "train net.json rare.csv --json"
     assert run(f"{line} --positive {rare}").json["baseline"]["f1"] == 0
     assert run(line).json["baseline"]["f1"] == pytest.approx(6 / 7)
+    assert f"about the commoner class, '{common}'" in run("train net.json rare.csv").err
 
 
 def test_a_column_of_row_weights_serves_train_and_prune(run):

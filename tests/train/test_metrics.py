@@ -168,3 +168,12 @@ def test_the_baseline_is_the_commonest_class_or_the_mean(weights):
     deviations = abs(x[:, 0] - np.average(x[:, 0], weights=weights))
     found = passing_on([1], "mse").baseline(x[:, 1], x[:, 0], weights)
     assert (found["r2"], found["mae"]) == pytest.approx((0, np.average(deviations, 0, weights)))
+
+
+def test_the_history_has_the_baseline_of_the_validation_data():
+    x = np.linspace(-1, 1, 50)
+    nodes = [{"name": "out", "op": "dense", "units": 1}]
+    model = build({"inputs": {"x": {"shape": [1]}}, "nodes": nodes, "loss": {"op": "hinge"}})
+    history = model.fit(x, x > 0, validation=(x, x > 0.8), epochs=1)
+    found = [history.baseline[f"val_{name}"] for name in ("accuracy", "auc", "f1")]
+    assert found == pytest.approx([0.9, 0.5, 0])
