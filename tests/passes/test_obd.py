@@ -7,7 +7,6 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import graphnet as gn
-from graphnet_passes import latency
 from graphnet_passes.obd.loop import Pruning
 from graphnet_passes.obd.report import Round
 from graphnet_passes.obd.retraining import Retraining
@@ -65,7 +64,7 @@ def test_a_small_weight_on_a_large_input_matters_more(criterion, kept):
 @pytest.mark.parametrize(("nodes", "shape"), [(TWO_LAYERS, (4,)), (CONVOLUTIONAL, IMAGE)])
 def test_one_ranking_spans_all_layers(nodes, shape):
     model, data = scrambled(build(nodes, shape=shape)), (rows(40, *shape), DATA[1])
-    curvature, result = model.curvature(*data), cut(model, data, remove=0.25)
+    curvature, result = model.curvature(*data), cut(model, data, remove=0.25, criterion="obd")
     saliency = np.concatenate([curvature[n] * model.weights[n] ** 2 for n in model.prunable], None)
     kept = np.concatenate([result.masks[name] for name in model.prunable], None)
     assert kept.mean() == 0.75
@@ -112,14 +111,13 @@ def test_the_schedule_spends_all_steps_and_slows_toward_the_end(count, steps):
     plan, rounds = Schedule(Effort(count, steps)), [Round(10**6, None, None, {})]
     while not plan.is_over(rounds):
         rounds.append(Round(plan.keep(rounds, lambda exact: 10**5), None, None, {}))
-    spent, anneals = zip(*map(plan.training, range(1, count + 1)), strict=True)
+    spent = map(plan.steps, range(1, count + 1))
     assert (len(rounds), rounds[-1].left, sum(spent)) == (count + 1, 10**5, steps)
-    assert anneals == (False,) * (count - 1) + (True,)
     assert (np.diff(np.log([each.left for each in rounds]), 2) > 0).all()
 
 
 def test_a_deeper_cut_gets_more_rounds_and_more_training():
-    efforts = [Effort.for_cut(share, 400, least_round_steps=1) for share in (0.9, 0.5, 0.1, 0.01)]
+    efforts = [Effort.for_cut(halvings, 400) for halvings in (0.2, 1, 3, 7)]
     assert (np.diff(efforts, axis=0) > 0).all()
 
 
@@ -127,7 +125,7 @@ def test_in_a_spec_it_runs_when_training_ends_and_its_masks_hold():
     entry = {"pass": "obd", "remove": 0.75, "rounds": 2, "retrain_epochs": 2}
     model = build(TWO_LAYERS, entry, train={"epochs": 2, "early_stopping": {}})
     model.fit(*DATA, validation=DATA)
-    assert [row["left"] for row in model.report.rows] == [48, 17, 12]
+    assert [row["left"] for row in model.report.rows] == [48, 14, 12]
     assert (model.spec.passes, model.spec.train.epochs) == ((), 2)
     model.fit(*DATA, validation=DATA)
     assert sum(left(model).values()) == 12
@@ -147,7 +145,7 @@ def test_the_teachers_answers_are_its_softened_logits(last):
     model = scrambled(classifier(**last))
     logits = model.activations(DATA[0], "y", before_activation=True)["y"]
     data = Retraining(model, model.dataset(*LABELLED), teaches=True).data
-    powers = np.exp(logits / 3)
+    powers = np.exp(logits / 2)
     assert_same(data.targets["(teacher) y"], powers / powers.sum(1, keepdims=True))
 
 
@@ -329,5 +327,5 @@ def test_rows_count_by_their_weights(level):
 
 
 def test_a_large_model_is_timed_on_few_rows(trained, monkeypatch):
-    monkeypatch.setattr(latency, "_MOST_FLOPS", 3 * trained.costs.flops)
+    monkeypatch.setattr(gn.timing, "_MOST_FLOPS", 3 * trained.costs.flops)
     assert cut(trained, LABELLED).report.summary["timed_rows"] == 3

@@ -8,12 +8,12 @@ from pydantic import Field, field_validator
 
 import graphnet as gn
 
-_COMPARED_CRITERIA = ("obd", "magnitude", "random")
+_COMPARED_CRITERIA = ("obs", "obd", "magnitude", "random")
 
 
 @gn.register("prune")
 class Prune(gn.Command):
-    """Prune a trained model by Optimal Brain Damage, and save the result."""
+    """Prune a trained model by Optimal Brain Surgeon or Damage, and save the result."""
 
     applies = "obd"
 
@@ -29,7 +29,7 @@ class Prune(gn.Command):
         if self.curves and result.report:
             used = result.report.summary["criterion"]
             others = [name for name in _COMPARED_CRITERIA if name != used]
-            print(f"Pruning again, by {' and by '.join(others)}.", file=sys.stderr)
+            print(f"Pruning again, by {', '.join(others)}.", file=sys.stderr)
             gn.plot([result, *(apply(criterion=name) for name in others)], self.curves, "sparsity")
 
     @field_validator("curves")

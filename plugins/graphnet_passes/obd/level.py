@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from enum import Enum, auto
-from typing import ClassVar, NamedTuple, Protocol, Self, TypeAlias
+from typing import NamedTuple, Protocol, Self, TypeAlias
 
 import graphnet as gn
 from graphnet_passes.statistics import Values
@@ -44,8 +44,6 @@ class Ranking(Protocol):
 
 class Level(Protocol):
     """A value that no cut changes. It holds only what JSON can, so that a run can be resumed."""
-
-    least_round_steps: ClassVar[int]
 
     @classmethod
     def of(cls, model: gn.Model, nodes: Sequence[str] | None, goal: str) -> Self:

@@ -1,17 +1,18 @@
 """Rank, cut, retrain, repeat."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from math import ceil
 from typing import Any
 
 import numpy as np
 
 import graphnet as gn
 from graphnet_passes.obd.budget import Budget, flops_for_speedup
+from graphnet_passes.obd.dead_units import Compaction
 from graphnet_passes.obd.level import Level, Method, Ranking
 from graphnet_passes.obd.options import BUDGETS, Options
 from graphnet_passes.obd.ranking import Ranker
+from graphnet_passes.obd.recipe import Recipe
 from graphnet_passes.obd.report import Reporter, Round, watched_metrics
 from graphnet_passes.obd.retraining import Retraining
 from graphnet_passes.obd.schedule import Effort, Plan, Schedule, Search
@@ -28,11 +29,16 @@ class State:
 
     student: gn.Model
     level: Level
+    compaction: Compaction  # of a student that trains without its dead units
     rounds: tuple[Round, ...]  # round 0 is the model as it came
 
     def notes(self) -> dict[str, Any]:
         """All but the student, for a checkpoint."""
-        return {"level": vars(self.level), "rounds": self.rounds}
+        return {
+            "level": vars(self.level),
+            "indices": self.compaction.indices,
+            "rounds": self.rounds,
+        }
 
 
 class Pruning:
@@ -79,38 +85,43 @@ class Pruning:
             )
         self.timed_flops = int(self._asked) if options.speedup else None
         self._share_left = self._first_share()
+        self._recipe = Recipe(model, self._train.rows, self._share_left, options.level == "weight")
         self.plan = self._plan()
         if self._goal in BUDGETS:
-            self._budget(self.plan.effort.rounds).require_within_reach(self._first_ranking)
+            self._budget(self.plan.effort.rounds, Compaction()).require_within_reach(
+                self._first_ranking
+            )
 
     def start(self) -> State:
-        first = Round(
-            self._present,
-            None,
-            None,
-            self._original.evaluate(self._judged, metrics=self._options.metrics),
+        metrics = self._original.evaluate(self._judged, metrics=self._options.metrics)
+        student = self._retraining.student(self._recipe, self._sample)
+        return State(
+            student, self._level, Compaction(), (Round(self._present, None, None, metrics),)
         )
-        return State(self._retraining.student(self._share_left), self._level, (first,))
 
     def restore(self, student: gn.Model, notes: dict[str, Any]) -> State:
         rounds = tuple(Round(*each) for each in notes["rounds"])
-        return State(student, type(self._level)(**notes["level"]), rounds)
+        level = type(self._level)(**notes["level"])
+        return State(student, level, Compaction(notes.get("indices", {})), rounds)
 
     def next_round(self, state: State) -> State:
         """Uses up `state`, whose student it may change."""
-        student, number = state.student, len(state.rounds)
-        steps, anneals = self.plan.training(number)
-        if anneals:  # This also leaves the old student as it was, for a round that is undone.
-            student = student.copy(steps=max(steps, 1), schedule={"name": "cosine"})
+        student, compaction, number = state.student, state.compaction, len(state.rounds)
+        if isinstance(self.plan, Search):  # Its rounds may be undone.
+            student = student.copy()
 
         sample = self._ranker.sample(self._retraining.data, number)
         ranking = self._ranker.rank(student, state.level, state.level.narrow(sample), number)
-        end = partial(self._end, ranking, _count(state.level, student), self.plan.effort.rounds)
+        end = partial(
+            self._end, ranking, _count(state.level, student), self.plan.effort.rounds, compaction
+        )
         before = student.evaluate(state.level.narrow(sample), metrics=())["loss"]
         student, level, predicted = ranking.cut(self.plan.keep(state.rounds, end))
         rise = student.evaluate(level.narrow(sample), metrics=())["loss"] - before
 
-        if steps:
+        if steps := self.plan.steps(number):
+            if self._recipe.is_sparse:
+                student, compaction = compaction.shrink(student)
             data, sample = level.narrow(self._retraining.data), level.narrow(sample)
             student = self._retraining.train(student, data, steps, sample, before + rise)
         metrics = self._retraining.evaluate(
@@ -119,26 +130,27 @@ class Pruning:
         undone = not self.plan.accepts(state.rounds[0].metrics, metrics)
         rounds = (*state.rounds, Round(_count(level, student), predicted, rise, metrics, undone))
         return (
-            State(state.student, state.level, rounds) if undone else State(student, level, rounds)
+            replace(state, rounds=rounds) if undone else State(student, level, compaction, rounds)
         )
 
     def finish(self, state: State) -> gn.Model:
-        student, level = state.student, state.level
-        sample = level.narrow(self._ranker.sample(self._retraining.data, 0))
-        saliency = self._ranker.saliencies(student, sample, 0)
-        model = self._retraining.with_original_settings(student)
-        self._reporter.attach(model, level, state.rounds, saliency)
+        """The pruned model, with its report."""
+        model = self._as_result(state.compaction, state.student)
+        saliency = self._ranker.saliencies(model, state.level.narrow(self._sample), 0)
+        self._reporter.attach(model, state.level, state.rounds, saliency)
         return model
 
+    def _as_result(self, compaction: Compaction, student: gn.Model) -> gn.Model:
+        if self._options.level == "weight":
+            return compaction.expand(student, self._original)
+        return self._retraining.with_original_settings(student)
+
     def _plan(self) -> Plan:
-        options = self._options
-        epoch_steps = ceil(self._train.rows / self._original.spec.train.batch_size)
+        options, epoch_steps = self._options, self._recipe.epoch_steps
         if self._goal == "max_drop":
             rounds, steps = Effort.for_search(options.rounds, epoch_steps)
         else:
-            rounds, steps = Effort.for_cut(
-                self._share_left, epoch_steps, self._level.least_round_steps
-            )
+            rounds, steps = Effort.for_cut(self._recipe.halvings, epoch_steps)
         if options.retrain_epochs is not None:
             steps = options.retrain_epochs * epoch_steps
         if self._goal == "max_drop":
@@ -152,16 +164,18 @@ class Pruning:
             return _LIKELY_SHARE
         if self._goal == "remove":
             return self._kept_by_share / self._present
-        return self._end(self._first_ranking, self._present, 1, exact=False) / self._present
+        return self._end(self._first_ranking, self._present, 1, Compaction(), False) / self._present
 
-    def _end(self, ranking: Ranking, present: int, rounds: int, exact: bool) -> int:
+    def _end(
+        self, ranking: Ranking, present: int, rounds: int, compaction: Compaction, exact: bool
+    ) -> int:
         if self._goal == "remove":
             return self._kept_by_share
-        return self._budget(rounds).most_that_fit(ranking, present, exact)
+        return self._budget(rounds, compaction).most_that_fit(ranking, present, exact)
 
-    def _budget(self, rounds: int) -> Budget:
+    def _budget(self, rounds: int, compaction: Compaction) -> Budget:
         reserved = self._reporter.most_bytes(rounds) if self._goal == "max_bytes" else 0
-        return Budget(self._goal, self._asked, self._retraining.with_original_settings, reserved)
+        return Budget(self._goal, self._asked, partial(self._as_result, compaction), reserved)
 
     @property
     def _kept_by_share(self) -> int:

@@ -59,7 +59,7 @@ class Options(gn.Pass):
         description="In total; 0 is one cut and no training. Left out, it grows with the depth.",
     )
     criterion: str = Field(
-        "obd", description='"obd", "obs", "magnitude", "random" or a registered one.'
+        "obs", description='"obs", "obd", "magnitude", "random" or a registered one.'
     )
 
     @property

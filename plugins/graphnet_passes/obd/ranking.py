@@ -11,6 +11,7 @@ import graphnet as gn
 from graphnet_passes.obd.criteria import Saliency
 from graphnet_passes.obd.level import Level, Method, Ranking
 from graphnet_passes.obd.surgeon import Surgeon
+from graphnet_passes.obd.weights import Weights
 from graphnet_passes.statistics import Array, Values
 
 _SAMPLE_ROWS = 4096  # more hardly change a ranking
@@ -41,15 +42,21 @@ class Ranker:
         return data.take(rng.choice(rows, min(_SAMPLE_ROWS, len(rows)), replace=False))
 
     def rank(self, model: gn.Model, level: Level, sample: gn.Dataset, number: int) -> Ranking:
+        """The order in which `level` would cut the model, measured on the sample."""
         method = Method.DAMAGE if isinstance(self._criterion, Saliency) else Method.ORDER
-        method = Method.SURGEON if isinstance(self._criterion, Surgeon) else method
-        return level.rank(model, self.saliencies(model, sample, number), sample, method)
+        if isinstance(self._criterion, Surgeon):
+            method, sample = Method.SURGEON, _within_delta(model, sample)
+        # The Surgeon uses the diagonal only for the weights that it cannot refit.
+        roughly = method is Method.SURGEON and isinstance(level, Weights)
+        return level.rank(model, self.saliencies(model, sample, number, roughly), sample, method)
 
-    def saliencies(self, model: gn.Model, sample: gn.Dataset, number: int) -> Values:
-        """For each array that can be pruned. Masked weights have 0."""
+    def saliencies(
+        self, model: gn.Model, sample: gn.Dataset, number: int, roughly: bool = False
+    ) -> Values:
+        """For each array that can be pruned. Masked weights have 0. `roughly` samples curvature."""
         rng = np.random.default_rng([self._seed, number, 1])
         curvature = cache(
-            lambda: model.curvature(_within_delta(model, sample), sampled=self._sampled)
+            lambda: model.curvature(_within_delta(model, sample), sampled=self._sampled or roughly)
         )
         weights, masks = model.weights, model.masks
         return {

@@ -3,23 +3,23 @@
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
-from math import log2, prod
+from math import prod
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 import graphnet as gn
+from graphnet_passes.obd.recipe import Recipe
+from graphnet_passes.statistics import Array
 
-_TEMPERATURE = 3.0
-_TEACHERS_SHARE = 0.9  # of a loss; the rest stays with the labels
-_HALVINGS_WITH_DROPOUT = 5
-_BLOWN_UP = 2  # times the loss that a cut left
-_LEAST_RATE = 0.25  # of the teacher's
+_TEMPERATURE = 2.0
 _MOST_ANSWERS = 2**28  # numbers that are kept of a teacher's answers
+_RETRIES, _RETRY_RATE = 4, 1 / 3
 
 
 class Retraining:
+    """Makes the student, trains it for a round, and gives it the teacher's settings back."""
+
     def __init__(self, teacher: gn.Model, train: gn.Dataset, teaches: bool):
         self._teacher, self._train = teacher, train
         self._evaluated: gn.Model | None = None
@@ -40,34 +40,53 @@ class Retraining:
         answers = {_answer_key(loss): self._answers(loss.input) for loss in self._taught}
         return self._teacher.input_data(replace(self._train, targets=self._train.targets | answers))
 
-    def student(self, share_left: float) -> gn.Model:
-        """A thin network has nothing to spare for dropout, so a deep cut gets less or none."""
-        spec, noise = self._teacher.spec, max(1 + log2(share_left) / _HALVINGS_WITH_DROPOUT, 0)
+    def student(self, recipe: Recipe, sample: gn.Dataset) -> gn.Model:
+        """The teacher's twin, with the losses, dropout and optimizer of retraining."""
+        spec = self._teacher.spec
         nodes = [
-            node.replace(rate=_rate(node) * noise) if node.op == "dropout" else node
+            node.replace(rate=_rate(node) * recipe.dropout_scale) if node.op == "dropout" else node
             for node in spec.nodes
         ]
         # The teacher's answers tell of every row, so no fold could judge an ensemble's student.
         nodes = [x.replace(cross_validate=None) if x.op == "ensemble_mean" else x for x in nodes]
-        losses = [part for loss in spec.losses for part in self._with_teacher(loss)]
-        # No rule may end a round early, and no other optimizer take over.
+        losses = [part for loss in spec.losses for part in self._with_teacher(loss, recipe)]
+        own = spec.train.optimizers[0].plugin  # Its penalties are part of the user's objective.
+        l1 = own.l1 + (recipe.l1 and recipe.l1 * self._nat(recipe, sample))
+        adam = {"lr": recipe.rate, "weight_decay": recipe.weight_decay, "l1": l1, "l2": own.l2}
         train = spec.train.replace(
-            optimizer=spec.train.optimizers[0], schedule=None, early_stopping=None, settle=None
+            optimizer={"name": "adam", **adam},
+            schedule={"name": "cosine"},
+            batch_size=recipe.batch_size,
+            accumulate=None,
+            early_stopping=None,
+            settle=None,
         )
-        return self._teacher.rebuild(spec.replace(nodes=nodes, loss=losses, train=train))
+        student = self._teacher.rebuild(spec.replace(nodes=nodes, loss=losses, train=train))
+        if rate := recipe.added_dropout:
+            student = student.apply("dropout", rate=rate)
+        return student
 
     def train(
         self, student: gn.Model, data: gn.Dataset, steps: int, sample: gn.Dataset, loss: float
     ) -> gn.Model:
-        """If that blows up the `loss` on the sample, it starts over at half the learning rate."""
-        start = dict(student.weights)
-        while (rate := _learning_rate(student)) > _LEAST_RATE * _learning_rate(self._teacher):
+        """One cosine of `steps`. `loss` is the student's on the sample, right after the cut.
+
+        If training blows that up, it starts over at a lower rate, which later rounds keep.
+        """
+        # A cosine starts over at its end, so equally long rounds share their machine code.
+        if student.spec.train.steps != steps:
+            student = student.copy(steps=steps)
+        start, optimizer = student.weights, student.spec.train.optimizers[0]
+        # The L1 penalty is expected to cost some of the loss.
+        penalty = optimizer.plugin.l1 * sum(float(abs(start[x]).sum()) for x in student.prunable)
+        for _ in range(_RETRIES):
             with suppress(gn.DivergedError):
                 student.fit(data, steps=steps, progress=False)
-                if student.evaluate(sample, metrics=())["loss"] <= _BLOWN_UP * loss:
+                if student.evaluate(sample, metrics=())["loss"] <= loss + abs(loss) + penalty:
                     return student
-            student = student.copy(optimizer=student.spec.train.optimizers[0].replace(lr=rate / 2))
-            student.set_weights(start)
+            optimizer = optimizer.replace(lr=optimizer.plugin.lr * _RETRY_RATE)
+            train = student.spec.train.replace(optimizer=optimizer)
+            student = student.rebuild(student.spec.replace(train=train), start)
         student.fit(data, steps=steps, progress=False)
         return student
 
@@ -88,21 +107,27 @@ class Retraining:
         self._evaluated.set_weights(student)
         return self._evaluated.evaluate(data, metrics=metrics)
 
-    def _with_teacher(self, loss: gn.LossSpec) -> list[gn.LossSpec]:
+    def _nat(self, recipe: Recipe, sample: gn.Dataset) -> float:
+        """How much loss one nat of likelihood is. An error counts in units of the teacher's."""
+        if recipe.classifies:
+            return sum(loss.weight for loss in self._teacher.spec.losses)
+        return 2 * abs(self._teacher.evaluate(sample, metrics=())["loss"])
+
+    def _with_teacher(self, loss: gn.LossSpec, recipe: Recipe) -> list[gn.LossSpec]:
         if loss not in self._taught:
             return [loss]
         keys: dict[str, Any] = {"input": loss.input, "target": _answer_key(loss)}
-        keys |= {"weight": loss.weight * _TEACHERS_SHARE, "temperature": _TEMPERATURE}
-        labels = loss.replace(weight=loss.weight * (1 - _TEACHERS_SHARE))
+        keys |= {"weight": loss.weight * recipe.teachers_share, "temperature": _TEMPERATURE}
+        labels = loss.replace(weight=loss.weight * (1 - recipe.teachers_share))
         return [labels, gn.LossSpec(op="distillation", **keys)]
 
-    def _answers(self, node: str) -> NDArray[Any] | list[NDArray[Any]]:
+    def _answers(self, node: str) -> Array | list[Array]:
         found = self._teacher.predict_proba(self._train)
         found = found[node] if isinstance(found, dict) else found
         return list(map(softened, found)) if isinstance(found, list) else softened(found)
 
 
-def as_target(head: gn.Head, values: NDArray[Any]) -> NDArray[Any]:
+def as_target(head: gn.Head, values: Array) -> Array:
     """The target for which a head's values are the best answer."""
     match head.task:
         case "classes":
@@ -114,13 +139,10 @@ def as_target(head: gn.Head, values: NDArray[Any]) -> NDArray[Any]:
     return values
 
 
-def softened(probabilities: NDArray[Any], temperature: float = _TEMPERATURE) -> NDArray[Any]:
+def softened(probabilities: Array, temperature: float = _TEMPERATURE) -> Array:
+    """The softmax of the logits over the temperature."""
     powers = probabilities ** (1 / temperature)
     return np.asarray(powers / powers.sum(-1, keepdims=True))
-
-
-def _learning_rate(model: gn.Model) -> float:
-    return model.spec.train.optimizers[0].plugin.lr
 
 
 def _answer_key(loss: gn.LossSpec) -> str:

@@ -2,13 +2,16 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from math import ceil, log2
+from math import ceil
 from typing import NamedTuple, Protocol, Self
 
 from graphnet_passes.obd.report import Round, largest_fall, last_kept
 
-_FINAL_SHARE = 0.3  # of the retraining: what follows the last cut, while the rate decays
+_FINAL_SHARE = 0.25  # of the retraining: what follows the last cut
+_ROUNDS_A_HALVING = 3.5
+_LEAST_ROUND_STEPS = 100  # in which the rate falls from its peak to zero
 _STEPS_A_HALVING = 200  # the least; an epoch of a small data set is over too soon
+_MOST_EPOCHS = 60
 _FIRST_STRIDE = 0.7  # the share that a search keeps in a round, until it first fails
 _MOST_FAILURES = 4
 _MOST_TRIES = 20
@@ -16,16 +19,17 @@ _EPOCHS_A_TRY = 3
 
 
 class Effort(NamedTuple):
+    """The number of cuts, and the steps of retraining after all of them together."""
+
     rounds: int
     steps: int
 
     @classmethod
-    def for_cut(cls, share_left: float, epoch_steps: int, least_round_steps: int) -> Self:
+    def for_cut(cls, halvings: float, epoch_steps: int) -> Self:
         """Each halving is harder to recover from than the one before."""
-        halvings = -log2(share_left)
-        epochs = 4 + 1.5 * halvings**2
+        epochs = min(4 + 1.5 * halvings**2, _MOST_EPOCHS)
         steps = max(epochs * epoch_steps, _STEPS_A_HALVING * halvings)
-        return cls(ceil(min(6 * halvings, steps / least_round_steps)), ceil(steps))
+        return cls(ceil(min(_ROUNDS_A_HALVING * halvings, steps / _LEAST_ROUND_STEPS)), ceil(steps))
 
     @classmethod
     def for_search(cls, tries: int | None, epoch_steps: int) -> Self:
@@ -42,12 +46,13 @@ class Plan(Protocol):
     def is_over(self, rounds: Sequence[Round]) -> bool: ...
 
     def keep(self, rounds: Sequence[Round], end: Callable[[bool], int]) -> int:
-        """`end(exact)` is how many may be left in the end, as the ranking stands now."""
+        """How many the next cut leaves. `end(exact)` is how many the goal now allows in the end."""
 
-    def training(self, number: int) -> tuple[int, bool]:
-        """The steps of a round, and whether the learning rate decays to zero over them."""
+    def steps(self, number: int) -> int:
+        """How long round `number` trains."""
 
-    def accepts(self, first: Mapping[str, float], latest: Mapping[str, float]) -> bool: ...
+    def accepts(self, first: Mapping[str, float], latest: Mapping[str, float]) -> bool:
+        """Whether a round with the `latest` metrics stands, given the unpruned model's."""
 
 
 @dataclass(frozen=True)
@@ -62,13 +67,13 @@ class Schedule:
     def keep(self, rounds: Sequence[Round], end: Callable[[bool], int]) -> int:
         left, to_come = rounds[-1].left, self.effort.rounds - len(rounds)
         last = min(end(not to_come), left)
-        # On a log scale, the way that is still to go shrinks as the square of the rounds to come.
-        return round(last * float((left / last) ** ((to_come / (to_come + 1)) ** 2)))
+        # On a log scale, the way that is still to go shrinks as the cube of the rounds to come.
+        return round(last * float((left / last) ** ((to_come / (to_come + 1)) ** 3)))
 
-    def training(self, number: int) -> tuple[int, bool]:
+    def steps(self, number: int) -> int:
         rounds, steps = self.effort
         between = int(steps * (1 - _FINAL_SHARE)) // max(rounds - 1, 1)
-        return (between, False) if number < rounds else (steps - between * (rounds - 1), True)
+        return between if number < rounds else steps - between * (rounds - 1)
 
     def accepts(self, first: Mapping[str, float], latest: Mapping[str, float]) -> bool:
         return True
@@ -90,8 +95,8 @@ class Search:
         left, stride = last_kept(rounds).left, _FIRST_STRIDE ** (0.5 ** _failures(rounds))
         return min(round(left * float(stride)), left - 1)
 
-    def training(self, number: int) -> tuple[int, bool]:
-        return ceil(self.effort.steps / self.effort.rounds), True
+    def steps(self, number: int) -> int:
+        return ceil(self.effort.steps / self.effort.rounds)
 
     def accepts(self, first: Mapping[str, float], latest: Mapping[str, float]) -> bool:
         return largest_fall(first, latest, self.metric) <= self.max_drop

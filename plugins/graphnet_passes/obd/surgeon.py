@@ -6,10 +6,10 @@ import numpy as np
 
 import graphnet as gn
 from graphnet_passes.obd.criteria import Saliency
-from graphnet_passes.obd.structured.least_squares import Regression, columns_alike
+from graphnet_passes.obd.structured.least_squares import Regression, columns_alike, inverse_of
 from graphnet_passes.statistics import Array, Values
 
-_MOST_WORK = 2**36  # multiplications, to invert one regression's matrix for each output apart
+_MOST_WORK = 2**32  # multiplications, to invert one regression's matrix for each output apart
 
 
 @gn.register("obs")
@@ -40,6 +40,6 @@ def _inverse_diagonals(matrix: Array, present: Array) -> Array:
         systems = [(np.flatnonzero(present.any(1)), np.arange(present.shape[1]))]
     diagonals = np.ones(present.shape)
     for inputs, outputs in systems:
-        inverse = np.linalg.inv(matrix[np.ix_(inputs, inputs)])
+        inverse = inverse_of(matrix[np.ix_(inputs, inputs)])
         diagonals[np.ix_(inputs, outputs)] = inverse.diagonal()[:, None]
     return diagonals

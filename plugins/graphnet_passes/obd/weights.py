@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar, Self
+from typing import Self
 
 import numpy as np
 
@@ -18,7 +18,7 @@ _PLENTY = 256  # with this many weights left in each array, a path through them 
 
 @dataclass(frozen=True)
 class Weights:
-    least_round_steps: ClassVar[int] = 1
+    """The names of the arrays that may lose weights."""
 
     arrays: tuple[str, ...]
 

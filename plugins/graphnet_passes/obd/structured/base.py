@@ -22,7 +22,6 @@ class StructuredLevel(ABC):
     """A level that takes whole indices out of the last axis of layers or of inputs."""
 
     noun: ClassVar[str]
-    least_round_steps: ClassVar[int] = 100  # since each round compiles afresh
 
     goal: str
     first_labels: Labels
