@@ -18,12 +18,14 @@ def test_the_result_is_saved_within_its_budget_and_without_the_optimizer(run, mo
     assert "error: max_params 3 is out of reach" in run(f"{PRUNE} --max-params 3").err
 
 
-def test_curves_compares_the_three_criteria(run, model, monkeypatch):
+def test_curves_compares_the_criteria(run, model, monkeypatch):
     monkeypatch.setitem(matplotlib.rcParams, "svg.fonttype", "none")
     assert run(f"{PRUNE} --curves c.gif").refused(".svg, .png, .pdf")
     assert run(f"{PRUNE} --curves c.svg").status == 0
     picture = Path("c.svg").read_text()
-    assert all(text in picture for text in ("OBD: ", "magnitude: ", "random: ", "weights left"))
+    assert all(
+        text in picture for text in ("OBS: ", "OBD: ", "magnitude: ", "random: ", "weights left")
+    )
 
 
 def test_saliency_is_drawn_from_the_report_or_from_data(run, model):

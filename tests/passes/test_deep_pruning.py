@@ -83,7 +83,7 @@ def test_the_users_optimizer_has_no_part_in_retraining():
         for lr in (1e-9, 100)
     )
     np.testing.assert_equal(dict(slow.weights), dict(wild.weights))
-    assert slow.evaluate(*labelled())["accuracy"] > 0.9
+    assert slow.evaluate(*labelled())["accuracy"] > model.evaluate(*labelled())["accuracy"]
 
 
 def test_with_few_rows_for_each_weight_retraining_stays_near_the_teacher():

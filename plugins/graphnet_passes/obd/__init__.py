@@ -1,4 +1,4 @@
-"""Optimal Brain Damage: rank the weights, cut the least salient, retrain, repeat."""
+"""The `obd` pass: rank the weights, cut the least salient, retrain, repeat."""
 
 from graphnet_passes.obd import command, criteria, distillation, pruning, surgeon, views
 

@@ -17,15 +17,19 @@ _MARGIN = 1.05  # on a speed-up, since timings vary
 
 @dataclass(frozen=True)
 class Budget:
-    option: str
+    """A limit on one of `model.costs`."""
+
+    option: str  # such as "max_params"
     limit: float
-    as_saved: Callable[[gn.Model], gn.Model]
-    reserved: int = 0  # for what is not in the model yet
+    as_saved: Callable[[gn.Model], gn.Model]  # turns a student into the model that the user gets
+    reserved: int = 0  # bytes for the report, which is not in the model yet
 
     def cost(self, model: gn.Model) -> int:
         return int(getattr(self.as_saved(model).costs, BUDGETS[self.option])) + self.reserved
 
     def most_that_fit(self, ranking: Ranking, present: int, exact: bool) -> int:
+        """The most of the `present` that can be kept, found by bisection over trial cuts."""
+
         def cost_of(keep: int) -> int:
             return self.cost(ranking.cut(keep, trial=True).model)
 

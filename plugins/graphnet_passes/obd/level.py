@@ -14,9 +14,9 @@ Survivors: TypeAlias = dict[str, list[int] | list[str]]
 class Method(Enum):
     """What a criterion's saliencies are."""
 
-    ORDER = auto()  # no more than an order
-    DAMAGE = auto()  # h · w² / 2
-    SURGEON = auto()  # to be replaced by what is left after a refit, wherever there is one
+    ORDER = auto()  # scores that only give an order, such as |w|
+    DAMAGE = auto()  # rises in loss: h · w² / 2
+    SURGEON = auto()  # rises in loss after a refit, which the level works out
 
     @property
     def is_loss(self) -> bool:
@@ -24,6 +24,8 @@ class Method(Enum):
 
 
 class Cut(NamedTuple):
+    """What a cut leaves."""
+
     model: gn.Model
     level: "Level"  # as it stands after the cut
     rise: float | None  # in the loss, as predicted; None unless the saliencies are rises in loss
@@ -33,9 +35,9 @@ class Ranking(Protocol):
     """An order of what one model still has."""
 
     def cut(self, keep: int, trial: bool = False) -> Cut:
-        """A model with the `keep` most salient, or with the fewest that leave it whole.
+        """A model with the `keep` most salient, or the fewest that connect inputs to outputs.
 
-        A trial is cheap, and only its size matters. A real cut may change the ranked model.
+        A trial cut is not refitted, so only its size is right. A real cut may change the model.
         """
 
     def scores(self) -> dict[str, dict[str, float]]:
@@ -43,7 +45,7 @@ class Ranking(Protocol):
 
 
 class Level(Protocol):
-    """A value that no cut changes. It holds only what JSON can, so that a run can be resumed."""
+    """What kind of thing is removed. It is immutable, and JSON can hold it for a checkpoint."""
 
     @classmethod
     def of(cls, model: gn.Model, nodes: Sequence[str] | None, goal: str) -> Self:
@@ -55,7 +57,7 @@ class Level(Protocol):
     def rank(
         self, model: gn.Model, saliency: Values, sample: gn.Dataset | None, method: Method
     ) -> Ranking:
-        """`saliency` has each of `model.prunable`."""
+        """Orders what is left. `saliency` has an entry for each array of `model.prunable`."""
 
     def narrow(self, data: gn.Dataset) -> gn.Dataset:
         """Data that the unpruned model takes, as the pruned one takes it."""

@@ -20,7 +20,7 @@ from graphnet_passes.obd.structured import Features, Units
 from graphnet_passes.obd.weights import Weights
 
 _LEVELS: dict[str, type[Level]] = {"weight": Weights, "unit": Units, "feature": Features}
-_LIKELY_SHARE = 0.1  # what a search is expected to leave
+_LIKELY_SHARE = 0.1  # what a search under max_drop is expected to leave
 
 
 @dataclass(frozen=True)
@@ -42,10 +42,10 @@ class State:
 
 
 class Pruning:
-    """What stays the same through a run. It follows from the options, the model and the data.
+    """Runs the rounds. All that changes from one to the next is in a `State`.
 
-    So a new one that is given a saved `State` goes on to the same bits. Making one refuses what
-    cannot succeed. With `dry_run` that is all it is for, and the model need not be trained.
+    A new `Pruning` therefore resumes a saved `State` with the same result. The constructor raises
+    an error if the goal cannot be met. With `dry_run` it only checks, on an untrained model too.
     """
 
     def __init__(
@@ -62,13 +62,8 @@ class Pruning:
         if self._goal == "speedup":  # Trial cuts will tell how many operations that leaves.
             self._goal, self._asked = "max_flops", timed_flops or model.costs.flops
         self._dry_run = dry_run
-        if self._goal == "max_drop" and not data.validation:
-            raise gn.DataError(
-                "max_drop needs validation data that the model has not been trained on: pass "
-                "validation=(x, y), or on the command line --validation."
-            )
-        if self._goal == "max_drop" and data.validation:
-            _require_metric(options, model.evaluate(data.validation, metrics=options.metrics))
+        if self._goal == "max_drop":
+            _require_metric(options, model, data.validation)
         self._level = _LEVELS[options.level].of(model, options.nodes, self._goal)
         self._present = _count(self._level, model)
         self._ranker = Ranker(options.criterion, model)
@@ -88,33 +83,32 @@ class Pruning:
         self._recipe = Recipe(model, self._train.rows, self._share_left, options.level == "weight")
         self.plan = self._plan()
         if self._goal in BUDGETS:
-            self._budget(self.plan.effort.rounds, Compaction()).require_within_reach(
-                self._first_ranking
-            )
+            budget = self._budget(self.plan.effort.rounds, Compaction())
+            budget.require_within_reach(self._first_ranking)
 
     def start(self) -> State:
+        """The state before the first cut."""
         metrics = self._original.evaluate(self._judged, metrics=self._options.metrics)
         student = self._retraining.student(self._recipe, self._sample)
-        return State(
-            student, self._level, Compaction(), (Round(self._present, None, None, metrics),)
-        )
+        first = Round(self._present, None, None, metrics)
+        return State(student, self._level, Compaction(), (first,))
 
     def restore(self, student: gn.Model, notes: dict[str, Any]) -> State:
+        """The state that a checkpoint holds."""
         rounds = tuple(Round(*each) for each in notes["rounds"])
         level = type(self._level)(**notes["level"])
-        return State(student, level, Compaction(notes.get("indices", {})), rounds)
+        return State(student, level, Compaction(notes["indices"]), rounds)
 
     def next_round(self, state: State) -> State:
-        """Uses up `state`, whose student it may change."""
+        """Ranks, cuts and retrains once. It may change the student of `state` in place."""
         student, compaction, number = state.student, state.compaction, len(state.rounds)
         if isinstance(self.plan, Search):  # Its rounds may be undone.
             student = student.copy()
 
         sample = self._ranker.sample(self._retraining.data, number)
         ranking = self._ranker.rank(student, state.level, state.level.narrow(sample), number)
-        end = partial(
-            self._end, ranking, _count(state.level, student), self.plan.effort.rounds, compaction
-        )
+        present, planned = _count(state.level, student), self.plan.effort.rounds
+        end = partial(self._final_count, ranking, present, planned, compaction)
         before = student.evaluate(state.level.narrow(sample), metrics=())["loss"]
         student, level, predicted = ranking.cut(self.plan.keep(state.rounds, end))
         rise = student.evaluate(level.narrow(sample), metrics=())["loss"] - before
@@ -129,9 +123,9 @@ class Pruning:
         )
         undone = not self.plan.accepts(state.rounds[0].metrics, metrics)
         rounds = (*state.rounds, Round(_count(level, student), predicted, rise, metrics, undone))
-        return (
-            replace(state, rounds=rounds) if undone else State(student, level, compaction, rounds)
-        )
+        if undone:
+            return replace(state, rounds=rounds)
+        return State(student, level, compaction, rounds)
 
     def finish(self, state: State) -> gn.Model:
         """The pruned model, with its report."""
@@ -141,6 +135,7 @@ class Pruning:
         return model
 
     def _as_result(self, compaction: Compaction, student: gn.Model) -> gn.Model:
+        """The student as the user gets it: with the original's settings, and its dead units."""
         if self._options.level == "weight":
             return compaction.expand(student, self._original)
         return self._retraining.with_original_settings(student)
@@ -164,11 +159,15 @@ class Pruning:
             return _LIKELY_SHARE
         if self._goal == "remove":
             return self._kept_by_share / self._present
-        return self._end(self._first_ranking, self._present, 1, Compaction(), False) / self._present
+        return (
+            self._final_count(self._first_ranking, self._present, 1, Compaction(), False)
+            / self._present
+        )
 
-    def _end(
+    def _final_count(
         self, ranking: Ranking, present: int, rounds: int, compaction: Compaction, exact: bool
     ) -> int:
+        """How many the goal allows in the end. Under a budget, that depends on the ranking."""
         if self._goal == "remove":
             return self._kept_by_share
         return self._budget(rounds, compaction).most_that_fit(ranking, present, exact)
@@ -190,7 +189,14 @@ class Pruning:
         return self._ranker.rank(model, self._level, self._sample, 0)
 
 
-def _require_metric(options: Options, found: gn.Metrics) -> None:
+def _require_metric(options: Options, model: gn.Model, validation: gn.Dataset | None) -> None:
+    """Raises a DataError unless `max_drop` has a validation metric to watch."""
+    if not validation:
+        raise gn.DataError(
+            "max_drop needs validation data that the model has not been trained on: pass "
+            "validation=(x, y), or on the command line --validation."
+        )
+    found = model.evaluate(validation, metrics=options.metrics)
     if not watched_metrics(found, options.metric):
         undefined = [found.undefined[x] for x in watched_metrics(found.undefined, options.metric)]
         raise gn.DataError(

@@ -12,7 +12,7 @@ from graphnet_passes.progress import with_progress
 
 @gn.register("obd")
 class OptimalBrainDamage(Options):
-    """Removes the weights, units or features whose loss costs least, and retrains the rest."""
+    """Removes the weights, units or features that matter least, and retrains the rest."""
 
     needs_targets, fits_targets = False, True
     outcome = "pruned"
@@ -22,6 +22,8 @@ class OptimalBrainDamage(Options):
 
     def edit_model(self, model: gn.Model, data: gn.Examples) -> gn.Model:
         data, marked = _with_targets(model, data), data.bookmark.last()
+        if marked and "indices" not in marked[1]:  # 0.1.0 planned other rounds, so they start over.
+            marked = None
         pruning = Pruning(self, model, data, timed_flops=marked and marked[1].get("timed_flops"))
         state = pruning.restore(*marked) if marked else pruning.start()
         numbers = range(len(state.rounds), pruning.plan.effort.rounds + 1)

@@ -21,7 +21,7 @@ _MOST_EXACT_FLOPS = 10**7
 
 
 class Ranker:
-    """Its random numbers follow from the model's seed and the number of the round."""
+    """Draws each round's sample and ranks on it, seeded by the model and the round's number."""
 
     def __init__(self, criterion: str, model: gn.Model):
         self._criterion = gn.lookup(gn.Criterion, criterion)()

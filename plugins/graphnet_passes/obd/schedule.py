@@ -12,7 +12,7 @@ _ROUNDS_A_HALVING = 3.5
 _LEAST_ROUND_STEPS = 100  # in which the rate falls from its peak to zero
 _STEPS_A_HALVING = 200  # the least; an epoch of a small data set is over too soon
 _MOST_EPOCHS = 60
-_FIRST_STRIDE = 0.7  # the share that a search keeps in a round, until it first fails
+_FIRST_SHARE = 0.7  # the share that a search keeps in a round, until it first fails
 _MOST_FAILURES = 4
 _MOST_TRIES = 20
 _EPOCHS_A_TRY = 3
@@ -38,7 +38,7 @@ class Effort(NamedTuple):
 
 
 class Plan(Protocol):
-    """Holds no state: what comes next follows from the rounds so far, round 0 first."""
+    """Decides the next round from those so far, round 0 first. It has no state of its own."""
 
     @property
     def effort(self) -> Effort: ...
@@ -57,7 +57,7 @@ class Plan(Protocol):
 
 @dataclass(frozen=True)
 class Schedule:
-    """Heads for a known size. The share left falls geometrically, and slows toward the end."""
+    """Cuts down to a known size: in large steps at first, and in ever smaller ones."""
 
     effort: Effort
 
@@ -81,7 +81,7 @@ class Schedule:
 
 @dataclass(frozen=True)
 class Search:
-    """Cuts for as long as the metrics hold. A round that fails is undone, and halves the stride."""
+    """Cuts for as long as the metrics hold. A round that fails is undone, and halves later cuts."""
 
     effort: Effort
     max_drop: float
@@ -92,8 +92,8 @@ class Search:
         return is_stuck or _failures(rounds) >= _MOST_FAILURES or len(rounds) > self.effort.rounds
 
     def keep(self, rounds: Sequence[Round], end: Callable[[bool], int]) -> int:
-        left, stride = last_kept(rounds).left, _FIRST_STRIDE ** (0.5 ** _failures(rounds))
-        return min(round(left * float(stride)), left - 1)
+        left, share = last_kept(rounds).left, _FIRST_SHARE ** (0.5 ** _failures(rounds))
+        return min(round(left * float(share)), left - 1)
 
     def steps(self, number: int) -> int:
         return ceil(self.effort.steps / self.effort.rounds)

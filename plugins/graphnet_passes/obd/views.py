@@ -47,7 +47,9 @@ class Saliency(_SaliencyView, gn.Overlay):
     """Each layer's share of the saliency as a colour, and its weights as a histogram."""
 
     def caption(self, model: gn.Model) -> str:
-        return f"histograms of saliency, by {_report(model).summary['criterion']}"
+        # The Surgeon's reports hold h · w² / 2, which every weight has.
+        criterion = _report(model).summary["criterion"]
+        return f"histograms of saliency, by {'obd' if criterion == 'obs' else criterion}"
 
     def annotate(self, model: gn.Model) -> dict[str, gn.Annotation]:
         profiles, arrays = _report(model).details["saliency"], model.layers.arrays
@@ -203,7 +205,7 @@ def _spread_high_accuracies(axes: Axes, low: float, high: float) -> None:
 
 def _criterion(report: gn.Report) -> str:
     name = str(report.summary["criterion"])
-    return "OBD" if name == "obd" else name
+    return name.upper() if name in ("obd", "obs") else name
 
 
 def _feature_name(row: Mapping[str, Any], with_input: bool) -> str:

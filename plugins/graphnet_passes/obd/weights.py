@@ -13,7 +13,7 @@ from graphnet_passes.obd.structured.least_squares import Regression, measure
 from graphnet_passes.obd.surgeon import weight_saliencies
 from graphnet_passes.statistics import Array, Values
 
-_PLENTY = 256  # with this many weights left in each array, a path through them is taken on trust
+_PLENTY = 256  # With this many weights left in each array, no path through them is looked for.
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class Weights:
 
 @dataclass(frozen=True)
 class WeightRanking:
-    """One ranking across all arrays. A path through them all stays, whatever the count."""
+    """One ranking across all arrays. Every cut keeps a path of weights from input to output."""
 
     level: Weights
     model: gn.Model

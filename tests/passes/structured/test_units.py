@@ -55,7 +55,7 @@ def test_half_the_units_leave_the_model_and_its_file(tmp_path):
 def test_a_constant_unit_goes_into_the_next_bias(last, offset, gain):
     model = build([dense("h", units=2, activation="sigmoid"), *last], shape=[1])
     model.set_weights({"h.weight": [[0, 1]], "h.bias": [0, 0], "y.weight": [[2], [0.1]]})
-    small = cut(model, rows(20, 1), 0.5)
+    small = cut(model, rows(20, 1), 0.5, criterion="obd")
     assert small.weights[offset] == model.weights[offset] + gain
     assert small.weights["y.weight"].tolist() == [[0.1]]
     np.testing.assert_allclose(small.predict(rows(9, 1)), model.predict(rows(9, 1)), rtol=1e-14)
@@ -162,10 +162,7 @@ def test_unread_units_of_a_random_graph_go_first_and_change_nothing(seed):
 
 
 def test_a_residual_net_is_cut_in_rounds_and_reports_its_first_numbers():
-    model, x = (
-        scrambled(build(RESIDUAL, train={"optimizer": {"name": "sgd", "lr": 0}})),
-        rows(60, 4),
-    )
+    model, x = scrambled(build(RESIDUAL, train={"freeze": ["stem"]})), rows(60, 4)
     small = model.apply("obd", x, x, level="unit", remove=0.5, rounds=3, retrain_epochs=3)
     kept = small.report.summary["survivors"]
     assert kept["stem"] == kept["outer"]
@@ -259,7 +256,7 @@ def test_other_criteria_are_summed_and_still_refitted(criterion):
 
 def test_the_refit_weighs_rows_as_the_loss_does():
     nodes, x = [dense("h", units=5, activation="tanh"), dense("y", units=1)], rows(4000, 4)
-    obd = {"pass": "obd", "level": "unit", "remove": 0.4, "retrain_epochs": 0}
+    obd = {"pass": "obd", "level": "unit", "remove": 0.4, "retrain_epochs": 0, "criterion": "obd"}
     train = {"optimizer": {"name": "sgd", "lr": 0}, "steps": 1}
     model = scrambled(build(nodes, obd, train=train))
     y, weights = model.predict(x), np.select([x[:, 0] > 2, x[:, 0] > 0], [9.0, 1.0])
