@@ -71,12 +71,13 @@ class PeriodicEmbedding(NumberEmbedding):
 
     waves: Count = Field(2, description="The cosines in each unit's sum.")
     frequency: float = Field(0.3, gt=0, description="The typical frequency at first.")
+    spread: float = Field(3.0, gt=0, description="Its factor for the last member of an ensemble.")
 
     def curve(self, ctx: Context, x: Tensor, shape: Dims) -> Tensor:
         shape = (self.waves, *shape)
         amplitude = ctx.param("amplitude", shape, _AMPLITUDE)
         # Some members of an ensemble start smooth and others fine, so they err in different ways.
-        graded = {"name": "graded_normal", "std": self.frequency, "axis": 1}
+        graded = {"name": "graded_normal", "std": self.frequency, "spread": self.spread, "axis": 1}
         frequency = ctx.param("frequency", shape, graded)
         phase = ctx.param("phase", shape, {"name": "uniform", "low": -0.5, "high": 0.5})
         angle = phase * tau
