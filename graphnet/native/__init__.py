@@ -28,7 +28,7 @@ def write_library(
     platform = platform_for(path.suffix.lower(), target)
     linker = linker_for(path, platform)  # first, since compiling takes a while
     signature = Signature(model, path.stem, sizes, max_sizes)
-    precision = model.backend.precision if platform.target.has("avx512bf16") else None
+    precision = model.backend.precision if platform.target.gains_by_bfloat16 else None
     backend = Backend(dtype=model.backend.dtype, threads=1, precision=precision)
     module = library_module(
         model.rebuild(model.graph, backend), signature, platform, is_shared=bool(linker)

@@ -76,7 +76,7 @@ class Platform(NamedTuple):
             f"{self.architecture}-{system}",
             "x86-64" if is_x86 else "generic",
             ",".join(f"+{feature}" for feature in self.features),
-        )
+        )._replace(asks_for_bfloat16="avx512bf16" in self.options)
 
 
 def host_platform() -> Platform:
@@ -85,7 +85,9 @@ def host_platform() -> Platform:
     if not host.is_x86:
         return Platform("arm64", SYSTEM, ("dotprod",) * host.has("dotprod"), host.cpu)
     name = [name for name, each in PROCESSORS.items() if all(map(host.has, each.features))][-1]
-    return Platform(name, SYSTEM, tuple(filter(host.has, PROCESSORS[name].options)), host.cpu)
+    unused = set() if host.gains_by_bfloat16 else {"avx512bf16"}
+    options = (x for x in PROCESSORS[name].options if host.has(x) and x not in unused)
+    return Platform(name, SYSTEM, tuple(options), host.cpu)
 
 
 def platform_for(suffix: str, target: str | None) -> Platform:

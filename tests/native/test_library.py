@@ -57,6 +57,14 @@ def test_bfloat16_is_kept_where_the_target_has_it(tmp_path):
             assert_close(answers(library, case, call), case.expected(call))
 
 
+def test_int8_attention_has_the_precision_that_it_has_in_predict(tmp_path):
+    """Some processors multiply heads as wide as these in bfloat16."""
+    x = normal(3, 9, 64)
+    model = chain([9, 64], {"op": "attention", "heads": 2}).apply("quantize", x)
+    case, call = models.Case(model, []), models.Call([x])
+    assert_close(answers(Library(model, tmp_path / "wide"), case, call), case.expected(call))
+
+
 def test_calls_run_at_once(exported):
     case, library = exported(models.pruned_lenet)
     calls = case.calls * 10

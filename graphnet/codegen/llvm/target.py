@@ -22,6 +22,7 @@ class Target(NamedTuple):
     vector_bytes: int
     registers: int  # the number of vector registers
     cache_bytes: int = 2**20  # the size of one core's second-level cache
+    asks_for_bfloat16: bool = False  # A library's target says so, since it names no maker.
 
     @classmethod
     def of(cls, triple: str, cpu: str, features: str) -> "Target":
@@ -48,7 +49,7 @@ class Target(NamedTuple):
         They are on AMD's processors, which alone have SSE4a. Intel's and Arm's instructions are
         not.
         """
-        return self.has("avx512bf16") and self.has("sse4a")
+        return self.has("avx512bf16") and (self.has("sse4a") or self.asks_for_bfloat16)
 
     def has(self, feature: str) -> bool:
         return f"+{feature}" in self.features.split(",")
