@@ -29,7 +29,7 @@ from .report import duration, machine, print_table, times
 ROWS = 16
 SIDE, TRAINING_IMAGES = 96, 8000
 # What `compress` is asked for: the speed-up over graphnet's float32.
-SPEEDUPS = {"distilbert": 11, "minilm": 5.5, "resnet18": 6}
+SPEEDUPS = {"distilbert": 11, "minilm": 6.5, "resnet18": 6}
 # By name: the quantizer, and what runs its file.
 PEERS = {
     "ONNX Runtime": ("ONNX Runtime", pretrained.with_onnxruntime, {}),
