@@ -23,8 +23,8 @@ _FOR_A_RANKING, _FOR_JUDGING, _FOR_LESSONS, _FOR_A_ROUND = 0.03, 0.01, 0.005, 0.
 _FOR_THE_CALLER = 0.01  # which reads the data and copies the model, outside the clock
 _FOR_RANKINGS = 0.25  # the most, for all of them
 _SLOW_ROW = 2e-4  # seconds to predict one. A faster model is small, and the next two do not apply.
-_LEAST_COST = 15_000  # about what one ranking, cut and verification take, in predictions
-_COST_FOR_INT8 = 40_000  # the limit, in predictions, from which a teacher in int8 saves time
+_LEAST_COST = 10_000  # about what one ranking, cut and verification take, in predictions
+_COST_FOR_INT8 = 18_000  # the limit, in predictions, from which a teacher in int8 saves time
 # The fewest and the most.
 _RANKED_ROWS, _JUDGED_ROWS, _LESSON_ROWS = (256, 4096), (1000, 20_000), (64, 1024)
 _HELD_OUT = 0.1
@@ -122,7 +122,8 @@ class Search:
                 student = cuts.after(cuts.steps_to(share))
             else:
                 student, notes.is_cut = self._cut_to_speedup(cuts, goal, target), True
-            del cuts  # Its matrices take more memory than the model.
+            self._student = student  # The old one and the ranking take more memory than retraining.
+            del cuts
             self._advance(self._retrained(student, clock.limit * _FOR_A_ROUND * (notes.stages > 0)))
         is_changed = self._student.share < 1
         if is_changed:

@@ -22,6 +22,7 @@ _TEMPERATURE = 3.0
 _HINT_WEIGHT, _HINT_WEIGHT_FOR_CLASSES = 1.0, 60.0
 _AUGMENTED = 0.5, 0.75  # the share of the rows, in the first pass through the data and later
 _MOST_NUMBERS = 2**25  # in the targets of the rows that are answered at once
+_COMMON_ROWS = 0.98  # the least share that is taught, by length
 _FIRST_ROWS = 64
 _CALIBRATION_ROWS = 128
 
@@ -47,7 +48,13 @@ class Teacher:
         self._nodes = [*self._outputs, *self._hints]
         weights = np.ones(train.rows) if train.row_weights is None else train.row_weights
         self._seed = model.spec.train.seed
-        self._order = np.random.default_rng(self._seed).permutation(np.flatnonzero(weights))
+        order = np.random.default_rng(self._seed).permutation(np.flatnonzero(weights))
+        # Each power of 2 that the longest row reaches is compiled apart, into memory of its own.
+        # So the rarest long rows are left out, and every lesson has one of the longest that stay.
+        lengths = np.max([np.ones(train.rows), *train.sizes.values()], axis=0)[order]
+        capacity = 2 ** np.ceil(np.log2(np.quantile(lengths, _COMMON_ROWS, method="higher")))
+        self._order = order[lengths <= capacity]
+        self._long_rows = order[(capacity / 2 < lengths) & (lengths <= capacity)]
         self._train = gn.Dataset(train.inputs, row_weights=train.row_weights, sizes=train.sizes)
         self.rows, self.taught = len(self._order), 0
         first = self.real_rows(_FIRST_ROWS)
@@ -105,6 +112,8 @@ class Teacher:
         seed = [self._seed, self.taught]
         rng = np.random.default_rng([*seed, 1])
         rows = self._order.take(self.taught + np.arange(count), mode="wrap")
+        if len(self._long_rows) < self.rows:
+            rows[0] = rng.choice(self._long_rows)
         chosen = np.flatnonzero(rng.random(count) < _AUGMENTED[self.taught >= self.rows])
         self.taught += count
         if not len(chosen):
