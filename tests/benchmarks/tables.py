@@ -186,8 +186,11 @@ def row(tables: list[str], folder: Path) -> None:
         model.save(saved := folder / "model.safetensors", optimizer=False)
         model.to_onnx(exported := folder / "model.onnx")
         runtime, record = session(exported), frame[list(model.features)].iloc[0].to_dict()
+        as_numbers = {"yes": 1, "no": 0}  # The export takes a column of these as numbers.
         feeds = {
-            each.name: np.array([record[each.name]], object if "string" in each.type else float)
+            each.name: np.array([record[each.name]], object)
+            if "string" in each.type
+            else np.array([as_numbers.get(record[each.name], record[each.name])], float)
             for each in runtime.get_inputs()
         }
         calls = partial(model.predict, record), partial(runtime.run, None, feeds)
