@@ -174,8 +174,6 @@ def test_users_ops_need_no_rule_of_their_own():
     [
         node("softmax"),
         node("layer_norm"),
-        node("reshape", shape=[2, 3]),
-        node("slice", stop=3),
         node("slice", start=2),
         node("add", "a", "x"),
         node("matmul", "a", "a"),
@@ -188,6 +186,18 @@ def test_an_op_that_mixes_units_or_counts_on_their_number_holds_them(stop):
     units = gn.UnitMap(net([6], dense("a", 6), stop, flat, dense("b", 3)).layers)
     assert units.stops == {"a": stop["name"], "out": "out"}
     assert (units.layers["a"].max(), units.layers["b"].tolist()) == (-1, [0, 1, 2])
+
+
+@pytest.mark.parametrize(
+    "step", [node("reshape", shape=[2, 3]), node("slice", stop=3)], ids=lambda each: each["name"]
+)
+def test_an_op_that_states_sizes_follows_a_cut(step):
+    flat = node("reshape", name="flat", shape=[-1])
+    model = net([6], dense("a", 6), step, flat, dense("b", 3))
+    units = gn.UnitMap(model.layers)
+    for unit in np.unique(units.layers["a"][units.layers["a"] >= 0]):
+        assert check_removal(model, units, [unit]).layers.shapes["a"] < (6,)
+    assert units.stops == {"out": "out"}
 
 
 def test_a_cut_that_a_node_cannot_follow_is_refused_or_made_smaller():
