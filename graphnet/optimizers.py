@@ -143,7 +143,7 @@ class Muon(Adam):
         mean = running_average(ctx, "mean", gradient, momentum)
         look_ahead = momentum * mean + (1 - momentum) * gradient
         step = self._orthogonalised(look_ahead.reshape(-1, *sides)).with_dims(weight.dims)
-        return weight - ctx.lr * (self.scale * max(sides) ** 0.5) * step
+        return weight - ctx.lr * (self.scale * float(max(sides) ** 0.5)) * step
 
     def _orthogonalised(self, x: Tensor) -> Tensor:
         """Each of a stack of matrices, with its singular values moved toward 1."""

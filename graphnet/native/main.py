@@ -193,7 +193,7 @@ class Main:
         """A forecast takes its windows in their own units."""
         if not (series := self._signature.encoding.series):
             return given
-        [(_, _, _, dims)] = self._signature.inputs
+        dims = self._signature.inputs[0].dims
         size = self._memory.capacity * prod(dims) * F32.itemsize
         scaled = Strided(self._reserved(size), F32, dims)
         statistics = np.tile(series.statistics, dims[-1] // len(series.variables))

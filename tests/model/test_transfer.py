@@ -28,7 +28,7 @@ def changed(before, model):
     return {n.split(".")[0] for n, x in model.weights.items() if not np.array_equal(x, before[n])}
 
 
-def test_the_trunk_stays_and_a_head_of_the_same_size_is_new():
+def test_the_backbone_stays_and_a_head_of_the_same_size_is_new():
     old = classifier()
     old.set_masks({"a.weight": np.eye(4, 8), "out.weight": np.eye(8, 3)})
     new = old.with_head((X, LABELS))
@@ -62,7 +62,10 @@ def test_frozen_nodes_are_not_differentiated_but_can_be_pruned(tmp_path):
     assert changed(before, new) == {"b", "out"}
     assert set(new.gradients(X, LABELS)[1]) == {"b.weight", "b.bias", "out.weight", "out.bias"}
     new.save(tmp_path / "m")
-    pruned = gn.load(tmp_path / "m").apply("obd", X, LABELS, remove=0.7, rounds=1)
+    loaded, goal = gn.load(tmp_path / "m"), {"remove": 0.7, "rounds": 1}
+    short, long = (loaded.apply("obd", X, LABELS, **goal, retrain_epochs=n) for n in (2, 5))
+    assert changed(short.weights, long) == {"b", "out"}  # Only the Surgeon's refit changes "a".
+    pruned = loaded.apply("obd", X, LABELS, **goal, criterion="obd")
     kept = pruned.masks["a.weight"]
     assert not kept.all()
     assert (pruned.weights["a.weight"] == before["a.weight"] * kept).all()

@@ -58,10 +58,11 @@ def test_optimizer(ours, theirs, options):
     np.testing.assert_allclose(model.weights["y.weight"], weight.detach(), rtol=0, atol=1e-13)
 
 
-def test_only_levenberg_marquardt_has_no_counterpart():
+def test_all_other_optimizers_have_a_counterpart():
+    """PyTorch's Muon works in bfloat16, so test_muon.py compares ours with an SVD."""
     plugins = registered(gn.Optimizer)
     built_in = {name for name, kind in plugins.items() if kind.__module__.startswith("graphnet.")}
-    assert built_in - {ours["name"] for ours, *_ in PAIRS} == {"levenberg_marquardt"}
+    assert built_in - {ours["name"] for ours, *_ in PAIRS} == {"levenberg_marquardt", "muon"}
 
 
 def torch_logits(w, x):
