@@ -131,11 +131,10 @@ def rows_for(name, path, precision, rounds):
     ]
     with fresh_processes(racing) as processes:
         for rows in ROWS:
-            entries = {
-                each: process.submit(enter, precision, each, path, inputs, rows)
-                for each, process in processes.items()
-            }
-            ours, *theirs = (entry.result() for entry in entries.values())
+            # One at a time, since two contenders may write the same quantized file.
+            ours, *theirs = (
+                call(processes[each], enter, precision, each, path, inputs, rows) for each in racing
+            )
             for peer, answer in zip(racing[1:], theirs, strict=True):
                 if (
                     not (error := abs(answer - ours).max() / abs(ours).max())

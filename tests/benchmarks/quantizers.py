@@ -74,17 +74,19 @@ def _openvino(path, batches, out):
     import nncf
     import openvino
 
+    from graphnet.codegen.llvm.target import host_target
+
     nncf.disable_logging()
+    # The fix leaves weights 7 bits. Without VNNI, OpenVINO's sums saturate unless it is on.
+    has_vnni = any(map(host_target().has, ("avx512vnni", "avxvnni")))
+    fix = nncf.OverflowFix.DISABLE if has_vnni else nncf.OverflowFix.ENABLE
     kind = nncf.ModelType.TRANSFORMER if _is_transformer(path) else None
     model = nncf.quantize(
         openvino.Core().read_model(path),
         nncf.Dataset(batches),
         model_type=kind,
         subset_size=len(batches),
-        # The fix leaves weights 7 bits, which only processors without VNNI need.
-        advanced_parameters=nncf.AdvancedQuantizationParameters(
-            overflow_fix=nncf.OverflowFix.DISABLE
-        ),
+        advanced_parameters=nncf.AdvancedQuantizationParameters(overflow_fix=fix),
     )
     openvino.save_model(model, out, compress_to_fp16=False)
 

@@ -23,6 +23,9 @@ class Arithmetic(NamedTuple):
     spare_registers: int = 0  # that `dot` needs for itself
     # Whether `dot` subtracts a constant from A. An extra row of zeros measures its effect.
     shifts_a: bool = False
+    # Without a dot instruction for bytes, it is faster to widen A ahead, and then to make one pass
+    # with each of these: for the even bytes of the words, and for the odd ones.
+    halves: tuple["Arithmetic", ...] = ()
 
 
 def arithmetic_of(precision: str, real: Type, target: Target) -> Arithmetic:
@@ -44,8 +47,11 @@ def _in_bytes(target: Target) -> Arithmetic:
     if target.has("dotprod"):
         return Arithmetic(I32, I8, _signed_dot, spare_registers=6, shifts_a=True)
     needed, name = _PAIR_PRODUCTS[bits]
-    dot = partial(_widening_dot, name) if target.has(needed) else _plain_dot
-    return Arithmetic(I32, I8, dot, spare_registers=target.registers // 4 + 1)
+    spare = target.registers // 4 + 1
+    if not target.has(needed):
+        return Arithmetic(I32, I8, _plain_dot, spare)
+    halves = tuple(Arithmetic(I32, I32, partial(_half_dot, name, half), 1) for half in (0, 1))
+    return Arithmetic(I32, I8, partial(_widening_dot, name), spare, halves=halves)
 
 
 def _in_bfloat16(target: Target) -> Arithmetic:
@@ -58,6 +64,12 @@ def reinterpreted(value: Value, element: Type) -> Value:
     """The same bits, as elements of another type."""
     type = element.wide(value.type.lanes * value.type.itemsize // element.itemsize)
     return value if type == value.type else value.code.emit(type, f"bitcast {value} to {type}")
+
+
+def unsigned_halves(words: Value) -> tuple[Value, Value]:
+    """The even bytes of each word and its odd ones, as two uint16 each."""
+    pairs = reinterpreted(words, I16)
+    return reinterpreted(pairs & 0xFF, I32), reinterpreted(pairs >> 8, I32)
 
 
 _PAIR_PRODUCTS = {
@@ -78,10 +90,15 @@ def _signed_dot(a: Value, b: Value, total: Value) -> Value:
 
 def _widening_dot(name: str, a: Value, b: Value, total: Value) -> Value:
     """`vpmaddubsw` would saturate, so the even and the odd bytes are widened to 16 bits."""
-    a, b = reinterpreted(a, I16), reinterpreted(b, I16)
-    for left, right in (a & 0xFF, b << 8), (a >> 8, b):
-        total += a.code.call(total.type, name, left, _shifted_with_sign(right, 8))
+    for half, widened in enumerate(unsigned_halves(a)):
+        total = _half_dot(name, half, widened, b, total)
     return total
+
+
+def _half_dot(name: str, half: int, a: Value, b: Value, total: Value) -> Value:
+    """Multiplies a widened half of A's word by the even or the odd bytes of B's."""
+    a, b = reinterpreted(a, I16), reinterpreted(b, I16)
+    return total + a.code.call(total.type, name, a, _shifted_with_sign(b if half else b << 8, 8))
 
 
 def _plain_dot(a: Value, b: Value, total: Value) -> Value:

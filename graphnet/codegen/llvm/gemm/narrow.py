@@ -1,6 +1,7 @@
 """The dense product in int8 or bfloat16: the same loops and microkernel, with K counted in words.
 
 An int8 product reads A where it lies, four bytes at a time. Past K's end, those meet zeros of B.
+On a processor with no dot instruction for bytes, a larger one widens each strip of A instead.
 A bfloat16 product finds floats in memory, and rounds them as it packs A and B.
 """
 
@@ -8,20 +9,23 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from math import lcm, prod
+from operator import ge
 
 from graphnet.codegen.llvm.code import F32, I32, Integer, Value
-from graphnet.codegen.llvm.gemm.arithmetic import arithmetic_of
+from graphnet.codegen.llvm.gemm.arithmetic import I8, Arithmetic, arithmetic_of, unsigned_halves
 from graphnet.codegen.llvm.gemm.blocking import plan_dense
 from graphnet.codegen.llvm.gemm.dense import APacking, Dense, DenseKernel
 from graphnet.codegen.llvm.gemm.division import Range, divide, m_axes, m_size
 from graphnet.codegen.llvm.gemm.fixed import FixedSide, Matrix
 from graphnet.codegen.llvm.gemm.microkernel import Prefetch
+from graphnet.codegen.llvm.gemm.packing import for_moves
 from graphnet.codegen.llvm.gemm.tile import KRange
 from graphnet.codegen.llvm.gemm.words import WordPacker, WordPanels, Words
 from graphnet.codegen.llvm.kernel import KernelBuilder, Setting
 from graphnet.schedule.nest import Access, Nest, Product
 
 _MOST_KEPT_BYTES = 2**23  # of a packed A that serves all blocks of N
+_LEAST_TO_WIDEN = 4, 24, 8  # the rows, columns and words from which widening A ahead pays
 
 
 @dataclass(frozen=True)
@@ -58,24 +62,28 @@ def plan_narrow(
     nest = nest._replace(product=source._replace(depths=(*outer, last)))
 
     arithmetic, target = arithmetic_of(source.precision, F32, setting.target), setting.target
-    target = target._replace(registers=target.registers - arithmetic.spare_registers)
-    fixed = fixed and fixed._replace(matrix=Matrix.right_of(nest))
-    plan = plan_dense(nest, setting._replace(target=target), capacity, fixed, split_k)
     first, *others = (depth.extent for depth in (*outer, last))
     k = first * (capacity if source.over_rows else 1) * prod(others)
+    m = m_size(nest, capacity) if split_k else divide(nest, setting, capacity)[1]
+    is_large = all(map(ge, (m, nest.extents[-1], k), _LEAST_TO_WIDEN))
+    widens = bool(arithmetic.halves) and words.terms == 4 and is_large
+    spare = (arithmetic.halves[0] if widens else arithmetic).spare_registers
+    target = target._replace(registers=target.registers - spare)
+    fixed = fixed and fixed._replace(matrix=Matrix.right_of(nest))
+    plan = plan_dense(nest, setting._replace(target=target), capacity, fixed, split_k)
     block = plan.kc * prod(others) if plan.kc else k
 
-    m = m_size(nest, capacity) if split_k else divide(nest, setting, capacity)[1]
     has_blocks = plan.nc * plan.division.grid[1] < nest.extents[-1]
-    keeps_a = has_blocks and 4 * m * k <= _MOST_KEPT_BYTES
-    packs_a: APacking = None if words.dtype == "int8" else "all" if keeps_a else "a strip"
+    rounds = words.dtype != "int8"
+    keeps_a = rounds and has_blocks and 4 * m * k <= _MOST_KEPT_BYTES
+    packs_a: APacking = "all" if keeps_a else "a strip" if rounds or widens else None
     pitch = setting.staggered((k if keeps_a else block) + setting.lanes)
     is_along_m = [source.left.strides[axis] for axis in m_axes(nest)] == [1]
-    is_transposed = packs_a and is_along_m and source.depths[-1].left_stride != 1
+    is_transposed = rounds and is_along_m and source.depths[-1].left_stride != 1
     # Whole vectors of rows, so that each cache line of A is fetched once.
     group = lcm(plan.tile.mr, setting.lanes) if is_transposed else 0
     together = group or plan.tile.mr
-    rows = {"all": m + 2 * together, "a strip": together, None: 0}[packs_a]
+    rows = {"all": m + 2 * together, "a strip": together * (1 + widens), None: 0}[packs_a]
     plan = replace(
         plan,
         packs_a=packs_a,
@@ -117,8 +125,10 @@ class _NarrowKernel(DenseKernel):
     def _a_rows(
         self, m: Integer, indices_of: Callable[[Integer], dict[int, Integer]]
     ) -> list[Value]:
-        if self._words.dtype == "int8":
+        if not self._plan.packs_a:
             return super()._a_rows(m, indices_of)
+        if self._words.dtype == "int8":
+            return self._widened_rows(indices_of)
         code, mr, k_ranges = self._code, self._plan.tile.mr, self._a_ranges()
         strides = [depth.left_stride for depth in self._source.depths]
         packer, skipped = self._packer(strides, [each.a_stride for each in k_ranges])
@@ -146,6 +156,34 @@ class _NarrowKernel(DenseKernel):
                 packer.panel(start, packed.at(I32, each.index), lanes, 1)
         return rows
 
+    def _widened_rows(self, indices_of: Callable[[Integer], dict[int, Integer]]) -> list[Value]:
+        """Widens the strip's even bytes into mr rows of scratch, and its odd ones into mr more."""
+        code, mr, lanes = self._code, self._plan.tile.mr, self._code.setting.lanes
+        packed = self._a_ranges()
+        first = self._a.at(I32, self._k_block[0] * -packed[0].a_stride)
+        rows = [first.at(I32, row * self._pitch) for row in range(mr)]
+        sources = [self._share.start(self._source.left, indices_of(row)) for row in range(mr)]
+        *outer, last = (
+            old._replace(b_stride=new.a_stride)
+            for old, new in zip(self._k_ranges(), packed, strict=True)
+        )
+
+        def widen(at: Integer, to: Integer) -> None:
+            with code.loop(*last.bounds, lanes) as k:  # What goes past the end is never read.
+                for source, row in zip(sources, rows, strict=True):
+                    words = source.at(I8, at + k.index * 4).load(I8.wide(4 * lanes))
+                    for half, widened in enumerate(unsigned_halves(words)):
+                        row.at(I32, to + k.index + half * mr * self._pitch).store(widened)
+
+        for_moves(code, outer, widen)
+        return rows
+
+    def _passes(self, a_rows: list[Value]) -> list[tuple[list[Value], Arithmetic]]:
+        if not (self._plan.packs_a and self._arithmetic.halves):
+            return super()._passes(a_rows)
+        odd_rows = [row.at(I32, self._plan.tile.mr * self._pitch) for row in a_rows]
+        return list(zip((a_rows, odd_rows), self._arithmetic.halves, strict=True))
+
     def _tile(
         self,
         a_rows: list[Value],
@@ -165,7 +203,7 @@ class _NarrowKernel(DenseKernel):
         super()._tile(a_rows, sums, strip, row, column, columns)
 
     def _a_ranges(self) -> list[KRange]:
-        if self._words.dtype == "int8":
+        if not self._plan.packs_a:
             return super()._a_ranges()
         extents = [depth.extent for depth in self._product.depths]
         pitch = self._group or 1
