@@ -135,26 +135,30 @@ class Search:
     def _cut_to_speedup(self, cuts: Cuts, goal: float, share: float) -> Student:
         """The mildest cut that is timed as fast enough; failing that, as nearly the fastest."""
         clock = self._clock
-        tried: dict[int, tuple[float, Student]] = {}
+        tried: dict[int, float] = {}  # The cuts are not kept, since each is a whole model.
         steps = cuts.steps_to(share)
         while len(tried) < _MOST_TIMINGS and steps not in tried:
             clock.announce("timing a cut")
-            start, cut = clock.spent, cuts.after(steps)
-            model, speed = self._timed_forms(cut, _QUANTIZED_ROWS[1], is_final=False)[-1]
-            self._notes.rows.append(row_of("cut", model, self._judge.score(model, speed)))
+            start = clock.spent
+            speedup = tried[steps] = self._speedup_of(cuts.after(steps))
             self._notes.reserve = 1.5 * (clock.spent - start)
-            tried[steps] = speed[0], cut
-            is_enough = any(each >= _MARGIN * goal for each, _ in tried.values())
+            is_enough = max(tried.values()) >= _MARGIN * goal
             spared = clock.limit / 3 if is_enough else self._notes.reserve
-            if _MARGIN <= speed[0] / goal <= _NEAR or clock.left < spared:
+            if _MARGIN <= speedup / goal <= _NEAR or clock.left < spared:
                 break
-            times = {cuts.shares[each]: 1 / speedup for each, (speedup, _) in tried.items()}
+            times = {cuts.shares[each]: 1 / speedup for each, speedup in tried.items()}
             steps = cuts.steps_to(_share_for(times, 2 / ((_MARGIN + _NEAR) * goal)))
-            if steps in tried and tried[steps][0] > _NEAR * goal:
+            if tried.get(steps, 0) > _NEAR * goal:
                 steps = max(steps - 1, 0)  # Its last step was a large one.
-        fastest = max(speedup for speedup, _ in tried.values())
+        fastest = max(tried.values())
         least = next(each for each in (_MARGIN * goal, goal, fastest / _NEAR) if each <= fastest)
-        return tried[min(each for each, (speedup, _) in tried.items() if speedup >= least)][1]
+        return cuts.after(min(each for each, speedup in tried.items() if speedup >= least))
+
+    def _speedup_of(self, cut: Student) -> float:
+        """Times a cut that has not been retrained, and adds it to the report."""
+        model, speed = self._timed_forms(cut, _QUANTIZED_ROWS[1], is_final=False)[-1]
+        self._notes.rows.append(row_of("cut", model, self._judge.score(model, speed)))
+        return speed[0]
 
     def _within_drop(self, most: float) -> Candidate:
         """Each round halves the time. One that loses too much is undone, and halves the stride."""
