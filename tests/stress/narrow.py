@@ -1,7 +1,6 @@
 """Runs random int8 and bfloat16 products between guard pages, against exact arithmetic."""
 
 import random
-from math import prod
 from unittest.mock import patch
 
 import numpy as np
@@ -127,11 +126,13 @@ class NarrowTrial:
         if not self.is_int8:
             scale = self._choose.choice([1, 1e15, 1e-15])
             return ((scale * rng.normal(size=shape)).astype("f4") for shape in (x_shape, w_shape))
-        if prod(w_shape) % 2:  # Two such products overflow 16 bits.
-            return np.full(x_shape, 255, "u1"), rng.choice(
-                np.array([-128, -128, 127], "i1"), w_shape
-            )
-        return rng.integers(0, 256, x_shape, "u1"), rng.integers(-128, 128, w_shape, "i1")
+        # Beside 255, two weights fill 16 bits if they sum to 128, and overflow them beyond that.
+        extremes = [-128, -128, 127], [-64, 64], [-64, 64], [64, 64, 64, 65], [-65, -64, 0]
+        if self._choose.random() < 0.6:
+            levels = np.array(self._choose.choice(extremes), "i1")
+            return np.full(x_shape, 255, "u1"), rng.choice(levels, w_shape)
+        top = self._choose.choice([64, 128])
+        return rng.integers(0, 256, x_shape, "u1"), rng.integers(-top, top, w_shape, "i1")
 
 
 class DepthwiseTrial(NarrowTrial):

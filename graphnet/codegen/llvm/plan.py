@@ -25,7 +25,7 @@ from graphnet.codegen.llvm.gemm import (
     plan_product,
     splits_k,
 )
-from graphnet.codegen.llvm.gemm.fixed import SHARED_BYTES, Matrix
+from graphnet.codegen.llvm.gemm.fixed import SHARED_BYTES, Matrix, Survey
 from graphnet.codegen.llvm.kernel import Setting
 from graphnet.codegen.llvm.library import Recipe, named
 from graphnet.codegen.llvm.loops import Loops
@@ -68,7 +68,7 @@ class Weights(NamedTuple):
 class CpuPlan(Plan[Call, Rounds]):
     """The kernel calls that run a schedule on the CPU.
 
-    `nonzero` gives the number of nonzero values in those weights that may be worth a sparse kernel.
+    `surveys` describes those weights whose values may allow a faster kernel.
     """
 
     @collector_paused()
@@ -78,7 +78,7 @@ class CpuPlan(Plan[Call, Rounds]):
         memory: MemoryPlan,
         threads: int,
         target: Target,
-        nonzero: Mapping[Weights, int] | None = None,
+        surveys: Mapping[Weights, Survey] | None = None,
         shared_bytes: int = SHARED_BYTES,
     ):
         self._shared_bytes = shared_bytes
@@ -105,7 +105,7 @@ class CpuPlan(Plan[Call, Rounds]):
         self._setting = Setting(target, self._dtype.itemsize, self.threads)
         self._arguments = Arguments(memory, self.threads)
         self.replicas = self._arguments.replicas
-        self.nonzero = nonzero or {}
+        self.surveys = surveys or {}
         self.weights: set[Weights] = set()
         self.packings: dict[Block, Call] = {}  # Each call fills its block, after `prepare`.
         self.scratch_size = 0  # the bytes that each thread needs
@@ -202,7 +202,7 @@ class CpuPlan(Plan[Call, Rounds]):
         right, fixed = _right_side(nest, arguments), self._fixed_side(nest, arguments)
         is_invariant = right and not right.stride and (loop, right.buffer) not in self._loop_stores
         if is_invariant and not fixed:
-            fixed = FixedSide(matrix := Matrix.right_of(nest), matrix.size)
+            fixed = FixedSide(matrix := Matrix.right_of(nest), Survey(matrix.size))
         own_rows = ceil(self._capacities[nest.lead] / self.threads)
         plan = plan_product(nest, self._setting._replace(team=1), own_rows, fixed, split_k=False)
         plan = replace(plan, division=plan.division._replace(by_rows=True))
@@ -274,10 +274,9 @@ class CpuPlan(Plan[Call, Rounds]):
         if right is None or right.stride or right.buffer not in self.schedule.fixed:
             return None
         weights = Weights(right, Matrix.right_of(nest))
-        if not weights.matrix.stack:  # The sparse kernel takes one matrix.
-            self.weights.add(weights)
-        nonzero = self.nonzero.get(weights, weights.matrix.size)
-        return FixedSide(weights.matrix, nonzero, self._shared_bytes)
+        self.weights.add(weights)
+        survey = self.surveys.get(weights, Survey(weights.matrix.size))
+        return FixedSide(weights.matrix, survey, self._shared_bytes)
 
     def _call(
         self,

@@ -7,10 +7,10 @@ from dataclasses import replace
 from typing import Any, final
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from graphnet.codegen.llvm.calls import Call, Rounds
+from graphnet.codegen.llvm.gemm.fixed import Survey
 from graphnet.codegen.llvm.kernel import Setting
 from graphnet.codegen.llvm.library import Foreign, Recipe
 from graphnet.codegen.llvm.plan import CpuPlan, Weights
@@ -19,6 +19,7 @@ from graphnet.codegen.llvm.target import Target, host_target
 from graphnet.ir import Array
 from graphnet.ir.runtime_params import RUNTIME_PARAMS, RuntimeParams
 from graphnet.runtime.cpu.job import Job
+from graphnet.runtime.cpu.survey import survey
 from graphnet.runtime.executable import NO_ROWS, GeneratedExecutable, Inputs, Order, Records
 from graphnet.runtime.interpreter import interpret, interpret_all
 from graphnet.runtime.memory import SLACK, Memory, aligned_zeros
@@ -31,8 +32,6 @@ _write_params = struct.Struct(
 ).pack_into
 
 _WORTH_BORROWING = 48 * 1024  # bytes; to copy a smaller input is faster than to find its address
-_SAMPLE = 4096  # weights that are looked at, to tell a dense matrix without reading it all
-_DENSE_SHARE = 0.75  # of nonzero weights, far above any at which the sparse kernel pays
 
 
 @final
@@ -94,7 +93,7 @@ class NativeExecutable(GeneratedExecutable):
         """The Plan for one thread of any processor, with its prepared blocks filled in `memory`."""
         self._run_prepare_phase()
         plan = CpuPlan(
-            self.schedule, self.memory.plan, 1, target, self._nonzero_counts(), shared_bytes
+            self.schedule, self.memory.plan, 1, target, self._surveys(target), shared_bytes
         )
         here = Setting(self._target, self.schedule.dtype.itemsize, team=1)
         packers = {
@@ -146,11 +145,11 @@ class NativeExecutable(GeneratedExecutable):
         self._run_segments(self._preparing, NO_ROWS)
 
     def _pack_weights(self, version: int) -> None:
-        """Weights that have thinned out or filled up may call for other kernels."""
+        """Weights that have changed, as by pruning, may call for other kernels."""
         shared, memory = self._shared_plan, self.memory
         if shared.version != version:
-            if (nonzero := self._nonzero_counts()) != shared.value.nonzero:
-                shared.value = self._new_plan(nonzero)
+            if (surveys := self._surveys(self._target)) != shared.value.surveys:
+                shared.value = self._new_plan(surveys)
             shared.version = version
         if shared.value is not self.plan:
             for block in self.plan.packings.keys() - shared.value.packings.keys():
@@ -167,22 +166,17 @@ class NativeExecutable(GeneratedExecutable):
         for block in stale:
             self.memory.shared(block).version = version
 
-    def _nonzero_counts(self) -> dict[Weights, int]:
-        counts = {weights: self._count_nonzero(weights) for weights in self.plan.weights}
-        return {weights: count for weights, count in counts.items() if count is not None}
+    def _surveys(self, target: Target) -> dict[Weights, Survey]:
+        found = {}
+        for weights in self.plan.weights:
+            pointer, matrix = weights
+            values = self.memory.elements(self.plan.buffer(pointer))[pointer.offset :]
+            if result := survey(values, matrix, target):
+                found[weights] = result
+        return found
 
-    def _count_nonzero(self, weights: Weights) -> int | None:
-        """None for a matrix that is plainly dense."""
-        pointer, (extents, strides, _) = weights
-        start = self.memory.elements(self.plan.buffer(pointer))[pointer.offset :]
-        matrix = as_strided(start, extents, [stride * start.itemsize for stride in strides])
-        sample = matrix.flat[:: matrix.size // _SAMPLE | 1]
-        if np.count_nonzero(sample != 0) > _DENSE_SHARE * sample.size:
-            return None
-        return int(np.count_nonzero(matrix != 0))
-
-    def _new_plan(self, nonzero: dict[Weights, int]) -> CpuPlan:
-        return CpuPlan(self.schedule, self.memory.plan, self._threads, self._target, nonzero)
+    def _new_plan(self, surveys: dict[Weights, Survey]) -> CpuPlan:
+        return CpuPlan(self.schedule, self.memory.plan, self._threads, self._target, surveys)
 
     def _bind(self, plan: CpuPlan) -> None:
         """Jobs are made on first use, so that only the kernels that run are compiled."""

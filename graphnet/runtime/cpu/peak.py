@@ -8,8 +8,7 @@ from time import perf_counter
 
 import numpy as np
 
-from graphnet.codegen.llvm.code import F32, F64
-from graphnet.codegen.llvm.gemm.arithmetic import Arithmetic, arithmetic_of
+from graphnet.codegen.llvm.gemm.arithmetic import arithmetic_of
 from graphnet.codegen.llvm.kernel import KernelBuilder, Setting
 from graphnet.codegen.llvm.library import Recipe, compiled
 from graphnet.codegen.llvm.target import host_target
@@ -23,15 +22,9 @@ class MultiplyAdds:
 
     precision: str
 
-    def passes(self, setting: Setting) -> tuple[Arithmetic, ...]:
-        """The instructions that it takes to multiply two words."""
-        real = F64 if setting.itemsize == 8 else F32
-        arithmetic = arithmetic_of(self.precision, real, setting.target)
-        return arithmetic.halves or (arithmetic,)
-
     def generate(self, setting: Setting) -> KernelBuilder:
         code = KernelBuilder(setting)
-        word, _, dot, *_ = self.passes(setting)[0]
+        word, _, dot, *_ = arithmetic_of(self.precision, code.real, setting.target, True)
         vector, memory = word.wide(setting.lanes), code.argument(0)
         starts = [memory.at(word, n).load(vector) for n in range(_sums(setting))]
         with code.loop(0, _ITERATIONS, carried=starts) as loop:
@@ -51,8 +44,7 @@ def peak_rate(dtype: str, threads: int, laps: int = 50) -> float:
 
     itemsize = {"int8": 1, "bfloat16": 2, "float32": 4, "float64": 8}[dtype]
     setting = Setting(host_target(), max(itemsize, 4), 1)
-    loop = MultiplyAdds(dtype if itemsize < 4 else "float")
-    [code] = compiled([Recipe(loop, setting)]).values()
+    [code] = compiled([Recipe(MultiplyAdds(dtype if itemsize < 4 else "float"), setting)]).values()
     kernel = ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.c_void_p)(code.address)
 
     def usual_lap(_: int) -> float:
@@ -64,6 +56,5 @@ def peak_rate(dtype: str, threads: int, laps: int = 50) -> float:
         return float(np.median(times))
 
     work = _ITERATIONS * _sums(setting) * setting.target.vector_bytes / itemsize
-    work /= len(loop.passes(setting))
     with ThreadPoolExecutor(threads) as pool:
         return sum(work / seconds for seconds in pool.map(usual_lap, range(threads)))

@@ -7,7 +7,14 @@ from typing import Any
 import numpy as np
 
 import graphnet as gn
-from graphnet_passes.quantize.rounding import compensated, damped_cholesky, nearest, scales_of
+from graphnet_passes.quantize.rounding import (
+    compensated,
+    damped_cholesky,
+    is_paired,
+    nearest,
+    pair_sums,
+    scales_of,
+)
 from graphnet_passes.statistics import Array
 
 # A channel's range is its peak to one of these powers: 0 treats all alike, and more moves outliers
@@ -50,7 +57,7 @@ def quantize_readers(
     for name, uses in readers.items():
         weight, axis, axes = weights[name], _input_axis(readers, name), summed_axes(uses)
         ranges = _spread(input_range, weight, axis)
-        scale = scales_of(weight * ranges, axes)
+        scale = scales_of(_magnitudes(weight * ranges, uses), axes)
         exact = weight * ranges / scale
         levels = nearest(exact)
         for each in uses:
@@ -67,6 +74,16 @@ def quantize_readers(
             "signed_input": any(bool(each.sample.min() < 0) for each in uses),
         }
         yield Int8Array(name, levels, scale, form, error, input_range)
+
+
+def _magnitudes(weight: Array, uses: Uses) -> Array:
+    """What must fit the top level: each weight, and its sum with the other of its pair."""
+    largest, sums = np.abs(weight), np.zeros(weight.shape, weight.dtype)
+    for each in uses:
+        if is_paired(each.use.shape):
+            each.set_matrices(sums, pair_sums(each.matrices(weight)))
+            largest = np.maximum(largest, np.abs(sums))
+    return largest
 
 
 def _input_axis(readers: Mapping[str, Uses], name: str) -> int | None:

@@ -5,6 +5,8 @@ import numpy as np
 from graphnet_passes.statistics import Array
 
 TOP = 127
+# Without VNNI, x86 adds each two products in 16 bits, so two neighbours must not sum to more.
+_LARGEST_PAIR = 128
 _DAMPING = 0.02  # of the mean variance; it keeps a small sample from being fitted too closely
 _BLOCK, _CHOLESKY_BLOCK = 64, 256
 
@@ -34,6 +36,19 @@ def scales_of(weight: Array, axes: tuple[int, ...]) -> Array:
     return np.where(peak > 1e-30, peak / TOP, 1).astype(np.float32)
 
 
+def is_paired(shape: tuple[int, ...]) -> bool:
+    """Whether matrices of [groups, terms, outputs] are rounded so that their pairs stay small.
+
+    That leaves out an image's first layer and depthwise ones, which have few terms to lose.
+    """
+    return shape[1] % 2 == 0 and shape[2] > 1
+
+
+def pair_sums(matrices: Array) -> Array:
+    """For each weight, its sum with the other term of its pair."""
+    return np.repeat(matrices[:, ::2] + matrices[:, 1::2], 2, axis=1)
+
+
 def nearest(levels: Array) -> Array:
     return np.rint(levels).clip(-TOP, TOP).astype(np.int8)
 
@@ -52,6 +67,10 @@ def compensated(levels: Array, factor: Array) -> Array:
         wanted = levels[:, start:stop] + pull[:, start:stop, stop:] @ errors[:, stop:]
         for k in reversed(range(start, stop)):
             within = pull[:, k, None, k + 1 : stop] @ errors[:, k + 1 : stop]
-            rounded[:, k] = nearest(wanted[:, k - start] + within[:, 0]) * (levels[:, k] != 0)
+            level = wanted[:, k - start] + within[:, 0]
+            if k % 2 == 0 and is_paired(levels.shape):
+                other = rounded[:, k + 1].astype(np.float32)
+                level = level.clip(-_LARGEST_PAIR - other, _LARGEST_PAIR - other)
+            rounded[:, k] = nearest(level) * (levels[:, k] != 0)
             errors[:, k] = levels[:, k] - rounded[:, k]
     return rounded

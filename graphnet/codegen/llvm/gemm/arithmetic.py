@@ -13,6 +13,8 @@ from graphnet.codegen.llvm.target import Target
 
 I8, I16, BF16 = Type("i8"), Type("i16"), Type("bfloat")
 
+LARGEST_PAIR = (2**15 - 1) // 255  # of two weights, whose products with bytes must fit an int16
+
 Dot = Callable[[Value, Value, Value], Value]  # total + a · b, from a, b and the total
 
 
@@ -23,16 +25,27 @@ class Arithmetic(NamedTuple):
     spare_registers: int = 0  # that `dot` needs for itself
     # Whether `dot` subtracts a constant from A. An extra row of zeros measures its effect.
     shifts_a: bool = False
-    # Without a dot instruction for bytes, it is faster to widen A ahead, and then to make one pass
-    # with each of these: for the even bytes of the words, and for the odd ones.
-    halves: tuple["Arithmetic", ...] = ()
 
 
-def arithmetic_of(precision: str, real: Type, target: Target) -> Arithmetic:
-    """For a product's `precision`, in a model whose float type is `real`."""
+def arithmetic_of(
+    precision: str, real: Type, target: Target, small_pairs: bool = False
+) -> Arithmetic:
+    """For a product's `precision`, in a model whose float type is `real`.
+
+    `small_pairs` promises that neither half of a word of B sums to more than `LARGEST_PAIR`.
+    """
     if precision == "float":
         return in_floats(real)
-    return _in_bytes(target) if precision == "int8" else _in_bfloat16(target)
+    if precision != "int8":
+        return _in_bfloat16(target)
+    if small_pairs and gains_by_small_pairs(target):
+        return Arithmetic(I32, I8, partial(_pair_dot, 8 * target.vector_bytes), spare_registers=2)
+    return _in_bytes(target)
+
+
+def gains_by_small_pairs(target: Target) -> bool:
+    """Whether the processor's best instruction for bytes is `vpmaddubsw`, which can saturate."""
+    return target.has(_BYTE_PRODUCTS[8 * target.vector_bytes][0]) and not _has_vnni(target)
 
 
 def in_floats(real: Type) -> Arithmetic:
@@ -42,16 +55,17 @@ def in_floats(real: Type) -> Arithmetic:
 def _in_bytes(target: Target) -> Arithmetic:
     """The arithmetic of uint8 times int8. Every variant gives the exact sum."""
     bits = 8 * target.vector_bytes
-    if target.has("avx512vnni") or (target.has("avxvnni") and bits < 512):
+    if _has_vnni(target):
         return Arithmetic(I32, I8, partial(_instruction, f"llvm.x86.avx512.vpdpbusd.{bits}", I8))
     if target.has("dotprod"):
         return Arithmetic(I32, I8, _signed_dot, spare_registers=6, shifts_a=True)
-    needed, name = _PAIR_PRODUCTS[bits]
-    spare = target.registers // 4 + 1
-    if not target.has(needed):
-        return Arithmetic(I32, I8, _plain_dot, spare)
-    halves = tuple(Arithmetic(I32, I32, partial(_half_dot, name, half), 1) for half in (0, 1))
-    return Arithmetic(I32, I8, partial(_widening_dot, name), spare, halves=halves)
+    needed, name = _INT16_PRODUCTS[bits]
+    dot = partial(_widening_dot, name) if target.has(needed) else _plain_dot
+    return Arithmetic(I32, I8, dot, spare_registers=target.registers // 4 + 1)
+
+
+def _has_vnni(target: Target) -> bool:
+    return target.has("avx512vnni") or (target.has("avxvnni") and target.vector_bytes < 64)
 
 
 def _in_bfloat16(target: Target) -> Arithmetic:
@@ -66,13 +80,13 @@ def reinterpreted(value: Value, element: Type) -> Value:
     return value if type == value.type else value.code.emit(type, f"bitcast {value} to {type}")
 
 
-def unsigned_halves(words: Value) -> tuple[Value, Value]:
-    """The even bytes of each word and its odd ones, as two uint16 each."""
-    pairs = reinterpreted(words, I16)
-    return reinterpreted(pairs & 0xFF, I32), reinterpreted(pairs >> 8, I32)
-
-
-_PAIR_PRODUCTS = {
+# By the bits of a vector: a feature, and its instruction that adds two neighbouring products.
+_BYTE_PRODUCTS = {
+    128: ("ssse3", "llvm.x86.ssse3.pmadd.ub.sw.128"),
+    256: ("avx2", "llvm.x86.avx2.pmadd.ub.sw"),
+    512: ("avx512bw", "llvm.x86.avx512.pmaddubs.w.512"),
+}
+_INT16_PRODUCTS = {
     128: ("sse2", "llvm.x86.sse2.pmadd.wd"),
     256: ("avx2", "llvm.x86.avx2.pmadd.wd"),
     512: ("avx512bw", "llvm.x86.avx512.pmaddw.d.512"),
@@ -88,17 +102,19 @@ def _signed_dot(a: Value, b: Value, total: Value) -> Value:
     return _instruction("llvm.aarch64.neon.sdot.v4i32.v16i8", I8, a ^ -0x7F7F7F80, b, total)
 
 
+def _pair_dot(bits: int, a: Value, b: Value, total: Value) -> Value:
+    """Adds the products two by two in 16 bits, and then those sums in 32."""
+    code, pairs = a.code, I16.wide(bits // 16)
+    sums = code.call(pairs, _BYTE_PRODUCTS[bits][1], reinterpreted(a, I8), reinterpreted(b, I8))
+    return total + code.call(total.type, _INT16_PRODUCTS[bits][1], sums, code.constant(pairs, 1))
+
+
 def _widening_dot(name: str, a: Value, b: Value, total: Value) -> Value:
-    """`vpmaddubsw` would saturate, so the even and the odd bytes are widened to 16 bits."""
-    for half, widened in enumerate(unsigned_halves(a)):
-        total = _half_dot(name, half, widened, b, total)
-    return total
-
-
-def _half_dot(name: str, half: int, a: Value, b: Value, total: Value) -> Value:
-    """Multiplies a widened half of A's word by the even or the odd bytes of B's."""
+    """`vpmaddubsw` could saturate, so the even and the odd bytes are widened to 16 bits."""
     a, b = reinterpreted(a, I16), reinterpreted(b, I16)
-    return total + a.code.call(total.type, name, a, _shifted_with_sign(b if half else b << 8, 8))
+    for left, right in (a & 0xFF, b << 8), (a >> 8, b):
+        total += a.code.call(total.type, name, left, _shifted_with_sign(right, 8))
+    return total
 
 
 def _plain_dot(a: Value, b: Value, total: Value) -> Value:

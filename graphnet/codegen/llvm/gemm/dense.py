@@ -14,8 +14,8 @@ from functools import partial
 from math import ceil, gcd, prod
 from typing import Literal
 
-from graphnet.codegen.llvm.code import BOOL, POINTER, Integer, Value
-from graphnet.codegen.llvm.gemm.arithmetic import Arithmetic, arithmetic_of
+from graphnet.codegen.llvm.code import POINTER, Integer, Value
+from graphnet.codegen.llvm.gemm.arithmetic import arithmetic_of
 from graphnet.codegen.llvm.gemm.division import (
     Division,
     Range,
@@ -210,14 +210,18 @@ class DenseKernel:
         prefetches = [each for each in (self._a_ahead(row), b_ahead) if each]
         prefetches += self._epilogue_ahead(row, column, columns)
         adjacent = gcd(self._adjacent_rows(), len(a_rows))
-        for rows, arithmetic in self._passes(a_rows):
-            tile = rows, right, depths, places, columns
-            microkernel(code, *tile, resumes, prefetches, adjacent, arithmetic)
-            resumes, prefetches = code.constant(BOOL, True), []
-
-    def _passes(self, a_rows: list[Value]) -> list[tuple[list[Value], Arithmetic]]:
-        """The runs of the microkernel that add up to a tile, each with its rows of A."""
-        return [(a_rows, self._arithmetic)]
+        microkernel(
+            code,
+            a_rows,
+            right,
+            depths,
+            places,
+            columns,
+            resumes,
+            prefetches,
+            adjacent,
+            self._arithmetic,
+        )
 
     def _a_ranges(self) -> list[KRange]:
         """K, with the strides that A has where the microkernel reads it."""

@@ -93,7 +93,7 @@ class _DepthwiseKernel:
         share.strip_epilogue(indices, pixels, (0, channels), self._sums, plan.pitch)
 
     def _sum(self, image: Value, weights: Value, pixels: int, channel: Integer, lanes: int) -> None:
-        code, (word, element, dot, _, shifts_a, _) = self._code, self._arithmetic
+        code, (word, element, dot, _, shifts_a) = self._code, self._arithmetic
         image, weights = image.at(element, channel), weights.at(element, channel)
         zero, step = code.constant(word.wide(lanes), 0), self._product.left.strides[-2]
         totals, shift = [zero] * pixels, zero

@@ -60,11 +60,18 @@ class Matrix(NamedTuple):
         ]
 
 
+class Survey(NamedTuple):
+    """What the values of B allow."""
+
+    nonzero: int  # an upper bound on its nonzero values
+    small_pairs: bool = False  # as for `arithmetic_of`
+
+
 class FixedSide(NamedTuple):
     """What is known of a right side that can be packed ahead."""
 
     matrix: Matrix
-    nonzero: int  # an upper bound on its nonzero values
+    survey: Survey
     shared_bytes: int = SHARED_BYTES
 
 
@@ -113,7 +120,7 @@ class CompressedColumns:
     @classmethod
     def of(cls, fixed: FixedSide, pitch: int, ways: int) -> "CompressedColumns":
         """Rounds the room up to a power of two, so that slight pruning needs no new kernel."""
-        needed = fixed.nonzero + fixed.matrix.n * ways
+        needed = fixed.survey.nonzero + fixed.matrix.n * ways
         return cls(fixed.matrix, pitch, ways, 1 << needed.bit_length())
 
     def bounds(self, setting: Setting) -> list[int]:

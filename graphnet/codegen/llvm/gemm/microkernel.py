@@ -165,7 +165,7 @@ class _Microkernel:
     def _terms(self, outer: _Offsets, k: Integer, count: int, totals: list[Value]) -> list[Value]:
         """Adds `count` terms, from index `k` of K's last axis on."""
         lanes, (_, a_stride, b_stride) = self._lanes, self._k_ranges[-1]
-        (real, element, *_), shifts_a = self._arithmetic, self._arithmetic.shifts_a
+        real, element, *_, shifts_a = self._arithmetic
         at = self._moved(outer, len(self._k_ranges) - 1, k)
         for start, step, size in self._prefetches:
             for j in range(count):

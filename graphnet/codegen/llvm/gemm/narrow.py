@@ -1,7 +1,6 @@
 """The dense product in int8 or bfloat16: the same loops and microkernel, with K counted in words.
 
 An int8 product reads A where it lies, four bytes at a time. Past K's end, those meet zeros of B.
-On a processor with no dot instruction for bytes, a larger one widens each strip of A instead.
 A bfloat16 product finds floats in memory, and rounds them as it packs A and B.
 """
 
@@ -9,23 +8,20 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from math import lcm, prod
-from operator import ge
 
 from graphnet.codegen.llvm.code import F32, I32, Integer, Value
-from graphnet.codegen.llvm.gemm.arithmetic import I8, Arithmetic, arithmetic_of, unsigned_halves
+from graphnet.codegen.llvm.gemm.arithmetic import arithmetic_of
 from graphnet.codegen.llvm.gemm.blocking import plan_dense
 from graphnet.codegen.llvm.gemm.dense import APacking, Dense, DenseKernel
 from graphnet.codegen.llvm.gemm.division import Range, divide, m_axes, m_size
 from graphnet.codegen.llvm.gemm.fixed import FixedSide, Matrix
 from graphnet.codegen.llvm.gemm.microkernel import Prefetch
-from graphnet.codegen.llvm.gemm.packing import for_moves
 from graphnet.codegen.llvm.gemm.tile import KRange
 from graphnet.codegen.llvm.gemm.words import WordPacker, WordPanels, Words
 from graphnet.codegen.llvm.kernel import KernelBuilder, Setting
 from graphnet.schedule.nest import Access, Nest, Product
 
 _MOST_KEPT_BYTES = 2**23  # of a packed A that serves all blocks of N
-_LEAST_TO_WIDEN = 4, 24, 8  # the rows, columns and words from which widening A ahead pays
 
 
 @dataclass(frozen=True)
@@ -34,6 +30,7 @@ class Narrow(Dense):
 
     source: Product
     words: Words
+    small_pairs: bool  # as for `arithmetic_of`
     pitch: int  # the words in scratch for each row of A
     group: int  # the rows of a transposed A that are packed together; 0 if it is not transposed
     by_tile: tuple[Access, ...]  # the epilogue's accesses that each tile prefetches for itself
@@ -61,29 +58,26 @@ def plan_narrow(
     last = last._replace(left_stride=last.left_stride * words.terms)
     nest = nest._replace(product=source._replace(depths=(*outer, last)))
 
-    arithmetic, target = arithmetic_of(source.precision, F32, setting.target), setting.target
-    first, *others = (depth.extent for depth in (*outer, last))
-    k = first * (capacity if source.over_rows else 1) * prod(others)
-    m = m_size(nest, capacity) if split_k else divide(nest, setting, capacity)[1]
-    is_large = all(map(ge, (m, nest.extents[-1], k), _LEAST_TO_WIDEN))
-    widens = bool(arithmetic.halves) and words.terms == 4 and is_large
-    spare = (arithmetic.halves[0] if widens else arithmetic).spare_registers
-    target = target._replace(registers=target.registers - spare)
+    small_pairs, target = fixed is not None and fixed.survey.small_pairs, setting.target
+    arithmetic = arithmetic_of(source.precision, F32, target, small_pairs)
+    target = target._replace(registers=target.registers - arithmetic.spare_registers)
     fixed = fixed and fixed._replace(matrix=Matrix.right_of(nest))
     plan = plan_dense(nest, setting._replace(target=target), capacity, fixed, split_k)
+    first, *others = (depth.extent for depth in (*outer, last))
+    k = first * (capacity if source.over_rows else 1) * prod(others)
     block = plan.kc * prod(others) if plan.kc else k
 
+    m = m_size(nest, capacity) if split_k else divide(nest, setting, capacity)[1]
     has_blocks = plan.nc * plan.division.grid[1] < nest.extents[-1]
-    rounds = words.dtype != "int8"
-    keeps_a = rounds and has_blocks and 4 * m * k <= _MOST_KEPT_BYTES
-    packs_a: APacking = "all" if keeps_a else "a strip" if rounds or widens else None
+    keeps_a = has_blocks and 4 * m * k <= _MOST_KEPT_BYTES
+    packs_a: APacking = None if words.dtype == "int8" else "all" if keeps_a else "a strip"
     pitch = setting.staggered((k if keeps_a else block) + setting.lanes)
     is_along_m = [source.left.strides[axis] for axis in m_axes(nest)] == [1]
-    is_transposed = rounds and is_along_m and source.depths[-1].left_stride != 1
+    is_transposed = packs_a and is_along_m and source.depths[-1].left_stride != 1
     # Whole vectors of rows, so that each cache line of A is fetched once.
     group = lcm(plan.tile.mr, setting.lanes) if is_transposed else 0
     together = group or plan.tile.mr
-    rows = {"all": m + 2 * together, "a strip": together * (1 + widens), None: 0}[packs_a]
+    rows = {"all": m + 2 * together, "a strip": together, None: 0}[packs_a]
     plan = replace(
         plan,
         packs_a=packs_a,
@@ -93,9 +87,7 @@ def plan_narrow(
         sizes=(0 if fixed else block * plan.nc, rows * pitch, plan.sizes[2]),
     )
     by_tile = () if plan.prefetched else _far_accesses(nest, m, setting)
-    return Narrow(
-        **vars(plan), source=source, words=words, pitch=pitch, group=group, by_tile=by_tile
-    )
+    return Narrow(*vars(plan).values(), source, words, small_pairs, pitch, group, by_tile)
 
 
 def _far_accesses(nest: Nest, m: int, setting: Setting) -> tuple[Access, ...]:
@@ -114,6 +106,8 @@ class _NarrowKernel(DenseKernel):
         self._first_term: Integer = 0
         self._length: Integer = plan.source.depths[-1].extent
         super().__init__(plan, setting)
+        precision = plan.source.precision
+        self._arithmetic = arithmetic_of(precision, F32, setting.target, plan.small_pairs)
 
     def _own_k(self) -> Range:
         start, stop = super()._own_k()
@@ -125,10 +119,8 @@ class _NarrowKernel(DenseKernel):
     def _a_rows(
         self, m: Integer, indices_of: Callable[[Integer], dict[int, Integer]]
     ) -> list[Value]:
-        if not self._plan.packs_a:
-            return super()._a_rows(m, indices_of)
         if self._words.dtype == "int8":
-            return self._widened_rows(indices_of)
+            return super()._a_rows(m, indices_of)
         code, mr, k_ranges = self._code, self._plan.tile.mr, self._a_ranges()
         strides = [depth.left_stride for depth in self._source.depths]
         packer, skipped = self._packer(strides, [each.a_stride for each in k_ranges])
@@ -156,34 +148,6 @@ class _NarrowKernel(DenseKernel):
                 packer.panel(start, packed.at(I32, each.index), lanes, 1)
         return rows
 
-    def _widened_rows(self, indices_of: Callable[[Integer], dict[int, Integer]]) -> list[Value]:
-        """Widens the strip's even bytes into mr rows of scratch, and its odd ones into mr more."""
-        code, mr, lanes = self._code, self._plan.tile.mr, self._code.setting.lanes
-        packed = self._a_ranges()
-        first = self._a.at(I32, self._k_block[0] * -packed[0].a_stride)
-        rows = [first.at(I32, row * self._pitch) for row in range(mr)]
-        sources = [self._share.start(self._source.left, indices_of(row)) for row in range(mr)]
-        *outer, last = (
-            old._replace(b_stride=new.a_stride)
-            for old, new in zip(self._k_ranges(), packed, strict=True)
-        )
-
-        def widen(at: Integer, to: Integer) -> None:
-            with code.loop(*last.bounds, lanes) as k:  # What goes past the end is never read.
-                for source, row in zip(sources, rows, strict=True):
-                    words = source.at(I8, at + k.index * 4).load(I8.wide(4 * lanes))
-                    for half, widened in enumerate(unsigned_halves(words)):
-                        row.at(I32, to + k.index + half * mr * self._pitch).store(widened)
-
-        for_moves(code, outer, widen)
-        return rows
-
-    def _passes(self, a_rows: list[Value]) -> list[tuple[list[Value], Arithmetic]]:
-        if not (self._plan.packs_a and self._arithmetic.halves):
-            return super()._passes(a_rows)
-        odd_rows = [row.at(I32, self._plan.tile.mr * self._pitch) for row in a_rows]
-        return list(zip((a_rows, odd_rows), self._arithmetic.halves, strict=True))
-
     def _tile(
         self,
         a_rows: list[Value],
@@ -203,7 +167,7 @@ class _NarrowKernel(DenseKernel):
         super()._tile(a_rows, sums, strip, row, column, columns)
 
     def _a_ranges(self) -> list[KRange]:
-        if not self._plan.packs_a:
+        if self._words.dtype == "int8":
             return super()._a_ranges()
         extents = [depth.extent for depth in self._product.depths]
         pitch = self._group or 1

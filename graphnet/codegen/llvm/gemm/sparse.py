@@ -148,8 +148,9 @@ def plan_sparse(nest: Nest, setting: Setting, capacity: int, fixed: FixedSide) -
     division, m = divide(nest, setting, capacity, whole_n=True)
     assert nest.product is not None
     k, n = prod(depth.extent for depth in nest.product.depths), nest.extents[-1]
-    would_drift = fixed.nonzero > 4 * LONGEST_CHAIN * n
-    if would_drift or not skipping_pays(fixed.nonzero, k, n, m, setting.lanes):
+    nonzero = fixed.survey.nonzero
+    would_drift = nonzero > 4 * LONGEST_CHAIN * n
+    if would_drift or not skipping_pays(nonzero, k, n, m, setting.lanes):
         return None
     lanes = 1 if m == 1 else setting.lanes
     vectors = min(ceil(m / lanes), _MAX_VECTORS)
