@@ -6,6 +6,8 @@ import pytest
 import graphnet as gn
 from graphnet.codegen.llvm.plan import CpuPlan
 from graphnet.codegen.llvm.target import Target, host_target
+from graphnet.runtime.cpu import native
+from graphnet.runtime.cpu.survey import survey
 from graphnet.schedule.memory import plan_memory
 from graphnet_passes.quantize.rounding import compensated, damped_cholesky, nearest
 
@@ -152,6 +154,28 @@ def test_all_weights_are_int8_and_packed_once(name):
     schedule = gn.compile(small.spec).schedule
     plan = CpuPlan(schedule, plan_memory(schedule, 1), 1, host_target())
     assert len(plan.packings) == len(model.prunable)
+
+
+@pytest.mark.parametrize("name", ["attention", "narrow lstm", "inverted residual"])
+def test_the_rounded_weights_allow_the_fast_instruction_of_avx2(name, monkeypatch):
+    avx2, found = Target.of("x86_64", "", "+avx,+avx2"), []
+    monkeypatch.setattr(native, "survey", lambda x, at, _: found.append((at, survey(x, at, avx2))))
+    shape, nodes = NETWORKS[name]
+    small = gn.compile(spec_of(shape, nodes)).apply("quantize", rows_of(shape))
+    found.clear()
+    small.copy().predict(rows_of(shape, 1))
+    paired = [result for matrix, result in found if matrix.k % 2 == 0]
+    assert paired and all(result.small_pairs for result in paired)
+
+
+def test_new_weights_whose_pairs_are_too_large_still_give_exact_sums():
+    model = gn.compile(spec_of([64], [{"op": "dense", "units": 32}]))
+    small, x = model.apply("quantize", rows_of([64])), 1 - np.eye(4, 64)
+    small.predict(x)
+    small.set_weights({"n0.weight": np.full((64, 32), 127, np.int8)})
+    interpreted = gn.compile(small.spec, jit=False)
+    interpreted.set_weights(small)
+    np.testing.assert_allclose(small.predict(x), interpreted.predict(x), rtol=1e-5)
 
 
 def test_a_table_and_the_head_that_is_tied_to_it():
