@@ -156,16 +156,22 @@ def test_all_weights_are_int8_and_packed_once(name):
     assert len(plan.packings) == len(model.prunable)
 
 
-@pytest.mark.parametrize("name", ["attention", "narrow lstm", "inverted residual"])
+@pytest.mark.parametrize("name", ["attention", "narrow lstm", "ensemble", "channels first"])
 def test_the_rounded_weights_allow_the_fast_instruction_of_avx2(name, monkeypatch):
     avx2, found = Target.of("x86_64", "", "+avx,+avx2"), []
-    monkeypatch.setattr(native, "survey", lambda x, at, _: found.append((at, survey(x, at, avx2))))
+    monkeypatch.setattr(native, "survey", lambda x, at, _: found.append(survey(x, at, avx2)))
     shape, nodes = NETWORKS[name]
     small = gn.compile(spec_of(shape, nodes)).apply("quantize", rows_of(shape))
     found.clear()
     small.copy().predict(rows_of(shape, 1))
-    paired = [result for matrix, result in found if matrix.k % 2 == 0]
-    assert paired and all(result.small_pairs for result in paired)
+    assert found and all(result and result.small_pairs for result in found)
+
+
+def test_no_two_neighbours_of_a_first_layer_can_saturate_another_runtime():
+    model = gn.compile(spec_of([8, 8, 3], [conv(16, 5)]))
+    model.set_weights({"n0.weight": abs(model.weights["n0.weight"])})
+    levels = model.apply("quantize", rows_of([8, 8, 3])).weights["n0.weight"].reshape(75, 16)
+    assert 120 < (levels[:-1].astype(int) + levels[1:]).max() <= 128
 
 
 def test_new_weights_whose_pairs_are_too_large_still_give_exact_sums():

@@ -10,9 +10,8 @@ import graphnet as gn
 from graphnet_passes.quantize.rounding import (
     compensated,
     damped_cholesky,
-    is_paired,
+    magnitudes,
     nearest,
-    pair_sums,
     scales_of,
 )
 from graphnet_passes.statistics import Array
@@ -57,7 +56,7 @@ def quantize_readers(
     for name, uses in readers.items():
         weight, axis, axes = weights[name], _input_axis(readers, name), summed_axes(uses)
         ranges = _spread(input_range, weight, axis)
-        scale = scales_of(_magnitudes(weight * ranges, uses), axes)
+        scale = _scale(weight * ranges, uses)
         exact = weight * ranges / scale
         levels = nearest(exact)
         for each in uses:
@@ -76,14 +75,13 @@ def quantize_readers(
         yield Int8Array(name, levels, scale, form, error, input_range)
 
 
-def _magnitudes(weight: Array, uses: Uses) -> Array:
-    """What must fit the top level: each weight, and its sum with the other of its pair."""
-    largest, sums = np.abs(weight), np.zeros(weight.shape, weight.dtype)
+def _scale(weight: Array, uses: Uses) -> Array:
+    """The least step at which every product's weights and pairs fit."""
+    largest = np.abs(weight, order="C")
     for each in uses:
-        if is_paired(each.use.shape):
-            each.set_matrices(sums, pair_sums(each.matrices(weight)))
-            largest = np.maximum(largest, np.abs(sums))
-    return largest
+        own = magnitudes(each.matrices(weight))
+        each.set_matrices(largest, np.maximum(own, each.matrices(largest)))
+    return scales_of(largest, summed_axes(uses))
 
 
 def _input_axis(readers: Mapping[str, Uses], name: str) -> int | None:

@@ -36,17 +36,22 @@ def scales_of(weight: Array, axes: tuple[int, ...]) -> Array:
     return np.where(peak > 1e-30, peak / TOP, 1).astype(np.float32)
 
 
-def is_paired(shape: tuple[int, ...]) -> bool:
-    """Whether matrices of [groups, terms, outputs] are rounded so that their pairs stay small.
+def paired_terms(shape: tuple[int, ...]) -> range:
+    """Of matrices [groups, terms, outputs], the terms that make a pair with the next one.
 
-    That leaves out an image's first layer and depthwise ones, which have few terms to lose.
+    An odd count, as in an image's first layer, is padded in different places by different kernels,
+    so any neighbours may meet. A depthwise layer's products are not added in pairs.
     """
-    return shape[1] % 2 == 0 and shape[2] > 1
+    _, terms, outputs = shape
+    return range(0, terms - 1 if outputs > 1 else 0, 1 if terms % 2 else 2)
 
 
-def pair_sums(matrices: Array) -> Array:
-    """For each weight, its sum with the other term of its pair."""
-    return np.repeat(matrices[:, ::2] + matrices[:, 1::2], 2, axis=1)
+def magnitudes(matrices: Array) -> Array:
+    """What must fit the top level: each weight, and its sum with the other of its pair."""
+    largest, first = np.abs(matrices), np.array(paired_terms(matrices.shape), int)
+    sums = matrices[:, first] + matrices[:, first + 1]
+    largest[:, first] = np.maximum(largest[:, first], np.abs(sums))
+    return largest
 
 
 def nearest(levels: Array) -> Array:
@@ -62,13 +67,14 @@ def compensated(levels: Array, factor: Array) -> Array:
     """
     pull = (factor / np.diagonal(factor, 0, 1, 2)[:, None, :]).swapaxes(1, 2)
     rounded, errors = np.empty(levels.shape, np.int8), np.zeros(levels.shape, np.float32)
+    paired = paired_terms(levels.shape)
     for stop in range(levels.shape[1], 0, -_BLOCK):
         start = max(stop - _BLOCK, 0)
         wanted = levels[:, start:stop] + pull[:, start:stop, stop:] @ errors[:, stop:]
         for k in reversed(range(start, stop)):
             within = pull[:, k, None, k + 1 : stop] @ errors[:, k + 1 : stop]
             level = wanted[:, k - start] + within[:, 0]
-            if k % 2 == 0 and is_paired(levels.shape):
+            if k in paired:
                 other = rounded[:, k + 1].astype(np.float32)
                 level = level.clip(-_LARGEST_PAIR - other, _LARGEST_PAIR - other)
             rounded[:, k] = nearest(level) * (levels[:, k] != 0)
