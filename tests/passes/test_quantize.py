@@ -159,7 +159,12 @@ def test_all_weights_are_int8_and_packed_once(name):
 @pytest.mark.parametrize("name", ["attention", "narrow lstm", "ensemble", "channels first"])
 def test_the_rounded_weights_allow_the_fast_instruction_of_avx2(name, monkeypatch):
     avx2, found = Target.of("x86_64", "", "+avx,+avx2"), []
-    monkeypatch.setattr(native, "survey", lambda x, at, _: found.append(survey(x, at, avx2)))
+
+    def record(values, matrix, target):
+        if values.dtype == np.int8:
+            found.append(survey(values, matrix, avx2))
+
+    monkeypatch.setattr(native, "survey", record)
     shape, nodes = NETWORKS[name]
     small = gn.compile(spec_of(shape, nodes)).apply("quantize", rows_of(shape))
     found.clear()
