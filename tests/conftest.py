@@ -3,6 +3,7 @@ import shutil
 import sys
 import tempfile
 from collections import Counter, defaultdict
+from pathlib import Path
 
 import pytest
 
@@ -27,6 +28,16 @@ def pytest_configure(config):
         folder = tempfile.TemporaryDirectory(prefix="graphnet-cache-", ignore_cleanup_errors=True)
         os.environ["GRAPHNET_CACHE"] = folder.name
         config.add_cleanup(folder.cleanup)
+
+
+def pytest_collection():
+    """Where bytecode is not kept, each child process would spend a second on compiling graphnet.
+
+    The children then keep theirs in the run's own folder. Workers have started by now, so they
+    still find what pip has compiled.
+    """
+    if os.environ.pop("PYTHONDONTWRITEBYTECODE", None):
+        os.environ["PYTHONPYCACHEPREFIX"] = str(Path(os.environ["GRAPHNET_CACHE"], "bytecode"))
 
 
 def pytest_terminal_summary(terminalreporter):
