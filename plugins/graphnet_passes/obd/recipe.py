@@ -12,6 +12,7 @@ _RATE_FACTOR = 70
 _HIGHEST_RATES = 0.01, 0.02  # for a mild cut and for a deep one
 _WEIGHT_DECAY = 0.05
 _L1_TOTAL, _HIGHEST_L1 = 0.12, 2e-4  # in nats: over all weights that will be left, and for one
+_L1_WITH_FILTERS = 1 / 3  # A layer has far fewer filters to spare than neurons.
 _HALVINGS_WITH_DROPOUT, _LEAST_DROPOUT = 5, 0.25
 _ADDED_DROPOUT = 0.05
 _ROWS_A_WEIGHT, _TEACHERS_SHARES = (1, 10), (0.9, 0.3)
@@ -59,7 +60,8 @@ class Recipe:
     @property
     def l1(self) -> float:
         """In nats. It starves weak units early, so that the weights gather in strong ones."""
-        return self.is_sparse * self.depth * min(_L1_TOTAL / self.weights_left, _HIGHEST_L1)
+        total = _L1_TOTAL * (_L1_WITH_FILTERS if self.is_convolutional else 1)
+        return self.is_sparse * self.depth * min(total / self.weights_left, _HIGHEST_L1)
 
     @property
     def dropout_scale(self) -> float:
@@ -68,8 +70,9 @@ class Recipe:
 
     @property
     def added_dropout(self) -> float:
-        """For hidden layers that have none. Its noise would spoil a precise regression."""
-        return self.is_sparse * self.classifies * self.depth * _ADDED_DROPOUT
+        """For hidden layers that have none. Its noise would spoil a regression, or a max pool."""
+        is_wanted = self.is_sparse and self.classifies and not self.is_convolutional
+        return is_wanted * self.depth * _ADDED_DROPOUT
 
     @property
     def teachers_share(self) -> float:
@@ -79,6 +82,10 @@ class Recipe:
     @property
     def classifies(self) -> bool:
         return all(head.classifies for head in self.model.heads)
+
+    @property
+    def is_convolutional(self) -> bool:
+        return any(use.is_convolution for use in self.model.weight_uses)
 
     @property
     def batch_size(self) -> int:
