@@ -4,12 +4,14 @@ A model's time is taken as its operations here, so that no test depends on the m
 """
 
 import json
+import weakref
 
 import numpy as np
 import pytest
 
 import graphnet as gn
 from graphnet.cli import main
+from graphnet.collector import collector_paused
 from graphnet_passes.compress import retraining
 from graphnet_passes.compress.cost_model import CostModel
 from graphnet_passes.compress.cuts import Cuts
@@ -217,6 +219,16 @@ def test_hints_are_the_teachers_values_in_the_channels_that_stay():
     for loss in teacher.hint_losses(student):
         found = student.model.activations(lessons, loss.input)[loss.input]
         np.testing.assert_allclose(found, lessons.targets[loss.target], atol=1e-9)
+
+
+def test_a_ranking_frees_its_covariances_without_the_collector():
+    model = residual_convolutions()
+    teacher = Teacher(model, model.input_data(rows(80, 8, 8, 2)))
+    cuts = Cuts(teacher.student(), teacher.lessons(64), {"stem"})
+    with collector_paused():
+        alive = weakref.ref(cuts)
+        del cuts
+        assert alive() is None
 
 
 def test_no_hint_makes_work_at_positions_that_nothing_reads():

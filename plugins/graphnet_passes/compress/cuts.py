@@ -63,7 +63,8 @@ class Cuts:
             saliencies = UnitSaliency(units, saliency, weights, regressions)
             orders.append(list(cheapest_first(units, group, saliencies, savings, self._step_size)))
         merged = heapq.merge(*orders, key=lambda step: step.rise / savings[step.units].sum())
-        self._steps = self._sparing_last_blocks(merged)
+        # A waiting generator would refer back to this object, and so keep its covariances alive.
+        self._steps = iter(list(self._sparing_last_blocks(merged)))
         self._removed: list[Array] = [np.empty(0, np.intp)]  # by each step
         self.shares = [student.share]  # of the original's time, that is left after each step
 
