@@ -1,9 +1,9 @@
+import gc
 import os
 import shutil
 import sys
 import tempfile
 from collections import Counter, defaultdict
-from pathlib import Path
 
 import pytest
 
@@ -23,21 +23,19 @@ def pytest_runtest_setup(item):
 
 
 def pytest_configure(config):
-    """One cache of machine code for the whole run, which its workers and children inherit."""
+    """Sets the environment that the run's workers and children inherit."""
     if not hasattr(config, "workerinput"):
+        # Without bytecode, each child process would spend a second on compiling graphnet.
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+        # The workers fill the cores, so the threads of BLAS and OpenMP would only spin.
+        os.environ.setdefault("OMP_NUM_THREADS", "1")
         folder = tempfile.TemporaryDirectory(prefix="graphnet-cache-", ignore_cleanup_errors=True)
         os.environ["GRAPHNET_CACHE"] = folder.name
         config.add_cleanup(folder.cleanup)
 
 
-def pytest_collection():
-    """Where bytecode is not kept, each child process would spend a second on compiling graphnet.
-
-    The children then keep theirs in the run's own folder. Workers have started by now, so they
-    still find what pip has compiled.
-    """
-    if os.environ.pop("PYTHONDONTWRITEBYTECODE", None):
-        os.environ["PYTHONPYCACHEPREFIX"] = str(Path(os.environ["GRAPHNET_CACHE"], "bytecode"))
+def pytest_collection_finish():
+    gc.freeze()  # Otherwise each full collection would sweep all the libraries' objects again.
 
 
 def pytest_terminal_summary(terminalreporter):

@@ -7,6 +7,7 @@ import os
 import shutil
 import signal
 import subprocess
+import time
 from contextlib import ExitStack, contextmanager, suppress
 
 import pytest
@@ -52,6 +53,11 @@ class Hosts:
             _ip("-n", name, "address", "add", f"{address}/24", "dev", _LINK)
             for link in "lo", _LINK:
                 _ip("-n", name, "link", "set", link, "up")
+        # The kernel takes up to a second to mark a link as running, and MPI ignores it until then.
+        deadline = time.monotonic() + 10
+        while not all("state UP" in _ip("-n", x, "link", "show", _LINK) for x in self.names):
+            assert time.monotonic() < deadline, "the link did not come up"
+            time.sleep(0.05)
 
     def bytes_received(self):
         counter = f"/sys/class/net/{_LINK}/statistics/rx_bytes"
