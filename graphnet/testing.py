@@ -56,13 +56,24 @@ def check_op(
         if not isinstance(given, Sequence | np.ndarray):
             raise TypeError(f"an input is a row's shape, such as [4], or an array, not {given!r}")
     rows = next((len(given) for given in inputs if isinstance(given, np.ndarray)), rows)
-    for training in (True, False):
-        case = _Case(configured, inputs, training, RuntimeParams(rows, rows, seed=seed))
+    params = RuntimeParams(rows, rows, seed=seed)
+    training, inference = (_Case(configured, inputs, mode, params) for mode in (True, False))
+    for case in (training, inference) if training.depends_on_mode else (training,):
         _check_gradients(case)
         for dtype in TOLERANCES:
             _check_backends(case, dtype)
-        if not training:
-            _check_lengths(case)
+    _check_lengths(inference)
+
+
+class _WatchedContext(Context):
+    """Notes whether `training` is read. If not, the op is the same in both modes."""
+
+    was_asked = False
+
+    def __getattribute__(self, name: str) -> Any:
+        if name == "training":
+            self.was_asked = True
+        return super().__getattribute__(name)
 
 
 class _Case:
@@ -86,8 +97,9 @@ class _Case:
         operands = {f"input {place}": given for place, given in enumerate(inputs)}
         # What the gradients are checked for.
         self.variables = {name: self._input(name, given) for name, given in operands.items()}
-        ctx = Context("op", training, self._declare)
+        ctx = _WatchedContext("op", training, self._declare)
         value = op.forward(ctx, *self.variables.values())
+        self.depends_on_mode = ctx.was_asked
         if not isinstance(value, Tensor):
             raise AssertionError(f"{self.title}: forward returned {value!r}, not a Tensor")
         for indices, size in ctx.index_limits:

@@ -23,12 +23,14 @@ def pytest_runtest_setup(item):
 
 
 def pytest_configure(config):
-    """Sets the environment that the run's workers and children inherit."""
+    """Sets up what the run's workers and children share, such as one cache of machine code."""
     if not hasattr(config, "workerinput"):
         # Without bytecode, each child process would spend a second on compiling graphnet.
         os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
         # The workers fill the cores, so the threads of BLAS and OpenMP would only spin.
         os.environ.setdefault("OMP_NUM_THREADS", "1")
+        if config.getoption("dist", None) == "load":  # That leaves one worker idle at the end.
+            config.option.dist = "worksteal"
         folder = tempfile.TemporaryDirectory(prefix="graphnet-cache-", ignore_cleanup_errors=True)
         os.environ["GRAPHNET_CACHE"] = folder.name
         config.add_cleanup(folder.cleanup)
