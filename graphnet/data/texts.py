@@ -78,8 +78,9 @@ def are_texts(x: Any) -> bool:
     if not (isinstance(x, list | tuple) or is_column):
         return False
     first = next(iter(x), None)
-    is_nested = isinstance(first, list | tuple | np.ndarray) and len(first) > 0
-    return isinstance(first[0] if is_nested else first, str)  # type: ignore[index]
+    if isinstance(first, np.ndarray):  # It may have no axes, as a masked entry has.
+        first = first.flat[:1].tolist()
+    return isinstance(first[0] if isinstance(first, list | tuple) and first else first, str)
 
 
 def takes_tokens(spec: Spec) -> bool:

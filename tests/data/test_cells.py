@@ -8,6 +8,7 @@ import pandas as pd
 import polars as pl
 import pytest
 
+import graphnet as gn
 from graphnet.data import Table
 from graphnet.data.column_types import ColumnTypes
 from graphnet.data.tables import table as tables
@@ -126,3 +127,10 @@ def test_one_cell_anywhere_decides(csv, monkeypatch, small_file, usual, late, fa
     cells = [usual] * 1501 + [late] + [usual] * 1500
     table = Table(csv("a;b\n" + "".join(f"{cell};x\n" for cell in cells)))
     assert facts.items() <= dict(ColumnTypes(table, DataSpec()).feature("a")).items()
+
+
+@pytest.mark.parametrize("column", [np.ma.masked_equal([-9999.0, 1], -9999), [np.array(NAN), 1]])
+def test_a_column_may_start_with_an_array_that_has_no_axes(column):
+    values = np.linspace(-2, 2, 50)
+    model = gn.compile(gn.template("linear"), data={"v": values, "y": values}, target="y")
+    np.testing.assert_array_equal(model.predict({"v": column}), model.predict({"v": [NAN, 1]}))
