@@ -133,4 +133,6 @@ def test_one_cell_anywhere_decides(csv, monkeypatch, small_file, usual, late, fa
 def test_a_column_may_start_with_an_array_that_has_no_axes(column):
     values = np.linspace(-2, 2, 50)
     model = gn.compile(gn.template("linear"), data={"v": values, "y": values}, target="y")
-    np.testing.assert_array_equal(model.predict({"v": column}), model.predict({"v": [NAN, 1]}))
+    with pytest.warns(UserWarning, match="'v' has 1 missing"):
+        found, expected = model.predict({"v": column}), model.predict({"v": [NAN, 1]})
+    np.testing.assert_array_equal(found, expected)
