@@ -87,7 +87,15 @@ def plan_narrow(
         sizes=(0 if fixed else block * plan.nc, rows * pitch, plan.sizes[2]),
     )
     by_tile = () if plan.prefetched else _far_accesses(nest, m, setting)
-    return Narrow(*vars(plan).values(), source, words, small_pairs, pitch, group, by_tile)
+    return Narrow(
+        **vars(plan),
+        source=source,
+        words=words,
+        small_pairs=small_pairs,
+        pitch=pitch,
+        group=group,
+        by_tile=by_tile,
+    )
 
 
 def _far_accesses(nest: Nest, m: int, setting: Setting) -> tuple[Access, ...]:
