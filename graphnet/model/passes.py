@@ -128,7 +128,8 @@ def _run_stage(
     rule = train.early_stopping
     if rule and not rule.needs_validation and not cross_validated(result._trainer.model.graph):
         train = train.replace(early_stopping=None)  # The pass has left it no folds to watch.
-    spec = result._trainer.model.spec.replace(train=train)
+    # Empty sections stay out of the spec, so the file has the size that the pass has measured.
+    spec = result._trainer.model.spec.replace(train=train if train.given() else None)
     added = [other for other in spec.passes if other not in active]
     graph = _with_passes(spec, [*remaining, *added])
     after = result._trainer.copy(graph, state.without_best())
@@ -158,4 +159,4 @@ def _stages(entry: PassSpec) -> list[Stage]:
 
 
 def _with_passes(spec: Spec, passes: Iterable[PassSpec]) -> Graph:
-    return Graph(spec.replace(passes=tuple(passes)))
+    return Graph(spec.replace(passes=tuple(passes) or None))

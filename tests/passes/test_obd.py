@@ -189,7 +189,8 @@ def test_a_budget_of_bytes_counts_the_whole_file(tmp_path):
     result.save(tmp_path / "small")
     size = (tmp_path / "small").stat().st_size
     assert 8000 < size <= 9000
-    assert result.report.summary["reached"] == pytest.approx(size, abs=32)
+    # The file's header is padded to a multiple of 8 bytes.
+    assert result.report.summary["reached"] == pytest.approx(size, abs=8)
 
 
 @pytest.mark.parametrize("goal", [{"max_params": 10**6}, {"remove": 0}])
