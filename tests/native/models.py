@@ -1,13 +1,17 @@
 """Models to export, each with inputs for some calls."""
 
 import warnings
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
+from unittest.mock import patch
 
 import numpy as np
 
 import graphnet as gn
+from graphnet.ir.primitive import PRIMITIVES
 
 SPECS = Path(__file__).parents[2] / "specs"
 OUT = {"op": "dense", "units": 5}
@@ -49,6 +53,30 @@ def tokens(*shape):
     return np.random.default_rng(shape).integers(0, 50, shape)
 
 
+def far_from_ties(model, x, count):
+    """The rows of `x` whose activations lie farthest from halfway between two int8 levels.
+
+    At a tie, the last digit of a float decides the level, and targets differ in that digit.
+    """
+    quantize, distances = PRIMITIVES["quantize"], []
+
+    def recording(xp, values, scale, **attrs):
+        distances[-1] = min(distances[-1], abs(values * scale % 1 - 0.5).min())
+        return quantize.compute(xp, values, scale, **attrs)
+
+    with (
+        TemporaryDirectory() as folder,
+        patch.dict(PRIMITIVES, quantize=replace(quantize, compute=recording)),
+    ):
+        model.save(f"{folder}/model.safetensors")
+        interpreted = gn.load(f"{folder}/model.safetensors", jit=False)
+        for row in x:
+            distances.append(np.inf)
+            interpreted.predict(row[None])
+    assert np.isfinite(distances).all()
+    return x[np.argsort(distances)[-count:]]
+
+
 @cache
 def pruned_lenet(**options):
     model, rng = gn.compile(SPECS / "lenet300.json", **options), np.random.default_rng(0)
@@ -71,7 +99,9 @@ def int8_transformer(**options):
         dtype="int32",
         **options,
     ).apply("quantize", tokens(32, 12))
-    return Case(model, [Call([tokens(*shape)], shape[1:]) for shape in [(1, 5), (3, 32), (2, 37)]])
+    shapes = [(1, 5), (3, 32), (2, 37)]
+    inputs = [far_from_ties(model, tokens(100, length), rows) for rows, length in shapes]
+    return Case(model, [Call([x], x.shape[1:]) for x in inputs])
 
 
 @cache
