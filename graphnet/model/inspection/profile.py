@@ -94,7 +94,6 @@ def _record(
     operations = iterations * sum(_operations(tensor, rows) for tensor in kernel.tensors)
     return {
         "phase": str(kernel.phase),
-        "nodes": kernel.nodes,
         "shape": describe(kernel.shape),
         "type": (name := _type_of(kernel, real)),
         "µs": round(time * 1e6, 1),
@@ -102,6 +101,7 @@ def _record(
         "GFLOP/s": round(operations / time / 1e9, 1) if time > 1e-7 else None,
         "% of peak": round(100 * operations / time / peaks[name]) if time > 1e-7 else None,
         "bytes": sum(numpy_dtype(x.dtype, real).itemsize * _size(x.shape, rows) for x in moved),
+        "nodes": kernel.nodes,  # last, so that long names do not push the figures out of sight
     }
 
 
