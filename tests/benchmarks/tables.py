@@ -13,6 +13,7 @@ races the template `mlp` against scikit-learn's MLP.
 import argparse
 import hashlib
 import json
+import os
 import resource
 import subprocess
 import sys
@@ -262,6 +263,7 @@ def main() -> None:
     if command == "peer":
         peer(**options)
         return
+    os.environ["GRAPHNET_CACHE"] = ""  # Each time includes compiling, as on a new table.
     with tempfile.TemporaryDirectory() as folder:
         run = {"quality": quality, "sizes": sizes, "row": row, "speed": speed}[command]
         run(**options, folder=Path(folder))
